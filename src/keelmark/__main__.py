@@ -1,0 +1,3 @@
+from keelmark.cli.main import main
+
+main()

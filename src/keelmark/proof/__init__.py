@@ -1,0 +1,1 @@
+"""Record lines, Merkle trees, signed notes and trust policy. Standard library only; no I/O."""

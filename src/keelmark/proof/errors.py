@@ -1,0 +1,21 @@
+"""Errors, sorted by what the reader should do next."""
+
+
+class KeelmarkError(Exception):
+    """The message names the cause and, where there is one, the next step."""
+
+
+class UnreadableError(KeelmarkError):
+    """Nothing could be checked: not our format, a newer version, or past a limit."""
+
+
+class TamperedError(KeelmarkError):
+    """The evidence was checked, and it is wrong."""
+
+
+class BadRecordError(TamperedError):
+    """A check failed at one record. Every record before `seq` passed."""
+
+    def __init__(self, seq: int, reason: str) -> None:
+        super().__init__(f"record {seq}: {reason}")
+        self.seq = seq

@@ -1,0 +1,104 @@
+"""Builds record lines (docs/format.md), and holds the JSON rules that writers and readers share.
+
+The hook runs this for every event. Importing `json` would cost more than starting Python,
+so it uses that package's C half directly.
+"""
+
+import time
+from _json import encode_basestring, make_scanner
+
+MAX_LINE_BYTES = 128 << 20
+MAX_PAYLOAD_BYTES = 90 << 20  # Still fits in a line as base64.
+MAX_JSON_DEPTH = 120  # jq 1.6 stops at 128 nested objects.
+MAX_JSON_PARTS = 2_000_000  # Bounds the memory that parsing one payload can take.
+SALT_BYTES = 16
+
+
+class _StrictJson:
+    strict = True
+    object_hook = object_pairs_hook = None
+    parse_float = float
+    parse_int = int
+
+    @staticmethod
+    def parse_constant(name: str) -> None:
+        raise ValueError(f"{name} is not JSON")
+
+
+scan_json = make_scanner(_StrictJson)  # type: ignore[arg-type]
+
+
+def has_too_many_parts(text: str) -> bool:
+    return len(text) > MAX_JSON_PARTS and sum(map(text.count, "[{,")) > MAX_JSON_PARTS
+
+
+def _is_too_deep(value: object) -> bool:
+    level = [value]
+    for _ in range(MAX_JSON_DEPTH + 1):
+        groups = [v.values() if isinstance(v, dict) else v for v in level if isinstance(v, (dict, list))]
+        if not groups:
+            return False
+        level = [member for group in groups for member in group]
+    return True
+
+
+def parse_json(text: str) -> object:
+    """Parse one strict JSON value that fills `text` and is within the limits, or raise ValueError."""
+    if has_too_many_parts(text):
+        raise ValueError("too many values")
+    try:
+        value, end = scan_json(text, 0)
+    except RecursionError:
+        raise ValueError("nested too deeply") from None
+    except (StopIteration, SystemError):  # SystemError: a syntax error while `json` is not imported.
+        raise ValueError("syntax error") from None
+    if end != len(text):
+        raise ValueError("text after the value")
+    if text.count("{") + text.count("[") > MAX_JSON_DEPTH and _is_too_deep(value):
+        raise ValueError("nested too deeply")
+    return value
+
+
+def encode_payload(payload: bytes) -> tuple[bytes, object]:
+    """Return the body member that holds `payload`, and its value if it is one line of strict JSON."""
+    try:
+        text = payload.decode()
+    except UnicodeDecodeError:
+        return _as_base64(payload), None
+    if "\n" not in text and "\r" not in text:
+        try:
+            return b'"json":' + payload, parse_json(text)
+        except ValueError:
+            pass
+    quoted = encode_basestring(text).encode()
+    if len(quoted) > MAX_PAYLOAD_BYTES:  # A control character takes six bytes when escaped.
+        return _as_base64(payload), None
+    return b'"text":' + quoted, None
+
+
+def _as_base64(payload: bytes) -> bytes:
+    from binascii import b2a_base64
+
+    return b'"base64":"%b"' % b2a_base64(payload, newline=False)
+
+
+def format_time(nanoseconds: int) -> str:
+    seconds, rest = divmod(nanoseconds, 1_000_000_000)
+    return "%04d-%02d-%02dT%02d:%02d:%02d.%06dZ" % (*time.gmtime(seconds)[:6], rest // 1000)  # noqa: UP031
+
+
+def build_stamp(when: str, source: str, kind: str) -> bytes:
+    """The part of a header that does not depend on the record's place in the ledger."""
+    return f'"time":"{when}","source":"{source}","kind":"{kind}"'.encode()
+
+
+def build_body(salt: bytes, meta: bytes, member: bytes) -> bytes:
+    """`meta` is a JSON object or empty; `member` comes from `encode_payload`."""
+    if meta:
+        return b',"salt":"%b","meta":%b,%b}' % (salt.hex().encode(), meta, member)
+    return b',"salt":"%b",%b}' % (salt.hex().encode(), member)
+
+
+def build_header(seq: int, stamp: bytes, prev: bytes, digest: bytes) -> bytes:
+    """`prev` and `digest` are in hex."""
+    return b'{"v":1,"seq":%d,%b,"prev":"%b","digest":"%b"' % (seq, stamp, prev, digest)

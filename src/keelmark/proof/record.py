@@ -1,0 +1,136 @@
+"""Reads record lines (docs/format.md). The header and the body each have an exact grammar."""
+
+from __future__ import annotations
+
+import io
+import re
+from collections.abc import Iterable, Iterator
+from hashlib import sha256
+from typing import Any
+
+from keelmark.proof.errors import BadRecordError, TamperedError, UnreadableError
+from keelmark.proof.line import MAX_JSON_PARTS, MAX_LINE_BYTES, has_too_many_parts, parse_json, scan_json
+from keelmark.proof.spelling import parse_base64
+
+WITHHOLDING_REASONS = ("erased", "expired", "secret", "masked", "excerpt")
+MAX_META_CHARS = 1 << 20
+
+_HEADER = re.compile(
+    rb'\{"v":1,"seq":(0|[1-9][0-9]{0,14})'
+    rb',"time":"([0-9]{4}-[0-9][0-9]-[0-9][0-9]T[0-9][0-9]:[0-9][0-9]:[0-9][0-9]\.[0-9]{6}Z)"'
+    rb',"source":"([a-z][a-z0-9.-]{0,31})","kind":"([a-z][a-z0-9.-]{0,31})"'
+    rb'(?:,"copy_of":(0|[1-9][0-9]{0,14}))?'
+    rb',"prev":"([0-9a-f]{64})","digest":"([0-9a-f]{64})"'
+)
+_OTHER_VERSION = re.compile(rb'\{"v":([2-9]|[1-9][0-9]{1,8}),')
+_WITHHELD_BODIES = {f',"withheld":"{reason}"}}'.encode(): reason for reason in WITHHOLDING_REASONS}
+_BODY_START = re.compile(r',"salt":"[0-9a-f]{32}","(meta|json|text|base64)":')
+_PAYLOAD_KEY = re.compile(r',"(json|text|base64)":')
+
+
+class Record:
+    """One line of a ledger, with its header parsed and its body checked against the digest.
+
+    `meta`, `form` and `value` exist once `parse_body` has run.
+    """
+
+    __slots__ = (
+        "_payload_at", "_text", "body", "copy_of", "form", "kind", "leaf", "line", "meta",
+        "prev", "seq", "source", "time", "value", "withheld",
+    )  # fmt: skip
+
+    def __init__(self, line: bytes, position: int) -> None:
+        """`line` ends in a newline. `position` names the record if the line cannot."""
+        header = _HEADER.match(line)
+        if header is None:
+            raise _header_error(line, position)
+        seq, when, source, kind, copy_of, prev, digest = header.groups()
+        split = header.end()
+        self.line = line
+        self.body = body = line[split:-1]
+        self.seq = int(seq)
+        self.time = when.decode()
+        self.source = source.decode()
+        self.kind = kind.decode()
+        self.copy_of = None if copy_of is None else int(copy_of)
+        self.prev = prev.decode()
+        self.leaf = sha256(b"\0" + line[:split]).digest()
+        self.withheld: str | None = None
+        if len(body) < 32 and body in _WITHHELD_BODIES:
+            self.withheld = _WITHHELD_BODIES[body]
+        elif sha256(body).hexdigest() != digest.decode():
+            raise BadRecordError(position, "its content does not match its digest")
+
+    def parse_body(self) -> None:
+        self.meta: dict[str, Any] = {}
+        if self.withheld:
+            self.form, self.value = "withheld", None
+            return
+        try:
+            self._parse_members(self.body.decode())
+        except RecursionError:
+            raise UnreadableError(f"record {self.seq} is nested too deeply") from None
+        except (ValueError, StopIteration, IndexError):
+            raise BadRecordError(self.seq, "its body does not follow the record grammar") from None
+
+    def _parse_members(self, text: str) -> None:
+        key = _BODY_START.match(text)
+        if key and key[1] == "meta":
+            self.meta, length = scan_json(text[key.end() : key.end() + MAX_META_CHARS], 0)
+            key = _PAYLOAD_KEY.match(text, key.end() + length)
+        if key is None or type(self.meta) is not dict:
+            raise ValueError
+        if len(text) > MAX_JSON_PARTS and text[key.end()] != '"' and has_too_many_parts(text[key.end() :]):
+            raise UnreadableError(f"record {self.seq} holds too many JSON values")
+        value, end = scan_json(text, key.end())
+        self.form, self.value, self._text, self._payload_at = key[1], value, text, key.end()
+        if text[end:] != "}" or (self.form != "json" and type(value) is not str):
+            raise ValueError
+
+    def payload(self) -> bytes:
+        """The bytes as they came, with the final newline that the writer took off put back."""
+        if self.form == "json":
+            data = self._text[self._payload_at : -1].encode()
+        elif self.form == "base64":
+            data = parse_base64(self.value or "", f"the payload of record {self.seq}")
+        else:
+            data = (self.value or "").encode("utf-8", "surrogatepass")
+        return data + b"\n" if self.meta.get("newline") else data
+
+    def json(self) -> Any:
+        """The payload as a JSON value, looking past a BOM, padding and bad UTF-8. None if it is not one."""
+        if self.form == "json":
+            return self.value
+        return parse_padded_json(self.payload())
+
+
+def parse_padded_json(data: bytes) -> Any:
+    try:
+        return parse_json(data.decode("utf-8-sig", "replace").strip())
+    except ValueError:
+        return None
+
+
+def _header_error(line: bytes, position: int) -> Exception:
+    version = _OTHER_VERSION.match(line)
+    if version:
+        return UnreadableError(f"record {position} has version {int(version[1])}, which needs a newer keelmark")
+    return BadRecordError(position, "its header does not follow the record grammar")
+
+
+def split_lines(chunks: Iterable[bytes]) -> Iterator[bytes]:
+    """Yield each line with its newline. Only the byte 0x0A ends a line."""
+    unfinished: list[bytes] = []
+    for chunk in chunks:
+        lines = io.BytesIO(chunk).readlines()
+        rest = lines.pop() if lines and not chunk.endswith(b"\n") else b""
+        if unfinished and lines:
+            lines[0] = b"".join([*unfinished, lines[0]])
+            unfinished = []
+        yield from lines
+        if rest:
+            unfinished.append(rest)
+            if sum(map(len, unfinished)) > MAX_LINE_BYTES:
+                raise UnreadableError(f"a record is longer than the limit of {MAX_LINE_BYTES >> 20} MiB")
+    if unfinished:
+        raise TamperedError("the last record is cut short")

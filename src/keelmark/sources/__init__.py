@@ -1,0 +1,1 @@
+"""One module per source: what it can see, and raw records to canonical events. Standard library only."""

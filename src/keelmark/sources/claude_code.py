@@ -1,0 +1,296 @@
+"""Claude Code: hook payloads and transcript rows, as canonical events."""
+
+from __future__ import annotations
+
+import posixpath
+import re
+from typing import Any
+
+from keelmark.proof.record import Record, parse_padded_json
+from keelmark.sources.bookkeeping import IMPORTED_PREFIX
+from keelmark.sources.events import (
+    HOOK,
+    TRANSCRIPT,
+    Json,
+    Sighting,
+    gap_sighting,
+    object_field,
+    objects_in,
+    text_field,
+)
+from keelmark.sources.source import Capabilities, Source
+
+_CLAUDE_PATH_FIELDS = ("file_path", "notebook_path", "path")
+_CLAUDE_NOT_STARTED = ("stopped_before_run", "end_unknown", "target_unavailable")
+_CLAUDE_SIDE_FILE = re.compile(r"/([^/\n]+)/(tool-results/[^/\s]+)\n")
+_CLAUDE_TIMESTAMP = re.compile(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d\.\d{3}Z", re.ASCII)
+
+
+class ClaudeCode(Source):
+    name = "claude-code"
+    capabilities = Capabilities(
+        live_capture=True,
+        has_ground_truth=True,
+        stable_ids=True,
+        view="full",
+        blind_spots=(
+            ("inside_tools", "What a command or an MCP server did is known only from what it returned."),
+            ("model_text", "Most model replies, and commands typed after '!', are in the transcript alone."),
+        ),
+    )
+
+    def __init__(self, session_id: str) -> None:
+        super().__init__(session_id)
+        self._forked = False
+        self._prompts: set[str] = set()  # Ids of the prompts that hooks saw.
+        self._own_rows_began = False
+
+    def read(self, record: Record) -> list[Sighting]:
+        value = record.json()
+        if record.kind == "hook":
+            if isinstance(value, dict) and text_field(value, "hook_event_name"):
+                return self._read_hook(record, value)
+            return [gap_sighting(record, "unreadable_hook", "A hook sent something that is not a JSON event.")]
+        if record.kind != "line":
+            return super().read(record)
+        if isinstance(value, dict):
+            return self._read_row(record, value)
+        if not record.payload().decode("utf-8-sig", "replace").strip():
+            return []
+        reason = f"A line of {text_field(record.meta, 'file')} is not a JSON object. It is kept as it came."
+        return [gap_sighting(record, "unreadable_line", reason)]
+
+    def same_attempt(self, attempted: Any, asked: Any) -> bool:
+        """Before a call, the client makes paths absolute and may add fields of its own."""
+        if attempted == asked:
+            return True
+        if not isinstance(attempted, dict) or not isinstance(asked, dict):
+            return False
+        return all(
+            attempted.get(name) == value or (name in _CLAUDE_PATH_FIELDS and _expands_to(value, attempted.get(name)))
+            for name, value in asked.items()
+        )
+
+    def _read_hook(self, record: Record, hook: Json) -> list[Sighting]:
+        name = hook["hook_event_name"]
+        if name == "PreToolUse":
+            sightings = [_hooked_call(record, hook, exact=False)]
+        elif name == "PostToolBatch":
+            sightings = []
+            for call in objects_in(hook.get("tool_calls")):
+                result = _hooked_result(record, call, call.get("tool_response"), exact=True)
+                sightings += _hooked_call(record, call, exact=True), result
+        elif name == "PostToolUse":
+            sightings = [_hooked_result(record, hook, hook.get("tool_response"), exact=False)]
+            sightings[0].detail = _comparable_detail(hook.get("tool_response"))
+        elif name == "PostToolUseFailure":
+            sightings = [_hooked_result(record, hook, hook.get("error"), exact=False)]
+            sightings[0].data["error"] = True
+        else:
+            sightings = [self._read_lifecycle_hook(record, name, hook)]
+        return _by_agent(sightings, text_field(hook, "agent_id")) or [Sighting(record, HOOK, "other", {"type": name})]
+
+    def _read_lifecycle_hook(self, record: Record, name: str, hook: Json) -> Sighting:
+        if name == "SessionStart" and hook.get("source") != "compact":
+            self._forked |= hook.get("source") == "fork"
+            data = {"reason": text_field(hook, "source"), "cwd": text_field(hook, "cwd")}
+            return Sighting(record, HOOK, "session.start", data)
+        if name == "SessionEnd":
+            return Sighting(record, HOOK, "session.end", {"reason": text_field(hook, "reason")})
+        if name == "UserPromptSubmit":
+            self._prompts.add(text_field(hook, "prompt_id"))
+            return _user_message(record, HOOK, text_field(hook, "prompt"))
+        if name in ("PermissionRequest", "PermissionDenied"):
+            decision = "requested" if name == "PermissionRequest" else "denied"
+            asked = {"decision": decision, "tool": text_field(hook, "tool_name"), "input": hook.get("tool_input")}
+            return Sighting(record, HOOK, "approval", asked)
+        # Compaction ends with a SubagentStop that has no type and no start.
+        if name in ("SubagentStart", "SubagentStop") and hook.get("agent_type") != "":
+            kind = "agent.start" if name == "SubagentStart" else "agent.end"
+            return Sighting(record, HOOK, kind, {"agent_type": text_field(hook, "agent_type")})
+        if name == "PostCompact":
+            return Sighting(record, HOOK, "compaction", {"trigger": text_field(hook, "trigger")}, "compaction")
+        reply = text_field(hook, "last_assistant_message")
+        if name == "Stop" and reply:
+            return Sighting(record, HOOK, "llm.response", {"text": reply}, ("reply", reply.strip()), exact=False)
+        return Sighting(record, HOOK, "other", {"type": name})
+
+    def _read_row(self, record: Record, row: Json) -> list[Sighting]:
+        kind = text_field(row, "type")
+        if kind == "assistant":
+            sightings = self._read_reply(record, row)
+        elif kind == "user":
+            sightings = self._read_user_row(record, row)
+        else:
+            sightings = _read_minor_row(record, kind, row)
+        sightings = sightings or [Sighting(record, TRANSCRIPT, "other", {"type": kind})]
+        stated = text_field(row, "timestamp")
+        imported = text_field(record.meta, "file").startswith(IMPORTED_PREFIX)
+        when = stated[:-1] + "000Z" if _CLAUDE_TIMESTAMP.fullmatch(stated) else ""
+        for sighting in sightings:
+            sighting.time = when
+            if imported:
+                sighting.view = "import"
+        return _by_agent(sightings, text_field(row, "agentId"))
+
+    def _read_reply(self, record: Record, row: Json) -> list[Sighting]:
+        """Each block of a reply has its own row, and every row repeats the reply's id and usage."""
+        message = object_field(row, "message")
+        content = message.get("content")
+        blocks = objects_in(content)
+        text, model = _text_of(content), text_field(message, "model")
+        reply = {"reply_id": text_field(message, "id"), "model": model, "text": text, "usage": message.get("usage")}
+        sightings = [Sighting(record, TRANSCRIPT, "llm.response", reply, ("reply", text.strip()) if text else None)]
+        for block in blocks:
+            if block.get("type") == "tool_use":
+                call_id = text_field(block, "id")
+                call = {"tool": text_field(block, "name"), "call_id": call_id, "input": block.get("input")}
+                sightings.append(Sighting(record, TRANSCRIPT, "tool.call", call, ("call", call_id)))
+            elif block.get("type") == "thinking":
+                reply["thinking"] = text_field(block, "thinking")
+        if model == "<synthetic>":  # The client wrote it, after an error or a resume.
+            reply["synthetic"] = True
+        elif not self._own_rows_began:
+            self._mark_inherited(sightings, row)
+        return sightings
+
+    def _read_user_row(self, record: Record, row: Json) -> list[Sighting]:
+        content = object_field(row, "message").get("content")
+        sightings = [
+            self._read_result(record, row, block) for block in objects_in(content) if block.get("type") == "tool_result"
+        ]
+        text = _text_of(content)
+        if not text:
+            return sightings
+        message = _user_message(record, TRANSCRIPT, text)
+        if row.get("isCompactSummary"):
+            message.data["role"] = "summary"
+        elif row.get("isMeta") or row.get("rowSource") == "harness" or sightings:
+            message.data["role"] = "system"
+        elif row.get("isSidechain"):
+            message.data["role"] = "agent"
+        if text_field(row, "promptId") in self._prompts and "forkedFrom" not in row:
+            self._own_rows_began = True
+        elif not self._own_rows_began:
+            self._mark_inherited([message], row)
+        # Only a plain prompt reaches the hook and the transcript as the same text.
+        message.exact = isinstance(content, str) and row.get("promptSource") in ("typed", "sdk")
+        if text.startswith("[Request interrupted") or message.data["role"] in ("user", "agent"):
+            message.data["new_turn"] = True
+        return [*sightings, message]
+
+    def _mark_inherited(self, sightings: list[Sighting], row: Json) -> None:
+        """A fork's transcript opens with a copy of its parent's rows, for which no hook fired here."""
+        parent = text_field(row, "requestSessionId") or text_field(object_field(row, "forkedFrom"), "sessionId")
+        if parent and parent != self.session_id:
+            for sighting in sightings:
+                sighting.data["inherited_from"] = parent
+        elif row["type"] == "assistant":
+            self._own_rows_began = True
+        elif self._forked:
+            sightings[0].data["inherited_from"] = "its parent"
+
+    def _read_result(self, record: Record, row: Json, block: Json) -> Sighting:
+        call_id, output = text_field(block, "tool_use_id"), block.get("content")
+        data = {"call_id": call_id, "output": output, "error": block.get("is_error") is True}
+        opening = output[:4096] if isinstance(output, str) else _text_of(output)[:4096]
+        if data["error"] and (opening.startswith("<tool_use_error>") or row.get("toolCallEnded") in _CLAUDE_NOT_STARTED):
+            data["may_not_have_run"] = True
+        if "permissionDecision" in row:
+            data["permission"] = row["permissionDecision"]
+        if "executedInput" in row:
+            data["input_rewritten"] = True
+        side_file = opening.startswith("<persisted-output>") and _CLAUDE_SIDE_FILE.search(opening)
+        if side_file and side_file[1] == self.session_id:
+            data["output_file"] = side_file[2]
+        result = Sighting(record, TRANSCRIPT, "tool.result", data, ("result", call_id))
+        result.detail = _comparable_detail(row.get("toolUseResult"))
+        return result
+
+
+def _hooked_call(record: Record, call: Json, *, exact: bool) -> Sighting:
+    call_id = text_field(call, "tool_use_id")
+    data = {"tool": text_field(call, "tool_name"), "call_id": call_id, "input": call.get("tool_input")}
+    return Sighting(record, HOOK, "tool.call", data, ("call", call_id), exact)
+
+
+def _hooked_result(record: Record, call: Json, output: Any, *, exact: bool) -> Sighting:
+    call_id = text_field(call, "tool_use_id")
+    data = {"tool": text_field(call, "tool_name"), "call_id": call_id, "output": output}
+    return Sighting(record, HOOK, "tool.result", data, ("result", call_id), exact)
+
+
+def _user_message(record: Record, view: str, text: str) -> Sighting:
+    role = "system" if text.startswith(("<task-notification>", "<local-command-")) else "user"
+    return Sighting(record, view, "message", {"role": role, "text": text}, ("prompt", _as_typed(text)))
+
+
+def _as_typed(text: str) -> str:
+    """The transcript wraps a slash command in tags; the hook has it as it was typed."""
+    if text.startswith("<command-"):
+        name, arguments = (text.partition(f"<command-{tag}>")[2].partition("</command-")[0] for tag in ("name", "args"))
+        text = f"{name} {arguments}"
+    return text.strip()
+
+
+def _read_minor_row(record: Record, kind: str, row: Json) -> list[Sighting]:
+    if kind == "system" and row.get("subtype") == "compact_boundary":
+        trigger = text_field(object_field(row, "compactMetadata"), "trigger")
+        return [Sighting(record, TRANSCRIPT, "compaction", {"trigger": trigger}, "compaction")]
+    if kind in ("custom-title", "ai-title"):
+        title = text_field(row, "customTitle") or text_field(row, "aiTitle")
+        return [Sighting(record, TRANSCRIPT, "other", {"type": kind, "title": title})]
+    if kind == "api-request-shape":
+        shape = object_field(row, "shape")
+        config = {"system_prompt": _text_of(shape.get("system")), "tools": shape.get("tools")}
+        return [Sighting(record, TRANSCRIPT, "config", config)]
+    if kind == "attachment":
+        return _read_attachment(record, object_field(row, "attachment"))
+    return []
+
+
+def _read_attachment(record: Record, attachment: Json) -> list[Sighting]:
+    kind = text_field(attachment, "type")
+    if kind == "queued_command":  # Typed while the agent was working.
+        queued = _user_message(record, TRANSCRIPT, _text_of(attachment.get("prompt")))
+        queued.exact = False
+        return [queued]
+    if kind == "instructions":
+        return [Sighting(record, TRANSCRIPT, "config", {"instructions": attachment.get("files")})]
+    if kind == "hook_success" and attachment.get("hookEvent") == "PreToolUse":
+        said = parse_padded_json(text_field(attachment, "stdout").encode(errors="replace"))
+        updated = object_field(said, "hookSpecificOutput").get("updatedInput") if isinstance(said, dict) else None
+        if updated is not None:
+            data = {"decision": "rewritten", "call_id": text_field(attachment, "toolUseID"), "input": updated}
+            return [Sighting(record, TRANSCRIPT, "approval", data)]
+    return [Sighting(record, TRANSCRIPT, "other", {"type": f"attachment {kind}"})]
+
+
+def _by_agent(sightings: list[Sighting], agent: str) -> list[Sighting]:
+    if agent:
+        for sighting in sightings:
+            sighting.data["agent"] = agent
+            if sighting.key and not sighting.kind.startswith("tool."):
+                sighting.key = agent, sighting.key
+    return sightings
+
+
+def _text_of(content: Any) -> str:
+    if isinstance(content, str):
+        return content
+    return "\n".join([text_field(block, "text") for block in objects_in(content) if block.get("type") == "text"])
+
+
+def _comparable_detail(detail: Any) -> Any:
+    """The transcript leaves out the earlier content of a large file."""
+    return {**detail, "originalFile": None} if isinstance(detail, dict) and "originalFile" in detail else detail
+
+
+def _expands_to(asked: Any, absolute: Any) -> bool:
+    if not isinstance(asked, str) or not isinstance(absolute, str):
+        return False
+    path = posixpath.normpath(re.sub(r"^~(?=/|$)", ".", asked.strip()))
+    if path.startswith("/"):
+        return path == absolute
+    tail = "".join("/" + part for part in path.split("/") if part not in (".", ".."))
+    return absolute.startswith("/") and absolute.endswith(tail)

@@ -1,0 +1,39 @@
+"""What every source provides: a capability manifest, and a reader of its records."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+from keelmark.proof.record import Record
+from keelmark.sources.events import Sighting
+
+
+class Capabilities(NamedTuple):
+    live_capture: bool  # It can record while the agent runs.
+    has_ground_truth: bool  # The agent keeps a record of its own to compare ours with.
+    stable_ids: bool  # A call has the same id in both records.
+    view: str  # "full" or "partial".
+    blind_spots: tuple[tuple[str, str], ...]  # (kind, reason): what it never sees.
+
+
+class Source:
+    """Reads one session's records, in order. The base class stands in for a source that we do not know."""
+
+    name = "unknown"
+    capabilities = Capabilities(
+        live_capture=False,
+        has_ground_truth=False,
+        stable_ids=False,
+        view="partial",
+        blind_spots=(("unknown_source", "This version of keelmark cannot interpret the source's records."),),
+    )
+
+    def __init__(self, session_id: str) -> None:
+        self.session_id = session_id
+
+    def read(self, record: Record) -> list[Sighting]:
+        return [Sighting(record, "", "other", {"type": record.kind})]
+
+    def same_attempt(self, attempted: Any, asked: Any) -> bool:
+        """Whether the input that a hook saw before a call ran is the one that the model asked for."""
+        return bool(attempted == asked)

@@ -1,0 +1,76 @@
+"""Where things are in a store (docs/format.md). On the hook's path, so it imports only C modules."""
+
+import posix
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any
+
+    Sha256 = Callable[[bytes], Any]
+
+LIVE_FILE = "ledger.jsonl"
+SEGMENT_SUFFIX = ".jsonl.zst"
+ID_FILE = "id"
+SPOOL_PREFIX = "spool-"
+MAX_SESSION_ID_CHARS = 1024
+
+_PLAIN_CHARACTERS = "abcdefghijklmnopqrstuvwxyz0123456789_-"
+
+
+def encode_session_id(session_id: str) -> bytes:
+    return session_id.encode("utf-8", "backslashreplace")
+
+
+def folder_name(session_id: str, sha256: "Sha256") -> str:
+    """A plain id names its own folder. Capitals are not plain, as some disks ignore case."""
+    if 0 < len(session_id) <= 100 and not session_id.strip(_PLAIN_CHARACTERS):
+        return session_id
+    return f"@{sha256(encode_session_id(session_id)).hexdigest()}"
+
+
+def make_folders(path: str) -> None:
+    """Create a private folder, with any parents that are missing. On return it survives a power cut."""
+    parent = path.rpartition("/")[0] or "/"
+    try:
+        posix.mkdir(path, 0o700)
+    except FileExistsError:
+        return
+    except FileNotFoundError:
+        make_folders(parent)
+        make_folders(path)
+    sync_folder(parent)
+
+
+def sync_folder(path: str) -> None:
+    folder = posix.open(path, posix.O_RDONLY)
+    try:
+        posix.fsync(folder)
+    finally:
+        posix.close(folder)
+
+
+def write_at(file: int, data: bytes, offset: int) -> None:
+    done = posix.pwrite(file, data, offset)
+    while done < len(data):  # Only a full disk or a signal cuts a write short.
+        done += posix.pwrite(file, memoryview(data)[done:], offset + done)
+
+
+def write_file(path: str, data: bytes, *, mode: int = 0o600, durable: bool = True) -> None:
+    """Readers see the old content or the new. With `durable`, the new survives a power cut."""
+    folder, _, name = path.rpartition("/")
+    temporary = f"{folder}/.{name}.{posix.urandom(4).hex()}.tmp"
+    file = posix.open(temporary, posix.O_WRONLY | posix.O_CREAT | posix.O_EXCL, 0o600)
+    try:
+        posix.fchmod(file, mode)
+        write_at(file, data, 0)
+        if durable:
+            posix.fsync(file)
+        posix.replace(temporary, path)
+    except OSError:
+        posix.unlink(temporary)
+        raise
+    finally:
+        posix.close(file)
+    if durable:
+        sync_folder(folder or "/")

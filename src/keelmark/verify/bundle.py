@@ -1,0 +1,119 @@
+"""Verifies a bundle, step by step. It believes nothing that it has not recomputed."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, suppress
+from hashlib import sha256
+
+from keelmark.proof.checkpoint import TlogProof
+from keelmark.proof.errors import BadRecordError, TamperedError, UnreadableError
+from keelmark.proof.handover import Handover
+from keelmark.proof.head import Head, session_hash
+from keelmark.proof.note import Note
+from keelmark.proof.record import split_lines
+from keelmark.verify.archive import Archive
+from keelmark.verify.examine import Examination
+from keelmark.verify.manifest import MANIFEST_MEMBER, RECORDS_MEMBER, Manifest
+from keelmark.verify.result import Result
+from keelmark.verify.trust import Trust
+from keelmark.verify.verdict import CheckFailed, check_grade_name, checking, count_of, grade, vouch
+
+MAX_HANDOVERS = 1000
+
+
+class Bundle:
+    """A bundle whose manifest, members and heads have been checked. Its records have not."""
+
+    def __init__(self, path: str, result: Result, cleanup: ExitStack) -> None:
+        with checking(result, "archive"):
+            self.archive = Archive(cleanup.enter_context(open(path, "rb")))  # noqa: SIM115
+            if not {MANIFEST_MEMBER, RECORDS_MEMBER} & set(self.archive.names):
+                raise UnreadableError("it is a zip file, but not a keelmark bundle")
+
+        with checking(result, "manifest"):
+            if MANIFEST_MEMBER not in self.archive.names:
+                raise TamperedError(f"the member {MANIFEST_MEMBER} is missing")
+            self.manifest = Manifest.open(self.archive.read(MANIFEST_MEMBER))
+        result.session, result.signer = self.manifest.session, str(self.manifest.signer)
+        result.passed("manifest", "its signature holds")
+
+        with checking(result, "members"):
+            self.members = self._read_small_members()
+        result.passed("members", f"the same {len(self.archive.names)} as were sealed, in the same order")
+
+        with checking(result, "heads"):
+            self.handovers = self._open_handovers()
+            self.heads, self.checkpoint = self._open_heads()
+        result.passed("heads", f"the signer's log commits to {count_of(self.manifest.records, 'record')}")
+        self._cleanup = cleanup
+
+    def _read_small_members(self) -> dict[str, bytes]:
+        found, signed = self.archive.names, [*self.manifest.members, MANIFEST_MEMBER]
+        for name, count in Counter(found).items():
+            if count > 1:
+                raise TamperedError(f"the member {name[:100]} is repeated")
+            if name != MANIFEST_MEMBER and name not in self.manifest.members:
+                raise TamperedError(f"the member {name[:100]} was added after sealing")
+        for name in sorted({*signed, RECORDS_MEMBER} - set(found)):
+            raise TamperedError(f"the member {name} is missing")
+        if found != signed:
+            raise TamperedError("the members are not in the order in which they were sealed")
+        members = {name: self.archive.read(name) for name in self.manifest.members if name != RECORDS_MEMBER}
+        for name, content in members.items():
+            if sha256(content).hexdigest() != self.manifest.members[name]:
+                raise TamperedError(f"{name} is not the one in the signed manifest")
+        return members
+
+    def _open_handovers(self) -> list[Handover]:
+        notes = [content for name, content in self.members.items() if name.startswith("handovers/")]
+        if len(notes) > MAX_HANDOVERS:
+            raise UnreadableError(f"it has more than the limit of {MAX_HANDOVERS} handovers")
+        return [Handover.open(Note.parse(note)) for note in notes]
+
+    def _open_heads(self) -> tuple[list[Head], Note]:
+        """The bundle carries the session's last head, which covers every record."""
+        stem = f"heads/{self.manifest.records}"
+        if {name for name in self.members if name.startswith("heads/")} != {f"{stem}.head", f"{stem}.tlog-proof"}:
+            raise TamperedError("the heads do not match the number of records in the manifest")
+        head, proof = Head.parse(self.members[f"{stem}.head"]), TlogProof.parse(self.members[f"{stem}.tlog-proof"])
+        proof.check(head.encode(), self.manifest.signer)
+        if head.session != session_hash(self.manifest.session) or head.size != self.manifest.records:
+            raise TamperedError("the last head is not for the session and size in the manifest")
+        return [head], proof.note
+
+    def lines(self) -> Iterator[bytes]:
+        chunks = self.archive.stream(RECORDS_MEMBER, self.manifest.members[RECORDS_MEMBER])
+        for count, line in enumerate(split_lines(self._cleanup.enter_context(closing(chunks)))):
+            if count == self.manifest.records:
+                raise BadRecordError(count, "it was added after the last signed record")
+            yield line
+
+    def check_withheld(self, withheld: dict[int, str]) -> None:
+        allowed = {seq: reason for reason, seqs in self.manifest.withheld.items() for seq in seqs}
+        for seq, _ in sorted(withheld.items() ^ allowed.items()):
+            raise BadRecordError(seq, "its withholding is not what the signed manifest states")
+
+
+def verify_bundle(path: str, trust: Trust, min_grade: str | None = None) -> Result:
+    check_grade_name(min_grade)
+    result = Result()
+    with suppress(CheckFailed), ExitStack() as cleanup:
+        bundle = Bundle(path, result, cleanup)
+
+        exam = Examination(bundle.manifest.session)
+        with checking(result, "records"):
+            found = exam.run(bundle.lines(), bundle.heads)
+            bundle.check_withheld(exam.withheld)
+        result.passed("records", "every digest and link holds, and they give the signed root")
+
+        # Last, so that an edited record is named before the checksum that it also breaks.
+        with checking(result, "archive"):
+            as_sealed = bundle.archive.check_packing()
+        result.passed("archive", "it matches its checksum" if as_sealed else "the sealed members, packed again")
+
+        grade(result, exam, found, bundle.handovers, bundle.manifest.records)
+        with checking(result, "signer"):
+            vouch(result, trust, (bundle.manifest.signer, bundle.checkpoint), bundle.handovers, min_grade)
+    return result

@@ -1,0 +1,52 @@
+"""A bundle's manifest: the signed list of everything in it (docs/format.md)."""
+
+from __future__ import annotations
+
+import json
+import re
+from typing import NamedTuple
+
+from keelmark.proof.errors import TamperedError
+from keelmark.proof.note import Key, Note, parse_store_key
+from keelmark.proof.record import WITHHOLDING_REASONS
+from keelmark.proof.spelling import parse_statement
+
+MANIFEST_MEMBER = "manifest.note"
+RECORDS_MEMBER = "records.jsonl"
+
+_MANIFEST_FIELDS = {"session": str, "signer": str, "sealed": str, "records": int, "members": dict, "withheld": dict}
+_MEMBER_NAME = re.compile(
+    r"README\.txt|verify\.py|records\.jsonl|heads/[0-9]{1,15}\.(head|tlog-proof)|handovers/[0-9]{1,9}\.note"
+)
+
+
+class Manifest(NamedTuple):
+    """`members` maps each other member, in order, to its SHA-256. `withheld` maps a reason to records."""
+
+    session: str
+    signer: Key
+    sealed: str
+    records: int
+    members: dict[str, str]
+    withheld: dict[str, list[int]]
+
+    @classmethod
+    def open(cls, data: bytes) -> Manifest:
+        """Checks that the key it names signed it. Whether that key is trusted is another question."""
+        note = Note.parse(data)
+        fields = parse_statement(note.text, "manifest", _MANIFEST_FIELDS)
+        manifest = cls(**{**fields, "signer": parse_store_key(fields["signer"])})
+        note.require(manifest.signer)
+        if len(note.signatures) != 1:
+            raise TamperedError("the manifest has a signature other than its signer's")
+        for name in manifest.members:
+            if not _MEMBER_NAME.fullmatch(name):
+                raise TamperedError(f"a bundle cannot have a member named {name[:100]}")
+        for reason, seqs in manifest.withheld.items():
+            if reason not in WITHHOLDING_REASONS or type(seqs) is not list or {type(seq) for seq in seqs} != {int}:
+                raise TamperedError("the manifest's list of withheld records is malformed")
+        return manifest
+
+    def text(self) -> str:
+        fields = {**self._asdict(), "signer": str(self.signer)}
+        return f"keelmark manifest v1\n{json.dumps(fields, indent=1)}\n"

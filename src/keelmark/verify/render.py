@@ -1,0 +1,86 @@
+"""Words a result for a terminal. `keelmark verify` and the one-file verifier print exactly this."""
+
+from __future__ import annotations
+
+import json
+from collections import Counter
+
+from keelmark.verify.findings import Finding
+from keelmark.verify.result import GRADES, Result
+from keelmark.verify.verdict import count_of
+
+FINDINGS_SHOWN = 10
+
+LIMITS_NOTICE = """\
+This shows that the record has not changed since it was signed, not that it is true. Whoever
+controlled the machine, the agent included, could have recorded a lie or signed a rewrite. The
+transcript is the same client's second record, not an independent one. Later activity is not excluded."""
+
+
+def printable(text: str) -> str:
+    """Spell out what a terminal would act on or hide: escapes, line breaks, direction marks, surrogates."""
+    if text.isprintable():
+        return text
+    return "".join(char if char.isprintable() else char.encode("unicode_escape").decode() for char in text)
+
+
+def render_json(result: Result) -> str:
+    return json.dumps(result.to_json(), indent=2)
+
+
+def render_text(result: Result, *, checks: bool = True) -> str:
+    lines = [_headline(result), ""]
+    if result.intact is not None:
+        lines += [*_answers(result), ""]
+    if result.intact:
+        for cap in result.caps:
+            lines += [f"Not {cap.grade}: {cap.reason}", f"        What would lift it: {cap.lift}"]
+        lines.append("")
+        lines += _findings("Gaps", result.gaps) + _findings("Pending", result.pending)
+        lines += _findings("Blind spots", result.blind_spots)
+    if checks and result.intact is not None:
+        lines.append("Checks")
+        lines += [f"  {'ok ' if check.ok else 'NO '} {check.name:<9} {check.reason}" for check in result.checks]
+        lines.append("")
+    if result.verdict == "unvouched" and result.signer:
+        lines += ["Get the sealer's key from them by another channel. If it is this one, verify again with:"]
+        lines += [f"  --key {result.signer}", ""]
+    text = "".join(printable(line) + "\n" for line in lines)
+    return text + LIMITS_NOTICE if result.intact else text.rstrip()
+
+
+def _headline(result: Result) -> str:
+    if not result.intact:
+        return f"{result.verdict.upper()}: {result.failure}"
+    if result.verdict == "rejected":
+        return f"REJECTED: {[check.reason for check in result.checks if not check.ok][-1]}"
+    return f"{result.verdict.upper()}: {result.source} session {result.session}"
+
+
+def _answers(result: Result) -> list[str]:
+    grade = f"  Grade      {result.grade} {GRADES[result.grade]}"
+    if not result.intact:
+        return ["  Intact?    no", "  Complete?  unknown", "  Vouched?   no", grade]
+    intact = f"yes, through record {result.records - 1}"
+    for reason, count in Counter(result.withheld.values()).items():
+        intact += f"; {count_of(count, 'record')} withheld ({reason})"
+    complete = f"yes: hooks and transcript agree on {count_of(result.tool_calls, 'tool call')}"
+    signer = next(check for check in result.checks if check.name == "signer")
+    return [
+        f"  Intact?    {intact}",
+        f"  Complete?  {complete if result.complete else 'no' if result.gaps else 'not shown'}",
+        f"  Vouched?   {'yes' if signer.ok else 'no'}: {signer.reason}",
+        *([f"             {result.signer}"] if result.signer else []),
+        "             No independent party proves since when.",
+        grade,
+    ]
+
+
+def _findings(title: str, findings: list[Finding]) -> list[str]:
+    lines = [
+        f"  {finding.kind}: {finding.reason[:300]}" + ("" if finding.seq is None else f" (record {finding.seq})")
+        for finding in findings[:FINDINGS_SHOWN]
+    ]
+    if len(findings) > FINDINGS_SHOWN:
+        lines.append(f"  and {len(findings) - FINDINGS_SHOWN:,} more, which --json lists")
+    return [title, *lines, ""] if lines else []

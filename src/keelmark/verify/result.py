@@ -1,0 +1,67 @@
+"""The outcome of verifying one session: three answers, a verdict and a grade."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from keelmark.verify.findings import Cap, Check, Finding
+
+RUBRIC_VERSION = 1
+GRADES = {"D0": "failed", "D1": "intact", "D2": "complete", "D3": "witnessed", "D4": "timely"}
+EXIT_CODES = {"verified": 0, "tampered": 1, "rejected": 1, "unreadable": 2, "unvouched": 3}
+
+
+class Result:
+    """True only if the verdict is `verified`. `intact` and `complete` are None where nothing is known."""
+
+    def __init__(self) -> None:
+        self.verdict = "unreadable"
+        self.grade = "D0"
+        self.session: str | None = None
+        self.source: str | None = None
+        self.records = 0
+        self.tool_calls = 0
+        self.intact: bool | None = None
+        self.complete: bool | None = None
+        self.signer: str | None = None
+        self.proven_time: str | None = None
+        self.bad_record: int | None = None
+        self.checks: list[Check] = []
+        self.gaps: list[Finding] = []
+        self.blind_spots: list[Finding] = []
+        self.pending: list[Finding] = []
+        self.withheld: dict[int, str] = {}
+        self.caps: list[Cap] = []
+
+    def __bool__(self) -> bool:
+        return self.verdict == "verified"
+
+    def __repr__(self) -> str:
+        return f"<keelmark result: {self.verdict}, {self.grade}>"
+
+    @property
+    def exit_code(self) -> int:
+        return EXIT_CODES[self.verdict]
+
+    @property
+    def failure(self) -> str:
+        """The reason of the first check that failed, or an empty string."""
+        return next((check.reason for check in self.checks if not check.ok), "")
+
+    def passed(self, name: str, reason: str) -> None:
+        self.checks.append(Check(name, True, reason))
+
+    def failed(self, name: str, reason: str, verdict: str) -> None:
+        self.checks.append(Check(name, False, reason))
+        self.verdict = verdict
+
+    def to_json(self) -> dict[str, Any]:
+        fields = dict(vars(self), rubric=RUBRIC_VERSION)
+        for name in ("checks", "gaps", "blind_spots", "pending", "caps"):
+            fields[name] = [item._asdict() for item in fields[name]]
+        fields["withheld"] = [{"seq": seq, "reason": reason} for seq, reason in self.withheld.items()]
+        return fields
+
+
+def worst_exit_code(codes: list[int]) -> int:
+    return min(set(codes) - {0}, default=0)

@@ -1,0 +1,41 @@
+"""The command line of the one-file verifier."""
+
+from __future__ import annotations
+
+import argparse
+import sys
+from hashlib import sha256
+
+from keelmark.proof.errors import KeelmarkError
+from keelmark.verify.bundle import verify_bundle
+from keelmark.verify.render import printable, render_json, render_text
+from keelmark.verify.result import EXIT_CODES, GRADES
+from keelmark.verify.trust import Trust
+
+
+def run_verifier() -> int:
+    parser = argparse.ArgumentParser(
+        description="Check a keelmark bundle. No key is trusted unless you name it.",
+        epilog="exit status: 0 verified, 1 tampered or rejected, 2 unreadable, 3 intact but the signer is unknown",
+    )
+    parser.add_argument("bundle", nargs="?", help="the bundle's zip file")
+    parser.add_argument("--key", metavar="VKEY", action="append", default=[], help="demand this signer; repeatable")
+    parser.add_argument("--trust", metavar="FILE", help="demand a signer in this C2SP tlog-policy file")
+    parser.add_argument("--min-grade", type=str.upper, choices=list(GRADES), help="reject any lower grade")
+    parser.add_argument("--json", action="store_true", help="print the result as JSON")
+    parser.add_argument("--sha256", action="store_true", help="print this program's own SHA-256 and exit")
+    arguments = parser.parse_args()
+    if arguments.sha256:
+        with open(__file__, "rb") as file:
+            print(sha256(file.read()).hexdigest())
+        return 0
+    if arguments.bundle is None:
+        parser.error("name the bundle to check: the zip file itself, not a folder that it was unpacked to")
+    try:
+        result = verify_bundle(arguments.bundle, Trust.given(arguments.key, arguments.trust), arguments.min_grade)
+    except Exception as error:  # Left alone, Python would exit with 1, which means "tampered".
+        cause = str(error) if isinstance(error, KeelmarkError) else f"internal error, nothing was checked: {error!r}"
+        print(f"Error: {printable(cause)}", file=sys.stderr)
+        return EXIT_CODES["unreadable"]
+    sys.stdout.buffer.write((render_json(result) if arguments.json else render_text(result)).encode() + b"\n")
+    return result.exit_code

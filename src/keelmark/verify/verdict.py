@@ -1,0 +1,111 @@
+"""The rubric: turns checked evidence into a grade and a verdict (docs/grades.md)."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from keelmark.proof.errors import BadRecordError, KeelmarkError, TamperedError, UnreadableError
+from keelmark.proof.handover import Handover, vouching_keys
+from keelmark.proof.head import session_hash
+from keelmark.proof.note import Key, Note
+from keelmark.verify.completeness import Completeness
+from keelmark.verify.examine import Examination
+from keelmark.verify.findings import Cap, Finding
+from keelmark.verify.result import GRADES, Result
+from keelmark.verify.trust import Trust
+
+
+class CheckFailed(Exception):  # noqa: N818
+    """Stops the checking. The failure is already in the result."""
+
+
+@contextmanager
+def checking(result: Result, name: str) -> Iterator[None]:
+    """Records any failure inside the block as the check `name`, then raises CheckFailed."""
+    try:
+        yield
+    except TamperedError as error:
+        result.failed(name, str(error), "tampered")
+        result.intact, result.complete, result.grade = False, None, "D0"
+        result.bad_record = error.seq if isinstance(error, BadRecordError) else None
+    except UnreadableError as error:
+        result.failed(name, str(error), "unreadable")
+    except OSError as error:
+        result.failed(name, f"cannot read {error.filename or 'it'}: {error.strerror}", "unreadable")
+    except (MemoryError, RecursionError):
+        result.failed(name, "it is too large or too deeply nested to check in the memory at hand", "unreadable")
+    else:
+        return
+    raise CheckFailed
+
+
+def check_grade_name(min_grade: str | None) -> None:
+    if min_grade is not None and min_grade not in GRADES:
+        raise KeelmarkError(f"there is no grade {min_grade!r}; use one of {', '.join(GRADES)}")
+
+
+def grade(result: Result, exam: Examination, found: Completeness, handovers: list[Handover], signed: int) -> None:
+    """Grade intact evidence, of which the first `signed` records are under a head."""
+    result.intact = True
+    result.source, result.records = exam.reader.source_name, exam.chain.tree.size
+    result.tool_calls, result.withheld = found.tool_calls, exam.withheld
+    result.gaps, result.blind_spots, result.pending = found.gaps, found.blind_spots, found.pending
+    session = session_hash(exam.reader.session_id).hex()
+    for handover in handovers:
+        if session in handover.lost:
+            reason = f"Repaired at {handover.time}: what was signed from record {handover.lost[session]} on was lost."
+            result.gaps.append(Finding("signed_records_lost", reason))
+    result.caps = [Cap("D2", reason, lift) for reason, lift in _short_of_complete(result, exam, found, signed)]
+    result.complete = not result.caps
+    result.grade = "D2" if result.complete else "D1"
+    if result.complete:
+        reason = "No independent timestamp or witness covers the records."
+        result.caps.append(Cap("D3", reason, "It takes an anchor, which this version of keelmark cannot make."))
+
+
+def _short_of_complete(
+    result: Result, exam: Examination, found: Completeness, signed: int
+) -> Iterator[tuple[str, str]]:
+    capabilities = exam.reader.source.capabilities
+    if not (capabilities.live_capture and capabilities.has_ground_truth) or len(exam.reader.sources) > 1:
+        yield "This source has no second record to compare with.", "Nothing can; D1 is its highest grade."
+    elif not found.live:
+        yield "It was not captured live.", "Nothing can now. `keelmark init` captures later sessions live."
+    elif not found.end_seen:
+        yield "The session has not ended.", "Let the agent exit. If it was killed, resume the session and exit."
+    elif not found.ended:
+        yield "The transcript was not copied after the session ended.", "Run `keelmark sync`."
+    if result.gaps:
+        yield f"It has {count_of(len(result.gaps), 'gap')}.", "Nothing can; a gap stays on the record."
+    if result.withheld:
+        yield f"{count_of(len(result.withheld), 'record')} cannot be read.", "Seal a bundle that withholds nothing."
+    if signed < result.records:
+        yield f"Records from {signed} on are not signed yet.", "Run `keelmark sync`."
+
+
+def vouch(
+    result: Result, trust: Trust, signed_by: tuple[Key, Note] | None, handovers: list[Handover], min_grade: str | None
+) -> None:
+    """Decide the verdict of intact evidence. `signed_by` is the key and checkpoint over its last head."""
+    if signed_by is None:
+        result.failed("signer", "no head has been signed yet", "rejected" if trust.demanded else "unvouched")
+    else:
+        signer, checkpoint = signed_by
+        trusted = next((key for key in vouching_keys(signer, handovers) if key in trust.policy.logs), None)
+        if trusted is None and trust.demanded:
+            result.failed("signer", "it was signed by a key other than those you gave", "rejected")
+        elif trusted is None:
+            result.failed("signer", "it was signed by a key that you have not said you trust", "unvouched")
+        elif not trust.policy.quorum_met(checkpoint):
+            result.failed("signer", "the witnesses that your trust file demands have not signed it", "rejected")
+        else:
+            how = "" if trusted == signer else f", through a handover from {trusted.name}"
+            result.passed("signer", f"signed by a key that you trust{how}")
+            result.verdict = "verified"
+    if min_grade and result.grade < min_grade:
+        result.failed("grade", f"the grade is {result.grade}, and you asked for {min_grade}", "rejected")
+
+
+def count_of(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
