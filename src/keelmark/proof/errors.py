@@ -19,3 +19,10 @@ class BadRecordError(TamperedError):
     def __init__(self, seq: int, reason: str) -> None:
         super().__init__(f"record {seq}: {reason}")
         self.seq = seq
+
+
+def explain(error: BaseException) -> str:
+    """An expected error, in words for the user."""
+    if isinstance(error, OSError) and error.strerror:
+        return f"{error.filename}: {error.strerror}" if error.filename else error.strerror
+    return str(error)

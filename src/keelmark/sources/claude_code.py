@@ -194,7 +194,9 @@ class ClaudeCode(Source):
         call_id, output = text_field(block, "tool_use_id"), block.get("content")
         data = {"call_id": call_id, "output": output, "error": block.get("is_error") is True}
         opening = output[:4096] if isinstance(output, str) else _text_of(output)[:4096]
-        if data["error"] and (opening.startswith("<tool_use_error>") or row.get("toolCallEnded") in _CLAUDE_NOT_STARTED):
+        if data["error"] and (
+            opening.startswith("<tool_use_error>") or row.get("toolCallEnded") in _CLAUDE_NOT_STARTED
+        ):
             data["may_not_have_run"] = True
         if "permissionDecision" in row:
             data["permission"] = row["permissionDecision"]

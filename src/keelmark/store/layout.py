@@ -1,6 +1,9 @@
 """Where things are in a store (docs/format.md). On the hook's path, so it imports only C modules."""
 
 import posix
+import time
+
+from keelmark.proof.line import format_time
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -13,6 +16,8 @@ LIVE_FILE = "ledger.jsonl"
 SEGMENT_SUFFIX = ".jsonl.zst"
 ID_FILE = "id"
 SPOOL_PREFIX = "spool-"
+ERRORS_FILE = "errors.log"
+MAX_ERRORS_BYTES = 1 << 20
 MAX_SESSION_ID_CHARS = 1024
 
 _PLAIN_CHARACTERS = "abcdefghijklmnopqrstuvwxyz0123456789_-"
@@ -74,3 +79,18 @@ def write_file(path: str, data: bytes, *, mode: int = 0o600, durable: bool = Tru
         posix.close(file)
     if durable:
         sync_folder(folder or "/")
+
+
+def note_error(store: str, what: str) -> None:
+    """Add a line to the store's error log, which starts again when it is full. Never raises."""
+    line = f"{format_time(time.time_ns())} {' '.join(what[:1000].split())}\n".encode(errors="replace")
+    try:
+        file = posix.open(f"{store}/{ERRORS_FILE}", posix.O_WRONLY | posix.O_APPEND | posix.O_CREAT, 0o600)
+        try:
+            if posix.fstat(file).st_size > MAX_ERRORS_BYTES:
+                posix.ftruncate(file, 0)
+            posix.write(file, line)
+        finally:
+            posix.close(file)
+    except OSError:
+        pass

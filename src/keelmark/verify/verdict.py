@@ -56,6 +56,9 @@ def grade(result: Result, exam: Examination, found: Completeness, handovers: lis
         if session in handover.lost:
             reason = f"Repaired at {handover.time}: what was signed from record {handover.lost[session]} on was lost."
             result.gaps.append(Finding("signed_records_lost", reason))
+        if not handover.checkpoint:
+            reason = f"The store's log was damaged and replaced at {handover.time}. Its heads cannot be checked."
+            result.blind_spots.append(Finding("log_replaced", reason))
     result.caps = [Cap("D2", reason, lift) for reason, lift in _short_of_complete(result, exam, found, signed)]
     result.complete = not result.caps
     result.grade = "D2" if result.complete else "D1"

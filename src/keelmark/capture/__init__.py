@@ -1,0 +1,1 @@
+"""Gets what agents do into a store: hooks, transcripts, imports and config installers."""

@@ -1,0 +1,60 @@
+"""A scripted agent for the demo. It fires hooks and keeps a transcript as Claude Code does, but runs nothing."""
+
+from __future__ import annotations
+
+import json
+import uuid
+from pathlib import Path
+from typing import Any
+
+from keelmark.capture.hook import record_event
+from keelmark.capture.settle import settle
+from keelmark.store.store import Session, Store, now
+
+
+class ScriptedAgent:
+    def __init__(self, store: Store, folder: Path) -> None:
+        self.session = store.session(str(uuid.uuid4()))
+        self._transcript = folder / f"{self.session.id}.jsonl"
+        self._calls = 0
+        self._hook("SessionStart", source="startup", cwd="/srv/shop")
+
+    def _hook(self, name: str, **fields: Any) -> None:
+        event = {"session_id": self.session.id, "transcript_path": str(self._transcript), "hook_event_name": name}
+        record_event(str(self.session.store.path), "claude-code", json.dumps(event | fields).encode() + b"\n")
+
+    def _row(self, role: str, content: Any, **fields: Any) -> None:
+        message = {"role": role, "content": content, "id": uuid.uuid4().hex}
+        row = {"type": role, "sessionId": self.session.id, "timestamp": now()[:23] + "Z", "message": message}
+        with open(self._transcript, "a", encoding="utf-8") as transcript:
+            print(json.dumps(row | fields), file=transcript)
+
+    def prompt(self, text: str) -> None:
+        self._hook("UserPromptSubmit", prompt=text)
+        self._row("user", text, promptSource="typed")
+
+    def call(self, tool: str, arguments: dict[str, Any], output: str) -> None:
+        self._calls += 1
+        call_id = f"call_{self._calls}"
+        call = {"tool_name": tool, "tool_input": arguments, "tool_use_id": call_id}
+        self._row("assistant", [{"type": "tool_use", "id": call_id, "name": tool, "input": arguments}])
+        self._hook("PreToolUse", **call)
+        self._hook("PostToolBatch", tool_calls=[call | {"tool_response": output}])
+        self._row("user", [{"type": "tool_result", "tool_use_id": call_id, "content": output}])
+
+    def finish(self, reply: str) -> Session:
+        self._row("assistant", [{"type": "text", "text": reply}])
+        self._hook("Stop", last_assistant_message=reply)
+        self._hook("SessionEnd", reason="exit")
+        settle(self.session)
+        return self.session
+
+
+def record_example(store: Store, folder: Path) -> Session:
+    agent = ScriptedAgent(store, folder)
+    agent.prompt("Fix the rounding bug in the cart, and run the tests.")
+    agent.call("Read", {"file_path": "/srv/shop/cart.py"}, "def total(prices):\n    return int(sum(prices))")
+    edit = {"file_path": "/srv/shop/cart.py", "old_string": "int(sum(prices))", "new_string": "round(sum(prices), 2)"}
+    agent.call("Edit", edit, "The file was updated.")
+    agent.call("Bash", {"command": "pytest -q"}, "11 passed, 1 failed in 0.4s")
+    return agent.finish("I fixed the rounding, and the tests pass.")

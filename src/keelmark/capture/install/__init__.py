@@ -1,0 +1,1 @@
+"""Edits agents' configuration files."""

@@ -1,0 +1,117 @@
+"""Is capture working, and what to do if not."""
+
+from __future__ import annotations
+
+import os
+import shlex
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from keelmark.capture.agents import AGENTS
+from keelmark.capture.agents.agent import Agent
+from keelmark.capture.install.config_change import read_config
+from keelmark.capture.install.hooks import installed_commands, parse_settings
+from keelmark.capture.settle import source_of
+from keelmark.capture.transcripts.progress import Progress
+from keelmark.proof.errors import KeelmarkError, explain
+from keelmark.proof.line import format_time
+from keelmark.store.layout import ERRORS_FILE
+from keelmark.store.log import StoreLog
+from keelmark.store.store import Session, Store
+from keelmark.verify.verdict import count_of
+
+RECENT_SECONDS = 7 * 86400  # Older errors and missed sessions are history, not status.
+OK, WARNING, PROBLEM = "ok", "warning", "problem"
+
+
+class Observation(NamedTuple):
+    """A problem means that events are being missed, or not signed, right now."""
+
+    name: str
+    level: str
+    text: str
+
+
+def observe(store: Store) -> list[Observation]:
+    sessions = store.sessions()
+    recent = format_time(time.time_ns() - RECENT_SECONDS * 10**9)
+    found = list(_observe_store(store, sessions, recent))
+    present = [agent for agent in AGENTS.values() if agent.home().is_dir()]
+    if not present and not sessions:
+        found.append(Observation("hooks", PROBLEM, "No agent's hooks are installed. Run `keelmark init`."))
+    for agent in present:
+        try:
+            found += _observe_hooks(agent, store)
+            found += _observe_sessions(agent, store, sessions, recent)
+        except (KeelmarkError, OSError) as error:
+            found.append(Observation(agent.name, PROBLEM, explain(error)))
+    return found
+
+
+def _observe_store(store: Store, sessions: list[Session], recent: str) -> Iterator[Observation]:
+    yield Observation("store", OK, f"{store.path} holds {count_of(len(sessions), 'session')}.")
+    if store.exists():
+        disk = os.statvfs(store.path)
+        if not os.access(store.path / "sessions", os.W_OK) or disk.f_bavail * disk.f_frsize < 1 << 20:
+            yield Observation("store", PROBLEM, "It cannot be written. Check its permissions, and free some space.")
+    try:
+        log = StoreLog(store)
+        log.audit()
+        if log.origins:
+            yield Observation("key", OK, str(log.current.signer().key))
+    except KeelmarkError as error:
+        yield Observation("log", PROBLEM, f"Nothing can be signed: {error}. See `keelmark repair`.")
+    if spooled := sum(session.spooled() for session in sessions):
+        yield Observation(
+            "spool", WARNING, f"{count_of(spooled, 'event')} waiting to be appended. Run `keelmark sync`."
+        )
+    errors = [
+        line for line in read_config(store.path / ERRORS_FILE).decode(errors="replace").split("\n") if line > recent
+    ]
+    if errors:
+        text = f"{count_of(len(errors), 'error')} this week, in {store.path / ERRORS_FILE}. The last: {errors[-1]}"
+        yield Observation("errors", WARNING, text)
+
+
+def _observe_hooks(agent: Agent, store: Store) -> Iterator[Observation]:
+    path = agent.settings_file()
+    settings = parse_settings(path, read_config(path))
+    commands = installed_commands(settings)
+    problems = list(agent.hook_blockers(settings))
+    if not commands:
+        problems = ["Its hooks are not installed. Run `keelmark init`."]
+    elif absent := [event for event in agent.hook_events if event not in commands]:
+        problems.append(f"There is no hook for {', '.join(absent)}. Run `keelmark init`.")
+    for command in set(commands.values()):
+        python, _, _, script, _, target, *_ = [*shlex.split(command), *[""] * 6]
+        if not (os.access(python, os.X_OK) and Path(script).is_file()):
+            problems.append("Its hooks run a keelmark that is no longer there. Run `keelmark init`.")
+        elif target != str(store.path):
+            problems.append(f"Its hooks write to another store. Use `--store {target}`, or run `keelmark init`.")
+    yield from (Observation(agent.name, PROBLEM, problem) for problem in problems)
+    if not problems:
+        yield Observation(agent.name, OK, f"Its hooks are installed in {path}.")
+
+
+def _observe_sessions(agent: Agent, store: Store, sessions: list[Session], recent: str) -> Iterator[Observation]:
+    own = {session.id: Progress.load(session) for session in sessions if source_of(session) == agent.name}
+    if last_event := max((progress.active for progress in own.values() if progress.live), default=""):
+        yield Observation(agent.name, OK, f"The last event was recorded at {last_event[:19]}Z.")
+    named = filter(None, map(agent.named_session, filter(os.path.getsize, agent.own_transcripts())))
+    if waiting := [session_id for session_id in named if session_id not in own]:
+        text = f"{count_of(len(waiting), 'session')} ran with hooks off and can still be taken in. Run `keelmark sync`."
+        yield Observation(agent.name, WARNING, text)
+    since = max(recent, store.created())
+    unhooked = [
+        session_id
+        for session_id, progress in own.items()
+        if not progress.live and progress.active > since and Path(progress.transcript).is_relative_to(agent.home())
+    ]
+    if unhooked:
+        text = (
+            f"{count_of(len(unhooked), 'recent session')} ran with hooks off, such as {unhooked[-1]}. Only the "
+            "transcript was taken in. A start-up flag, a project's settings or a mistyped setting can turn hooks off."
+        )
+        yield Observation(agent.name, WARNING, text)

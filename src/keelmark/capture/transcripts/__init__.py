@@ -1,0 +1,1 @@
+"""Copies an agent's own files into its session's ledger."""

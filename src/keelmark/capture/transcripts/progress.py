@@ -1,0 +1,152 @@
+"""How far each of a session's files has been copied. The ledger is the truth; the cache only saves rereading it."""
+
+from __future__ import annotations
+
+import json
+from contextlib import suppress
+from dataclasses import asdict, dataclass, field
+from hashlib import sha256
+from itertools import islice
+from typing import Any, BinaryIO
+
+from keelmark.capture.transcripts.files import hash_range
+from keelmark.proof.record import Record
+from keelmark.sources.events import object_field, text_field
+from keelmark.store.layout import write_file
+from keelmark.store.store import Session
+
+COPY_CACHE = "copy.cache"
+SPAN_BYTES = 1 << 20
+
+
+@dataclass
+class CopiedFile:
+    """`spans` are [end, SHA-256] for runs of copied bytes. The hash is empty where the content is withheld."""
+
+    spans: list[list[Any]] = field(default_factory=list)
+    fingerprint: list[int] = field(default_factory=list)  # Of the file, when it was last looked at.
+    checked: bool = False  # Every span was compared with the file then.
+    deleted: bool = False
+    fragment: int = 0  # Where the unfinished line that was last kept ended.
+
+    def __post_init__(self) -> None:
+        self._open: Any = None
+        self._open_from = 0
+
+    @property
+    def size(self) -> int:
+        return self.spans[-1][0] if self.spans else 0
+
+    def add(self, offset: int, data: bytes) -> None:
+        if offset < self.size:  # The file was rewritten, and is being copied again.
+            self.restart()
+        self.skip_to(offset)
+        if self._open is None:
+            self._open, self._open_from = sha256(), offset
+            self.spans.append([offset, ""])
+        self._open.update(data)
+        self.spans[-1][0] += len(data)
+        if self.size - self._open_from >= SPAN_BYTES:
+            self.close_span()
+
+    def skip_to(self, offset: int) -> None:
+        if offset > self.size:
+            self.close_span()
+            self.spans.append([offset, ""])
+
+    def close_span(self) -> None:
+        if self._open is not None:
+            self.spans[-1][1], self._open = self._open.hexdigest(), None
+
+    def restart(self) -> None:
+        self.spans, self.fragment, self._open = [], 0, None
+
+    def is_start_of(self, file: BinaryIO, *, thorough: bool = True) -> bool:
+        """Whether the file still begins with what was copied. Unless `thorough`, only the last span is read."""
+        self.close_span()
+        starts = [0, *(end for end, _ in self.spans)]
+        runs = list(zip(starts, self.spans))[0 if thorough else -1 :]
+        return file.seek(0, 2) >= self.size and all(
+            not digest or hash_range(file, start, end) == digest for start, (end, digest) in runs
+        )
+
+
+@dataclass
+class Progress:
+    records: int = 0  # How much of the ledger this accounts for.
+    transcript: str = ""  # The path that is followed.
+    named: str = ""  # The path that the latest hook named.
+    active: str = ""
+    live: bool = False
+    unsettled: bool = False  # A hook has fired since the last copy began.
+    last_hook: int = -1
+    files: dict[str, CopiedFile] = field(default_factory=dict)
+    imported: list[str] = field(default_factory=list)  # The SHA-256 of each file that was imported.
+    other_paths: dict[str, list[int]] = field(default_factory=dict)  # Imported, but not followed.
+
+    @classmethod
+    def load(cls, session: Session) -> Progress:
+        progress, size = cls(), session.size()
+        with suppress(OSError, ValueError, TypeError, KeyError, AttributeError):
+            fields = json.loads((session.folder / COPY_CACHE).read_bytes())
+            if fields["records"] <= size:
+                files = {name: CopiedFile(**each) for name, each in fields["files"].items()}
+                progress = cls(**{**fields, "files": files})
+        if progress.records < size:
+            progress._replay(session, size)
+        return progress
+
+    def save(self, session: Session) -> None:
+        for copied in self.files.values():
+            copied.close_span()
+        write_file(str(session.folder / COPY_CACHE), json.dumps(asdict(self)).encode(), durable=False)
+
+    def file(self, name: str) -> CopiedFile:
+        if name not in self.files:
+            self.files[name] = CopiedFile()
+        return self.files[name]
+
+    def account_for(self, session: Session, size: int, own: int) -> None:
+        """After appending `own` records, which took the ledger to `size`: read those that others put before them."""
+        if size - own > self.records:
+            self._replay(session, size - own)
+        self.records = size
+
+    def _replay(self, session: Session, end: int) -> None:
+        naming_hook = None
+        for line in islice(session.lines(self.records), end - self.records):
+            record = Record(line, self.records)
+            self.records += 1
+            if record.copy_of is not None:
+                continue
+            if record.kind == "hook":
+                self.live = self.unsettled = True
+                self.last_hook, self.active = record.seq, max(self.active, record.time)
+                naming_hook = record if b'"transcript_path"' in line else naming_hook
+            elif not record.withheld and record.kind in ("line", "file", "fragment", "copy", "import"):
+                record.parse_body()
+                self._replay_copying(record)
+        if naming_hook:
+            naming_hook.parse_body()
+            if isinstance(event := naming_hook.json(), dict):
+                self.named = text_field(event, "transcript_path") or self.named
+
+    def _replay_copying(self, record: Record) -> None:
+        fields = record.value if isinstance(record.value, dict) else {}
+        if record.kind == "import":
+            self.imported.append(text_field(fields, "sha256"))
+        elif record.kind == "copy":
+            self.transcript = text_field(fields, "transcript") or self.transcript
+            self.active = max(self.active, text_field(fields, "active"))
+            self.unsettled &= fields.get("after", -1) <= self.last_hook
+            for name, change in object_field(fields, "files").items():
+                copied = self.file(name)
+                copied.deleted, copied.fingerprint = change["status"] == "deleted", []
+                if change["status"] == "rewritten":
+                    copied.restart()
+                elif change["status"] == "copied":
+                    copied.skip_to(change["bytes"])  # So that erased content is not copied again.
+        elif record.kind == "fragment":
+            self.file(record.meta["file"]).fragment = record.meta["offset"] + len(record.payload())
+        elif "file" in record.meta:
+            self.file(record.meta["file"]).add(record.meta["offset"], record.payload())

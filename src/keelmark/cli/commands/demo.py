@@ -1,0 +1,52 @@
+"""Record, seal and verify an example, in a scratch store."""
+
+from __future__ import annotations
+
+import tempfile
+from pathlib import Path
+
+import click
+
+from keelmark.capture.example_agent import record_example
+from keelmark.cli.options import json_option, store_option
+from keelmark.cli.terminal import print_json, say
+from keelmark.cli.timeline import print_timeline
+from keelmark.export.bundle import seal
+from keelmark.export.forgery import edit_one_byte
+from keelmark.index.evidence import StoredSession
+from keelmark.store.store import Store
+from keelmark.verify.api import verify
+from keelmark.verify.render import render_text
+
+
+@click.command("demo")
+@json_option
+@store_option
+def command(as_json: bool) -> int:
+    """Record an example agent, seal it, verify it, then edit one byte and verify again.
+
+    Everything goes into a new temporary folder. Your own store, trust file and agents are not touched.
+
+    \b
+    Example:
+      keelmark demo
+    """
+    folder = Path(tempfile.mkdtemp(prefix="keelmark-demo-"))
+    session = record_example(Store(folder / "store", trust_new_keys=False), folder)
+    bundle, edited = folder / "example.zip", folder / "edited.zip"
+    key = str(seal(session, bundle).signer)
+    edit_one_byte(bundle, edited, b"1 failed", b"0 failed")
+    good, bad = verify(bundle, key=key), verify(edited, key=key)
+    if as_json:
+        print_json({"folder": str(folder), "key": key, "sealed": good.to_json(), "edited": bad.to_json()})
+    else:
+        say("1. A scripted agent was recorded through keelmark's hooks.", "yellow")
+        print_timeline(StoredSession(session).events(keep_other=False))
+        say()
+        say(f"2. The session was sealed into {bundle}, and verified.", "yellow")
+        print(render_text(good, checks=False), end="\n\n")
+        say('3. One byte was edited in a copy, so that "1 failed" reads "0 failed".', "yellow")
+        print(render_text(bad, checks=False), end="\n\n")
+        say(f"Look around with `keelmark list --store {session.store.path}`.")
+        say("To record your own agent, run `keelmark init`.")
+    return 0 if good and bad.verdict == "tampered" else 1

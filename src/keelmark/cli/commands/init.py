@@ -1,0 +1,52 @@
+"""Install the hooks, and take in past sessions."""
+
+from __future__ import annotations
+
+from dataclasses import asdict
+
+import click
+
+from keelmark.capture.agents import AGENTS
+from keelmark.capture.install.hooks import plan_hooks
+from keelmark.capture.sync import Intake
+from keelmark.cli.options import json_option, open_store, store_option, yes_option
+from keelmark.cli.sync_report import print_sync_report
+from keelmark.cli.terminal import confirm, print_diff, print_json, say, track
+from keelmark.store.log import StoreLog
+
+
+@click.command("init")
+@click.option("--agent", "names", type=click.Choice(list(AGENTS)), multiple=True, help="Which agent. Repeatable.")
+@click.option("--uninstall", is_flag=True, help="Remove keelmark's hooks. The store is kept.")
+@yes_option
+@json_option
+@store_option
+def command(names: tuple[str, ...], uninstall: bool, yes: bool, as_json: bool) -> int:
+    """Show the change to the agent's settings, ask, install the hooks, and take in past sessions.
+
+    \b
+    Example:
+      keelmark init --agent claude-code
+    """
+    store = open_store()
+    agents = [AGENTS[name] for name in dict.fromkeys(names or AGENTS)]
+    changes = [change for agent in agents if (change := plan_hooks(agent, store, uninstall=uninstall))]
+    for change in changes:
+        print_diff(change.diff(), err=as_json)
+    if changes:
+        confirm("Make this change?", yes)
+    else:
+        say("There are no hooks to remove." if uninstall else "The hooks are already installed.", err=as_json)
+    if not uninstall:
+        with StoreLog.locked(store):  # Fails here, before the agent is touched, if the store cannot be written.
+            pass
+    for change in changes:
+        backup = change.apply()
+        say(f"Wrote {change.path}." + (f" The old file is {backup.name}." if backup else ""), err=as_json)
+    report = None if uninstall else Intake(store, track).sync()
+    if as_json:
+        print_json({"changed": [str(change.path) for change in changes], "sync": report and asdict(report)})
+    elif report:
+        print_sync_report(report, as_json=False)
+        say(f"New sessions are recorded in {store.path}. Restart any agent that is running, then try `keelmark list`.")
+    return 0

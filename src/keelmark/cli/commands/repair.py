@@ -1,0 +1,45 @@
+"""Carry on after damage or a restored backup, recording what was lost."""
+
+from __future__ import annotations
+
+import click
+
+from keelmark.cli.options import json_option, open_store, store_option, yes_option
+from keelmark.cli.terminal import confirm, print_json, say
+from keelmark.store.repair import plan_repair, repair
+
+
+@click.command("repair")
+@click.option("--restored-backup", is_flag=True, help="The store is an older copy, so its log must not be continued.")
+@yes_option
+@json_option
+@store_option
+def command(restored_backup: bool, yes: bool, as_json: bool) -> None:
+    """Make a damaged store usable again. Nothing is hidden: each repaired session keeps a gap for good.
+
+    The damaged files are kept in the session's quarantine folder. A crash or a full disk needs no repair.
+
+    \b
+    Example:
+      keelmark repair
+    """
+    store = open_store()
+    store.require()
+    plan = plan_repair(store, restored_backup=restored_backup)
+    sessions = [
+        {"id": session.id if session else f"@{digest.hex()}", "reason": reason, "intact": intact, "signed": signed}
+        for digest, session, reason, intact, signed in plan.damages
+    ]
+    for each in sessions:
+        say("{id}: {reason}. {intact} records are intact; {signed} were signed.".format(**each), err=as_json)
+    if plan.log_damage:
+        say(f"The log will be set aside: {plan.log_damage}.", err=as_json)
+    if plan.new_key_reason:
+        say(f"The store will move to a new key, because {plan.new_key_reason}.", err=as_json)
+    if needed := bool(sessions or plan.new_key_reason):
+        confirm("Record these losses and carry on?", yes)
+        repair(store, plan)
+    if as_json:
+        print_json({"repaired": needed, "sessions": sessions, "new_key_reason": plan.new_key_reason or None})
+    else:
+        say("Repaired." if needed else "Nothing needs repair.")

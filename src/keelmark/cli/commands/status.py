@@ -1,0 +1,29 @@
+"""Say whether capture is working, and what to do if not."""
+
+from __future__ import annotations
+
+import click
+
+from keelmark.capture.status import PROBLEM, WARNING, observe
+from keelmark.cli.options import json_option, open_store, store_option
+from keelmark.cli.terminal import print_json, say
+
+
+@click.command("status")
+@json_option
+@store_option
+def command(as_json: bool) -> int:
+    """Say whether capture is working, and what to do if not. Exits with 1 if it is not.
+
+    \b
+    Example:
+      keelmark status
+    """
+    found = observe(open_store())
+    working = all(each.level != PROBLEM for each in found)
+    if as_json:
+        print_json({"ok": working, "checks": [each._asdict() for each in found]})
+    else:
+        for each in found:
+            say(f"{each.level:<8} {each.name:<12} {each.text}", {PROBLEM: "red", WARNING: "yellow"}.get(each.level))
+    return 0 if working else 1

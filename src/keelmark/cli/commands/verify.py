@@ -1,0 +1,76 @@
+"""Check a bundle, a session, or the whole store."""
+
+from __future__ import annotations
+
+import sys
+
+import click
+
+from keelmark.cli.options import json_option, open_store, store_option, store_path, trust_options
+from keelmark.cli.terminal import print_json, print_table, say, track
+from keelmark.index.evidence import open_evidence
+from keelmark.verify.api import load_trust
+from keelmark.verify.render import LIMITS_NOTICE, render_json, render_text
+from keelmark.verify.result import GRADES, Result, worst_exit_code
+from keelmark.verify.trust import Trust
+from keelmark.verify.verdict import count_of
+
+min_grade_option = click.option(
+    "--min-grade", type=click.Choice(list(GRADES), case_sensitive=False), metavar="D0..D4", help="Reject a lower grade."
+)
+
+
+@click.command("verify")
+@click.argument("target", metavar="BUNDLE|SESSION", required=False)
+@click.option("--all", "everything", is_flag=True, help="Check the store's log and every session in it.")
+@trust_options
+@min_grade_option
+@json_option
+@store_option
+def command(
+    target: str | None,
+    everything: bool,
+    keys: tuple[str, ...],
+    policy_file: str | None,
+    min_grade: str | None,
+    as_json: bool,
+) -> int:
+    """Is it intact, is it complete, and who vouches for it? Without --key or --trust, your trust file decides.
+
+    Exit status: 0 verified, 1 tampered or rejected, 2 unreadable, 3 intact but the signer is unknown.
+
+    \b
+    Examples:
+      keelmark verify evidence.zip --key keelmark/...
+      keelmark verify --all
+    """
+    if everything == (target is not None):
+        raise click.UsageError("Name one bundle or session, or pass --all.")
+    trust = load_trust(keys, policy_file)
+    if target is None:
+        return _verify_all(trust, min_grade, as_json)
+    return print_result(open_evidence(target, store_path()).verify(trust, min_grade), as_json)
+
+
+def print_result(result: Result, as_json: bool, *, checks: bool = True) -> int:
+    sys.stdout.buffer.write((render_json(result) if as_json else render_text(result, checks=checks)).encode() + b"\n")
+    return result.exit_code
+
+
+def _verify_all(trust: Trust, min_grade: str | None, as_json: bool) -> int:
+    from keelmark.store.check import StoreCheck
+
+    store = open_store()
+    store.require()
+    check = StoreCheck(store, trust, min_grade)
+    results = [check.check(session) for session in track(check.sessions, "Verifying")] + check.check_store()
+    if as_json:
+        print_json([result.to_json() for result in results])
+    else:
+        rows = [[result.verdict, result.grade, result.session or "", result.failure] for result in results]
+        print_table([["VERDICT", "GRADE", "SESSION", "REASON"], *rows], [None if each else "red" for each in results])
+        for handover in [] if check.log_error else check.log.handovers():
+            lost = f" {count_of(len(handover.lost), 'session')} lost signed records." if handover.lost else ""
+            say(f"The key changed at {handover.time[:19]}Z: {handover.reason}.{lost}")
+        print(f"\n{sum(map(bool, results)):,} of {count_of(len(results), 'session')} verified.\n\n{LIMITS_NOTICE}")
+    return worst_exit_code([result.exit_code for result in results])

@@ -1,0 +1,91 @@
+"""The `keelmark` command: finds the subcommand, and turns every failure into a message and an exit status."""
+
+from __future__ import annotations
+
+import io
+import os
+import sys
+from importlib import import_module
+
+import click
+
+from keelmark import __version__
+from keelmark.cli.options import store_option
+from keelmark.proof.errors import KeelmarkError, TamperedError, explain
+
+_COMMANDS = os.path.join(os.path.dirname(__file__), "commands")
+
+
+def _modules() -> dict[str, str]:
+    """By command name. A module that would be named after a keyword ends in an underscore."""
+    names = sorted(name[:-3] for name in os.listdir(_COMMANDS) if name.endswith(".py") and name[0].isalpha())
+    return {name.rstrip("_"): name for name in names}
+
+
+class _LazyCommands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_modules())
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        module = _modules().get(cmd_name)
+        if module is None:
+            if ctx.resilient_parsing:
+                return None
+            from difflib import get_close_matches
+
+            hint = "".join(f" Did you mean {name!r}?" for name in get_close_matches(cmd_name, _modules(), 1))
+            ctx.fail(f"No such command {cmd_name!r}.{hint}")
+        command: click.Command = import_module(f"keelmark.cli.commands.{module}").command
+        return command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        """Reads each summary from its module's first line, since importing them all is slow."""
+        rows = []
+        for name, module in _modules().items():
+            with open(os.path.join(_COMMANDS, f"{module}.py"), encoding="utf-8") as source:
+                rows.append((name, source.readline().strip('"\n')))
+        with formatter.section("Commands"):
+            formatter.write_dl(rows)
+
+
+@click.group(cls=_LazyCommands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+@click.version_option(__version__, message="keelmark %(version)s")
+@store_option
+def keelmark() -> None:
+    """A flight recorder for AI agents. Try `keelmark demo`, then `keelmark init`.
+
+    Name a session by its id, by a unique prefix of that, or as `last`.
+    """
+
+
+def main() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
+    try:
+        status = keelmark.main(prog_name="keelmark", standalone_mode=False)
+        sys.stdout.flush()
+    except click.ClickException as error:
+        error.show()
+        status = 2
+    except click.Abort:
+        status = 130
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        status = 141
+    except Exception as error:
+        status = _report(error)
+    sys.exit(status if isinstance(status, int) else 0)
+
+
+def _report(error: Exception) -> int:
+    from keelmark.verify.render import printable
+
+    if isinstance(error, (KeelmarkError, OSError)):
+        message = explain(error)
+    elif os.environ.get("KEELMARK_DEBUG"):
+        raise error
+    else:
+        message = f"internal error: {error!r}. Set KEELMARK_DEBUG=1 to see where, and please report it"
+    print(f"Error: {printable(message)}", file=sys.stderr)
+    return 1 if isinstance(error, TamperedError) else 2

@@ -1,0 +1,30 @@
+"""Words what `init`, `sync` and `import` took in."""
+
+from __future__ import annotations
+
+from dataclasses import asdict
+
+from keelmark.capture.sync import SyncReport
+from keelmark.cli.terminal import print_json, say
+from keelmark.verify.verdict import count_of
+
+NAMES_SHOWN = 5
+
+
+def print_sync_report(report: SyncReport, as_json: bool) -> int:
+    """Returns the exit status."""
+    if as_json:
+        print_json(asdict(report))
+    elif report.new or report.updated or report.unchanged or not report.errors:
+        new = count_of(len(report.new), "new session")
+        say(f"Took in {new}; {len(report.updated):,} updated, {report.unchanged:,} unchanged.")
+        changed = report.new + report.updated
+        for session_id in changed if len(changed) <= NAMES_SHOWN else []:
+            say(f"  {session_id}")
+    for reason in report.skipped[:NAMES_SHOWN]:
+        say(f"Skipped: {reason}", "yellow", err=True)
+    if len(report.skipped) > NAMES_SHOWN:
+        say(f"Skipped {len(report.skipped) - NAMES_SHOWN:,} more, which --json lists.", "yellow", err=True)
+    for error in report.errors:
+        say(f"Error: {error}", "red", err=True)
+    return 2 if report.errors else 0

@@ -1,0 +1,87 @@
+"""Talks to the person at the terminal. Recorded text is hostile, so every line goes through `printable`."""
+
+from __future__ import annotations
+
+import json
+import os
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+import click
+
+from keelmark.proof.errors import KeelmarkError
+from keelmark.verify.render import printable
+
+MIN_TRACKED = 10  # Less work than this needs no progress bar.
+
+
+def say(line: str = "", colour: str | None = None, *, err: bool = False) -> None:
+    stream, text = sys.stderr if err else sys.stdout, printable(line)
+    if colour and stream.isatty() and not os.environ.get("NO_COLOR"):
+        text = click.style(text, fg=colour)
+    stream.write(text + "\n")
+
+
+def print_json(value: Any) -> None:
+    """A list has one item on each line, so that a long one streams. The output is ASCII."""
+    if not isinstance(value, (list, Iterator)):
+        sys.stdout.write(json.dumps(value, indent=2) + "\n")
+        return
+    separator = "["
+    for item in value:
+        sys.stdout.write(f"{separator}\n{_strict_json(item)}")
+        separator = ","
+    sys.stdout.write("[]\n" if separator == "[" else "\n]\n")
+
+
+def _strict_json(value: Any) -> str:
+    try:
+        return json.dumps(value, allow_nan=False)
+    except ValueError:  # A recorded number too large for a float was read as infinity.
+        return json.dumps(json.loads(json.dumps(value), parse_constant=str))
+
+
+def print_table(rows: Sequence[Sequence[str]], colours: Sequence[str | None] = ()) -> None:
+    """The first row is the heading. On a terminal, the last column is cut to fit."""
+    cells = [[printable(cell) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells)]
+    for number, row in enumerate(cells):
+        line = "  ".join([*(cell.ljust(width) for cell, width in zip(row[:-1], widths)), row[-1]]).rstrip()
+        say(shorten(line, line_width()), colours[number - 1] if colours and number else None)
+
+
+def line_width() -> int:
+    return max(os.get_terminal_size().columns, 80) if sys.stdout.isatty() else 200
+
+
+def shorten(text: str, width: int) -> str:
+    return text if len(text) <= width else text[: width - 1] + "…"
+
+
+def print_diff(lines: list[str], *, err: bool = False) -> None:
+    for line in lines:
+        say(line.expandtabs(4), {"+": "green", "-": "red"}.get(line[:1]), err=err)
+
+
+def confirm(question: str, yes: bool) -> None:
+    """Returns only if the answer is yes."""
+    if yes:
+        return
+    sys.stdout.flush()
+    print(f"{question} [y/N] ", end="", file=sys.stderr, flush=True)
+    answer = sys.stdin.readline()
+    if not answer:
+        print(file=sys.stderr)
+        raise KeelmarkError("there was no answer, so nothing was changed; pass --yes to go ahead without asking")
+    if answer.strip().lower() not in ("y", "yes"):
+        say("Nothing was changed.", err=True)
+        raise click.exceptions.Exit(1)
+
+
+def track(work: list[Any], label: str) -> Iterable[Any]:
+    if len(work) < MIN_TRACKED or not sys.stderr.isatty():
+        yield from work
+        return
+    with click.progressbar(work, label=label, file=sys.stderr, show_pos=True) as bar:
+        yield from bar

@@ -1,0 +1,1 @@
+"""What leaves the store: bundles, and the verifier that goes with them."""

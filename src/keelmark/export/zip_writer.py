@@ -1,0 +1,88 @@
+"""Writes a bundle's zip file. The records are hashed and compressed on a second core."""
+
+from __future__ import annotations
+
+import os
+import tempfile
+import time
+import zipfile
+from collections import deque
+from collections.abc import Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
+from hashlib import sha256
+from pathlib import Path
+
+from isal import isal_zlib
+
+from keelmark.store.layout import sync_folder
+from keelmark.verify.archive import CHECKSUM_BYTES, checksum_comment
+
+BLOCK_BYTES = 2 << 20
+BLOCKS_AHEAD = 3
+DEFLATE_LEVEL = 2  # Of ISA-L's 0 to 3. It packs like zlib's level 1 to 3, several times as fast.
+
+
+class ZipWriter:
+    def __init__(self, archive: zipfile.ZipFile) -> None:
+        self._archive = archive
+        self.digests: dict[str, str] = {}
+
+    def add(self, name: str, content: bytes) -> None:
+        self.add_lines(name, [content])
+
+    def add_lines(self, name: str, lines: Iterable[bytes], *, may_be_huge: bool = False) -> None:
+        info = zipfile.ZipInfo(name, time.gmtime()[:6])
+        info.compress_type, info.external_attr = zipfile.ZIP_DEFLATED, 0o100600 << 16
+        digest = sha256()
+        writes: deque[Future[None]] = deque()
+        with self._archive.open(info, "w", force_zip64=may_be_huge) as member, ThreadPoolExecutor(1) as worker:
+            # zipfile has no public way to choose the deflate implementation.
+            member._compressor = isal_zlib.compressobj(DEFLATE_LEVEL, wbits=-15)  # type: ignore[attr-defined]
+
+            def write(block: bytes) -> None:
+                digest.update(block)
+                member.write(block)
+
+            for block in _blocks(lines):
+                writes.append(worker.submit(write, block))
+                if len(writes) > BLOCKS_AHEAD:
+                    writes.popleft().result()
+            for pending in writes:
+                pending.result()
+        self.digests[name] = digest.hexdigest()
+
+
+def _blocks(lines: Iterable[bytes]) -> Iterator[bytes]:
+    block, size = [], 0
+    for line in lines:
+        block.append(line)
+        size += len(line)
+        if size >= BLOCK_BYTES:
+            yield b"".join(block)
+            block, size = [], 0
+    yield b"".join(block)
+
+
+@contextmanager
+def write_zip(path: Path) -> Iterator[ZipWriter]:
+    """The file appears whole and durable, or not at all. Only its owner can read it."""
+    try:
+        number, draft = tempfile.mkstemp(prefix=".keelmark-", suffix=".tmp", dir=path.parent)
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, str(path)) from None
+    try:
+        with open(number, "w+b") as file:
+            with zipfile.ZipFile(file, "w") as archive:
+                archive.comment = b" " * CHECKSUM_BYTES
+                yield ZipWriter(archive)
+            comment = checksum_comment(file)
+            file.seek(-CHECKSUM_BYTES, os.SEEK_END)
+            file.write(comment)
+            file.flush()
+            os.fsync(number)
+        os.replace(draft, path)
+    except BaseException:
+        os.unlink(draft)
+        raise
+    sync_folder(str(path.absolute().parent))

@@ -1,0 +1,87 @@
+"""Verifies sessions where they lie, against every head in the store log."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from contextlib import suppress
+
+from keelmark.proof.errors import BadRecordError, KeelmarkError, TamperedError
+from keelmark.sources.events import Sighting
+from keelmark.store.log import SignedHead, StoreLog
+from keelmark.store.store import Session, Store
+from keelmark.verify.examine import Examination
+from keelmark.verify.findings import Finding
+from keelmark.verify.result import Result
+from keelmark.verify.trust import Trust
+from keelmark.verify.verdict import CheckFailed, checking, count_of, grade, vouch
+
+
+class StoreCheck:
+    """Audits the log once. A damaged log fails every session that is then checked."""
+
+    def __init__(self, store: Store, trust: Trust | None = None, min_grade: str | None = None) -> None:
+        self.log = StoreLog(store)
+        self.heads: dict[bytes, list[SignedHead]] = {}
+        self.log_error: KeelmarkError | None = None
+        try:
+            self.heads = self.log.audit()
+        except KeelmarkError as error:
+            self.log_error = error
+        self.sessions = store.sessions()
+        self._trust = trust or Trust()
+        self._min_grade = min_grade
+
+    def check(self, session: Session, watch: Callable[[list[Sighting]], None] | None = None) -> Result:
+        result = Result()
+        result.session = session.id
+        with suppress(CheckFailed):
+            signed = self._signed_heads(result, session.hash)
+            exam = Examination(session.id, watch)
+            with checking(result, "records"):
+                try:
+                    found = exam.run(session.lines(), [each.head for each in signed])
+                finally:
+                    result.source = exam.reader.source_name
+                for seq in exam.withheld:
+                    raise BadRecordError(seq, "its content was taken out, and no signed erasure allows that")
+            result.passed("records", "every digest and link holds, and they give every signed root")
+            if waiting := session.spooled():
+                reason = f"{count_of(waiting, 'event')} could not be appended yet. Run `keelmark sync`."
+                found.gaps.append(Finding("events_spooled", reason))
+            handovers = self.log.handovers()
+            grade(result, exam, found, handovers, signed[-1].head.size if signed else 0)
+            signed_by = (signed[-1].origin.key, signed[-1].origin.note) if signed else None
+            result.signer = str(signed_by[0]) if signed_by else None
+            # Trust passes from an old key to a new one, so later handovers say nothing of this signer.
+            earlier = handovers[: next((n + 1 for n, h in enumerate(handovers) if str(h.new) == result.signer), 0)]
+            with checking(result, "signer"):
+                vouch(result, self._trust, signed_by, earlier, self._min_grade)
+        return result
+
+    def _signed_heads(self, result: Result, session: bytes) -> list[SignedHead]:
+        with checking(result, "log"):
+            if self.log_error:
+                raise self.log_error
+        signed = self.heads.get(session, [])
+        result.passed("log", f"it matches its checkpoint, and has {count_of(len(signed), 'head')} for this session")
+        return signed
+
+    def missing(self) -> list[bytes]:
+        """The hashes of the sessions that the log signed and the store no longer has."""
+        return sorted(self.heads.keys() - {session.hash for session in self.sessions})
+
+    def check_store(self) -> list[Result]:
+        """The failures that belong to no session folder: deleted sessions, or a damaged log with none left."""
+        results = []
+        for session in self.missing():
+            result = Result()
+            result.session = f"@{session.hex()}"
+            with suppress(CheckFailed), checking(result, "records"):
+                size = count_of(self.heads[session][-1].head.size, "record")
+                raise TamperedError(f"a session was deleted: the log signed {size} of it, and its folder is gone")
+            results.append(result)
+        if self.log_error and not self.sessions:
+            results.append(Result())
+            with suppress(CheckFailed):
+                self._signed_heads(results[-1], b"")
+        return results

@@ -1,0 +1,103 @@
+"""Adds session heads to the store log, reading only the records that are new since the last one."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable
+from contextlib import suppress
+
+from keelmark.proof.chain import Chain
+from keelmark.proof.errors import BadRecordError, KeelmarkError
+from keelmark.proof.head import Head
+from keelmark.proof.merkle import Tree
+from keelmark.proof.record import Record
+from keelmark.proof.spelling import HASH_BYTES
+from keelmark.store.layout import LIVE_FILE, write_file
+from keelmark.store.log import SignedHead, StoreLog
+from keelmark.store.store import Session, Store
+from keelmark.verify.examine import follow_heads
+
+TREE_CACHE = "tree.cache"
+MIN_CACHED_RECORDS = 200  # Below this, reading the whole ledger is as quick, and saves a file.
+
+
+def add_heads(store: Store, sessions: Iterable[Session]) -> dict[str, Exception]:
+    """Sign what is new in each session, under one checkpoint. Returns, by id, why any was refused."""
+    refused: dict[str, Exception] = {}
+    while True:
+        log, proposed = StoreLog(store), []
+        for session in sessions:
+            last = _head_of(log.last_head(session.hash))
+            try:
+                if head := _next_head(session, last):
+                    proposed.append((session, last, head))
+            except (KeelmarkError, OSError) as error:
+                refused[session.id] = error
+        if not proposed:
+            return refused
+        # Ledgers were read without the lock, so a head is good only if no other got in before it.
+        with StoreLog.locked(store) as log:
+            heads, sessions = {}, []
+            for session, last, head in proposed:
+                if _head_of(log.last_head(session.hash)) == last:
+                    heads[session.hash] = head
+                else:
+                    sessions.append(session)
+            if heads:
+                log.current.append(list(heads.values()), log.current.signer())
+        if not sessions:
+            return refused
+
+
+def add_head(session: Session) -> None:
+    for error in add_heads(session.store, [session]).values():
+        raise error
+
+
+def current_head(session: Session) -> tuple[StoreLog, SignedHead]:
+    """Sign what is new, and return the last head as the store's present key has signed it."""
+    add_head(session)
+    with StoreLog.locked(session.store) as log:
+        signed = log.last_head(session.hash)
+        if signed is None:
+            raise KeelmarkError(f"the session {session.id} has no records yet")
+        if signed.origin is not log.current:
+            signed.origin.prove(signed.position, signed.head)
+            log.current.append([signed.head], log.current.signer())
+            signed = SignedHead(signed.head, log.current, log.current.checkpoint.size - 1)
+        return log, signed
+
+
+def _head_of(signed: SignedHead | None) -> Head | None:
+    return signed.head if signed else None
+
+
+def _next_head(session: Session, last: Head | None) -> Head | None:
+    """Raises TamperedError unless the ledger extends `last`."""
+    start = last.size if last else 0
+    if start and session.size() == start:
+        return None
+    chain = _resume(session, last) if last else None
+    heads = [last] if last and not chain else []
+    chain = chain or Chain(session.hash)
+    for _ in follow_heads(chain, session.lines(chain.tree.size), heads):
+        pass
+    if chain.tree.size == start:
+        return None
+    with open(session.folder / LIVE_FILE, "rb") as live:
+        os.fsync(live.fileno())  # A head must never outlive the records that it covers.
+    if chain.tree.size >= MIN_CACHED_RECORDS:
+        write_file(str(session.folder / TREE_CACHE), b"".join([chain.last, *chain.tree.peaks]), durable=False)
+    return Head(session.hash, start, chain.tree.size, chain.tree.root())
+
+
+def _resume(session: Session, last: Head) -> Chain | None:
+    """The chain as of the last head, if the cache gives that head's root and matches the ledger's record there."""
+    with suppress(FileNotFoundError, ValueError, BadRecordError):
+        data = (session.folder / TREE_CACHE).read_bytes()
+        leaf, *peaks = (data[at : at + HASH_BYTES] for at in range(0, len(data), HASH_BYTES))
+        tree = Tree(last.size, peaks)
+        cache_holds = len(peaks) == last.size.bit_count() and tree.root() == last.root
+        if cache_holds and Record(next(session.lines(last.size - 1), b""), last.size - 1).leaf == leaf:
+            return Chain(leaf, tree)
+    return None

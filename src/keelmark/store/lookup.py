@@ -1,0 +1,48 @@
+"""Finds a session from what a person typed: its id, a unique prefix, or `last`."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+
+from keelmark.proof.errors import KeelmarkError
+from keelmark.proof.record import Record
+from keelmark.sources.events import text_field
+from keelmark.store.segments import last_line
+from keelmark.store.store import Session, Store
+
+
+def find_session(store: Store, name: str) -> Session:
+    store.require()
+    exact = store.session(name)
+    if exact.folder.is_dir():
+        return exact
+    sessions = store.sessions()
+    if not sessions:
+        raise KeelmarkError(f"the store {store.path} has no sessions yet; `keelmark status` says if capture works")
+    if name == "last":
+        return max(sessions, key=last_active)
+    matches = [session for session in sessions if name and session.id.startswith(name)]
+    if len(matches) == 1:
+        return matches[0]
+    if matches:
+        some = ", ".join(session.id for session in matches[:3])
+        raise KeelmarkError(f"{len(matches)} sessions start with {name!r}, such as {some}; type more of the id")
+    nearest = _nearest(name, [session.id for session in sessions])
+    raise KeelmarkError(f"no session is named {name!r}. Did you mean {nearest}? `keelmark list` shows them all")
+
+
+def _nearest(name: str, ids: list[str]) -> str:
+    from difflib import SequenceMatcher
+
+    return max(ids, key=lambda each: SequenceMatcher(None, name[:100], each[: min(len(name) + 2, 100)]).ratio())
+
+
+def last_active(session: Session) -> str:
+    """When the agent last did something. Copying an old transcript today does not make it recent."""
+    with suppress(KeelmarkError, OSError):
+        record = Record(last_line(session.folder), 0)
+        if record.kind != "copy":
+            return record.time
+        record.parse_body()
+        return text_field(record.value, "active") if isinstance(record.value, dict) else record.time
+    return ""

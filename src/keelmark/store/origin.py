@@ -1,0 +1,163 @@
+"""One key's RFC 6962 log on disk: its heads, their stored hashes, and its signed checkpoint."""
+
+from __future__ import annotations
+
+import mmap
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from keelmark.proof.checkpoint import Checkpoint, TlogProof
+from keelmark.proof.errors import TamperedError
+from keelmark.proof.handover import Handover
+from keelmark.proof.head import HEAD_BYTES, Head
+from keelmark.proof.merkle import Prover, Tree, leaf_hash
+from keelmark.proof.note import Key, Note, parse_store_key
+from keelmark.proof.spelling import HASH_BYTES
+from keelmark.store.layout import write_at, write_file
+
+if TYPE_CHECKING:
+    from keelmark.store.signer import Signer
+
+
+def _hashes_before(leaves: int) -> int:
+    """Hashes are stored in the order in which `Tree.append` completes them."""
+    return 2 * leaves - leaves.bit_count()
+
+
+class Origin:
+    """A snapshot: it keeps to the checkpoint that it first read, or last signed."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.number = int(folder.name)
+
+    def _read(self, name: str) -> bytes:
+        try:
+            return (self.folder / name).read_bytes()
+        except FileNotFoundError:
+            raise TamperedError(f"the store's log has lost its file log/{self.number}/{name}") from None
+
+    @cached_property
+    def key(self) -> Key:
+        return parse_store_key(self._read("vkey").decode(errors="replace").strip())
+
+    @cached_property
+    def note(self) -> Note:
+        return Note.parse(self._read("checkpoint"))
+
+    @cached_property
+    def checkpoint(self) -> Checkpoint:
+        return Checkpoint.open(self.note, self.key)
+
+    @cached_property
+    def handover_note(self) -> bytes:
+        """How the store came to this key. The first origin has none."""
+        return self._read("handover") if self.number > 1 else b""
+
+    @cached_property
+    def handover(self) -> Handover | None:
+        handover = Handover.open(Note.parse(self.handover_note)) if self.number > 1 else None
+        if handover and handover.new != self.key:
+            raise TamperedError(f"the handover in log/{self.number} is for another key")
+        return handover
+
+    def signer(self) -> Signer:
+        from keelmark.store.signer import Signer  # Slow to import, and readers never sign.
+
+        return Signer.load(self.folder / "key", self.key)
+
+    def entries(self) -> list[bytes]:
+        """Every signed head, checked against the checkpoint."""
+        size, data, tree = self.checkpoint.size, self._read("heads"), Tree()
+        if len(data) < size * HEAD_BYTES:
+            raise TamperedError(f"the store's log was cut: {size} heads were signed, and fewer are left")
+        entries = [data[at : at + HEAD_BYTES] for at in range(0, size * HEAD_BYTES, HEAD_BYTES)]
+        for entry in entries:
+            tree.append(leaf_hash(entry))
+        if tree.root() != self.checkpoint.root:
+            raise TamperedError("the heads in the store's log are not the ones that its checkpoint signed")
+        return entries
+
+    def heads_of(self, session: bytes) -> Iterator[tuple[int, Head]]:
+        """A session's signed heads with their positions, newest first. Only `prove` checks one."""
+        end, wanted = self.checkpoint.size * HEAD_BYTES, b"keelmark head v1 " + session.hex().encode()
+        with self._mapped("heads") as heads:
+            if len(heads) < end:
+                self.entries()  # Raises, with the reason.
+            while (end := heads.rfind(wanted, 0, end)) >= 0:
+                yield end // HEAD_BYTES, Head.parse(heads[end : end + HEAD_BYTES])
+
+    @contextmanager
+    def _mapped(self, name: str) -> Iterator[bytes | mmap.mmap]:
+        path = self.folder / name
+        if not path.exists() or not path.stat().st_size:
+            yield b""
+            return
+        with open(path, "rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
+            yield data
+
+    @contextmanager
+    def prover(self) -> Iterator[Prover]:
+        """Proves from the stored hashes, which are derived: they are rebuilt if they do not give the signed root."""
+        size = self.checkpoint.size
+        with self._mapped("hashes") as hashes:
+            if _prover(hashes).tree(0, size).root() == self.checkpoint.root:
+                yield _prover(hashes)
+                return
+        yield _prover(self._rebuild_hashes())
+
+    def _rebuild_hashes(self) -> bytes:
+        tree = Tree()
+        hashes = b"".join(node for entry in self.entries() for node in tree.append(leaf_hash(entry)))
+        with suppress(OSError):  # A read-only store can still prove.
+            write_file(str(self.folder / "hashes"), hashes, durable=False)
+        return hashes
+
+    def prove(self, position: int, head: Head) -> TlogProof:
+        """Tie a head to the checkpoint."""
+        with suppress(TamperedError), self.prover() as prover:
+            return self._checked_proof(prover, position, head)
+        return self._checked_proof(_prover(self._rebuild_hashes()), position, head)
+
+    def _checked_proof(self, prover: Prover, position: int, head: Head) -> TlogProof:
+        proof = TlogProof(position, prover.inclusion(position, self.checkpoint.size), self.note)
+        proof.check(head.encode(), self.key)
+        return proof
+
+    def append(self, heads: list[Head], signer: Signer) -> None:
+        """Under the log's lock. On return the heads are durable and signed.
+
+        Heads that a killed writer left unsigned are written over: no checkpoint ever covered them.
+        """
+        size = self.checkpoint.size
+        with self.prover() as prover:
+            tree = prover.tree(0, size)
+        entries = [head.encode() for head in heads]
+        nodes = [node for entry in entries for node in tree.append(leaf_hash(entry))]
+        self._write("heads", b"".join(entries), size * HEAD_BYTES, durable=True)
+        self._write("hashes", b"".join(nodes), _hashes_before(size) * HASH_BYTES, durable=False)
+        checkpoint = Checkpoint(self.key.name, tree.size, tree.root())
+        note = signer.sign(checkpoint.text())
+        write_file(str(self.folder / "checkpoint"), note.encode())
+        self.note, self.checkpoint = note, checkpoint
+
+    def _write(self, name: str, data: bytes, offset: int, *, durable: bool) -> None:
+        file = os.open(self.folder / name, os.O_WRONLY | os.O_CREAT, 0o600)
+        try:
+            write_at(file, data, offset)
+            if durable:
+                os.fsync(file)
+        finally:
+            os.close(file)
+
+
+def _prover(hashes: bytes | mmap.mmap) -> Prover:
+    def subtree(level: int, index: int) -> bytes:
+        at = (_hashes_before(((index + 1) << level) - 1) + level) * HASH_BYTES
+        return hashes[at : at + HASH_BYTES]
+
+    return Prover(subtree)

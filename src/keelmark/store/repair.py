@@ -1,0 +1,152 @@
+"""The way on after damage or a restored backup. It keeps what is left, and records what was lost."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import chain, islice
+from pathlib import Path
+from typing import NamedTuple
+
+from keelmark.proof.chain import Chain
+from keelmark.proof.errors import BadRecordError, KeelmarkError, TamperedError, UnreadableError
+from keelmark.proof.head import Head
+from keelmark.proof.line import MAX_PAYLOAD_BYTES, build_header, build_stamp
+from keelmark.proof.merkle import leaf_hash
+from keelmark.proof.record import Record
+from keelmark.sources.bookkeeping import OWN_SOURCE
+from keelmark.store.append import Appender, Entry
+from keelmark.store.check import StoreCheck
+from keelmark.store.heads import add_heads
+from keelmark.store.layout import LIVE_FILE, make_folders, sync_folder
+from keelmark.store.log import StoreLog
+from keelmark.store.segments import list_segments, segment_lines, whole_lines
+from keelmark.store.store import Session, Store, now
+
+QUARANTINE_FOLDER = "quarantine"
+
+
+class Damage(NamedTuple):
+    """The first `intact` records are as they were. `session` is None if its folder is gone."""
+
+    hash: bytes
+    session: Session | None
+    reason: str
+    intact: int
+    signed: int
+
+
+class RepairPlan(NamedTuple):
+    damages: list[Damage]
+    log_damage: str
+    new_key_reason: str  # Empty if the store can keep its key.
+
+
+def plan_repair(store: Store, *, restored_backup: bool = False) -> RepairPlan:
+    check = StoreCheck(store)
+    if isinstance(check.log_error, UnreadableError):
+        raise check.log_error
+    log_damage, check.log_error = str(check.log_error or ""), None
+    if log_damage:
+        check.log.origins = []  # Without its heads, a ledger can still be checked against itself.
+    damages = [Damage(lost, None, "its folder is gone", 0, check.heads[lost][-1].head.size) for lost in check.missing()]
+    for session in check.sessions:
+        result = check.check(session)
+        if result.intact is False and session.folder == store.session(session.id).folder:
+            heads = [signed.head for signed in check.heads.get(session.hash, [])]
+            intact = _intact_records(session, heads, result.bad_record)
+            damages.append(Damage(session.hash, session, result.failure, intact, heads[-1].size if heads else 0))
+    reasons = {
+        "the log was damaged": bool(log_damage),
+        "signed records were lost": any(damage.intact < damage.signed for damage in damages),
+        "the signing key was lost": bool(check.log.origins) and not _can_sign(check.log),
+        "a backup was restored": restored_backup,
+    }
+    return RepairPlan(damages, log_damage, "; ".join(reason for reason, holds in reasons.items() if holds))
+
+
+def _can_sign(log: StoreLog) -> bool:
+    with suppress(UnreadableError):
+        return bool(log.current.signer())
+    return False
+
+
+def _intact_records(session: Session, heads: list[Head], first_bad: int | None) -> int:
+    followed, intact = Chain(session.hash), 0
+    by_size = {head.size: head for head in heads}
+    with suppress(TamperedError):
+        for line in session.lines():
+            followed.add(line)
+            head = by_size.get(followed.tree.size)
+            if head and head.root != followed.tree.root():
+                return min(head.start, intact if first_bad is None else first_bad)
+            intact += 1
+    return intact if first_bad is None else min(intact, first_bad)
+
+
+def repair(store: Store, plan: RepairPlan) -> None:
+    """The loss is signed before any ledger changes, so a repair that is cut off hides nothing."""
+    if plan.new_key_reason:
+        lost = {damage.hash.hex(): damage.intact for damage in plan.damages if damage.intact < damage.signed}
+        with StoreLog.locked(store) as log:
+            log.start_origin(plan.new_key_reason, lost, write_off=bool(plan.log_damage))
+    for damage in plan.damages:
+        if damage.session:
+            _rebuild(damage.session, damage)
+    add_heads(store, store.sessions())
+
+
+def _rebuild(session: Session, damage: Damage) -> None:
+    """Keep the intact records, then a gap record, then whatever else can be read, linked afresh."""
+    appender, draft = session.appender(OWN_SOURCE), session.folder / "repair.tmp"
+    with session.work_lock(), appender.locked():
+        old_files = [path for _, path in list_segments(session.folder)] + list(session.folder.glob(LIVE_FILE))
+        followed, kept = Chain(session.hash), set()
+        with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "wb") as ledger:
+            for line in islice(session.lines(), damage.intact):
+                kept.add(followed.add(line).leaf)
+                ledger.write(line)
+            reason = f"`keelmark repair` kept the {damage.intact} records before this one as they were: {damage.reason}"
+            entries = chain([appender.gap("repaired", reason.encode())], _salvage(appender, old_files, kept))
+            prev = followed.last
+            for seq, (stamp, digest, body) in enumerate(entries, damage.intact):
+                header = build_header(seq, stamp, prev.hex().encode(), digest)
+                ledger.write(header + body + b"\n")
+                prev = leaf_hash(header)
+            ledger.flush()
+            os.fsync(ledger.fileno())
+        _swap_in(session, draft, old_files)
+
+
+def _swap_in(session: Session, draft: Path, old_files: list[Path]) -> None:
+    quarantine = session.folder / QUARANTINE_FOLDER / now().replace(":", "")
+    make_folders(str(quarantine))
+    for path in old_files:
+        os.link(path, quarantine / path.name)
+    sync_folder(str(quarantine))
+    draft.replace(session.folder / LIVE_FILE)
+    for path in [*old_files, *session.folder.glob("*.cache")]:
+        if path.name != LIVE_FILE:
+            path.unlink()
+    sync_folder(str(session.folder))
+
+
+def _salvage(appender: Appender, files: list[Path], seen: set[bytes]) -> Iterator[Entry]:
+    for line in chain.from_iterable(map(_readable_lines, files)):
+        try:
+            record = Record(line, 0)
+            if record.leaf in seen:
+                continue
+            record.parse_body()
+            if record.withheld or record.copy_of is not None:  # Neither means anything in another place.
+                raise BadRecordError(record.seq, "it cannot be moved")
+            seen.add(record.leaf)
+            yield appender.entry_of(build_stamp(record.time, record.source, record.kind), record.body)
+        except KeelmarkError:
+            yield appender.gap("damaged_record", line[:MAX_PAYLOAD_BYTES])
+
+
+def _readable_lines(path: Path) -> Iterator[bytes]:
+    with suppress(KeelmarkError), open(path, "rb") as file:
+        yield from whole_lines(file) if path.name == LIVE_FILE else segment_lines(path)

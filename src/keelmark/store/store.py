@@ -1,0 +1,113 @@
+"""A store: one folder that holds sessions, and the log that signs them."""
+
+from __future__ import annotations
+
+import os
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from hashlib import sha256
+from pathlib import Path
+
+from keelmark.proof.errors import UnreadableError
+from keelmark.proof.head import session_hash
+from keelmark.proof.line import format_time
+from keelmark.store.append import Appender
+from keelmark.store.layout import ID_FILE, SPOOL_PREFIX, folder_name, make_folders, note_error, write_file
+from keelmark.store.lock import FileLock
+from keelmark.store.segments import last_line, read_lines, seq_of
+
+FORMAT_LINE = b"keelmark store v1\n"
+WORK_PATIENCE = 600  # Seconds. Another process may be importing a very large transcript.
+
+
+def default_store_path() -> Path:
+    data = os.environ.get("XDG_DATA_HOME") or Path.home() / ".local" / "share"
+    return Path(os.environ.get("KEELMARK_STORE") or Path(data) / "keelmark")
+
+
+def now() -> str:
+    return format_time(time.time_ns())
+
+
+class Store:
+    """Opening one writes nothing. With `trust_new_keys`, a key it creates goes into the user's trust file."""
+
+    def __init__(self, path: str | os.PathLike[str] | None = None, *, trust_new_keys: bool = True) -> None:
+        self.path = Path(os.path.abspath(os.path.expanduser(path or default_store_path())))
+        self.trust_new_keys = trust_new_keys
+        try:
+            found = (self.path / "format").read_bytes()
+        except FileNotFoundError:
+            return  # New, or so far written only by hooks.
+        except NotADirectoryError:
+            raise UnreadableError(f"{self.path} is a file; a store is a folder") from None
+        if found != FORMAT_LINE:
+            raise UnreadableError(f"{self.path} is not a version 1 store; it may need a newer keelmark")
+
+    def create(self) -> None:
+        make_folders(str(self.path / "sessions"))
+        if not (self.path / "format").exists():
+            write_file(str(self.path / "format"), FORMAT_LINE)
+
+    def created(self) -> str:
+        path = self.path / "format"
+        return format_time(path.stat().st_mtime_ns) if path.exists() else now()
+
+    def exists(self) -> bool:
+        return (self.path / "sessions").is_dir() or (self.path / "log").is_dir()
+
+    def require(self) -> None:
+        if not self.exists():
+            raise UnreadableError(f"there is no store at {self.path}; run `keelmark init`, or name one with --store")
+
+    def session(self, session_id: str) -> Session:
+        return Session(self, session_id, folder_name(session_id, sha256))
+
+    def session_at(self, folder: Path) -> Session:
+        """A session whose id file is lost goes by the name of its folder."""
+        session_id = folder.name
+        if folder.name.startswith("@"):
+            with suppress(FileNotFoundError):
+                session_id = (folder / ID_FILE).read_bytes().decode(errors="replace")
+        return Session(self, session_id, folder.name)
+
+    def sessions(self) -> list[Session]:
+        if not (self.path / "sessions").is_dir():
+            return []
+        with os.scandir(self.path / "sessions") as entries:
+            sessions = [self.session_at(Path(entry)) for entry in entries if entry.is_dir()]
+        return sorted(sessions, key=lambda session: session.id)
+
+    def note_error(self, what: str) -> None:
+        """Leave word of a failure in the background, for `keelmark status` to show."""
+        note_error(str(self.path), what)
+
+
+class Session:
+    """A handle on one session's folder, which need not exist yet."""
+
+    def __init__(self, store: Store, session_id: str, name: str) -> None:
+        self.store = store
+        self.id = session_id
+        self.hash = session_hash(session_id)
+        self.folder = store.path / "sessions" / name
+
+    def appender(self, source: str) -> Appender:
+        return Appender(str(self.store.path), self.id, source, sha256)
+
+    def lines(self, start: int = 0) -> Iterator[bytes]:
+        """The raw record lines, unchecked and unmasked."""
+        return read_lines(self.folder, start)
+
+    def size(self) -> int:
+        """The number of records, going by the last one."""
+        seq = seq_of(last_line(self.folder))
+        return 0 if seq is None else seq + 1
+
+    def spooled(self) -> int:
+        return sum(name.startswith(SPOOL_PREFIX) for name in os.listdir(self.folder))
+
+    def work_lock(self) -> FileLock:
+        """Held while copying into, rotating or rewriting the ledger. Plain appends do not wait for it."""
+        return FileLock(str(self.folder / "work.lock"), WORK_PATIENCE)

@@ -1,0 +1,43 @@
+"""Edits the user's trust file, a C2SP tlog-policy, keeping whatever else they wrote in it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from pathlib import Path
+
+from keelmark.proof.note import Key
+from keelmark.proof.policy import Policy
+from keelmark.store.layout import make_folders, write_file
+from keelmark.store.lock import FileLock
+from keelmark.verify.api import user_trust_file
+from keelmark.verify.render import printable
+
+_NEW_FILE = ["# Whom you trust when you run `keelmark verify`. The format is C2SP tlog-policy.", "quorum none"]
+
+
+def edit_trust_file(edit: Callable[[list[str]], list[str]]) -> bool:
+    """Apply `edit` to the lines, unless that would leave the file invalid. True if anything changed."""
+    path = Path(user_trust_file()).resolve()
+    make_folders(str(path.parent))
+    with FileLock(f"{path}.lock", 30):
+        text = path.read_text("utf-8-sig", "surrogateescape") if path.exists() else ""
+        before = text.rstrip("\n").split("\n") if text else _NEW_FILE
+        after = edit(before)
+        if after != before:
+            data = "".join(line + "\n" for line in after).encode(errors="surrogateescape")
+            Policy.parse(data, str(path))
+            write_file(str(path), data)
+        return after != before
+
+
+def _names(line: str, key: Key) -> bool:
+    return line.split()[:2] == ["log", str(key)]
+
+
+def trust_key(key: Key, label: str = "") -> bool:
+    added = [f"# {printable(label)}"] * bool(label) + [f"log {key}"]
+    return edit_trust_file(lambda lines: lines if any(_names(line, key) for line in lines) else lines + added)
+
+
+def distrust_key(key: Key) -> bool:
+    return edit_trust_file(lambda lines: [line for line in lines if not _names(line, key)])
