@@ -42,11 +42,11 @@ def record_event(store: str, agent: str, payload: bytes) -> tuple[Appender, str]
         event = _salvage_fields(payload)
     hasher = sha256
     if len(payload) >= OPENSSL_PAYS_FROM:
-        from hashlib import sha256 as hasher  # type: ignore[no-redef]
+        from hashlib import sha256 as hasher
     appender = Appender(store, _session_id(event), agent, hasher, LOCK_PATIENCE)
     appended = _keep(appender, appender.entry("hook", member, b'{"newline":true}' if newline else b""))
     name = event.get("hook_event_name")
-    return appender, name if name in SETTLING_EVENTS else "" if appended else "spool"  # type: ignore[return-value]
+    return appender, name if name in SETTLING_EVENTS else "" if appended else "spool"
 
 
 def _keep(appender: Appender, entry: tuple[bytes, bytes, bytes]) -> bool:

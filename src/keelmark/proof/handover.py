@@ -9,7 +9,14 @@ from keelmark.proof.errors import TamperedError
 from keelmark.proof.note import Key, Note, parse_store_key
 from keelmark.proof.spelling import parse_statement
 
-_HANDOVER_FIELDS = {"old": str, "new": str, "time": str, "reason": str, "checkpoint": str, "lost": dict}
+_HANDOVER_FIELDS: dict[str, type] = {
+    "old": str,
+    "new": str,
+    "time": str,
+    "reason": str,
+    "checkpoint": str,
+    "lost": dict,
+}
 
 
 class Handover(NamedTuple):

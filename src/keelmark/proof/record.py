@@ -63,6 +63,7 @@ class Record:
 
     def parse_body(self) -> None:
         self.meta: dict[str, Any] = {}
+        self.value: Any
         if self.withheld:
             self.form, self.value = "withheld", None
             return

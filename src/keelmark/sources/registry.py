@@ -1,36 +1,10 @@
-"""The known sources, and the reader that hands each record to the right one."""
+"""The known sources, by the name that their records carry."""
 
 from __future__ import annotations
 
-from keelmark.proof.record import Record
-from keelmark.sources.bookkeeping import BOOKKEEPING_KINDS, OWN_SOURCE, read_bookkeeping
 from keelmark.sources.claude_code import ClaudeCode
-from keelmark.sources.events import Sighting
+from keelmark.sources.mcp import Mcp
+from keelmark.sources.sdk import Sdk
 from keelmark.sources.source import Source
 
-SOURCES: dict[str, type[Source]] = {source.name: source for source in (ClaudeCode,)}
-
-
-class SessionReader:
-    def __init__(self, session_id: str) -> None:
-        self.session_id = session_id
-        self.sources: dict[str, Source] = {}  # In order of first appearance.
-
-    def read(self, record: Record) -> list[Sighting]:
-        record.parse_body()
-        source = self.sources.get(record.source)
-        if source is None:
-            source = SOURCES.get(record.source, Source)(self.session_id)
-            if record.source != OWN_SOURCE:
-                self.sources[record.source] = source
-        if record.withheld or record.copy_of is not None or record.kind in BOOKKEEPING_KINDS:
-            return read_bookkeeping(record)
-        return source.read(record)
-
-    @property
-    def source_name(self) -> str:
-        return next(iter(self.sources), OWN_SOURCE)
-
-    @property
-    def source(self) -> Source:
-        return self.sources.get(self.source_name) or Source(self.session_id)
+SOURCES: dict[str, type[Source]] = {source.name: source for source in (ClaudeCode, Mcp, Sdk)}

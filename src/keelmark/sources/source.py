@@ -34,6 +34,10 @@ class Source:
     def read(self, record: Record) -> list[Sighting]:
         return [Sighting(record, "", "other", {"type": record.kind})]
 
+    def finish(self) -> list[Sighting]:
+        """Events that were still open when the records ran out, such as a stream that never ended."""
+        return []
+
     def same_attempt(self, attempted: Any, asked: Any) -> bool:
         """Whether the input that a hook saw before a call ran is the one that the model asked for."""
         return bool(attempted == asked)

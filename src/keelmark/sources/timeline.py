@@ -8,7 +8,7 @@ from hashlib import sha256
 
 from keelmark.proof.record import Record
 from keelmark.sources.events import HOOK, Event, Sighting, text_field
-from keelmark.sources.registry import SessionReader
+from keelmark.sources.reader import SessionReader
 
 
 class Timeline:
@@ -83,6 +83,9 @@ class Timeline:
         return candidates[position] if position < len(candidates) else None
 
     def events(self) -> list[Event]:
+        """Call this once, after the last record."""
+        for sighting in self.reader.finish():
+            self._merge(sighting)
         events = [event for event in self._events if event.records]
         # What hooks alone saw must come before whatever they saw next, even if the clocks disagree.
         places, ceiling = {}, "~"

@@ -142,7 +142,8 @@ class Appender:
 
     def write(self, file: int, entries: list[Entry]) -> None:
         """Under the lock: link the entries on, over any torn line, whose bytes go into a gap record."""
-        seq, prev, pieces = self._seq, self._prev, []
+        seq, prev = self._seq, self._prev
+        pieces: list[bytes] = []
         for stamp, digest, body in self._torn + entries:
             header = build_header(seq, stamp, prev, digest)
             pieces += header, body, b"\n"

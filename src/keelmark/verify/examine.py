@@ -8,7 +8,7 @@ from keelmark.proof.chain import Chain
 from keelmark.proof.head import Head, session_hash
 from keelmark.proof.record import Record
 from keelmark.sources.events import Sighting
-from keelmark.sources.registry import SessionReader
+from keelmark.sources.reader import SessionReader
 from keelmark.verify.completeness import Completeness, CrossCheck
 
 

@@ -56,7 +56,7 @@ class Result:
         self.verdict = verdict
 
     def to_json(self) -> dict[str, Any]:
-        fields = dict(vars(self), rubric=RUBRIC_VERSION)
+        fields: dict[str, Any] = dict(vars(self), rubric=RUBRIC_VERSION)
         for name in ("checks", "gaps", "blind_spots", "pending", "caps"):
             fields[name] = [item._asdict() for item in fields[name]]
         fields["withheld"] = [{"seq": seq, "reason": reason} for seq, reason in self.withheld.items()]

@@ -26,9 +26,8 @@ _MARKER = "keelmark/capture/run_hook.py"
 
 def hook_command(agent: str, store: Store) -> str:
     """Output would reach the model, and exit status 2 would block it, even from a Python whose script is gone."""
-    return (
-        shlex.join([sys.executable, "-I", "-S", str(HOOK_SCRIPT), agent, str(store.path)]) + " >/dev/null 2>&1 || true"
-    )
+    command = shlex.join([sys.executable, "-I", "-S", str(HOOK_SCRIPT), agent, str(store.path)])
+    return f"{command} >/dev/null 2>&1 || true"
 
 
 def parse_settings(path: Path, data: bytes) -> dict[str, Any]:

@@ -52,6 +52,6 @@ def _short_ids(ids: list[str]) -> dict[str, str]:
     ordered = ["", *sorted(ids), ""]
     short = {}
     for before, each, after in zip(ordered, ordered[1:], ordered[2:]):
-        shared = max(len(commonprefix([each, other])) for other in (before, after))
+        shared = max(len(commonprefix([each, other])) for other in (before, after))  # noqa: RUF071
         short[each] = each if len(each) <= 3 * SHORT_ID_CHARS else each[: max(SHORT_ID_CHARS, shared + 1)]
     return short

@@ -1,0 +1,37 @@
+"""Hands each of a session's records to the source that can read it."""
+
+from __future__ import annotations
+
+from keelmark.proof.record import Record
+from keelmark.sources.bookkeeping import BOOKKEEPING_KINDS, OWN_SOURCE, read_bookkeeping
+from keelmark.sources.events import Sighting
+from keelmark.sources.registry import SOURCES
+from keelmark.sources.source import Source
+
+
+class SessionReader:
+    def __init__(self, session_id: str) -> None:
+        self.session_id = session_id
+        self.sources: dict[str, Source] = {}  # In order of first appearance.
+
+    def read(self, record: Record) -> list[Sighting]:
+        record.parse_body()
+        source = self.sources.get(record.source)
+        if source is None:
+            source = SOURCES.get(record.source, Source)(self.session_id)
+            if record.source != OWN_SOURCE:
+                self.sources[record.source] = source
+        if record.withheld or record.copy_of is not None or record.kind in BOOKKEEPING_KINDS:
+            return read_bookkeeping(record)
+        return source.read(record)
+
+    def finish(self) -> list[Sighting]:
+        return [sighting for source in self.sources.values() for sighting in source.finish()]
+
+    @property
+    def source_name(self) -> str:
+        return next(iter(self.sources), OWN_SOURCE)
+
+    @property
+    def source(self) -> Source:
+        return self.sources.get(self.source_name) or Source(self.session_id)

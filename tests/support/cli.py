@@ -1,0 +1,32 @@
+"""Runs the installed `keelmark` command as a user would, in the test's throwaway home."""
+
+import json
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+KEELMARK = Path(sys.executable).with_name("keelmark")
+
+
+def keelmark(*arguments, status=0, stdin="", **options):
+    """Asserts the exit status, unless `status` is None, and that nothing crashed."""
+    done = subprocess.run(
+        [KEELMARK, *map(str, arguments)], input=stdin, capture_output=True, text=True, timeout=300, **options
+    )
+    assert "Traceback" not in done.stderr and "internal error" not in done.stderr, done.stderr
+    assert status in (None, done.returncode), f"exit {done.returncode}\n{done.stdout}\n{done.stderr}"
+    return done
+
+
+def keelmark_json(*arguments, **options):
+    return json.loads(keelmark(*arguments, "--json", **options).stdout)
+
+
+def eventually(condition, seconds=90):
+    """Wait for work in the background. Returns the condition's first true value."""
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "the background work did not finish"
+        time.sleep(0.05)
+    return value
