@@ -1,0 +1,33 @@
+"""Runs the named benchmarks, or all of them, and prints one Markdown table."""
+
+import contextlib
+import importlib
+import os
+import socket
+import sys
+import tempfile
+from pathlib import Path
+
+from benchmarks.harness import PROJECT, TABLE_HEAD, Bench
+
+
+def main(wanted):
+    if [name for _, name in socket.if_nameindex()] != ["lo"]:
+        sys.exit("The peers have remote defaults, so run this through scripts/bench, which leaves only loopback.")
+    known = sorted(path.stem for path in Path(__file__).parent.glob("*.py") if "\ndef run(bench" in path.read_text())
+    if unknown := set(wanted) - set(known):
+        sys.exit(f"There is no benchmark {', '.join(unknown)}. Choose from: {', '.join(known)}")
+    sys.path.append(str(PROJECT / "tests"))  # For the client rigs.
+    modules = [importlib.import_module(f"benchmarks.{name}") for name in wanted or known]
+    path = os.environ["PATH"]
+    print(TABLE_HEAD)
+    for module in modules:
+        with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder, contextlib.chdir(folder):
+            os.environ.clear()
+            os.environ.update(PATH=path, HOME=f"{folder}/home", LANG="C.UTF-8")
+            os.mkdir("home")
+            module.run(Bench(folder))
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])
