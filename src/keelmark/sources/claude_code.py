@@ -42,7 +42,7 @@ class ClaudeCode(Source):
     def __init__(self, session_id: str) -> None:
         super().__init__(session_id)
         self._forked = False
-        self._prompts: set[str] = set()  # Ids of the prompts that hooks saw.
+        self._prompts: set[str] = set()  # Those that hooks saw.
         self._own_rows_began = False
 
     def read(self, record: Record) -> list[Sighting]:
@@ -98,7 +98,7 @@ class ClaudeCode(Source):
         if name == "SessionEnd":
             return Sighting(record, HOOK, "session.end", {"reason": text_field(hook, "reason")})
         if name == "UserPromptSubmit":
-            self._prompts.add(text_field(hook, "prompt_id"))
+            self._prompts.add(_as_typed(text_field(hook, "prompt")))
             return _user_message(record, HOOK, text_field(hook, "prompt"))
         if name in ("PermissionRequest", "PermissionDenied"):
             decision = "requested" if name == "PermissionRequest" else "denied"
@@ -169,8 +169,8 @@ class ClaudeCode(Source):
             message.data["role"] = "system"
         elif row.get("isSidechain"):
             message.data["role"] = "agent"
-        if text_field(row, "promptId") in self._prompts and "forkedFrom" not in row:
-            self._own_rows_began = True
+        if _as_typed(text) in self._prompts and "forkedFrom" not in row:
+            self._own_rows_began |= not self._forked  # A fork's parent may have had the same prompt.
         elif not self._own_rows_began:
             self._mark_inherited([message], row)
         # Only a plain prompt reaches the hook and the transcript as the same text.

@@ -1,0 +1,148 @@
+"""The real client's output gets its right grade, and any difference between its two records is named."""
+
+import json
+
+import pytest
+
+from keelmark.index.evidence import StoredSession
+from support.claude_samples import INSTALLED_EVENTS, place_transcripts, replay, sample_hooks
+from support.cli import keelmark, keelmark_json
+from support.ledgers import check, gap_kinds, records
+from support.outside import shared
+
+SCENARIOS = [
+    "api-error", "basic", "compaction", "denied", "failing", "fork", "invalid-input", "long", "mcp", "parallel",
+    "resume", "sigint", "sigkill", "sigterm", "stream-cut", "subagent", "unicode-large",
+]  # fmt: skip
+READ, BASH = "toolu_main_000_0", "toolu_main_001_0"  # The first two calls of `basic`.
+
+
+def named_gaps(session):
+    result = check(session)
+    assert result.grade == "D1"
+    return [(gap.kind, gap.call_id) for gap in result.gaps]
+
+
+def without_call(hooks, call_id, events=INSTALLED_EVENTS):
+    return [hook for hook in hooks if hook["hook_event_name"] not in events or call_id not in json.dumps(hook)]
+
+
+def edit(path, old, new):
+    content = path.read_bytes()
+    assert old in content
+    path.write_bytes(content.replace(old, new))
+
+
+def test_no_scenario_is_left_out():
+    assert sorted(path.name for path in shared("samples/claude-code").iterdir() if path.is_dir()) == SCENARIOS
+
+
+@pytest.mark.parametrize("events", [INSTALLED_EVENTS, None], ids=["our hooks", "every hook"])
+@pytest.mark.parametrize("name", SCENARIOS)
+def test_each_scenario_has_its_grade_and_each_call_once(name, events, store, home):
+    place_transcripts(name, home)
+    calls = []
+    for session in replay(store, home, sample_hooks(name, events)):
+        result = check(session)
+        assert (result.verdict, result.grade, result.gaps) == ("verified", "D1" if name == "sigkill" else "D2", [])
+        found = [event.data for event in StoredSession(session).events() if event.kind == "tool.call"]
+        calls += [call["call_id"] for call in found if "inherited_from" not in call]
+    expected = json.loads(shared(f"samples/claude-code/{name}/compare.json").read_text())
+    assert len(calls) == len(set(calls)) == expected["ids_in_transcript"]["tool_use"]
+
+
+@pytest.mark.parametrize(
+    ("dropped", "gap"),
+    [
+        (INSTALLED_EVENTS, "call_not_hooked"),
+        (["PreToolUse"], "attempt_not_hooked"),
+        (["PostToolBatch"], "result_not_hooked"),
+    ],
+)
+def test_a_dropped_hook_is_a_named_gap(dropped, gap, store, home):
+    place_transcripts("basic", home)
+    [session] = replay(store, home, without_call(sample_hooks("basic"), BASH, dropped))
+    assert named_gaps(session) == [(gap, BASH)]
+
+
+@pytest.mark.parametrize("name", ["denied", "failing", "invalid-input", "mcp", "resume", "subagent", "stream-cut"])
+def test_no_finished_call_can_lose_its_hooks_unnoticed(name, store, home):
+    place_transcripts(name, home)
+    hooks = sample_hooks(name)
+    for number, call_id in enumerate(call["tool_use_id"] for hook in hooks for call in hook.get("tool_calls", [])):
+        [session] = replay(type(store)(home / f"store{number}"), home, without_call(hooks, call_id))
+        assert ("call_not_hooked", call_id) in named_gaps(session)
+
+
+@pytest.mark.parametrize("side", ["hooks", "transcript"])
+@pytest.mark.parametrize(
+    ("old", "new", "gap"),
+    [
+        ("echo hello", "echo hullo", ("input_differs", BASH)),
+        ("1\\talpha", "1\\tomega", ("output_differs", READ)),
+        ("Do the task", "Do no thing", ("prompt_not_hooked", None)),
+    ],
+)
+def test_content_changed_on_one_side_is_a_named_gap(side, old, new, gap, store, home):
+    [transcript], hooks = place_transcripts("basic", home), sample_hooks("basic")
+    if side == "hooks":
+        hooks = json.loads(json.dumps(hooks).replace(old, new))
+    else:
+        edit(transcript, old.encode(), new.encode())
+    assert named_gaps(*replay(store, home, hooks)) == [gap]
+
+
+def test_a_call_cut_from_the_transcript_is_a_named_gap(store, home):
+    [transcript] = place_transcripts("basic", home)
+    transcript.write_bytes(b"\n".join(row for row in transcript.read_bytes().split(b"\n") if BASH.encode() not in row))
+    assert named_gaps(*replay(store, home, sample_hooks("basic"))) == [("call_not_in_transcript", BASH)]
+
+
+@pytest.mark.parametrize(
+    ("name", "pattern", "gap"),
+    [
+        ("basic", "*.jsonl", "transcript_missing"),
+        ("subagent", "agent-*.jsonl", "call_not_in_transcript"),
+        ("unicode-large", "*.txt", "side_file_missing"),
+    ],
+)
+def test_a_file_that_was_never_copied_is_a_named_gap(name, pattern, gap, store, home):
+    place_transcripts(name, home)
+    for path in list(home.rglob(pattern)):
+        path.unlink()
+    assert set(gap_kinds(check(*replay(store, home, sample_hooks(name))))) == {gap}
+
+
+def test_a_transcript_rewritten_after_copying_is_a_gap_and_both_versions_stay(store, home):
+    [transcript] = place_transcripts("basic", home)
+    [session] = replay(store, home, sample_hooks("basic"))
+    edit(transcript, b"echo hello", b"echo hullo")
+    keelmark("sync")
+    assert "transcript_rewritten" in gap_kinds(check(session))
+    shown = keelmark("show", "last").stdout
+    assert "echo hello" in shown and "echo hullo" in shown
+
+
+def test_a_transcript_that_the_client_cleaned_up_keeps_its_grade(store, home):
+    [transcript] = place_transcripts("basic", home)
+    replay(store, home, sample_hooks("basic"))
+    transcript.unlink()
+    keelmark("sync")
+    result = keelmark_json("verify", "last")
+    assert result["grade"] == "D2" and "transcript_deleted" in [spot["kind"] for spot in result["blind_spots"]]
+
+
+@pytest.mark.parametrize("corpus", ["agent-sessions", "ai-sessions", "codemie-code"])
+def test_every_file_in_the_corpus_imports_whole(corpus, store):
+    folder = shared(f"corpus/{corpus}/claude-code")
+    keelmark("import", "claude-code", folder)
+    results = keelmark_json("verify", "--all")
+    assert {(result["verdict"], result["grade"]) for result in results} == {("verified", "D1")}
+    kept = {record.payload() for session in store.sessions() for record in records(session)}
+    for path in folder.rglob("*.jsonl"):
+        with open(path, "rb") as file:
+            assert set(file) <= kept, path
+    sizes = [session.size() for session in store.sessions()]
+    keelmark("import", "claude-code", folder)
+    keelmark("sync")
+    assert [session.size() for session in store.sessions()] == sizes
