@@ -14,6 +14,7 @@ EVENT_KINDS = (
 
 # The two views of a session that completeness compares.
 HOOK, TRANSCRIPT = "hook", "transcript"
+IMPORT_VIEW = "import"  # A file from elsewhere, which is shown but not compared.
 
 Json = dict[str, Any]
 
@@ -23,9 +24,10 @@ class Sighting:
 
     `exact` says that the content is as the model sent or received it, so both views must agree
     on it. `detail` is the client's own form of a result, where it differs from the model's.
+    `also` cites further records. One that `revises` is a later version of the latest event with its key.
     """
 
-    __slots__ = ("data", "detail", "exact", "key", "kind", "seq", "time", "view")
+    __slots__ = ("also", "data", "detail", "exact", "key", "kind", "revises", "seq", "time", "view")
 
     def __init__(
         self, record: Record, view: str, kind: str, data: Json, key: Hashable = None, exact: bool = True
@@ -38,6 +40,8 @@ class Sighting:
         self.key = key
         self.exact = exact
         self.detail: Any = None
+        self.also: tuple[int, ...] = ()
+        self.revises = False
 
 
 class Event:
@@ -50,8 +54,8 @@ class Event:
         self.time = first.time
         self.kind = first.kind
         self.data = first.data
-        self.records = [first.seq]
-        self.views = [(first.view, first.exact)]
+        self.records = [first.seq, *first.also]
+        self.views = [(first.view, first.exact)] * len(self.records)
 
     def to_json(self) -> Json:
         seen_by = sorted({view for view, _ in self.views if view})

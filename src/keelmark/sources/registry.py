@@ -3,8 +3,15 @@
 from __future__ import annotations
 
 from keelmark.sources.claude_code import ClaudeCode
+from keelmark.sources.imported import IMPORTED_SOURCES
 from keelmark.sources.mcp import Mcp
 from keelmark.sources.sdk import Sdk
 from keelmark.sources.source import Source
 
-SOURCES: dict[str, type[Source]] = {source.name: source for source in (ClaudeCode, Mcp, Sdk)}
+_KNOWN_SOURCES: tuple[type[Source], ...] = (
+    ClaudeCode,
+    Mcp,
+    Sdk,
+    *IMPORTED_SOURCES,
+)
+SOURCES: dict[str, type[Source]] = {source.name: source for source in _KNOWN_SOURCES}

@@ -28,6 +28,8 @@ class Source:
         blind_spots=(("unknown_source", "This version of keelmark cannot interpret the source's records."),),
     )
 
+    rows_have_ids = True  # So two equal rows of a file are one row, written twice.
+
     def __init__(self, session_id: str) -> None:
         self.session_id = session_id
 

@@ -21,7 +21,8 @@ class Timeline:
         self._by_key: dict[Hashable, list[Event]] = defaultdict(list)
         self._next_match: dict[Hashable, int] = defaultdict(int)
         self._replies: dict[Hashable, Event] = {}
-        self._rows: set[bytes] = set()
+        self._rows: dict[bytes, int] = {}  # The most times that one version of a file held each row.
+        self._versions: dict[str, tuple[int, dict[bytes, int]]] = {}  # By file: the last offset, and its rows.
         self._file_times: dict[str, str] = {}
         self._undated: dict[str, deque[Event]] = defaultdict(deque)
 
@@ -35,9 +36,19 @@ class Timeline:
 
     def _repeats_a_row(self, record: Record) -> bool:
         """A file that was rewritten or imported again holds the same rows a second time."""
-        known = len(self._rows)
-        self._rows.add(sha256(record.payload().strip()).digest())
-        return len(self._rows) == known
+        file, offset = text_field(record.meta, "file"), record.meta.get("offset")
+        offset = offset if type(offset) is int else 0
+        last_offset, counts = self._versions.get(file, (-1, {}))
+        if offset <= last_offset:
+            counts = {}
+        self._versions[file] = offset, counts
+        row = sha256(record.payload().strip()).digest()
+        # Only where calls have no ids can a file hold the same row twice and mean it.
+        counts[row] = 1 if self.reader.source.rows_have_ids else counts.get(row, 0) + 1
+        if counts[row] <= self._rows.get(row, 0):
+            return True
+        self._rows[row] = counts[row]
+        return False
 
     def _place(self, record: Record, sighting: Sighting) -> None:
         file = text_field(record.meta, "file")
@@ -76,6 +87,8 @@ class Timeline:
             sighting.key = None
             return None
         candidates, way = self._by_key[sighting.key], _way(sighting.kind, sighting.view, sighting.exact)
+        if sighting.revises and candidates:
+            return candidates[min(self._next_match[sighting.key, way], len(candidates)) - 1]
         position = self._next_match[sighting.key, way]
         if sighting.view == HOOK:  # A hook speaks of the latest event, and of a prompt before it has a row.
             position = max(position, len(candidates) - (sighting.kind != "message"))
@@ -106,7 +119,7 @@ class Timeline:
 
 
 def _way(kind: str, view: str, exact: bool) -> Hashable:
-    return view, exact or view != HOOK or not kind.startswith("tool.")
+    return view, exact or not kind.startswith("tool.")
 
 
 def _row_of(event: Event) -> int:
@@ -117,9 +130,11 @@ def _add_view(event: Event, sighting: Sighting) -> None:
     """Exact content replaces what was there; anything else only fills in what is missing."""
     event.data = {**event.data, **sighting.data} if sighting.exact else {**sighting.data, **event.data}
     if sighting.view != HOOK and sighting.time:
-        event.time = sighting.time
-    event.records.append(sighting.seq)
-    event.views.append((sighting.view, sighting.exact))
+        # A row that is written when a call is over says little about when it began.
+        late = not sighting.exact and sighting.kind == "tool.call"
+        event.time = min(event.time, sighting.time) if late else sighting.time
+    event.records += sighting.seq, *sighting.also
+    event.views += [(sighting.view, sighting.exact)] * (1 + len(sighting.also))
 
 
 def _extend_reply(reply: Event, row: Sighting, hooked: Event | None) -> None:

@@ -1,39 +1,16 @@
-"""What each view of a session said about one tool call, and what their differences mean."""
+"""Compares calls that have one id in the hooks and in the transcript, as Claude Code's do."""
 
 from __future__ import annotations
 
-import json
-from hashlib import sha256
+from collections.abc import Iterator
 from typing import Any
 
-from keelmark.sources.events import HOOK, Sighting
+from keelmark.sources.events import HOOK, TRANSCRIPT, Sighting
+from keelmark.sources.fingerprint import fingerprint
 from keelmark.sources.source import Source
+from keelmark.verify.comparison import EXPLAINED, GAP, PENDING, Comparison, Difference
 
-GAP, EXPLAINED, PENDING = "gap", "explained", "pending"
-
-DIFFERENCES = {
-    "call_not_hooked": "is in the transcript, but no hook saw it",
-    "attempt_not_hooked": "ran, but no hook saw it start",
-    "result_not_hooked": "has a result in the transcript that no hook saw",
-    "call_not_in_transcript": "was seen by a hook, but is not in the transcript",
-    "result_not_in_transcript": "has a result that a hook saw and the transcript lacks",
-    "input_differs": "has one input in the hooks and another in the transcript",
-    "output_differs": "has one result in the hooks and another in the transcript",
-    "inherited_call": "was copied from the session that this one was forked from",
-    "call_never_started": "was refused or interrupted before any hook could fire",
-    "call_interrupted": "was in a turn that was cut short, so no hook saw its result",
-    "result_not_comparable": "has a result that the hooks saw only in another form",
-    "in_flight": "is still running, or its rows have not been copied yet",
-}
-
-_encode_sorted = json.JSONEncoder(sort_keys=True, check_circular=False).encode
 _UNSEEN: Any = object()
-
-
-def fingerprint(value: Any) -> bytes:
-    """Stands in for content, so that memory does not grow with the size of results."""
-    text = "s" + value if type(value) is str else _encode_sorted(value)
-    return sha256(text.encode("utf-8", "surrogatepass")).digest()
 
 
 class Reply:
@@ -143,3 +120,58 @@ class Call:
 
 def _with(known: bytes, new: bytes) -> bytes:
     return known if new in known else known + new
+
+
+class CallsById(Comparison):
+    def __init__(self, source: Source) -> None:
+        super().__init__(source)
+        self._calls: dict[str, Call] = {}
+        self._replies: dict[str, Reply] = {}  # By agent: its latest reply in the current turn.
+        self._attempts = self._batches = False
+
+    def see(self, sighting: Sighting) -> None:
+        if sighting.kind in ("tool.call", "tool.result"):
+            self._see_tool(sighting)
+        elif sighting.view == HOOK:
+            return
+        elif sighting.kind == "llm.response":
+            self._see_reply(sighting)
+        elif "new_turn" in sighting.data:
+            self._replies.pop(sighting.data.get("agent", ""), None)
+
+    def _see_tool(self, sighting: Sighting) -> None:
+        data = sighting.data
+        call = self._calls.get(data["call_id"])
+        if call is None:
+            call = self._calls[data["call_id"]] = Call(sighting.seq)
+        if sighting.view == HOOK:
+            call.hook_seq = sighting.seq
+        if sighting.kind == "tool.result":
+            call.see_result(sighting)
+            return
+        call.see_call(sighting, self.source)
+        if sighting.view == TRANSCRIPT:
+            call.reply = self._replies.get(data.get("agent", ""))
+        elif sighting.exact:
+            self._batches = True
+        else:
+            self._attempts = True
+
+    def _see_reply(self, sighting: Sighting) -> None:
+        if "synthetic" in sighting.data:
+            return
+        agent, reply_id = sighting.data.get("agent", ""), sighting.data.get("reply_id", "")
+        latest = self._replies.get(agent)
+        if latest is None or latest.id != reply_id or not reply_id:
+            if latest:
+                latest.answered = True
+            self._replies[agent] = Reply(reply_id)
+
+    def count(self) -> int:
+        return len(self._calls)
+
+    def differences(self, *, ended: bool, settled: int) -> Iterator[Difference]:
+        for call_id, call in self._calls.items():
+            found = call.difference(ended=ended, settled=settled, attempts=self._attempts, batches=self._batches)
+            if found:
+                yield Difference(*found, call.tool, call_id, call.seq)

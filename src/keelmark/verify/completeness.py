@@ -7,9 +7,13 @@ from typing import NamedTuple
 from keelmark.proof.record import Record
 from keelmark.sources.bookkeeping import MAIN_FILE
 from keelmark.sources.events import HOOK, TRANSCRIPT, Sighting, object_field, text_field
+from keelmark.sources.fingerprint import fingerprint
 from keelmark.sources.source import Source
-from keelmark.verify.calls import DIFFERENCES, EXPLAINED, GAP, PENDING, Call, Reply, fingerprint
+from keelmark.verify.calls import CallsById
+from keelmark.verify.comparison import DIFFERENCES, EXPLAINED, GAP, PENDING, Comparison
 from keelmark.verify.findings import Finding
+
+_COMPARISONS: dict[str, type[Comparison]] = {}
 
 
 class Completeness(NamedTuple):
@@ -26,8 +30,8 @@ class CrossCheck:
     """Takes each record with its sightings, in ledger order."""
 
     def __init__(self) -> None:
-        self._calls: dict[str, Call] = {}
-        self._replies: dict[str, Reply] = {}  # By agent: its latest reply in the current turn.
+        self._comparisons: dict[str, Comparison] = {}
+        self._other_calls = 0  # Those of imported files, and of sources with a single view.
         self._hooked_prompts: set[bytes] = set()
         self._row_prompts: dict[bytes, int] = {}
         self._files: set[str] = set()
@@ -35,7 +39,6 @@ class CrossCheck:
         self._gaps: list[Finding] = []
         self._notes: list[Finding] = []
         self._last_hook = self._last_end = self._settled = -1
-        self._attempts = self._batches = False
 
     def add(self, record: Record, sightings: list[Sighting], source: Source) -> None:
         if record.kind == "hook":
@@ -44,62 +47,42 @@ class CrossCheck:
             self._files.add(text_field(record.meta, "file"))
         elif record.kind == "copy" and isinstance(record.value, dict):
             self._see_copy(record)
+        self.add_sightings(sightings, source)
+
+    def add_sightings(self, sightings: list[Sighting], source: Source) -> None:
+        """Also takes those that a source gives only when the records have run out."""
         for sighting in sightings:
-            kind = sighting.kind
-            if kind == "gap":
-                self._gaps.append(Finding(sighting.data["gap"], sighting.data["reason"], seq=record.seq))
-            elif kind == "other" or sighting.view not in (HOOK, TRANSCRIPT):
+            kind, data = sighting.kind, sighting.data
+            if kind == "other":
                 continue
-            elif kind in ("tool.call", "tool.result"):
-                self._see_tool(sighting, source)
-            elif kind == "llm.response" and sighting.view == TRANSCRIPT:
-                self._see_reply(sighting)
-            elif kind == "message":
-                self._see_message(sighting)
+            if kind == "gap":
+                self._gaps.append(Finding(data["gap"], data["reason"], data.get("call_id"), sighting.seq))
+            elif sighting.view not in (HOOK, TRANSCRIPT):
+                self._other_calls += kind == "tool.call"
             elif kind == "session.end":
-                self._last_end = record.seq
+                self._last_end = sighting.seq
+            else:
+                self._see_compared(sighting, source)
 
-    def _see_tool(self, sighting: Sighting, source: Source) -> None:
-        data = sighting.data
-        call = self._calls.get(data["call_id"])
-        if call is None:
-            call = self._calls[data["call_id"]] = Call(sighting.seq)
-        if sighting.view == HOOK:
-            call.hook_seq = sighting.seq
-        if sighting.kind == "tool.result":
-            call.see_result(sighting)
-            if "output_file" in data:
-                reason = f"The full output of a call was saved to {data['output_file']}, which was not copied."
-                wanted = Finding("side_file_missing", reason, data["call_id"], sighting.seq)
-                self._wanted_files[data["output_file"]] = wanted
-            return
-        call.see_call(sighting, source)
-        if sighting.view == TRANSCRIPT:
-            call.reply = self._replies.get(data.get("agent", ""))
-        elif sighting.exact:
-            self._batches = True
-        else:
-            self._attempts = True
-
-    def _see_reply(self, sighting: Sighting) -> None:
-        if "synthetic" in sighting.data:
-            return
-        agent, reply_id = sighting.data.get("agent", ""), sighting.data["reply_id"]
-        latest = self._replies.get(agent)
-        if latest is None or latest.id != reply_id or not reply_id:
-            if latest:
-                latest.answered = True
-            self._replies[agent] = Reply(reply_id)
-
-    def _see_message(self, sighting: Sighting) -> None:
-        data = sighting.data
-        if sighting.view == HOOK:
-            self._hooked_prompts.add(fingerprint(data["text"].strip()))
-            return
-        if "new_turn" in data:
-            self._replies.pop(data.get("agent", ""), None)
-        if sighting.exact and data["role"] == "user" and "inherited_from" not in data:
-            self._row_prompts.setdefault(fingerprint(data["text"].strip()), sighting.seq)
+    def _see_compared(self, sighting: Sighting, source: Source) -> None:
+        kind, data = sighting.kind, sighting.data
+        if kind in ("tool.call", "tool.result", "llm.response", "message"):
+            if source.name not in self._comparisons:
+                self._comparisons[source.name] = _COMPARISONS.get(source.name, CallsById)(source)
+            self._comparisons[source.name].see(sighting)
+        if kind == "message":
+            if sighting.view == HOOK:
+                self._hooked_prompts.add(fingerprint(data["text"].strip()))
+            elif sighting.exact and data["role"] == "user" and "inherited_from" not in data:
+                self._row_prompts.setdefault(fingerprint(data["text"].strip()), sighting.seq)
+        elif "output_file" in data:
+            reason = f"The full output of a call was saved to {data['output_file']}, which was not copied."
+            self._wanted_files[data["output_file"]] = Finding(
+                "side_file_missing", reason, data["call_id"], sighting.seq
+            )
+        elif "agent_file" in data:
+            reason = f"A subagent's own record, {data['agent_file']}, was not copied. `keelmark sync` looks for it."
+            self._wanted_files[data["agent_file"]] = Finding("side_file_missing", reason, seq=sighting.seq)
 
     def _see_copy(self, record: Record) -> None:
         """`after` is how many records there were when the copying began."""
@@ -120,27 +103,26 @@ class CrossCheck:
         live = self._last_hook >= 0
         end_seen = live and self._last_end == self._last_hook
         ended = end_seen and self._settled == self._last_hook
+        calls = sum(each.count() for each in self._comparisons.values())
         standing = [Finding(kind, reason) for kind, reason in source.capabilities.blind_spots]
         found = {GAP: list(self._gaps), EXPLAINED: standing + self._notes, PENDING: []}
         if live and source.capabilities.has_ground_truth:
             if MAIN_FILE in self._files or self._settled < 0:
                 self._compare(found, ended)
-            elif self._calls or self._hooked_prompts:
+            elif calls or self._hooked_prompts:
                 reason = "The agent's own transcript was not found, so the hooks cannot be checked against it."
                 found[GAP].append(Finding("transcript_missing", reason))
         missing = [finding for name, finding in self._wanted_files.items() if name not in self._files]
         found[GAP if ended or not live else PENDING] += missing
-        return Completeness(live, ended, end_seen, len(self._calls), found[GAP], found[EXPLAINED], found[PENDING])
+        return Completeness(
+            live, ended, end_seen, calls or self._other_calls, found[GAP], found[EXPLAINED], found[PENDING]
+        )
 
     def _compare(self, found: dict[str, list[Finding]], ended: bool) -> None:
-        for call_id, call in self._calls.items():
-            difference = call.difference(
-                ended=ended, settled=self._settled, attempts=self._attempts, batches=self._batches
-            )
-            if difference:
-                weight, kind = difference
-                reason = f"The {call.tool or 'tool'} call {call_id} {DIFFERENCES[kind]}."
-                found[weight].append(Finding(kind, reason, call_id, call.seq))
+        for comparison in self._comparisons.values():
+            for each in comparison.differences(ended=ended, settled=self._settled):
+                reason = f"The {each.tool or 'tool'} call {each.call_id} {DIFFERENCES[each.kind]}."
+                found[each.weight].append(Finding(each.kind, reason, each.call_id, each.seq))
         for prompt, seq in self._row_prompts.items():
             if prompt not in self._hooked_prompts:
                 reason = "A prompt is in the transcript, but no hook saw those words."

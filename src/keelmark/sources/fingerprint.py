@@ -1,0 +1,15 @@
+"""Compares content without keeping it."""
+
+from __future__ import annotations
+
+import json
+from hashlib import sha256
+from typing import Any
+
+_encode_sorted = json.JSONEncoder(sort_keys=True, check_circular=False).encode
+
+
+def fingerprint(value: Any) -> bytes:
+    """Stands in for content, so that memory does not grow with the size of results."""
+    text = "s" + value if type(value) is str else _encode_sorted(value)
+    return sha256(text.encode("utf-8", "surrogatepass")).digest()
