@@ -1,0 +1,100 @@
+"""`keelmark mcp serve`: accepts clients on loopback, and relays each of their exchanges to one upstream."""
+
+from __future__ import annotations
+
+import re
+import signal
+import socket
+import time
+from contextlib import suppress
+from itertools import count
+from threading import Lock, Thread
+
+import h11
+
+from keelmark.capture.mcp.http_exchange import Exchange, Routes, refuse
+from keelmark.capture.mcp.http_peer import Peer, PeerError, readable
+from keelmark.capture.mcp.tap import Tap
+from keelmark.capture.mcp.upstream import Upstream
+from keelmark.proof.errors import KeelmarkError
+
+IDLE_UPSTREAM_SECONDS = 4  # Servers commonly drop an idle connection at 5, and a request would race with that.
+
+_LOOPBACK = rb"(?:localhost|127\.0\.0\.1|\[::1\])(?::\d+)?"
+_OWN_HOST = re.compile(_LOOPBACK, re.IGNORECASE)
+_LOCAL_ORIGIN = re.compile(rb"https?://" + _LOOPBACK, re.IGNORECASE)
+_ENDING_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+
+
+class HttpProxy:
+    """Listens from its creation. Port 0 takes any free one."""
+
+    def __init__(self, url: str, port: int, name: str | None, store: str | None) -> None:
+        self.upstream = upstream = Upstream(url)
+        try:
+            self._listener = socket.create_server(("127.0.0.1", port), backlog=1024)
+        except OSError as error:
+            raise KeelmarkError(f"cannot listen on port {port}: {error.strerror}. Choose another with --port") from None
+        port = self._listener.getsockname()[1]
+        if _OWN_HOST.fullmatch(upstream.authority) and upstream.authority.endswith(b":%d" % port):
+            raise KeelmarkError("--upstream is the proxy's own address; choose another --port")
+        self.url = f"http://127.0.0.1:{port}{upstream.path}"
+        self.tap = Tap(store, {"name": name or upstream.host, "transport": "http", "upstream": upstream.origin})
+        self._routes = Routes(upstream)
+        self._numbers, self._lock = count(1), Lock()
+        self._woken, self._wake = socket.socketpair()
+        self._wake.setblocking(False)
+        signal.set_wakeup_fd(self._wake.fileno())
+        for number in _ENDING_SIGNALS:
+            if signal.getsignal(number) != signal.SIG_IGN or number != signal.SIGHUP:  # Honours nohup.
+                signal.signal(number, lambda *_: None)
+
+    def run(self) -> None:
+        """Serve until a signal says to stop."""
+        while self._woken not in readable(self._listener, self._woken):
+            try:
+                Thread(target=self._serve, args=(self._listener.accept()[0],), daemon=True).start()
+            except (OSError, RuntimeError):  # Out of files or threads, until some client leaves.
+                time.sleep(0.1)
+        self._listener.close()
+        self.tap.close({"signal": self._woken.recv(1)[0]})
+
+    def _serve(self, connection: socket.socket) -> None:
+        """A client's connection has an upstream connection of its own, which closes with it."""
+        server: Peer | None = None
+        with connection, suppress(OSError, PeerError):
+            client, last_used = Peer(connection, h11.SERVER), 0.0
+            try:
+                while request := self._next_request(client):
+                    idle = time.monotonic() - last_used
+                    if server and (idle > IDLE_UPSTREAM_SECONDS or readable(server.socket, wait=False)):
+                        server.socket.close()
+                        server = None
+                    with self._lock:
+                        number = next(self._numbers)
+                    server = Exchange(self.tap, self._routes, number, client, request).run(server)
+                    last_used = time.monotonic()
+                    if not client.reuse():
+                        break
+            finally:
+                if server:
+                    server.socket.close()
+
+    def _next_request(self, client: Peer) -> h11.Request | None:
+        """A web page must not be able to use the proxy, which may hold credentials for the upstream."""
+        try:
+            request: h11.Request = client.receive()
+        except PeerError:
+            if client.http.their_state is h11.ERROR:
+                refuse(client, 400, "the request is not valid HTTP/1.1")
+            return None
+        headers = list(request.headers)
+        hosts, origins = ([value for name, value in headers if name == wanted] for wanted in (b"host", b"origin"))
+        from_a_page = (b"sec-fetch-site", b"cross-site") in headers and not origins
+        if not hosts or not _OWN_HOST.fullmatch(hosts[0]):
+            refuse(client, 403, "the Host header must name this machine's loopback address")
+        elif from_a_page or not all(map(_LOCAL_ORIGIN.fullmatch, origins)):
+            refuse(client, 403, "requests from a web page's Origin are refused, unless it is on this machine")
+        else:
+            return request
+        return None

@@ -1,0 +1,143 @@
+"""The far end of a tap: turns a proxy's traffic into records, in a process of its own."""
+
+from __future__ import annotations
+
+import marshal
+import os
+import select
+import time
+import zlib
+from collections.abc import Iterator
+from contextlib import suppress
+from json import dumps
+from typing import Any
+
+from keelmark.capture.mcp import tap
+from keelmark.capture.mcp.framing import FRAMINGS, Frame
+from keelmark.capture.mcp.ledger import Ledger
+from keelmark.capture.mcp.processes import end_group
+
+GATHER_SECONDS = 0.01  # A recorder that woke for every frame would take the processor from the proxy.
+
+
+class Stream:
+    """`secrets` are the credentials in the headers of its exchange, which a careless peer may repeat."""
+
+    def __init__(
+        self, framing: str, meta: dict[str, Any], compressed: bool = False, secrets: tuple[bytes, ...] = ()
+    ) -> None:
+        self.framer = FRAMINGS[framing]()
+        self.meta = meta
+        self.secrets = secrets
+        self._inflater = zlib.decompressobj(zlib.MAX_WBITS | 32) if compressed else None
+
+    def feed(self, data: bytes) -> Iterator[Frame]:
+        if self._inflater is None:
+            yield from self.framer.feed(data)
+            return
+        while piece := self._inflater.decompress(data, tap.PIPE_BYTES):
+            yield from self.framer.feed(piece)
+            data = self._inflater.unconsumed_tail
+
+
+class Recorder:
+    def __init__(self, ledger: Ledger) -> None:
+        self._ledger = ledger
+        self._streams: dict[int, Stream] = {}
+        self._server = 0
+        self._ended = False
+
+    def take(self, verb: int, when: int, number: int, value: Any) -> None:
+        if verb == tap.DATA:
+            self._take_data(when, number, value)
+        elif verb == tap.OPEN:
+            self._streams[number] = Stream(*value)
+        elif verb == tap.CLOSE and number in self._streams:
+            self._finish(when, self._streams.pop(number))
+        elif verb == tap.RECORD:
+            self._record(when, *value)
+        elif verb == tap.GAP:
+            self._ledger.gap(value[0], value[1].encode(), when)
+        elif verb == tap.SKIPPED:
+            for stream in self._streams.values():
+                self._finish(when, stream)
+            reason = f"Recording stalled, so about {value:,} bytes of traffic were relayed but not recorded."
+            self._ledger.gap("recorder_stalled", reason.encode(), when)
+        elif verb == tap.SERVER:
+            self._server = value
+
+    def close(self) -> None:
+        if not self._ended:
+            reason = b"The proxy was killed, or gave up waiting for the disk. Its last frames may be missing."
+            self._ledger.gap("proxy_killed", reason, time.time_ns())
+            self._record(time.time_ns(), "end", {"reason": "the proxy was killed"})
+            if self._server:
+                end_group(self._server)
+        self._ledger.close()
+
+    def _take_data(self, when: int, number: int, data: bytes) -> None:
+        if stream := self._streams.get(number):
+            try:
+                for frame in stream.feed(data):
+                    self._keep(when, stream, frame)
+            except zlib.error:
+                self._finish(when, self._streams.pop(number))
+                self._ledger.gap("unreadable_body", b"A compressed body was damaged, and is not recorded whole.", when)
+
+    def _record(self, when: int, kind: str, fields: dict[str, Any]) -> None:
+        if kind == "start":
+            with suppress(OSError):
+                fields["cwd"] = os.getcwd()
+        elif kind == "end":
+            self._ended = True
+            for stream in self._streams.values():
+                self._finish(when, stream)
+        self._ledger.add(kind, dumps(fields).encode(), b"", when)
+
+    def _finish(self, when: int, stream: Stream) -> None:
+        for frame in stream.framer.finish():
+            self._keep(when, stream, frame)
+
+    def _keep(self, when: int, stream: Stream, frame: Frame) -> None:
+        if frame.event == b"endpoint":  # Its data is a URL, whose query is as good as a credential.
+            return
+        data, meta = frame.data, {**stream.meta, "newline": True} if frame.newline else stream.meta
+        for secret in stream.secrets:
+            if secret in data:
+                data, meta = data.replace(secret, b"*" * len(secret)), {**meta, "credential_hidden": True}
+        if frame.oversized:
+            self._ledger.gap("oversized_event", data, when)
+        else:
+            self._ledger.add("frame", data, dumps(meta, separators=(",", ":")).encode(), when)
+
+
+def record(pipe: int, store: str | None, session_id: str) -> None:
+    """Runs until the proxy closes the pipe, or dies."""
+    with suppress(AttributeError, OSError):  # An equal share of the processor, without interrupting the proxy.
+        os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
+    ledger = Ledger(store, session_id)
+    recorder, held = Recorder(ledger), bytearray()
+    while True:
+        if select.select([pipe], [], [], ledger.seconds_until_due())[0]:
+            if not (data := os.read(pipe, tap.PIPE_BYTES)):
+                break
+            held += data
+            for message in _whole_messages(held):
+                recorder.take(*message)
+            if not held and len(data) < tap.PIPE_BYTES // 32:
+                time.sleep(GATHER_SECONDS)
+        ledger.tend()
+    recorder.close()
+
+
+def _whole_messages(held: bytearray) -> Iterator[Any]:
+    while len(held) >= (end := tap.LENGTH_BYTES + int.from_bytes(held[: tap.LENGTH_BYTES])):
+        yield marshal.loads(memoryview(held)[tap.LENGTH_BYTES : end])
+        del held[:end]
+
+
+def report_death(store: str | None, session_id: str) -> None:
+    """The proxy calls this as it ends, if its recorder ended first."""
+    ledger = Ledger(store, session_id)
+    ledger.gap("recorder_died", b"The recorder died. Traffic from then on was not recorded.", time.time_ns())
+    ledger.close()

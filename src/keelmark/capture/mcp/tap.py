@@ -1,0 +1,176 @@
+"""Hands a copy of a proxy's traffic to a recorder in another process.
+
+Parsing, hashing and the disk then never hold up a frame, and what was handed over is recorded even
+if the proxy is killed. A client waits for this to start, so it imports only C modules.
+"""
+
+import fcntl
+import marshal
+import os
+import select
+import time
+from _thread import allocate_lock, start_new_thread
+
+MAX_BACKLOG_BYTES = 32 << 20
+STALL_SECONDS = 2.0  # A recorder that takes nothing for this long is not waited for.
+EXIT_SECONDS = 20.0  # How long an ending proxy waits for its recorder.
+PIPE_BYTES = 1 << 20
+LENGTH_BYTES = 4
+
+# What a message tells the recorder. Each is (verb, time in nanoseconds, stream number, value).
+OPEN = 0  # A stream begins. Its value holds the arguments of `recorder.Stream`.
+DATA = 1  # Bytes of a stream, cut anywhere.
+CLOSE = 2  # A stream is over.
+RECORD = 3  # (kind, fields): a record that the proxy writes about its own work.
+GAP = 4  # (kind, reason).
+SKIPPED = 5  # So many bytes were relayed but not handed over.
+SERVER = 6  # The process group to end if the proxy dies.
+
+
+def widen_pipe(pipe: int) -> None:
+    """A larger pipe takes a large frame in fewer steps. Only Linux offers it, and only up to a quota."""
+    try:
+        fcntl.fcntl(pipe, fcntl.F_SETPIPE_SZ, PIPE_BYTES)
+    except (AttributeError, OSError):
+        return
+
+
+def warn(text: str) -> None:
+    """Clients keep a server's standard error as its log."""
+    try:
+        os.write(2, f"keelmark: {text}\n".encode(errors="replace"))
+    except OSError:
+        return
+
+
+class Tap:
+    """Create it before any thread, since it forks. After that, any thread may use it.
+
+    `add` fixes a message's place in the record and `flush` sends it. A relay forwards between the
+    two, so that recording delays nothing and a reply is never recorded before its request.
+    """
+
+    def __init__(self, store: str | None, about: dict[str, str]) -> None:
+        self.session_id = f"mcp-{os.urandom(6).hex()}"
+        self._store = store
+        self._lock = allocate_lock()
+        self._backlog: list[bytes | memoryview] = []
+        self._backlog_bytes = self._skipped = 0
+        self._moved = time.monotonic()  # When the recorder was last seen to keep up.
+        self._feeding = self._broken = self._closed = False
+        reader, self._pipe = os.pipe()
+        widen_pipe(self._pipe)
+        os.set_blocking(self._pipe, False)
+        self._recorder = os.fork()
+        if not self._recorder:
+            _become_recorder(reader, store, self.session_id)
+        os.close(reader)
+        self.send(RECORD, 0, ("start", about))
+
+    def add(self, verb: int, stream: int, value: object) -> None:
+        with self._lock:
+            if self._broken or self._closed:
+                return
+            # Streams still open and close while data is skipped, so that recording can resume.
+            if self._backlog_bytes > MAX_BACKLOG_BYTES * (1 if verb == DATA else 2) and self._stalled():
+                self._skipped += len(value) if isinstance(value, bytes) else 1
+                return
+            self._queue(verb, stream, value)
+
+    def flush(self) -> None:
+        """Waits only while the backlog is full and the recorder is working through it."""
+        with self._lock:
+            if not self._feeding and not self._write():
+                self._feeding = True
+                start_new_thread(self._feed, ())
+        while self._backlog_bytes > MAX_BACKLOG_BYTES and not self._stalled():
+            time.sleep(0.001)
+
+    def send(self, verb: int, stream: int, value: object) -> None:
+        self.add(verb, stream, value)
+        self.flush()
+
+    def close(self, outcome: dict[str, object]) -> None:
+        """End the session. On return it is on the disk, unless the recorder is stuck or dead."""
+        with self._lock:
+            self._queue(RECORD, 0, ("end", outcome))
+            self._closed = True
+        self.flush()
+        while self._backlog and time.monotonic() < self._moved + EXIT_SECONDS:
+            time.sleep(0.001)
+        with self._lock:
+            self._backlog.clear()  # If any is left, the recorder will miss the end record and say so.
+            os.close(self._pipe)
+        deadline = self._moved + EXIT_SECONDS
+        while not (ended := os.waitpid(self._recorder, os.WNOHANG))[0] and time.monotonic() < deadline:
+            time.sleep(0.001)
+        if ended[1]:
+            from keelmark.capture.mcp.recorder import report_death
+
+            report_death(self._store, self.session_id)
+
+    def _stalled(self) -> bool:
+        return time.monotonic() > self._moved + STALL_SECONDS
+
+    def _own_up(self) -> None:
+        if self._skipped:
+            skipped, self._skipped = self._skipped, 0
+            self._queue(SKIPPED, 0, skipped)
+
+    def _queue(self, verb: int, stream: int, value: object) -> None:
+        self._own_up()
+        if not self._backlog:
+            self._moved = time.monotonic()
+        message = marshal.dumps((verb, time.time_ns(), stream, value))  # type: ignore[arg-type]
+        self._backlog += len(message).to_bytes(LENGTH_BYTES), message
+        self._backlog_bytes += LENGTH_BYTES + len(message)
+
+    def _write(self) -> bool:
+        """Under the lock: write what the pipe will take now. True if that was all."""
+        backlog = self._backlog
+        while backlog:
+            try:
+                written = os.writev(self._pipe, backlog[:512])
+            except BlockingIOError:
+                return False
+            except OSError:
+                if not self._broken:
+                    warn("the recorder has stopped; traffic still flows, but is no longer recorded")
+                self._broken, written = True, self._backlog_bytes
+            self._moved = time.monotonic()
+            self._backlog_bytes -= written
+            whole = 0
+            while whole < len(backlog) and written >= len(backlog[whole]):
+                written -= len(backlog[whole])
+                whole += 1
+            del backlog[:whole]
+            if written:
+                backlog[0] = memoryview(backlog[0])[written:]
+        return True
+
+    def _feed(self) -> None:
+        room = select.poll()
+        room.register(self._pipe, select.POLLOUT)
+        while True:
+            room.poll()
+            with self._lock:
+                self._own_up()
+                if self._write():
+                    self._feeding = False
+                    return
+
+
+def _become_recorder(pipe: int, store: str | None, session_id: str) -> None:
+    """Leaves the proxy's process group and streams, so that it can outlive the proxy and finish the record."""
+    status = 1
+    try:
+        os.setsid()
+        os.dup2(pipe, 0)
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
+        os.closerange(3, 1024)
+        from keelmark.capture.mcp.recorder import record
+
+        record(0, store, session_id)
+        status = 0
+    finally:
+        os._exit(status)
