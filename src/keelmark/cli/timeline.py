@@ -21,6 +21,8 @@ def print_timeline(events: Iterable[Event], *, full: bool = False) -> None:
         label, text = describe(event, full=full)
         if not text and event.kind == "llm.response":
             continue
+        if "later_statement" in event.data:
+            text = f"[the owner's later statement] {text}"
         if event.time[:10] != day:
             day = event.time[:10]
             say(f"{day} (UTC)")

@@ -2,55 +2,88 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Sequence
 from itertools import islice
 from pathlib import Path
+from typing import NamedTuple
 
 from keelmark import __version__
 from keelmark.capture.settle import catch_up
 from keelmark.export.verifier import generate_verifier
+from keelmark.export.withholding import Withholding
 from keelmark.export.zip_writer import write_zip
 from keelmark.proof.chain import Chain
-from keelmark.proof.errors import BadRecordError, TamperedError
-from keelmark.proof.head import Head
-from keelmark.store.heads import current_head
+from keelmark.proof.errors import KeelmarkError, TamperedError
+from keelmark.proof.seqs import Seqs
+from keelmark.store.heads import add_head, current_head
+from keelmark.store.log import SignedHead
+from keelmark.store.masking.cover import cover_session
 from keelmark.store.store import Session, now
 from keelmark.verify.examine import follow_heads
 from keelmark.verify.manifest import MANIFEST_MEMBER, RECORDS_MEMBER, Manifest
 from keelmark.verify.render import LIMITS_NOTICE
 
 
-def seal(session: Session, path: Path) -> Manifest:
-    """Bring the session up to date, sign it, and write the bundle. A damaged session is refused."""
+class Sealed(NamedTuple):
+    manifest: Manifest
+    masked: dict[str, int]  # How many different values of each kind.
+    masked_records: int
+    statements: int  # Of those records, the ones whose copy is only the owner's later statement.
+
+    @property
+    def records(self) -> int:
+        return self.manifest.records
+
+
+def seal(
+    session: Session,
+    path: Path,
+    *,
+    only: Iterable[int] | None = None,
+    mask: Sequence[str] = (),
+    include_secrets: bool = False,
+) -> Sealed:
+    """Bring the session up to date, sign it, and write the bundle. A damaged session is refused.
+
+    With `only`, just those records stay readable. Secrets, and the values in `mask`, are masked.
+    """
+    if any(value and value in session.id for value in mask):
+        raise KeelmarkError("a value to mask is part of the session's id, which every bundle must state")
     try:
         catch_up(session)
-        return _write_bundle(session, path)
+        add_head(session)
+        excerpt = None if only is None else Seqs.of(only)
+        if excerpt is not None and (not excerpt or excerpt.ranges[-1][0] >= session.size()):
+            raise KeelmarkError(f"an excerpt must name records from 0 to {session.size() - 1}; see `keelmark show`")
+        with session.masking_lock():
+            cover = cover_session(session, mask, secrets=not include_secrets)
+            withholding = Withholding(cover, excerpt)
+            manifest, statements = _write_bundle(session, path, withholding)
+        counts = cover.counts if withholding.shown else {}
+        return Sealed(manifest, counts, withholding.masked_records, statements)
     except TamperedError as error:
         raise TamperedError(f"the session is damaged, so it was not sealed: {error}. See `keelmark repair`") from None
 
 
-def _write_bundle(session: Session, path: Path) -> Manifest:
-    log, (head, origin, position) = current_head(session)
-    signer = origin.signer()
+def _write_bundle(session: Session, path: Path, withholding: Withholding) -> tuple[Manifest, int]:
+    log, last = current_head(session, withholding.cover.size)
+    head, signer = last.head, last.origin.signer()
     with write_zip(path) as archive:
         archive.add("README.txt", _readme())
         archive.add("verify.py", generate_verifier())
-        archive.add_lines(RECORDS_MEMBER, _checked_lines(session, head), may_be_huge=True)
-        archive.add(f"heads/{head.size}.head", head.encode())
-        archive.add(f"heads/{head.size}.tlog-proof", origin.prove(position, head).encode())
-        for each in reversed(log.standing()):
-            if each.handover:
-                archive.add(f"handovers/{each.number}.note", each.handover_note)
-        manifest = Manifest(session.id, signer.key, now(), head.size, dict(archive.digests), {})
+        records = follow_heads(Chain(session.hash), islice(session.lines(), head.size), [head])
+        archive.add_lines(RECORDS_MEMBER, withholding.apply(records), may_be_huge=True)
+        first_heads, statements = withholding.first_heads(log.heads_of(session.hash))
+        carried: dict[int, SignedHead] = {each.head.size: each for each in (*first_heads, last)}
+        for size, (each, origin, position) in sorted(carried.items()):
+            archive.add(f"heads/{size}.head", each.encode())
+            archive.add(f"heads/{size}.tlog-proof", origin.prove(position, each).encode())
+        for origin in reversed(log.standing()):
+            if origin.handover:
+                archive.add(f"handovers/{origin.number}.note", origin.handover_note)
+        manifest = Manifest(session.id, signer.key, now(), head.size, dict(archive.digests), withholding.by_reason())
         archive.add(MANIFEST_MEMBER, signer.sign(manifest.text()).encode())
-    return manifest
-
-
-def _checked_lines(session: Session, head: Head) -> Iterator[bytes]:
-    for record in follow_heads(Chain(session.hash), islice(session.lines(), head.size), [head]):
-        if record.withheld:
-            raise BadRecordError(record.seq, "its content was taken out, and no signed erasure allows that")
-        yield record.line
+    return manifest, statements
 
 
 def _readme() -> bytes:

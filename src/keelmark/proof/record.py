@@ -61,6 +61,15 @@ class Record:
         elif sha256(body).hexdigest() != digest.decode():
             raise BadRecordError(position, "its content does not match its digest")
 
+    def with_body(self, body: bytes) -> Record:
+        """This record as it reads with a masked body in the place of its own."""
+        record = Record.__new__(Record)
+        for name in ("copy_of", "kind", "leaf", "prev", "seq", "source", "time"):
+            setattr(record, name, getattr(self, name))
+        record.body, record.withheld = body, None
+        record.line = b"%b%b\n" % (self.line[: -1 - len(self.body)], body)
+        return record
+
     def parse_body(self) -> None:
         self.meta: dict[str, Any] = {}
         self.value: Any
@@ -103,6 +112,19 @@ class Record:
         if self.form == "json":
             return self.value
         return parse_padded_json(self.payload())
+
+
+def withhold(line: bytes, reason: str) -> bytes:
+    """The line with its body taken out. Its leaf, and so every proof, stays the same."""
+    header = _HEADER.match(line)
+    if header is None:
+        raise TamperedError("a record's header does not follow the record grammar")
+    return b'%b,"withheld":"%b"}\n' % (header[0], reason.encode())
+
+
+def is_withheld(line: bytes) -> bool:
+    header = _HEADER.match(line)
+    return header is not None and len(line) - header.end() < 32 and line[header.end() : -1] in _WITHHELD_BODIES
 
 
 def parse_padded_json(data: bytes) -> Any:

@@ -6,6 +6,8 @@ from keelmark.proof.record import Record
 from keelmark.sources.events import Sighting, gap_sighting, object_field, text_field
 
 OWN_SOURCE = "keelmark"
+ERASURE_KIND = "erasure"
+ERASURE_REASONS = ("erased", "expired")
 BOOKKEEPING_KINDS = frozenset({"gap", "copy", "import", "file", "fragment"})
 
 MAIN_FILE = "transcript.jsonl"  # What an agent's own record is called in the ledger.
@@ -20,10 +22,10 @@ _GAP_REASONS = {
 
 
 def read_bookkeeping(record: Record) -> list[Sighting]:
-    if record.withheld:
-        return [Sighting(record, "", "other", {"type": "withheld", "reason": record.withheld})]
     if record.copy_of is not None:
         return [Sighting(record, "", "other", {"type": "masked copy", "copy_of": record.copy_of})]
+    if record.withheld:
+        return [Sighting(record, "", "other", {"type": "withheld", "reason": record.withheld})]
     if record.kind == "gap":
         kind = text_field(record.meta, "gap") or "unknown"
         reason = _GAP_REASONS.get(kind) or record.payload()[:2000].decode(errors="replace")

@@ -16,12 +16,12 @@ class SessionReader:
 
     def read(self, record: Record) -> list[Sighting]:
         record.parse_body()
+        if record.source == OWN_SOURCE or record.copy_of is not None:
+            return read_bookkeeping(record)
         source = self.sources.get(record.source)
         if source is None:
-            source = SOURCES.get(record.source, Source)(self.session_id)
-            if record.source != OWN_SOURCE:
-                self.sources[record.source] = source
-        if record.withheld or record.copy_of is not None or record.kind in BOOKKEEPING_KINDS:
+            source = self.sources[record.source] = SOURCES.get(record.source, Source)(self.session_id)
+        if record.withheld or record.kind in BOOKKEEPING_KINDS:
             return read_bookkeeping(record)
         return source.read(record)
 

@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable
 from contextlib import suppress
 
-from keelmark.proof.errors import BadRecordError, KeelmarkError, TamperedError
+from keelmark.proof.errors import KeelmarkError, TamperedError
 from keelmark.sources.events import Sighting
 from keelmark.store.log import SignedHead, StoreLog
 from keelmark.store.store import Session, Store
+from keelmark.verify.erasures import check_erasures
 from keelmark.verify.examine import Examination
 from keelmark.verify.findings import Finding
 from keelmark.verify.result import Result
@@ -28,10 +29,28 @@ class StoreCheck:
         except KeelmarkError as error:
             self.log_error = error
         self.sessions = store.sessions()
+        # The sessions, and the ledger of holds and retention if there is one.
+        self.ledgers = self.sessions + [each for each in [store.policy_ledger()] if each.folder.is_dir()]
         self._trust = trust or Trust()
         self._min_grade = min_grade
 
     def check(self, session: Session, watch: Callable[[list[Sighting]], None] | None = None) -> Result:
+        result = self._check(session, watch)
+        while result.intact is False and not self.log_error and self._has_newer_head(session):
+            result = self._check(session, watch)
+        return result
+
+    def _has_newer_head(self, session: Session) -> bool:
+        """An erasure that ran beside the check may have been signed after the log was read."""
+        with suppress(KeelmarkError):
+            log, known = StoreLog(session.store), self.heads.get(session.hash)
+            last = log.last_head(session.hash)
+            if last and last.head.size > (known[-1].head.size if known else 0):
+                self.log, self.heads = log, log.audit()
+                return True
+        return False
+
+    def _check(self, session: Session, watch: Callable[[list[Sighting]], None] | None) -> Result:
         result = Result()
         result.session = session.id
         with suppress(CheckFailed):
@@ -39,11 +58,10 @@ class StoreCheck:
             exam = Examination(session.id, watch)
             with checking(result, "records"):
                 try:
-                    found = exam.run(session.lines(), [each.head for each in signed])
+                    found = exam.run(session.lines, [each.head for each in signed])
                 finally:
                     result.source = exam.reader.source_name
-                for seq in exam.withheld:
-                    raise BadRecordError(seq, "its content was taken out, and no signed erasure allows that")
+                check_erasures(exam.stand_ins.withheld, exam.stand_ins.erasures, signed[-1].head.size if signed else 0)
             result.passed("records", "every digest and link holds, and they give every signed root")
             if waiting := session.spooled():
                 reason = f"{count_of(waiting, 'event')} could not be appended yet. Run `keelmark sync`."
@@ -68,10 +86,10 @@ class StoreCheck:
 
     def missing(self) -> list[bytes]:
         """The hashes of the sessions that the log signed and the store no longer has."""
-        return sorted(self.heads.keys() - {session.hash for session in self.sessions})
+        return sorted(self.heads.keys() - {session.hash for session in self.ledgers})
 
     def check_store(self) -> list[Result]:
-        """The failures that belong to no session folder: deleted sessions, or a damaged log with none left."""
+        """The failures that belong to no session folder: deleted sessions, the policy ledger, or a lone log."""
         results = []
         for session in self.missing():
             result = Result()
@@ -80,7 +98,8 @@ class StoreCheck:
                 size = count_of(self.heads[session][-1].head.size, "record")
                 raise TamperedError(f"a session was deleted: the log signed {size} of it, and its folder is gone")
             results.append(result)
-        if self.log_error and not self.sessions:
+        results += [found for each in self.ledgers[len(self.sessions) :] if not (found := self.check(each)).intact]
+        if self.log_error and not self.ledgers:
             results.append(Result())
             with suppress(CheckFailed):
                 self._signed_heads(results[-1], b"")

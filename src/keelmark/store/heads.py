@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Iterable
 from contextlib import suppress
+from itertools import islice
 
 from keelmark.proof.chain import Chain
 from keelmark.proof.errors import BadRecordError, KeelmarkError
@@ -14,6 +15,7 @@ from keelmark.proof.record import Record
 from keelmark.proof.spelling import HASH_BYTES
 from keelmark.store.layout import LIVE_FILE, write_file
 from keelmark.store.log import SignedHead, StoreLog
+from keelmark.store.masking.cover import cover_turn
 from keelmark.store.store import Session, Store
 from keelmark.verify.examine import follow_heads
 
@@ -21,15 +23,18 @@ TREE_CACHE = "tree.cache"
 MIN_CACHED_RECORDS = 200  # Below this, reading the whole ledger is as quick, and saves a file.
 
 
-def add_heads(store: Store, sessions: Iterable[Session]) -> dict[str, Exception]:
-    """Sign what is new in each session, under one checkpoint. Returns, by id, why any was refused."""
+def add_heads(store: Store, sessions: Iterable[Session], covered: int | None = None) -> dict[str, Exception]:
+    """Sign what is new in each session, under one checkpoint. Returns, by id, why any was refused.
+
+    A caller that holds one session's masking lock, and has made its copies, passes the size that they cover.
+    """
     refused: dict[str, Exception] = {}
     while True:
         log, proposed = StoreLog(store), []
         for session in sessions:
             last = _head_of(log.last_head(session.hash))
             try:
-                if head := _next_head(session, last):
+                if head := _next_head(session, last, covered):
                     proposed.append((session, last, head))
             except (KeelmarkError, OSError) as error:
                 refused[session.id] = error
@@ -49,14 +54,14 @@ def add_heads(store: Store, sessions: Iterable[Session]) -> dict[str, Exception]
             return refused
 
 
-def add_head(session: Session) -> None:
-    for error in add_heads(session.store, [session]).values():
+def add_head(session: Session, covered: int | None = None) -> None:
+    for error in add_heads(session.store, [session], covered).values():
         raise error
 
 
-def current_head(session: Session) -> tuple[StoreLog, SignedHead]:
+def current_head(session: Session, covered: int | None = None) -> tuple[StoreLog, SignedHead]:
     """Sign what is new, and return the last head as the store's present key has signed it."""
-    add_head(session)
+    add_head(session, covered)
     with StoreLog.locked(session.store) as log:
         signed = log.last_head(session.hash)
         if signed is None:
@@ -72,23 +77,33 @@ def _head_of(signed: SignedHead | None) -> Head | None:
     return signed.head if signed else None
 
 
-def _next_head(session: Session, last: Head | None) -> Head | None:
+def _next_head(session: Session, last: Head | None, covered: int | None) -> Head | None:
     """Raises TamperedError unless the ledger extends `last`."""
     start = last.size if last else 0
-    if start and session.size() == start:
+    if start and start in (session.size(), covered):
         return None
     chain = _resume(session, last) if last else None
     heads = [last] if last and not chain else []
     chain = chain or Chain(session.hash)
-    for _ in follow_heads(chain, session.lines(chain.tree.size), heads):
-        pass
+    _follow(session, chain, heads, covered)
     if chain.tree.size == start:
         return None
+    if covered is None:  # Only now, so that nothing is appended to a ledger that is damaged.
+        with session.masking_lock():
+            covered = cover_turn(session, start)
+        if covered > chain.tree.size:
+            _follow(session, chain, [], covered)
     with open(session.folder / LIVE_FILE, "rb") as live:
         os.fsync(live.fileno())  # A head must never outlive the records that it covers.
     if chain.tree.size >= MIN_CACHED_RECORDS:
         write_file(str(session.folder / TREE_CACHE), b"".join([chain.last, *chain.tree.peaks]), durable=False)
     return Head(session.hash, start, chain.tree.size, chain.tree.root())
+
+
+def _follow(session: Session, chain: Chain, heads: list[Head], end: int | None) -> None:
+    lines = islice(session.lines(chain.tree.size), None if end is None else end - chain.tree.size)
+    for _ in follow_heads(chain, lines, heads):
+        pass
 
 
 def _resume(session: Session, last: Head) -> Chain | None:

@@ -18,6 +18,7 @@ from keelmark.store.lock import FileLock
 from keelmark.store.segments import last_line, read_lines, seq_of
 
 FORMAT_LINE = b"keelmark store v1\n"
+POLICY_LEDGER = "keelmark-policy"
 WORK_PATIENCE = 600  # Seconds. Another process may be importing a very large transcript.
 
 
@@ -72,12 +73,16 @@ class Store:
                 session_id = (folder / ID_FILE).read_bytes().decode(errors="replace")
         return Session(self, session_id, folder.name)
 
+    def policy_ledger(self) -> Session:
+        """Where holds and retention are recorded. It is signed like a session, but is not listed as one."""
+        return self.session(POLICY_LEDGER)
+
     def sessions(self) -> list[Session]:
         if not (self.path / "sessions").is_dir():
             return []
         with os.scandir(self.path / "sessions") as entries:
             sessions = [self.session_at(Path(entry)) for entry in entries if entry.is_dir()]
-        return sorted(sessions, key=lambda session: session.id)
+        return sorted((each for each in sessions if each.id != POLICY_LEDGER), key=lambda session: session.id)
 
     def note_error(self, what: str) -> None:
         """Leave word of a failure in the background, for `keelmark status` to show."""
@@ -111,3 +116,7 @@ class Session:
     def work_lock(self) -> FileLock:
         """Held while copying into, rotating or rewriting the ledger. Plain appends do not wait for it."""
         return FileLock(str(self.folder / "work.lock"), WORK_PATIENCE)
+
+    def masking_lock(self) -> FileLock:
+        """Held while making masked copies, or relying on them. Whoever needs both takes the work lock first."""
+        return FileLock(str(self.folder / "masking.lock"), WORK_PATIENCE)

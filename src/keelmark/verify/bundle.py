@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, suppress
 from hashlib import sha256
+from itertools import chain
 
 from keelmark.proof.checkpoint import TlogProof
 from keelmark.proof.errors import BadRecordError, TamperedError, UnreadableError
@@ -73,15 +74,23 @@ class Bundle:
         return [Handover.open(Note.parse(note)) for note in notes]
 
     def _open_heads(self) -> tuple[list[Head], Note]:
-        """The bundle carries the session's last head, which covers every record."""
-        stem = f"heads/{self.manifest.records}"
-        if {name for name in self.members if name.startswith("heads/")} != {f"{stem}.head", f"{stem}.tlog-proof"}:
+        """The session's last head, which covers every record, and any earlier ones. The smallest comes first."""
+        names = {name for name in self.members if name.startswith("heads/")}
+        sizes = sorted({int(name[len("heads/") :].partition(".")[0]) for name in names})
+        paired = {f"heads/{size}.{ending}" for size in sizes for ending in ("head", "tlog-proof")}
+        if names != paired or sizes[-1:] != [self.manifest.records]:
             raise TamperedError("the heads do not match the number of records in the manifest")
-        head, proof = Head.parse(self.members[f"{stem}.head"]), TlogProof.parse(self.members[f"{stem}.tlog-proof"])
-        proof.check(head.encode(), self.manifest.signer)
-        if head.session != session_hash(self.manifest.session) or head.size != self.manifest.records:
-            raise TamperedError("the last head is not for the session and size in the manifest")
-        return [head], proof.note
+        signer, heads = self.manifest.signer, []
+        earlier_keys = {handover.old.name: handover.old for handover in self.handovers if handover.old}
+        for size in sizes:
+            head = Head.parse(self.members[f"heads/{size}.head"])
+            proof = TlogProof.parse(self.members[f"heads/{size}.tlog-proof"])
+            origin = proof.note.text.partition("\n")[0]
+            proof.check(head.encode(), signer if size == sizes[-1] else earlier_keys.get(origin, signer))
+            if head.session != session_hash(self.manifest.session) or head.size != size:
+                raise TamperedError("a head is not for the session and size in the manifest")
+            heads.append(head)
+        return heads, proof.note
 
     def lines(self) -> Iterator[bytes]:
         chunks = self.archive.stream(RECORDS_MEMBER, self.manifest.members[RECORDS_MEMBER])
@@ -91,8 +100,10 @@ class Bundle:
             yield line
 
     def check_withheld(self, withheld: dict[int, str]) -> None:
-        allowed = {seq: reason for reason, seqs in self.manifest.withheld.items() for seq in seqs}
-        for seq, _ in sorted(withheld.items() ^ allowed.items()):
+        stated = self.manifest.withheld
+        unstated = (seq for seq, reason in withheld.items() if seq not in stated.get(reason, ()))
+        absent = (seq for reason, seqs in stated.items() for seq in seqs if withheld.get(seq) != reason)
+        for seq in chain(unstated, absent):
             raise BadRecordError(seq, "its withholding is not what the signed manifest states")
 
 
@@ -104,8 +115,8 @@ def verify_bundle(path: str, trust: Trust, min_grade: str | None = None) -> Resu
 
         exam = Examination(bundle.manifest.session)
         with checking(result, "records"):
-            found = exam.run(bundle.lines(), bundle.heads)
-            bundle.check_withheld(exam.withheld)
+            found = exam.run(bundle.lines, bundle.heads)
+            bundle.check_withheld(exam.stand_ins.withheld)
         result.passed("records", "every digest and link holds, and they give the signed root")
 
         # Last, so that an edited record is named before the checksum that it also breaks.

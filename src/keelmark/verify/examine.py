@@ -10,6 +10,7 @@ from keelmark.proof.record import Record
 from keelmark.sources.events import Sighting
 from keelmark.sources.reader import SessionReader
 from keelmark.verify.completeness import Completeness, CrossCheck
+from keelmark.verify.stand_ins import StandIns
 
 
 def follow_heads(chain: Chain, lines: Iterable[bytes], heads: Iterable[Head]) -> Iterator[Record]:
@@ -28,19 +29,22 @@ class Examination:
     def __init__(self, session_id: str, watch: Callable[[list[Sighting]], None] | None = None) -> None:
         self.chain = Chain(session_hash(session_id))
         self.reader = SessionReader(session_id)
-        self.withheld: dict[int, str] = {}
         self._cross_check = CrossCheck()
         self._watch = watch
 
-    def run(self, lines: Iterable[bytes], heads: Iterable[Head]) -> Completeness:
+    def run(self, lines: Callable[[], Iterable[bytes]], heads: list[Head]) -> Completeness:
         """Raises TamperedError at the first bad record. The caller decides what may be withheld."""
         reader, cross_check = self.reader, self._cross_check
-        for record in follow_heads(self.chain, lines, heads):
+        self.stand_ins = StandIns(lines, heads)
+        for record in self.stand_ins.apply(follow_heads(self.chain, lines(), heads)):
             sightings = reader.read(record)
-            if record.withheld:
-                self.withheld[record.seq] = record.withheld
-            source = reader.sources.get(record.source) or reader.source
-            cross_check.add(record, sightings, source)
+            if record.copy_of is None:
+                cross_check.add(record, sightings, reader.sources.get(record.source) or reader.source)
+            if self._watch:
+                self._watch(sightings)
+        for source in reader.sources.values():
+            sightings = source.finish()
+            cross_check.add_sightings(sightings, source)
             if self._watch:
                 self._watch(sightings)
         return cross_check.finish(reader.source)

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import json
 import re
-from typing import NamedTuple
+from contextlib import suppress
+from typing import Any, NamedTuple
 
 from keelmark.proof.errors import TamperedError
 from keelmark.proof.note import Key, Note, parse_store_key
 from keelmark.proof.record import WITHHOLDING_REASONS
+from keelmark.proof.seqs import Seqs
 from keelmark.proof.spelling import parse_statement
 
 MANIFEST_MEMBER = "manifest.note"
@@ -20,6 +22,13 @@ _MEMBER_NAME = re.compile(
 )
 
 
+def _parse_withheld(fields: dict[str, Any]) -> dict[str, Seqs]:
+    with suppress(ValueError):
+        if set(fields["withheld"]) <= set(WITHHOLDING_REASONS):
+            return {reason: Seqs.parse(text) for reason, text in fields["withheld"].items()}
+    raise TamperedError("the manifest's list of withheld records is malformed")
+
+
 class Manifest(NamedTuple):
     """`members` maps each other member, in order, to its SHA-256. `withheld` maps a reason to records."""
 
@@ -28,25 +37,23 @@ class Manifest(NamedTuple):
     sealed: str
     records: int
     members: dict[str, str]
-    withheld: dict[str, list[int]]
+    withheld: dict[str, Seqs]
 
     @classmethod
     def open(cls, data: bytes) -> Manifest:
         """Checks that the key it names signed it. Whether that key is trusted is another question."""
         note = Note.parse(data)
         fields = parse_statement(note.text, "manifest", _MANIFEST_FIELDS)
-        manifest = cls(**{**fields, "signer": parse_store_key(fields["signer"])})
+        manifest = cls(**{**fields, "signer": parse_store_key(fields["signer"]), "withheld": _parse_withheld(fields)})
         note.require(manifest.signer)
         if len(note.signatures) != 1:
             raise TamperedError("the manifest has a signature other than its signer's")
         for name in manifest.members:
             if not _MEMBER_NAME.fullmatch(name):
                 raise TamperedError(f"a bundle cannot have a member named {name[:100]}")
-        for reason, seqs in manifest.withheld.items():
-            if reason not in WITHHOLDING_REASONS or type(seqs) is not list or {type(seq) for seq in seqs} != {int}:
-                raise TamperedError("the manifest's list of withheld records is malformed")
         return manifest
 
     def text(self) -> str:
         fields = {**self._asdict(), "signer": str(self.signer)}
+        fields["withheld"] = {reason: str(seqs) for reason, seqs in self.withheld.items()}
         return f"keelmark manifest v1\n{json.dumps(fields, indent=1)}\n"

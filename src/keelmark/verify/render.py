@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 from collections import Counter
 
+from keelmark.proof.seqs import Seqs
 from keelmark.verify.findings import Finding
 from keelmark.verify.result import GRADES, Result
 from keelmark.verify.verdict import count_of
@@ -36,6 +37,7 @@ def render_text(result: Result, *, checks: bool = True) -> str:
         for cap in result.caps:
             lines += [f"Not {cap.grade}: {cap.reason}", f"        What would lift it: {cap.lift}"]
         lines.append("")
+        lines += _withheld(result)
         lines += _findings("Gaps", result.gaps) + _findings("Pending", result.pending)
         lines += _findings("Blind spots", result.blind_spots)
     if checks and result.intact is not None:
@@ -74,6 +76,21 @@ def _answers(result: Result) -> list[str]:
         "             No independent party proves since when.",
         grade,
     ]
+
+
+def _withheld(result: Result) -> list[str]:
+    lines = []
+    for seqs, meaning in (
+        (result.masked, "read as masked copies, which were signed together with the originals"),
+        (result.statements, "read as masked copies that are only the owner's later statement"),
+        (result.unreadable, "not readable"),
+    ):
+        for reason in sorted({result.withheld[seq] for seq in seqs}):
+            some = [seq for seq in seqs if result.withheld[seq] == reason]
+            listed = str(Seqs.of(some))
+            listed = listed if len(listed) <= 60 else listed[:60].rpartition(",")[0] + " and more"
+            lines.append(f"  {reason}: {count_of(len(some), 'record')} ({listed}), {meaning}")
+    return ["Withheld", *lines, ""] if lines else []
 
 
 def _findings(title: str, findings: list[Finding]) -> list[str]:

@@ -31,6 +31,9 @@ class Result:
         self.blind_spots: list[Finding] = []
         self.pending: list[Finding] = []
         self.withheld: dict[int, str] = {}
+        self.unreadable: list[int] = []  # Withheld, and no copy stands in.
+        self.masked: list[int] = []  # Read as masked copies that count.
+        self.statements: list[int] = []  # Read as copies that are only the owner's later statement.
         self.caps: list[Cap] = []
 
     def __bool__(self) -> bool:

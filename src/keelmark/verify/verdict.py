@@ -9,10 +9,12 @@ from keelmark.proof.errors import BadRecordError, KeelmarkError, TamperedError, 
 from keelmark.proof.handover import Handover, vouching_keys
 from keelmark.proof.head import session_hash
 from keelmark.proof.note import Key, Note
+from keelmark.sources.bookkeeping import ERASURE_REASONS
 from keelmark.verify.completeness import Completeness
 from keelmark.verify.examine import Examination
 from keelmark.verify.findings import Cap, Finding
 from keelmark.verify.result import GRADES, Result
+from keelmark.verify.stand_ins import StandIns
 from keelmark.verify.trust import Trust
 
 
@@ -49,8 +51,9 @@ def grade(result: Result, exam: Examination, found: Completeness, handovers: lis
     """Grade intact evidence, of which the first `signed` records are under a head."""
     result.intact = True
     result.source, result.records = exam.reader.source_name, exam.chain.tree.size
-    result.tool_calls, result.withheld = found.tool_calls, exam.withheld
+    result.tool_calls = found.tool_calls
     result.gaps, result.blind_spots, result.pending = found.gaps, found.blind_spots, found.pending
+    _note_withheld(result, exam.stand_ins)
     session = session_hash(exam.reader.session_id).hex()
     for handover in handovers:
         if session in handover.lost:
@@ -67,12 +70,26 @@ def grade(result: Result, exam: Examination, found: Completeness, handovers: lis
         result.caps.append(Cap("D3", reason, "It takes an anchor, which this version of keelmark cannot make."))
 
 
+def _note_withheld(result: Result, stand_ins: StandIns) -> None:
+    result.withheld, result.unreadable = stand_ins.withheld, stand_ins.unreadable
+    result.masked, result.statements = list(stand_ins.masked), list(stand_ins.statements)
+    if result.unreadable:  # What one view seems to lack may be in a record that cannot be read.
+        gaps = [gap for gap in result.gaps if not gap.kind.endswith(("_not_hooked", "_not_in_transcript", "_missing"))]
+        if len(gaps) < len(result.gaps):
+            count = count_of(len(result.gaps) - len(gaps), "event")
+            reason = f"{count} cannot be found in both hooks and transcript. Withheld records may hold the rest."
+            result.blind_spots.append(Finding("not_compared", reason))
+        result.gaps, result.pending = gaps, []
+
+
 def _short_of_complete(
     result: Result, exam: Examination, found: Completeness, signed: int
 ) -> Iterator[tuple[str, str]]:
     capabilities = exam.reader.source.capabilities
     if not (capabilities.live_capture and capabilities.has_ground_truth) or len(exam.reader.sources) > 1:
         yield "This source has no second record to compare with.", "Nothing can; D1 is its highest grade."
+    elif result.unreadable:
+        pass  # Whether it ended may be among what is withheld.
     elif not found.live:
         yield "It was not captured live.", "Nothing can now. `keelmark init` captures later sessions live."
     elif not found.end_seen:
@@ -81,8 +98,14 @@ def _short_of_complete(
         yield "The transcript was not copied after the session ended.", "Run `keelmark sync`."
     if result.gaps:
         yield f"It has {count_of(len(result.gaps), 'gap')}.", "Nothing can; a gap stays on the record."
-    if result.withheld:
-        yield f"{count_of(len(result.withheld), 'record')} cannot be read.", "Seal a bundle that withholds nothing."
+    for seqs, problem in (
+        (result.unreadable, "cannot be read"),
+        (result.statements, "can be read only as the owner's later statement"),
+    ):
+        if seqs:
+            is_gone = any(result.withheld[seq] in ERASURE_REASONS for seq in seqs)
+            lift = "Nothing can; content was erased." if is_gone else "A bundle that shows the originals."
+            yield f"{count_of(len(seqs), 'record')} {problem}.", lift
     if signed < result.records:
         yield f"Records from {signed} on are not signed yet.", "Run `keelmark sync`."
 

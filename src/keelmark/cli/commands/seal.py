@@ -9,32 +9,60 @@ from pathlib import Path
 import click
 
 from keelmark.cli.options import json_option, open_store, store_option
+from keelmark.cli.privacy_options import only_option, secrets_option
 from keelmark.cli.terminal import print_json, say
-from keelmark.export.bundle import seal
+from keelmark.export.bundle import Sealed, seal
+from keelmark.proof.seqs import Seqs
 from keelmark.store.lookup import find_session
+from keelmark.store.masking.masker import CHOSEN
 from keelmark.verify.verdict import count_of
 
 
 @click.command("seal")
 @click.argument("name", metavar="SESSION")
 @click.option("--output", "-o", type=click.Path(dir_okay=False, path_type=Path), help="Default: ID.keelmark.zip.")
+@only_option("Make an excerpt: only these records stay readable.")
+@click.option("--mask", metavar="VALUE", multiple=True, help="Also mask this, wherever it occurs. Repeatable.")
+@secrets_option
 @json_option
 @store_option
-def command(name: str, output: Path | None, as_json: bool) -> None:
+def command(
+    name: str, output: Path | None, only: Seqs | None, mask: tuple[str, ...], include_secrets: bool, as_json: bool
+) -> None:
     """Write a session to one zip file, with its proofs and a verifier that needs only Python.
 
+    Secrets are masked. Record numbers are in the first column of `keelmark show`.
+
     \b
-    Example:
+    Examples:
       keelmark seal last -o evidence.zip
+      keelmark seal last --only 12-20,31 --mask jo@example.com
     """
     session = find_session(open_store(), name)
     path = output or Path(re.sub(r"^\W|[^\w.-]", "_", session.id[:100], flags=re.ASCII) + ".keelmark.zip")
-    manifest = seal(session, path)
+    sealed = seal(session, path, only=only, mask=mask, include_secrets=include_secrets)
+    manifest = sealed.manifest
     if as_json:
-        print_json(
-            {"bundle": str(path), "session": session.id, "records": manifest.records, "signer": str(manifest.signer)}
-        )
+        what = {"bundle": str(path), "session": session.id, "records": manifest.records, "signer": str(manifest.signer)}
+        withheld = {reason: str(seqs) for reason, seqs in manifest.withheld.items()}
+        print_json(what | {"masked": sealed.masked, "statements": sealed.statements, "withheld": withheld})
         return
     say(f"Sealed {count_of(manifest.records, 'record')} of session {session.id} into {path}.")
+    if only:
+        say(f"It is an excerpt: only records {only} can be read.")
+    _say_masked(sealed)
+    if missing := len(set(mask)) - sealed.masked.get(CHOSEN, 0):
+        say(f"{count_of(missing, 'value')} given with --mask did not occur. Case and spacing must match.", "yellow")
+    if include_secrets:
+        say("Secrets were NOT masked.", "yellow")
     say("Send your key by another channel. With it, and verify.py from inside the zip, anyone can run:")
     say(f"  python3 -I -S verify.py {shlex.quote(path.name)} --key {manifest.signer}")
+
+
+def _say_masked(sealed: Sealed) -> None:
+    if sealed.masked:
+        kinds = ", ".join(f"{count} {kind}" for kind, count in sealed.masked.items())
+        say(f"Masked in {count_of(sealed.masked_records, 'record')}: {kinds}.")
+    if sealed.statements:
+        count = count_of(sealed.statements, "record")
+        say(f"The masking of {count} came after the signing, so it is your later statement. That caps the grade at D1.")

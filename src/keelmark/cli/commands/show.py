@@ -7,10 +7,12 @@ import json
 import click
 
 from keelmark.cli.options import json_option, store_option, store_path
+from keelmark.cli.privacy_options import secrets_option
 from keelmark.cli.terminal import print_json, say
 from keelmark.cli.timeline import print_timeline
 from keelmark.index.evidence import open_evidence
 from keelmark.sources.events import EVENT_KINDS
+from keelmark.verify.verdict import count_of
 
 
 @click.command("show")
@@ -23,6 +25,7 @@ from keelmark.sources.events import EVENT_KINDS
 @click.option("--tail", type=click.IntRange(1), metavar="N", help="Only the last N events.")
 @click.option("--full", is_flag=True, help="Print all of each event, not one line.")
 @click.option("--all", "everything", is_flag=True, help="Include the client's bookkeeping, as --json does.")
+@secrets_option
 @json_option
 @store_option
 def command(
@@ -35,16 +38,19 @@ def command(
     tail: int | None,
     full: bool,
     everything: bool,
+    include_secrets: bool,
     as_json: bool,
 ) -> int:
     """Show what was said and done, in order. The first column is the event's record number.
+
+    Secrets are masked.
 
     \b
     Examples:
       keelmark show last
       keelmark show last --tool Bash --kind tool.call
     """
-    evidence = open_evidence(target, store_path())
+    evidence = open_evidence(target, store_path(), include_secrets=include_secrets)
     events = evidence.events(keep_other=bool(everything or as_json or seqs or "other" in kinds))
     if errors:
         failed = {event.data.get("call_id") for event in events if event.data.get("error")} - {None}
@@ -66,6 +72,9 @@ def command(
         print_timeline(events, full=full or bool(seqs))
     else:
         say("No events match.", err=True)
+    if not as_json and (unreadable := evidence.stand_ins.unreadable):
+        reasons = ", ".join(sorted({evidence.stand_ins.withheld[seq] for seq in unreadable}))
+        say(f"{count_of(len(unreadable), 'record')} withheld ({reasons}).", "yellow")
     if evidence.damage:
         say(f"TAMPERED: {evidence.damage}. Do not rely on the above; run `keelmark verify`.", "red", err=True)
     return 1 if evidence.damage else 0

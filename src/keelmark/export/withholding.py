@@ -1,0 +1,66 @@
+"""Decides, record by record, what a bundle shows and what it withholds."""
+
+from __future__ import annotations
+
+from bisect import bisect_right
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+
+from keelmark.proof.record import Record, withhold
+from keelmark.proof.seqs import Seqs
+from keelmark.store.log import SignedHead
+from keelmark.store.masking.cover import Cover
+from keelmark.verify.erasures import check_erasures, is_erasure
+
+
+class Withholding:
+    def __init__(self, cover: Cover, excerpt: Seqs | None) -> None:
+        self.cover = cover
+        self.shown: dict[int, int] = {}  # By withheld original: the copy that stands in for it.
+        self._excerpt = excerpt
+        self._reasons: dict[int, str] = {}
+        self._first_copies: dict[int, int] = {}
+
+    def apply(self, records: Iterable[Record]) -> Iterator[bytes]:
+        erased, erasures, chosen, excerpt = {}, [], self.cover.chosen, self._excerpt
+        for record in records:
+            seq = record.seq
+            original = seq if record.copy_of is None else record.copy_of
+            if is_erasure(record):
+                erasures.append(record)
+            if reason := record.withheld:
+                erased[seq] = reason
+            elif excerpt is not None and original not in excerpt:
+                reason = "excerpt"
+            elif chosen.get(original, seq) != seq:
+                reason = "masked" if original in self.cover.on_request else "secret"
+            if original != seq and original in self._reasons:
+                self._first_copies.setdefault(original, seq)
+                if not reason:
+                    self.shown.setdefault(original, seq)
+            if reason:
+                self._reasons[seq] = reason
+            yield withhold(record.line, reason) if reason else record.line
+        check_erasures(erased, erasures, self.cover.size)
+
+    @property
+    def masked_records(self) -> int:
+        return len(self.shown)
+
+    def by_reason(self) -> dict[str, Seqs]:
+        seqs = defaultdict(list)
+        for seq, reason in self._reasons.items():
+            seqs[reason].append(seq)
+        return {reason: Seqs.of(each) for reason, each in seqs.items()}
+
+    def first_heads(self, heads: Iterable[SignedHead]) -> tuple[list[SignedHead], int]:
+        """The heads that show a copy to be as old as its original, and how many copies have none."""
+        by_size = {signed.head.size: signed for signed in heads} if self.shown else {}
+        sizes, needed, statements = sorted(by_size), set(), 0
+        for original, copy in self.shown.items():
+            size = sizes[bisect_right(sizes, original)]
+            if copy < size and copy == self._first_copies[original]:
+                needed.add(size)
+            else:
+                statements += 1
+        return [by_size[size] for size in needed], statements

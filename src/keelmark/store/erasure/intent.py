@@ -1,0 +1,41 @@
+"""The note that an erasure leaves in a session's folder until it is done, so that the next run can finish it."""
+
+from __future__ import annotations
+
+import json
+from typing import NamedTuple
+
+from keelmark.proof.errors import UnreadableError
+from keelmark.proof.seqs import Seqs
+from keelmark.store.layout import write_file
+from keelmark.store.store import Session
+
+INTENT_FILE = "erasing"
+
+
+class Intent(NamedTuple):
+    """`after` is the ledger's size before the erasure record."""
+
+    reason: str
+    scope: str
+    records: Seqs
+    after: int
+
+    def payload(self) -> bytes:
+        """Of the erasure record, and of the note."""
+        return json.dumps({**self._asdict(), "records": str(self.records)}, separators=(",", ":")).encode()
+
+
+def write_intent(session: Session, intent: Intent) -> None:
+    write_file(str(session.folder / INTENT_FILE), intent.payload())
+
+
+def read_intent(session: Session) -> Intent | None:
+    path = session.folder / INTENT_FILE
+    try:
+        fields = json.loads(path.read_bytes())
+        return Intent(**{**fields, "records": Seqs.parse(fields["records"])})
+    except FileNotFoundError:
+        return None
+    except (ValueError, TypeError, KeyError):
+        raise UnreadableError(f"{path} is damaged. Delete it, and run the erasure again") from None

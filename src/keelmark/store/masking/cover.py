@@ -1,0 +1,92 @@
+"""Brings a ledger to a point where every record with a secret has its masked copy. A head is signed only there."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from contextlib import nullcontext
+from functools import partial
+from hashlib import sha256
+from typing import Any, NamedTuple
+
+from keelmark.proof.errors import KeelmarkError
+from keelmark.sources.bookkeeping import OWN_SOURCE
+from keelmark.store.append import Appender
+from keelmark.store.erasure.intent import read_intent
+from keelmark.store.masking.copies import FOR_SECRETS, ON_REQUEST, Copies
+from keelmark.store.masking.masker import CHOSEN, Masker
+from keelmark.store.masking.memory import MIN_REMEMBERED_BYTES, Memory, in_hex
+from keelmark.store.masking.settings import Settings
+from keelmark.store.masking.survey import Survey
+from keelmark.store.store import Session
+
+_ROUNDS = 3  # The last one makes writers wait.
+
+
+class Cover(NamedTuple):
+    """For the first `size` records. `chosen` maps each record to hide to the copy that stands in for it."""
+
+    size: int
+    chosen: dict[int, int]
+    on_request: set[int]  # Those of them that hold a value that the user named.
+    counts: dict[str, int]
+
+
+class _UnderLock(Appender):
+    """For a caller that already holds the ledger's lock."""
+
+    def locked(self) -> Any:
+        return nullcontext()
+
+
+def cover_turn(session: Session, signed: int) -> int:
+    """Make the copies for what follows the first `signed` records. Returns the size that may be signed.
+
+    The caller holds the session's masking lock.
+    """
+    memory = Memory.load(session)
+    try:
+        masker = Masker()
+    except KeelmarkError as error:  # A mistake in the user's rules must not stop the signing.
+        session.store.note_error(str(error))
+        return _cover(session, memory.teach(Masker(Settings())), min(memory.size, signed), {}, FOR_SECRETS)[0].size
+    return _remembering(session, memory, masker, min(memory.size, signed)).size
+
+
+def cover_session(session: Session, values: Sequence[str] = (), *, secrets: bool = True) -> Cover:
+    """Make whatever copies a bundle needs. The caller holds the session's masking lock."""
+    memory, masker = Memory.load(session), Masker(detects=secrets)
+    if secrets and not values:
+        return _remembering(session, memory, masker, memory.size if memory.swept else 0)
+    masker.choose(values)
+    return _cover(session, memory.teach(masker) if secrets else masker, 0, {}, ON_REQUEST)[0]
+
+
+def _remembering(session: Session, memory: Memory, masker: Masker, start: int) -> Cover:
+    known = len(memory.teach(masker).values)
+    cover, first = _cover(session, masker, start, dict(memory.chosen) if start else {}, FOR_SECRETS)
+    swept = (memory.swept and len(masker.values) == known) if start else len(masker.values) == first.values_known
+    is_news = (cover.size, swept) != (memory.size, memory.swept)
+    if is_news and (memory.size or first.bytes_read >= MIN_REMEMBERED_BYTES):
+        Memory(cover.size, in_hex(masker.values), list(cover.chosen.items()), swept).save(session)
+    return cover
+
+
+def _cover(session: Session, masker: Masker, start: int, chosen: dict[int, int], kind: str) -> tuple[Cover, Survey]:
+    """Records that arrive among the copies need copies too, so this may take several rounds."""
+    intent = read_intent(session)
+    surveys: list[Survey] = []
+    for rounds_left in reversed(range(_ROUNDS)):
+        held = None if rounds_left else _UnderLock(str(session.store.path), session.id, OWN_SOURCE, sha256)
+        with session.appender(OWN_SOURCE).locked() if held else nullcontext():
+            if held:
+                held.append([])  # So that nothing spooled or torn slips in with the copies.
+            survey = Survey(masker, partial(session.lines, start), start).learn().locate()
+            copies = Copies(session, survey, intent.records if intent else ())
+            added = copies.append_missing(kind, held)
+        surveys.append(survey)
+        chosen.update(copies.chosen)
+        start, size = survey.size, max(survey.size - 1, *copies.chosen.values(), -1) + 1
+        if size == survey.size + added:
+            break
+    on_request = {seq for each in surveys for seq, spans in each.spans.items() if any(s.kind == CHOSEN for s in spans)}
+    return Cover(size, chosen, on_request, masker.counts()), surveys[0]

@@ -1,0 +1,235 @@
+"""Finds secrets by their shape and their surroundings.
+
+re2 finds each candidate in one pass. A closer look then reads a bounded stretch, so the time is linear.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterator
+from functools import cache
+from typing import Any, NamedTuple
+
+import re2  # type: ignore[import-untyped]
+
+from keelmark.store.masking import rules
+
+MAX_VALUE_BYTES = 4096
+MIN_VALUE_BYTES = 4
+_PATTERN_MEMORY = 1 << 30  # A ceiling. re2 takes what the pattern and the text need.
+
+PatternError = re2.error
+
+
+class Span(NamedTuple):
+    start: int
+    end: int
+    kind: str
+
+
+def compile_re2(pattern: bytes) -> Any:
+    options = re2.Options()
+    options.encoding, options.max_mem, options.log_errors = re2.Options.Encoding.LATIN1, _PATTERN_MEMORY, False
+    return re2.compile(pattern, options)
+
+
+@cache
+def _re(pattern: str) -> re.Pattern[bytes]:
+    return re.compile(pattern.encode())
+
+
+_TOKEN_STARTS = [f"(?:{prefix}){letters}{{{least}}}" for _, prefix, letters, least in rules.TOKENS]
+_VALUE_START = r"""(?:\\*["'`][^\s"]|[^\s"'\\=])[^"]{2}"""
+_CANDIDATES = {
+    "named": f"(?:(?:{rules.SECRET_NAME})(?:{rules.ASSIGNS})|{rules.FLAG}){_VALUE_START}",
+    "header": f"(?:{rules.HEADER})[A-Za-z0-9+/_.~=-]{{8}}",
+    "key": rules.PRIVATE_KEY,
+    "url": rules.URL_PASSWORD,
+    "basic": rules.BASIC_FLAG,
+    "cookie": rules.COOKIE,
+    "jwt": rules.JWT,
+    "token": "|".join(_TOKEN_STARTS),
+}
+CANDIDATE = "|".join(f"(?:{pattern})" for pattern in _CANDIDATES.values()).encode()
+
+
+@cache
+def _candidates() -> Any:
+    return compile_re2(CANDIDATE)
+
+
+@cache
+def _sorter() -> Any:
+    """Says which rules fit a candidate, by their place in `_CANDIDATES` and then in `rules.TOKENS`."""
+    patterns = re2.Set.MatchSet(_candidates().options)
+    for pattern in [*_CANDIDATES.values()][:-1] + _TOKEN_STARTS:
+        patterns.Add(pattern.encode())
+    patterns.Compile()
+    return patterns
+
+
+def detect(data: bytes) -> Iterator[Span]:
+    search, at = _candidates().search, 0
+    while found := search(data, at):
+        start, end = found.span()
+        rule = min(_sorter().Match(data[start:end]))
+        if rule < len(_READERS):
+            spans = list(_READERS[rule](data, start, end))
+        else:
+            spans = list(_token(data, start, end, rule - len(_READERS)))
+        yield from spans
+        # What a name or a header leads to may be a token that says more, or is longer.
+        at = spans[-1].end if spans and spans[-1].kind not in VAGUE_KINDS else max(start + 1, end - 64)
+
+
+VAGUE_KINDS = frozenset({"password", "named-secret", "authorization", "cookie"})
+
+
+def _run_end(letters: str, data: bytes, at: int, limit: int = MAX_VALUE_BYTES) -> int:
+    found = _re(f"(?:{letters})*+").match(data, at, at + limit)
+    return found.end() if found else at
+
+
+def starts_word(data: bytes, at: int) -> bool:
+    """The letter of an escape, such as the n of a newline, is not part of the word after it."""
+    before = data[max(0, at - 6) : at]
+    return not before[-1:].isalnum() or bool(_re(r"(?:\\[nrtbf]|\\u[0-9a-fA-F]{4}|%[0-9A-F]{2}|\[\d*m)$").search(before))
+
+
+def _token(data: bytes, start: int, end: int, number: int) -> Iterator[Span]:
+    kind, _, letters, least = rules.TOKENS[number]
+    if kind in rules.AMBIGUOUS_KINDS and not starts_word(data, start):
+        return
+    rest = data[end - least : (end := _run_end(letters, data, end))].rstrip(b".")
+    wordy = kind == "api-key" and _re("[a-z-]+[0-9]{0,4}").fullmatch(rest) and b"-" in rest
+    if not wordy and not _re(r"(?i)[-_x.]*$|.*your.*(?:key|token)|.*[_-]here$").match(rest):
+        yield Span(start, end - (data[end - 1 : end] == b"."), kind)
+
+
+def _jwt(_data: bytes, start: int, end: int) -> Iterator[Span]:
+    yield Span(start, end, "jwt")
+
+
+def _private_key(data: bytes, start: int, end: int) -> Iterator[Span]:
+    """Each line by itself, so that it is known again under line numbers, diff marks or other line ends."""
+    if b"END " in data[max(0, start - 16) : start]:
+        return
+    at, any_found = end, False
+    while line := _re(r"(\\+u[0-9a-f]{4}|\\+[nrt])|((?:[A-Za-z0-9+/=]|\\+/)+)|-----").search(data, at, at + 8192):
+        if line[0] == b"-----" or line.start() - end > 200:
+            return
+        at = line.end()
+        is_last = any_found and _re(r"""[^A-Za-z]*(?:[nrt][^A-Za-z]+){0,4}?-----END""").match(data, at, at + 60)
+        if line[2] and (_is_key_line(line[2]) or (is_last and not line[2].isdigit())):
+            yield Span(*line.span(), "private-key")
+            end, any_found = at, True
+
+
+def _is_key_line(run: bytes) -> bool:
+    return len(run) >= 40 or (len(run) >= 20 and not _re(r"(?:[A-Z]?[a-z]{2,}|/)+|[0-9a-fA-F]+").fullmatch(run))
+
+
+def _url_password(data: bytes, start: int, end: int) -> Iterator[Span]:
+    start = data.index(b":", start + 3) + 1
+    if not _is_placeholder(data[start : end - 1]) and data[start : end - 1].lower() not in (b"pass", b"password"):
+        yield Span(start, end - 1, "url-password")
+
+
+def _basic_flag(data: bytes, _start: int, at: int) -> Iterator[Span]:
+    value = data[at : _run_end(r"""[^\s"'\\]""", data, at)]
+    if b"curl" in data[max(0, at - 300) : at] and len(value) >= MIN_VALUE_BYTES and not _is_placeholder(value):
+        yield Span(at, at + len(value), "password")
+
+
+def _header(data: bytes, _start: int, end: int) -> Iterator[Span]:
+    value = data[end - 8 : _run_end(r"[A-Za-z0-9+/_.~=:|-]|\\+/", data, end)].rstrip(b".:")
+    if not _is_placeholder(value) and not _is_words(value):
+        yield Span(end - 8, end - 8 + len(value), "authorization")
+
+
+def _cookie(data: bytes, _start: int, at: int) -> Iterator[Span]:
+    end = _run_end(r"""[^\r\n"'\\]""", data, at)
+    for found in _re(r"=([^\s;]{16,})").finditer(data, at - 1, end):
+        if not _is_placeholder(found[1]) and not _is_words(found[1]):
+            yield Span(*found.span(1), "cookie")
+
+
+def _named(data: bytes, start: int, _end: int) -> Iterator[Span]:
+    found = _re(rf"""(?:({rules.SECRET_NAME})({rules.ASSIGNS})|{rules.FLAG})(\\*["'`])?""").match(data, start)
+    if not found:
+        return
+    before = data[max(0, start - 40) : start]
+    name = before[len(before) - _run_end("[A-Za-z0-9_.-]", before[::-1], 0) :] + (found[1] or found[0].split()[0])
+    sign, quote, at = found[2] or b" ", found[3], found.end()
+    is_password = bool(_re(rules.PASSWORD_NAME).search(name))
+    is_setting = sign == b"=" and name[1:].isupper()  # NAME=value. The first letter may be a newline's n.
+    if _re(rules.HARMLESS_NAME).search(name):
+        return
+    if quote:
+        end = _quoted_end(data, at, quote)
+        sound = data[at : at + 1] not in b",}]:)" and _is_literal(data[at:end], is_password or is_setting)
+    else:
+        letters = r"""[^\s"'`\\]|\\++[^nrt"'\s]""" if is_setting or b":" in sign else r"""[^\s"'`\\&;<,]"""
+        end = at + len(data[at : _run_end(letters, data, at)].rstrip(b",;" if is_setting else b",;.)}]"))
+        sound = _is_bare_literal(data, at, end, sign, is_password=is_password, is_setting=is_setting)
+    value = data[at:end]
+    if sound and len(value) >= (MIN_VALUE_BYTES if is_password else 6) and not _is_placeholder(value):
+        yield Span(at, end, "password" if is_password else "named-secret")
+
+
+def _quoted_end(data: bytes, at: int, quote: bytes) -> int:
+    """A quote inside the value has more backslashes than the one that opened it."""
+    depth = len(quote) - 1
+    for found in _re(r"""(\\*+)(["'`\n]|(?<=\\)n)|\\++""").finditer(data, at, at + MAX_VALUE_BYTES):
+        slashes, mark = len(found[1] or b""), found[2]
+        if mark == quote[-1:] and slashes % (2 * depth + 2) == depth:
+            return found.end() - len(quote)
+        if mark == b"\n" or (mark == b"n" and slashes % 2) or (mark == b'"' and slashes < max(depth, 1)):
+            return found.start()
+    return min(len(data), at + MAX_VALUE_BYTES)
+
+
+def _is_placeholder(value: bytes) -> bool:
+    return value.lower() in rules.NOT_VALUES or bool(_re(rules.PLACEHOLDER).search(value))
+
+
+def _is_words(value: bytes) -> bool:
+    """An identifier or a phrase, as opposed to something generated."""
+    words = _re(r"(?:[A-Z]?[a-z]{2,14}+(?![a-z])|[A-Z]{2,14}+(?![A-Za-z])|[ _./:!?-])++")
+    return bool(words.fullmatch(value))
+
+
+def _names_a_secret(value: bytes) -> bool:
+    return _is_words(value) and bool(_re("(?i)pass(?:word|wd)|secret|token|key|credential").search(value))
+
+
+def _is_literal(value: bytes, may_be_words: bool) -> bool:
+    if b" " in value:  # A passphrase, unless it reads as a sentence, or as code between two strings.
+        return may_be_words and not _re(r"^[A-Z][a-z]* |^ | $|(?i:password)|[(){}=]").search(value)
+    if _names_a_secret(value) and (value.isupper() or len(value) <= 8):
+        return False
+    return may_be_words or not _is_words(value) or len(value) >= 16
+
+
+def _is_bare_literal(data: bytes, at: int, end: int, sign: bytes, *, is_password: bool, is_setting: bool) -> bool:
+    """Without quotes, a value may as well be code or prose."""
+    value = data[at:end]
+    if _re(r"[A-Za-z_][\w.?]*[(\[<](?:[\w.,(\[<>\])]*$)|[\[{(]|[&*!][a-z_.]+$").match(value):
+        return False
+    if is_setting:
+        return not (_names_a_secret(value) and value.isupper())
+    if _re(r"[A-Za-z_]+[0-9]?(?:[?!]?\.[A-Za-z_]+[0-9]{0,2})+!?").fullmatch(value) or _names_a_secret(value):
+        return False
+    if sign == b">" and data[end : end + 2] != b"</":
+        return False
+    if value.isdigit():
+        return is_password and sign[:1] not in b'"\\'  # Overwriting a JSON number would change its type.
+    if not _is_words(value):
+        return len(value) >= 8 or (is_password and not value.isalpha())
+    ends_line = bool(_re(r"""[\r\n"]|\\+[rn"]|$""").match(data, end))
+    return is_password and (sign == b">" or (ends_line and sign in (b": ", b"=", b" ") and not value.istitle()))
+
+
+_READERS: list[Callable[[bytes, int, int], Iterator[Span]]] = [
+    _named, _header, _private_key, _url_password, _basic_flag, _cookie, _jwt,
+]  # fmt: skip

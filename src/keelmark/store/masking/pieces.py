@@ -1,0 +1,85 @@
+"""Joins text that was recorded in pieces, so that a value is found wherever the cuts fell."""
+
+from __future__ import annotations
+
+import re
+from bisect import bisect_right
+from collections import defaultdict
+from collections.abc import Iterator
+from functools import cache
+from itertools import accumulate
+from typing import Any
+
+from keelmark.store.masking.detector import Span, compile_re2
+
+# How a streamed reply shows in a record's line, however its chunks are framed.
+STREAM_MARK = rb'"(?:delta|partial_json|candidates)\\*": ?[\\"{\[]'
+
+_STREAMED_FIELDS = rb"content|text|delta|arguments|partial_json|thinking|reasoning|reasoning_content|refusal"
+
+
+class Joined:
+    """`places` are where the pieces lie in the data that they came from."""
+
+    def __init__(self, data: bytes, places: list[tuple[int, int]]) -> None:
+        self.text = b"".join([data[start:end] for start, end in places])
+        self._places = places
+
+    def split(self, spans: list[Span]) -> Iterator[Span]:
+        """Turns spans of the joined text into spans of the data."""
+        offsets = [0, *accumulate(end - start for start, end in self._places)] if spans else []
+        for start, end, kind in spans:
+            number = bisect_right(offsets, start) - 1
+            while start < end:
+                shift, stop = self._places[number][0] - offsets[number], min(end, offsets[number + 1])
+                if start < stop:
+                    yield Span(start + shift, stop + shift, kind)
+                start, number = stop, number + 1
+
+
+@cache
+def _stream_mark() -> Any:
+    return compile_re2(STREAM_MARK)
+
+
+@cache
+def _stream_field(depth: int) -> re.Pattern[bytes]:
+    """At depth 1 the chunks are themselves inside a JSON string."""
+    quote = rb'\\"' if depth else b'"'
+    content = rb'(?:[^"\\]++|\\\\(?:\\.|[^"\\])|\\[^"\\])*+' if depth else rb'(?:[^"\\]++|\\.)*+'
+    number = rb"(?:output_|content_)?index%b: ?([0-9]+)" % quote
+    return re.compile(rb'"(?:%b|(%b)%b: ?%b(%b)|(choices))' % (number, _STREAMED_FIELDS, quote, quote, content))
+
+
+def streamed_texts(data: bytes) -> Iterator[Joined]:
+    """Each field's deltas in order; and, where calls or choices take turns, each one's by itself."""
+    mark = _stream_mark().search(data)
+    if not mark:
+        return
+    fields: dict[bytes, list[tuple[int, int]]] = defaultdict(list)
+    strands: dict[tuple[bytes, bytes], list[tuple[int, int]]] = defaultdict(list)
+    index = b""
+    for found in _stream_field(b'\\":' in mark[0]).finditer(data):
+        if found[1]:
+            index = found[1]
+        elif found[3]:
+            fields[found[2]].append(found.span(3))
+            strands[found[2], index].append(found.span(3))
+    apart = [places for (name, _), places in strands.items() if len(places) < len(fields[name])]
+    yield from (Joined(data, places) for places in [*fields.values(), *apart] if len(places) > 1)
+
+
+_LINE_END = rb"(?:\r?\n|(?:\\+r)?\\+n)"
+WRAPPED_MARK = rb"[A-Za-z0-9+/]{60}%b[A-Za-z0-9+/]" % _LINE_END
+
+
+@cache
+def _wrapped_block() -> Any:
+    return compile_re2(rb"(?:[A-Za-z0-9+/]{60,}%b)+[A-Za-z0-9+/]+" % _LINE_END)
+
+
+def unwrapped_texts(data: bytes) -> Iterator[Joined]:
+    """Base64 or hex that a tool broke into lines."""
+    for block in _wrapped_block().finditer(data):
+        lines = re.compile(rb"\\+[rn]|([A-Za-z0-9+/]+)").finditer(data, *block.span())
+        yield Joined(data, [line.span() for line in lines if line[1]])

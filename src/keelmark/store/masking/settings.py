@@ -1,0 +1,61 @@
+"""The user's own rules and allow-list, from masking.toml in their config folder."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+from typing import NamedTuple
+
+from keelmark import __version__
+from keelmark.proof.errors import KeelmarkError
+from keelmark.verify.api import user_trust_file
+
+
+class Settings(NamedTuple):
+    rules: tuple[tuple[str, bytes], ...] = ()  # (kind, re2 pattern)
+    allowed: frozenset[bytes] = frozenset()
+
+
+def settings_path() -> Path:
+    return Path(user_trust_file()).with_name("masking.toml")
+
+
+def settings_stamp() -> str:
+    """Differs whenever the same records could be masked differently."""
+    try:
+        status = os.stat(settings_path())
+    except OSError:
+        return __version__
+    return f"{__version__} {status.st_size} {status.st_mtime_ns}"
+
+
+def load_settings() -> Settings:
+    path = settings_path()
+    if not os.path.exists(path):
+        return Settings()
+    import tomllib
+
+    try:
+        fields = tomllib.loads(path.read_text("utf-8-sig"))
+        rules, allowed = fields.pop("rules", {}), fields.pop("allow", [])
+        if fields:
+            raise ValueError(f"it has `{next(iter(fields))}`, and only `allow` and `[rules]` are known")
+        if not isinstance(allowed, list) or not all(isinstance(value, str) for value in allowed):
+            raise ValueError('`allow` must be a list of strings, such as allow = ["not-a-secret"]')
+        if not isinstance(rules, dict) or not all(isinstance(pattern, str) for pattern in rules.values()):
+            raise ValueError("each line under `[rules]` must be name = 'pattern', and `allow` must stand above it")
+        return Settings(tuple(map(_checked_rule, rules.items())), frozenset(value.encode() for value in allowed))
+    except ValueError as error:
+        raise KeelmarkError(f"{path} cannot be used: {error}. Correct it, or move it away") from None
+
+
+def _checked_rule(rule: tuple[str, str]) -> tuple[str, bytes]:
+    from keelmark.store.masking.detector import PatternError, compile_re2
+
+    kind, pattern = rule
+    try:
+        if compile_re2(pattern.encode()).search(b""):
+            raise ValueError(f"the rule `{kind}` matches empty text")
+    except PatternError as error:
+        raise ValueError(f"the rule `{kind}` is not an re2 pattern ({error.args[0].decode(errors='replace')})") from None
+    return kind, pattern.encode()
