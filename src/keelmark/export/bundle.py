@@ -14,6 +14,7 @@ from keelmark.export.withholding import Withholding
 from keelmark.export.zip_writer import write_zip
 from keelmark.proof.chain import Chain
 from keelmark.proof.errors import KeelmarkError, TamperedError
+from keelmark.proof.note import Key
 from keelmark.proof.seqs import Seqs
 from keelmark.store.heads import add_head, current_head
 from keelmark.store.log import SignedHead
@@ -33,6 +34,10 @@ class Sealed(NamedTuple):
     @property
     def records(self) -> int:
         return self.manifest.records
+
+    @property
+    def signer(self) -> Key:
+        return self.manifest.signer
 
 
 def seal(

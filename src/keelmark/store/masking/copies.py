@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Container, Iterator
+from collections.abc import Iterator
 from hashlib import sha256
 from itertools import islice
 
 from keelmark.proof.line import SALT_BYTES, build_stamp
 from keelmark.proof.record import Record
+from keelmark.proof.seqs import Seqs
 from keelmark.sources.bookkeeping import OWN_SOURCE
 from keelmark.store.append import Appender, Entry
 from keelmark.store.masking.survey import Survey, stored_payload
@@ -22,7 +23,7 @@ _BATCH_BYTES = 1 << 20  # Per append, so that a hook never waits long for the lo
 class Copies:
     """What a survey calls for. The caller holds the session's masking lock."""
 
-    def __init__(self, session: Session, survey: Survey, skipped: Container[int] = ()) -> None:
+    def __init__(self, session: Session, survey: Survey, skipped: Seqs | None = None) -> None:
         self.chosen: dict[int, int] = {}  # By original: the copy to show in its place.
         self._session, self._survey = session, survey
         originals = {copy: original for original, copies in survey.copies.items() for copy in copies}
@@ -30,7 +31,7 @@ class Copies:
         self.wanted = {
             seq: originals.get(seq, seq)
             for seq in sorted(survey.spans)
-            if seq not in skipped and (seq not in originals or survey.copies[originals[seq]][0] == seq)
+            if seq not in (skipped or ()) and (seq not in originals or survey.copies[originals[seq]][0] == seq)
         }
         self._reuse()
 
@@ -67,7 +68,9 @@ class Copies:
         for count, record in enumerate(self._records(missing), 1):
             original = self.wanted[record.seq]
             stamp = b'%b,"copy_of":%d' % (build_stamp(now(), OWN_SOURCE, kind), original)
-            batch[original] = appender.entry_of(stamp, self._survey.masked_body(record, record.seq, os.urandom(SALT_BYTES)))
+            batch[original] = appender.entry_of(
+                stamp, self._survey.masked_body(record, record.seq, os.urandom(SALT_BYTES))
+            )
             size += len(record.line)
             if size >= _BATCH_BYTES or count == len(missing):
                 end = appender.append(list(batch.values()), durable=False)

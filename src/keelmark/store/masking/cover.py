@@ -75,18 +75,20 @@ def _cover(session: Session, masker: Masker, start: int, chosen: dict[int, int],
     """Records that arrive among the copies need copies too, so this may take several rounds."""
     intent = read_intent(session)
     surveys: list[Survey] = []
+    on_request: set[int] = set()
     for rounds_left in reversed(range(_ROUNDS)):
         held = None if rounds_left else _UnderLock(str(session.store.path), session.id, OWN_SOURCE, sha256)
         with session.appender(OWN_SOURCE).locked() if held else nullcontext():
             if held:
                 held.append([])  # So that nothing spooled or torn slips in with the copies.
             survey = Survey(masker, partial(session.lines, start), start).learn().locate()
-            copies = Copies(session, survey, intent.records if intent else ())
+            copies = Copies(session, survey, intent.records if intent else None)
             added = copies.append_missing(kind, held)
         surveys.append(survey)
         chosen.update(copies.chosen)
+        named = (seq for seq in copies.wanted if any(span.kind == CHOSEN for span in survey.spans[seq]))
+        on_request.update(copies.wanted[seq] for seq in named)
         start, size = survey.size, max(survey.size - 1, *copies.chosen.values(), -1) + 1
         if size == survey.size + added:
             break
-    on_request = {seq for each in surveys for seq, spans in each.spans.items() if any(s.kind == CHOSEN for s in spans)}
     return Cover(size, chosen, on_request, masker.counts()), surveys[0]

@@ -93,7 +93,9 @@ def _run_end(letters: str, data: bytes, at: int, limit: int = MAX_VALUE_BYTES) -
 def starts_word(data: bytes, at: int) -> bool:
     """The letter of an escape, such as the n of a newline, is not part of the word after it."""
     before = data[max(0, at - 6) : at]
-    return not before[-1:].isalnum() or bool(_re(r"(?:\\[nrtbf]|\\u[0-9a-fA-F]{4}|%[0-9A-F]{2}|\[\d*m)$").search(before))
+    return not before[-1:].isalnum() or bool(
+        _re(r"(?:\\[nrtbf]|\\u[0-9a-fA-F]{4}|%[0-9A-F]{2}|\[\d*m)$").search(before)
+    )
 
 
 def _token(data: bytes, start: int, end: int, number: int) -> Iterator[Span]:
@@ -119,7 +121,7 @@ def _private_key(data: bytes, start: int, end: int) -> Iterator[Span]:
         if line[0] == b"-----" or line.start() - end > 200:
             return
         at = line.end()
-        is_last = any_found and _re(r"""[^A-Za-z]*(?:[nrt][^A-Za-z]+){0,4}?-----END""").match(data, at, at + 60)
+        is_last = any_found and _re(r"""[^A-Za-z]*(?:[nrt][^A-Za-z]*){0,4}?-----END""").match(data, at, at + 60)
         if line[2] and (_is_key_line(line[2]) or (is_last and not line[2].isdigit())):
             yield Span(*line.span(), "private-key")
             end, any_found = at, True

@@ -99,7 +99,8 @@ class Masker:
             return
         spans = list(detect(data))
         for kind, pattern in self._own_rules:
-            spans += [Span(*found.span(min(pattern.groups, 1)), kind) for found in pattern.finditer(data)]
+            places = (found.span(min(pattern.groups, 1)) for found in pattern.finditer(data))
+            spans += [Span(start, end, kind) for start, end in places]
         allowed = self._settings.allowed
         for span in spans:
             value = data[span.start : span.end]

@@ -57,5 +57,7 @@ def _checked_rule(rule: tuple[str, str]) -> tuple[str, bytes]:
         if compile_re2(pattern.encode()).search(b""):
             raise ValueError(f"the rule `{kind}` matches empty text")
     except PatternError as error:
-        raise ValueError(f"the rule `{kind}` is not an re2 pattern ({error.args[0].decode(errors='replace')})") from None
+        raise ValueError(
+            f"the rule `{kind}` is not an re2 pattern ({error.args[0].decode(errors='replace')})"
+        ) from None
     return kind, pattern.encode()

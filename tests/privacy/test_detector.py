@@ -1,0 +1,160 @@
+import base64
+import json
+import random
+import string
+
+import pytest
+
+from keelmark.proof.errors import KeelmarkError
+from keelmark.store.masking import rules
+from keelmark.store.masking.detector import Span
+from keelmark.store.masking.masker import Masker
+from keelmark.store.masking.overwrite import overwrite
+from keelmark.store.masking.settings import settings_path
+from support.planted import noise, private_key, private_key_lines, token
+
+VALUE = noise(24)
+UPPER = string.ascii_uppercase + string.digits
+JWT = ".".join(base64.urlsafe_b64encode(each).decode().rstrip("=") for each in (b'{"alg":"HS256"}', b'{"sub":"12"}'))
+
+FOUND = [
+    ("anthropic-key", "use {} now", "sk-" + "ant-api03-" + noise(90)),
+    ("openai-key", "{}", "sk-" + "proj-" + noise(120)),
+    ("api-key", "line\n{}\n", "sk-" + noise(48)),
+    ("github-token", "GITHUB_TOKEN={}", token()),
+    ("github-token", "x{}", "github_" + "pat_" + noise(82)),
+    ("aws-key-id", "id {},", "AK" + "IA" + noise(16, letters=UPPER)),
+    ("google-key", "https://maps.test/?key={}&q=1", "AI" + "za" + noise(35)),
+    ("slack-token", "{}", "xo" + "xb-1234567890-" + noise(24)),
+    ("stripe-key", "'{}'", "sk_" + "live_" + noise(24)),
+    ("jwt", "jwt {} end", f"{JWT}.{noise(43)}"),
+    ("url-password", "postgres://app:{}@db.test:5432/shop", "p%40ss" + noise(6)),
+    ("url-password", "redis://:{}@cache.test", "p@ss" + noise(6)),
+    ("authorization", "curl -H 'Authorization: Bearer {}' x", VALUE),
+    ("authorization", '{{"authorization": "Basic {}"}}', base64.b64encode(b"jo:" + VALUE.encode()).decode()),
+    ("cookie", "Cookie: theme=dark; sid={}; a=b", VALUE),
+    ("password", "curl -u jo:{} https://api.test", VALUE),
+    ("password", "A=1\nDB_PASSWORD={}\nB=2", "hunter2!#&x"),
+    ("password", "DB_PASS={}\r\n", "swordfish"),
+    ("password", "export PGPASSWORD='{}'; psql", "correct horse battery"),
+    ("password", '{{"password": "{}", "a": 1}}', 'qu\\"o\\\\te9'),
+    ("password", "db:\n  password: {}\n  port: 1", "swordfish"),
+    ("password", "- name: DB_PASSWORD\n  value: {}\n", VALUE),
+    ("password", "<password>{}</password>", VALUE),
+    ("password", "Server=db;Uid=jo;Pwd={};Pooling=true", VALUE),
+    ("password", "mysql --password {} shop", VALUE),
+    ("password", "the password: {}", "pässwört-99"),
+    ("named-secret", "aws_secret_access_key = {}\n", "/" + noise(19) + "+/" + noise(18)),
+    ("named-secret", 'client = Client(api_key="{}")', VALUE),
+    ("named-secret", "const apiKey = `{}`;", VALUE),
+    ("named-secret", "SESSION_SECRET={}", "keyboardcatsarefun"),
+    ("named-secret", "STRIPE_KEY={}", VALUE),
+    ("named-secret", "X-Api-Key: {}\n", "0f8fad5b-d9cb-469f-a165-70867728950e"),
+    ("named-secret", "https://api.test/?access_token={}&page=2", VALUE),
+    ("named-secret", "os.environ['API_TOKEN'] = '{}'", VALUE),
+]
+
+HARMLESS = [
+    '{"max_tokens": 4096, "input_tokens": 1234567, "token_count": 99999999}',
+    "commit 9fceb02d0ae598e95dc970b74767f19372d61af8 id 0f8fad5b-d9cb-469f-a165-70867728950e",
+    f'{{"id": "toolu_01{noise(22)}", "tool_call_id": "call_{noise(24)}", "key": "{noise(20)}"}}',
+    f'{{"next_page_token": "{VALUE}", "progressToken": "{VALUE}"}}',
+    "API_KEY=your-api-key-here\nTOKEN=${GITHUB_TOKEN}\nSECRET=<secret>\nPASSWORD=\nKEY=$OTHER_KEY",
+    "password = getpass.getpass()\ntoken = os.environ['TOKEN']\napi_key=self.api_key, secret=secret)",
+    "interface Login {\n  password: string\n  token: Optional[str]\n}",
+    "const token = await getAccessToken(); apiKey: process.env.API_KEY,",
+    '{"prompt": "Enter your password: ", "next": "something else"}',
+    '{"password": "Password is required"}',
+    "OLDPWD=/home/jo PWD=/srv/shop GOOGLE_APPLICATION_CREDENTIALS=/etc/gcp/key.json",
+    "task-management-and-planning-for-teams, disk-usage-by-folder-and-by-owner",
+    "https://example.test:8443/a@b and git@example.test:jo/shop.git",
+    "Authorization: Bearer $TOKEN, or use Bearer authentication",
+]
+
+
+def escaped(text, depth):
+    for _ in range(depth):
+        text = json.dumps(text)[1:-1]
+    return text
+
+
+@pytest.mark.parametrize(("kind", "template", "value"), FOUND, ids=[f"{n}-{each[0]}" for n, each in enumerate(FOUND)])
+def test_a_secret_is_found_exactly_however_deeply_it_is_escaped(kind, template, value):
+    text, masker = template.format(value), Masker()
+    assert [(each.kind, text[each.start : each.end]) for each in masker.find(text)] == [(kind, value)]
+    for depth in (1, 2):
+        stars = "*" * len(escaped(value, depth))
+        assert masker.text(f'"{escaped(text, depth)}"') == f'"{escaped(template.format(stars), depth)}"'
+
+
+@pytest.mark.parametrize("text", HARMLESS)
+def test_ids_hashes_code_and_placeholders_stay_readable(text):
+    for depth in (0, 1, 2):
+        assert Masker().text(escaped(text, depth)) == escaped(text, depth)
+
+
+def test_every_token_rule_finds_a_token_of_its_own():
+    starts = {"[sr]": "s", "[pousr]": "p", "[KS]": "K", "[abeoprs]": "b", "[po]": "p", "[opr]": "p", "[sbr]": "s"}
+    masker = Masker()
+    for kind, prefix, letters, least in rules.TOKENS:
+        for choice, one in (starts | {"[su]": "s", "(?:app)?": "", "\\": ""}).items():
+            prefix = prefix.replace(choice, one)
+        front, _, rest = prefix.partition("(?:")
+        prefix = front + rest.partition("|")[0] + rest.partition(")")[2] if rest else front
+        prefix = prefix.partition("|")[0]
+        value = prefix + noise(least + 4, kind, "abcdef0123456789" if "a-f" in letters else UPPER)
+        assert [(each.kind, each.value) for each in masker.find(f"a {value} b")] == [(kind, value)]
+
+
+@pytest.mark.parametrize("prefix", ["", "+", "    12\t", "     7→"])
+def test_a_private_key_is_masked_under_line_numbers_and_diff_marks(prefix):
+    text = "".join(f"{prefix}{line}\n" for line in private_key().split("\n")) + "The next paragraph stays."
+    for masked in (Masker().text(text), Masker().value([text])[0]):
+        assert not any(line[:8] in masked for line in private_key_lines())
+        assert masked.endswith("KEY-----\nThe next paragraph stays.")
+
+
+def test_a_password_that_is_a_word_of_the_format_leaves_the_structure_alone():
+    masker = Masker()
+    masker.learn(b"DB_PASSWORD=assistant\nAPP_PASSWORD=content\n")
+    row = {"role": "assistant", "content": "the assistant said"}
+    assert masker.value(row) == {"role": "assistant", "content": "the ********* said"}
+
+
+def test_overwriting_any_stretch_of_json_leaves_json_of_the_same_length():
+    chance = random.Random(1)
+    value = {"a": ['q"\\\n é😀\u0001', 1234567, -1.5e10, True, None], "k\\": json.dumps({"n": 'x"\\é\n'}), "b": 7}
+    for _ in range(3000):
+        data = json.dumps(value, ensure_ascii=chance.random() < 0.5).encode()
+        starts = sorted(chance.sample(range(len(data)), 2))
+        spans = [Span(start, min(len(data), start + chance.randint(1, 20)), "") for start in starts]
+        masked = overwrite(data, spans, is_json=True)
+        assert len(masked) == len(data)
+        json.loads(masked.decode())
+
+
+def write_settings(text):
+    settings_path().parent.mkdir(parents=True, exist_ok=True)
+    settings_path().write_bytes(text.encode())
+
+
+def test_users_add_rules_and_allow_values():
+    write_settings(f"\ufeff# Ours\r\nallow = [\"{token(1)}\"]\r\n\r\n[rules]\r\nbadge = 'badge (B-[0-9]{{6}})'\r\n")
+    assert Masker().text(f"badge B-123456 {token(1)} {token(2)}") == f"badge ******** {token(1)} {'*' * 40}"
+
+
+@pytest.mark.parametrize(
+    ("text", "reason"),
+    [
+        ("[rules]\na = '(?=x)'", "the rule `a` is not an re2 pattern"),
+        ("[rules]\na = 'x*'", "matches empty text"),
+        ("allow = 'x'", "must be a list"),
+        ("alow = []", "it has `alow`"),
+        ("[rules]\nallow = ['x']", "must stand above it"),
+        ("allow = [", "masking.toml cannot be used"),
+    ],
+)
+def test_a_mistake_in_the_settings_is_named(text, reason):
+    write_settings(text)
+    with pytest.raises(KeelmarkError, match=reason):
+        Masker()
