@@ -1,3 +1,22 @@
-from keelmark.cli.main import main
+"""The `keelmark` command. What must start quickly skips the command line's libraries."""
 
-main()
+import sys
+
+from keelmark import __version__
+
+
+def main() -> None:
+    if sys.argv[1:] == ["--version"]:
+        print(f"keelmark {__version__}")
+        return
+    if sys.argv[1:3] == ["mcp", "wrap"]:
+        from keelmark.capture.mcp.stdio import wrap_if_asked
+
+        wrap_if_asked(sys.argv[1:])
+    from keelmark.cli.main import main as run_command
+
+    run_command()
+
+
+if __name__ == "__main__":
+    main()
