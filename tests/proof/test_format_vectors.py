@@ -1,0 +1,14 @@
+import json
+
+from support.format_vectors import VECTORS, build_vectors
+from support.outside import PROJECT
+
+
+def test_the_code_still_writes_the_published_bytes():
+    assert build_vectors() == json.loads(VECTORS.read_text())
+
+
+def test_the_specification_quotes_the_vectors():
+    vectors, page = json.loads(VECTORS.read_text()), (PROJECT / "docs/format.md").read_text()
+    for quoted in (vectors["records"][0]["line"], vectors["head"], vectors["vkey"], vectors["tlog_proof"]):
+        assert quoted in page
