@@ -94,15 +94,7 @@ class Appender:
         file = -1
         try:
             with self.locked():
-                # Opened under the lock, because rotation replaces the file.
-                file = posix.open(f"{self.folder}/{LIVE_FILE}", posix.O_RDWR | posix.O_CREAT, 0o600)
-                names = posix.listdir(self.folder)
-                self._find_tail(file, names)
-                spooled = [name for name in names if name.startswith(SPOOL_PREFIX)]
-                if spooled:
-                    from keelmark.store.spool import take_in
-
-                    take_in(self, file, sorted(spooled))
+                file = self.open_live()
                 self.write(file, entries)
             if durable:
                 posix.fsync(file)
@@ -110,6 +102,22 @@ class Appender:
         finally:
             if file >= 0:
                 posix.close(file)
+
+    def open_live(self) -> int:
+        """Under the lock, because rotation replaces the file: open it, find its end, and take in the spool."""
+        file = posix.open(f"{self.folder}/{LIVE_FILE}", posix.O_RDWR | posix.O_CREAT, 0o600)
+        try:
+            names = posix.listdir(self.folder)
+            self._find_tail(file, names)
+            spooled = [name for name in names if name.startswith(SPOOL_PREFIX)]
+            if spooled:
+                from keelmark.store.spool import take_in
+
+                take_in(self, file, sorted(spooled))
+        except BaseException:
+            posix.close(file)
+            raise
+        return file
 
     def _find_tail(self, file: int, names: list[str]) -> None:
         self._length = posix.fstat(file).st_size

@@ -13,11 +13,20 @@ _SALT_END = len(',"salt":"') + 32
 def spool(appender: Appender, entry: Entry) -> None:
     """If even that fails, leave an empty file, which needs no space, to become a gap record."""
     stamp, _, body = entry
-    path = f"{appender.folder}/{SPOOL_PREFIX}{time.time_ns():020}-{posix.urandom(4).hex()}"
     try:
-        write_file(path, stamp + b"\n" + body)
+        write_file(spool_path(appender), stamp + b"\n" + body)
     except OSError:
-        posix.close(posix.open(path, posix.O_WRONLY | posix.O_CREAT, 0o600))
+        mark_loss(appender)
+
+
+def spool_path(appender: Appender) -> str:
+    return f"{appender.folder}/{SPOOL_PREFIX}{time.time_ns():020}-{posix.urandom(4).hex()}"
+
+
+def mark_loss(appender: Appender) -> str:
+    path = spool_path(appender)
+    posix.close(posix.open(path, posix.O_WRONLY | posix.O_CREAT, 0o600))
+    return path
 
 
 def take_in(appender: Appender, file: int, names: list[str]) -> None:

@@ -1,0 +1,1 @@
+"""The Python SDK: records an agent from inside its own process."""

@@ -1,0 +1,78 @@
+"""Records one request to a model, and exactly one response to it, however it ends."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING, Any
+
+from keelmark.capture.sdk.context import call_ids
+from keelmark.capture.sdk.values import describe_error, encode
+from keelmark.proof.line import encode_payload
+
+if TYPE_CHECKING:
+    from keelmark.capture.sdk.session import Session
+
+MAX_ERROR_CHARS = 2000
+
+
+class Exchange:
+    def __init__(self, session: Session, body: bytes, about: dict[str, Any]) -> None:
+        """Records the request. `about` goes into its `meta`."""
+        self._session = session
+        self.meta: dict[str, Any] = {"call": call_ids.next().decode()}
+        self.chunks: list[bytes] = []
+        self.decode: Callable[[bytes], bytes] = bytes
+        self.credentials: Callable[[], Iterable[str]] = tuple
+        self._recorded = -1  # How many chunks the response's record holds.
+        self._done = False
+        request = session.history.shorten(self.meta["call"], body)
+        payload, copies = request.stored()
+        meta = {**self.meta, **about, "base": request.base, "copy": copies} if copies else self.meta | about
+        if self._record(b"llm.request", meta, payload):
+            session.history.remember(request)
+
+    def _record(self, kind: bytes, meta: dict[str, Any], payload: bytes) -> bool:
+        return self._session.ledger.record(kind, b'"meta":%b,%b' % (encode(meta), encode_payload(payload)[0]))
+
+    def stay_open(self) -> None:
+        """The body comes later. If it never does, closing the session records what there is."""
+        self._session.open_streams.add(self)
+
+    def interrupt(self) -> None:
+        self._respond("session_closed", None)
+
+    def finish(self, *, cut: bool = False, error: BaseException | None = None) -> None:
+        """`cut` says that the caller stopped before the end of the body. Only the first call counts."""
+        if not self._done:
+            self._done = True
+            self._respond("closed" if cut else "", error)
+            self.chunks = []
+
+    def _respond(self, cut: str, error: BaseException | None) -> None:
+        self._session.open_streams.discard(self)
+        if self._recorded == len(self.chunks):
+            return
+        meta = dict(self.meta)
+        if cut:
+            meta["cut"] = cut
+        if self._recorded >= 0:
+            meta["again"] = True
+        self._recorded = len(self.chunks)
+        try:
+            body = self.decode(b"".join(self.chunks))
+            if error is not None:
+                meta["error"] = describe_error(error)
+            if error is not None or meta.get("status", 0) >= 400:
+                body = self._without_credentials(meta, body)
+            self._record(b"llm.response", meta, body)
+        except Exception as failure:
+            self._session.ledger.failed("a model's response", failure)
+
+    def _without_credentials(self, meta: dict[str, Any], body: bytes) -> bytes:
+        """A server that refuses a key may quote it, and so does the error for a key with a newline in it."""
+        error = meta.get("error", {"message": ""})
+        for secret in self.credentials():
+            body = body.replace(secret.encode(), b"*" * len(secret))
+            error["message"] = error["message"].replace(secret, "*" * len(secret))
+        error["message"] = error["message"][:MAX_ERROR_CHARS]
+        return body

@@ -1,0 +1,167 @@
+"""Leaves out of a model request the whole values that an earlier one holds (docs/format/sdk.md)."""
+
+from __future__ import annotations
+
+import re
+from bisect import bisect_left
+from json import JSONDecoder
+
+MAX_BASES = 16  # Conversations that one session can interleave without storing their history again.
+MAX_BASE_BYTES = 32 << 20
+MIN_REPEAT_BYTES = 128  # A shorter setting, or last message, is stored again.
+MAX_SEARCHES = 16  # For messages that are not where they were.
+
+_LISTS = ('"messages"', '"input"')
+_MEMBER = re.compile(r'\s*[{,]\s*("(?:[^"\\]|\\.)*")\s*:\s*')
+_LIST_START = re.compile(r"\[\s*(?=\{)")
+_AFTER_ITEM = re.compile(r"\s*(?:,\s*(?=\{)|(\]))")
+_scan = JSONDecoder().raw_decode
+
+
+class Request:
+    """A request body, and where its values are. `text` has one character for each byte."""
+
+    def __init__(self, call: str, body: bytes) -> None:
+        self.call = call
+        self.text = body.decode("latin-1")
+        self.values: dict[str, tuple[int, int]] = {}
+        self.starts: list[int] = []  # Of each message.
+        self.ends: list[int] = []
+        self.repeats: list[tuple[int, int, int]] = []  # Start here, start in the base, length.
+        self.base = ""
+
+    def compare(self, base: Request) -> None:
+        """Raises ValueError unless the body is a JSON object. What repeats is compared, and never parsed."""
+        text, at = self.text, 0
+        while member := _MEMBER.match(text, at):
+            name, start = member[1], member.end()
+            first = _LIST_START.match(text, start) if name in _LISTS and not self.starts else None
+            if first:
+                at = self._compare_messages(base, first.end())
+                continue
+            low, high = base.values.get(name, (0, 0))
+            if (
+                high - low >= MIN_REPEAT_BYTES
+                and base.text[low] in '"[{'
+                and text.startswith(base.text[low:high], start)
+            ):
+                at = start + high - low
+                self.repeats.append((start, low, high - low))
+            else:
+                at = _scan(text, start)[1]
+            self.values[name] = start, at
+        if not at or text[at:].strip() != "}":
+            raise ValueError("not a JSON object")
+        self.base = base.call
+
+    def _compare_messages(self, base: Request, at: int) -> int:
+        """Each of the base's messages is used at most once and in order, so one that is said again is stored again."""
+        text, index, searches = self.text, 0, MAX_SEARCHES
+        while True:
+            count = self._run_length(base, index, at)
+            if not count:
+                end = _scan(text, at)[1]
+                if index < len(base.starts) and searches:
+                    found = base.text.find(text[at:end], base.starts[index])
+                    place = bisect_left(base.starts, found)
+                    if base.starts[place : place + 1] == [found]:
+                        index = place
+                        continue
+                    searches -= 1
+                self.starts.append(at)
+                self.ends.append(end)
+            else:
+                end = self._repeat(base, index, count, at)
+                index += count
+            after = _AFTER_ITEM.match(text, end)
+            if after is None:
+                raise ValueError("not a list of messages")
+            at = after.end()
+            if after[1]:
+                if count and end - self.starts[-1] < MIN_REPEAT_BYTES:
+                    self._keep_last_message(count)
+                return at
+
+    def _run_length(self, base: Request, index: int, at: int) -> int:
+        """How many of the base's messages, from `index` on, are at `at`."""
+        low, high = index, len(base.starts)
+        if low == high:
+            return 0
+        start = done = base.starts[index]
+        middle = high  # Most often, all of them.
+        while low < high:
+            if self.text.startswith(base.text[done : base.ends[middle - 1]], at + done - start):
+                low, done = middle, base.ends[middle - 1]
+            else:
+                high = middle - 1
+            middle = (low + high + 1) // 2
+        return low - index
+
+    def _repeat(self, base: Request, index: int, count: int, at: int) -> int:
+        starts, ends = base.starts[index : index + count], base.ends[index : index + count]
+        self.repeats.append((at, starts[0], ends[-1] - starts[0]))
+        shift = at - starts[0]
+        self.starts += map(shift.__add__, starts) if shift else starts
+        self.ends += map(shift.__add__, ends) if shift else ends
+        return self.ends[-1]
+
+    def _keep_last_message(self, count: int) -> None:
+        """Where the server keeps the history, a second "yes" looks just like the first."""
+        at, source, _ = self.repeats.pop()
+        if count > 1:
+            self.repeats.append((at, source, self.ends[-2] - at))
+
+    def stored(self) -> tuple[bytes, list[tuple[int, int, int]]]:
+        """The payload, and its `copy` list."""
+        pieces, copies, done, size = [], [], 0, 0
+        for at, source, length in self.repeats:
+            pieces.append(self.text[done:at])
+            size += at - done + 1
+            copies.append((size - 1, source, length))
+            done = at + length
+        return "0".join([*pieces, self.text[done:]]).encode("latin-1"), copies
+
+    def continues(self, base: Request) -> bool:
+        return bool(base.ends) and self.text.startswith(base.text[: base.ends[-1]])
+
+    def shared_blocks(self, other: Request) -> int:
+        """How far the two agree from their start, in blocks of 256 bytes."""
+        low, high = 0, min(len(self.text), len(other.text)) >> 8
+        while low < high:
+            middle = (low + high + 1) // 2
+            if self.text.startswith(other.text[low << 8 : middle << 8], low << 8):
+                low = middle
+            else:
+                high = middle - 1
+        return low
+
+
+_NOTHING = Request("", b"")
+
+
+class History:
+    """A session's latest requests, newest first. Threads need no lock: any recorded request is a valid base."""
+
+    def __init__(self) -> None:
+        self._bases: list[Request] = []
+
+    def shorten(self, call: str, body: bytes) -> Request:
+        request, bases = Request(call, body), self._bases
+        try:
+            request.compare(
+                max(bases, key=request.shared_blocks) if len(bases) > 1 else bases[0] if bases else _NOTHING
+            )
+        except (ValueError, RecursionError):
+            return Request(call, body)
+        return request
+
+    def remember(self, request: Request) -> None:
+        """Call this once the request is in the ledger."""
+        if not request.values and not request.starts:
+            return
+        bases, size = [request], len(request.text)
+        for base in self._bases[: MAX_BASES - 1]:
+            size += len(base.text)
+            if size <= MAX_BASE_BYTES and not (base.call == request.base and request.continues(base)):
+                bases.append(base)
+        self._bases = bases

@@ -1,0 +1,31 @@
+"""The SDK's entry point."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from typing import Any
+
+from keelmark.capture.sdk.session import Session, Wrapping
+from keelmark.capture.sdk.signing import EXIT_PATIENCE, signer
+
+
+class Recorder(Wrapping):
+    """Records sessions into `store`, or else $KEELMARK_STORE, or else the store that the command line uses."""
+
+    def __init__(self, store: str | os.PathLike[str] | None = None) -> None:
+        data = os.environ.get("XDG_DATA_HOME") or "~/.local/share"
+        self.store = os.path.abspath(
+            os.path.expanduser(store or os.environ.get("KEELMARK_STORE") or f"{data}/keelmark")
+        )
+
+    def session(self, name: str = "", *, config: Mapping[str, Any] | None = None, id: str | None = None) -> Session:
+        """Start a session. `config` is a snapshot of the agent: `model`, `system_prompt`, `tools` and anything else.
+
+        With the `id` of an earlier session, that session grows.
+        """
+        return Session(self.store, name, config, id)
+
+    def flush(self, timeout: float = EXIT_PATIENCE) -> bool:
+        """Wait for the heads of closed sessions, as exiting does. False if `timeout` seconds were not enough."""
+        return signer.flush(timeout)

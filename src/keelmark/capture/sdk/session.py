@@ -1,0 +1,164 @@
+"""A session: one run of an agent, recorded in one ledger."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any, Self, TypeVar, overload
+
+from keelmark import __version__
+from keelmark.capture.sdk.context import call_ids, entered
+from keelmark.capture.sdk.exchange import Exchange
+from keelmark.capture.sdk.history import History
+from keelmark.capture.sdk.ledger import Ledger
+from keelmark.capture.sdk.signing import CLOSE_PATIENCE, signer
+from keelmark.capture.sdk.tools import ToolCall, wrap_tool
+from keelmark.capture.sdk.values import describe_error, encode
+from keelmark.store.layout import MAX_SESSION_ID_CHARS
+
+if TYPE_CHECKING:
+    from types import TracebackType
+
+Client = TypeVar("Client")
+Tool = TypeVar("Tool", bound=Callable[..., Any])
+
+
+class Wrapping:
+    """What a recorder and a session have in common. A recorder's wrappers record only inside a `with` block."""
+
+    def _owner(self) -> Session | None:
+        return None
+
+    def wrap(self, client: Client) -> Client:
+        """Record the calls of an OpenAI or Anthropic client, sync or async. Returns a client of the same type."""
+        from keelmark.capture.sdk.clients import wrap_client
+
+        return wrap_client(client, self._owner())
+
+    @overload
+    def record_tool(self, function: Tool, /, *, name: str | None = None) -> Tool: ...
+    @overload
+    def record_tool(self, /, *, name: str | None = None) -> Callable[[Tool], Tool]: ...
+    def record_tool(self, function: Any = None, /, *, name: str | None = None) -> Any:
+        """Decorate a function, coroutine or generator, to record its arguments and its result or exception."""
+        if function is None:
+            return lambda function: wrap_tool(function, name, self._owner())
+        if not callable(function) and not isinstance(function, classmethod):
+            raise TypeError("record_tool takes a function; to name the tool, write record_tool(name=...)")
+        return wrap_tool(function, name, self._owner())
+
+
+class Session(Wrapping):
+    """Made by `Recorder.session`. Use it in `with` or `async with`, or call `close`."""
+
+    def __init__(
+        self,
+        store: str,
+        name: str,
+        config: Mapping[str, Any] | None = None,
+        session_id: str | None = None,
+        parent: Session | None = None,
+        handoff: object = None,
+    ) -> None:
+        self.id = _new_id() if session_id is None else str(session_id)
+        if not 0 < len(self.id) <= MAX_SESSION_ID_CHARS:
+            raise ValueError(f"a session id has 1 to {MAX_SESSION_ID_CHARS} characters")
+        self.name = name
+        self.store = store
+        self.parent = parent
+        self.closed = self.was_entered = False
+        self.ledger = Ledger(store, self.id)
+        self.history = History()
+        self.open_streams: set[Exchange] = set()
+        self._pid = os.getpid()
+        start: dict[str, object] = {"name": name, "sdk": f"python {__version__}"}
+        if parent:
+            start |= {"parent": parent.id, "handoff": handoff}
+            parent.record("agent.start", {"agent_type": name, "session": self.id, "handoff": handoff})
+        self.record("session.start", start)
+        if config:
+            self.record("config", config)
+
+    def __repr__(self) -> str:
+        return f"<keelmark session {self.id}>"
+
+    def _owner(self) -> Session:
+        return self
+
+    def record(self, kind: str, fields: object) -> None:
+        self.ledger.record(kind.encode(), b'"json":' + encode(fields))
+
+    def log(self, event: str, /, **data: object) -> None:
+        """Record anything else. `approval`, `message`, `compaction` and `config` are shown as those events."""
+        self.record("log", {"type": event, "data": data})
+
+    def child(self, name: str, *, handoff: object = None, config: Mapping[str, Any] | None = None) -> Session:
+        """Start a sub-agent's session. Both ledgers record the link, and `handoff`: what the sub-agent was given."""
+        return Session(self.store, name, config, parent=self, handoff=handoff)
+
+    def start_tool(self, tool: str, arguments: object, call_id: str | None = None) -> ToolCall:
+        """Record a call that cannot be decorated. Give the model's id for it, if there is one."""
+        return ToolCall(self.ledger, encode(call_id or call_ids.next().decode()), encode(tool), arguments)
+
+    def descends_from(self, other: Session) -> bool:
+        return self.parent is not None and (self.parent is other or self.parent.descends_from(other))
+
+    def close(self, error: BaseException | None = None) -> None:
+        """Record the end, sync the ledger and add its head. While sessions close in a burst, the head follows later."""
+        if self._end(error):
+            self._settle()
+
+    def _end(self, error: BaseException | None) -> bool:
+        if self.closed:
+            return False
+        self.closed = True
+        if self._pid != os.getpid():  # A fork is leaving the block. The session is its parent's to end.
+            return True
+        for exchange in list(self.open_streams):
+            exchange.interrupt()
+        self.history = History()
+        clean = error is None or (isinstance(error, SystemExit) and not error.code)
+        end = {"reason": "exit"} if clean or not error else {"reason": "error", "error": describe_error(error)}
+        self.record("session.end", end)
+        if self.parent:
+            self.parent.record("agent.end", {"agent_type": self.name, "session": self.id, **end})
+        return True
+
+    def _settle(self) -> None:
+        self.ledger.sync()
+        self.ledger.rest()
+        if signer.request(self.store, self.id, self.ledger.folder) and not self.parent:
+            signer.flush(CLOSE_PATIENCE)
+
+    def __enter__(self) -> Self:
+        self.was_entered = True
+        entered.set((*entered.get(), self))
+        return self
+
+    def _leave(self) -> None:
+        # Not a token's reset(): a generator or a fixture may leave the block in another context.
+        entered.set(tuple(session for session in entered.get() if session is not self))
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
+        self._leave()
+        self.close(error)
+
+    async def __aenter__(self) -> Self:
+        return self.__enter__()
+
+    async def __aexit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
+        self._leave()
+        if not self._end(error):
+            return
+        try:
+            settling = sys.modules["asyncio"].get_running_loop().run_in_executor(None, self._settle)
+        except (KeyError, RuntimeError):  # Another event loop, or one that is shutting down.
+            self._settle()
+        else:
+            await sys.modules["asyncio"].shield(settling)
+
+
+def _new_id() -> str:
+    """Random from its first character, so that a short prefix names it."""
+    return os.urandom(12).hex()

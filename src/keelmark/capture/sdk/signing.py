@@ -1,0 +1,109 @@
+"""Adds the heads of closed sessions, in a thread, so that a burst of sessions shares one checkpoint."""
+
+from __future__ import annotations
+
+import atexit
+import os
+import sys
+import threading
+from contextlib import suppress
+
+from keelmark.capture.sdk.trouble import warn
+from keelmark.store.layout import LIVE_FILE, note_error
+
+BATCH_PAUSE = 1.0  # Seconds between checkpoints while sessions keep closing.
+CLOSE_PATIENCE = 2.0
+EXIT_PATIENCE = 30.0
+LARGE_LEDGER_BYTES = 4 << 20  # Reading more than this would take too much of the agent's time.
+
+
+class Signer:
+    def __init__(self) -> None:
+        self.reset()
+
+    def reset(self) -> None:
+        self._changed = threading.Condition()
+        self._due: dict[str, dict[str, str]] = {}  # By store and by session id: its folder.
+        self._running = self._signing = self._hurry = self._warned = False
+
+    def request(self, store: str, session_id: str, folder: str) -> bool:
+        """True if the head is being added at once, rather than with the next batch."""
+        with self._changed:
+            self._due.setdefault(store, {})[session_id] = folder
+            if self._running:
+                return False
+            self._running = True
+        try:
+            threading.Thread(target=self._run, name="keelmark-sign", daemon=True).start()
+        except RuntimeError:  # The interpreter is exiting.
+            self._run(pause=0)
+        return True
+
+    def flush(self, patience: float = EXIT_PATIENCE) -> bool:
+        with self._changed:
+            self._hurry = bool(self._due)
+            self._changed.notify_all()
+            return self._changed.wait_for(lambda: not self._due and not self._signing, patience)
+
+    def _run(self, pause: float = BATCH_PAUSE) -> None:
+        while True:
+            with self._changed:
+                due, self._due, self._hurry = self._due, {}, False
+                self._running = self._signing = bool(due)
+                if not due:
+                    return
+            for store, folders in due.items():
+                self._sign(store, folders)
+            with self._changed:
+                self._signing = False
+                self._changed.notify_all()
+                self._changed.wait_for(lambda: self._hurry, pause)
+
+    def _sign(self, store: str, folders: dict[str, str]) -> None:
+        try:
+            refused: list[Exception] = list(_add_heads(store, folders).values())
+        except Exception as error:
+            refused = [error]
+        for refusal in refused:
+            message = f"a session was recorded but not signed: {refusal}. Run `keelmark sync`."
+            note_error(store, message)
+            if not self._warned and not isinstance(refusal, OSError):  # The ledger warns about the disk.
+                self._warned = True
+                warn(message)
+
+    def before_fork(self) -> None:
+        """A fork in the middle of signing would inherit locks on half-imported modules."""
+        with self._changed:
+            self._changed.wait_for(lambda: not self._signing, CLOSE_PATIENCE)
+
+
+def _add_heads(path: str, folders: dict[str, str]) -> dict[str, Exception]:
+    from keelmark.store.heads import add_heads
+    from keelmark.store.store import Store
+
+    store, small = Store(path), []
+    for session_id, folder in folders.items():
+        with suppress(FileNotFoundError, NotADirectoryError):  # Never written, or removed since.
+            if os.path.getsize(f"{folder}/{LIVE_FILE}") < LARGE_LEDGER_BYTES or not _settle_apart(path, folder):
+                small.append(store.session(session_id))
+    return add_heads(store, small) if small else {}
+
+
+def _settle_apart(store: str, folder: str) -> bool:
+    """Compress and sign a ledger in a process that may outlive the agent. False if there is no Python to run."""
+    import subprocess
+
+    if not os.path.basename(sys.executable or "").startswith("python"):  # A frozen or embedding program.
+        return False
+    command = [sys.executable, "-P", "-m", "keelmark.capture.settle", store, folder, "closed"]
+    quiet = subprocess.DEVNULL
+    process = subprocess.Popen(command, stdin=quiet, stdout=quiet, stderr=quiet, start_new_session=True)
+    threading.Thread(target=process.wait, name="keelmark-reap", daemon=True).start()
+    return True
+
+
+signer = Signer()
+os.register_at_fork(before=signer.before_fork, after_in_child=signer.reset)
+atexit.register(signer.flush)
+with suppress(AttributeError, RuntimeError):  # A multiprocessing worker runs these, and not atexit's.
+    threading._register_atexit(signer.flush)  # type: ignore[attr-defined]

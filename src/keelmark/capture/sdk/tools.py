@@ -1,0 +1,184 @@
+"""Wraps a function so that each call, and what it returned, yielded or raised, is recorded."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import AsyncGenerator, Callable, Coroutine, Generator
+from types import AsyncGeneratorType, CoroutineType, GeneratorType
+from typing import TYPE_CHECKING, Any
+
+from keelmark.capture.sdk.context import call_ids, choose_session
+from keelmark.capture.sdk.values import describe_error, encode, join_array
+
+if TYPE_CHECKING:
+    from keelmark.capture.sdk.ledger import Ledger
+    from keelmark.capture.sdk.session import Session
+
+Function = Callable[..., Any]
+_LAZY_TYPES = frozenset((CoroutineType, GeneratorType, AsyncGeneratorType))
+
+
+class ToolCall:
+    """A call whose start has been recorded. Record its end with `returned` or `raised`."""
+
+    __slots__ = ("_ledger", "_opening", "yielded")
+
+    def __init__(self, ledger: Ledger | None, call_id: bytes, tool: bytes, arguments: object) -> None:
+        """`call_id` and `tool` are JSON strings. Without a ledger, nothing is recorded."""
+        self._ledger = ledger
+        self._opening = opening = b'"json":{"call_id":%b,"tool":%b' % (call_id, tool)
+        self.yielded: list[bytes] | None = None
+        if ledger:
+            ledger.record(b"tool.call", b"".join((opening, b',"input":', encode(arguments), b"}")))
+
+    def returned(self, value: object) -> None:
+        if self._ledger:
+            self._ledger.record(b"tool.result", b"".join((self._opening, b',"output":', encode(value), b"}")))
+
+    def raised(self, error: BaseException) -> None:
+        self._end(b',"partial":true' if type(error) is GeneratorExit else b',"error":' + encode(describe_error(error)))
+
+    def saw(self, item: object) -> None:
+        if self._ledger and self.yielded is not None:
+            self.yielded.append(encode(item))
+
+    def exhausted(self, value: object = None) -> None:
+        self._end(b"" if value is None else b',"returned":' + encode(value))
+
+    def _end(self, ending: bytes) -> None:
+        if self._ledger:
+            output = b"" if self.yielded is None else b',"output":' + join_array(self.yielded)
+            self._ledger.record(b"tool.result", b"".join((self._opening, output, ending, b"}")))
+
+
+def wrap_tool(function: Function, name: str | None, owner: Session | None) -> Function:
+    """The wrapper is the same kind of function, since frameworks look at that to decide how to call it."""
+    if isinstance(function, (staticmethod, classmethod)):
+        return type(function)(wrap_tool(function.__func__, name, owner))
+    named = function.func if isinstance(function, functools.partial) else function
+    tool = encode(name or getattr(named, "__name__", type(named).__name__))
+    names, rest = _positional_names(function)
+    receiver = names[0] if names[:1] in (["self"], ["cls"]) else None
+
+    def begin(args: tuple[Any, ...], kwargs: dict[str, Any]) -> ToolCall:
+        arguments = dict(zip(names, args), **kwargs) if args else kwargs
+        if len(args) > len(names):
+            arguments[rest] = args[len(names) :]
+        if receiver and args:
+            del arguments[receiver]
+        session = choose_session(owner)
+        return ToolCall(session.ledger if session else None, b'"%b"' % call_ids.next(), tool, arguments)
+
+    def call_plain(*args: Any, **kwargs: Any) -> Any:
+        call = begin(args, kwargs)
+        try:
+            result = function(*args, **kwargs)
+        except BaseException as error:
+            call.raised(error)
+            raise
+        if type(result) in _LAZY_TYPES:
+            return _follow(call, result)
+        call.returned(result)
+        return result
+
+    async def call_coroutine(*args: Any, **kwargs: Any) -> Any:
+        call = begin(args, kwargs)
+        try:
+            result = await function(*args, **kwargs)
+        except BaseException as error:
+            call.raised(error)
+            raise
+        call.returned(result)
+        return result
+
+    def call_generator(*args: Any, **kwargs: Any) -> Any:
+        return (yield from call_plain(*args, **kwargs))
+
+    callee = function if inspect.isroutine(named) else type(function).__call__
+    wrapper: Function = call_plain
+    if inspect.iscoroutinefunction(callee):
+        wrapper = call_coroutine
+    elif inspect.isgeneratorfunction(callee):
+        wrapper = call_generator
+    elif inspect.isasyncgenfunction(callee):
+        wrapper = _async_generator_function(begin, function)
+    return functools.wraps(function)(wrapper)
+
+
+def _positional_names(function: Function) -> tuple[list[str], str]:
+    """The names of the positional parameters, and the name for any further arguments."""
+    try:
+        parameters = inspect.signature(function).parameters.values()
+    except (TypeError, ValueError):  # Some built-in functions have no signature.
+        return [], "args"
+    names = [each.name for each in parameters if each.kind <= each.POSITIONAL_OR_KEYWORD]
+    return names, next((each.name for each in parameters if each.kind == each.VAR_POSITIONAL), "args")
+
+
+def _follow(call: ToolCall, result: Any) -> Any:
+    """The function returned before doing its work, as one behind another decorator does."""
+    if type(result) is CoroutineType:
+        return _follow_coroutine(call, result)
+    if type(result) is GeneratorType:
+        return _follow_generator(call, result)
+    return _async_generator_function(lambda *_: call, lambda: result)()
+
+
+async def _follow_coroutine(call: ToolCall, coroutine: Coroutine[Any, Any, Any]) -> Any:
+    try:
+        result = await coroutine
+    except BaseException as error:
+        call.raised(error)
+        raise
+    call.returned(result)
+    return result
+
+
+def _follow_generator(call: ToolCall, generator: Generator[Any, Any, Any]) -> Generator[Any, Any, Any]:
+    call.yielded = []
+    resume: Function = generator.send
+    given: Any = None
+    try:
+        while True:
+            item = resume(given)
+            call.saw(item)
+            try:
+                resume, given = generator.send, (yield item)
+            except GeneratorExit:
+                generator.close()
+                raise
+            except BaseException as thrown:
+                resume, given = generator.throw, thrown
+    except StopIteration as stop:
+        call.exhausted(stop.value)
+        return stop.value
+    except BaseException as error:
+        call.raised(error)
+        raise
+
+
+def _async_generator_function(begin: Callable[..., ToolCall], function: Function) -> Function:
+    async def call_async_generator(*args: Any, **kwargs: Any) -> AsyncGenerator[Any, Any]:
+        call = begin(args, kwargs)
+        call.yielded = []
+        try:
+            generator = function(*args, **kwargs)
+            resume, given = generator.asend, None
+            while True:
+                item = await resume(given)
+                call.saw(item)
+                try:
+                    resume, given = generator.asend, (yield item)
+                except GeneratorExit:
+                    await generator.aclose()
+                    raise
+                except BaseException as thrown:
+                    resume, given = generator.athrow, thrown
+        except StopAsyncIteration:
+            call.exhausted()
+        except BaseException as error:
+            call.raised(error)
+            raise
+
+    return call_async_generator

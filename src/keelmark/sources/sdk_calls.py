@@ -1,0 +1,127 @@
+"""Joins the views of one tool call: the model asks for it, the code runs it, and the model is told the result."""
+
+from __future__ import annotations
+
+import json
+from hashlib import sha256
+from typing import Any
+
+from keelmark.proof.record import Record
+from keelmark.sources.events import Json, Sighting, objects_in, text_field
+from keelmark.sources.sdk_messages import Said, parsed_if_json, plain_text
+
+CODE_VIEW, MODEL_VIEW = "code", "model"
+MAX_AWAITED_CALLS = 1000  # Bounds the work of matching when a model's calls are never answered.
+
+
+def content_mark(*values: Any) -> bytes:
+    """Stands in for content that has been shown, so that it need not be kept."""
+    return sha256(json.dumps(values, sort_keys=True).encode()).digest()[:16]
+
+
+def _result_mark(output: Any) -> bytes:
+    """The same for a value and for the forms in which it is usually sent to a model."""
+    blocks = objects_in(output)
+    if blocks and all(block.get("type") in ("text", "input_text") for block in blocks):
+        output = plain_text(output)
+    return content_mark(parsed_if_json(output))
+
+
+class SdkCall:
+    __slots__ = ("asked", "id", "number", "ran", "result", "tool")
+
+    def __init__(self, number: int, call_id: str, tool: str, asked: Any = None) -> None:
+        self.number, self.id, self.tool, self.asked = number, call_id, tool, asked
+        self.ran = False
+        self.result = b""
+
+    def sighting(self, record: Record, view: str, kind: str, data: Json) -> Sighting:
+        data = {"tool": self.tool, "call_id": self.id, **data}
+        return Sighting(record, view, kind, data, (kind, self.number) if self.number else None, view == CODE_VIEW)
+
+
+class SdkCalls:
+    def __init__(self) -> None:
+        self._awaited: dict[str, SdkCall] = {}  # By the model's id, until the model is told the result.
+        self._running: dict[str, SdkCall] = {}  # By the id in the code's records.
+        self._shown: set[bytes] = set()
+        self._count = 0
+
+    def asked(self, record: Record, said: Said, *, history: bool = False) -> list[Sighting]:
+        mark = content_mark("call", said.call_id, said.name, said.value)
+        if mark in self._shown and (history or said.call_id in self._awaited):
+            return []
+        self._shown.add(mark)
+        self._count += 1
+        call = self._awaited[said.call_id] = SdkCall(self._count, said.call_id, said.name, said.value)
+        if len(self._awaited) > MAX_AWAITED_CALLS:
+            del self._awaited[next(iter(self._awaited))]
+        data = {"input": said.value, "from_history": True} if history else {"input": said.value}
+        return [call.sighting(record, MODEL_VIEW, "tool.call", data)]
+
+    def started(self, record: Record, fields: Json) -> Sighting:
+        call_id, tool, data = text_field(fields, "call_id"), text_field(fields, "tool"), {"input": fields.get("input")}
+        call = self._match(call_id, tool, data["input"]) if self._awaited else None
+        if call is None:
+            call = SdkCall(0, call_id, tool)
+        elif call.asked != data["input"]:
+            data["asked"] = call.asked
+        call.ran = True
+        self._running[call_id] = call
+        return call.sighting(record, CODE_VIEW, "tool.call", data)
+
+    def _match(self, call_id: str, tool: str, given: Any) -> SdkCall | None:
+        """A decorated function does not know the model's id for its call, so go by name and arguments."""
+        waiting = [call for call in self._awaited.values() if not call.ran]
+        named = [call for call in waiting if call.tool == tool]
+        best = (
+            [call for call in waiting if call.id == call_id]
+            or [call for call in named if call.asked == given]
+            or [call for call in named if _has_arguments(given, call.asked)]
+            or named
+            or [call for call in waiting if given and call.asked == given]
+        )
+        return best[0] if best else None
+
+    def finished(self, record: Record, fields: Json) -> Sighting:
+        call_id = text_field(fields, "call_id")
+        call = self._running.pop(call_id, None) or SdkCall(0, call_id, text_field(fields, "tool"))
+        data = {"output": fields.get("output"), "error": "error" in fields}
+        if "error" in fields:
+            data["exception"] = fields["error"]
+            data["output"] = describe_failure(fields["error"])
+            if "output" in fields:
+                data["yielded"] = fields["output"]
+        if fields.get("partial"):
+            data["partial"] = True
+        if call.number:
+            call.result = _result_mark(data["output"])
+        return call.sighting(record, CODE_VIEW, "tool.result", data)
+
+    def told(self, record: Record, said: Said, *, latest: bool) -> list[Sighting]:
+        """`latest` says that no reply of the model follows it. Ids recur, so only that makes a repeat new."""
+        result = _result_mark(said.value)
+        mark = said.call_id.encode(errors="replace") + result
+        if mark in self._shown and not (latest and said.call_id in self._awaited):
+            return []
+        self._shown.add(mark)
+        call = self._awaited.pop(said.call_id, None) or SdkCall(0, said.call_id, "")
+        data = {"output": said.value, "error": said.error}
+        if call.result and call.result != result:
+            data["sent"] = said.value
+        sighting = call.sighting(record, MODEL_VIEW, "tool.result", data)
+        if call.result:
+            sighting.time = ""  # The event keeps the time at which the tool returned.
+        return [sighting]
+
+
+def _has_arguments(given: Any, asked: Any) -> bool:
+    """Code may add arguments of its own, or take the model's as one object."""
+    if not isinstance(given, dict) or not isinstance(asked, dict):
+        return False
+    return asked in given.values() or all(given.get(name) == value for name, value in asked.items())
+
+
+def describe_failure(error: Any) -> str:
+    fields = error if isinstance(error, dict) else {"message": error}
+    return ": ".join(filter(None, (text_field(fields, "type"), text_field(fields, "message")))) or "failed"

@@ -1,0 +1,143 @@
+"""Reads a model's streamed reply, which is stored as the server-sent events that came."""
+
+from __future__ import annotations
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import Any
+
+from keelmark.proof.line import parse_json
+from keelmark.sources.events import Json, object_field, objects_in, text_field
+
+_STREAM_DATA = re.compile(rb"^data: ?([^\r\n]*)", re.MULTILINE)
+_STREAM_PIECE = re.compile(
+    rb'"(content|text|delta|arguments|partial_json|thinking|refusal|reasoning|reasoning_content|transcript|token)"'
+    rb'\s*:\s*"([^"\\]*(?:\\.[^"\\]*)*)'
+    rb'|"\w{0,20}index"\s*:\s*([0-9]+)'
+)
+_STREAM_LAST_RESPONSES = ("response.completed", "response.incomplete", "response.failed")
+
+
+def stream_texts(payload: bytes) -> list[list[tuple[int, int]]]:
+    """For each text that a stream sends in pieces, where those pieces are in `payload`, as (start, end).
+
+    Joined, the pieces are the inside of one JSON string. A value can be found there and masked in place.
+    """
+    texts: dict[Any, list[tuple[int, int]]] = defaultdict(list)
+    for line in _STREAM_DATA.finditer(payload):
+        found = list(_STREAM_PIECE.finditer(payload, *line.span(1)))
+        indexes = [(piece.start(), piece[3]) for piece in found if piece[3]]
+        for piece in found:
+            if piece[2]:
+                # Of several calls in one event, each follows its own index.
+                own = indexes if len(indexes) < 3 else [each for each in indexes[:64] if each[0] < piece.start()]
+                place = [number for _, number in own] if piece[1] in (b"arguments", b"delta") else []
+                if piece[1] == b"arguments" and len(place) > 2:
+                    place = [place[0], place[-1]]
+                texts[(piece[1], *(place or [number for _, number in indexes[:1]]))].append(piece.span(2))
+    return list(texts.values())
+
+
+def join_stream(payload: bytes) -> tuple[Json, bool]:
+    """The reply as the same call would have returned it without streaming, and whether the stream ended."""
+    events = list(_stream_events(payload))
+    types = {text_field(event, "type") for event in events}
+    if any(name.startswith("response.") for name in types):
+        reply, ended = _join_responses(events), not types.isdisjoint(_STREAM_LAST_RESPONSES)
+    elif "message_start" in types:
+        reply, ended = _join_message(events), "message_stop" in types
+    else:
+        reply, ended = _join_chat(events), "[DONE]" in types
+    for event in events:
+        if event.get("error") or event.get("type") == "error":
+            reply["error"] = event.get("error") or event
+    return reply, ended
+
+
+def _stream_events(payload: bytes) -> Iterator[Json]:
+    text = payload.decode("utf-8-sig", "replace").replace("\r\n", "\n").replace("\r", "\n")
+    for block in text.split("\n\n"):
+        data = "\n".join([line[5:] for line in block.split("\n") if line.startswith("data:")]).strip()
+        try:
+            event = {"type": data} if data == "[DONE]" else parse_json(data)
+        except ValueError:
+            continue  # A comment, or an event that was cut off.
+        if isinstance(event, dict):
+            yield event
+
+
+def _stream_index(value: Json, name: str = "index") -> int:
+    index = value.get(name)
+    return index if isinstance(index, int) else 0
+
+
+def _join_chat(events: list[Json]) -> Json:
+    reply: Json = {}
+    texts: dict[int, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
+    calls: dict[int, dict[int, list[Json]]] = defaultdict(lambda: defaultdict(list))
+    reasons: dict[int, Any] = {}
+    for event in events:
+        reply.update({name: event[name] for name in ("id", "model", "usage") if event.get(name)})
+        for choice in objects_in(event.get("choices")):
+            index, delta = _stream_index(choice), object_field(choice, "delta") or {"content": choice.get("text")}
+            reasons[index] = choice.get("finish_reason") or reasons.get(index)
+            for name, piece in delta.items():
+                if isinstance(piece, str):
+                    texts[index][name].append(piece)
+            for call in objects_in(delta.get("tool_calls")):
+                calls[index][_stream_index(call)].append(call)
+    reply["choices"] = []
+    for index in sorted(reasons):
+        message: Json = {name: "".join(pieces) for name, pieces in texts[index].items()}
+        message["tool_calls"] = [_join_chat_call(pieces) for pieces in calls[index].values()]
+        reply["choices"].append({"message": message, "finish_reason": reasons[index]})
+    return reply
+
+
+def _join_chat_call(pieces: list[Json]) -> Json:
+    functions = [object_field(piece, "function") for piece in pieces]
+    name = next(filter(None, (text_field(function, "name") for function in functions)), "")
+    arguments = "".join([text_field(function, "arguments") for function in functions])
+    return {"id": pieces[0].get("id"), "function": {"name": name, "arguments": arguments}}
+
+
+def _join_message(events: list[Json]) -> Json:
+    reply: Json = {}
+    blocks: dict[int, Json] = {}
+    pieces: dict[tuple[int, str], list[str]] = defaultdict(list)
+    for event in events:
+        kind, delta = event.get("type"), object_field(event, "delta")
+        if kind == "message_start":
+            reply = object_field(event, "message")
+        elif kind == "content_block_start":
+            blocks[_stream_index(event)] = object_field(event, "content_block")
+        elif kind == "content_block_delta":
+            for name in ("text", "thinking", "partial_json"):
+                if text_field(delta, name):
+                    pieces[_stream_index(event), name].append(delta[name])
+        elif kind == "message_delta":
+            counts = {name: count for name, count in object_field(event, "usage").items() if count is not None}
+            reply.update(delta, usage={**object_field(reply, "usage"), **counts})
+    for (index, name), texts in pieces.items():
+        block = blocks.setdefault(index, {"type": name})
+        block["input" if name == "partial_json" else name] = text_field(block, name) + "".join(texts)
+    return {**reply, "content": list(blocks.values())}
+
+
+def _join_responses(events: list[Json]) -> Json:
+    reply: Json = {}
+    items: dict[int, Json] = {}
+    pieces: dict[int, list[str]] = defaultdict(list)
+    for event in events:
+        kind, index = text_field(event, "type"), _stream_index(event, "output_index")
+        reply = object_field(event, "response") or reply
+        if kind in ("response.output_item.added", "response.output_item.done"):
+            items[index] = object_field(event, "item")
+            pieces.pop(index, None)
+        elif kind.endswith(".delta") and "audio" not in kind:
+            pieces[index].append(text_field(event, "delta"))
+    for index, texts in pieces.items():
+        item = items.setdefault(index, {"type": "message"})
+        item["content" if item.get("type") in ("message", "reasoning") else "arguments"] = "".join(texts)
+    return {**reply, "output": reply.get("output") or list(items.values())}

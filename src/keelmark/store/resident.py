@@ -1,0 +1,93 @@
+"""An appender for a process that stays: it keeps the ledger open, and remembers where it ends."""
+
+import os
+import time
+from fcntl import LOCK_EX, LOCK_NB, LOCK_UN, flock
+from hashlib import sha256
+
+from keelmark.proof.line import SALT_BYTES, format_time
+from keelmark.store.append import Appender, Entry
+from keelmark.store.layout import LIVE_FILE
+from keelmark.store.lock import FileLock
+
+_LOCK_AT_ONCE = LOCK_EX | LOCK_NB
+_salts: list[bytes] = []
+os.register_at_fork(after_in_child=_salts.clear)
+
+
+def _fresh_salt() -> bytes:
+    """One system call yields the salts of many records."""
+    first, *rest = os.urandom(SALT_BYTES * 256).hex(" ", SALT_BYTES).encode().split()
+    _salts.extend(rest)
+    return first
+
+
+class ResidentAppender(Appender):
+    """Other processes may append to the session, or replace its live file, at any time. For one thread at a time."""
+
+    def __init__(self, store: str, session_id: str, source: str) -> None:
+        super().__init__(store, session_id, source, sha256)
+        self.file = self._lock_file = -1
+        self._live = os.fsencode(f"{self.folder}/{LIVE_FILE}")
+        self._second = (-1, b"")
+        self._source = source.encode()
+
+    def quick_entry(self, kind: bytes, members: bytes) -> Entry:
+        """As `entry`. `members` is all of the body after the salt and its comma, without the last brace."""
+        second, micro = divmod(time.time_ns() // 1000, 1_000_000)
+        known, text = self._second
+        if second != known:
+            text = format_time(second * 1_000_000_000)[:19].encode()
+            self._second = second, text
+        try:
+            salt = _salts.pop()
+        except IndexError:
+            salt = _fresh_salt()
+        body = b"".join((b',"salt":"', salt, b'",', members, b"}"))
+        stamp = b'"time":"%b.%06dZ","source":"%b","kind":"%b"' % (text, micro, self._source, kind)
+        return stamp, sha256(body).hexdigest().encode(), body
+
+    def add_quickly(self, entry: Entry) -> bool:
+        """Append the entry if the lock is free and the ledger is as we left it. If not, call `add`."""
+        lock = self._lock_file
+        if lock < 0:
+            return False
+        try:
+            flock(lock, _LOCK_AT_ONCE)
+            # By name: a replaced file can live on under another link, such as a backup's.
+            found = os.stat(self._live)
+            end = self._end
+            if found.st_size != end or found.st_ino != self._inode:
+                return False
+            stamp, digest, body = entry
+            header = b'{"v":1,"seq":%d,%b,"prev":"%b","digest":"%b"' % (self._seq, stamp, self._prev, digest)
+            line = b"".join((header, body, b"\n"))
+            if os.pwrite(self.file, line, end) != len(line):
+                os.ftruncate(self.file, end)
+                return False
+            self._seq += 1
+            self._prev = sha256(b"\0" + header).hexdigest().encode()
+            self._end = end + len(line)  # Last: if a signal comes before this, the sizes differ and we look again.
+            return True
+        except OSError:
+            return False
+        finally:
+            flock(lock, LOCK_UN)
+
+    def add(self, entries: list[Entry], patience: float) -> None:
+        """On return the records survive `kill -9`, and `file` is open for syncing."""
+        self.close()
+        self.prepare()
+        lock = FileLock(f"{self.folder}/lock", patience)
+        with lock:
+            self.file = self.open_live()
+            self.write(self.file, entries)
+            self._inode = os.fstat(self.file).st_ino
+            if not lock.shared_with_node:
+                self._lock_file = os.open(f"{self.folder}/lock", os.O_RDWR)
+
+    def close(self) -> None:
+        files, self.file, self._lock_file = (self.file, self._lock_file), -1, -1
+        for file in files:
+            if file >= 0:
+                os.close(file)
