@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from keelmark.proof.record import Record
-from keelmark.sources.events import HOOK, Json, Sighting, gap_sighting, object_field, objects_in, text_field
+from keelmark.sources.events import Json, Sighting, gap_sighting, object_field, objects_in, text_field
 from keelmark.sources.mcp_requests import McpRequest, McpRequests
 from keelmark.sources.mcp_tools import McpTools
 from keelmark.sources.source import Capabilities, Source
@@ -56,7 +56,7 @@ class Mcp(Source):
         if not events and record.meta.get("from") and record.payload().lstrip(b"\xef\xbb\xbf \t")[:1] == b"{":
             reason = "A frame looks like a message but cannot be read as JSON. It is kept as it came."
             return [gap_sighting(record, "unreadable_frame", reason)]
-        return [Sighting(record, HOOK, kind, data) for kind, data in events or [("other", {"type": "not JSON-RPC"})]]
+        return [Sighting(record, "proxy", kind, data) for kind, data in events or [("other", {"type": "not JSON-RPC"})]]
 
     def _read_frame(self, record: Record, value: Any) -> _McpEvents:
         events: _McpEvents = []

@@ -77,42 +77,56 @@ class Exchange:
         if not self._target:
             refuse(self._client, 404, "this is not the path of the MCP server that the proxy was started for")
             return server
-        ended = "complete"
+        if self._client.http.they_are_waiting_for_100_continue:
+            self._client.send(h11.InformationalResponse(status_code=100, headers=[]))
+        if self._request.method == b"POST":
+            self._open_stream("client", "body", self._headers)
         try:
             server = server or Peer(self._upstream.connect(), h11.CLIENT)
             self._relay_request(server)
             self._relay_response(server)
+            if server.reuse():
+                return server
         except (OSError, PeerError) as error:
-            ended = "client_left" if getattr(error, "peer", None) is self._client else "upstream_failed"
-            failure = f"no answer from {self._upstream.origin}: {error}"
-        if server and (ended != "complete" or not server.reuse()):
+            self._fail(error)
+        if server:
             server.socket.close()
-            server = None
-        self._record_end(ended)
-        if ended == "upstream_failed" and not self._status:
-            warn(failure)
+        return None
+
+    def _fail(self, error: Exception) -> None:
+        client_left = isinstance(error, PeerError) and error.peer is self._client
+        if not client_left:
+            with suppress(PeerError):
+                self._tap_rest_of_request()
+        self._record_end("client_left" if client_left else "upstream_failed")
+        self._tap.flush()
+        if not client_left and not self._status:
+            warn(failure := f"no answer from {self._upstream.origin}: {error}")
             refuse(self._client, 502, failure)
-        return server
+
+    def _tap_rest_of_request(self) -> None:
+        """A call that reached no server was still attempted."""
+        while self._client.http.their_state is h11.SEND_BODY:
+            self._pass(getattr(self._client.receive(), "data", b""))
+            self._tap.flush()
 
     def _relay_request(self, server: Peer) -> None:
         client, request = self._client, self._request
         headers = [(b"Host", self._upstream.authority), (b"Accept-Encoding", b"identity"), *_end_to_end(request)]
         if self._upstream.authorization and b"authorization" not in self._headers:
             headers.append((b"Authorization", self._upstream.authorization))
-        if client.http.they_are_waiting_for_100_continue:
-            client.send(h11.InformationalResponse(status_code=100, headers=[]))
-        if request.method == b"POST":
-            self._open_stream("client", "body", self._headers)
         # A server may refuse a request, and hang up, before it has read it. Its answer is still worth reading.
         try:
             self._relay_body(client, server, h11.Request(method=request.method, target=self._target, headers=headers))
         except PeerError as error:
             if error.peer is client:
                 raise
+            self._tap_rest_of_request()
 
     def _relay_response(self, server: Peer) -> None:
         while type(response := server.receive(self._client)) is not h11.Response:
             pass
+        self._close_stream()
         self._status, fields, headers = response.status_code, dict(response.headers), _end_to_end(response)
         kind = fields.get(b"content-type", b"").partition(b";")[0].strip().lower()
         rewriter = None
@@ -148,7 +162,10 @@ class Exchange:
                 batch += self._pass(rewriter.feed(event.data) if rewriter else event.data)
             else:
                 batch += *self._pass(rewriter.rest() if rewriter else b""), event
-                self._close_stream()
+        if sink is self._client:
+            self._record_end("complete")
+        else:
+            self._close_stream()
         sink.send(*batch)
         self._tap.flush()
 
@@ -205,7 +222,6 @@ class Exchange:
         if ended != "complete" or self._status >= 300 or deleted or self._endpoint:
             fields = {**self._place(), "method": self._request.method.decode(), "status": self._status, "ended": ended}
             self._tap.add(RECORD, 0, ("http", {**fields, "closes_channel": bool(deleted or self._endpoint)}))
-        self._tap.flush()
 
 
 def _end_to_end(message: h11.Request | h11.Response) -> Headers:

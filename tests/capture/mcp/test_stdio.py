@@ -1,0 +1,238 @@
+"""`keelmark mcp wrap`, as a client sees it."""
+
+import json
+import os
+import random
+import resource
+import signal
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from pathlib import Path
+
+import pytest
+
+from keelmark.capture.mcp.tap import MAX_BACKLOG_BYTES
+from keelmark.store.log import StoreLog
+from support.cli import eventually, keelmark, keelmark_json
+from support.mcp import rig
+
+PIPES = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+STUBBORN = "trap '' TERM; sleep 600 & echo $$ $!; wait"  # Reads nothing, and has a child of its own.
+PIECES = [b"\n", b"\r\n", b"\r", b"\0", b"\xff\xfe", b"\xef\xbb\xbf", "\u2028".encode(), b"NaN", b'"\\ud800"', b"[]"]
+
+
+@contextmanager
+def wrap(*command, **options):
+    with subprocess.Popen(rig.wrapped(*command), **PIPES, **options) as proxy:
+        try:
+            yield proxy
+        finally:
+            proxy.kill()
+
+
+def echo(proxy, line):
+    with ThreadPoolExecutor(1) as pool:
+        answer = pool.submit(proxy.stdout.readline)
+        proxy.stdin.write(line)
+        proxy.stdin.flush()
+        assert answer.result() == line
+
+
+def is_running(pid):
+    try:
+        return Path(f"/proc/{int(pid)}/stat").read_text().rpartition(") ")[2][0] != "Z"
+    except (FileNotFoundError, ProcessLookupError):
+        return False
+
+
+def recorder_of(proxy):
+    """Of its two children, the one that leads a session."""
+    listed = [int(path.name) for path in Path("/proc").glob("[0-9]*")]
+    for pid in listed:
+        try:
+            parent, _, session = map(int, Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2].split()[1:4])
+        except OSError:
+            continue
+        if (parent, session) == (proxy.pid, pid):
+            return pid
+    return None
+
+
+def gaps(store):
+    return [event["gap"] for event in rig.events(store, "gap")]
+
+
+linux = pytest.mark.skipif(sys.platform != "linux", reason="looks at processes in /proc")
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_any_bytes_at_any_chunking_come_out_and_are_recorded_unchanged(store, seed):
+    chance = random.Random(seed)
+    messages = [json.dumps(each).encode() + b"\n" for each in (rig.call(1), [rig.call(2), rig.result(1)])]
+    noise = [chance.randbytes(size) for size in (1, 50, 3000)] + [b"x" * 70_000]
+    data = b"".join(chance.choices([*PIECES, *messages, *noise], k=150))
+    with wrap("cat", bufsize=0) as proxy, ThreadPoolExecutor(1) as pool:
+        output, sent = pool.submit(proxy.stdout.read), 0
+        while sent < len(data):
+            sent += proxy.stdin.write(data[sent : sent + chance.choice([1, 2, 7, 300, 5000, 100_000])])
+        proxy.stdin.close()
+        assert (output.result(), proxy.wait(), proxy.stderr.read()) == (data, 0, b"")
+    assert b"".join(rig.payloads(store, "client")) == b"".join(rig.payloads(store, "server")) == data
+    assert rig.events(store)[-1]["kind"] == "session.end"
+
+
+def test_a_long_line_and_then_a_short_one(store):
+    lines = [json.dumps(rig.result(1, "é" * (2 << 20))).encode() + b"\n", b"{}\n"]
+    with wrap("cat") as proxy:
+        for line in lines:
+            echo(proxy, line)
+        proxy.communicate()
+    assert rig.payloads(store, "server") == lines
+
+
+def test_a_reply_is_never_recorded_before_its_request(store):
+    with wrap("cat") as proxy:
+        for number in range(2000):
+            proxy.stdin.write(b"%d\n" % number)
+            proxy.stdin.flush()
+            proxy.stdout.readline()
+        proxy.communicate()
+    assert [each.meta["from"] for each in rig.recorded(store) if each.kind == "frame"] == ["client", "server"] * 2000
+
+
+def test_stderr_the_environment_and_the_exit_status_pass_and_arguments_are_not_recorded(store):
+    script = 'echo "$WORD" >&2; printf unfinished; exit 7'
+    done = keelmark("mcp", "wrap", "--", "sh", "-c", script, "hunter2", status=7, env=os.environ | {"WORD": "oops"})
+    assert (done.stdout, done.stderr) == ("unfinished", "oops\n")
+    assert rig.payloads(store, "server") == [b"unfinished"]
+    assert rig.events(store, "session.end")[0]["exit_status"] == 7
+    assert not [each for each in rig.recorded(store) if b"hunter2" in each.line or b"oops" in each.line]
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGHUP])
+def test_a_signal_reaches_the_server_and_its_death_is_mirrored(store, number):
+    with wrap("cat") as proxy:
+        echo(proxy, b"up\n")
+        proxy.send_signal(number)
+        assert proxy.wait(rig.PATIENCE) == -number
+    assert rig.events(store, "session.end")[0]["signal"] == number
+
+
+def test_a_server_that_handles_a_signal_lives_on():
+    script = "trap 'echo caught; ready=1' USR1; echo; until [ $ready ]; do sleep 0.05; done; cat"
+    with wrap("sh", "-c", script) as proxy:
+        proxy.stdout.readline()
+        proxy.send_signal(signal.SIGUSR1)
+        assert proxy.stdout.readline() == b"caught\n"
+        assert proxy.communicate(b"still here\n")[0] == b"still here\n"
+
+
+@linux
+def test_a_server_that_ignores_the_end_of_input_is_ended_and_its_call_is_unanswered(store):
+    with wrap("sh", "-c", STUBBORN) as proxy:
+        processes = proxy.stdout.readline().split()
+        proxy.communicate(json.dumps(rig.call(1)).encode() + b"\n", timeout=rig.PATIENCE)
+        assert proxy.returncode == -signal.SIGKILL
+    eventually(lambda: not any(map(is_running, processes)))
+    assert rig.outcomes(store)[0][1]["unanswered"] is True
+
+
+@linux
+def test_what_a_finished_server_left_running_is_ended():
+    done = keelmark("mcp", "wrap", "--", "sh", "-c", "sleep 600 & echo $!")
+    eventually(lambda: not is_running(done.stdout))
+
+
+@linux
+def test_a_killed_proxy_leaves_no_server_and_a_record_that_says_so(store):
+    with wrap("sh", "-c", STUBBORN) as proxy:
+        line = proxy.stdout.readline()
+        eventually(lambda: rig.payloads(store, "server") == [line])
+    eventually(lambda: not any(map(is_running, line.split())))
+    rig.await_end(store)
+    assert gaps(store) == ["proxy_killed"]
+
+
+def test_a_command_that_cannot_start_is_named(tmp_path):
+    assert "cannot start 'no-such-server'" in keelmark("mcp", "wrap", "--", "no-such-server", status=127).stderr
+    assert "Permission denied" in keelmark("mcp", "wrap", "--", tmp_path, status=126).stderr
+    assert "Missing argument" in keelmark("mcp", "wrap", "--", status=2).stderr
+
+
+def test_a_running_proxy_adds_heads_and_its_session_is_d1(store):
+    with wrap("cat") as proxy:
+        echo(proxy, b"{}\n")
+        [session] = eventually(store.sessions)
+        eventually(lambda: StoreLog(store).last_head(session.hash))
+        proxy.communicate()
+    eventually(lambda: StoreLog(store).last_head(session.hash).head.size == session.size())
+    verdict = keelmark_json("verify", "last")
+    assert (verdict["verdict"], verdict["grade"], verdict["gaps"]) == ("verified", "D1", [])
+    assert "oauth" in [each["kind"] for each in verdict["blind_spots"]]
+
+
+def test_traffic_flows_with_no_store_and_is_recorded_once_there_is_one(store):
+    store.path.parent.mkdir(parents=True)
+    store.path.write_text("in the way")
+    with wrap("cat") as proxy:
+        echo(proxy, b"one\n")
+        assert b"cannot record" in proxy.stderr.readline()
+        store.path.unlink()
+        echo(proxy, b"two\n")
+        proxy.communicate()
+    assert rig.payloads(store, "client") == [b"one\n", b"two\n"]
+
+
+def test_traffic_flows_on_a_full_disk_and_a_gap_is_recorded(store):
+    def fill_disk():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (4096, 4096))
+
+    with wrap("cat", preexec_fn=fill_disk) as proxy:
+        for _ in range(20):
+            echo(proxy, b"x" * 1000 + b"\n")
+        assert b"cannot record" in proxy.communicate()[1]
+        assert proxy.returncode == 0
+    keelmark("sync", status=None)
+    assert "store_unwritable" in gaps(store)
+
+
+@linux
+def test_a_stalled_recorder_costs_bounded_memory_and_leaves_a_gap(store):
+    line = b"x" * (1 << 20) + b"\n"
+    with wrap("cat") as proxy:
+        recorder = eventually(lambda: recorder_of(proxy))
+        os.kill(recorder, signal.SIGSTOP)
+        try:
+            for _ in range(3 * MAX_BACKLOG_BYTES >> 20):
+                echo(proxy, line)
+            peak = int(Path(f"/proc/{proxy.pid}/status").read_text().partition("VmHWM:")[2].split()[0]) << 10
+        finally:
+            os.kill(recorder, signal.SIGCONT)
+        eventually(lambda: store.sessions() and store.sessions()[0].size() > MAX_BACKLOG_BYTES >> 21)
+        echo(proxy, b"after\n")
+        proxy.communicate()
+    assert peak < 3 * MAX_BACKLOG_BYTES
+    assert set(gaps(store)) == {"recorder_stalled"}
+    assert rig.payloads(store, "server")[-1] == b"after\n"
+
+
+@linux
+def test_traffic_outlives_the_recorder_and_a_gap_says_so(store):
+    with wrap("cat") as proxy:
+        echo(proxy, b"one\n")
+        eventually(lambda: rig.payloads(store, "server"))
+        os.kill(recorder := recorder_of(proxy), signal.SIGKILL)
+        eventually(lambda: not is_running(recorder))
+        echo(proxy, b"two\n")
+        assert b"no longer recorded" in proxy.communicate()[1]
+    assert "recorder_died" in gaps(store)
+
+
+def test_a_plain_wrap_loads_no_library_before_the_server_answers():
+    probe = (
+        "import sys; before = set(sys.modules); import keelmark.capture.mcp.stdio; print(*set(sys.modules) - before)"
+    )
+    loaded = subprocess.run([sys.executable, "-c", probe], capture_output=True, text=True, check=True).stdout.split()
+    assert {name for name in loaded if not name.startswith("keelmark")} <= {"fcntl", "select"}
