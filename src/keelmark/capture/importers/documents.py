@@ -1,0 +1,79 @@
+"""Reads JSON documents from a file that has one on each line, or indented ones back to back."""
+
+from __future__ import annotations
+
+import json
+from codecs import BOM_UTF8
+from collections.abc import Callable, Iterator
+from typing import Any, BinaryIO, NamedTuple
+
+import orjson
+
+from keelmark.proof.errors import UnreadableError
+
+MAX_DOCUMENT_BYTES = 1 << 30  # One document is parsed whole. A file of many has no limit.
+
+Parser = Callable[[bytes], Any]
+
+_SPACE = b" \t\r\n"
+
+
+class Document(NamedTuple):
+    line: int  # Where it starts, from 1.
+    data: bytes  # As it is in the file.
+    value: Any  # None if it is not JSON.
+    unfinished: bool = False  # It is not JSON, and the file ends inside it.
+
+
+def parse_exactly(data: bytes) -> Any:
+    """Keeps integers of any size, and takes NaN and lone surrogates. None if it is not JSON."""
+    try:
+        return json.loads(data.decode("utf-8-sig", "replace"))
+    except (ValueError, RecursionError):
+        return None
+
+
+def parse_quickly(data: bytes) -> Any:
+    try:
+        return orjson.loads(data)
+    except orjson.JSONDecodeError:
+        return parse_exactly(data)
+
+
+def read_documents(stream: BinaryIO, parse: Parser = parse_quickly) -> Iterator[Document]:
+    """An indented document opens and closes at the left margin, so damage costs only the document that it is in."""
+    held: list[bytes] = []
+    start = held_bytes = 0
+    for number, line in enumerate(iter(lambda: stream.readline(MAX_DOCUMENT_BYTES + 1), b""), 1):
+        if held_bytes + len(line) > MAX_DOCUMENT_BYTES:
+            raise UnreadableError(f"line {start if held else number} starts a document of over 1 GiB; split the file")
+        if held and (line[0] in _SPACE or line[0] in b"}]"):
+            held.append(line)
+            held_bytes += len(line)
+            if line[0] in _SPACE:
+                continue
+            line = b""
+        if held:
+            yield from _held_documents(start, held, parse, last=False)
+            held, held_bytes = [], 0
+        bare = line.removeprefix(BOM_UTF8).strip()
+        if not bare:
+            continue
+        value = parse(line) if bare[-1] in b"}]" else None
+        if value is None and bare[0] in b"{[":
+            held, start, held_bytes = [line], number, len(line)
+        else:
+            yield Document(number, line, value)
+    if held:
+        yield from _held_documents(start, held, parse, last=True)
+
+
+def _held_documents(start: int, lines: list[bytes], parse: Parser, *, last: bool) -> Iterator[Document]:
+    data = b"".join(lines)
+    value = parse(data)
+    if value is not None or len(lines[0].strip()) < 8:
+        yield Document(start, data, value, value is None and last)
+        return
+    for number, line in enumerate(lines, start):  # A damaged line, and whatever happened to be indented after it.
+        if line.strip():
+            yield Document(number, line, parse(line), not line.endswith(b"\n"))

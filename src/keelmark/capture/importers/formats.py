@@ -1,0 +1,83 @@
+"""The formats that `import` knows, and how a file's format is recognised."""
+
+from __future__ import annotations
+
+from keelmark.capture.agents import AGENTS
+from keelmark.capture.agents.agent import Agent
+from keelmark.capture.importers.attestroot import AttestrootImporter
+from keelmark.capture.importers.chat import ChatImporter
+from keelmark.capture.importers.importer import Importer
+from keelmark.capture.importers.input_file import InputFile
+from keelmark.capture.importers.numbat import NumbatImporter
+from keelmark.capture.importers.otel import OtelImporter
+from keelmark.capture.importers.wakeprint import WakeprintImporter
+from keelmark.proof.errors import UnreadableError
+
+Format = Importer | Agent
+
+# The first that recognises a file takes it.
+IMPORTERS: tuple[Importer, ...] = (
+    AttestrootImporter(),
+    OtelImporter(),
+    WakeprintImporter(),
+    NumbatImporter(),
+    ChatImporter(),
+)
+
+_LOOKS = {
+    (b"\xff\xfe", b"\xfe\xff"): "It is UTF-16 text; save it as UTF-8",
+    (b"PK",): "It is a zip file; unpack it, or run `keelmark verify` if it is a keelmark bundle",
+    (b'{"v":1,"seq":',): "It is a keelmark ledger; name its store with --store to read it",
+    (b"SQLite format",): "It is an SQLite database",
+    (b"\x28\xb5\x2f\xfd", b"BZh", b"\xfd7zXZ"): "It is compressed, and not with gzip; unpack it",
+}
+
+
+def command_name(form: Format) -> str:
+    """An agent's other formats, such as `gemini-telemetry`, go by the agent's name."""
+    return next((name for name in AGENTS if form.name.startswith(f"{name}-")), form.name)
+
+
+SOURCE_NAMES = list(dict.fromkeys([*AGENTS, *map(command_name, IMPORTERS)]))
+
+
+def recognise(file: InputFile, source: str | None) -> Format:
+    """The file's format, which must be one of `source` if that is given. Otherwise it says what the file could be."""
+    formats: list[Format] = [*IMPORTERS, *AGENTS.values()]
+    wanted = [form for form in formats if source in (None, command_name(form))]
+    try:
+        found = next((form for form in wanted + formats if _recognises(form, file)), None)
+    except UnreadableError as error:
+        raise UnreadableError(f"{file.path}: {error}") from None
+    if found in wanted:
+        return found
+    expected = " or ".join(map(_title, wanted)) if source else "in a format that keelmark imports"
+    if found:
+        advice = f"It looks like {_title(found)}; run `keelmark import {command_name(found)}`"
+    else:
+        advice = _looks(file) + ("" if source else f". The sources are {', '.join(SOURCE_NAMES)}")
+    raise UnreadableError(f"{file.path} is not {expected}. {advice}.")
+
+
+def _recognises(form: Format, file: InputFile) -> bool:
+    if isinstance(form, Importer):
+        return form.recognises(file)
+    try:
+        return bool(form.session_id(file.path))
+    except UnreadableError:
+        return False
+
+
+def _title(form: Format) -> str:
+    return form.title if isinstance(form, Importer) else f"a {form.title} transcript"
+
+
+def _looks(file: InputFile) -> str:
+    if not file.opening.strip():
+        return "It is empty"
+    for starts, advice in _LOOKS.items():
+        if file.opening.startswith(starts):
+            return advice
+    if file.first_objects:
+        return f"It is JSON with the fields {', '.join(name[:40] for name in list(file.first_objects[0])[:8])}"
+    return "No JSON object was found near its start"

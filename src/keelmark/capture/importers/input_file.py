@@ -1,0 +1,102 @@
+"""A file to import, gzipped or not, as it was when it was opened."""
+
+from __future__ import annotations
+
+import gzip
+import io
+import os
+import zlib
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import cached_property
+from itertools import islice
+from pathlib import Path
+from typing import Any, BinaryIO
+
+from keelmark.capture.importers.documents import Document, Parser, parse_quickly, read_documents
+from keelmark.capture.transcripts.files import hash_range
+from keelmark.proof.errors import UnreadableError
+
+OPENING_BYTES = 64 << 10
+OPENING_OBJECTS = 20
+OPENING_DOCUMENTS = 10_000  # Console output can start with much that the program itself printed.
+MAX_INFLATION = 300  # Text that repeats a conversation in every request shrinks about 50 times.
+ALWAYS_INFLATED_BYTES = 64 << 20
+READ_BYTES = 1 << 20
+
+
+class InputFile:
+    """What is appended after it is opened is not read, so that its digest covers all that is imported."""
+
+    def __init__(self, path: Path) -> None:
+        if not path.is_file():
+            raise UnreadableError(f"{path} is not a regular file" if path.exists() else f"{path} does not exist")
+        self.path = path
+        self.raw = open(path, "rb")  # noqa: SIM115
+        self.size = os.fstat(self.raw.fileno()).st_size
+
+    def __enter__(self) -> InputFile:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.raw.close()
+
+    @cached_property
+    def sha256(self) -> str:
+        return hash_range(self.raw, 0, self.size)
+
+    def stream(self) -> BinaryIO:
+        """The content from its start, unpacked."""
+        stored = _Stored(self.raw.fileno(), self.size)
+        packed = os.pread(self.raw.fileno(), 2, 0) == b"\x1f\x8b"
+        return io.BufferedReader(_Inflated(stored, self.size) if packed else stored, OPENING_BYTES)
+
+    def documents(self, parse: Parser = parse_quickly) -> Iterator[Document]:
+        return read_documents(self.stream(), parse)
+
+    @cached_property
+    def opening(self) -> bytes:
+        return self.stream().read1(OPENING_BYTES)  # type: ignore[attr-defined,no-any-return]
+
+    @cached_property
+    def first_objects(self) -> list[dict[str, Any]]:
+        found: list[dict[str, Any]] = []
+        with suppress(UnreadableError):  # Damage further on is for the import to report.
+            for document in islice(self.documents(), OPENING_DOCUMENTS):
+                value = document.value[0] if isinstance(document.value, list) and document.value else document.value
+                found += [value] if isinstance(value, dict) else []
+                if len(found) == OPENING_OBJECTS:
+                    break
+        return found
+
+
+class _Stored(io.RawIOBase):
+    def __init__(self, file: int, size: int) -> None:
+        self._file, self._size, self._at = file, size, 0
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        count = os.preadv(self._file, [memoryview(buffer)[: self._size - self._at]], self._at)
+        self._at += count
+        return count
+
+
+class _Inflated(io.RawIOBase):
+    def __init__(self, stored: _Stored, size: int) -> None:
+        self._gzip = gzip.GzipFile(fileobj=io.BufferedReader(stored, READ_BYTES), mode="rb")
+        self._allowance = max(ALWAYS_INFLATED_BYTES, size * MAX_INFLATION)
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        try:
+            count = self._gzip.readinto1(buffer)
+        except (EOFError, zlib.error, gzip.BadGzipFile) as error:
+            raise UnreadableError(f"its gzip data is damaged or cut short ({error})") from None
+        self._allowance -= count
+        if self._allowance < 0:
+            raise UnreadableError(f"it unpacks to over {MAX_INFLATION} times its size; unpack it first if you trust it")
+        return count

@@ -1,0 +1,135 @@
+"""One run of `import`: finds the files, recognises each, takes it in, and signs what is new."""
+
+from __future__ import annotations
+
+import gc
+import os
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from keelmark.capture.agents import AGENTS
+from keelmark.capture.importers.formats import Format, recognise
+from keelmark.capture.importers.importer import Importer
+from keelmark.capture.importers.input_file import InputFile
+from keelmark.capture.importers.splitter import Splitter
+from keelmark.capture.importers.wakeprint import ANCHORS_FOLDER
+from keelmark.capture.sync import Intake, SyncReport
+from keelmark.proof.errors import KeelmarkError, UnreadableError, explain
+from keelmark.store.heads import add_heads
+from keelmark.store.layout import MAX_SESSION_ID_CHARS
+from keelmark.store.lock import FileLock
+from keelmark.store.store import WORK_PATIENCE, Store
+from keelmark.store.tracking import Track, untracked
+
+
+@dataclass
+class ImportReport(SyncReport):
+    warnings: list[str] = field(default_factory=list)
+    checks: list[dict[str, Any]] = field(default_factory=list)  # Of files that carry their own proof.
+
+
+class Import:
+    """`source` is the only kind of file to take, and `into` the one session for it all.
+
+    A file or a session that fails does not stop the others.
+    """
+
+    def __init__(self, store: Store, source: str | None = None, into: str | None = None, track: Track = untracked):
+        if into is not None and not 0 < len(into) <= MAX_SESSION_ID_CHARS:
+            raise KeelmarkError(f"a session id has 1 to {MAX_SESSION_ID_CHARS} characters")
+        self._store, self._source, self._into, self._track = store, source, into, track
+        self._report = ImportReport()
+        self._sizes_before: dict[str, int] = {}
+        self._failures: dict[str, Exception] = {}
+        self._transcripts: dict[str, list[Path]] = defaultdict(list)  # By agent.
+
+    def run(self, paths: Iterable[Path]) -> ImportReport:
+        files = [each for path in paths for each in (self._find_under(path) if path.is_dir() else self._find(path))]
+        if self._into and self._transcripts:
+            raise KeelmarkError("a coding agent's session keeps its own id; leave out --session")
+        if files:
+            self._store.create()
+            # What a session lacks is decided before it is appended, so two imports must not overlap.
+            with FileLock(str(self._store.path / "import.lock"), WORK_PATIENCE):
+                for importer, path in self._track(files, "Importing"):
+                    self._take_in(importer, path)
+            self._sign()
+        for name, transcripts in self._transcripts.items():
+            self._add(Intake(self._store, self._track).import_paths(AGENTS[name], transcripts))
+        return self._report
+
+    def _format_of(self, path: Path, problems: list[str]) -> Format | None:
+        try:
+            with InputFile(path) as file:
+                return recognise(file, self._source)
+        except UnreadableError as error:
+            problems.append(str(error))
+        except OSError as error:
+            self._report.errors.append(explain(error))
+        return None
+
+    def _find(self, path: Path, problems: list[str] | None = None) -> list[tuple[Importer, Path]]:
+        form = self._format_of(path, self._report.errors if problems is None else problems)
+        if isinstance(form, Importer):
+            return [(form, path)]
+        if form:
+            self._transcripts[form.name].append(path)
+        return []
+
+    def _find_under(self, folder: Path) -> list[tuple[Importer, Path]]:
+        """Transcripts first, as each takes its subagent and side files with it."""
+        taken: set[Path] = set()
+        for agent in AGENTS.values():
+            for path in agent.transcripts_under(folder) if self._source in (None, agent.name) else []:
+                if path not in taken and path.is_file() and self._format_of(path, []) is agent:
+                    self._transcripts[agent.name].append(path)
+                    taken.update((path, *agent.files_of(path).values()))
+        found, skipped = [], list[str]()
+        for parent, folders, names in os.walk(folder):
+            folders[:] = sorted(name for name in folders if name not in (ANCHORS_FOLDER, ".git"))
+            for path in (Path(parent, name) for name in sorted(names)):
+                form = None if path in taken else self._format_of(path, skipped)
+                if isinstance(form, Importer):
+                    found.append((form, path))
+                elif form:
+                    skipped.append(f"{path} is from {form.title}, but is part of no session found here.")
+        if found or taken:
+            self._report.skipped += skipped
+        else:
+            self._report.errors.append(" ".join([f"there is nothing to import under {folder}.", *skipped[:1]]))
+        return found
+
+    def _take_in(self, importer: Importer, path: Path) -> None:
+        try:
+            with InputFile(path) as file:
+                splitter = Splitter(self._store, importer, file, self._into)
+                gc.disable()  # Parsed JSON has no cycles, and looking for them in a large document takes half the time.
+                try:
+                    splitter.run()
+                finally:
+                    gc.enable()
+                    self._sizes_before = splitter.sizes_before | self._sizes_before
+                    self._failures |= splitter.failures
+                    self._report.warnings += splitter.warnings()
+                    self._report.checks += [{"path": str(path), **check} for check in splitter.checks]
+        except (KeelmarkError, OSError) as error:
+            self._report.errors.append(explain(error))
+
+    def _sign(self) -> None:
+        sessions = [self._store.session(session_id) for session_id in self._sizes_before]
+        self._failures |= add_heads(self._store, [session for session in sessions if session.size()])
+        report = self._report
+        report.errors += [f"session {name}: {explain(error)}" for name, error in self._failures.items()]
+        for session in sessions:
+            before = self._sizes_before[session.id]
+            if session.size() > before:
+                (report.updated if before else report.new).append(session.id)
+            else:
+                report.unchanged += session.id not in self._failures
+
+    def _add(self, other: SyncReport) -> None:
+        for name, value in vars(other).items():
+            setattr(self._report, name, getattr(self._report, name) + value)

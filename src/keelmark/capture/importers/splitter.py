@@ -1,0 +1,116 @@
+"""Shares one file's pieces out among their sessions, in bounded memory."""
+
+from __future__ import annotations
+
+import json
+from collections import defaultdict
+from typing import Any
+
+from keelmark.capture.importers.importer import Importer, Piece
+from keelmark.capture.importers.input_file import InputFile
+from keelmark.capture.importers.writer import SessionWriter
+from keelmark.proof.errors import KeelmarkError, UnreadableError
+from keelmark.proof.line import MAX_PAYLOAD_BYTES
+from keelmark.store.layout import MAX_SESSION_ID_CHARS
+from keelmark.store.store import Store
+from keelmark.verify.verdict import count_of
+
+BUFFER_BYTES = 8 << 20
+PIECE_OVERHEAD_BYTES = 400
+
+
+class Splitter:
+    """With `into`, every piece goes to that one session. A session that fails does not stop the others."""
+
+    def __init__(self, store: Store, importer: Importer, file: InputFile, into: str | None) -> None:
+        self._store, self._importer, self._file, self._into = store, importer, file, into
+        self.writers: dict[str, SessionWriter] = {}
+        self.sizes_before: dict[str, int] = {}
+        self.failures: dict[str, Exception] = {}
+        self.checks: list[dict[str, Any]] = []
+        self._damaged: dict[tuple[str, str], list[int]] = {}  # By kind and session: how many, and the first line.
+        self._undecided: dict[str, list[Piece]] = defaultdict(list)  # Of sessions that nothing has called for yet.
+        self._passed_over: set[str] = set()
+        self._wanted: set[str] = set()
+
+    def run(self) -> None:
+        self._read_file()
+        if self._passed_over & self._wanted:  # A session was called for after its first pieces had been let go.
+            self.writers, self.checks, self._damaged = {}, [], {}
+            self._read_file()
+
+    def _read_file(self) -> None:
+        buffered = 0
+        try:
+            for piece in self._importer.pieces(self._file):
+                if len(piece.payload) > MAX_PAYLOAD_BYTES:
+                    self._place_oversized(piece)
+                else:
+                    self._place(piece)
+                buffered += len(piece.payload) + PIECE_OVERHEAD_BYTES
+                if buffered >= BUFFER_BYTES:
+                    self._flush(last=False)
+                    buffered = 0
+        except UnreadableError as error:
+            kept = " What came before that was imported." if self.writers else ""
+            raise UnreadableError(f"{self._file.path}: {error}.{kept}") from None
+        finally:
+            self._flush(last=True)
+
+    def _place_oversized(self, piece: Piece) -> None:
+        for at in range(0, len(piece.payload), MAX_PAYLOAD_BYTES):
+            self._place(piece._replace(kind="unreadable", payload=piece.payload[at : at + MAX_PAYLOAD_BYTES]))
+
+    def _place(self, piece: Piece) -> None:
+        session_id = self._into or piece.session[:MAX_SESSION_ID_CHARS]
+        if piece.kind == "check":
+            self.checks.append({"session": session_id, **json.loads(piece.payload)})
+        elif piece.kind in ("unreadable", "fragment"):
+            line = json.loads(piece.meta or b"{}").get("line", 0)
+            self._damaged.setdefault((piece.kind, session_id), [0, line])[0] += 1
+        if writer := self.writers.get(session_id):
+            writer.add(piece)
+        elif session_id not in self.failures:
+            self._undecided[session_id].append(piece)
+            if piece.stands_alone or self._into or session_id in self._wanted:
+                self._open(session_id)
+
+    def _open(self, session_id: str) -> None:
+        session, pieces = self._store.session(session_id), self._undecided.pop(session_id)
+        self._wanted.add(session_id)
+        try:
+            self.sizes_before.setdefault(session_id, session.size())
+            writer = self.writers[session_id] = SessionWriter(session, self._importer.name, self._file)
+        except (KeelmarkError, OSError) as error:
+            self.failures[session_id] = error
+            return
+        for piece in pieces:
+            writer.add(piece)
+
+    def _flush(self, *, last: bool) -> None:
+        for session_id in list(self._undecided):
+            if self._store.session(session_id).folder.exists():
+                self._open(session_id)
+        self._passed_over.update(self._undecided)
+        self._undecided.clear()
+        for session_id, writer in list(self.writers.items()):
+            try:
+                writer.flush(last=last)
+            except (KeelmarkError, OSError) as error:
+                self.failures[session_id] = error
+                del self.writers[session_id]
+
+    def warnings(self) -> list[str]:
+        path, found = self._file.path, []
+        for (kind, session_id), (count, line) in self._damaged.items():
+            if kind == "fragment":
+                found.append(f"{path} ends inside the record at line {line}. That part is kept in {session_id}.")
+            else:
+                found.append(f"{path}: {count_of(count, 'unreadable line')}, from line {line}, kept in {session_id}.")
+        for session_id, writer in self.writers.items():
+            if writer.held_back:
+                held = count_of(writer.held_back, "record")
+                found.append(f"{path}: {held} left out of {session_id}, so that erased content does not come back.")
+        if ignored := len(self._passed_over - self._wanted):
+            found.append(f"{path}: left out {count_of(ignored, 'trace')} with no model call, tool or agent.")
+        return found
