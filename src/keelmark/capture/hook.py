@@ -16,8 +16,8 @@ LOCK_PATIENCE = 0.25  # Seconds. After that the event is spooled.
 OPENSSL_PAYS_FROM = 1 << 19  # Bytes of payload, from which loading the faster hash saves time.
 UNATTRIBUTED = "unattributed"  # The session of events that name none.
 
-SETTLING_EVENTS = ("Stop", "SubagentStop", "SessionEnd")
-_PASSED_ON = (b"HOME", b"PATH", b"XDG_", b"KEELMARK_", b"SSL_CERT_", b"HTTP_PROXY", b"HTTPS_PROXY", b"NO_PROXY")
+TURN_ENDS = ("Stop", "SubagentStop", "AfterAgent", "stop")
+SESSION_ENDS = ("SessionEnd", "sessionEnd")
 
 
 def main() -> None:
@@ -28,7 +28,9 @@ def main() -> None:
             while rest := stdin.read(MAX_PAYLOAD_BYTES):
                 _keep(appender, appender.gap("oversized_event", rest))
         if settling:
-            _detach([sys.executable, "-P", "-m", "keelmark.capture.settle", store, appender.folder, settling])
+            from keelmark.capture.detach import settle_detached
+
+            settle_detached(store, appender.folder, settling)
     except Exception as error:
         note_error(store, f"a hook could not record an event: {error}")
     posix._exit(0)  # Skips the interpreter's shutdown.
@@ -43,10 +45,19 @@ def record_event(store: str, agent: str, payload: bytes) -> tuple[Appender, str]
     hasher = sha256
     if len(payload) >= OPENSSL_PAYS_FROM:
         from hashlib import sha256 as hasher
-    appender = Appender(store, _session_id(event), agent, hasher, LOCK_PATIENCE)
+    source = "cursor" if "cursor_version" in event else agent
+    appender = Appender(store, _session_id(event, source), source, hasher, LOCK_PATIENCE)
+    if source == "cursor":
+        from keelmark.capture.cursor_routes import came_by_other_route
+
+        appender.prepare()
+        if came_by_other_route(appender.folder, agent, hasher(payload.strip().lower()).hexdigest(), LOCK_PATIENCE):
+            return appender, ""
     appended = _keep(appender, appender.entry("hook", member, b'{"newline":true}' if newline else b""))
     name = event.get("hook_event_name")
-    return appender, name if name in SETTLING_EVENTS else "" if appended else "spool"
+    if name in SESSION_ENDS:
+        return appender, "SessionEnd"
+    return appender, "Stop" if name in TURN_ENDS else "" if appended else "spool"
 
 
 def _keep(appender: Appender, entry: tuple[bytes, bytes, bytes]) -> bool:
@@ -63,9 +74,9 @@ def _keep(appender: Appender, entry: tuple[bytes, bytes, bytes]) -> bool:
 
 def _salvage_fields(payload: bytes) -> dict[str, object]:
     """Input that is not one line of strict JSON may still say where it belongs."""
-    text = payload[:65536].decode(errors="replace")
+    text = (payload[:65536] + payload[65536:][-4096:]).decode(errors="replace")  # Cursor puts them last.
     fields = {}
-    for name in ("session_id", "hook_event_name"):
+    for name in ("session_id", "hook_event_name", "conversation_id", "cursor_version"):
         value = text.partition(f'"{name}"')[2].lstrip(": \t\r\n")
         try:
             fields[name] = parse_json(value[: value.index('"', 1) + 1])
@@ -74,26 +85,16 @@ def _salvage_fields(payload: bytes) -> dict[str, object]:
     return fields
 
 
-def _session_id(event: dict[str, object]) -> str:
-    named = event.get("session_id")
+def _session_id(event: dict[str, object], source: str) -> str:
+    named = (source == "cursor" and event.get("conversation_id")) or event.get("session_id")
     if not isinstance(named, str) or not named:
-        named = posix.environ.get(b"CLAUDE_CODE_SESSION_ID", b"").decode(errors="replace")
+        # Another agent may itself have been started by Claude Code, and have inherited this.
+        inherited = posix.environ.get(b"CLAUDE_CODE_SESSION_ID", b"") if source == "claude-code" else b""
+        named = inherited.decode(errors="replace")
     return named[:MAX_SESSION_ID_CHARS] or UNATTRIBUTED
 
 
 def _detach(command: list[str]) -> None:
-    """Start a process that outlives the agent, holds none of its files, and sees none of its keys."""
-    if posix.fork():
-        return
-    try:
-        posix.setsid()
-        null = posix.open("/dev/null", posix.O_RDWR)
-        for stream in (0, 1, 2):
-            posix.dup2(null, stream)
-        posix.closerange(3, 1024)
-        posix.chdir("/")
-        posix.nice(10)
-        environment = {name: value for name, value in posix.environ.items() if name.upper().startswith(_PASSED_ON)}
-        posix.execve(command[0], command, environment)
-    finally:
-        posix._exit(1)
+    from keelmark.capture.detach import run_detached
+
+    run_detached(*command[3:])

@@ -5,18 +5,21 @@ from __future__ import annotations
 import os
 import shlex
 import time
+from collections import defaultdict
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
 from keelmark.capture.agents import AGENTS
 from keelmark.capture.agents.agent import Agent
 from keelmark.capture.install.config_change import read_config
-from keelmark.capture.install.hooks import installed_commands, parse_settings
+from keelmark.capture.install.hooks import hooks_write_to, installed_commands, read_settings
 from keelmark.capture.settle import source_of
 from keelmark.capture.transcripts.progress import Progress
 from keelmark.proof.errors import KeelmarkError, explain
 from keelmark.proof.line import format_time
+from keelmark.sources.bookkeeping import MAIN_FILE
 from keelmark.store.layout import ERRORS_FILE
 from keelmark.store.log import StoreLog
 from keelmark.store.store import Session, Store
@@ -38,13 +41,19 @@ def observe(store: Store) -> list[Observation]:
     sessions = store.sessions()
     recent = format_time(time.time_ns() - RECENT_SECONDS * 10**9)
     found = list(_observe_store(store, sessions, recent))
-    present = [agent for agent in AGENTS.values() if agent.home().is_dir()]
+    present = [agent for agent in AGENTS.values() if agent.is_installed()]
     if not present and not sessions:
         found.append(Observation("hooks", PROBLEM, "No agent's hooks are installed. Run `keelmark init`."))
+    hooked = [agent for agent in present if hooks_write_to(agent, store)]
+    by_source = defaultdict(list)
+    for session in sessions if present else []:
+        by_source[source_of(session)].append(session)
     for agent in present:
         try:
-            found += _observe_hooks(agent, store)
-            found += _observe_sessions(agent, store, sessions, recent)
+            # With one agent recorded, leaving another out is a choice.
+            found += _observe_hooks(agent, store, WARNING if hooked else PROBLEM)
+            if agent in hooked or not hooked:
+                found += _observe_sessions(agent, store, by_source[agent.name], recent)
         except (KeelmarkError, OSError) as error:
             found.append(Observation(agent.name, PROBLEM, explain(error)))
     return found
@@ -75,17 +84,22 @@ def _observe_store(store: Store, sessions: list[Session], recent: str) -> Iterat
         yield Observation("errors", WARNING, text)
 
 
-def _observe_hooks(agent: Agent, store: Store) -> Iterator[Observation]:
-    path = agent.settings_file()
-    settings = parse_settings(path, read_config(path))
+def _observe_hooks(agent: Agent, store: Store, level_if_absent: str) -> Iterator[Observation]:
+    path, settings = agent.settings_file(), read_settings(agent)
     commands = installed_commands(settings)
-    problems = list(agent.hook_blockers(settings))
     if not commands:
-        problems = ["Its hooks are not installed. Run `keelmark init`."]
-    elif absent := [event for event in agent.hook_events if event not in commands]:
+        text = f"Its hooks are not installed. Run `keelmark init --agent {agent.name}`."
+        yield Observation(agent.name, level_if_absent, text)
+        return
+    problems = list(agent.hook_blockers(settings))
+    if absent := [event for event in agent.hook_events if event not in commands]:
         problems.append(f"There is no hook for {', '.join(absent)}. Run `keelmark init`.")
-    for command in set(commands.values()):
-        python, _, _, script, _, target, *_ = [*shlex.split(command), *[""] * 6]
+    for command in {command.partition(" >/dev/null")[0] for command in commands.values()}:
+        try:
+            python, _, _, script, _, target = shlex.split(command)
+        except ValueError:
+            problems.append("One of its hooks has been edited, and may not run. Run `keelmark init`.")
+            continue
         if not (os.access(python, os.X_OK) and Path(script).is_file()):
             problems.append("Its hooks run a keelmark that is no longer there. Run `keelmark init`.")
         elif target != str(store.path):
@@ -96,18 +110,21 @@ def _observe_hooks(agent: Agent, store: Store) -> Iterator[Observation]:
 
 
 def _observe_sessions(agent: Agent, store: Store, sessions: list[Session], recent: str) -> Iterator[Observation]:
-    own = {session.id: Progress.load(session) for session in sessions if source_of(session) == agent.name}
+    own = {session.id: Progress.load(session) for session in sessions}
     if last_event := max((progress.active for progress in own.values() if progress.live), default=""):
         yield Observation(agent.name, OK, f"The last event was recorded at {last_event[:19]}Z.")
-    named = filter(None, map(agent.named_session, filter(os.path.getsize, agent.own_transcripts())))
-    if waiting := [session_id for session_id in named if session_id not in own]:
+    known = {path for progress in own.values() for path in (*progress.known_paths(), *progress.named)}
+    unknown = (path for path in agent.own_transcripts() if str(path) not in known)
+    if waiting := set(_session_ids(agent, unknown)) - own.keys():
         text = f"{count_of(len(waiting), 'session')} ran with hooks off and can still be taken in. Run `keelmark sync`."
         yield Observation(agent.name, WARNING, text)
     since = max(recent, store.created())
     unhooked = [
         session_id
         for session_id, progress in own.items()
-        if not progress.live and progress.active > since and Path(progress.transcript).is_relative_to(agent.home())
+        if not progress.live
+        and progress.active > since
+        and Path(progress.paths.get(MAIN_FILE, "")).is_relative_to(agent.home())
     ]
     if unhooked:
         text = (
@@ -115,3 +132,9 @@ def _observe_sessions(agent: Agent, store: Store, sessions: list[Session], recen
             "transcript was taken in. A start-up flag, a project's settings or a mistyped setting can turn hooks off."
         )
         yield Observation(agent.name, WARNING, text)
+
+
+def _session_ids(agent: Agent, transcripts: Iterator[Path]) -> Iterator[str]:
+    for path in transcripts:
+        with suppress(KeelmarkError, OSError):
+            yield agent.session_id(path)

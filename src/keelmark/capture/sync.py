@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -11,12 +12,17 @@ from keelmark.capture.agents.agent import Agent
 from keelmark.capture.install.hooks import hooks_write_to
 from keelmark.capture.settle import catch_up, source_of
 from keelmark.capture.transcripts.copier import Copier
+from keelmark.capture.transcripts.files import fingerprint_of
+from keelmark.capture.transcripts.progress import Progress
 from keelmark.proof.errors import KeelmarkError, UnreadableError, explain
+from keelmark.proof.record import Record
 from keelmark.store.heads import add_heads
-from keelmark.store.layout import MAX_SESSION_ID_CHARS
+from keelmark.store.layout import LIVE_FILE, MAX_SESSION_ID_CHARS
 from keelmark.store.segments import rotate
 from keelmark.store.store import Session, Store
 from keelmark.store.tracking import Track, untracked
+
+_RESTING_BYTES = 1 << 16
 
 
 @dataclass
@@ -35,6 +41,7 @@ class Intake:
         self._store, self._track = store, track
         self._sessions: dict[str, Session] = {}
         self._sizes_before: dict[str, int] = {}
+        self._at_rest: set[str] = set()
         self._failures: dict[str, Exception] = {}
         self._skipped: list[str] = []
 
@@ -42,52 +49,74 @@ class Intake:
         if session.id not in self._sessions:
             self._sessions[session.id], self._sizes_before[session.id] = session, session.size()
 
-    def sync(self) -> SyncReport:
-        sessions = self._store.sessions()
+    def sync(self, agents: Iterable[Agent] | None = None) -> SyncReport:
+        """Looks for new sessions of `agents`; by default, of those whose hooks write to this store."""
+        sessions, sources, known = self._store.sessions(), set(), set[str]()
         for session in self._track(sessions, "Checking sessions"):
             try:
-                self._touch(session)
-                catch_up(session)
+                source, progress = self._bring_up_to_date(session)
+                sources.add(source)
+                known.update(progress.paths.values())
             except (KeelmarkError, OSError) as error:
                 self._failures[session.id] = error
-        # A store that an application keeps for its own agent is no place for the user's coding sessions.
-        for_coding = not sessions or any(source_of(session) in AGENTS for session in sessions)
-        for agent in AGENTS.values():
-            if for_coding or hooks_write_to(agent, self._store):
-                for path in self._track(list(agent.own_transcripts()), f"Taking in {agent.title} sessions"):
-                    self._take_in(agent, path, demanded=False)
+                continue
+            known.update(path for path, seen in progress.other_paths.items() if fingerprint_of(path) == seen)
+        if agents is None:
+            agents = [agent for agent in AGENTS.values() if agent.name in sources or hooks_write_to(agent, self._store)]
+            # A store that an application keeps for its own agent is no place for the user's coding sessions.
+            agents = agents if agents or sessions else AGENTS.values()
+        for agent in agents:
+            unknown = [path for path in agent.own_transcripts() if str(path) not in known]
+            for path in self._track(unknown, f"Taking in {agent.title} sessions"):
+                self._take_in(agent, path, demanded=False)
         return self._finish()
+
+    def _bring_up_to_date(self, session: Session) -> tuple[str, Progress]:
+        """Most sessions are at rest, and for those this takes no lock and opens none of the agent's files."""
+        last, progress = _only_live_record(session), Progress.cached(session)
+        if last and progress.records == last.seq + 1 and (agent := AGENTS.get(last.source)):
+            self._sessions[session.id], self._sizes_before[session.id] = session, progress.records
+            if Copier(session, agent, progress).has_nothing_new():
+                self._at_rest.add(session.id)
+                return last.source, progress
+        self._touch(session)
+        catch_up(session)
+        return source_of(session), Progress.cached(session)
 
     def import_paths(self, agent: Agent, paths: Iterable[Path]) -> SyncReport:
         work = []
-        for path in paths:
+        for path in map(Path.absolute, paths):
             found = list(agent.transcripts_under(path)) if path.is_dir() else [path]
             if not found:
                 raise UnreadableError(f"there is no {agent.title} transcript under {path}")
-            work += [(each.absolute(), each == path) for each in found]
+            with suppress(KeelmarkError, OSError):  # Taking the file in reports it.
+                found += agent.companions(path) if path.is_file() else []
+            work += [(each, each == path) for each in found]
         for path, demanded in self._track(work, "Importing"):
             self._take_in(agent, path, demanded=demanded)
         if not self._sessions and not self._failures:
-            raise UnreadableError(self._skipped[0])
+            raise UnreadableError(self._skipped[0] if self._skipped else "every transcript there is empty")
         return self._finish()
 
     def _take_in(self, agent: Agent, path: Path, *, demanded: bool) -> None:
-        session_id = None if demanded else agent.named_session(path)
         try:
-            if session_id not in self._sessions:
-                if not path.is_file():
-                    raise UnreadableError(f"{path} is not a file" if path.exists() else f"{path} does not exist")
-                session_id = agent.session_id(path)[:MAX_SESSION_ID_CHARS]
+            if not path.is_file():
+                raise UnreadableError(f"{path} is not a file" if path.exists() else f"{path} does not exist")
+            if not demanded and not path.stat().st_size:  # The agent has yet to write to it.
+                return
+            session = self._store.session(agent.session_id(path)[:MAX_SESSION_ID_CHARS])
         except (KeelmarkError, OSError) as error:
             if demanded or isinstance(error, OSError):
                 self._failures[str(path)] = error
             else:
                 self._skipped.append(str(error))
             return
-        session = self._store.session(session_id or "")
         try:
             self._store.create()
             self._touch(session)
+            self._at_rest.discard(session.id)
+            if session.size() and (source := source_of(session)) not in ("", agent.name):
+                raise KeelmarkError(f"{path} was not read, as its session id is that of a {source} session")
             appender = session.appender(agent.name)
             appender.prepare()
             with session.work_lock():
@@ -97,15 +126,27 @@ class Intake:
             self._failures[session.id] = error
 
     def _finish(self) -> SyncReport:
-        sound = [session for session in self._sessions.values() if session.size() or session.id not in self._failures]
+        sizes = {
+            name: self._sizes_before[name] if name in self._at_rest else session.size()
+            for name, session in self._sessions.items()
+        }
+        sound = [session for name, session in self._sessions.items() if sizes[name] or name not in self._failures]
         self._failures |= add_heads(self._store, sound)
         report = SyncReport(skipped=self._skipped)
         for name, error in self._failures.items():
             report.errors.append(f"session {name}: {explain(error)}" if name in self._sessions else explain(error))
-        for session in self._sessions.values():
-            before = self._sizes_before[session.id]
-            if session.size() > before:
-                (report.updated if before else report.new).append(session.id)
+        for name, size in sizes.items():
+            if size > self._sizes_before[name]:
+                (report.updated if self._sizes_before[name] else report.new).append(name)
             else:
-                report.unchanged += session.id not in self._failures
+                report.unchanged += name not in self._failures
         return report
+
+
+def _only_live_record(session: Session) -> Record | None:
+    """The last record, if all the others are in segments and none is waiting to be appended."""
+    with suppress(KeelmarkError, OSError), open(f"{session.folder}/{LIVE_FILE}", "rb", buffering=0) as live:
+        data = live.read(_RESTING_BYTES)
+        if data.find(b"\n") == len(data) - 1 and len(data) < _RESTING_BYTES and not session.spooled():
+            return Record(data, 0)
+    return None

@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 from keelmark.sources.claude_code import ClaudeCode
+from keelmark.sources.codex import Codex
+from keelmark.sources.cursor import Cursor
+from keelmark.sources.gemini import Gemini
 from keelmark.sources.imported import IMPORTED_SOURCES
 from keelmark.sources.mcp import Mcp
 from keelmark.sources.sdk import Sdk
@@ -10,6 +13,9 @@ from keelmark.sources.source import Source
 
 _KNOWN_SOURCES: tuple[type[Source], ...] = (
     ClaudeCode,
+    Codex,
+    Cursor,
+    Gemini,
     Mcp,
     Sdk,
     *IMPORTED_SOURCES,

@@ -17,6 +17,7 @@ class Timeline:
     def __init__(self, session_id: str, *, keep_other: bool = True) -> None:
         self.reader = SessionReader(session_id)
         self._keep_other = keep_other
+        self._first_hook = -1
         self._events: list[Event] = []
         self._by_key: dict[Hashable, list[Event]] = defaultdict(list)
         self._next_match: dict[Hashable, int] = defaultdict(int)
@@ -28,10 +29,12 @@ class Timeline:
 
     def add(self, record: Record) -> None:
         sightings = self.reader.read(record)
+        if record.kind == "hook" and self._first_hook < 0:
+            self._first_hook = record.seq
         if sightings and record.kind == "line" and sightings[0].kind != "other" and self._repeats_a_row(record):
             return
         for sighting in sightings:
-            if sighting.kind != "other" or self._keep_other:
+            if sighting.kind != "other" or self._keep_other or "logged" in sighting.data:
                 self._place(record, sighting)
 
     def _repeats_a_row(self, record: Record) -> bool:
@@ -90,8 +93,9 @@ class Timeline:
         if sighting.revises and candidates:
             return candidates[min(self._next_match[sighting.key, way], len(candidates)) - 1]
         position = self._next_match[sighting.key, way]
-        if sighting.view == HOOK:  # A hook speaks of the latest event, and of a prompt before it has a row.
-            position = max(position, len(candidates) - (sighting.kind != "message"))
+        if sighting.view == HOOK:  # A hook speaks of the latest event, but not of one from before there were hooks.
+            position = max(position, len(candidates) - 1)
+            position += position < len(candidates) and candidates[position].seq < self._first_hook
         self._next_match[sighting.key, way] = position + 1
         return candidates[position] if position < len(candidates) else None
 

@@ -13,6 +13,7 @@ GAP, EXPLAINED, PENDING = "gap", "explained", "pending"
 
 DIFFERENCES = {
     "call_not_hooked": "is in the transcript, but no hook saw it",
+    "script_not_hooked": "is a script whose first call no hook saw",
     "attempt_not_hooked": "ran, but no hook saw it start",
     "result_not_hooked": "has a result in the transcript that no hook saw",
     "call_not_in_transcript": "was seen by a hook, but is not in the transcript",

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections import Counter
+from collections.abc import Hashable
 from typing import NamedTuple
 
 from keelmark.proof.record import Record
@@ -10,10 +12,12 @@ from keelmark.sources.events import HOOK, TRANSCRIPT, Sighting, object_field, te
 from keelmark.sources.fingerprint import fingerprint
 from keelmark.sources.source import Source
 from keelmark.verify.calls import CallsById
+from keelmark.verify.codex_calls import CodexCalls
 from keelmark.verify.comparison import DIFFERENCES, EXPLAINED, GAP, PENDING, Comparison
 from keelmark.verify.findings import Finding
+from keelmark.verify.gemini_calls import GeminiCalls
 
-_COMPARISONS: dict[str, type[Comparison]] = {}
+_COMPARISONS: dict[str, type[Comparison]] = {"codex": CodexCalls, "gemini": GeminiCalls}
 
 
 class Completeness(NamedTuple):
@@ -31,7 +35,7 @@ class CrossCheck:
 
     def __init__(self) -> None:
         self._comparisons: dict[str, Comparison] = {}
-        self._other_calls = 0  # Those of imported files, and of sources with a single view.
+        self._other_calls: Counter[tuple[Hashable, str]] = Counter()  # By key and view: those that are not compared.
         self._hooked_prompts: set[bytes] = set()
         self._row_prompts: dict[bytes, int] = {}
         self._files: set[str] = set()
@@ -58,7 +62,8 @@ class CrossCheck:
             if kind == "gap":
                 self._gaps.append(Finding(data["gap"], data["reason"], data.get("call_id"), sighting.seq))
             elif sighting.view not in (HOOK, TRANSCRIPT):
-                self._other_calls += kind == "tool.call"
+                if kind == "tool.call":
+                    self._other_calls[sighting.key, sighting.view if sighting.key else ""] += 1
             elif kind == "session.end":
                 self._last_end = sighting.seq
             else:
@@ -115,8 +120,15 @@ class CrossCheck:
         missing = [finding for name, finding in self._wanted_files.items() if name not in self._files]
         found[GAP if ended or not live else PENDING] += missing
         return Completeness(
-            live, ended, end_seen, calls or self._other_calls, found[GAP], found[EXPLAINED], found[PENDING]
+            live, ended, end_seen, calls or self._count_other_calls(), found[GAP], found[EXPLAINED], found[PENDING]
         )
+
+    def _count_other_calls(self) -> int:
+        """Views that share a key saw the same calls."""
+        by_key: Counter[Hashable] = Counter()
+        for (key, _), count in self._other_calls.items():
+            by_key[key] = max(by_key[key], count)
+        return sum(by_key.values())
 
     def _compare(self, found: dict[str, list[Finding]], ended: bool) -> None:
         for comparison in self._comparisons.values():

@@ -2,24 +2,48 @@
 
 from __future__ import annotations
 
+import shutil
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
+
+from keelmark.proof.errors import UnreadableError
+from keelmark.sources.bookkeeping import MAIN_FILE
+
+HOOK_TIMEOUT_SECONDS = 15
 
 
 class Agent(ABC):
     name: str
     title: str
     hook_events: tuple[str, ...]
+    programs: tuple[str, ...] = ("claude",)  # What it is called on the PATH.
+
+    groups_hooks = True  # An event lists groups of handlers, and not the handlers themselves.
+    trusts_by_position = False  # Moving another hook in the file would switch that hook off.
+    allows_comments = False  # In its settings.
+    has_documents = False  # A transcript can be one JSON document, and not lines.
+    splits_sessions = False  # One session can go on in a second file beside the first.
 
     @abstractmethod
     def home(self) -> Path:
         """The agent's own folder."""
 
+    def is_installed(self) -> bool:
+        return self.home().is_dir() or any(map(shutil.which, self.programs))
+
     @abstractmethod
     def settings_file(self) -> Path:
         """The user-level file that holds its hooks."""
+
+    def handler(self, event: str, command: str) -> dict[str, Any]:
+        """The entry in its settings that runs `command`."""
+        return {"type": "command", "command": command, "timeout": HOOK_TIMEOUT_SECONDS}
+
+    def required_settings(self) -> dict[str, Any]:
+        """What a file must say for its hooks to be read."""
+        return {}
 
     @abstractmethod
     def hook_blockers(self, settings: dict[str, Any]) -> Iterator[str]:
@@ -27,20 +51,42 @@ class Agent(ABC):
 
     @abstractmethod
     def transcripts_under(self, folder: Path) -> Iterator[Path]:
-        """The main transcripts in a folder and its subfolders."""
+        """The transcripts in a folder and its subfolders."""
 
     @abstractmethod
     def own_transcripts(self) -> Iterator[Path]:
-        """The main transcripts that the agent keeps on this machine."""
+        """The transcripts that the agent keeps on this machine."""
 
     @abstractmethod
     def session_id(self, transcript: Path) -> str:
         """Raises UnreadableError if the file is not one of this agent's transcripts."""
 
-    @abstractmethod
-    def files_of(self, transcript: Path) -> dict[str, Path]:
-        """A session's files that exist now, by the name that each gets in the ledger."""
+    def recognises(self, path: Path) -> bool:
+        try:
+            return bool(self.session_id(path))
+        except UnreadableError:
+            return False
 
     def named_session(self, transcript: Path) -> str | None:
         """The session id, if the file's name gives it."""
+        return None
+
+    def files_of(self, transcript: Path) -> dict[str, Path]:
+        """A transcript and its side files, for an agent whose paths say which those are."""
+        return {}
+
+    def side_files(self, transcript: Path, session_id: str) -> dict[str, Path]:
+        """The files that come with a main transcript and exist now, by the name that each gets in the ledger."""
+        return {name: path for name, path in self.files_of(transcript).items() if path != transcript}
+
+    def ledger_name(self, transcript: Path, session_id: str) -> str:
+        """What the transcript itself is called in that session's ledger."""
+        return next((name for name, path in self.files_of(transcript).items() if path == transcript), MAIN_FILE)
+
+    def companions(self, transcript: Path) -> list[Path]:
+        """The other transcripts of its session, for when the user names this one alone. May read files."""
+        return []
+
+    def moved_to(self, transcript: Path) -> Path | None:
+        """Where the agent has put a transcript that is no longer at its path."""
         return None

@@ -2,26 +2,28 @@
 
 from __future__ import annotations
 
-import codecs
 import json
-import re
 import shlex
 import sys
+from collections.abc import Iterator
 from contextlib import suppress
 from copy import deepcopy
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from keelmark.capture.agents.agent import Agent
 from keelmark.capture.install.config_change import ConfigChange, read_config
+from keelmark.capture.install.json_edit import with_value, without_comments
 from keelmark.proof.errors import UnreadableError
-from keelmark.sources.events import objects_in, text_field
+from keelmark.sources.events import object_field, text_field
 from keelmark.store.store import Store
 
+if TYPE_CHECKING:
+    from keelmark.capture.agents.agent import Agent
+
 HOOK_SCRIPT = Path(__file__).absolute().parent.parent / "run_hook.py"
-HOOK_TIMEOUT_SECONDS = 15
 
 _MARKER = "keelmark/capture/run_hook.py"
+_BOM = "\ufeff"
 
 
 def hook_command(agent: str, store: Store) -> str:
@@ -30,77 +32,104 @@ def hook_command(agent: str, store: Store) -> str:
     return f"{command} >/dev/null 2>&1 || true"
 
 
-def parse_settings(path: Path, data: bytes) -> dict[str, Any]:
+def parse_settings(path: Path, data: bytes, *, comments: bool = False) -> dict[str, Any]:
     try:
-        settings = json.loads(data.decode("utf-8-sig").rstrip() or "{}")
+        text = data.decode("utf-8-sig")
+        settings = json.loads((without_comments(text) if comments else text).rstrip() or "{}")
     except (ValueError, RecursionError) as error:
         raise UnreadableError(f"{path} is not UTF-8 JSON ({error}). It was left alone; fix it and try again") from None
-    hooks = settings.get("hooks", {}) if isinstance(settings, dict) else None
-    if not isinstance(hooks, dict) or not all(isinstance(groups, list) for groups in hooks.values()):
-        raise UnreadableError(f'{path} must be an object whose "hooks" maps events to lists. It was left alone')
-    return dict(settings)
+    if not isinstance(settings, dict) or not isinstance(settings.get("hooks", {}), dict):
+        raise _wrong_shape(path)
+    return settings
+
+
+def read_settings(agent: Agent) -> dict[str, Any]:
+    path = agent.settings_file()
+    return parse_settings(path, read_config(path), comments=agent.allows_comments)
+
+
+def our_handlers(settings: dict[str, Any]) -> Iterator[tuple[str, int, int, dict[str, Any]]]:
+    """Each with its event, the place of its entry in that event's list, and its own place in that entry."""
+    for event, entries in object_field(settings, "hooks").items():
+        for group, entry in enumerate(entries if isinstance(entries, list) else []):
+            for place, handler in enumerate(_handlers_in(entry)):
+                if _is_ours(handler):
+                    yield event, group, place, handler
 
 
 def installed_commands(settings: dict[str, Any]) -> dict[str, str]:
     """Our command under each event that has one."""
-    return {
-        event: handler["command"]
-        for event, groups in settings.get("hooks", {}).items()
-        for group in objects_in(groups)
-        for handler in objects_in(group.get("hooks"))
-        if _is_ours(handler)
-    }
+    return {event: handler["command"] for event, _, _, handler in our_handlers(settings)}
 
 
 def hooks_write_to(agent: Agent, store: Store) -> bool:
     with suppress(UnreadableError, OSError, ValueError):
-        path = agent.settings_file()
-        commands = installed_commands(parse_settings(path, read_config(path)))
+        commands = installed_commands(read_settings(agent))
         return any(str(store.path) in shlex.split(command) for command in commands.values())
     return False
+
+
+def steps_left(agent: Agent) -> list[str]:
+    """What the user must still do before the installed hooks run."""
+    try:
+        return list(agent.hook_blockers(read_settings(agent)))
+    except UnreadableError as error:
+        return [f"{error}."]
 
 
 def plan_hooks(agent: Agent, store: Store, *, uninstall: bool = False) -> ConfigChange:
     path = agent.settings_file()
     before = read_config(path)
-    settings = parse_settings(path, before)
-    handler = {"type": "command", "command": hook_command(agent.name, store), "timeout": HOOK_TIMEOUT_SECONDS}
-    edited = _with_hooks(deepcopy(settings), {} if uninstall else dict.fromkeys(agent.hook_events, handler))
-    return ConfigChange(path, before, before if edited == settings else _written_like(before, edited))
+    settings = parse_settings(path, before, comments=agent.allows_comments)
+    command = hook_command(agent.name, store)
+    wanted = {} if uninstall else {event: agent.handler(event, command) for event in agent.hook_events}
+    if not all(isinstance(object_field(settings, "hooks").get(event, []), list) for event in wanted):
+        raise _wrong_shape(path)
+    edited = _with_hooks(agent, ({} if uninstall else agent.required_settings()) | deepcopy(settings), wanted)
+    if edited == settings:
+        return ConfigChange(path, before, before)
+    text = before.decode()
+    after = _BOM * text.startswith(_BOM) + with_value(text.removeprefix(_BOM), edited)
+    return ConfigChange(path, before, after.encode(errors="backslashreplace"))
+
+
+def _wrong_shape(path: Path) -> UnreadableError:
+    return UnreadableError(f'{path} must be an object whose "hooks" maps events to lists. It was left alone')
 
 
 def _is_ours(handler: Any) -> bool:
     return isinstance(handler, dict) and _MARKER in text_field(handler, "command")
 
 
-def _with_hooks(settings: dict[str, Any], wanted: dict[str, dict[str, Any]]) -> dict[str, Any]:
-    """Ours are updated where they stand. A group, event or table goes only if our leaving empties it."""
+def _handlers_in(entry: Any) -> list[Any]:
+    """An event's entry is a group of handlers, or one handler."""
+    group = entry.get("hooks") if isinstance(entry, dict) else None
+    return group if isinstance(group, list) else [entry]
+
+
+def _with_hooks(agent: Agent, settings: dict[str, Any], wanted: dict[str, dict[str, Any]]) -> dict[str, Any]:
+    """A group, event or table goes only if our leaving empties it."""
     had_ours = installed_commands(settings)
     hooks = settings.setdefault("hooks", {}) if wanted else settings.get("hooks", {})
     for event in dict.fromkeys([*had_ours, *wanted]):
-        groups, to_place = hooks.setdefault(event, []), [wanted[event]] if event in wanted else []
-        for group in objects_in(groups):
-            if any(map(_is_ours, objects_in(group.get("hooks")))):
-                group["hooks"] = [
-                    to_place.pop() if _is_ours(each) else each
-                    for each in group["hooks"]
-                    if to_place or not _is_ours(each)
-                ]
-                if not group["hooks"]:
-                    groups[:] = [each for each in groups if each is not group]
-        if to_place:
-            groups.append({"hooks": to_place})
-        if not groups:
+        hooks[event] = _with_handler(agent, hooks.get(event, []), wanted.get(event))
+        if not hooks[event]:
             del hooks[event]
-    if had_ours and not hooks:
+    if had_ours and not hooks and not agent.required_settings():
         del settings["hooks"]
     return settings
 
 
-def _written_like(before: bytes, settings: dict[str, Any]) -> bytes:
-    """Keeps the file's indentation, line ends and byte order mark."""
-    indent = re.search(rb'\n([ \t]+)"', before)
-    text = json.dumps(settings, indent=indent[1].decode() if indent else 2, ensure_ascii=False)
-    text += "\n" if before.endswith(b"\n") or not before else ""
-    data = text.replace("\n", "\r\n" if b"\r\n" in before else "\n").encode(errors="backslashreplace")
-    return codecs.BOM_UTF8 + data if before.startswith(codecs.BOM_UTF8) else data
+def _with_handler(agent: Agent, entries: list[Any], handler: dict[str, Any] | None) -> list[Any]:
+    """Ours is updated where it stands."""
+    to_place, kept = [handler] if handler else [], []
+    for entry in entries:
+        old = _handlers_in(entry)
+        new = [to_place.pop() if _is_ours(each) else each for each in old if to_place or not _is_ours(each)]
+        if new == old:
+            kept.append(entry)
+        elif _is_ours(entry):
+            kept += new
+        elif new or (agent.trusts_by_position and entry is not entries[-1]):
+            kept.append({**entry, "hooks": new})
+    return kept + [{"hooks": [each]} if agent.groups_hooks else each for each in to_place]

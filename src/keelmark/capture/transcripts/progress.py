@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from hashlib import sha256
@@ -17,6 +18,8 @@ from keelmark.store.store import Session
 
 COPY_CACHE = "copy.cache"
 SPAN_BYTES = 1 << 20
+
+_NAMED_PATH = re.compile(rb'"transcript_path\\?": ?\\?"([^"]*)')
 
 
 @dataclass
@@ -74,24 +77,32 @@ class CopiedFile:
 @dataclass
 class Progress:
     records: int = 0  # How much of the ledger this accounts for.
-    transcript: str = ""  # The path that is followed.
-    named: str = ""  # The path that the latest hook named.
+    paths: dict[str, str] = field(default_factory=dict)  # Where each transcript was last read, by its ledger name.
+    named: list[str] = field(default_factory=list)  # The paths that hooks named, the latest last.
     active: str = ""
     live: bool = False
     unsettled: bool = False  # A hook has fired since the last copy began.
     last_hook: int = -1
+    erased: bool = False  # Some content is withheld, so nothing that was once copied may be copied again.
+    place_erased: bool = False  # So is a record of how far the files were read.
     files: dict[str, CopiedFile] = field(default_factory=dict)
     imported: list[str] = field(default_factory=list)  # The SHA-256 of each file that was imported.
-    other_paths: dict[str, list[int]] = field(default_factory=dict)  # Imported, but not followed.
+    other_paths: dict[str, list[int]] = field(default_factory=dict)  # Other copies that were looked at.
+
+    @classmethod
+    def cached(cls, session: Session) -> Progress:
+        """As of the last save, which may be behind the ledger."""
+        with suppress(OSError, ValueError, TypeError, KeyError, AttributeError):
+            with open(f"{session.folder}/{COPY_CACHE}", "rb", buffering=0) as cache:
+                fields = json.loads(cache.read().decode())
+            return cls(**{**fields, "files": {name: CopiedFile(**each) for name, each in fields["files"].items()}})
+        return cls()
 
     @classmethod
     def load(cls, session: Session) -> Progress:
-        progress, size = cls(), session.size()
-        with suppress(OSError, ValueError, TypeError, KeyError, AttributeError):
-            fields = json.loads((session.folder / COPY_CACHE).read_bytes())
-            if fields["records"] <= size:
-                files = {name: CopiedFile(**each) for name, each in fields["files"].items()}
-                progress = cls(**{**fields, "files": files})
+        progress, size = cls.cached(session), session.size()
+        if progress.records > size:
+            progress = cls()
         if progress.records < size:
             progress._replay(session, size)
         return progress
@@ -106,6 +117,9 @@ class Progress:
             self.files[name] = CopiedFile()
         return self.files[name]
 
+    def known_paths(self) -> list[str]:
+        return [*self.paths.values(), *self.other_paths]
+
     def account_for(self, session: Session, size: int, own: int) -> None:
         """After appending `own` records, which took the ledger to `size`: read those that others put before them."""
         if size - own > self.records:
@@ -113,30 +127,42 @@ class Progress:
         self.records = size
 
     def _replay(self, session: Session, end: int) -> None:
-        naming_hook = None
+        spelling: list[bytes] = []
         for line in islice(session.lines(self.records), end - self.records):
             record = Record(line, self.records)
             self.records += 1
             if record.copy_of is not None:
                 continue
+            self.erased |= bool(record.withheld)
             if record.kind == "hook":
                 self.live = self.unsettled = True
                 self.last_hook, self.active = record.seq, max(self.active, record.time)
-                naming_hook = record if b'"transcript_path"' in line else naming_hook
+                # Most hooks name the same path as the one before, and need no parsing.
+                found = _NAMED_PATH.findall(line)
+                if found and found != spelling and self._see_named_path(record):
+                    spelling = found
+            elif record.withheld and record.kind == "copy":
+                self.place_erased, self.files = True, {}
             elif not record.withheld and record.kind in ("line", "file", "fragment", "copy", "import"):
                 record.parse_body()
                 self._replay_copying(record)
-        if naming_hook:
-            naming_hook.parse_body()
-            if isinstance(event := naming_hook.json(), dict):
-                self.named = text_field(event, "transcript_path") or self.named
+
+    def _see_named_path(self, hook: Record) -> bool:
+        hook.parse_body()
+        event = hook.json()
+        # On a resume, Gemini CLI first names a file that it then removes.
+        if not isinstance(event, dict) or event.get("source") == "resume":
+            return False
+        if (path := text_field(event, "transcript_path")).endswith((".jsonl", ".json")) and "\0" not in path:
+            self.named = [*(each for each in self.named if each != path), path]
+        return True
 
     def _replay_copying(self, record: Record) -> None:
         fields = record.value if isinstance(record.value, dict) else {}
         if record.kind == "import":
             self.imported.append(text_field(fields, "sha256"))
         elif record.kind == "copy":
-            self.transcript = text_field(fields, "transcript") or self.transcript
+            self.paths.update(object_field(fields, "paths"))
             self.active = max(self.active, text_field(fields, "active"))
             self.unsettled &= fields.get("after", -1) <= self.last_hook
             for name, change in object_field(fields, "files").items():
@@ -144,6 +170,9 @@ class Progress:
                 copied.deleted, copied.fingerprint = change["status"] == "deleted", []
                 if change["status"] == "rewritten":
                     copied.restart()
+                elif "sha256" in change:
+                    copied.restart()
+                    copied.spans = [[change["bytes"], change["sha256"]]]
                 elif change["status"] == "copied":
                     copied.skip_to(change["bytes"])  # So that erased content is not copied again.
         elif record.kind == "fragment":

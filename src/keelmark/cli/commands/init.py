@@ -6,8 +6,8 @@ from dataclasses import asdict
 
 import click
 
-from keelmark.capture.agents import AGENTS
-from keelmark.capture.install.hooks import plan_hooks
+from keelmark.capture.agents import AGENTS, find_agents
+from keelmark.capture.install.hooks import plan_hooks, steps_left
 from keelmark.capture.sync import Intake
 from keelmark.cli.options import json_option, open_store, store_option, yes_option
 from keelmark.cli.sync_report import print_sync_report
@@ -16,7 +16,9 @@ from keelmark.store.log import StoreLog
 
 
 @click.command("init")
-@click.option("--agent", "names", type=click.Choice(list(AGENTS)), multiple=True, help="Which agent. Repeatable.")
+@click.option(
+    "--agent", "names", type=click.Choice(list(AGENTS)), multiple=True, help="Repeatable. Default: all found."
+)
 @click.option("--uninstall", is_flag=True, help="Remove keelmark's hooks. The store is kept.")
 @yes_option
 @json_option
@@ -29,7 +31,9 @@ def command(names: tuple[str, ...], uninstall: bool, yes: bool, as_json: bool) -
       keelmark init --agent claude-code
     """
     store = open_store()
-    agents = [AGENTS[name] for name in dict.fromkeys(names or AGENTS)]
+    agents = [AGENTS[name] for name in dict.fromkeys(names)] or (list(AGENTS.values()) if uninstall else find_agents())
+    if not names and not uninstall:
+        say(f"Found {', '.join(agent.title for agent in agents)}.", err=as_json)
     changes = [change for agent in agents if (change := plan_hooks(agent, store, uninstall=uninstall))]
     for change in changes:
         print_diff(change.diff(), err=as_json)
@@ -43,10 +47,14 @@ def command(names: tuple[str, ...], uninstall: bool, yes: bool, as_json: bool) -
     for change in changes:
         backup = change.apply()
         say(f"Wrote {change.path}." + (f" The old file is {backup.name}." if backup else ""), err=as_json)
-    report = None if uninstall else Intake(store, track).sync()
+    report = None if uninstall else Intake(store, track).sync(agents)
+    steps = [] if uninstall else [step for agent in agents for step in steps_left(agent)]
     if as_json:
-        print_json({"changed": [str(change.path) for change in changes], "sync": report and asdict(report)})
+        changed = [str(change.path) for change in changes]
+        print_json({"changed": changed, "sync": report and asdict(report), "next_steps": steps})
     elif report:
         print_sync_report(report, as_json=False)
         say(f"New sessions are recorded in {store.path}. Restart any agent that is running, then try `keelmark list`.")
+        for step in steps:
+            say(f"Still to do: {step}", "yellow")
     return 0

@@ -1,0 +1,147 @@
+"""Writes what is new in one file after another to a session's ledger, and ends with a record of what it did."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator
+from hashlib import sha256
+from pathlib import Path
+from typing import Any, BinaryIO
+
+from keelmark.capture.transcripts.document import document_pieces
+from keelmark.capture.transcripts.files import fingerprint_of, hash_range, open_transcript
+from keelmark.capture.transcripts.progress import Progress
+from keelmark.proof.line import MAX_PAYLOAD_BYTES, encode_payload, format_time
+from keelmark.proof.record import Record, parse_padded_json
+from keelmark.sources.bookkeeping import IMPORTED_PREFIX
+from keelmark.store.append import Entry
+from keelmark.store.segments import SEGMENT_BYTES, rotate
+from keelmark.store.store import Session, now
+
+BATCH_BYTES = 1 << 20  # Per append, so that a hook never waits long for the lock.
+CHUNK_BYTES = 4 << 20  # Per record, for a file that is not made of lines.
+
+
+class FileWriter:
+    def __init__(self, session: Session, source: str, progress: Progress) -> None:
+        self._session, self._progress = session, progress
+        self._appender = session.appender(source)
+        self._began_at = progress.records
+        self._changes: dict[str, dict[str, Any]] = {}
+        self._batch: list[Entry] = []
+        self._batch_bytes = self._unrotated_bytes = self._copied_bytes = 0
+
+    def copy(self, name: str, path: Path, *, thorough: bool, document: bool) -> None:
+        copied, fingerprint = self._progress.file(name), fingerprint_of(path)
+        before = (copied.size, copied.fragment, copied.deleted)
+        with open_transcript(path) as file:
+            end = file.seek(0, 2)
+            continues = copied.is_start_of(file, thorough=thorough)
+            unplaced = self._progress.place_erased and not copied.spans
+            # The client rewrites documents and metadata as it goes.
+            if not continues and not document and not name.endswith(".meta.json"):
+                self._add_note("copy", {"files": {name: {"status": "rewritten"}}})
+            if unplaced or (self._progress.erased and not continues):
+                copied.restart()
+                copied.skip_to(end)  # There is no telling which part of it was erased.
+            elif not continues or end > copied.size:
+                if not continues:
+                    copied.restart()
+                self._commit_to(name, path, file, end)
+                if document:
+                    self._copy_document(name, path, file, end)
+                else:
+                    self._copy_rest(name, file, end, keep_unfinished=thorough)
+        copied.fingerprint, copied.checked, copied.deleted = fingerprint, thorough, False
+        if not continues or before != (copied.size, copied.fragment, False):
+            self._changes.setdefault(name, {"status": "copied", "bytes": copied.size})
+
+    def note_deleted(self, name: str) -> None:
+        copied = self._progress.file(name)
+        copied.deleted, copied.fingerprint = True, []
+        self._changes[name] = {"status": "deleted"}
+
+    def _commit_to(self, name: str, path: Path, file: BinaryIO, end: int) -> None:
+        """An import first commits to the whole file."""
+        progress = self._progress
+        if end != progress.file(name).fragment and (not progress.live or name.startswith(IMPORTED_PREFIX)):
+            progress.imported.append(digest := hash_range(file, 0, end))
+            self._add_note("import", {"file": name, "path": str(path), "bytes": end, "sha256": digest})
+            progress.active = max(progress.active, min(format_time(path.stat().st_mtime_ns), now()))
+
+    def _copy_rest(self, name: str, file: BinaryIO, end: int, *, keep_unfinished: bool) -> None:
+        copied, quoted = self._progress.file(name), json.dumps(name).encode()
+        file.seek(copied.size)
+        if name.endswith(".jsonl"):
+            pieces = self._lines(name, file, end, keep_unfinished=keep_unfinished)
+        else:
+            pieces = (("file", chunk) for chunk in iter(lambda: file.read(CHUNK_BYTES), b""))
+        for kind, data in pieces:
+            offset = copied.size
+            self._add_piece(kind, quoted, offset, data)
+            if kind != "fragment":
+                copied.add(offset, data)
+
+    def _lines(self, name: str, file: BinaryIO, end: int, *, keep_unfinished: bool) -> Iterator[tuple[str, bytes]]:
+        """A last line that the client may still be writing is kept as a fragment, and copied again once whole."""
+        left, copied = end - file.tell(), self._progress.file(name)
+        while left > 0 and (line := file.readline(min(left, MAX_PAYLOAD_BYTES))):
+            left -= len(line)
+            if left or line.endswith(b"\n") or isinstance(parse_padded_json(line), dict):
+                yield "line", line
+            elif keep_unfinished and copied.fragment != end:
+                copied.fragment = end
+                yield "fragment", line
+
+    def _copy_document(self, name: str, path: Path, file: BinaryIO, end: int) -> None:
+        """Only the messages that are new or changed."""
+        known = set()
+        for seq, line in enumerate(self._session.lines()):
+            (record := Record(line, seq)).parse_body()
+            if record.meta.get("file") == name:
+                known.add(sha256(record.payload()).digest())
+        file.seek(0)
+        data, quoted = file.read(min(end, MAX_PAYLOAD_BYTES + 1)), json.dumps(name).encode()
+        for kind, offset, piece in document_pieces(path, data):
+            if not self._progress.erased and sha256(piece).digest() not in known:
+                self._add_piece(kind, quoted, offset, piece)
+        self._progress.file(name).spans = [[end, digest := sha256(data).hexdigest()]]
+        self._changes[name] = {"status": "copied", "bytes": end, "sha256": digest}
+
+    def _add_piece(self, kind: str, quoted_name: bytes, offset: int, data: bytes) -> None:
+        self._copied_bytes += len(data)
+        if kind != "file" and data.endswith(b"\n"):
+            self._add(kind, data[:-1], b'{"file":%b,"offset":%d,"newline":true}' % (quoted_name, offset))
+        else:
+            self._add(kind, data, b'{"file":%b,"offset":%d}' % (quoted_name, offset))
+
+    def _add_note(self, kind: str, fields: dict[str, Any]) -> None:
+        self._add(kind, json.dumps(fields, separators=(",", ":")).encode(), b"")
+
+    def _add(self, kind: str, payload: bytes, meta: bytes) -> None:
+        self._batch.append(self._appender.entry(kind, encode_payload(payload)[0], meta))
+        self._batch_bytes += len(payload) + 300
+        if self._batch_bytes >= BATCH_BYTES:
+            self._flush()
+
+    def _flush(self) -> None:
+        size = self._appender.append(self._batch, durable=False)
+        self._progress.account_for(self._session, size, len(self._batch))
+        self._unrotated_bytes += self._batch_bytes
+        self._batch, self._batch_bytes = [], 0
+        if self._unrotated_bytes >= SEGMENT_BYTES - BATCH_BYTES:
+            rotate(self._appender)
+            self._unrotated_bytes = 0
+
+    def finish(self, *, settles: bool) -> int:
+        """Returns the number of bytes copied. `settles` says that the hooks so far have had their rows copied."""
+        progress = self._progress
+        if self._changes or (settles and progress.unsettled):
+            paths = {name: path for name, path in progress.paths.items() if name in self._changes}
+            fields = {"paths": paths, "active": progress.active, "files": self._changes}
+            progress.unsettled &= not settles or progress.last_hook >= self._began_at
+            self._add_note("copy", {"after": self._began_at, **fields} if settles else fields)
+        if self._batch:
+            self._flush()
+        progress.save(self._session)
+        return self._copied_bytes

@@ -1,0 +1,97 @@
+"""What the readers of coding agents share: a ledger of hook payloads, and of lines from the agent's own files."""
+
+from __future__ import annotations
+
+import re
+from typing import Any
+
+from keelmark.proof.record import Record
+from keelmark.sources.bookkeeping import IMPORTED_PREFIX
+from keelmark.sources.events import (
+    HOOK,
+    IMPORT_VIEW,
+    TRANSCRIPT,
+    Json,
+    Sighting,
+    gap_sighting,
+    objects_in,
+    text_field,
+)
+from keelmark.sources.source import Source
+
+SUBAGENT_PREFIX = "subagents/"  # Of a subagent's file, in the ledger.
+
+_MILLISECOND_TIME = re.compile(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d\.\d{3}Z", re.ASCII)
+
+
+class CodingAgent(Source):
+    def read(self, record: Record) -> list[Sighting]:
+        if record.kind not in ("hook", "line"):
+            return super().read(record)
+        value = record.json()
+        if record.kind == "hook":
+            name = text_field(value, "hook_event_name") if isinstance(value, dict) else ""
+            if not name:
+                return [gap_sighting(record, "unreadable_hook", "A hook sent something that is not a JSON event.")]
+            sightings = self.read_hook(record, name, value) or [Sighting(record, HOOK, "other", {"type": name})]
+            return mark_agent(sightings, text_field(value, "agent_id"))
+        file = text_field(record.meta, "file")
+        if isinstance(value, dict):
+            return self._read_line(record, file, value)
+        if not record.payload().decode("utf-8-sig", "replace").strip():
+            return []
+        reason = f"A line of {file} is not a JSON object. It is kept as it came."
+        return [gap_sighting(record, "unreadable_line", reason)]
+
+    def _read_line(self, record: Record, file: str, row: Json) -> list[Sighting]:
+        sightings = self.read_row(record, file, row) or [Sighting(record, TRANSCRIPT, "other", {"type": "row"})]
+        when = stated_time(text_field(row, "timestamp"))
+        for sighting in sightings:
+            if sighting.time is record.time:
+                sighting.time = when
+            if file.startswith(IMPORTED_PREFIX):
+                sighting.view = IMPORT_VIEW
+        return mark_agent(sightings, file.partition(SUBAGENT_PREFIX)[2].partition(".")[0])
+
+    def read_hook(self, record: Record, name: str, hook: Json) -> list[Sighting]:
+        raise NotImplementedError
+
+    def read_row(self, record: Record, file: str, row: Json) -> list[Sighting]:
+        """Sightings get the row's `timestamp`, unless they are given a time of their own."""
+        raise NotImplementedError
+
+
+def stated_time(text: str) -> str:
+    """A client's time in the form of a record's, or nothing."""
+    return text[:-1] + "000Z" if _MILLISECOND_TIME.fullmatch(text) else ""
+
+
+def mark_agent(sightings: list[Sighting], agent: str) -> list[Sighting]:
+    """Says that they are a subagent's. Its messages are not those of its parent, whatever their words."""
+    if agent:
+        for sighting in sightings:
+            sighting.data["agent"] = agent
+            if sighting.key and not sighting.kind.startswith("tool."):
+                sighting.key = agent, sighting.key
+    return sightings
+
+
+def text_blocks(content: Any) -> list[str]:
+    """The texts of a message's content, which is one text or a list of parts."""
+    if isinstance(content, str):
+        return [content]
+    parts = [content] if isinstance(content, dict) else objects_in(content)
+    return [part["text"] for part in parts if isinstance(part.get("text"), str)]
+
+
+def prompt_sighting(record: Record, view: str, text: str, role: str = "user", *, exact: bool = True) -> Sighting:
+    return Sighting(record, view, "message", {"role": role, "text": text}, ("prompt", text.strip()), exact)
+
+
+def reply_sighting(record: Record, view: str, text: str) -> Sighting:
+    key = ("reply", text.strip()) if text else None
+    return Sighting(record, view, "llm.response", {"text": text}, key, view != HOOK)
+
+
+def start_sighting(record: Record, reason: str, cwd: str) -> Sighting:
+    return Sighting(record, HOOK, "session.start", {"reason": reason, "cwd": cwd})
