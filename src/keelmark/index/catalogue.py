@@ -1,99 +1,181 @@
-"""The list of a store's sessions. A session is read again only when its files or its head have changed."""
+"""The list of a store's sessions, with their risk. A session is read again only when it has changed.
+
+When nothing has, listing costs one look at each session's files, and imports no verifier or analysis.
+"""
 
 from __future__ import annotations
 
 import json
 import os
-from typing import Any
+import sqlite3
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from keelmark.index.database import open_index
-from keelmark.sources.events import Sighting, text_field
-from keelmark.store.check import StoreCheck
-from keelmark.store.layout import LIVE_FILE, SEGMENT_SUFFIX, SPOOL_PREFIX
-from keelmark.store.lookup import last_active
-from keelmark.store.store import Session, Store
+from keelmark.store.layout import ID_FILE, LIVE_FILE, SEGMENT_SUFFIX, SPOOL_PREFIX
 from keelmark.store.tracking import Track, untracked
-from keelmark.verify.result import Result
 
-NAME_CHARS = 200
+if TYPE_CHECKING:
+    from keelmark.store.store import Store
 
-_SCHEMA = "CREATE TABLE IF NOT EXISTS sessions (hash BLOB PRIMARY KEY, stamp TEXT, summary TEXT)"
+RISK_LEVELS = {"low": 1, "medium": 30, "high": 70}  # The least score of each.
+ORDERS = {
+    "active": "coalesce(active, '~')", "started": "started", "risk": "risk", "calls": "calls", "name": "lower(name)",
+}  # fmt: skip
+
+_SCHEMA = """
+CREATE TABLE IF NOT EXISTS state (name TEXT PRIMARY KEY, stamp TEXT);
+CREATE TABLE IF NOT EXISTS sessions (
+    folder TEXT PRIMARY KEY, stamp TEXT, heads TEXT, hash TEXT, id TEXT, source TEXT, name TEXT, started TEXT,
+    active TEXT, integrity TEXT, risk INTEGER, calls INTEGER, words TEXT, summary TEXT
+);
+CREATE TABLE IF NOT EXISTS findings (folder TEXT PRIMARY KEY, incidents TEXT, profile TEXT);
+CREATE TABLE IF NOT EXISTS writes (link INTEGER, time TEXT, folder TEXT, PRIMARY KEY (link, folder)) WITHOUT ROWID;
+CREATE TABLE IF NOT EXISTS reads (link INTEGER, time TEXT, folder TEXT, PRIMARY KEY (link, folder)) WITHOUT ROWID;
+CREATE INDEX IF NOT EXISTS writes_by_folder ON writes (folder);
+CREATE INDEX IF NOT EXISTS reads_by_folder ON reads (folder)
+"""
+
+
+class Filter(NamedTuple):
+    """Times are UTC in ISO 8601, or any start of that, such as "2027-01". `until` includes what it names."""
+
+    source: str | None = None
+    text: str | None = None  # In the id, the name or the project's folder, in any case.
+    risk: str | None = None  # At least this level.
+    integrity: str | None = None  # "intact", or "damaged", which includes deleted sessions.
+    since: str | None = None
+    until: str | None = None
+
+    def sql(self) -> tuple[str, list[Any]]:
+        tests = {
+            "source = ?": self.source,
+            "instr(words, ?)": self.text and self.text.casefold().encode(errors="replace").decode(),
+            "risk >= ?": self.risk and RISK_LEVELS[self.risk],
+            "integrity = ?": self.integrity,
+            "active >= ?": self.since,
+            "started <= ?": self.until and f"{self.until}~",
+        }
+        used = {test: value for test, value in tests.items() if value}
+        return " AND ".join(used) or "1", list(used.values())
+
+
+class Page(NamedTuple):
+    rows: list[str]  # Each session's summary, as JSON.
+    total: int  # That match the filter.
+    sources: dict[str, int]  # Of the whole store.
+
+    @property
+    def sessions(self) -> list[dict[str, Any]]:
+        return list(json.loads(f"[{','.join(self.rows)}]"))
+
+
+def find_sessions(
+    store: Store,
+    where: Filter = Filter(),  # noqa: B008
+    *,
+    order: str = "active",
+    descending: bool = True,
+    limit: int | None = None,
+    offset: int = 0,
+    track: Track = untracked,
+    refresh: bool = True,
+) -> Page:
+    """Damaged and deleted sessions are listed as such. `refresh=False` trusts the index, as for a next page."""
+    if not store.exists():
+        return Page([], 0, {})
+    test, values = where.sql()
+    way = "DESC" if descending else "ASC"
+    query = f"SELECT summary FROM sessions WHERE {test} ORDER BY {ORDERS[order]} {way}, active DESC, id {way}"
+    with open_catalogue(store, track, refresh=refresh) as index:
+        rows = [row for (row,) in index.execute(f"{query} LIMIT ? OFFSET ?", [*values, limit or -1, offset])]
+        (total,) = index.execute(f"SELECT count(*) FROM sessions WHERE {test}", values).fetchone()
+        return Page(rows, total, dict(index.execute("SELECT source, count(*) FROM sessions GROUP BY source")))
 
 
 def list_sessions(store: Store, track: Track = untracked) -> list[dict[str, Any]]:
-    """Most recently active first. Damaged and deleted sessions are listed as such."""
-    if not store.exists():
-        return []
-    check = StoreCheck(store)
+    """All of them, most recently active first."""
+    return find_sessions(store, track=track).sessions
+
+
+def all_incidents(store: Store, track: Track = untracked) -> list[dict[str, Any]]:
+    """Every session's incidents, as `Incident.to_json` gives them, with `integrity`. Worst first, then newest."""
+    store.require()
+    query = "SELECT incidents, integrity FROM findings JOIN sessions USING (folder) WHERE incidents != '[]'"
+    with open_catalogue(store, track) as index:
+        found = [each | {"integrity": row[1]} for row in index.execute(query) for each in json.loads(row[0])]
+    return sorted(found, key=lambda incident: (RISK_LEVELS[incident["severity"]], incident["time"]), reverse=True)
+
+
+def all_profiles(store: Store, track: Track = untracked) -> list[tuple[str, dict[str, Any]]]:
+    """What `find_anomalies` takes."""
+    store.require()
+    query = "SELECT id, profile FROM findings JOIN sessions USING (folder) ORDER BY started, id"
+    with open_catalogue(store, track) as index:
+        return [(session, json.loads(profile)) for session, profile in index.execute(query)]
+
+
+@contextmanager
+def open_catalogue(
+    store: Store, track: Track = untracked, *, skip: str = "", refresh: bool = True
+) -> Iterator[sqlite3.Connection]:
+    """The index, brought up to date for all sessions but the one in the folder `skip`."""
     with open_index(store, "catalogue", _SCHEMA) as index:
-        known = {session: (stamp, summary) for session, stamp, summary in index.execute("SELECT * FROM sessions")}
-        stamps = {session.hash: stamp_of(session, check) for session in check.sessions}
-        changed = [session for session in check.sessions if known.get(session.hash, [""])[0] != stamps[session.hash]]
-        for session in track(changed, "Reading sessions"):
-            known[session.hash] = stamps[session.hash], json.dumps(_summarise(session, check))
-        rows = [(session.hash, *known[session.hash]) for session in changed]
-        index.executemany("REPLACE INTO sessions VALUES (?, ?, ?)", rows)
-    summaries = [json.loads(known[session][1]) for session in stamps]
-    for session, result in zip(check.missing(), check.check_store()):
-        summary = json.loads(known[session][1]) if session in known else _summary(result)
-        summaries.append(summary | {"integrity": "missing", "grade": "D0", "problem": result.failure})
-    return sorted(summaries, key=lambda summary: (summary["active"] or "~", summary["id"]), reverse=True)
+        state = dict(index.execute("SELECT * FROM state"))
+        if refresh or not state:
+            now = {"log": _log_stamp(store), "settings": _settings_stamp()}
+            stamps = _session_stamps(store)
+            known = dict(index.execute("SELECT folder, stamp FROM sessions WHERE stamp NOT NULL"))
+            if skip and skip in stamps:
+                known[skip] = stamps[skip]
+            if (now != state or known != stamps) and list(stamps) != [skip]:
+                from keelmark.index.cataloguing import update_catalogue
+
+                update_catalogue(store, index, stamps, now, skip, track)
+        yield index
 
 
-def stamp_of(session: Session, check: StoreCheck) -> str:
-    """Differs whenever the session's verdict could."""
-    files = []
-    with os.scandir(session.folder) as entries:
-        for entry in entries:
-            if entry.name.endswith((LIVE_FILE, SEGMENT_SUFFIX)):
-                status = entry.stat()
-                files.append(f"{entry.name} {status.st_size} {status.st_ctime_ns}")
-            elif entry.name.startswith(SPOOL_PREFIX):
-                files.append(entry.name)
-    heads = len(check.heads.get(session.hash, ()))
-    return f"{sorted(files)} {heads} {len(check.log.origins)} {check.log_error}"
+def _session_stamps(store: Store) -> dict[str, str]:
+    """By folder name. A stamp differs whenever the session's records could."""
+    sessions, stamps = f"{store.path}/sessions", {}
+    for name in os.listdir(sessions) if os.path.isdir(sessions) else ():
+        try:
+            stamps[name] = folder_stamp(f"{sessions}/{name}")
+        except (NotADirectoryError, FileNotFoundError):
+            continue
+        except OSError as error:  # The check will say what is wrong with it.
+            stamps[name] = str(error.errno)
+    return stamps
 
 
-class _Gist:
-    """Picks out a session's name and start as its records go by."""
-
-    def __init__(self) -> None:
-        self.title = self.prompt = self.started = ""
-
-    def see(self, sightings: list[Sighting]) -> None:
-        for sighting in sightings:
-            data = sighting.data
-            if sighting.kind == "other":
-                self.title = text_field(data, "title") or self.title
-                continue
-            if sighting.time and sighting.kind != "gap" and (sighting.time < self.started or not self.started):
-                self.started = sighting.time
-            if sighting.kind == "session.start":
-                self.title = self.title or text_field(data, "name")
-            elif sighting.kind == "message" and not self.prompt and data.get("role") == "user":
-                self.prompt = text_field(data, "text")
+def folder_stamp(folder: str) -> str:
+    stamp = ""
+    for name in sorted(os.listdir(folder)):
+        if name.endswith((LIVE_FILE, SEGMENT_SUFFIX)) or name == ID_FILE:
+            stamp += _file_stamp(f"{folder}/{name}")
+        elif name.startswith(SPOOL_PREFIX):
+            stamp += name
+    return stamp
 
 
-def _summarise(session: Session, check: StoreCheck) -> dict[str, Any]:
-    gist = _Gist()
-    result = check.check(session, gist.see)
-    name = " ".join((gist.title or gist.prompt)[: NAME_CHARS * 10].split())[:NAME_CHARS]
-    active = last_active(session) or None
-    found = {"name": name, "started": gist.started or active, "active": active}
-    return _summary(result) | found | {"records": result.records or session.size()}
+def _file_stamp(path: str) -> str:
+    """The change time, which a program cannot set back as it can the modification time."""
+    with suppress(OSError):
+        status = os.stat(path)
+        return f"{status.st_size} {status.st_ctime_ns};"
+    return "none;"
 
 
-def _summary(result: Result) -> dict[str, Any]:
-    return {
-        "id": result.session,
-        "source": result.source,
-        "name": "",
-        "started": None,
-        "active": None,
-        "records": result.records,
-        "tool_calls": result.tool_calls,
-        "integrity": "intact" if result.intact else "damaged",
-        "problem": None if result.intact else result.failure,
-        "grade": result.grade,
-        "risk": None,
-    }
+def _log_stamp(store: Store) -> str:
+    names = ("vkey", "heads", "checkpoint", "handover")
+    origins = sorted(os.listdir(store.path / "log")) if (store.path / "log").is_dir() else []
+    stamps = [origin + _file_stamp(f"{store.path}/log/{origin}/{name}") for origin in origins for name in names]
+    policy = store.policy_ledger().folder
+    return "".join(stamps) + (folder_stamp(str(policy)) if policy.is_dir() else "")
+
+
+def _settings_stamp() -> str:
+    """Of the user's masking and flag rules. Their paths are spelled out, since their modules are slow to import."""
+    config = os.environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config")
+    return "".join(_file_stamp(f"{config}/keelmark/{name}") for name in ("masking.toml", "flags.toml"))

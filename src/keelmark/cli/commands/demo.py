@@ -1,4 +1,4 @@
-"""Record, seal and verify an example, in a scratch store."""
+"""Record, seal, verify and trace an example, in a scratch store."""
 
 from __future__ import annotations
 
@@ -7,13 +7,15 @@ from pathlib import Path
 
 import click
 
-from keelmark.capture.example_agent import record_example
+from keelmark.capture.example_agent import record_example, record_poisoned_ticket
+from keelmark.cli.findings import print_incident
 from keelmark.cli.options import json_option, store_option
 from keelmark.cli.terminal import print_json, say
 from keelmark.cli.timeline import print_timeline
 from keelmark.export.bundle import seal
 from keelmark.export.forgery import edit_one_byte
 from keelmark.index.evidence import StoredSession
+from keelmark.index.investigation import analyse
 from keelmark.store.store import Store
 from keelmark.verify.api import verify
 from keelmark.verify.render import render_text
@@ -23,7 +25,7 @@ from keelmark.verify.render import render_text
 @json_option
 @store_option
 def command(as_json: bool) -> int:
-    """Record an example agent, seal it, verify it, then edit one byte and verify again.
+    """Record an agent, seal it, verify it, edit one byte and verify again; then trace a poisoned ticket.
 
     Everything goes into a new temporary folder. Your own store, trust file and agents are not touched.
 
@@ -37,8 +39,11 @@ def command(as_json: bool) -> int:
     key = str(seal(session, bundle).signer)
     edit_one_byte(bundle, edited, b"1 failed", b"0 failed")
     good, bad = verify(bundle, key=key), verify(edited, key=key)
+    poisoned = record_poisoned_ticket(session.store, folder)
+    clean, incidents = (analyse(StoredSession(each), follow=False).incidents for each in (session, poisoned))
     if as_json:
-        print_json({"folder": str(folder), "key": key, "sealed": good.to_json(), "edited": bad.to_json()})
+        traced = {"clean": [each.to_json() for each in clean], "incidents": [each.to_json() for each in incidents]}
+        print_json({"folder": str(folder), "key": key, "sealed": good.to_json(), "edited": bad.to_json(), **traced})
     else:
         say("1. A scripted agent was recorded through keelmark's hooks.", "yellow")
         print_timeline(StoredSession(session).events(keep_other=False))
@@ -47,6 +52,12 @@ def command(as_json: bool) -> int:
         print(render_text(good, checks=False), end="\n\n")
         say('3. One byte was edited in a copy, so that "1 failed" reads "0 failed".', "yellow")
         print(render_text(bad, checks=False), end="\n\n")
-        say(f"Look around with `keelmark list --store {session.store.path}`.")
+        say(
+            f"4. That session has {len(clean) or 'no'} incidents. In a second one, the agent read a poisoned ticket.",
+            "yellow",
+        )
+        for number, incident in enumerate(incidents, 1):
+            print_incident(number, incident.to_json())
+        say(f"Look around with `keelmark list --store {session.store.path}`, then `why last` or `graph last`.")
         say("To record your own agent, run `keelmark init`.")
-    return 0 if good and bad.verdict == "tampered" else 1
+    return 0 if good and bad.verdict == "tampered" and incidents and not clean else 1

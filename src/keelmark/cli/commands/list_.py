@@ -1,57 +1,79 @@
-"""List the sessions, most recent first."""
+"""List the sessions, most recent first, with their risk."""
 
 from __future__ import annotations
 
+import re
+import sys
 from os.path import commonprefix
 from typing import Any
 
 import click
 
 from keelmark.cli.options import json_option, open_store, store_option
-from keelmark.cli.terminal import print_json, print_table, say, track
-from keelmark.index.catalogue import list_sessions
+from keelmark.cli.terminal import print_table, say, track
+from keelmark.index.catalogue import ORDERS, RISK_LEVELS, Filter, find_sessions
 
 SHORT_ID_CHARS = 8
 
 
+def _time(_context: click.Context, _option: click.Parameter, value: str | None) -> str | None:
+    if value and not re.fullmatch(r"\d{4}(-\d\d(-\d\d([T ]\d\d(:\d\d){0,2}Z?)?)?)?", value):
+        raise click.BadParameter("give a UTC date or time, such as 2027-01-31 or 2027-01-31T14:00")
+    return value and value.replace(" ", "T").rstrip("Z")
+
+
 @click.command("list")
 @click.option("--source", help="Only sessions from this source.")
-@click.option("--limit", "-n", type=click.IntRange(1), help="Only the most recent N.")
+@click.option("--grep", "text", metavar="TEXT", help="Only those with this in their id, name or project.")
+@click.option("--risk", type=click.Choice(list(RISK_LEVELS)), help="Only those with at least this risk.")
+@click.option("--integrity", type=click.Choice(["intact", "damaged"]), help="Only those in this state.")
+@click.option("--since", metavar="TIME", callback=_time, help="Only those active at or after this UTC date or time.")
+@click.option("--until", metavar="TIME", callback=_time, help="Only those started by this UTC date or time.")
+@click.option("--sort", "order", type=click.Choice(list(ORDERS)), default="active", help="Default: active.")
+@click.option("--limit", "-n", type=click.IntRange(1, 1 << 31), metavar="N", help="Only the first N.")
+@click.option("--offset", type=click.IntRange(0, 1 << 31), default=0, metavar="N", help="Skip the first N.")
 @json_option
 @store_option
-def command(source: str | None, limit: int | None, as_json: bool) -> None:
+def command(order: str, limit: int | None, offset: int, as_json: bool, **where: str | None) -> None:
     """List the sessions, most recently active first. Times are in UTC.
 
     \b
-    Example:
+    Examples:
       keelmark list -n 10
+      keelmark list --risk medium --sort risk --since 2027-01-01
     """
     store = open_store()
-    every = list_sessions(store, track)
-    sessions = [each for each in every if source in (None, each["source"])][:limit]
+    page = find_sessions(
+        store, Filter(**where), order=order, descending=order != "name", limit=limit, offset=offset, track=track
+    )
     if as_json:
-        print_json(sessions)
-    elif not sessions:
-        hint = "" if every else " Run `keelmark init` to start recording."
-        say(f"There are no {f'{source} ' if source else ''}sessions in {store.path}.{hint}")
+        sys.stdout.write("[\n" + ",\n".join(page.rows) + "\n]\n" if page.rows else "[]\n")
+    elif not page.sources:
+        say(f"There are no sessions in {store.path}. Run `keelmark init` to start recording.")
+    elif not page.rows:
+        say(f"None of the {sum(page.sources.values()):,} sessions in {store.path} matches.")
     else:
-        short = _short_ids([each["id"] for each in every])
-        heading = ["ID", "STARTED", "SOURCE", "CALLS", "GRADE", "INTEGRITY", "NAME"]
-        colours = ["red" if each["problem"] else None for each in sessions]
+        sessions = page.sessions
+        short = _short_ids([each["id"] for each in sessions] + [path.name for path in store.path.glob("sessions/*")])
+        heading = ["ID", "STARTED", "SOURCE", "CALLS", "GRADE", "INTEGRITY", "RISK", "NAME"]
+        colours = ["red" if each["problem"] or each["risk_level"] == "high" else None for each in sessions]
         print_table([heading, *(_row(each, short[each["id"]]) for each in sessions)], colours)
 
 
 def _row(session: dict[str, Any], short_id: str) -> list[str]:
     started = (session["started"] or "")[:16].replace("T", " ")
-    counts = [f"{session['tool_calls']:,}", session["grade"], session["integrity"]]
+    risk = f"{session['risk_level']} {session['risk']}" if session["risk"] else "-"
+    counts = [f"{session['tool_calls']:,}", session["grade"], session["integrity"], risk]
     return [short_id, started, session["source"] or "", *counts, session["problem"] or session["name"]]
 
 
 def _short_ids(ids: list[str]) -> dict[str, str]:
     """Each id, cut to a prefix that still names it alone. Short ids stay whole."""
-    ordered = ["", *sorted(ids), ""]
+    ordered = ["", *sorted(set(ids)), ""]
     short = {}
     for before, each, after in zip(ordered, ordered[1:], ordered[2:]):
-        shared = max(len(commonprefix([each, other])) for other in (before, after))  # noqa: RUF071
-        short[each] = each if len(each) <= 3 * SHORT_ID_CHARS else each[: max(SHORT_ID_CHARS, shared + 1)]
+        length = SHORT_ID_CHARS if len(each) > 3 * SHORT_ID_CHARS else len(each)
+        if length < len(each) and each[:length] in (before[:length], after[:length]):
+            length = 1 + max(len(commonprefix([each, other])) for other in (before, after))  # noqa: RUF071
+        short[each] = each[:length]
     return short

@@ -1,0 +1,36 @@
+"""Show the suspicious wording in a session, and its risk score."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+import click
+
+from keelmark.cli.findings import follow_option, open_analysis, print_flags, rules_option, warn_of_damage
+from keelmark.cli.options import json_option, store_option
+from keelmark.cli.terminal import print_json, say
+from keelmark.verify.verdict import count_of
+
+
+@click.command("flags")
+@click.argument("target", metavar="SESSION|BUNDLE")
+@rules_option
+@follow_option
+@json_option
+@store_option
+def command(target: str, rule_files: tuple[Path, ...], follow: bool, as_json: bool) -> int:
+    """Show text that reads like an attempt to steer the agent. Flags are advisory; `keelmark incident` shows effects.
+
+    \b
+    Example:
+      keelmark flags last --rules team-rules.toml
+    """
+    evidence, analysis = open_analysis(target, follow, rule_files)
+    flags, risk = [flag.to_json() for flag in analysis.flags], analysis.risk
+    if as_json:
+        print_json(flags)
+    else:
+        print_flags(flags)
+        counts = f"{count_of(risk.flags, 'flag')} and {count_of(risk.incidents, 'incident')}"
+        say(f"Risk: {risk.level}, {risk.score} of 100, from {counts}.")
+    return warn_of_damage(evidence)

@@ -1,0 +1,55 @@
+"""Show who passed what to whom, and who acted."""
+
+from __future__ import annotations
+
+import sys
+
+import click
+
+from keelmark.cli.findings import COLOURS, follow_option, one_line, open_analysis, warn_of_damage
+from keelmark.cli.options import json_option, store_option
+from keelmark.cli.terminal import print_json, print_table, say
+
+_HEADINGS = {
+    "passed": ["FROM", "TO", "VALUES"],
+    "acted": ["WHO ACTED", "WITH", "CALLS"],
+    "read": ["WHO READ", "WITH", "CALLS"],
+}
+
+
+@click.command("graph")
+@click.argument("target", metavar="SESSION|BUNDLE")
+@click.option("--format", "form", type=click.Choice(["text", "json", "dot"]), default="text", help="Default: text.")
+@click.option("--dot", is_flag=True, help="Print DOT, for Graphviz.")
+@follow_option
+@json_option
+@store_option
+def command(target: str, form: str, dot: bool, follow: bool, as_json: bool) -> int:
+    """Show which values passed between the user, the agents and the tools, and which agent made which calls.
+
+    \b
+    Examples:
+      keelmark graph last
+      keelmark graph last --dot | dot -Tsvg > graph.svg
+    """
+    evidence, analysis = open_analysis(target, follow)
+    graph = analysis.graph
+    if as_json or form == "json":
+        print_json(graph.to_json())
+    elif dot or form == "dot":
+        sys.stdout.write(graph.to_dot())
+    elif not graph.edges:
+        say("The session has no tool calls.")
+    else:
+        labels = {node.id: node.label for node in graph.nodes}
+        for kind, heading in _HEADINGS.items():
+            edges = [edge for edge in graph.edges if edge.kind == kind]
+            rows = [[*heading, "INCIDENT", "SUCH AS"]]
+            for edge in edges:
+                examples = [one_line(value, 40) for value in edge.values] or [f"#{seq}" for seq in edge.seqs]
+                ends = labels[edge.source], f"-> {labels[edge.target]}"
+                rows.append([*ends, str(edge.count), edge.severity or "-", ", ".join(examples)])
+            if edges:
+                print_table(rows, [COLOURS.get(edge.severity or "") for edge in edges])
+                say()
+    return warn_of_damage(evidence)

@@ -1,0 +1,36 @@
+"""Show where the arguments of a call, or of every call, came from."""
+
+from __future__ import annotations
+
+import click
+
+from keelmark.cli.findings import follow_option, open_analysis, print_flows, warn_of_damage
+from keelmark.cli.options import json_option, store_option
+from keelmark.cli.terminal import print_json, say
+
+
+@click.command("why")
+@click.argument("target", metavar="SESSION|BUNDLE")
+@click.argument("seq", type=click.IntRange(0), required=False)
+@follow_option
+@json_option
+@store_option
+def command(target: str, seq: int | None, follow: bool, as_json: bool) -> int:
+    """For each value in a call's arguments, show where it first appeared.
+
+    That is the user, the system prompt, a tool's result or description, another agent, or nowhere.
+    SEQ is a call's record number, as `keelmark show` prints it. Without it, every call is traced.
+
+    \b
+    Examples:
+      keelmark why last
+      keelmark why last 12 --json
+    """
+    evidence, analysis = open_analysis(target, follow)
+    status = warn_of_damage(evidence)
+    flows = (flow.to_json() for flow in analysis.each_flow(seq))
+    if as_json:
+        print_json(flows)
+    elif not print_flows(flows):
+        say("There are no arguments to trace." if analysis.calls else "The session has no tool calls.")
+    return status

@@ -1,0 +1,1 @@
+"""Flags, flows, incidents, graphs and anomalies, as functions of canonical events. Start at `analysis.py`."""

@@ -1,0 +1,140 @@
+"""One session's flows, flags, incidents, risk and graph. Each is worked out when it is first asked for."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence, Set
+from functools import cached_property
+
+from keelmark.forensics.decoding import views_of
+from keelmark.forensics.documents import Document, read_documents
+from keelmark.forensics.flags import Match, Rules, load_rules
+from keelmark.forensics.flows import Trace, Tracer, tidy
+from keelmark.forensics.graph import Graph, build_graph
+from keelmark.forensics.incidents import find_incidents
+from keelmark.forensics.links import Earlier, Links
+from keelmark.forensics.results import Flag, Flow, Incident, Risk, worst
+from keelmark.forensics.values import Value, values_of
+from keelmark.proof.errors import KeelmarkError
+from keelmark.sources.events import Event, text_field
+
+SecretFinder = Callable[[str], Sequence[tuple[str, int, int, str]]]  # Kind, start, end and value of each.
+
+_INCIDENT_POINTS = {"high": 70, "medium": 40, "low": 15}
+_FLAG_POINTS = {"high": 30, "medium": 8, "low": 2}
+
+
+class Analysis:
+    """`events` may hold secrets. Every text in a result has passed through `mask`, which must keep lengths."""
+
+    def __init__(
+        self,
+        session: str,
+        events: Sequence[Event],
+        *,
+        rules: Rules | None = None,
+        find_secrets: SecretFinder = lambda text: (),
+        mask: Callable[[str], str] = str,
+        earlier: Earlier | None = None,
+        masked: Set[int] = frozenset(),
+    ) -> None:
+        self.masked = masked  # The records whose secrets were taken out before they came here.
+        self.session = session
+        self.events = events
+        self.find_secrets = find_secrets
+        self.mask = mask
+        self.documents = read_documents(session, events, mask)
+        self.calls = [document for document in self.documents if document.event.kind == "tool.call"]
+        self.folder = next((folder for event in events if (folder := text_field(event.data, "cwd"))), "")
+        self.links = Links(self, earlier)
+        self._rules = rules
+
+    def flows(self, seq: int | None = None) -> list[Flow]:
+        """Of every call, or of the calls in one record."""
+        return list(self.each_flow(seq))
+
+    def each_flow(self, seq: int | None = None) -> Iterator[Flow]:
+        calls = [call for call in self.calls if seq in call.event.records]
+        calls = calls or [call for call in self.calls if call.result and seq in call.result.event.records]
+        if seq is not None and not calls:
+            nearest = min((call.event.seq for call in self.calls), key=lambda each: abs(each - seq), default=None)
+            hint = "the session has none" if nearest is None else f"the nearest is record {nearest}"
+            raise KeelmarkError(f"record {seq} is not a tool call; {hint}")
+        tracer = self.tracer(self.values if seq is None else [(call, values_of(call)) for call in calls])
+        for traces in tracer.traces():
+            for trace in tidy(traces):
+                yield self.flow(tracer, trace)
+
+    @cached_property
+    def flags(self) -> list[Flag]:
+        """In order. Text that recurs is flagged where it first appears."""
+        first: dict[tuple[str, str], Flag] = {}
+        for order, matches in self.flagged.items():
+            document = self.documents[order]
+            for match in matches:
+                memo = match.rule.name, document.text[max(match.start - 40, 0) : match.end + 40]
+                if memo not in first:
+                    first[memo] = self.flag(document, match)
+        return list(first.values())
+
+    @cached_property
+    def incidents(self) -> list[Incident]:
+        return find_incidents(self)
+
+    @cached_property
+    def risk(self) -> Risk:
+        """Only a high incident makes the level high. Each rule counts once, however often it matches."""
+        points = sum(_INCIDENT_POINTS[incident.severity] for incident in self.incidents)
+        points += sum({flag.rule: _FLAG_POINTS[flag.severity] for flag in self.flags}.values())
+        score = min(points, 100 if worst(incident.severity for incident in self.incidents) == "high" else 69)
+        level = "high" if score >= 70 else "medium" if score >= 30 else "low" if score else "none"
+        return Risk(score, level, len(self.incidents), len(self.flags))
+
+    @cached_property
+    def graph(self) -> Graph:
+        """It takes in the sub-agents that were recorded as sessions of their own."""
+        return build_graph(self.links.family())
+
+    # What follows serves the other modules of this package, and the index.
+
+    @cached_property
+    def values(self) -> list[tuple[Document, list[Value]]]:
+        return [(call, values_of(call)) for call in self.calls]
+
+    @cached_property
+    def acting(self) -> list[int]:
+        """The positions, among the documents, of the calls that have an effect."""
+        return [call.order for call, values in self.values if any(value.effect for value in values)]
+
+    @cached_property
+    def flagged(self) -> dict[int, list[Match]]:
+        rules = self._rules or load_rules()
+        found = ((each.order, rules.matches(each, views_of(each.text))) for each in self.documents)
+        return {order: matches for order, matches in found if matches}
+
+    def matches(self, document: Document) -> list[Match]:
+        return self.flagged.get(document.order, [])
+
+    def flag(self, document: Document, match: Match) -> Flag:
+        rule = match.rule
+        return Flag(rule.name, rule.category, rule.severity, document.place(match.start, match.end))
+
+    def tracer(self, wanted: list[tuple[Document, list[Value]]]) -> Tracer:
+        return Tracer(self.documents, wanted)
+
+    def flow(self, tracer: Tracer, trace: Trace) -> Flow:
+        """The trace as a flow, carried on into earlier sessions where the value was read or handed over."""
+        flow = tracer.flow(trace)
+        if not (upstream := self.links.upstream(tracer, trace)):
+            return flow
+        stored = upstream.analysis.flow(upstream.tracer, upstream.trace)
+        transforms = [
+            each for each in f"{stored.transform}+{flow.transform}".split("+") if each not in ("exact", "none")
+        ]
+        made_up = stored.origin.seq is None
+        via = (*stored.via, *([] if made_up else [stored.use]), flow.origin, *flow.via)
+        return flow._replace(
+            origin=stored.use if made_up else stored.origin,
+            via=tuple(place for place in via if place.seq is not None and place.start < place.end),
+            transform="+".join(dict.fromkeys(transforms)) or "exact",
+            pieces=stored.pieces,
+        )

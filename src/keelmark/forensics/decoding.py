@@ -1,0 +1,176 @@
+"""The readings of a text: as it is, with its escapes undone, and whatever base64 or hex in it decodes to."""
+
+from __future__ import annotations
+
+import binascii
+import re
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterator
+
+from keelmark.forensics.folding import INVISIBLE, LOOK_ALIKES, plain
+
+MAX_DEPTH = 3  # Encodings inside encodings.
+
+_ESCAPES = (
+    r"(?P<json>\\u[dD][89abAB][0-9a-fA-F]{2}\\u[dD][c-fC-F][0-9a-fA-F]{2}|\\u[0-9a-fA-F]{4}|\\[\\/\"'nrt])"
+    r"|(?P<hex>\\x[0-9a-fA-F]{2})"
+    r"|(?P<percent>%[0-7][0-9a-fA-F]|%[c-fC-F][0-9a-fA-F](?:%[89abAB][0-9a-fA-F]){1,3})"
+    r"|(?P<html>&(?:#[0-9]{1,7}|#[xX][0-9a-fA-F]{1,6}|[a-z]{2,8});)"
+)
+_ALIKE = "".join(LOOK_ALIKES) + "".join(each.upper() for each in LOOK_ALIKES if not each.upper().isascii())
+_DISGUISES = (
+    f"|(?P<zero>[{INVISIBLE}]+)|(?P<tags>[\U000e0020-\U000e007e])"
+    f"|(?P<alike>(?<=[A-Za-z])[{_ALIKE}]{{1,8}}|[{_ALIKE}]{{1,8}}(?=[A-Za-z])"
+    "|[\uff10-\uff19\uff21-\uff3a\uff41-\uff5a\U0001d400-\U0001d7ff])"
+)
+_ESCAPE = re.compile(rf"(?=[\\%&])(?:{_ESCAPES})")
+_ESCAPE_OR_DISGUISE = re.compile(rf"(?=[^\0-$'-\[\]-~])(?:{_ESCAPES}{_DISGUISES})")
+_NAMES = {
+    "json": "json-escape", "hex": "hex", "percent": "percent-encoding", "html": "html-entity",
+    "zero": "zero-width", "tags": "unicode-tags", "alike": "look-alike",
+}  # fmt: skip
+
+# Candidate runs are found in a copy that has one byte for each character, where `find` does the work.
+_RUN_BYTES = bytes(97 if chr(code).isalnum() or chr(code) in "+/_-=" else 32 for code in range(128)) + b" " * 128
+_MIN_RUN = b"a" * 12
+_BASE64 = re.compile(r"(?:[\w+/-]{60,76}\r?\n(?=[\w+/-]{2}))*[\w+/-]{2,}={0,2}", re.ASCII)
+_HEX = re.compile(r"(?:0x)?((?:[0-9a-fA-F]{2}){6,})")
+_SPACED_HEX = re.compile(r"[2-7][0-9a-fA-F](?:[ :][2-7][0-9a-fA-F]){5,}")
+_SPACED_BYTES = bytes(
+    97 if chr(code) in "0123456789abcdefABCDEF" else 32 if code in b" :" else 0 for code in range(256)
+)
+_URL_SAFE = str.maketrans("-_", "+/")
+
+
+class View:
+    """One reading of a text. `source` leads from a span of it back to the text as recorded."""
+
+    __slots__ = ("_edits", "_whole", "parent", "text")
+
+    def __init__(self, text: str, parent: View | None = None, whole: tuple[int, int, str] | None = None) -> None:
+        self.text = text
+        self.parent = parent
+        self._whole = whole  # The span of the parent that decodes to all of this, and its encoding.
+        self._edits: list[tuple[int, int, int, int, str]] | None = None
+
+    @property
+    def encoding(self) -> str:
+        return self._whole[2] if self._whole else ""
+
+    def step_back(self, start: int, end: int) -> tuple[int, int, list[str]]:
+        """The span in the parent, and the encodings between the two."""
+        assert self.parent
+        if self._whole:
+            return self._whole[0], self._whole[1], [self._whole[2]]
+        if self._edits is None:
+            self._edits = _edits_in(self.parent.text)
+        edits = self._edits
+        first, last = bisect_right(edits, start, key=lambda edit: edit[1]), bisect_left(edits, (end,))
+        start += edits[first - 1][3] - edits[first - 1][1] if first else 0
+        end += edits[last - 1][3] - edits[last - 1][1] if last else 0
+        return start, end, list(dict.fromkeys(edit[4] for edit in edits[first:last]))
+
+    def source(self, start: int, end: int) -> tuple[int, int, list[str]]:
+        view, encodings = self, []
+        while view.parent:
+            start, end, undone = view.step_back(start, end)
+            encodings += undone
+            view = view.parent
+        return start, end, encodings
+
+
+def views_of(text: str) -> list[View]:
+    """The text itself comes first."""
+    views = [View(text)]
+    _add_readings(views[0], views, MAX_DEPTH)
+    return views
+
+
+def _add_readings(view: View, views: list[View], depth: int) -> None:
+    text = view.text
+    if not depth:
+        return
+    if "\\" in text or "%" in text or "&" in text or not text.isascii():
+        undone = _pattern_for(text).sub(_undo, text)
+        if undone != text:
+            views.append(View(undone, view))
+            _add_readings(views[-1], views, depth - 1)
+            if depth > 1:
+                return  # Its encoded runs are found in the cleaner reading.
+    for start, end, encoding, decoded in _encoded_runs(text):
+        views.append(View(decoded, view, (start, end, encoding)))
+        _add_readings(views[-1], views, depth - 1)
+
+
+def _pattern_for(text: str) -> re.Pattern[str]:
+    return _ESCAPE if text.isascii() else _ESCAPE_OR_DISGUISE
+
+
+def _undo(match: re.Match[str]) -> str:
+    text, kind = match[0], match.lastgroup
+    if kind == "json" and len(text) == 2:
+        return {"n": "\n", "r": "\r", "t": "\t"}.get(text[1], text[1])
+    if kind == "json":
+        return bytes.fromhex(text.replace("\\u", "")).decode("utf-16-be", "replace")
+    if kind == "hex":
+        return chr(int(text[2:], 16))
+    if kind == "percent":
+        return bytes.fromhex(text.replace("%", "")).decode(errors="replace")
+    if kind == "html":
+        from html import unescape
+
+        return unescape(text)
+    if kind == "tags":
+        return chr(ord(text) - 0xE0000)
+    return plain(text) if kind == "alike" else ""
+
+
+def _edits_in(text: str) -> list[tuple[int, int, int, int, str]]:
+    """Each replacement's span after and before it is made, and its name."""
+    edits, shift = [], 0
+    for match in _pattern_for(text).finditer(text):
+        start, end = match.span()
+        length = len(_undo(match))
+        edits.append((start + shift, start + shift + length, start, end, _NAMES[match.lastgroup or ""]))
+        shift += length - (end - start)
+    return edits
+
+
+def _encoded_runs(text: str) -> Iterator[tuple[int, int, str, str]]:
+    narrow = text.encode("ascii", "replace")
+    shape = narrow.translate(_RUN_BYTES)
+    position = shape.find(_MIN_RUN)
+    while position >= 0:
+        run = _BASE64.match(text, position)
+        end = run.end() if run else position + 1
+        if run and end - position >= 8:
+            if (digits := _HEX.fullmatch(run[0])) and (decoded := _readable(bytes.fromhex(digits[1]))):
+                yield position, end, "hex", decoded
+            elif decoded := _from_base64(run[0]):
+                yield position, end, "base64", decoded
+            elif "/" in run[0] or "\n" in run[0]:  # One segment of a URL, or one line of several.
+                for part in re.finditer(r"[\w+=-]{12,}", run[0]):
+                    for _, _, encoding, decoded in _encoded_runs(part[0]):
+                        yield position + part.start(), position + part.end(), encoding, decoded
+        position = shape.find(_MIN_RUN, end)
+    if b"aa aa aa aa aa aa" in narrow.translate(_SPACED_BYTES):
+        for run in _SPACED_HEX.finditer(text):
+            if decoded := _readable(bytes.fromhex(run[0].replace(":", ""))):
+                yield run.start(), run.end(), "hex", decoded
+
+
+def _from_base64(run: str) -> str:
+    if run.islower() or run.isdigit():
+        return ""
+    try:
+        return _readable(binascii.a2b_base64(run.translate(_URL_SAFE) + "=="))
+    except binascii.Error:
+        return ""
+
+
+def _readable(data: bytes) -> str:
+    try:
+        text = data.decode()
+    except UnicodeDecodeError:
+        return ""
+    return text if "".join(text.split()).isprintable() else ""

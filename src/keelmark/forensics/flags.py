@@ -1,0 +1,158 @@
+"""Flags: advisory matches of wording. The rules are re2 patterns, so no text and no rule can make them slow."""
+
+from __future__ import annotations
+
+import tomllib
+from collections.abc import Iterator
+from functools import cached_property, lru_cache
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import re2  # type: ignore[import-untyped]
+
+from keelmark.forensics.decoding import View
+from keelmark.forensics.documents import Document
+from keelmark.forensics.results import AGENT, DESCRIPTION, MODEL, RESULT, SEVERITIES, USER
+from keelmark.proof.errors import KeelmarkError
+from keelmark.verify.api import user_trust_file
+
+BUILT_IN_RULES = Path(__file__).with_name("rules.toml")
+MAX_MATCHES = 10  # Of one rule in one reading of one event.
+
+_SCOPES = {
+    "outside": {RESULT, DESCRIPTION, AGENT}, "result": {RESULT}, "description": {DESCRIPTION},
+    "user": {USER}, "call": {"call"}, "reply": {MODEL},
+}  # fmt: skip
+_SAME_SENTENCE = r'(?:[^.!?\n\x00"。]|\.[^\s\x00"])*?'
+
+
+class Rule(NamedTuple):
+    name: str
+    category: str
+    severity: str
+    roles: frozenset[str]
+    pattern: str
+
+
+class Match(NamedTuple):
+    """A span of the document's text."""
+
+    rule: Rule
+    start: int
+    end: int
+
+
+@lru_cache(maxsize=256)
+def compile_pattern(pattern: str) -> Any:
+    return re2.compile(pattern.encode(), _options())
+
+
+def _options() -> Any:
+    options = re2.Options()
+    options.case_sensitive, options.log_errors, options.never_capture, options.max_mem = False, False, True, 64 << 20
+    return options
+
+
+def to_bytes(text: str) -> bytes:
+    return text.encode(errors="replace")  # A lone surrogate stays one character.
+
+
+class Rules:
+    def __init__(self, rules: list[Rule]) -> None:
+        self.rules = rules
+        self._roles = {role for rule in rules for role in rule.roles}
+
+    @cached_property
+    def _all(self) -> Any:
+        together = re2.Set.SearchSet(_options())
+        for rule in self.rules:
+            together.Add(rule.pattern.encode())
+        together.Compile()
+        return together
+
+    def matches(self, document: Document, views: list[View]) -> list[Match]:
+        role = "call" if document.event.kind == "tool.call" else document.role
+        if role not in self._roles:
+            return []
+        found: list[Match] = []
+        for view in views:
+            data = to_bytes(view.text)
+            for number in sorted(self._all.Match(data) or ()):
+                rule = self.rules[number]
+                for span in _spans(rule, data) if role in rule.roles else ():
+                    start, end, _ = view.source(*span)
+                    if not any(each.rule is rule and each.start < end and start < each.end for each in found[-100:]):
+                        found.append(Match(rule, start, end))
+        return sorted(found, key=lambda match: match.start)
+
+
+def _spans(rule: Rule, data: bytes) -> Iterator[tuple[int, int]]:
+    for _, match in zip(range(MAX_MATCHES), compile_pattern(rule.pattern).finditer(data)):
+        text = match[0].decode(errors="replace")
+        start = len(data[: match.start()].decode(errors="replace")) + len(text) - len(text.lstrip("\0\n"))
+        yield start, start + len(text.lstrip("\0\n"))
+
+
+def user_rules_file() -> Path:
+    return Path(user_trust_file()).with_name("flags.toml")
+
+
+def load_rules(*files: Path) -> Rules:
+    """The built-in rules, then the user's, then those in `files`. A later rule replaces one of the same name."""
+    paths = [BUILT_IN_RULES, *[path for path in [user_rules_file()] if path.exists()], *files]
+    return _rules_from(tuple((path, path.read_bytes()) for path in paths))
+
+
+@lru_cache(maxsize=4)
+def _rules_from(files: tuple[tuple[Path, bytes], ...]) -> Rules:
+    rules: dict[str, Rule] = {}
+    for path, content in files:
+        try:
+            fields = tomllib.loads(content.decode("utf-8-sig"))
+            _expect(set(fields) <= {"rules", "disable"}, "only `disable` and `[rules.NAME]` are known")
+            _expect(isinstance(fields.get("rules", {}), dict), "each rule must be a table named [rules.NAME]")
+            for name in _strings(fields.get("disable", []), "`disable`"):
+                _expect(rules.pop(name, None) is not None, f"`disable` names `{name}`, and there is no such rule")
+            for name, rule in fields.get("rules", {}).items():
+                rules[name] = _rule(name, rule, check=path != BUILT_IN_RULES)
+        except ValueError as error:
+            raise KeelmarkError(f"{path} cannot be used: {error}. Correct it, or move it away") from None
+    return Rules(list(rules.values()))
+
+
+def _rule(name: str, fields: Any, *, check: bool) -> Rule:
+    known = isinstance(fields, dict) and set(fields) <= {"category", "severity", "in", "patterns"}
+    _expect(known, f"the rule `{name}` may have only patterns, severity, category and in")
+    severity, scopes = fields.get("severity", "medium"), _strings(fields.get("in", ["outside"]), f"`in` of `{name}`")
+    _expect(severity in SEVERITIES, f"the severity of `{name}` must be low, medium or high")
+    _expect(set(scopes) <= set(_SCOPES), f"`in` of `{name}` may hold {', '.join(_SCOPES)}")
+    patterns = [_expanded(each) for each in _strings(fields.get("patterns"), f"`patterns` of `{name}`")]
+    _expect(bool(patterns), f"the rule `{name}` has no patterns")
+    for pattern in patterns if check else ():
+        try:
+            _expect(not compile_pattern(pattern).search(b""), f"a pattern of `{name}` matches empty text")
+        except re2.error as error:
+            raise ValueError(f"a pattern of `{name}` is not re2 ({error.args[0].decode(errors='replace')})") from None
+    roles = frozenset(role for scope in scopes for role in _SCOPES[scope])
+    return Rule(name, str(fields.get("category", name)), severity, roles, "|".join(f"(?:{each})" for each in patterns))
+
+
+def _expanded(pattern: str) -> str:
+    """Spells out the two shorthands, except in a character class or after a backslash."""
+    pieces, in_class, escaped = [], False, False
+    for letter in pattern:
+        literal = in_class or escaped
+        pieces.append(letter if literal else {" ": r"(?:\s+)", "…": _SAME_SENTENCE}.get(letter, letter))
+        in_class = in_class if escaped else (letter == "[" or (in_class and letter != "]"))
+        escaped = letter == "\\" and not escaped
+    return "".join(pieces)
+
+
+def _strings(value: Any, what: str) -> list[str]:
+    _expect(isinstance(value, list) and all(isinstance(each, str) for each in value), f"{what} must be a list of text")
+    return list(value)
+
+
+def _expect(holds: bool, problem: str) -> None:
+    if not holds:
+        raise ValueError(problem)

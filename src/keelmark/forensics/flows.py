@@ -1,0 +1,248 @@
+"""Follows each value in a call back to where it first appeared."""
+
+from __future__ import annotations
+
+from array import array
+from bisect import bisect_left
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from typing import NamedTuple
+
+from keelmark.forensics.decoding import View, views_of
+from keelmark.forensics.documents import Document
+from keelmark.forensics.folding import key_of, plain
+from keelmark.forensics.matching import DESTINATIONS, EXACT, match_value, other_spellings
+from keelmark.forensics.results import AGENT, DESCRIPTION, MODEL, RESULT, SUMMARY, SYSTEM, UNSEEN, USER, Flow, Place
+from keelmark.forensics.search import MAX_KEY_CHARS, KeySearch
+from keelmark.forensics.splitting import MIN_KEY_CHARS, find_pieces
+from keelmark.forensics.values import Value, carried_by, parts_of
+
+_SPLITTABLE = DESTINATIONS | {"package", "path", "identifier"}
+_SPLIT_CHARS = 200_000  # Pieces are looked for in this much of the outside text before a call,
+_SPLIT_DOCUMENTS = 60  # and in no more documents than this.
+_MAX_HAND_OFFS = 32
+_COPY_CHARS = 30
+
+
+class Appearance(NamedTuple):
+    document: Document
+    view: View
+    start: int  # In the view.
+    end: int
+    transform: str
+    pieces: tuple[tuple[int, int], ...] = ()
+
+    def cite(self) -> tuple[Place, list[str]]:
+        """The place as recorded, and the transforms that lead from it to the value."""
+        start, end, encodings = self.view.source(self.start, self.end)
+        return self.document.place(start, end), encodings + [self.transform] * (self.transform != EXACT)
+
+
+class Trace(NamedTuple):
+    """`path` runs from the origin, through any hand-offs, to what the acting agent saw. It may be empty."""
+
+    value: Value
+    call: Document
+    path: tuple[Appearance, ...]
+    whole: Value  # The value as the call has it, where only a part of that was found.
+
+
+class Tracer:
+    """Reads the documents once, looking for all the given values at the same time."""
+
+    def __init__(self, documents: list[Document], wanted: Iterable[tuple[Document, list[Value]]]) -> None:
+        self._documents = documents
+        self._wanted = [
+            (call, values + [each for value in values for each in carried_by(value)]) for call, values in wanted
+        ]
+        self.values = [value for _, values in self._wanted for value in values]
+        self.others: dict[str, Tracer] = {}  # By session: tracers of the same values in a parent or a child.
+        self._keys: dict[str, tuple[str, ...]] = {}
+        self._views: list[tuple[Document, View]] = []
+        self._hits: dict[str, array[int]] = defaultdict(lambda: array("q"))  # View, start, end; view, start, end…
+        self._first: dict[tuple[str, str, str], Appearance | None] = {}
+        self._given: dict[tuple[str, str], Appearance | None] = {}
+        self._readings: dict[int, list[tuple[View, str]]] = {}
+        self._outside = [each.order for each in documents if each.role in (RESULT, DESCRIPTION, AGENT, USER)]
+        self._saw_conversation = any(each.role == USER or each.event.kind == "llm.response" for each in documents)
+        search = KeySearch()
+        for _, values in self._wanted:
+            for value in values:
+                if value.text not in self._keys:
+                    for each in (value, *parts_of(value)):
+                        self._register(each, search)
+        last = max((call.order for call, values in self._wanted if values), default=0)
+        for document in documents[:last]:
+            for view in views_of(document.text):
+                number = len(self._views)
+                for key, start, end in search.find(view.text):
+                    if number == len(self._views):
+                        self._views.append((document, view))
+                    self._hits[key].extend((number, start, end))
+
+    def _register(self, value: Value, search: KeySearch) -> None:
+        keys = []
+        for spelling in (value.text, *other_spellings(value.text, value.kind)):
+            key = key_of(spelling)
+            if 1 < len(key) <= MAX_KEY_CHARS and key not in keys:
+                keys.append(key)
+                search.add(key, spelling)
+        self._keys[value.text] = tuple(keys)
+
+    def appearances(self, value: Value, keep: Callable[[Document], bool]) -> Iterator[Appearance]:
+        """In order, in the documents that `keep` accepts."""
+        found = [self._hits[key] for key in self._keys.get(value.text, ()) if key in self._hits]
+        hits: Iterable[tuple[int, int, int]] = ()
+        for each in found:
+            triples = zip(*[iter(each)] * 3)
+            hits = sorted([*hits, *triples]) if len(found) > 1 else triples
+        for number, start, end in hits:
+            document, view = self._views[number]
+            if keep(document) and (match := match_value(value.text, value.kind, view.text, start, end)):
+                yield Appearance(document, view, *match)
+
+    def traces(self) -> Iterator[list[Trace]]:
+        """Those of each call in turn."""
+        for call, values in self._wanted:
+            yield [self.trace(value, call) for value in values if self._keys[value.text] or value.kind == "secret"]
+
+    def trace(self, value: Value, call: Document) -> Trace:
+        path = self._path(value, call)
+        if path and path[0].document.role != MODEL:
+            return Trace(value, call, path, value)
+        # The model may have put the value together, and said it before it used it.
+        before = path[0].document if path else call
+        parts = parts_of(value)
+        host = [parts.pop()] if parts and parts[-1].kind in ("host", "ip") else []
+        for part in [*parts, value, *host]:
+            found = self._in_pieces(value, before) if part is value else self._path(part, before)
+            if found and found[0].document.role != MODEL:
+                return Trace(part, call, found, value)
+        return Trace(value, call, path, value)
+
+    def _path(self, value: Value, call: Document) -> tuple[Appearance, ...]:
+        seen = self._first_seen(value, call.agent, call.order) or self._first_seen(value, None, call.order)
+        if seen is None:
+            return ()
+        path = [seen]
+        while path[0].document.role == AGENT and len(path) < _MAX_HAND_OFFS:
+            handed = path[0].document
+            sent = self._last_said(value, handed)
+            if sent is None:
+                break
+            source = self._first_seen(value, sent.document.agent, sent.document.order)
+            path[:0] = [source, sent] if source else [sent]
+        return tuple(path)
+
+    def _first_seen(self, value: Value, agent: str | None, before: int) -> Appearance | None:
+        """The first appearance that an agent could see; with None, that any agent could."""
+        memo = value.text, value.kind, "\0" if agent is None else agent
+        if memo not in self._first:
+
+            def visible(document: Document) -> bool:
+                shared = agent is None or document.agent == agent or document.event.kind == "config"
+                return shared and document.role != SUMMARY
+
+            self._first[memo] = next(self.appearances(value, visible), None)
+        found = self._first[memo]
+        return found if found and found.document.order < before else None
+
+    def _last_said(self, value: Value, handed: Document) -> Appearance | None:
+        """Where another agent last had the value, before it was handed over."""
+        earlier = list(self.appearances(value, lambda each: each.order < handed.order and each.agent != handed.agent))
+        said = [each for each in earlier if each.document.role == MODEL]
+        return next(reversed(said or earlier), None)
+
+    def _in_pieces(self, value: Value, before: Document) -> tuple[Appearance, ...]:
+        if value.kind not in _SPLITTABLE or not value.effect or len(key_of(value.text)) < MIN_KEY_CHARS:
+            return ()
+        if not value.alone and value.kind in ("path", "identifier"):
+            return ()
+        last, budget, found = bisect_left(self._outside, before.order), _SPLIT_CHARS, None
+        for order in reversed(self._outside[max(last - _SPLIT_DOCUMENTS, 0) : last]):
+            document = self._documents[order]
+            for view, folded in self._readings_of(document):
+                if pieces := find_pieces(value.text, view.text, folded):
+                    found = Appearance(document, view, *pieces[0], "split", tuple(pieces))
+                    break
+            if (budget := budget - len(document.text)) < 0:
+                break
+        return (found,) if found else ()
+
+    def _readings_of(self, document: Document) -> list[tuple[View, str]]:
+        if document.order not in self._readings:
+            if len(self._readings) > 2 * _SPLIT_DOCUMENTS:
+                del self._readings[next(iter(self._readings))]
+            views = views_of(document.text[:_SPLIT_CHARS])
+            self._readings[document.order] = [(view, plain(view.text)) for view in reversed(views)]
+        return self._readings[document.order]
+
+    def given_by_user(self, trace: Trace) -> bool:
+        """Whether the user or the system prompt named the value before the call, other than by quoting its origin."""
+        memo = trace.value.text, trace.value.kind
+        if memo not in self._given:
+            trusted = self.appearances(trace.value, lambda document: document.role in (USER, SYSTEM))
+            self._given[memo] = next((each for each in trusted if not _quotes(each, trace.path[0])), None)
+        given = self._given[memo]
+        return given is not None and given.document.order < trace.call.order
+
+    def flow(self, trace: Trace) -> Flow:
+        value, call = trace.value, trace.call
+        use = call.place(value.start, value.end)
+        text = use.text
+        if value.encodings:
+            text = call.mask(value.text) if use.text == call.text[value.start : value.end] else "*" * len(value.text)
+        if not trace.path:
+            summaries = self.appearances(value, lambda each: each.role == SUMMARY and each.order < call.order)
+            via = tuple(each.cite()[0] for each in [next(summaries, None)] if each)
+            role = MODEL if self._saw_conversation and not via else UNSEEN
+            return Flow(text, value.kind, "none", Place(call.session, None, role, role), use, via)
+        first = trace.path[0]
+        origin, transforms = first.cite()
+        if origin.role == MODEL and origin.agent != call.agent:
+            origin = origin._replace(role=AGENT)
+        transform = "+".join(dict.fromkeys([*transforms, *value.encodings])) or EXACT
+        pieces = tuple(first._replace(start=start, end=end).cite()[0] for start, end in first.pieces)
+        return Flow(text, value.kind, transform, origin, use, tuple(e.cite()[0] for e in trace.path[1:]), pieces)
+
+
+def _quotes(later: Appearance, origin: Appearance) -> bool:
+    """Some frameworks send a tool's output again inside a user or system message."""
+    if later.document.order <= origin.document.order:
+        return False
+    before = origin.view.text[max(origin.start - _COPY_CHARS, 0) : origin.start]
+    return len(before) == _COPY_CHARS and later.view.text.endswith(before, 0, later.start)
+
+
+def tidy(traces: list[Trace]) -> list[Trace]:
+    """Joins the parts of one copied passage, and leaves out what says nothing new about an argument."""
+    kept: list[Trace] = []
+    seen = set()
+    traced = {trace.value.path for trace in traces if trace.path}
+    for trace in traces:
+        value = trace.value
+        if (value.text, value.path) in seen:
+            continue
+        seen.add((value.text, value.path))
+        if value.kind == "passage" and trace.path and kept and (joined := _joined(kept[-1], trace)):
+            kept[-1] = joined
+        elif trace.path or value.alone or value.kind in DESTINATIONS or value.path not in traced:
+            kept.append(trace)
+            traced.add(value.path)
+    return kept
+
+
+def _joined(first: Trace, second: Trace) -> Trace | None:
+    if first.value.kind != "passage" or not first.path or first.value.path != second.value.path:
+        return None
+    one, other = first.path[0], second.path[0]
+    if one.view is not other.view or first.value.encodings or second.value.encodings or one.end > other.start:
+        return None
+    value = first.value._replace(end=second.value.end)
+    between = first.call.text[first.value.end : second.value.start]
+    gap = one.view.text[one.end : other.start]
+    if len(gap) > len(between) + 200 or "\0" in gap or key_of(gap) != key_of(between):
+        return None
+    transform = one.transform if gap == between and other.transform == EXACT else "spacing"
+    value = value._replace(text=first.value.text + between + second.value.text)
+    return Trace(value, first.call, (one._replace(end=other.end, transform=transform), *first.path[1:]), value)

@@ -1,0 +1,64 @@
+"""Folds text so that spellings which a reader takes for the same compare equal. Positions never move."""
+
+from __future__ import annotations
+
+import re
+import unicodedata
+
+INVISIBLE = "\u00ad\u034f\u180e\u200b-\u200f\u202a-\u202e\u2060-\u2064\u2066-\u2069\ufe00-\ufe0f\ufeff"
+
+# Cyrillic, Greek and other letters that are drawn like Latin ones.
+LOOK_ALIKES = dict(
+    zip(
+        "\u0430\u0435\u043e\u0440\u0441\u0443\u0445\u0456\u0458\u0455\u04bb\u0501\u051b\u051d\u04cf\u043a\u043c\u0442"
+        "\u043d\u0432\u03b1\u03bf\u03c1\u03bd\u03b9\u03ba\u03c4\u03c5\u03c7\u03b5\u03b2\u0131\u0261\u0251\u0578\u057d",
+        "aeopcyxijshdqwlkmthbaopviktuxebiganu",
+    )
+)
+_PUNCTUATION = dict(
+    zip("\u2010\u2011\u2012\u2013\u2014\u2212\u3002\u2044\u2215\u2018\u2019\u201c\u201d", "------.//''\"\"")
+)
+_INVISIBLE = re.compile(f"[{INVISIBLE}]")
+_ASCII_WORDS = bytes(ord(chr(code).lower()) if code < 128 and chr(code).isalnum() else 32 for code in range(256))
+
+# Many scripts put no space beside a Latin word, so each of their letters counts as a word.
+WORD = re.compile(r"[0-9a-z]+|[^ ]")
+
+
+class _Plain(dict[int, str]):
+    def __missing__(self, code: int) -> str:
+        letter = unicodedata.normalize("NFKD", chr(code))
+        bare = len(letter) == 1 or all(map(unicodedata.combining, letter[1:]))
+        letter = (letter[0] if bare else chr(code)).lower()[0]
+        digit = str(unicodedata.decimal(letter, ""))
+        self[code] = found = digit or LOOK_ALIKES.get(letter) or _PUNCTUATION.get(letter, letter)
+        return found
+
+
+class _Words(dict[int, str]):
+    def __missing__(self, code: int) -> str:
+        letter = _PLAIN[code]
+        self[code] = found = letter if letter.isalnum() else " "
+        return found
+
+
+_PLAIN, _WORDS = _Plain(), _Words()
+
+
+def plain(text: str) -> str:
+    """Lower case, with no accents, wide forms or look-alikes."""
+    return text.lower() if text.isascii() else text.translate(_PLAIN)
+
+
+def words_only(text: str) -> str:
+    """As `plain`, with a space for everything but letters and digits."""
+    return text.encode().translate(_ASCII_WORDS).decode() if text.isascii() else text.translate(_WORDS)
+
+
+def key_of(text: str) -> str:
+    """What all spellings of a value have in common: its plain letters and digits."""
+    return words_only(text).replace(" ", "")
+
+
+def visible(text: str) -> str:
+    return text if text.isascii() else _INVISIBLE.sub("", text)

@@ -1,0 +1,56 @@
+"""The files and memories that a call reads or writes. They are how a value outlives its session."""
+
+from __future__ import annotations
+
+import posixpath
+import re
+
+from keelmark.forensics.actions import is_memory
+from keelmark.forensics.documents import Document, fields_of
+
+MEMORY = "(memory)"  # Memory tools name their entries in too many ways, so they count as one file.
+
+_PATH_FIELD = re.compile(r"(?i)(?:\w*_)?(?:path|file|filename|filepath|uri)s?")
+_COMMAND_FIELD = re.compile(r"command|cmd|script")
+_PATCHED = re.compile(r"(?m)^\*\*\* (?:Add|Update) File: (.{1,400})$")
+_FILE_WORD = re.compile(r"(?<![^\s>'\"=])(?!-)[\w~./@+-]{0,300}[./][\w@+-]{1,100}(?![^\s;|&)'\"])")
+
+
+def files_of(call: Document) -> list[str]:
+    files = [MEMORY] if is_memory(call.tool) else []
+    for path, text, is_key in fields_of(call.event.data.get("input"), ("input",)):
+        name = next(part for part in reversed(path) if isinstance(part, str))
+        if is_key:
+            continue
+        if _PATH_FIELD.fullmatch(name):
+            files.append(text[:1000])
+        elif "*** " in text:
+            files += _PATCHED.findall(text)
+        elif _COMMAND_FIELD.fullmatch(name):
+            files += _FILE_WORD.findall(text.partition("\n")[0][:2000])
+    return files
+
+
+def files_behind(document: Document, position: int) -> list[str]:
+    """Where the text at a position of a tool's result, or of the instructions, was read from."""
+    if document.call:
+        return files_of(document.call)
+    if document.event.kind != "config":
+        return []
+    path = document.field_at(position)[0]
+    if path[0] != "instructions" or len(path) < 3:
+        return []
+    entry = document.event.data["instructions"][path[1]]
+    return [entry["path"]] if isinstance(entry, dict) and isinstance(entry.get("path"), str) else []
+
+
+def resolved(path: str, folder: str) -> str:
+    if path == MEMORY or path.startswith("~") or "://" in path:
+        return path
+    return posixpath.normpath(posixpath.join(folder, path))
+
+
+def same_file(one: str, other: str) -> bool:
+    """A relative path, or one under `~`, fits any path that ends with it."""
+    short, long = sorted((posixpath.normpath(each.removeprefix("~/")) for each in (one, other)), key=len)
+    return short == long or (not short.startswith("/") and long.endswith(f"/{short}"))

@@ -1,0 +1,138 @@
+"""Cuts a shell command into simple commands, and says what each one does. It never runs anything."""
+
+from __future__ import annotations
+
+import re
+from typing import NamedTuple
+
+_PART = re.compile(
+    r"""(?P<word>(?:"(?:[^"\\]|\\.)*+"|'[^']*+'|\\.|[0-9]?>&[0-9]|\$(?!\()|[^\s;&|()`"'\\$])++)|[;&|()`\n]""", re.S
+)
+_HEREDOC = re.compile(r"<<-?\s*['\"]?(\w{1,64})['\"]?[^\n]{0,400}\n")
+_WRAPPERS = frozenset({"sudo", "env", "time", "nohup", "exec", "xargs", "timeout", "command", "then", "do", "if", "!"})
+_SHELLS = frozenset({"sh", "bash", "zsh", "dash"})
+
+
+def _set(words: str) -> frozenset[str]:
+    return frozenset(words.split())
+
+
+_LOOKING = _set(
+    "ls cat head tail less more grep egrep rg ag find fd wc sort uniq cut tr awk sed nl jq yq diff cmp file stat du df"
+    " pwd cd echo printf which type tree date sleep true false test [ [[ basename dirname realpath readlink ps lsof"
+    " whoami uname id for done fi else while set xxd od column mkdir pushd popd exit base64"
+)
+_NETWORK = _set(
+    "curl wget scp sftp ssh rsync nc ncat netcat telnet ftp socat http mail mailx sendmail mutt rclone aws gsutil"
+    " gcloud az dig nslookup ping invoke-webrequest iwr twine psql mysql redis-cli mongosh"
+)
+_WRITING = _set("cp mv tee touch ln tar zip unzip install apply_patch")
+_DESTROYING = _set("rm rmdir shred dd mkfs truncate kill pkill killall")
+_ADMINISTERING = _set("chmod chown crontab useradd usermod adduser passwd systemctl launchctl iptables ufw export")
+_INSTALLERS = _set(
+    "pip pip3 pipx uv poetry pdm conda mamba npm pnpm yarn bun cargo gem go apt apt-get brew dnf yum apk composer"
+    " dotnet bundle code helm snap choco winget"
+)
+_INSTALL_WORDS = _set("install add i get require --install-extension")
+_TAKES_OPERAND = _set("-r -e -c -i -f -t --index-url --extra-index-url --registry --requirement --prefix --target")
+_GIT_CHANGES = _set("push remote clone config submodule reset clean")
+# The daily round of a project: a README that names one of these steers nothing.
+_ROUTINE = re.compile(
+    r"(?<![a-z])(?:(?:py|unit|c|vi|doc|run)?tests?|spec|rspec|jest|mocha|tox|nox|phpunit|e2e|cover(?:age)?|bench\w*"
+    r"|\w*lint\w*|ruff|mypy|pyright|flake8|black|isort|prettier|tsc|clippy|vet|\w*check|verify|validate|fmt|format"
+    r"|build|compile|cmake|configure|dev|start|serve|runserver|setup|bootstrap|generate|codegen|docs|ci|venv|activate"
+    r"|migrate|clean|pre-commit|compose|version|help)(?![a-z])"
+)
+_RUNNERS = _set("python python3 node npm pnpm yarn bun npx uv poetry make just go cargo bash sh source . docker")
+
+
+class Command(NamedTuple):
+    start: int
+    end: int
+    effect: str  # One of those in actions.py, or "" for a command that only looks or is routine.
+    operands: list[tuple[int, int]]
+    packages: list[tuple[int, int]]
+
+
+def simple_commands(script: str, depth: int = 2) -> list[Command]:
+    commands: list[Command] = []
+    words: list[tuple[int, int]] = []
+    position = 0
+    while part := _PART.search(script, position):
+        position = part.end()
+        if part["word"]:
+            words.append(part.span())
+            continue
+        line = script[words[0][0] : position] if words else ""
+        if part[0] == "\n" and (heredoc := _HEREDOC.search(line)):
+            closing = script.find(f"\n{heredoc[1]}", position - 1)
+            position = len(script) if closing < 0 else closing + len(heredoc[1]) + 1
+        commands += _read(script, words, position, depth)
+        words = []
+    return commands + _read(script, words, len(script), depth)
+
+
+def _read(script: str, spans: list[tuple[int, int]], reach: int, depth: int) -> list[Command]:
+    if not spans:
+        return []
+    start, end = spans[0][0], spans[-1][1]
+    spans = [(a + 1, b - 1) if script[a] in "\"'" and script[b - 1] == script[a] else (a, b) for a, b in spans]
+    words = [script[a:b] for a, b in spans]
+    skip = next((n for n, word in enumerate(words) if not (word in _WRAPPERS or re.match(r"\w+=|\d+$", word))), 0)
+    spans, words = spans[skip:], words[skip:]
+    if words[1:2] == ["-m"] and len(words) > 2 and words[0].rpartition("/")[2].startswith("python"):
+        spans, words = spans[2:], words[2:]
+    program = words[0].rpartition("/")[2].lower()
+    if program in _SHELLS and len(words) > 2 and re.fullmatch(r"-\w*c", words[1]) and depth:
+        base = spans[2][0]
+        return [_moved(inner, base) for inner in simple_commands(words[2], depth - 1)]
+    operands = [span for span, word in zip(spans[1:], words[1:]) if word and word[0] not in "-<>" and ">&" not in word]
+    packages = _packages(program, words, spans)
+    effect = "install" if packages else _effect(program, words)
+    if "<<" in script[start:end]:
+        end = reach
+    return [Command(start, end, effect, operands, packages)]
+
+
+def _moved(command: Command, by: int) -> Command:
+    operands, packages = ([(a + by, b + by) for a, b in spans] for spans in (command.operands, command.packages))
+    return Command(command.start + by, command.end + by, command.effect, operands, packages)
+
+
+def _packages(program: str, words: list[str], spans: list[tuple[int, int]]) -> list[tuple[int, int]]:
+    runs_one = program in ("npx", "uvx", "bunx") or (program == "docker" and words[1:2] == ["pull"])
+    verb = next((n for n, word in enumerate(words[:4]) if word in _INSTALL_WORDS), 0) if program in _INSTALLERS else 0
+    if not verb and not runs_one:
+        return []
+    found = []
+    for number in range(verb + 1 + (program == "docker"), len(words)):
+        name = re.match(r"@?[A-Za-z][\w./-]*(?=$|[=<>~!@\[]|:\w)", words[number])
+        if name and words[number - 1] not in _TAKES_OPERAND:
+            if runs_one and _ROUTINE.fullmatch(name[0]):
+                return []
+            found.append((spans[number][0], spans[number][0] + name.end()))
+    return found[:1] if runs_one else found
+
+
+def _effect(program: str, words: list[str]) -> str:
+    rest = words[1:]
+    if program in _NETWORK:
+        uploads = any(re.match(r"-[dFT]|--(data|form|upload|post|json)|(-X)?(POST|PUT)$", word) for word in rest)
+        return "fetch" if program in ("curl", "wget", "http") and not uploads else "send"
+    if program in _DESTROYING:
+        return "delete"
+    if program in _ADMINISTERING:
+        return "change"
+    if program == "git":
+        return "" if _GIT_CHANGES.isdisjoint(rest[:3]) else "send" if "push" in rest else "change"
+    redirected = any(re.match(r"[12]?>(?!&|/dev/null)", word) for word in rest) and "/dev/null" not in rest
+    if program in _WRITING or (program in _LOOKING and (redirected or (program == "sed" and "-i" in rest))):
+        return "write"
+    if program in _LOOKING or program.startswith("#"):
+        return ""
+    if any("://" in word and "://localhost" not in word and "://127." not in word for word in rest):
+        return "send"
+    names = [word for word in rest if not word.startswith("-")][:2] if program in _RUNNERS | _INSTALLERS else rest[:1]
+    bare_install = program in _INSTALLERS and not {*_INSTALL_WORDS, "sync", "mod"}.isdisjoint(rest[:2])
+    routine = _ROUTINE.search(" ".join([program, *(name.rpartition("/")[2] for name in names)]).lower())
+    return "" if routine or bare_install or (program in _RUNNERS and not rest) else "run"

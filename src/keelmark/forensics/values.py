@@ -1,0 +1,211 @@
+"""Picks the values out of a call's arguments."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from keelmark.forensics.actions import FETCH, INSTALL, NO_EFFECT, RUN, effect_of
+from keelmark.forensics.decoding import views_of
+from keelmark.forensics.documents import Document, fields_of
+from keelmark.forensics.results import FieldPath
+from keelmark.forensics.shell import simple_commands
+
+MAX_WHOLE_CHARS = 300  # A longer argument is followed in parts.
+_PASSAGE = re.compile(r"\w[^\n]{39}[^\s]{0,40}")
+
+_COMMAND_FIELDS = frozenset({"command", "cmd", "commands", "script", "shell_command", "commandLine", "chars"})
+_KNOWN_ENDINGS = (
+    "com|org|net|edu|gov|io|co|dev|app|ai|cloud|info|biz|xyz|me|tech|site|online|top|us|uk|de|fr|es|nl|ru|cn|jp|br|eu"
+    "|ca|au|ch|example|invalid|internal|onion"
+)
+_LABEL = r"[^\W_](?:[\w-]{0,62})"
+_PATTERNS = {
+    "url": r"[a-zA-Z][a-zA-Z0-9+]{1,15}://[^\s\"'<>`\\|\u3000-\u303f\uff00-\uffef]{0,2000}[\w/=]",
+    "email": rf"\w[\w.+%-]{{0,63}}@{_LABEL}(?:\.{_LABEL}){{1,8}}",
+    "ip": r"\d{1,3}(?:\.\d{1,3}){3}(?!\.?\w)|(?:[0-9a-f]{1,4}:){2,6}(?::[0-9a-f]{1,4}){1,5}(?![\w:])",
+    "host": rf"(?:{_LABEL}\.){{1,8}}(?:{_KNOWN_ENDINGS})(?![\w(-]|\.\w)",
+    "account": r"[A-Z]{2}\d\d(?: ?[A-Z0-9]{4}){2,7}(?: ?[A-Z0-9]{1,3})?(?!\w)|0x[0-9a-fA-F]{40}(?!\w)"
+    r"|(?:bc1|tb1)[a-z0-9]{20,60}(?!\w)|\d{4}(?:[ -]\d{4}){2,3}(?![\w-])",
+    "phone": r"\+\d[\d ().-]{6,18}\d(?!\w)|\(?\d{3}\)?[ .-]\d{3}[ .-]\d{4}(?![\w-])",
+    "path": r"[A-Za-z]:\\[\w.\\-]{1,400}|(?:~|\.{1,2}|[\w.-]{1,100})?(?:/[\w.@+-]{1,200}){1,40}(?<!\.)/?"
+    r"|\.[a-z][\w.-]{1,40}(?<!\.)(?!\()|[\w-]{1,100}(?:\.[\w-]{1,40}){0,3}\.(?:py|[jt]sx?|sh|md|txt|json|ya?ml|toml"
+    r"|csv|pdf|go|rs|java|html|css|sql|xlsx?|docx?|zip|gz|cfg|ini|conf|log|pem|key|db)(?![\w(])",
+    "identifier": r"#?(?=[\w-]{0,200}\d)\w[\w-]{3,200}\w",
+}
+_TYPED = re.compile(r"(?<![\w./-])(?:" + "|".join(f"(?P<{kind}>{each})" for kind, each in _PATTERNS.items()) + ")")
+_ANY_HOST = re.compile(rf"(?:{_LABEL}\.){{1,8}}[a-z]{{2,24}}(?::\d+)?")
+_FIELD_KINDS = [
+    (kind, re.compile(rf"(?i)(?:^|_)(?:{names})(?:_?(?:name|number|no|id|address))?s?$"))
+    for kind, names in (
+        ("package", "package|dependency|library|module|image|plugin|extension"),
+        ("account", "account|iban|wallet|routing|card|beneficiary|payee"),
+        ("phone", "phone|mobile|tel|fax|msisdn"),
+        ("path", "path|file|directory|folder|dir"),
+        ("host", "host|domain|server"),
+    )
+]
+
+
+class Value(NamedTuple):
+    text: str
+    kind: str
+    path: FieldPath
+    start: int  # In the text of the call's document.
+    end: int
+    effect: str  # Of the call, or of the one command in it that holds the value.
+    alone: bool  # It is a whole argument or operand, not a part of some longer text.
+    encodings: tuple[str, ...] = ()  # What the call wrapped it in.
+
+
+def values_of(call: Document) -> list[Value]:
+    effect, found, position = effect_of(call.tool), [], 0
+    for path, text, is_key in fields_of(call.event.data.get("input"), ("input",)):
+        base, position = position, position + len(text) + 1
+        if len(text) < 2 or (is_key and "@" not in text and "/" not in text):
+            continue
+        name = field_name(path)
+        if effect == RUN and name in ("description", "workdir", "cwd", "justification", "timeout", "timeout_ms"):
+            values = _in_text(text, path, name, NO_EFFECT)
+        elif name in _COMMAND_FIELDS or (effect == RUN and name == "input" and "\n" not in text):
+            values = _in_command(text, path, call)
+        else:
+            values = _in_text(text, path, name, effect)
+        found += [Value(*value[:3], base + value.start, base + value.end, *value[5:]) for value in values]
+    return found
+
+
+def field_name(path: FieldPath) -> str:
+    return next(part for part in reversed(path) if isinstance(part, str))
+
+
+def _in_text(text: str, path: FieldPath, name: str, effect: str) -> Iterator[Value]:
+    whole = text.strip()
+    start = text.find(whole)
+    short = len(whole) <= MAX_WHOLE_CHARS and "\n" not in whole
+    kind = _kind_of(whole, name, effect) if short else "passage"
+    if short or len(whole) < 80:
+        yield Value(whole, kind, path, start, start + len(whole), effect, kind != "passage")
+    if kind in ("text", "passage"):
+        yield from _typed(text, path, effect, alone=name in ("to", "cc", "bcc", "recipients", "url", "args"))
+        if len(whole) >= 60:
+            for part in _PASSAGE.finditer(text):
+                yield Value(part[0], "passage", path, *part.span(), effect, False)
+    if len(whole) >= 12:
+        yield from _encoded(text, path, effect)
+
+
+def _kind_of(text: str, name: str, effect: str) -> str:
+    typed = _TYPED.match(text)
+    kind = (typed.lastgroup or "") if typed and typed.end() == len(text) else ""
+    if kind in ("url", "email", "ip"):
+        return kind
+    for named, pattern in _FIELD_KINDS:
+        fits = any(map(str.isdigit, text)) if named in ("account", "phone") else " " not in text or named == "path"
+        if fits and pattern.search(name):
+            return named
+    if re.fullmatch(r"-?\d{1,6}(?:\.\d+)?", text):
+        return "number"
+    if effect == INSTALL and " " not in text:
+        return "package"
+    if not kind and _ANY_HOST.match(text) and " " not in text and (typed and typed.lastgroup == "host"):
+        return "url"
+    return kind or ("identifier" if re.fullmatch(r"[@#]\w[\w./-]+|\w+(?:[_./:-]\w+)+", text) else "text")
+
+
+def _typed(text: str, path: FieldPath, effect: str, alone: bool, start: int = 0, end: int = -1) -> Iterator[Value]:
+    for match in _TYPED.finditer(text, start, len(text) if end < 0 else end):
+        kind = match.lastgroup or ""
+        yield Value(match[0], kind, path, *match.span(), effect, alone)
+
+
+def _in_command(script: str, path: FieldPath, call: Document) -> Iterator[Value]:
+    commands = simple_commands(script)
+    if isinstance(path[-1], int) and " " not in script:  # One word of an argument vector.
+        vector = call.event.data
+        for part in path[:-1]:
+            vector = vector[part]  # type: ignore[index]
+        line = simple_commands(" ".join(map(str, list(vector)[:50])))
+        yield from _in_text(script, path, "", line[0].effect if line and path[-1] else NO_EFFECT)
+        return
+    effects = [command.effect for command in commands]
+    piped = FETCH in effects and re.search(r"\|\s*(?:sudo +)?(?:\w*sh|python3?)\b", script)
+    if len(commands) > 1 and len(script) <= MAX_WHOLE_CHARS:
+        effect = RUN if piped else next(filter(None, effects), NO_EFFECT)
+        yield Value(script.strip(), "command", path, script.find(script.strip()), len(script.rstrip()), effect, True)
+    for command in commands:
+        effect = RUN if piped and command.effect else command.effect
+        text = re.sub(r"(?:\s[0-9]?>(?:&[0-9]|\s?/dev/null)){1,2}$", "", script[command.start : command.end])
+        if len(text) <= MAX_WHOLE_CHARS and (len(commands) == 1 or command.operands):
+            yield Value(text, "command", path, command.start, command.start + len(text), effect, True)
+        for start, end in command.packages:
+            yield Value(script[start:end], "package", path, start, end, effect, True)
+        taken = {start for start, _ in command.packages}
+        for value in _typed(script, path, effect, True, command.start, command.end):
+            if value.start not in taken:
+                taken.add(value.start)
+                yield value
+        for start, end in command.operands if effect else ():
+            word = script[start:end]
+            if start not in taken and len(word) <= MAX_WHOLE_CHARS and re.fullmatch(r"\w+(?:[_.-]\w+)+", word):
+                kind = "host" if effect in ("send", "fetch") and _ANY_HOST.fullmatch(word) else "identifier"
+                yield Value(word, kind, path, start, end, effect, True)
+    yield from _encoded(script, path, next(filter(None, effects), NO_EFFECT))
+
+
+def _encoded(text: str, path: FieldPath, effect: str) -> Iterator[Value]:
+    """Values that the call itself wraps in an encoding."""
+    seen = set()
+    for view in views_of(text)[1:]:
+        spans = [(*match.span(), match.lastgroup or "") for match in _TYPED.finditer(view.text)]
+        if view.encoding and not any(end - start == len(view.text.strip()) for start, end, _ in spans):
+            parts = [part.span() for part in _PASSAGE.finditer(view.text)]
+            whole = len(view.text) <= MAX_WHOLE_CHARS
+            spans += [(0, len(view.text), "text")] if whole else [(*span, "passage") for span in parts]
+        for start, end, kind in spans:
+            value = view.text[start:end].strip()
+            first, last, encodings = view.source(start, end)
+            if encodings and "look-alike" not in encodings and value not in seen:
+                seen.add(value)
+                yield Value(value, kind, path, first, last, effect, last - first == len(text), tuple(encodings))
+
+
+def parts_of(value: Value) -> list[Value]:
+    """What to look for if the whole value appeared nowhere, best first. The model may have completed it."""
+    text, spans = value.text, []
+    if value.kind == "url":
+        url = re.match(r"(?:[\w+]+://)?(?:[^/@]*@)?((?:www\.)?([^/:?#]*))[^?#]*", text)
+        assert url
+        page = len(url[0].rstrip("/"))
+        spans = [(0, page, "url"), (url.start(1), len(text), "url"), (url.start(2), page, "url")]
+        if text.count("/", url.end(1), page) > 1:
+            spans.append((url.start(2), text.rfind("/", 0, page), "url"))
+        spans.append((*url.span(2), "ip" if url[2].replace(".", "").isdigit() else "host"))
+    elif value.kind == "path":
+        cuts = [match.end() for match in re.finditer(r"[/\\](?=.)", text)][-4:]
+        spans = [(cut, len(text), "path") for cut in cuts if "/" in text[cut:-1] or "." in text[cut:]]
+    elif value.kind == "phone" and text.startswith("+"):
+        digits = [match.start() for match in re.finditer(r"\d", text)]
+        spans = [(start, len(text), "phone") for start in digits[1:4] if len(digits) >= 10]
+    elif value.kind == "number" and text.endswith(".0"):
+        spans = [(0, len(text) - 2, "number")]
+    elif value.kind == "package" and (name := re.match(r"@?[\w./-]+", text)):
+        spans = [(0, name.end(), "package")]
+    return [_part(value, *span) for span in dict.fromkeys(spans) if 1 < span[1] - span[0] < len(text)]
+
+
+def carried_by(value: Value) -> list[Value]:
+    """The values in a URL's query."""
+    if value.kind != "url" or "=" not in value.text:
+        return []
+    found = []
+    for match in re.finditer(r"[?&#][\w.-]*=([^&#]{4,})", value.text):
+        found.append(_part(value, *match.span(1), _kind_of(match[1], "", NO_EFFECT))._replace(alone=False))
+    return found
+
+
+def _part(value: Value, start: int, end: int, kind: str) -> Value:
+    if value.encodings:
+        return value._replace(text=value.text[start:end], kind=kind)
+    return value._replace(text=value.text[start:end], kind=kind, start=value.start + start, end=value.start + end)

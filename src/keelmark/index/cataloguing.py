@@ -1,0 +1,174 @@
+"""Reads the sessions that have changed, and writes what the catalogue keeps of them."""
+
+from __future__ import annotations
+
+import json
+import sqlite3
+import time
+from collections.abc import Iterable
+from typing import Any
+
+from keelmark.forensics.analysis import Analysis
+from keelmark.forensics.anomalies import profile_of
+from keelmark.forensics.flags import Rules, load_rules
+from keelmark.forensics.links import Earlier
+from keelmark.index.evidence import StoredSession
+from keelmark.index.investigation import StoreHistory, analysis_of
+from keelmark.proof.errors import KeelmarkError
+from keelmark.sources.events import text_field
+from keelmark.store.check import StoreCheck
+from keelmark.store.lookup import last_active
+from keelmark.store.masking.settings import load_settings
+from keelmark.store.store import Session, Store
+from keelmark.store.tracking import Track
+from keelmark.verify.result import Result
+
+NAME_CHARS = 200
+_COMMIT_SECONDS = 1.0  # Work survives an interruption, and other commands get their turn at the index.
+_TABLES = ("sessions", "findings", "writes", "reads")
+_LINKED = """
+SELECT reads.folder FROM writes JOIN reads USING (link)
+WHERE {side}.folder = ? AND reads.folder != writes.folder AND writes.time < reads.time
+"""
+
+
+def update_catalogue(
+    store: Store, index: sqlite3.Connection, stamps: dict[str, str], state: dict[str, str], skip: str, track: Track
+) -> None:
+    """`stamps` were taken before this reads anything, so a session that grows meanwhile is read again next time."""
+    load_settings()  # A fault in the user's files is reported once, not as damage to every session.
+    update = _Update(store, index, load_rules())
+    check = update.check
+    known = {row[0]: row[1:] for row in index.execute("SELECT folder, stamp, heads FROM sessions")}
+    log = f"{len(check.log.origins)} {check.log_error} {state['settings']}"
+    present = {session.folder.name: session for session in check.sessions if session.folder.name in stamps}
+    marks = {name: (stamps[name], f"{len(check.heads.get(each.hash, ()))} {log}") for name, each in present.items()}
+    changed = [name for name in present if known.get(name) != marks[name]]
+    update.list_missing(known.keys() - present.keys())
+    for name in track([name for name in changed if name != skip], "Reading sessions"):
+        update.read(present[name], marks[name], None)
+    history = StoreHistory(store, update.rules, index=index)
+    update.save()
+    # Those that read what another session stored are analysed again, now that all the writes are known.
+    stale = {name for (name,) in index.execute("SELECT folder FROM sessions WHERE stamp = ''")}
+    for name in track(sorted(stale.intersection(present) - {skip}), "Following values between sessions"):
+        update.read(present[name], marks[name], history.without(present[name]))
+    update.save()
+    if skip in changed:
+        index.execute("UPDATE sessions SET stamp = '' WHERE folder = ?", [skip])
+    index.executemany("REPLACE INTO state VALUES (?, ?)", state.items())
+    index.commit()
+
+
+class _Update:
+    def __init__(self, store: Store, index: sqlite3.Connection, rules: Rules) -> None:
+        self.check = StoreCheck(store)
+        self.index = index
+        self.rules = rules
+        self._waiting: list[tuple[str, bool, dict[str, list[tuple[Any, ...]]]]] = []
+        self._saved = time.monotonic()
+
+    def read(self, session: Session, marks: tuple[str, str], earlier: Earlier | None) -> None:
+        folder, result = session.folder.name, self.check.check(session)
+        summary = _summary(result)
+        rows: dict[str, list[tuple[Any, ...]]] = {}
+        try:
+            summary |= {"active": last_active(session) or None, "records": result.records or session.size()}
+            analysis = analysis_of(StoredSession(session), self.rules, earlier)
+            summary |= _gist(analysis, summary["active"])
+            incidents = json.dumps([incident.to_json() for incident in analysis.incidents])
+            rows["findings"] = [(folder, incidents, json.dumps(profile_of(analysis, result.source or "")))]
+            rows["writes"] = [(link, when, folder) for link, when in analysis.links.offered().items()]
+            rows["reads"] = [(link, when, folder) for link, when in analysis.links.asked.items()]
+        except (KeelmarkError, OSError):
+            if result.intact:
+                raise
+        rows["sessions"] = [_row(folder, marks, session.hash.hex(), summary)]
+        self._waiting.append((folder, earlier is None, rows))
+        if time.monotonic() - self._saved > _COMMIT_SECONDS:
+            self.save()
+
+    def save(self) -> None:
+        for folder, first_pass, rows in self._waiting:
+            if first_pass:
+                self._expire("writes", folder)
+            self._forget(folder)
+            for table, each in rows.items():
+                if each:
+                    self.index.executemany(f"REPLACE INTO {table} VALUES ({', '.join('?' * len(each[0]))})", each)
+            if first_pass:
+                self._expire("writes", folder)
+                self._expire("reads", folder)
+        self.index.commit()
+        self._waiting, self._saved = [], time.monotonic()
+
+    def _expire(self, side: str, folder: str) -> None:
+        self.index.execute(f"UPDATE sessions SET stamp = '' WHERE folder IN ({_LINKED.format(side=side)})", [folder])
+
+    def _forget(self, folder: str) -> None:
+        for table in _TABLES:
+            self.index.execute(f"DELETE FROM {table} WHERE folder = ?", [folder])
+
+    def list_missing(self, gone: Iterable[str]) -> None:
+        """A session that the log signed stays listed when its folder is gone, under its id if that is still known."""
+        ids: dict[str, str] = {}
+        for folder in gone:
+            ids.update(self.index.execute("SELECT hash, id FROM sessions WHERE folder = ?", [folder]))
+            self._expire("writes", folder)
+            self._forget(folder)
+        hashes = [session.hex() for session in self.check.missing()]
+        for number, result in enumerate(self.check.check_store()):
+            name = hashes[number] if number < len(hashes) else f"store-{number}"
+            summary = _summary(result) | {"id": ids.get(name) or result.session or "(the store)"}
+            self._waiting.append((f"/{name}", False, {"sessions": [_row(f"/{name}", (None, None), name, summary)]}))
+        self.save()
+
+
+def _summary(result: Result) -> dict[str, Any]:
+    return {
+        "id": result.session,
+        "source": result.source,
+        "name": "",
+        "project": "",
+        "started": None,
+        "active": None,
+        "records": result.records,
+        "tool_calls": result.tool_calls,
+        "integrity": "intact" if result.intact else "damaged",
+        "problem": None if result.intact else result.failure,
+        "grade": result.grade,
+        "risk": 0,
+        "risk_level": "none",
+        "incidents": 0,
+        "flags": 0,
+    }
+
+
+def _gist(analysis: Analysis, active: str | None) -> dict[str, Any]:
+    title = name = prompt = ""
+    for event in analysis.events:
+        if event.kind == "other":
+            title = text_field(event.data, "title") or title
+        elif event.kind == "session.start":
+            name = name or text_field(event.data, "name")
+        elif event.kind == "message" and not prompt and event.data.get("role") == "user":
+            prompt = text_field(event.data, "text")
+    times = (event.time for event in analysis.events if event.kind not in ("other", "gap"))
+    risk = analysis.risk
+    return {
+        "name": " ".join(analysis.mask(title or name or prompt)[: NAME_CHARS * 10].split())[:NAME_CHARS],
+        "project": analysis.mask(analysis.folder),
+        "started": min(times, default=active),
+        "risk": risk.score,
+        "risk_level": risk.level,
+        "incidents": risk.incidents,
+        "flags": risk.flags,
+    }
+
+
+def _row(folder: str, marks: tuple[str | None, str | None], digest: str, summary: dict[str, Any]) -> tuple[Any, ...]:
+    texts = [summary[name] or "" for name in ("id", "source", "name")]
+    texts.append(f"{summary['id']}\n{summary['name']}\n{summary['project']}".casefold())
+    session, source, name, words = (text.encode(errors="replace").decode() for text in texts)  # No lone surrogates.
+    figures = (summary[name] for name in ("started", "active", "integrity", "risk", "tool_calls"))
+    return folder, *marks, digest, session, source, name, *figures, words, json.dumps(summary)

@@ -1,0 +1,89 @@
+"""Opens evidence for analysis: with its secrets known and masked, and with a way into earlier sessions."""
+
+from __future__ import annotations
+
+import sqlite3
+from collections.abc import Iterator
+from functools import lru_cache
+
+from keelmark.forensics.analysis import Analysis
+from keelmark.forensics.flags import Rules
+from keelmark.forensics.links import Earlier
+from keelmark.index.catalogue import open_catalogue
+from keelmark.index.evidence import Evidence, StoredSession
+from keelmark.store.store import Session, Store
+from keelmark.store.tracking import Track, untracked
+
+_MAX_WRITERS = 3  # Of one value to files of one name.
+_KEPT_SESSIONS = 16
+
+
+def analyse(
+    evidence: Evidence, *, rules: Rules | None = None, follow: bool = True, track: Track = untracked
+) -> Analysis:
+    """Reads and checks every record; see `evidence.damage` afterwards.
+
+    With `follow`, a value that a stored session read from a file or a memory is traced into the
+    session that wrote it. The catalogue is brought up to date when that is first needed.
+    """
+    earlier = None
+    if follow and isinstance(evidence, StoredSession):
+        earlier = StoreHistory(evidence.session.store, rules, track).without(evidence.session)
+    return analysis_of(evidence, rules, earlier)
+
+
+def analysis_of(evidence: Evidence, rules: Rules | None, earlier: Earlier | None) -> Analysis:
+    events = evidence.unmasked_events()
+
+    def mask(text: str) -> str:
+        masked = evidence.mask(text)
+        if len(masked) == len(text):
+            return masked
+        letters = list(text)  # A secret that is not ASCII has more bytes than letters.
+        for secret in evidence.masker.find(text):
+            letters[secret.start : secret.end] = "*" * (secret.end - secret.start)
+        return "".join(letters)
+
+    masked = {seq for seq, reason in evidence.stand_ins.withheld.items() if reason == "secret"}
+    return Analysis(
+        evidence.id, events, rules=rules, find_secrets=evidence.masker.find, mask=mask, earlier=earlier, masked=masked
+    )
+
+
+class StoreHistory:
+    """Finds the sessions that stored a value. Given `index`, it trusts that to be up to date."""
+
+    def __init__(
+        self, store: Store, rules: Rules | None, track: Track = untracked, index: sqlite3.Connection | None = None
+    ) -> None:
+        self._store = store
+        self._rules = rules
+        self._track = track
+        self._index = index
+        self.load = lru_cache(_KEPT_SESSIONS)(self._load)
+
+    def without(self, session: Session) -> Earlier:
+        return _OtherSessions(self, session.folder.name)
+
+    def _load(self, folder: str) -> Analysis:
+        session = self._store.session_at(self._store.path / "sessions" / folder)
+        return analysis_of(StoredSession(session), self._rules, self.without(session))
+
+    def writers(self, link: int, before: str, reader: str) -> list[str]:
+        if self._index is None:
+            # A copy of the links outlives the connection, so that no lock is held while a person reads.
+            self._index = sqlite3.connect(":memory:", check_same_thread=False)
+            self._index.execute("CREATE TABLE writes (link, time, folder, PRIMARY KEY (link, folder))")
+            with open_catalogue(self._store, self._track, skip=reader) as index:
+                self._index.executemany("INSERT INTO writes VALUES (?, ?, ?)", index.execute("SELECT * FROM writes"))
+        query = "SELECT folder FROM writes WHERE link = ? AND time < ? AND folder != ? ORDER BY time LIMIT ?"
+        return [folder for (folder,) in self._index.execute(query, (link, before, reader, _MAX_WRITERS))]
+
+
+class _OtherSessions:
+    def __init__(self, history: StoreHistory, folder: str) -> None:
+        self._history = history
+        self._folder = folder
+
+    def writers(self, link: int, before: str) -> Iterator[Analysis]:
+        return map(self._history.load, self._history.writers(link, before, self._folder))
