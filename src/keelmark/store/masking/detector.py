@@ -133,7 +133,8 @@ def _is_key_line(run: bytes) -> bool:
 
 def _url_password(data: bytes, start: int, end: int) -> Iterator[Span]:
     start = data.index(b":", start + 3) + 1
-    if not _is_placeholder(data[start : end - 1]) and data[start : end - 1].lower() not in (b"pass", b"password"):
+    value = data[start : end - 1]
+    if len(value) > 1 and not _is_placeholder(value) and value.lower() not in (b"pass", b"passwd", b"password"):
         yield Span(start, end - 1, "url-password")
 
 
@@ -164,16 +165,17 @@ def _named(data: bytes, start: int, _end: int) -> Iterator[Span]:
     name = before[len(before) - _run_end("[A-Za-z0-9_.-]", before[::-1], 0) :] + (found[1] or found[0].split()[0])
     sign, quote, at = found[2] or b" ", found[3], found.end()
     is_password = bool(_re(rules.PASSWORD_NAME).search(name))
-    is_setting = sign == b"=" and name[1:].isupper()  # NAME=value. The first letter may be a newline's n.
+    is_setting = _is_setting(name, sign)
     if _re(rules.HARMLESS_NAME).search(name):
         return
     if quote:
         end = _quoted_end(data, at, quote)
-        sound = data[at : at + 1] not in b",}]:)" and _is_literal(data[at:end], is_password or is_setting)
+        opens = data[at : at + 1] not in b",}]:)"  # Or else the quote closed a string that ends in the name.
+        sound = opens and _is_literal(data[at:end], name, may_be_words=is_password or is_setting)
     else:
         letters = r"""[^\s"'`\\]|\\++[^nrt"'\s]""" if is_setting or b":" in sign else r"""[^\s"'`\\&;<,]"""
-        end = at + len(data[at : _run_end(letters, data, at)].rstrip(b",;" if is_setting else b",;.)}]"))
-        sound = _is_bare_literal(data, at, end, sign, is_password=is_password, is_setting=is_setting)
+        end = at + len(data[at : _run_end(letters, data, at)].rstrip(b",;" if is_setting else b",;.:)}]"))
+        sound = _is_bare_literal(data, at, end, name, sign)
     value = data[at:end]
     if sound and len(value) >= (MIN_VALUE_BYTES if is_password else 6) and not _is_placeholder(value):
         yield Span(at, end, "password" if is_password else "named-secret")
@@ -197,39 +199,52 @@ def _is_placeholder(value: bytes) -> bool:
 
 def _is_words(value: bytes) -> bool:
     """An identifier or a phrase, as opposed to something generated."""
-    words = _re(r"(?:[A-Z]?[a-z]{2,14}+(?![a-z])|[A-Z]{2,14}+(?![A-Za-z])|[ _./:!?-])++")
-    return bool(words.fullmatch(value))
+    word = r"(?:[A-Z]{0,4}[a-z]{2,14}+(?![a-z])|[A-Z]{2,14}+(?![A-Za-z]))(?:[0-9]{1,3}(?=[_.-]|[A-Z][a-z]{3}))?"
+    return bool(_re(rf"(?:{word}|[a-z][0-9](?=_)|T$|[ _./:!?-])++").fullmatch(value))
 
 
 def _names_a_secret(value: bytes) -> bool:
     return _is_words(value) and bool(_re("(?i)pass(?:word|wd)|secret|token|key|credential").search(value))
 
 
-def _is_literal(value: bytes, may_be_words: bool) -> bool:
+def _is_literal(value: bytes, name: bytes, *, may_be_words: bool) -> bool:
     if b" " in value:  # A passphrase, unless it reads as a sentence, or as code between two strings.
         return may_be_words and not _re(r"^[A-Z][a-z]* |^ | $|(?i:password)|[(){}=]").search(value)
-    if _names_a_secret(value) and (value.isupper() or len(value) <= 8):
+    if _names_a_secret(value) and (value.isupper() or value.lower() in name.lower()):
         return False
-    return may_be_words or not _is_words(value) or len(value) >= 16
+    return may_be_words or not _is_words(value) or bool(_re(rules.SURE_NAME).search(name))
 
 
-def _is_bare_literal(data: bytes, at: int, end: int, sign: bytes, *, is_password: bool, is_setting: bool) -> bool:
+def _is_bare_literal(data: bytes, at: int, end: int, name: bytes, sign: bytes) -> bool:
     """Without quotes, a value may as well be code or prose."""
-    value = data[at:end]
-    if _re(r"[A-Za-z_][\w.?]*[(\[<](?:[\w.,(\[<>\])]*$)|[\[{(]|[&*!][a-z_.]+$").match(value):
+    value, is_password = data[at:end], bool(_re(rules.PASSWORD_NAME).search(name))
+    if _re(r"[\[{(]|[&*!][a-z_.]+$|[A-Za-z_][\w.?]*[(\[<][\w.,(\[<>\])]*$").match(value):
         return False
-    if is_setting:
+    if _is_setting(name, sign):
         return not (_names_a_secret(value) and value.isupper())
-    if _re(r"[A-Za-z_]+[0-9]?(?:[?!]?\.[A-Za-z_]+[0-9]{0,2})+!?").fullmatch(value) or _names_a_secret(value):
-        return False
+    if _re(r"[A-Za-z_][a-zA-Z_]*[0-9]{0,2}(?:[?!]?\.[A-Za-z_]\w*)+(?:[()\[!]|$)|[a-zA-Z_]+[(\[]").match(value):
+        return _is_generated(value)
     if sign == b">" and data[end : end + 2] != b"</":
         return False
     if value.isdigit():
         return is_password and sign[:1] not in b'"\\'  # Overwriting a JSON number would change its type.
     if not _is_words(value):
         return len(value) >= 8 or (is_password and not value.isalpha())
+    if sign == b">":
+        return is_password
     ends_line = bool(_re(r"""[\r\n"]|\\+[rn"]|$""").match(data, end))
-    return is_password and (sign == b">" or (ends_line and sign in (b": ", b"=", b" ") and not value.istitle()))
+    is_code = value.istitle() or (_names_a_secret(value) and not _re("[a-z-]+").fullmatch(value))
+    return ends_line and sign in (b": ", b"=", b" ") and not is_code and bool(_re(rules.SURE_NAME).search(name))
+
+
+def _is_generated(value: bytes) -> bool:
+    """For a value with dots or brackets, which is more often code: some part of it is long, and no identifier."""
+    return any(not _is_words(run) and not run.islower() for run in _re("[A-Za-z0-9]{16,}").findall(value))
+
+
+def _is_setting(name: bytes, sign: bytes) -> bool:
+    """NAME=value. The first letter may be a newline's n."""
+    return sign == b"=" and name[1:].isupper()
 
 
 _READERS: list[Callable[[bytes, int, int], Iterator[Span]]] = [

@@ -76,7 +76,7 @@ ASSIGNS = (
 )
 FLAG = "--(?:[a-z]+-)?(?:password|passphrase|token|secret|api-?key) "
 BASIC_FLAG = r"""(?: -u| --user)[ =]\\*["']?[A-Za-z0-9_.@-]+:"""
-HEADER = rf"(?i:authorization)(?:{_QUOTE}\]?)? *[:=,] *(?:{_QUOTE})?(?:[A-Za-z-]{{3,12}} )?|(?:Bearer|bearer) "
+HEADER = rf"(?i:authorization)(?:{_QUOTE}\]?)? *[:=] *(?:{_QUOTE})?(?:[A-Za-z-]{{3,12}} )?|[Bb]earer |{_QUOTE}Basic "
 COOKIE = rf"(?i:cookie)(?:{_QUOTE})?: *(?:{_QUOTE})?[A-Za-z0-9_.-]+="
 
 # Names that end like a secret's and are not one.
@@ -85,6 +85,8 @@ HARMLESS_NAME = (
     r"|cls|mask|stop|start|end|first|last|max|min|per|public|publishable|primary|foreign|sort|partition|cache|storage"
     r"|unexpected)[_.-]?(?:token|key)$"
 )
+# Under these names even a value made of plain words is taken for a secret.
+SURE_NAME = r"(?i)(?:pass(?:word|wd|phrase|code)?|pwd?|secret(?:.?key)?|api.?key)$"
 PASSWORD_NAME = r"(?i)(?:pass(?:word|wd|phrase|code)?|pwd?)$"
 
 # Values that stand for a secret, or describe one.
