@@ -84,7 +84,8 @@ class _Trace:
         for document in documents:
             event = document.value
             if not isinstance(event, dict):
-                self._broken = self._broken or f"line {document.line} is not an event"
+                if not document.unfinished:
+                    self._broken = self._broken or f"line {document.line} is not an event"
                 yield from unreadable(self.session, document)
                 continue
             if not self._broken and event.get("prev_hash") != self.head:
