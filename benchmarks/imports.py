@@ -7,7 +7,7 @@ import os
 import random
 import shutil
 
-from harness import KEELMARK, PEERS, command, interleaved, peak_memory
+from benchmarks.harness import KEELMARK, PEERS, command, interleaved, peak_memory
 
 WORDS = ["order", "refund", "parcel", "customer", "invoice", "late", "address", "the", "was", "sent", "to", "and"]
 _folders = itertools.count()

@@ -111,7 +111,8 @@ class Import:
                     splitter.run()
                 finally:
                     gc.enable()
-                    self._sizes_before = splitter.sizes_before | self._sizes_before
+                    for session_id, size in splitter.sizes_before.items():
+                        self._sizes_before.setdefault(session_id, size)
                     self._failures |= splitter.failures
                     self._report.warnings += splitter.warnings()
                     self._report.checks += [{"path": str(path), **check} for check in splitter.checks]
