@@ -31,7 +31,7 @@ class InputFile:
     def __init__(self, path: Path) -> None:
         if not path.is_file():
             raise UnreadableError(f"{path} is not a regular file" if path.exists() else f"{path} does not exist")
-        self.path = path
+        self.path, self.absolute_path = path, str(path.absolute())
         self.raw = open(path, "rb")  # noqa: SIM115
         self.size = os.fstat(self.raw.fileno()).st_size
 

@@ -17,6 +17,7 @@ from keelmark.verify.verdict import count_of
 
 BUFFER_BYTES = 8 << 20
 PIECE_OVERHEAD_BYTES = 400
+DISK_THREADS = 4
 
 
 class Splitter:
@@ -93,12 +94,23 @@ class Splitter:
                 self._open(session_id)
         self._passed_over.update(self._undecided)
         self._undecided.clear()
-        for session_id, writer in list(self.writers.items()):
+        due = [writer for writer in self.writers.values() if last or writer.waiting]
+        shares = [due[first::DISK_THREADS] for first in range(DISK_THREADS)]
+        if len(due) < 2 * DISK_THREADS:
+            self._write(due, last)
+            return
+        from concurrent.futures import ThreadPoolExecutor
+
+        with ThreadPoolExecutor(DISK_THREADS) as pool:  # Many small sessions spend their time waiting for the disk.
+            list(pool.map(self._write, shares, [last] * DISK_THREADS))
+
+    def _write(self, writers: list[SessionWriter], last: bool) -> None:
+        for writer in writers:
             try:
                 writer.flush(last=last)
             except (KeelmarkError, OSError) as error:
-                self.failures[session_id] = error
-                del self.writers[session_id]
+                self.failures[writer.session.id] = error
+                del self.writers[writer.session.id]
 
     def warnings(self) -> list[str]:
         path, found = self._file.path, []

@@ -7,7 +7,7 @@ from array import array
 from codecs import BOM_UTF8
 from collections import Counter
 from hashlib import sha256
-from typing import Any
+from os.path import getsize
 
 from keelmark.capture.importers.importer import Piece
 from keelmark.capture.importers.input_file import InputFile
@@ -93,7 +93,7 @@ class SessionWriter:
         self.session = session
         self.waiting: list[Piece] = []
         self.held_back = 0
-        self._source, self._file = source, file
+        self._source, self._file, self._wrote = source, file, False
         self._known = Known(session, source)
 
     def add(self, piece: Piece) -> None:
@@ -105,20 +105,17 @@ class SessionWriter:
             self.waiting.append(piece)
 
     def flush(self, *, last: bool) -> None:
-        """The records survive `kill -9`. They reach the disk when their head is signed."""
+        """The records survive `kill -9`. They survive a power cut once their head is signed, if not before."""
         pieces, self.waiting = self.waiting, []
-        if not pieces and not (last and self.session.folder.exists()):
-            return
+        self._wrote |= bool(pieces)
         appender, file = self.session.appender(self._source), self._file
-        note: dict[str, Any] = {"path": str(file.path.absolute()), "bytes": file.size, "sha256": file.sha256}
-        appender.prepare()
-        with self.session.work_lock():
-            for start in range(0, len(pieces), BATCH_PIECES):
-                batch = pieces[start : start + BATCH_PIECES]
-                keys = b'{"keys":"%b"}' % "".join([_stored_key(piece.key) for piece in batch]).encode()
-                entries = [appender.entry("import", encode_payload(json.dumps(note).encode())[0], keys)]
-                entries += [appender.entry(piece.kind, encode_payload(piece.payload)[0], piece.meta) for piece in batch]
-                appender.append(entries, durable=False)
-            live = self.session.folder / LIVE_FILE
-            if live.exists() and live.stat().st_size >= (MIN_ROTATED_BYTES if last else SEGMENT_BYTES):
+        for start in range(0, len(pieces), BATCH_PIECES):
+            batch = pieces[start : start + BATCH_PIECES]
+            note = json.dumps({"path": file.absolute_path, "bytes": file.size, "sha256": file.sha256}).encode()
+            keys = b'{"keys":"%b"}' % "".join([_stored_key(piece.key) for piece in batch]).encode()
+            entries = [appender.entry("import", encode_payload(note)[0], keys)]
+            entries += [appender.entry(piece.kind, encode_payload(piece.payload)[0], piece.meta) for piece in batch]
+            appender.append(entries, durable=last)
+        if self._wrote and getsize(f"{appender.folder}/{LIVE_FILE}") >= (MIN_ROTATED_BYTES if last else SEGMENT_BYTES):
+            with self.session.work_lock():
                 rotate(appender)
