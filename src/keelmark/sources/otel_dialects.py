@@ -76,7 +76,8 @@ class OtelModelCall:
         messages = _otel_rows(self._fields, openinference, "message.") or _otel_rows(self._fields, openllmetry, "")
         for message in messages:
             calls = _otel_rows(message, "tool_calls.", "tool_call.")
-            message["tool_calls"] = [{key.rpartition(".")[2]: call[key] for key in call} for call in calls]
+            calls = [{key.removeprefix("function."): call[key] for key in call} for call in calls]
+            message["tool_calls"] = [{"id": call.get("id"), "function": call} for call in calls]
             message.setdefault("content", _otel_rows(message, "contents.", "message_content."))
         return [(self._span.seq, part) for part in parts_of_messages(messages, role)]
 

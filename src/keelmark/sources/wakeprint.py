@@ -7,9 +7,10 @@ from typing import Any
 
 from keelmark.proof.record import Record
 from keelmark.sources.dialogue import DialogueCall, Moment, time_of_epoch
-from keelmark.sources.events import Json, Sighting, object_field, objects_in, text_field
+from keelmark.sources.events import Json, Sighting, object_field, text_field
 from keelmark.sources.file_source import NOT_LIVE, FileSource
-from keelmark.sources.message_parts import first_present, parts_of_messages
+from keelmark.sources.message_parts import first_present, parts_of_messages, parts_of_said
+from keelmark.sources.sdk_messages import said_in_reply
 from keelmark.sources.source import Capabilities
 
 
@@ -66,12 +67,12 @@ class Wakeprint(FileSource):
 
     def _reply(self, at: Moment, payload: Json) -> None:
         response = object_field(payload, "response")
-        chosen = [choice.get("message") for choice in objects_in(response.get("choices"))]
-        said = chosen or first_present(response, "output", "content", "text") or text_field(payload, "response")
+        parts = parts_of_said(said_in_reply(response))
+        parts = parts or parts_of_messages(text_field(response, "text") or text_field(payload, "response"), "assistant")
         data = {"model": text_field(response, "model"), "usage": response.get("usage")}
         if payload.get("error"):
             data["error"] = payload["error"]
-        self.dialogue.reply(at, parts_of_messages(said, "assistant"), data)
+        self.dialogue.reply(at, parts, data)
 
     def _tool(self, at: Moment, kind: str, payload: Json) -> None:
         tool = text_field(payload, "tool")

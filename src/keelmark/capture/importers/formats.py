@@ -60,12 +60,7 @@ def recognise(file: InputFile, source: str | None) -> Format:
 
 
 def _recognises(form: Format, file: InputFile) -> bool:
-    if isinstance(form, Importer):
-        return form.recognises(file)
-    try:
-        return bool(form.session_id(file.path))
-    except UnreadableError:
-        return False
+    return form.recognises(file) if isinstance(form, Importer) else form.recognises(file.path)
 
 
 def _title(form: Format) -> str:

@@ -6,6 +6,7 @@ import gc
 import os
 from collections import defaultdict
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -71,8 +72,8 @@ class Import:
             self._report.errors.append(explain(error))
         return None
 
-    def _find(self, path: Path, problems: list[str] | None = None) -> list[tuple[Importer, Path]]:
-        form = self._format_of(path, self._report.errors if problems is None else problems)
+    def _find(self, path: Path) -> list[tuple[Importer, Path]]:
+        form = self._format_of(path, self._report.errors)
         if isinstance(form, Importer):
             return [(form, path)]
         if form:
@@ -83,10 +84,13 @@ class Import:
         """Transcripts first, as each takes its subagent and side files with it."""
         taken: set[Path] = set()
         for agent in AGENTS.values():
+            before = len(taken)
             for path in agent.transcripts_under(folder) if self._source in (None, agent.name) else []:
-                if path not in taken and path.is_file() and self._format_of(path, []) is agent:
-                    self._transcripts[agent.name].append(path)
-                    taken.update((path, *agent.files_of(path).values()))
+                with suppress(UnreadableError, OSError):  # It is reported below, with the files that are left.
+                    if path not in taken and path.is_file():
+                        taken.update((path, *agent.side_files(path, agent.session_id(path)).values()))
+            if len(taken) > before:
+                self._transcripts[agent.name].append(folder)
         found, skipped = [], list[str]()
         for parent, folders, names in os.walk(folder):
             folders[:] = sorted(name for name in folders if name not in (ANCHORS_FOLDER, ".git"))
@@ -132,5 +136,6 @@ class Import:
                 report.unchanged += session.id not in self._failures
 
     def _add(self, other: SyncReport) -> None:
+        other.skipped = []  # Those files were of other formats, or have been listed already.
         for name, value in vars(other).items():
             setattr(self._report, name, getattr(self._report, name) + value)
