@@ -158,8 +158,13 @@ def test_a_description_that_changes_is_visible_and_a_repeat_is_not_news(store, r
 
 
 def test_a_broken_message_is_a_gap_and_a_log_line_is_not(store, record):
-    record(("server", b"Listening..."), ("server", b""), ("server", b"{}"), ("client", b'{"id":1,"params":NaN}'))
+    record(("server", b"Listening..."), ("server", b""), ("server", b"{}"), ("client", b'[{"id":1,"params":'))
     assert [each["kind"] for each in events(store)] == ["other", "other", "other", "gap"]
+
+
+def test_a_call_that_holds_nan_is_still_a_call(store, record):
+    record(("client", call(1, a=float("nan"), b=float("-inf"), c='"NaN')))
+    assert events(store, "tool.call")[0]["input"] == {"a": "NaN", "b": "-Infinity", "c": '"NaN'}
 
 
 def test_any_value_in_any_place_is_read_without_error(store, record):

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import re
 from typing import Any
 
-from keelmark.proof.record import Record
+from keelmark.proof.record import Record, parse_padded_json
 from keelmark.sources.events import Json, Sighting, gap_sighting, object_field, objects_in, text_field
 from keelmark.sources.mcp_requests import McpRequest, McpRequests
 from keelmark.sources.mcp_tools import McpTools
@@ -14,6 +15,9 @@ _MCP_CALLS = ("tools/call", "resources/read", "prompts/get")  # Each brings outs
 _MCP_QUESTIONS = ("sampling/createMessage", "elicitation/create")
 _MCP_AGENT_CALL_IDS = ("claudecode/toolUseId", "callId")
 _MCP_SERVER_INFO = "io.modelcontextprotocol/serverInfo"
+
+_MCP_NOT_A_NUMBER = re.compile(rb'"[^"\\]*(?:\\.[^"\\]*)*"?|(NaN|-?Infinity)')
+_MCP_MESSAGE_START = re.compile(rb"(?:\xef\xbb\xbf)?\s*(?:\[\s*)?\{")
 
 _McpEvents = list[tuple[str, Json]]
 
@@ -39,7 +43,7 @@ class Mcp(Source):
         self._tools = McpTools()
 
     def read(self, record: Record) -> list[Sighting]:
-        value = record.json()
+        value = _mcp_value(record)
         fields = value if isinstance(value, dict) else {}
         if record.kind == "frame":
             events = self._read_frame(record, value)
@@ -53,13 +57,16 @@ class Mcp(Source):
             events = self._read_exchange(fields)
         else:
             return super().read(record)
-        if not events and record.meta.get("from") and record.payload().lstrip(b"\xef\xbb\xbf \t")[:1] == b"{":
+        if not events and _MCP_MESSAGE_START.match(record.payload()):
             reason = "A frame looks like a message but cannot be read as JSON. It is kept as it came."
             return [gap_sighting(record, "unreadable_frame", reason)]
         return [Sighting(record, "proxy", kind, data) for kind, data in events or [("other", {"type": "not JSON-RPC"})]]
 
     def _read_frame(self, record: Record, value: Any) -> _McpEvents:
-        events: _McpEvents = []
+        events: _MCP_NOT_A_NUMBER = re.compile(rb'"[^"\\]*(?:\\.[^"\\]*)*"?|(NaN|-?Infinity)')
+_MCP_MESSAGE_START = re.compile(rb"(?:\xef\xbb\xbf)?\s*(?:\[\s*)?\{")
+
+_McpEvents = []
         for place, message in enumerate([value] if isinstance(value, dict) else objects_in(value)):
             method = text_field(message, "method")
             if not method:
@@ -173,6 +180,14 @@ class Mcp(Source):
         return [*events, ("other", {**fields, "type": "http"})]
 
 
+def _mcp_value(record: Record) -> Any:
+    """Python peers write and accept NaN and Infinity, which JSON lacks. They are read as text."""
+    value = record.json()
+    if value is None and (b"NaN" in (payload := record.payload()) or b"Infinity" in payload):
+        return parse_padded_json(_MCP_NOT_A_NUMBER.sub(lambda m: b'"%b"' % m[1] if m[1] else m[0], payload))
+    return value
+
+
 def _mcp_other(meta: Json, kind: str, message: Json) -> Json:
     shown: Json = {name: message[name] for name in ("id", "params", "result", "error") if name in message}
     return {"type": kind, "from": meta.get("from"), **shown}
@@ -196,7 +211,10 @@ def _mcp_result(call: McpRequest, message: Json) -> tuple[str, Json]:
 
 def _mcp_abandoned(requests: list[McpRequest], how: str, reason: str) -> _McpEvents:
     """The results of calls that got none."""
-    events: _McpEvents = []
+    events: _MCP_NOT_A_NUMBER = re.compile(rb'"[^"\\]*(?:\\.[^"\\]*)*"?|(NaN|-?Infinity)')
+_MCP_MESSAGE_START = re.compile(rb"(?:\xef\xbb\xbf)?\s*(?:\[\s*)?\{")
+
+_McpEvents = []
     for call in requests:
         if call.tool is not None:
             data = {"tool": call.tool, "call_id": call.call_id, "output": call.failure, "error": True}

@@ -111,6 +111,11 @@ def test_stderr_the_environment_and_the_exit_status_pass_and_arguments_are_not_r
     assert not [each for each in rig.recorded(store) if b"hunter2" in each.line or b"oops" in each.line]
 
 
+@linux
+def test_the_server_gets_the_environment_and_nothing_more(home):
+    assert keelmark("mcp", "wrap", "--", "/usr/bin/env", env={"HOME": str(home)}).stdout == f"HOME={home}\n"
+
+
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGHUP])
 def test_a_signal_reaches_the_server_and_its_death_is_mirrored(store, number):
     with wrap("cat") as proxy:

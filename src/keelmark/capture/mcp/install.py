@@ -118,6 +118,8 @@ class Planner:
             return ServerPlan(name, "skip", 'it needs a "command", and "args" that are all text'), None
         if _is_a_command_line(command):
             return ServerPlan(name, "skip", 'its "command" holds arguments; move them to "args"'), None
+        if "PYTHONHOME" in object_field(entry, "env"):
+            return ServerPlan(name, "skip", "the PYTHONHOME that it sets would keep keelmark from starting"), None
         relaunch = self._launcher.wrap(name, command, args)
         return ServerPlan(name, "wrap") if relaunch else ServerPlan(name, "keep", "already recorded"), relaunch
 

@@ -16,7 +16,7 @@ from keelmark.store.append import Appender, Entry
 from keelmark.store.spool import spool
 from keelmark.store.store import Store, default_store_path
 
-SYNC_SECONDS = 0.05
+SYNC_SECONDS = 0.03
 RETRY_SECONDS = 0.5
 FIRST_HEAD_SECONDS = 3
 HEAD_SECONDS = 60

@@ -17,7 +17,7 @@ from keelmark.capture.mcp.framing import FRAMINGS, Frame
 from keelmark.capture.mcp.ledger import Ledger
 from keelmark.capture.mcp.processes import end_group
 
-GATHER_SECONDS = 0.01  # A recorder that woke for every frame would take the processor from the proxy.
+GATHER_SECONDS = 0.04  # A recorder that woke for every frame would take the processor from the proxy.
 
 
 class Stream:
@@ -27,7 +27,7 @@ class Stream:
         self, framing: str, meta: dict[str, Any], compressed: bool = False, secrets: tuple[bytes, ...] = ()
     ) -> None:
         self.framer = FRAMINGS[framing]()
-        self.meta = meta
+        self.meta = dumps(meta, separators=(",", ":")).encode()[:-1]  # Still open, for each frame's own marks.
         self.secrets = secrets
         self._inflater = zlib.decompressobj(zlib.MAX_WBITS | 32) if compressed else None
 
@@ -101,14 +101,15 @@ class Recorder:
     def _keep(self, when: int, stream: Stream, frame: Frame) -> None:
         if frame.event == b"endpoint":  # Its data is a URL, whose query is as good as a credential.
             return
-        data, meta = frame.data, {**stream.meta, "newline": True} if frame.newline else stream.meta
+        data, meta = frame.data, stream.meta + b',"newline":true' * frame.newline
         for secret in stream.secrets:
-            if secret in data:
-                data, meta = data.replace(secret, b"*" * len(secret)), {**meta, "credential_hidden": True}
+            data = data.replace(secret, b"*" * len(secret))
+        if data != frame.data:
+            meta += b',"credential_hidden":true'
         if frame.oversized:
             self._ledger.gap("oversized_event", data, when)
         else:
-            self._ledger.add("frame", data, dumps(meta, separators=(",", ":")).encode(), when)
+            self._ledger.add("frame", data, meta + b"}", when)
 
 
 def record(pipe: int, store: str | None, session_id: str) -> None:
@@ -117,6 +118,8 @@ def record(pipe: int, store: str | None, session_id: str) -> None:
         os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
     ledger = Ledger(store, session_id)
     recorder, held = Recorder(ledger), bytearray()
+    hang_up = select.poll()
+    hang_up.register(pipe, 0)
     while True:
         if select.select([pipe], [], [], ledger.seconds_until_due())[0]:
             if not (data := os.read(pipe, tap.PIPE_BYTES)):
@@ -124,8 +127,8 @@ def record(pipe: int, store: str | None, session_id: str) -> None:
             held += data
             for message in _whole_messages(held):
                 recorder.take(*message)
-            if not held and len(data) < tap.PIPE_BYTES // 32:
-                time.sleep(GATHER_SECONDS)
+            if not held and len(data) < tap.PIPE_BYTES // 2:
+                hang_up.poll(GATHER_SECONDS * 1000)
         ledger.tend()
     recorder.close()
 

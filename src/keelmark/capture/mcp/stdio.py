@@ -26,12 +26,13 @@ _NEVER = float("inf")
 
 def wrap(command: list[str], name: str | None, store: str | None) -> "NoReturn":
     """Run `command` as the server, and end this process as the server ended."""
+    _signal.signal(_signal.SIGCHLD, _signal.SIG_DFL)  # If it were ignored, the exit status would be lost.
     (server_input, to_server), (from_server, server_output) = os.pipe(), os.pipe()
     try:
         server = os.posix_spawnp(
             command[0],
             command,
-            os.environ,
+            _environment_as_given(),
             file_actions=[(os.POSIX_SPAWN_DUP2, server_input, 0), (os.POSIX_SPAWN_DUP2, server_output, 1)],
             setpgroup=0,
             setsigdef=(_signal.SIGPIPE, _signal.SIGXFSZ),  # Python ignores these.
@@ -51,11 +52,22 @@ def wrap(command: list[str], name: str | None, store: str | None) -> "NoReturn":
     _exit_like(status)
 
 
+def _environment_as_given() -> dict[bytes, bytes]:
+    """Python adds LC_CTYPE to an environment that names no locale. Linux keeps the original."""
+    try:
+        with open("/proc/self/environ", "rb") as original:
+            pairs = [each.partition(b"=") for each in original.read().split(b"\0")]
+    except OSError:
+        return dict(os.environb)
+    return {name: value for name, _, value in pairs if name}
+
+
 class _Pump:
     """Copies one direction. When either end closes, so does the other."""
 
     def __init__(self, tap: Tap, stream: int, sender: str, source: int, sink: int) -> None:
         self._tap, self._stream, self._source, self._sink = tap, stream, source, sink
+        self._buffer = memoryview(bytearray(_READ_BYTES))
         self.done = self.busy = False
         self.last_active = time.monotonic()
         tap.send(OPEN, stream, ("lines", {"from": sender}))
@@ -81,15 +93,14 @@ class _Pump:
     def has_work(self) -> bool:
         return not self.done and (bool(select.select([self._source], [], [], 0)[0]) or self.busy)
 
-    def _read(self) -> bytes:
+    def _read(self) -> memoryview:
         while True:
             try:
-                return os.read(self._source, _READ_BYTES)
+                return self._buffer[: os.readv(self._source, [self._buffer])]
             except BlockingIOError:  # The client chose the mode of our standard streams.
                 select.select([self._source], [], [])
 
-    def _write(self, data: bytes) -> None:
-        rest = memoryview(data)
+    def _write(self, rest: memoryview) -> None:
         while rest:
             try:
                 rest = rest[os.write(self._sink, rest) :]

@@ -12,7 +12,7 @@ import time
 from _thread import allocate_lock, start_new_thread
 
 MAX_BACKLOG_BYTES = 32 << 20
-STALL_SECONDS = 2.0  # A recorder that takes nothing for this long is not waited for.
+STALL_SECONDS = 5.0  # A recorder that takes nothing for this long is not waited for.
 EXIT_SECONDS = 20.0  # How long an ending proxy waits for its recorder.
 PIPE_BYTES = 1 << 20
 LENGTH_BYTES = 4
@@ -61,7 +61,10 @@ class Tap:
         reader, self._pipe = os.pipe()
         widen_pipe(self._pipe)
         os.set_blocking(self._pipe, False)
-        self._recorder = os.fork()
+        try:
+            self._recorder = os.fork()
+        except OSError:  # The pipe then has no reader, as if the recorder had died.
+            self._recorder = -1
         if not self._recorder:
             _become_recorder(reader, store, self.session_id)
         os.close(reader)
@@ -73,7 +76,7 @@ class Tap:
                 return
             # Streams still open and close while data is skipped, so that recording can resume.
             if self._backlog_bytes > MAX_BACKLOG_BYTES * (1 if verb == DATA else 2) and self._stalled():
-                self._skipped += len(value) if isinstance(value, bytes) else 1
+                self._skipped += len(value) if isinstance(value, (bytes, memoryview)) else 1
                 return
             self._queue(verb, stream, value)
 
@@ -101,13 +104,17 @@ class Tap:
         with self._lock:
             self._backlog.clear()  # If any is left, the recorder will miss the end record and say so.
             os.close(self._pipe)
-        deadline = self._moved + EXIT_SECONDS
-        while not (ended := os.waitpid(self._recorder, os.WNOHANG))[0] and time.monotonic() < deadline:
-            time.sleep(0.001)
-        if ended[1]:
+        if self._recorder < 0 or self._await_recorder():
             from keelmark.capture.mcp.recorder import report_death
 
             report_death(self._store, self.session_id)
+
+    def _await_recorder(self) -> int:
+        """Its wait status, or 0 if it is still at work."""
+        deadline = self._moved + EXIT_SECONDS
+        while not (ended := os.waitpid(self._recorder, os.WNOHANG))[0] and time.monotonic() < deadline:
+            time.sleep(0.001)
+        return ended[1]
 
     def _stalled(self) -> bool:
         return time.monotonic() > self._moved + STALL_SECONDS
