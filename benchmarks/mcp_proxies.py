@@ -58,7 +58,7 @@ HASHES_ONLY = {"witness-log": [PEERS / "witness-log-mcp-proxy", "--name", "n", "
 
 
 def request(number, size):
-    text = ("A line of some file that a tool has read, with a \"quoted\" word.\n" * (size // 60))[:size]
+    text = ('A line of some file that a tool has read, with a "quoted" word.\n' * (size // 60))[:size]
     params = {"name": "echo", "arguments": {"text": text}}
     return json.dumps({"jsonrpc": "2.0", "id": number, "method": "tools/call", "params": params}).encode() + b"\n"
 
@@ -111,7 +111,10 @@ def report_added(bench, work, measure, contenders, size, calls):
 
 def stdio_round_trips(bench):
     slow = {"attestroot": 10, "wakeprint": 10}  # They take most of a second for each large call.
-    for label, size, calls in (("1 kB", 1000, {"direct": 2000, "wakeprint": 200}), ("1 MB", 10**6, {"direct": 200} | slow)):
+    for label, size, calls in (
+        ("1 kB", 1000, {"direct": 2000, "wakeprint": 200}),
+        ("1 MB", 10**6, {"direct": 200} | slow),
+    ):
         with ExitStack() as stack:
             server = [sys.executable, "-c", STDIO_SERVER]
             proxies = {name: stack.enter_context(started([*front, *server])) for name, front in WRAPPERS.items()}

@@ -63,10 +63,7 @@ class Mcp(Source):
         return [Sighting(record, "proxy", kind, data) for kind, data in events or [("other", {"type": "not JSON-RPC"})]]
 
     def _read_frame(self, record: Record, value: Any) -> _McpEvents:
-        events: _MCP_NOT_A_NUMBER = re.compile(rb'"[^"\\]*(?:\\.[^"\\]*)*"?|(NaN|-?Infinity)')
-_MCP_MESSAGE_START = re.compile(rb"(?:\xef\xbb\xbf)?\s*(?:\[\s*)?\{")
-
-_McpEvents = []
+        events: _McpEvents = []
         for place, message in enumerate([value] if isinstance(value, dict) else objects_in(value)):
             method = text_field(message, "method")
             if not method:
@@ -211,10 +208,7 @@ def _mcp_result(call: McpRequest, message: Json) -> tuple[str, Json]:
 
 def _mcp_abandoned(requests: list[McpRequest], how: str, reason: str) -> _McpEvents:
     """The results of calls that got none."""
-    events: _MCP_NOT_A_NUMBER = re.compile(rb'"[^"\\]*(?:\\.[^"\\]*)*"?|(NaN|-?Infinity)')
-_MCP_MESSAGE_START = re.compile(rb"(?:\xef\xbb\xbf)?\s*(?:\[\s*)?\{")
-
-_McpEvents = []
+    events: _McpEvents = []
     for call in requests:
         if call.tool is not None:
             data = {"tool": call.tool, "call_id": call.call_id, "output": call.failure, "error": True}

@@ -7,11 +7,10 @@ import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+from keelmark.capture.install.json_edit import without_comments
 from keelmark.capture.mcp.launch import Place, Relaunch
 
-_STRING = r'"(?:[^"\\\n]++|\\.)*+"?'
-_COMMENT = re.compile(rf"{_STRING}|(//[^\r\n]*|/\*.*?\*/)|/\*.*", re.DOTALL)
-_TRAILING_COMMA = re.compile(rf"{_STRING}|(,)(?=\s*+[\]}}])")
+_TRAILING_COMMA = re.compile(r'("(?:[^"\\\n]++|\\.)*+"?)|,(?=\s*+[\]}])')
 _BETWEEN = re.compile(r"[\s,:]*")
 _ADDED_ARGS = ', "args": '  # On the line of "command", which is how taking it out again knows it for ours.
 
@@ -33,7 +32,7 @@ class JsonConfig:
             self.settings = json.loads(text)
         except ValueError:
             # With comments and trailing commas blanked out, every position stays what it was.
-            self._plain = _TRAILING_COMMA.sub(_blank, _COMMENT.sub(_blank, text))
+            self._plain = _TRAILING_COMMA.sub(lambda found: found[1] or " ", without_comments(text))
             self.settings = json.loads(self._plain) if self._plain.strip() else {}
         self._objects: dict[Place, dict[str, _Span]] = {}
 
@@ -85,10 +84,6 @@ class JsonConfig:
         while (gap := _BETWEEN.match(self._plain, end)) and self._plain[gap.end()] not in "]}":
             value, end = _decode_at(self._plain, gap.end())
             yield _Span(gap.end(), end, value)
-
-
-def _blank(match: re.Match[str]) -> str:
-    return re.sub(r"[^\r\n]", " ", match[0]) if match[1] else match[0]
 
 
 def _literal(text: str) -> str:

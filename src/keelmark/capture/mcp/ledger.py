@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import os
-import sys
 import time
 from contextlib import suppress
 from hashlib import sha256
 
-from keelmark.capture.hook import _detach
+from keelmark.capture.detach import settle_detached
 from keelmark.capture.mcp.tap import warn
 from keelmark.proof.errors import KeelmarkError, explain
 from keelmark.proof.line import encode_payload, format_time
@@ -107,5 +106,4 @@ class Ledger:
             os.waitpid(-1, os.WNOHANG)
         with suppress(OSError):
             if os.path.isdir(self._appender.folder):
-                command = [sys.executable, "-P", "-m", "keelmark.capture.settle"]
-                _detach([*command, self._store, self._appender.folder, reason])
+                settle_detached(self._store, self._appender.folder, reason)
