@@ -8,7 +8,8 @@ from __future__ import annotations
 
 from keelmark.proof.record import Record
 from keelmark.sources.coding_agent import CodingAgent, start_sighting, text_blocks
-from keelmark.sources.events import HOOK, TRANSCRIPT, Json, Sighting, object_field, objects_in, text_field
+from keelmark.sources.events import HOOK, IMPORT_VIEW, TRANSCRIPT, Json, Sighting, object_field, objects_in, text_field
+from keelmark.sources.file_source import FileSource
 from keelmark.sources.source import Capabilities
 
 
@@ -31,6 +32,18 @@ class Cursor(CodingAgent):
     def __init__(self, session_id: str) -> None:
         super().__init__(session_id)
         self._hooked_kinds: set[str] = set()
+
+    def read(self, record: Record) -> list[Sighting]:
+        if record.kind == "unreadable":
+            return FileSource(self.session_id).read(record)
+        if record.kind != "event":
+            return super().read(record)
+        hook = record.json()  # From a log of payloads, so not captured live.
+        name = text_field(hook, "hook_event_name") if isinstance(hook, dict) else ""
+        sightings = self.read_hook(record, name, hook) if name else []
+        for sighting in sightings:
+            sighting.view = IMPORT_VIEW
+        return sightings or [Sighting(record, IMPORT_VIEW, "other", {"type": name})]
 
     def read_hook(self, record: Record, name: str, hook: Json) -> list[Sighting]:
         # Through Claude Code's settings, an event may come under Claude Code's spelling.

@@ -6,6 +6,7 @@ from keelmark.sources.claude_code import ClaudeCode
 from keelmark.sources.codex import Codex
 from keelmark.sources.cursor import Cursor
 from keelmark.sources.gemini import Gemini
+from keelmark.sources.gemini_telemetry import GeminiTelemetry
 from keelmark.sources.imported import IMPORTED_SOURCES
 from keelmark.sources.mcp import Mcp
 from keelmark.sources.sdk import Sdk
@@ -16,6 +17,7 @@ _KNOWN_SOURCES: tuple[type[Source], ...] = (
     Codex,
     Cursor,
     Gemini,
+    GeminiTelemetry,
     Mcp,
     Sdk,
     *IMPORTED_SOURCES,

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from keelmark.capture.agents import AGENTS
 from keelmark.capture.agents.agent import Agent
+from keelmark.capture.importers.agent_logs import CursorHookImporter, GeminiTelemetryImporter
 from keelmark.capture.importers.attestroot import AttestrootImporter
 from keelmark.capture.importers.chat import ChatImporter
 from keelmark.capture.importers.importer import Importer
@@ -18,6 +19,8 @@ Format = Importer | Agent
 # The first that recognises a file takes it.
 IMPORTERS: tuple[Importer, ...] = (
     AttestrootImporter(),
+    GeminiTelemetryImporter(),
+    CursorHookImporter(),
     OtelImporter(),
     WakeprintImporter(),
     NumbatImporter(),

@@ -175,7 +175,7 @@ class Progress:
                     copied.spans = [[change["bytes"], change["sha256"]]]
                 elif change["status"] == "copied":
                     copied.skip_to(change["bytes"])  # So that erased content is not copied again.
-        elif record.kind == "fragment":
+        elif record.kind == "fragment" and "file" in record.meta:
             self.file(record.meta["file"]).fragment = record.meta["offset"] + len(record.payload())
         elif "file" in record.meta:
             self.file(record.meta["file"]).add(record.meta["offset"], record.payload())

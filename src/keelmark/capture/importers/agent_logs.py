@@ -1,0 +1,58 @@
+"""Logs of coding agents that mix sessions: Gemini CLI's telemetry file, and saved Cursor hook payloads."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+from keelmark.capture.importers.importer import Importer, Piece, text_in, unreadable, verbatim
+from keelmark.capture.importers.input_file import InputFile
+from keelmark.sources.events import object_field, text_field
+
+
+class GeminiTelemetryImporter(Importer):
+    """Its sessions stand beside those that hooks recorded, so that an import cannot change their grade."""
+
+    name = "gemini-telemetry"
+    title = "a Gemini CLI telemetry file"
+
+    def recognises(self, file: InputFile) -> bool:
+        return any(_resource_of(value).get("service.name") == "gemini-cli" for value in file.first_objects)
+
+    def pieces(self, file: InputFile) -> Iterator[Piece]:
+        session = self.unassigned
+        for document in file.documents():
+            value = document.value
+            if not isinstance(value, dict):
+                named = text_in(document.data, "session.id")
+                yield from unreadable(f"{self.name}-{named}" if named else session, document)
+                continue
+            fields = object_field(value, "attributes")
+            named = text_field(fields, "session.id") or text_field(fields, "gen_ai.conversation.id")
+            named = named or text_field(_resource_of(value), "session.id")
+            session = f"{self.name}-{named}" if named else self.unassigned
+            yield verbatim(session, "row", document, str(value.get("_hrTime") or value.get("startTime")))
+
+
+class CursorHookImporter(Importer):
+    name = "cursor"
+    title = "a log of Cursor hook payloads"
+
+    def recognises(self, file: InputFile) -> bool:
+        return any("cursor_version" in value and "hook_event_name" in value for value in file.first_objects)
+
+    def pieces(self, file: InputFile) -> Iterator[Piece]:
+        for document in file.documents():
+            hook = document.value
+            if isinstance(hook, dict) and text_field(hook, "hook_event_name"):
+                session = text_field(hook, "conversation_id") or text_field(hook, "session_id") or self.unassigned
+                key = " ".join(text_field(hook, name) for name in ("generation_id", "hook_event_name", "tool_use_id"))
+                yield verbatim(session, "event", document, key)
+            else:
+                yield from unreadable(text_in(document.data, "conversation_id") or self.unassigned, document)
+
+
+def _resource_of(value: dict[str, Any]) -> dict[str, Any]:
+    pairs = object_field(value, "resource").get("_rawAttributes")
+    pairs = pairs if isinstance(pairs, list) else []
+    return {str(pair[0]): pair[1] for pair in pairs if isinstance(pair, list) and len(pair) == 2}
