@@ -10,7 +10,7 @@ from pathlib import Path
 
 from keelmark.capture.agents import AGENTS
 from keelmark.capture.transcripts.copier import Copier
-from keelmark.proof.errors import KeelmarkError
+from keelmark.proof.errors import KeelmarkError, UnreadableError
 from keelmark.proof.record import Record
 from keelmark.sources.bookkeeping import OWN_SOURCE
 from keelmark.store.heads import add_head
@@ -47,7 +47,7 @@ def catch_up(session: Session, *, thorough: bool = True) -> int:
 def settle(session: Session, *, thorough: bool = True) -> None:
     try:
         catch_up(session, thorough=thorough)
-    except OSError:
+    except (UnreadableError, OSError):
         add_head(session)  # A transcript that cannot be read must not leave the hooks unsigned.
         raise
     add_head(session)

@@ -7,26 +7,24 @@ import re
 from typing import Any
 
 from keelmark.proof.record import Record, parse_padded_json
-from keelmark.sources.bookkeeping import IMPORTED_PREFIX
+from keelmark.sources.coding_agent import CodingAgent, start_sighting
 from keelmark.sources.events import (
     HOOK,
     TRANSCRIPT,
     Json,
     Sighting,
-    gap_sighting,
     object_field,
     objects_in,
     text_field,
 )
-from keelmark.sources.source import Capabilities, Source
+from keelmark.sources.source import Capabilities
 
 _CLAUDE_PATH_FIELDS = ("file_path", "notebook_path", "path")
 _CLAUDE_NOT_STARTED = ("stopped_before_run", "end_unknown", "target_unavailable")
 _CLAUDE_SIDE_FILE = re.compile(r"/([^/\n]+)/(tool-results/[^/\s]+)\n")
-_CLAUDE_TIMESTAMP = re.compile(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d\.\d{3}Z", re.ASCII)
 
 
-class ClaudeCode(Source):
+class ClaudeCode(CodingAgent):
     name = "claude-code"
     capabilities = Capabilities(
         live_capture=True,
@@ -45,21 +43,6 @@ class ClaudeCode(Source):
         self._prompts: set[str] = set()  # Those that hooks saw.
         self._own_rows_began = False
 
-    def read(self, record: Record) -> list[Sighting]:
-        value = record.json()
-        if record.kind == "hook":
-            if isinstance(value, dict) and text_field(value, "hook_event_name"):
-                return self._read_hook(record, value)
-            return [gap_sighting(record, "unreadable_hook", "A hook sent something that is not a JSON event.")]
-        if record.kind != "line":
-            return super().read(record)
-        if isinstance(value, dict):
-            return self._read_row(record, value)
-        if not record.payload().decode("utf-8-sig", "replace").strip():
-            return []
-        reason = f"A line of {text_field(record.meta, 'file')} is not a JSON object. It is kept as it came."
-        return [gap_sighting(record, "unreadable_line", reason)]
-
     def same_attempt(self, attempted: Any, asked: Any) -> bool:
         """Before a call, the client makes paths absolute and may add fields of its own."""
         if attempted == asked:
@@ -71,8 +54,7 @@ class ClaudeCode(Source):
             for name, value in asked.items()
         )
 
-    def _read_hook(self, record: Record, hook: Json) -> list[Sighting]:
-        name = hook["hook_event_name"]
+    def read_hook(self, record: Record, name: str, hook: Json) -> list[Sighting]:
         if name == "PreToolUse":
             sightings = [_hooked_call(record, hook, exact=False)]
         elif name == "PostToolBatch":
@@ -88,13 +70,12 @@ class ClaudeCode(Source):
             sightings[0].data["error"] = True
         else:
             sightings = [self._read_lifecycle_hook(record, name, hook)]
-        return _by_agent(sightings, text_field(hook, "agent_id")) or [Sighting(record, HOOK, "other", {"type": name})]
+        return sightings
 
     def _read_lifecycle_hook(self, record: Record, name: str, hook: Json) -> Sighting:
         if name == "SessionStart" and hook.get("source") != "compact":
             self._forked |= hook.get("source") == "fork"
-            data = {"reason": text_field(hook, "source"), "cwd": text_field(hook, "cwd")}
-            return Sighting(record, HOOK, "session.start", data)
+            return start_sighting(record, text_field(hook, "source"), text_field(hook, "cwd"))
         if name == "SessionEnd":
             return Sighting(record, HOOK, "session.end", {"reason": text_field(hook, "reason")})
         if name == "UserPromptSubmit":
@@ -115,7 +96,7 @@ class ClaudeCode(Source):
             return Sighting(record, HOOK, "llm.response", {"text": reply}, ("reply", reply.strip()), exact=False)
         return Sighting(record, HOOK, "other", {"type": name})
 
-    def _read_row(self, record: Record, row: Json) -> list[Sighting]:
+    def read_row(self, record: Record, file: str, row: Json) -> list[Sighting]:
         kind = text_field(row, "type")
         if kind == "assistant":
             sightings = self._read_reply(record, row)
@@ -123,15 +104,10 @@ class ClaudeCode(Source):
             sightings = self._read_user_row(record, row)
         else:
             sightings = _read_minor_row(record, kind, row)
-        sightings = sightings or [Sighting(record, TRANSCRIPT, "other", {"type": kind})]
-        stated = text_field(row, "timestamp")
-        imported = text_field(record.meta, "file").startswith(IMPORTED_PREFIX)
-        when = stated[:-1] + "000Z" if _CLAUDE_TIMESTAMP.fullmatch(stated) else ""
-        for sighting in sightings:
-            sighting.time = when
-            if imported:
-                sighting.view = "import"
-        return _by_agent(sightings, text_field(row, "agentId"))
+        return sightings or [Sighting(record, TRANSCRIPT, "other", {"type": kind})]
+
+    def agent_of(self, file: str, row: Json) -> str:
+        return text_field(row, "agentId")
 
     def _read_reply(self, record: Record, row: Json) -> list[Sighting]:
         """Each block of a reply has its own row, and every row repeats the reply's id and usage."""
@@ -266,15 +242,6 @@ def _read_attachment(record: Record, attachment: Json) -> list[Sighting]:
             data = {"decision": "rewritten", "call_id": text_field(attachment, "toolUseID"), "input": updated}
             return [Sighting(record, TRANSCRIPT, "approval", data)]
     return [Sighting(record, TRANSCRIPT, "other", {"type": f"attachment {kind}"})]
-
-
-def _by_agent(sightings: list[Sighting], agent: str) -> list[Sighting]:
-    if agent:
-        for sighting in sightings:
-            sighting.data["agent"] = agent
-            if sighting.key and not sighting.kind.startswith("tool."):
-                sighting.key = agent, sighting.key
-    return sightings
 
 
 def _text_of(content: Any) -> str:

@@ -34,7 +34,7 @@ class CodingAgent(Source):
             if not name:
                 return [gap_sighting(record, "unreadable_hook", "A hook sent something that is not a JSON event.")]
             sightings = self.read_hook(record, name, value) or [Sighting(record, HOOK, "other", {"type": name})]
-            return mark_agent(sightings, text_field(value, "agent_id"))
+            return _by_agent(sightings, text_field(value, "agent_id"))
         file = text_field(record.meta, "file")
         if isinstance(value, dict):
             return self._read_line(record, file, value)
@@ -46,12 +46,17 @@ class CodingAgent(Source):
     def _read_line(self, record: Record, file: str, row: Json) -> list[Sighting]:
         sightings = self.read_row(record, file, row) or [Sighting(record, TRANSCRIPT, "other", {"type": "row"})]
         when = stated_time(text_field(row, "timestamp"))
+        imported = file.startswith(IMPORTED_PREFIX)
         for sighting in sightings:
             if sighting.time is record.time:
                 sighting.time = when
-            if file.startswith(IMPORTED_PREFIX):
+            if imported:
                 sighting.view = IMPORT_VIEW
-        return mark_agent(sightings, file.partition(SUBAGENT_PREFIX)[2].partition(".")[0])
+        return _by_agent(sightings, self.agent_of(file, row))
+
+    def agent_of(self, file: str, row: Json) -> str:
+        """The subagent whose row it is, if any."""
+        return file.partition(SUBAGENT_PREFIX)[2].partition(".")[0]
 
     def read_hook(self, record: Record, name: str, hook: Json) -> list[Sighting]:
         raise NotImplementedError
@@ -66,7 +71,7 @@ def stated_time(text: str) -> str:
     return text[:-1] + "000Z" if _MILLISECOND_TIME.fullmatch(text) else ""
 
 
-def mark_agent(sightings: list[Sighting], agent: str) -> list[Sighting]:
+def _by_agent(sightings: list[Sighting], agent: str) -> list[Sighting]:
     """Says that they are a subagent's. Its messages are not those of its parent, whatever their words."""
     if agent:
         for sighting in sightings:

@@ -18,7 +18,7 @@ class Agent(ABC):
     name: str
     title: str
     hook_events: tuple[str, ...]
-    programs: tuple[str, ...] = ("claude",)  # What it is called on the PATH.
+    programs: tuple[str, ...]  # What it is called on the PATH.
 
     groups_hooks = True  # An event lists groups of handlers, and not the handlers themselves.
     trusts_by_position = False  # Moving another hook in the file would switch that hook off.
@@ -67,21 +67,13 @@ class Agent(ABC):
         except UnreadableError:
             return False
 
-    def named_session(self, transcript: Path) -> str | None:
-        """The session id, if the file's name gives it."""
-        return None
-
-    def files_of(self, transcript: Path) -> dict[str, Path]:
-        """A transcript and its side files, for an agent whose paths say which those are."""
-        return {}
-
     def side_files(self, transcript: Path, session_id: str) -> dict[str, Path]:
         """The files that come with a main transcript and exist now, by the name that each gets in the ledger."""
-        return {name: path for name, path in self.files_of(transcript).items() if path != transcript}
+        return {}
 
     def ledger_name(self, transcript: Path, session_id: str) -> str:
         """What the transcript itself is called in that session's ledger."""
-        return next((name for name, path in self.files_of(transcript).items() if path == transcript), MAIN_FILE)
+        return MAIN_FILE
 
     def companions(self, transcript: Path) -> list[Path]:
         """The other transcripts of its session, for when the user names this one alone. May read files."""

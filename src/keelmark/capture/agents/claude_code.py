@@ -14,6 +14,7 @@ from keelmark.capture.transcripts.files import opening_rows, regular_files_under
 from keelmark.proof.errors import UnreadableError
 from keelmark.proof.record import parse_padded_json
 from keelmark.sources.bookkeeping import MAIN_FILE
+from keelmark.sources.coding_agent import SUBAGENT_PREFIX
 from keelmark.sources.events import text_field
 
 _UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
@@ -24,6 +25,7 @@ _ROWS_WITHOUT_SESSION = ("summary", "file-history-snapshot")
 class ClaudeCodeAgent(Agent):
     name = "claude-code"
     title = "Claude Code"
+    programs = ("claude",)
     # PostToolBatch has every result as the model received it, so PostToolUse would only add delay.
     hook_events = (
         "SessionStart", "UserPromptSubmit", "PreToolUse", "PostToolBatch", "PostToolUseFailure", "PermissionRequest",
@@ -52,16 +54,13 @@ class ClaudeCodeAgent(Agent):
             yield from (Path(parent, f"{stem}.jsonl") for stem in sorted(stems))
 
     def own_transcripts(self) -> Iterator[Path]:
-        return iter(sorted(self.home().glob("projects/*/*.jsonl")))
-
-    def named_session(self, transcript: Path) -> str | None:
-        return transcript.stem if _UUID.fullmatch(transcript.stem) else None
+        return iter(sorted(self.home().glob("projects/*/*.jsonl"), key=str))
 
     def session_id(self, transcript: Path) -> str:
         sessionless = False
         for row in opening_rows(transcript):
             if text_field(row, "sessionId") and "type" in row:
-                return self.named_session(transcript) or text_field(row, "sessionId")
+                return transcript.stem if _UUID.fullmatch(transcript.stem) else text_field(row, "sessionId")
             sessionless |= row.get("type") in _ROWS_WITHOUT_SESSION
         if sessionless:
             return transcript.stem
@@ -69,11 +68,12 @@ class ClaudeCodeAgent(Agent):
             f"{transcript} is not a Claude Code transcript: no UTF-8 JSON line near its start has a sessionId"
         )
 
-    def files_of(self, transcript: Path) -> dict[str, Path]:
-        # Older clients kept a subagent's rows in a file beside the main one.
-        name = f"subagents/{transcript.name}" if transcript.name.startswith("agent-") else MAIN_FILE
-        main = {name: transcript} if transcript.is_file() else {}
-        return regular_files_under(transcript.with_suffix("")) | main
+    def side_files(self, transcript: Path, session_id: str) -> dict[str, Path]:
+        return regular_files_under(transcript.with_suffix(""))
+
+    def ledger_name(self, transcript: Path, session_id: str) -> str:
+        """Older clients kept a subagent's rows in a file beside the main one."""
+        return SUBAGENT_PREFIX + transcript.name if transcript.name.startswith("agent-") else MAIN_FILE
 
 
 def _settings_in(path: Path) -> dict[str, Any]:
