@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+from collections import deque
 from contextlib import suppress
 
 from keelmark.proof.errors import KeelmarkError
 from keelmark.proof.record import Record
+from keelmark.sources.bookkeeping import OWN_SOURCE
 from keelmark.sources.events import text_field
 from keelmark.store.segments import last_line
 from keelmark.store.store import Session, Store
+
+_OWN = f'"source":"{OWN_SOURCE}"'.encode()
 
 
 def find_session(store: Store, name: str) -> Session:
@@ -41,6 +45,11 @@ def last_active(session: Session) -> str:
     """When the agent last did something. Copying an old transcript today does not make it recent."""
     with suppress(KeelmarkError, OSError):
         record = Record(last_line(session.folder), 0)
+        reach = 64
+        while record.source == OWN_SOURCE and reach < 16 * (session.size() + 64):  # Masked copies and erasures.
+            lines = session.lines(max(0, session.size() - reach))
+            last = deque((line for line in lines if _OWN not in line[:120]), maxlen=1)
+            record, reach = Record(last[0], 0) if last else record, reach * 16
         if record.kind != "copy":
             return record.time
         record.parse_body()

@@ -12,17 +12,20 @@ from typing import NamedTuple
 from keelmark.proof.chain import Chain
 from keelmark.proof.errors import BadRecordError, KeelmarkError, TamperedError, UnreadableError
 from keelmark.proof.head import Head
-from keelmark.proof.line import MAX_PAYLOAD_BYTES, build_header, build_stamp
+from keelmark.proof.line import MAX_PAYLOAD_BYTES, build_header, build_stamp, encode_payload
 from keelmark.proof.merkle import leaf_hash
 from keelmark.proof.record import Record
-from keelmark.sources.bookkeeping import OWN_SOURCE
+from keelmark.proof.seqs import Seqs
+from keelmark.sources.bookkeeping import ERASURE_KIND, ERASURE_REASONS, OWN_SOURCE
 from keelmark.store.append import Appender, Entry
 from keelmark.store.check import StoreCheck
+from keelmark.store.erasure.intent import INTENT_FILE, Intent
 from keelmark.store.heads import add_heads
 from keelmark.store.layout import LIVE_FILE, make_folders, sync_folder
 from keelmark.store.log import StoreLog
 from keelmark.store.segments import list_segments, segment_lines, whole_lines
 from keelmark.store.store import Session, Store, now
+from keelmark.verify.erasures import is_erasure
 
 QUARANTINE_FOLDER = "quarantine"
 
@@ -51,7 +54,7 @@ def plan_repair(store: Store, *, restored_backup: bool = False) -> RepairPlan:
     if log_damage:
         check.log.origins = []  # Without its heads, a ledger can still be checked against itself.
     damages = [Damage(lost, None, "its folder is gone", 0, check.heads[lost][-1].head.size) for lost in check.missing()]
-    for session in check.sessions:
+    for session in check.ledgers:
         result = check.check(session)
         if result.intact is False and session.folder == store.session(session.id).folder:
             heads = [signed.head for signed in check.heads.get(session.hash, [])]
@@ -94,7 +97,7 @@ def repair(store: Store, plan: RepairPlan) -> None:
     for damage in plan.damages:
         if damage.session:
             _rebuild(damage.session, damage)
-    add_heads(store, store.sessions())
+    add_heads(store, [*store.sessions(), store.policy_ledger()])
 
 
 def _rebuild(session: Session, damage: Damage) -> None:
@@ -102,13 +105,16 @@ def _rebuild(session: Session, damage: Damage) -> None:
     appender, draft = session.appender(OWN_SOURCE), session.folder / "repair.tmp"
     with session.work_lock(), appender.locked():
         old_files = [path for _, path in list_segments(session.folder)] + list(session.folder.glob(LIVE_FILE))
-        followed, kept = Chain(session.hash), set()
+        followed, kept, withheld = Chain(session.hash), set(), {}
         with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "wb") as ledger:
             for line in islice(session.lines(), damage.intact):
-                kept.add(followed.add(line).leaf)
+                kept.add((record := followed.add(line)).leaf)
+                if record.withheld:
+                    withheld[record.seq] = record.withheld
                 ledger.write(line)
             reason = f"`keelmark repair` kept the {damage.intact} records before this one as they were: {damage.reason}"
-            entries = chain([appender.gap("repaired", reason.encode())], _salvage(appender, old_files, kept))
+            notes = [appender.gap("repaired", reason.encode()), *_restate_erasures(appender, withheld, damage.intact)]
+            entries = chain(notes, _salvage(appender, old_files, kept))
             prev = followed.last
             for seq, (stamp, digest, body) in enumerate(entries, damage.intact):
                 header = build_header(seq, stamp, prev.hex().encode(), digest)
@@ -119,6 +125,13 @@ def _rebuild(session: Session, damage: Damage) -> None:
         _swap_in(session, draft, old_files)
 
 
+def _restate_erasures(appender: Appender, withheld: dict[int, str], size: int) -> Iterator[Entry]:
+    """The erasure record for a kept record may be among those that were lost, or moved."""
+    for reason in ERASURE_REASONS:
+        if seqs := Seqs.of(seq for seq in withheld if withheld[seq] == reason):
+            yield appender.entry(ERASURE_KIND, encode_payload(Intent(reason, "repair", seqs, size).payload())[0])
+
+
 def _swap_in(session: Session, draft: Path, old_files: list[Path]) -> None:
     quarantine = session.folder / QUARANTINE_FOLDER / now().replace(":", "")
     make_folders(str(quarantine))
@@ -126,7 +139,7 @@ def _swap_in(session: Session, draft: Path, old_files: list[Path]) -> None:
         os.link(path, quarantine / path.name)
     sync_folder(str(quarantine))
     draft.replace(session.folder / LIVE_FILE)
-    for path in [*old_files, *session.folder.glob("*.cache")]:
+    for path in [*old_files, *session.folder.glob("*.cache"), *session.folder.glob(INTENT_FILE)]:
         if path.name != LIVE_FILE:
             path.unlink()
     sync_folder(str(session.folder))
@@ -136,7 +149,7 @@ def _salvage(appender: Appender, files: list[Path], seen: set[bytes]) -> Iterato
     for line in chain.from_iterable(map(_readable_lines, files)):
         try:
             record = Record(line, 0)
-            if record.leaf in seen:
+            if record.leaf in seen or is_erasure(record):  # Its numbers would now name other records.
                 continue
             record.parse_body()
             if record.withheld or record.copy_of is not None:  # Neither means anything in another place.
