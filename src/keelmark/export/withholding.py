@@ -23,6 +23,7 @@ class Withholding:
 
     def apply(self, records: Iterable[Record]) -> Iterator[bytes]:
         erased, erasures, chosen, excerpt = {}, [], self.cover.chosen, self._excerpt
+        unfinished = self.cover.unfinished
         for record in records:
             seq = record.seq
             original = seq if record.copy_of is None else record.copy_of
@@ -30,6 +31,8 @@ class Withholding:
                 erasures.append(record)
             if reason := record.withheld:
                 erased[seq] = reason
+            elif unfinished and seq in unfinished.records:
+                reason = unfinished.reason
             elif excerpt is not None and original not in excerpt:
                 reason = "excerpt"
             elif chosen.get(original, seq) != seq:

@@ -43,6 +43,7 @@ class Evidence(ABC):
     """It keeps to the records that were there when it was first read, so that none escapes the masking."""
 
     damage = ""  # Set by `events` if a check failed. The events then stop where it did.
+    source = ""  # Set by `events`.
     include_secrets = False
     stand_ins: StandIns  # Which records were withheld, or read as copies. Complete once all are read.
 
@@ -113,7 +114,7 @@ class Evidence(ABC):
                 timeline.add(record)
         except TamperedError as error:
             self.damage = str(error)
-        events = timeline.events()
+        events, self.source = timeline.events(), timeline.reader.source_name
         if statements := self.stand_ins.statements:
             for event in events:
                 if not statements.keys().isdisjoint(event.records):

@@ -146,6 +146,11 @@ def _add_to_segments(folder: Path, segments: list[tuple[int, Path]], first: int,
         write_file(str(segments[-1][1]), frame)
 
 
+def write_segment(path: Path, lines: bytes) -> None:
+    """Replace a segment. The caller holds the session's work lock."""
+    write_file(str(path), zstd.compress(lines, options=_ZSTD_OPTIONS))
+
+
 def _is_short(path: Path) -> bool:
     with zstd.open(path) as file:
         return len(file.read(SEGMENT_BYTES)) < SEGMENT_BYTES

@@ -18,6 +18,7 @@ from keelmark.store.lock import FileLock
 from keelmark.store.segments import last_line, read_lines, seq_of
 
 FORMAT_LINE = b"keelmark store v1\n"
+INDEX_FOLDER = "index"  # All that is derived and spans sessions. An erasure empties it.
 POLICY_LEDGER = "keelmark-policy"
 WORK_PATIENCE = 600  # Seconds. Another process may be importing a very large transcript.
 

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from keelmark.proof.errors import UnreadableError
+from keelmark.proof.record import is_withheld, withhold
 from keelmark.proof.seqs import Seqs
 from keelmark.store.layout import write_file
 from keelmark.store.store import Session
@@ -39,3 +41,13 @@ def read_intent(session: Session) -> Intent | None:
         return None
     except (ValueError, TypeError, KeyError):
         raise UnreadableError(f"{path} is damaged. Delete it, and run the erasure again") from None
+
+
+def erased_lines(lines: Iterable[bytes], start: int, intent: Intent | None) -> Iterable[bytes]:
+    """The lines from record `start` on, as they will be once the erasure is done."""
+    if intent is None:
+        return lines
+    return (
+        withhold(line, intent.reason) if seq in intent.records and not is_withheld(line) else line
+        for seq, line in enumerate(lines, start)
+    )

@@ -9,7 +9,6 @@ from itertools import islice
 
 from keelmark.proof.line import SALT_BYTES, build_stamp
 from keelmark.proof.record import Record
-from keelmark.proof.seqs import Seqs
 from keelmark.sources.bookkeeping import OWN_SOURCE
 from keelmark.store.append import Appender, Entry
 from keelmark.store.masking.survey import Survey, stored_payload
@@ -21,9 +20,9 @@ _BATCH_BYTES = 1 << 20  # Per append, so that a hook never waits long for the lo
 
 
 class Copies:
-    """What a survey calls for. The caller holds the session's masking lock."""
+    """What a survey calls for. To append, the caller holds the session's masking lock."""
 
-    def __init__(self, session: Session, survey: Survey, skipped: Seqs | None = None) -> None:
+    def __init__(self, session: Session, survey: Survey, within: set[int] | None = None) -> None:
         self.chosen: dict[int, int] = {}  # By original: the copy to show in its place.
         self._session, self._survey = session, survey
         originals = {copy: original for original, copies in survey.copies.items() for copy in copies}
@@ -31,7 +30,8 @@ class Copies:
         self.wanted = {
             seq: originals.get(seq, seq)
             for seq in sorted(survey.spans)
-            if seq not in (skipped or ()) and (seq not in originals or survey.copies[originals[seq]][0] == seq)
+            if (seq not in originals or survey.copies[originals[seq]][0] == seq)
+            and (within is None or originals.get(seq, seq) in within)
         }
         self._reuse()
 

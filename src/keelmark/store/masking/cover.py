@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import nullcontext
 from functools import partial
 from hashlib import sha256
@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from keelmark.proof.errors import KeelmarkError
 from keelmark.sources.bookkeeping import OWN_SOURCE
 from keelmark.store.append import Appender
-from keelmark.store.erasure.intent import read_intent
+from keelmark.store.erasure.intent import Intent, erased_lines, read_intent
 from keelmark.store.masking.copies import FOR_SECRETS, ON_REQUEST, Copies
 from keelmark.store.masking.masker import CHOSEN, Masker
 from keelmark.store.masking.memory import MIN_REMEMBERED_BYTES, Memory, in_hex
@@ -29,6 +29,7 @@ class Cover(NamedTuple):
     chosen: dict[int, int]
     on_request: set[int]  # Those of them that hold a value that the user named.
     counts: dict[str, int]
+    unfinished: Intent | None  # An erasure that has begun. Its records count as gone.
 
 
 class _UnderLock(Appender):
@@ -66,9 +67,13 @@ def _remembering(session: Session, memory: Memory, masker: Masker, start: int) -
     cover, first = _cover(session, masker, start, dict(memory.chosen) if start else {}, FOR_SECRETS)
     swept = (memory.swept and len(masker.values) == known) if start else len(masker.values) == first.values_known
     is_news = (cover.size, swept) != (memory.size, memory.swept)
-    if is_news and (memory.size or first.bytes_read >= MIN_REMEMBERED_BYTES):
+    if is_news and not cover.unfinished and (memory.size or first.bytes_read >= MIN_REMEMBERED_BYTES):
         Memory(cover.size, in_hex(masker.values), list(cover.chosen.items()), swept).save(session)
     return cover
+
+
+def _lines(session: Session, start: int, intent: Intent | None) -> Iterable[bytes]:
+    return erased_lines(session.lines(start), start, intent)
 
 
 def _cover(session: Session, masker: Masker, start: int, chosen: dict[int, int], kind: str) -> tuple[Cover, Survey]:
@@ -81,8 +86,8 @@ def _cover(session: Session, masker: Masker, start: int, chosen: dict[int, int],
         with session.appender(OWN_SOURCE).locked() if held else nullcontext():
             if held:
                 held.append([])  # So that nothing spooled or torn slips in with the copies.
-            survey = Survey(masker, partial(session.lines, start), start).learn().locate()
-            copies = Copies(session, survey, intent.records if intent else None)
+            survey = Survey(masker, partial(_lines, session, start, intent), start).learn().locate()
+            copies = Copies(session, survey)
             added = copies.append_missing(kind, held)
         surveys.append(survey)
         chosen.update(copies.chosen)
@@ -91,4 +96,4 @@ def _cover(session: Session, masker: Masker, start: int, chosen: dict[int, int],
         start, size = survey.size, max(survey.size - 1, *copies.chosen.values(), -1) + 1
         if size == survey.size + added:
             break
-    return Cover(size, chosen, on_request, masker.counts()), surveys[0]
+    return Cover(size, chosen, on_request, masker.counts(), intent), surveys[0]

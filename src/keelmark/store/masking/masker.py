@@ -62,7 +62,7 @@ class Masker:
         self._own_rules = [(kind, compile_re2(pattern)) for kind, pattern in self._settings.rules]
         self._forms: dict[bytes, _Form] = {}
         self._lengths: dict[bytes, set[int]] = defaultdict(set)  # Of the forms that start with each key.
-        self._met: set[bytes] = set()
+        self.met: set[bytes] = set()  # The values that it has come across.
         self._indexed = 0
         self._keys: Any = None
 
@@ -81,7 +81,7 @@ class Masker:
 
     def counts(self) -> dict[str, int]:
         """How many different values there are of each kind. One that the user named counts if it was met."""
-        met = (kind for value, kind in self.values.items() if kind != CHOSEN or value in self._met)
+        met = (kind for value, kind in self.values.items() if kind != CHOSEN or value in self.met)
         return dict(Counter(met).most_common())
 
     def learn(self, data: bytes) -> bool:
@@ -152,7 +152,7 @@ class Masker:
                     if form.is_base64:  # The letter on each side holds some of the value's bits.
                         start -= bool(start and _BASE64_LETTER.match(data, start - 1) and not starts_word(data, start))
                         end += bool(_BASE64_LETTER.match(data, end))
-                    self._met.add(form.value)
+                    self.met.add(form.value)
                     yield Span(start, end, self.values[form.value]), form.value
                     break
 

@@ -64,3 +64,23 @@ def survey_session(session: Session) -> Survey:
         if not masker.values or not memory.size:
             return survey.locate()
     return Survey(masker, session.lines).learn().locate()
+
+
+def keep_secrets(session: Session) -> None:
+    """Before an erasure, which may take the only record in which a rule can tell that a value is secret."""
+    if values := survey_session(session).masker.values:
+        write_file(str(session.folder / KEPT_SECRETS), json.dumps(in_hex(values)).encode())
+    (session.folder / SECRETS_CACHE).unlink(missing_ok=True)
+
+
+def prune_kept_secrets(session: Session) -> None:
+    """After an erasure: keep only those that are still in the ledger, and that no rule finds there."""
+    path = session.folder / KEPT_SECRETS
+    if path.exists():
+        searcher = Memory(values=json.loads(path.read_bytes())).teach(Masker(detects=False))
+        Survey(searcher, session.lines).locate()
+        found = Survey(Masker(), session.lines).learn().masker.values if searcher.met else {}
+        if kept := {value: searcher.values[value] for value in searcher.met if value not in found}:
+            write_file(str(path), json.dumps(in_hex(kept)).encode())
+        else:
+            path.unlink()

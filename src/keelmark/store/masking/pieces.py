@@ -83,3 +83,14 @@ def unwrapped_texts(data: bytes) -> Iterator[Joined]:
     for block in _wrapped_block().finditer(data):
         lines = re.compile(rb"\\+[rn]|([A-Za-z0-9+/]+)").finditer(data, *block.span())
         yield Joined(data, [line.span() for line in lines if line[1]])
+
+
+def strings_in(value: Any) -> Iterator[str]:
+    """The strings in a JSON value, in order and without the keys."""
+    waiting = [value]
+    while waiting:
+        each = waiting.pop()
+        if isinstance(each, str):
+            yield each
+        elif isinstance(each, (dict, list)):
+            waiting += reversed(each.values() if isinstance(each, dict) else each)

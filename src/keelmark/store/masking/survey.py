@@ -14,6 +14,7 @@ from keelmark.proof.record import Record, is_withheld
 from keelmark.store.masking.detector import MAX_VALUE_BYTES, Span
 from keelmark.store.masking.masker import Masker
 from keelmark.store.masking.overwrite import overwrite
+from keelmark.verify.erasures import is_erasure
 
 Lines = Callable[[], Iterable[bytes]]
 
@@ -93,6 +94,8 @@ class Survey:
                     record.parse_body()
                     payload, seams = stored_payload(record), []
                 except KeelmarkError:
+                    continue
+                if is_erasure(record):  # It holds only numbers, and must stay readable.
                     continue
                 file, offset = record.meta.get("file"), record.meta.get("offset")
                 if type(file) is str and type(offset) is int and not record.meta.get("newline"):

@@ -1,0 +1,149 @@
+"""Full-text search over every session's events. The index holds only masked text.
+
+A hit's row id is its time in microseconds, so the newest come first without sorting, and a period is a range.
+"""
+
+from __future__ import annotations
+
+import os
+import re
+import sqlite3
+import unicodedata
+from collections.abc import Iterator, Sequence
+from hashlib import sha256
+from itertools import islice
+from typing import NamedTuple
+
+from keelmark.index.database import open_index
+from keelmark.proof.line import format_time
+from keelmark.store.layout import LIVE_FILE
+from keelmark.store.masking.settings import settings_stamp
+from keelmark.store.store import POLICY_LEDGER, Store
+from keelmark.store.tracking import Track, untracked
+
+SNIPPET_CHARS = 160
+MAX_INDEXED_TERMS = 32  # The rest of a longer query is checked against the text.
+MIN_PREFIX_CHARS = 3
+
+_SCHEMA = """
+CREATE TABLE IF NOT EXISTS sessions (
+    number INTEGER PRIMARY KEY, folder TEXT UNIQUE, stamp TEXT, id TEXT, source TEXT, problem TEXT);
+CREATE TABLE IF NOT EXISTS events (id INTEGER PRIMARY KEY, session INT, seq INT, kind TEXT, tool TEXT, text TEXT);
+CREATE INDEX IF NOT EXISTS events_by_session ON events (session);
+CREATE VIRTUAL TABLE IF NOT EXISTS words USING fts5 (
+    text, content='', columnsize=0, tokenize='unicode61 remove_diacritics 0')
+"""
+# Scripts that put no spaces between words: Thai to Myanmar, Khmer, kana, Han and Hangul.
+_UNSPACED = "[\u0e00-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af]"
+
+
+class Filters(NamedTuple):
+    """Within one filter, any of its values will do. Times are in microseconds since 1970."""
+
+    sources: Sequence[str] = ()
+    tools: Sequence[str] = ()
+    kinds: Sequence[str] = ()
+    sessions: Sequence[str] = ()
+    since: int = 0
+    until: int = 1 << 62
+
+
+class Hit(NamedTuple):
+    session: str
+    source: str
+    seq: int
+    time: str
+    kind: str
+    tool: str
+    snippet: str
+
+
+class Found(NamedTuple):
+    hits: list[Hit]
+    has_more: bool
+    problems: dict[str, str]  # By session id: why it could be searched only in part.
+
+
+def storable(text: str) -> str:
+    return unicodedata.normalize("NFC", text.encode(errors="replace").decode().replace("\0", " "))
+
+
+def tokenisable(text: str) -> str:
+    """Words are runs of letters and digits, except that each character of an unspaced script is one."""
+    return text if text.isascii() else re.sub(_UNSPACED, r" \g<0> ", text.casefold())
+
+
+def tag(name: str, value: str) -> str:
+    """A word that stands for a filter's value, so that the index applies the filter."""
+    return "0tag" + sha256(f"{name} {value.casefold()}".encode(errors="replace")).hexdigest()[:12]
+
+
+def search(store: Store, text: str, filters: Filters, limit: int | None = None, track: Track = untracked) -> Found:
+    """Events that hold every word or "quoted phrase" of `text`, in any case, newest first."""
+    store.require()
+    terms = [
+        " ".join((phrase or word).split())
+        for phrase, word in re.findall(r'(?<!\S)"([^"]+)"(?!\S)|(\S+)', storable(text))
+    ]
+    with open_index(store, "search", _SCHEMA) as index:
+        _refresh(index, store, track)
+        hits = list(islice(_hits(index, [term for term in terms if term], filters), limit and limit + 1))
+        problems = dict(index.execute("SELECT id, problem FROM sessions WHERE problem != ''"))
+    return Found(hits[:limit], len(hits) > (limit or len(hits)), problems)
+
+
+def _refresh(index: sqlite3.Connection, store: Store, track: Track) -> None:
+    known = dict(index.execute("SELECT folder, stamp FROM sessions"))
+    stamps, settings, parent = {}, settings_stamp(), f"{store.path}/sessions"
+    for folder in set(os.listdir(parent) if os.path.isdir(parent) else ()) - {POLICY_LEDGER}:
+        try:  # Whatever changes a ledger also changes its live file.
+            status = os.stat(f"{parent}/{folder}/{LIVE_FILE}")
+        except (FileNotFoundError, NotADirectoryError):
+            continue
+        stamps[folder] = f"{settings} {status.st_size} {status.st_ctime_ns}"
+    if stamps != known:
+        from keelmark.index.search_update import update_sessions  # Most searches need to read no session.
+
+        changed = {folder: stamps.get(folder) for folder in known | stamps if known.get(folder) != stamps.get(folder)}
+        update_sessions(index, store, changed, track)
+
+
+def _match_expression(terms: list[str], filters: Filters) -> str:
+    """Only quoted words reach FTS5, so nothing that was typed is taken for its syntax."""
+    parts = []
+    for term in terms[:MAX_INDEXED_TERMS]:
+        if words := re.findall(r"[^\W_]+", spaced := tokenisable(term)):
+            is_open = len(words[-1]) >= MIN_PREFIX_CHARS and spaced.endswith(words[-1])
+            parts.append('"' + spaced.replace('"', " ") + ('"*' if is_open else '"'))
+    for name, values in zip(("source", "tool", "kind", "session"), filters[:4]):
+        if isinstance(values, Sequence) and values:
+            parts.append("(" + " OR ".join(f'"{tag(name, value)}"' for value in values) + ")")
+    return " AND ".join(parts)
+
+
+def _hits(index: sqlite3.Connection, terms: list[str], filters: Filters) -> Iterator[Hit]:
+    columns = "s.id, s.source, e.seq, e.id, e.kind, e.tool, e.text"
+    if expression := _match_expression(terms, filters):
+        tables, key = "words CROSS JOIN events e ON e.id = words.rowid", "words.rowid"
+        condition = "words MATCH ?"
+    else:  # Only punctuation, which has no index.
+        tables, key, condition = "events e", "e.id", "instr(e.text, ?)"
+        expression = max((part for term in terms for part in term.split()), key=len, default="")
+    query = (
+        f"SELECT {columns} FROM {tables} CROSS JOIN sessions s ON s.number = e.session"
+        f" WHERE {condition} AND {key} >= ? AND {key} < ? ORDER BY {key} DESC"
+    )
+    wanted = [term.casefold() for term in terms]
+    for session, source, seq, when, kind, tool, text in index.execute(
+        query, (expression, filters.since, filters.until)
+    ):
+        folded = text.casefold()
+        if all(term in folded for term in wanted):  # The index knows nothing of punctuation.
+            at = folded.find(wanted[0]) if wanted else 0
+            yield Hit(session, source, seq, format_time(when * 1000), kind, tool, _snippet(text, at))
+
+
+def _snippet(text: str, at: int) -> str:
+    start = at - SNIPPET_CHARS // 4 if at > SNIPPET_CHARS // 3 else 0
+    end = start + SNIPPET_CHARS
+    return "…" * (start > 0) + text[start:end] + "…" * (end < len(text))

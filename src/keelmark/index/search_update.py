@@ -1,0 +1,138 @@
+"""Brings the search index in line with the sessions that have changed."""
+
+from __future__ import annotations
+
+import re
+import sqlite3
+from collections.abc import Iterator
+from datetime import UTC, datetime, timedelta
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+from keelmark.index.evidence import Evidence, StoredSession
+from keelmark.index.search import storable, tag, tokenisable
+from keelmark.proof.errors import KeelmarkError, explain
+from keelmark.sources.bookkeeping import OWN_SOURCE
+from keelmark.sources.events import Event, text_field
+from keelmark.store.masking.settings import load_settings
+from keelmark.store.store import Store
+from keelmark.store.tracking import Track
+
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_NOT_CONTENT = frozenset({"tool", "type", "role", "usage", "reply_id", "agent", "permission"})
+_BLOB = re.compile(r"(?:data:[\w/+.-]+;base64,)?[A-Za-z0-9+/]{2000,}+=*")  # An image or the like.
+_EVENTS_PER_COMMIT = 50_000
+
+_tag = lru_cache(4096)(tag)
+
+
+class _Row(NamedTuple):
+    seq: int
+    kind: str
+    tool: str
+    text: str
+
+
+def update_sessions(index: sqlite3.Connection, store: Store, stamps: dict[str, str | None], track: Track) -> None:
+    """`stamps` is by folder, and None for one that is gone. Work that was committed survives an interruption."""
+    load_settings()  # A mistake in them is the user's to hear of, not a problem of each session.
+    index.execute("PRAGMA cache_size = -32000")
+    uncommitted = 0
+    for folder in track(sorted(stamps), "Indexing sessions"):
+        evidence = StoredSession(store.session_at(store.path / "sessions" / folder))
+        try:
+            source, rows = _read(evidence) if stamps[folder] else ("", [])
+        except (KeelmarkError, OSError) as error:
+            source, rows, evidence.damage = "", [], explain(error)
+        fields = (folder, stamps[folder], storable(evidence.id), source, storable(evidence.damage))
+        # A write comes first, so that two searches at once take turns from here on.
+        index.execute("INSERT OR IGNORE INTO sessions VALUES (NULL, ?, ?, ?, ?, ?)", fields)
+        number, *old = index.execute("SELECT number, id, source FROM sessions WHERE folder = ?", (folder,)).fetchone()
+        _replace_rows(index, number, rows, (old[0], old[1]), (fields[2], source))
+        index.execute("DELETE FROM sessions WHERE number = ?", (number,))
+        if stamps[folder]:
+            index.execute("INSERT INTO sessions VALUES (?, ?, ?, ?, ?, ?)", (number, *fields))
+        if (uncommitted := uncommitted + len(rows)) >= _EVENTS_PER_COMMIT:
+            index.commit()
+            uncommitted = 0
+    index.commit()
+
+
+def _replace_rows(
+    index: sqlite3.Connection, number: int, rows: list[tuple[int, _Row]], old: tuple[str, str], new: tuple[str, str]
+) -> None:
+    """Only what differs is indexed again. `old` and `new` are the session's id and source."""
+    waiting = {row: when for when, row in rows}
+    stale = []
+    for key, *fields in index.execute("SELECT id, seq, kind, tool, text FROM events WHERE session = ?", (number,)):
+        row = _Row(*fields)
+        if old == new and 0 <= key - waiting.get(row, key + 1) < 1_000_000:
+            del waiting[row]
+        else:
+            stale.append((key, _words(row, *old)))
+    index.executemany("INSERT INTO words (words, rowid, text) VALUES ('delete', ?, ?)", stale)
+    index.executemany("DELETE FROM events WHERE id = ?", [(key,) for key, _ in stale])
+    added, key = [], -1
+    for row, when in sorted(waiting.items(), key=lambda item: item[1]):
+        key = max(key + 1, when)
+        while not index.execute("INSERT OR IGNORE INTO events VALUES (?, ?, ?, ?, ?, ?)", (key, number, *row)).rowcount:
+            key += 1  # Another event has that microsecond.
+        added.append((key, row))
+    index.executemany("INSERT INTO words (rowid, text) VALUES (?, ?)", ((key, _words(row, *new)) for key, row in added))
+
+
+def _words(row: _Row, session: str, source: str) -> str:
+    tags = f"{_tag('source', source)} {_tag('tool', row.tool)} {_tag('kind', row.kind)} {_tag('session', session)}"
+    return f"{tags} {tokenisable(row.text)}"
+
+
+def _read(evidence: StoredSession) -> tuple[str, list[tuple[int, _Row]]]:
+    events = evidence.events()
+    files = _side_files(evidence) if any(each.data.get("type") == "file" for each in events) else {}
+    rows = []
+    for event in events:
+        tool = storable(text_field(event.data, "tool"))
+        text = files.get(event.seq) or " ".join([tool] * (event.kind == "tool.call") + list(_content(event)))
+        if text := storable(" ".join(text.split())):
+            rows.append((_microseconds(event.time), _Row(event.seq, event.kind, tool, text)))
+    return evidence.source or OWN_SOURCE, rows
+
+
+def _side_files(evidence: Evidence) -> dict[int, str]:
+    """Large output that the agent kept in a file of its own. No event holds its text."""
+    texts = {}
+    for record in evidence.records() if not evidence.damage else ():
+        if record.kind == "file" and not record.withheld:
+            record.parse_body()
+            if record.form != "base64":
+                texts[record.seq] = record.payload().decode(errors="replace")
+    return texts
+
+
+def _content(event: Event) -> Iterator[str]:
+    data = event.data
+    if "bookkeeping" in data or "copy_of" in data or data.get("type") == "withheld":
+        return
+    for name in sorted(data.keys() - _NOT_CONTENT, key=lambda name: (name not in ("text", "input", "output"), name)):
+        if not isinstance(data[name], bool):
+            yield from _leaves(data[name])
+
+
+def _leaves(value: Any) -> Iterator[str]:
+    if isinstance(value, dict):
+        for name, each in value.items():
+            if name != "type":
+                yield from [f"{name}:"] * (name != "text")
+                yield from _leaves(each)
+    elif isinstance(value, list):
+        for each in value:
+            yield from _leaves(each)
+    elif value is not None and not _BLOB.fullmatch(text := str(value)):
+        yield text
+
+
+def _microseconds(time: str) -> int:
+    try:
+        return max(0, (datetime.fromisoformat(time) - _EPOCH) // timedelta(microseconds=1))
+    except (ValueError, TypeError):  # Recorded times can be anything.
+        return 0
