@@ -4,6 +4,7 @@ import random
 import subprocess
 import threading
 import zipfile
+from itertools import pairwise
 from pathlib import Path
 from urllib.parse import quote
 
@@ -20,6 +21,7 @@ from keelmark.proof.record import withhold
 from keelmark.store.heads import add_head
 from keelmark.store.masking import memory
 from keelmark.store.masking.cover import Cover
+from keelmark.store.masking.pieces import strings_in
 from keelmark.store.masking.settings import settings_path
 from keelmark.store.store import now
 from support.cli import keelmark, keelmark_json
@@ -56,7 +58,7 @@ def test_a_session_that_read_secrets_is_sealed_without_them_and_keeps_d2(session
 def test_the_one_file_verifier_reads_masked_copies_on_python_3_9(session):
     sealed = seal(session, OUT)
     zipfile.ZipFile(OUT).extract("verify.py")
-    command = [tool("python3.9"), "-I", "-S", "verify.py", OUT, "--json", "--key", str(sealed.signer)]
+    command = [tool("python3.9/bin/python3.9"), "-I", "-S", "verify.py", OUT, "--json", "--key", str(sealed.signer)]
     result = json.loads(subprocess.run(command, capture_output=True, check=True).stdout)
     assert result["grade"] == "D2" and len(result["masked"]) == sealed.masked_records > 0
 
@@ -235,14 +237,14 @@ def test_a_secret_is_masked_across_stream_chunks_wherever_they_are_cut(store, sh
     text = f'{{"note": "use\\n{secret} now"}}'
     for cuts in [[cut] for cut in range(1, len(text))] + [chance.sample(range(len(text)), 25) for _ in range(20)]:
         edges = [0, *sorted(cuts), len(text)]
-        pieces = [text[start:end] for start, end in zip(edges, edges[1:])]
+        pieces = [text[start:end] for start, end in pairwise(edges)]
         append(session, "".join(f"data: {json.dumps(CHUNKS[shape](piece))}\n\n" for piece in pieces).encode())
     seal(session, OUT)
     for record in SealedBundle(str(OUT), include_secrets=True).records():
         record.parse_body()
         chunks = [json.loads(chunk[6:]) for chunk in record.payload().decode().split("\n\n")[:-1]]
-        joined = "".join(json.dumps(chunk).rsplit(': "', 1)[1].rstrip("}]")[:-1] for chunk in chunks)
-        assert json.loads(f'"{joined}"') == text.replace(secret, "*" * 40)
+        joined = "".join([*strings_in(chunk)][-1] for chunk in chunks)
+        assert joined == text.replace(secret, "*" * 40)
 
 
 def test_a_secret_is_masked_in_binary_content_and_across_the_chunks_of_a_file(store):

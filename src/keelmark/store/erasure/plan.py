@@ -129,7 +129,8 @@ class Plan:
 def _events_at(events: list[Event], only: Seqs) -> list[Event]:
     """A call takes its result along, since the records of a result repeat the call's input."""
     shown = {event.seq for event in events}
-    chosen, open_calls = [], set()
+    chosen = []
+    open_calls: set[str | None] = set()
     for event in events:
         named = event.seq in only or any(seq in only and seq not in shown for seq in event.records)
         call_id = event.data.get("call_id")

@@ -209,7 +209,8 @@ def _names_a_secret(value: bytes) -> bool:
 
 def _is_literal(value: bytes, name: bytes, *, may_be_words: bool) -> bool:
     if b" " in value:  # A passphrase, unless it reads as a sentence, or as code between two strings.
-        return may_be_words and not _re(r"^[A-Z][a-z]* |^ | $|(?i:password)|[(){}=]").search(value)
+        is_prose = _re(r"^[A-Z][a-z]* |^ | $|(?i:password)|[(){}=]").search(value)
+        return (may_be_words and not is_prose) or _is_generated(value)
     if _names_a_secret(value) and (value.isupper() or value.lower() in name.lower()):
         return False
     return may_be_words or not _is_words(value) or bool(_re(rules.SURE_NAME).search(name))
@@ -238,8 +239,8 @@ def _is_bare_literal(data: bytes, at: int, end: int, name: bytes, sign: bytes) -
 
 
 def _is_generated(value: bytes) -> bool:
-    """For a value with dots or brackets, which is more often code: some part of it is long, and no identifier."""
-    return any(not _is_words(run) and not run.islower() for run in _re("[A-Za-z0-9]{16,}").findall(value))
+    """For a value with spaces, dots or brackets, which is more often code: some part of it is long, and no identifier."""
+    return any(not _is_words(run) and not run.islower() for run in _re("[A-Za-z0-9]{14,}").findall(value))
 
 
 def _is_setting(name: bytes, sign: bytes) -> bool:

@@ -10,10 +10,11 @@ from functools import cache
 from itertools import accumulate
 from typing import Any
 
+from keelmark.sources.sdk_streams import stream_texts
 from keelmark.store.masking.detector import Span, compile_re2
 
 # How a streamed reply shows in a record's line, however its chunks are framed.
-STREAM_MARK = rb'"(?:delta|partial_json|candidates)\\*": ?[\\"{\[]'
+STREAM_MARK = rb'"(?:delta|partial_json|candidates)\\*": ?[\\"{\[]|"text_completion'
 
 _STREAMED_FIELDS = rb"content|text|delta|arguments|partial_json|thinking|reasoning|reasoning_content|refusal"
 
@@ -47,26 +48,21 @@ def _stream_field(depth: int) -> re.Pattern[bytes]:
     """At depth 1 the chunks are themselves inside a JSON string."""
     quote = rb'\\"' if depth else b'"'
     content = rb'(?:[^"\\]++|\\\\(?:\\.|[^"\\])|\\[^"\\])*+' if depth else rb'(?:[^"\\]++|\\.)*+'
-    number = rb"(?:output_|content_)?index%b: ?([0-9]+)" % quote
-    return re.compile(rb'"(?:%b|(%b)%b: ?%b(%b)|(choices))' % (number, _STREAMED_FIELDS, quote, quote, content))
+    return re.compile(rb'"(%b)%b: ?%b(%b)' % (_STREAMED_FIELDS, quote, quote, content))
 
 
 def streamed_texts(data: bytes) -> Iterator[Joined]:
-    """Each field's deltas in order; and, where calls or choices take turns, each one's by itself."""
+    """Server-sent events are read as such. Chunks that were kept in any other way are joined field by field."""
     mark = _stream_mark().search(data)
     if not mark:
         return
-    fields: dict[bytes, list[tuple[int, int]]] = defaultdict(list)
-    strands: dict[tuple[bytes, bytes], list[tuple[int, int]]] = defaultdict(list)
-    index = b""
-    for found in _stream_field(b'\\":' in mark[0]).finditer(data):
-        if found[1]:
-            index = found[1]
-        elif found[3]:
-            fields[found[2]].append(found.span(3))
-            strands[found[2], index].append(found.span(3))
-    apart = [places for (name, _), places in strands.items() if len(places) < len(fields[name])]
-    yield from (Joined(data, places) for places in [*fields.values(), *apart] if len(places) > 1)
+    texts = stream_texts(data)
+    if not texts:
+        fields = defaultdict(list)
+        for found in _stream_field(b'\\":' in mark[0]).finditer(data):
+            fields[found[1]].append(found.span(2))
+        texts = list(fields.values())
+    yield from (Joined(data, places) for places in texts if len(places) > 1)
 
 
 _LINE_END = rb"(?:\r?\n|(?:\\+r)?\\+n)"

@@ -45,6 +45,8 @@ class Survey:
         for record, payload, seams in self._read(self.masker.worth_learning(), ()):
             if self.masker.learn(payload):
                 self._found.add(record.seq)
+            if record.meta and self.masker.learn(json.dumps(record.meta).encode()):  # A URL, or an error's words.
+                self._found.add(record.seq)
             for _, _, tail in seams:
                 self.masker.learn(tail + payload[:_SEAM_BYTES])
         return self
@@ -104,7 +106,16 @@ class Survey:
                 yield record, payload, seams
 
     def masked_meta(self, record: Record) -> dict[str, Any]:
-        return {name: self.masker.text(each) if type(each) is str else each for name, each in record.meta.items()}
+        """Only its text is masked. Its numbers are offsets, which readers need."""
+
+        def masked(value: Any) -> Any:
+            if isinstance(value, dict):
+                return {name: masked(each) for name, each in value.items()}
+            if isinstance(value, list):
+                return [masked(each) for each in value]
+            return self.masker.text(value) if isinstance(value, str) else value
+
+        return {name: masked(each) for name, each in record.meta.items()}
 
     def masked_payload(self, record: Record, seq: int) -> bytes:
         """The payload of `record`, without what was found in record `seq`."""
