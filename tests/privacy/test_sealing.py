@@ -58,7 +58,7 @@ def test_a_session_that_read_secrets_is_sealed_without_them_and_keeps_d2(session
 def test_the_one_file_verifier_reads_masked_copies_on_python_3_9(session):
     sealed = seal(session, OUT)
     zipfile.ZipFile(OUT).extract("verify.py")
-    command = [tool("python3.9/bin/python3.9"), "-I", "-S", "verify.py", OUT, "--json", "--key", str(sealed.signer)]
+    command = [tool("python3.9/env/bin/python"), "-I", "-S", "verify.py", OUT, "--json", "--key", str(sealed.signer)]
     result = json.loads(subprocess.run(command, capture_output=True, check=True).stdout)
     assert result["grade"] == "D2" and len(result["masked"]) == sealed.masked_records > 0
 

@@ -239,7 +239,7 @@ def _is_bare_literal(data: bytes, at: int, end: int, name: bytes, sign: bytes) -
 
 
 def _is_generated(value: bytes) -> bool:
-    """For a value with spaces, dots or brackets, which is more often code: some part of it is long, and no identifier."""
+    """For a value that looks like code or prose: whether some part of it is long, and is no word."""
     return any(not _is_words(run) and not run.islower() for run in _re("[A-Za-z0-9]{14,}").findall(value))
 
 
