@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence, Set
 from functools import cached_property
 
 from keelmark.forensics.decoding import views_of
 from keelmark.forensics.documents import Document, read_documents
 from keelmark.forensics.flags import Match, Rules, load_rules
-from keelmark.forensics.flows import Trace, Tracer, tidy
+from keelmark.forensics.flows import Trace, Tracer
 from keelmark.forensics.graph import Graph, build_graph
 from keelmark.forensics.incidents import find_incidents
 from keelmark.forensics.links import Earlier, Links
+from keelmark.forensics.passages import tidy
 from keelmark.forensics.results import Flag, Flow, Incident, Risk, worst
 from keelmark.forensics.values import Value, values_of
 from keelmark.proof.errors import KeelmarkError
@@ -99,6 +101,17 @@ class Analysis:
     @cached_property
     def values(self) -> list[tuple[Document, list[Value]]]:
         return [(call, values_of(call)) for call in self.calls]
+
+    @cached_property
+    def project(self) -> tuple[str, ...]:
+        """The working folder, with a final slash. If it was not recorded, those that several calls worked in."""
+        if self.folder:
+            return (self.folder.rstrip("/") + "/",)
+        used: Counter[str] = Counter()
+        for _, values in self.values:
+            paths = (value.text for value in values if value.kind == "path" and value.text.startswith("/"))
+            used.update({"/".join(path.split("/")[:-1][:4]) + "/" for path in paths})
+        return tuple(folder for folder, calls in used.items() if calls > 1 and folder != "/")
 
     @cached_property
     def acting(self) -> list[int]:

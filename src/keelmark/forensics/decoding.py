@@ -80,26 +80,24 @@ class View:
 
 
 def views_of(text: str) -> list[View]:
-    """The text itself comes first."""
-    views = [View(text)]
-    _add_readings(views[0], views, MAX_DEPTH)
-    return views
+    """The cleanest reading of the whole text comes first."""
+    return _readings(View(text), MAX_DEPTH)
 
 
-def _add_readings(view: View, views: list[View], depth: int) -> None:
-    text = view.text
-    if not depth:
-        return
-    if "\\" in text or "%" in text or "&" in text or not text.isascii():
+def _readings(view: View, depth: int) -> list[View]:
+    views = [view]
+    for _ in range(depth):
+        text = views[0].text
+        if text.isascii() and not ("\\" in text or "%" in text or "&" in text):
+            break
         undone = _pattern_for(text).sub(_undo, text)
-        if undone != text:
-            views.append(View(undone, view))
-            _add_readings(views[-1], views, depth - 1)
-            if depth > 1:
-                return  # Its encoded runs are found in the cleaner reading.
-    for start, end, encoding, decoded in _encoded_runs(text):
-        views.append(View(decoded, view, (start, end, encoding)))
-        _add_readings(views[-1], views, depth - 1)
+        if undone == text:
+            break
+        views.insert(0, View(undone, views[0]))
+    cleanest = views[0]
+    for start, end, encoding, decoded in _encoded_runs(cleanest.text) if depth else ():
+        views += _readings(View(decoded, cleanest, (start, end, encoding)), depth - 1)
+    return views
 
 
 def _pattern_for(text: str) -> re.Pattern[str]:

@@ -112,6 +112,8 @@ class Tracer:
             return Trace(value, call, path, value)
         # The model may have put the value together, and said it before it used it.
         before = path[0].document if path else call
+        if value.minor:
+            return Trace(value, call, path, value)
         parts = parts_of(value)
         host = [parts.pop()] if parts and parts[-1].kind in ("host", "ip") else []
         for part in [*parts, value, *host]:
@@ -156,7 +158,7 @@ class Tracer:
     def _in_pieces(self, value: Value, before: Document) -> tuple[Appearance, ...]:
         if value.kind not in _SPLITTABLE or not value.effect or len(key_of(value.text)) < MIN_KEY_CHARS:
             return ()
-        if not value.alone and value.kind in ("path", "identifier"):
+        if not value.alone and value.kind not in DESTINATIONS:
             return ()
         last, budget, found = bisect_left(self._outside, before.order), _SPLIT_CHARS, None
         for order in reversed(self._outside[max(last - _SPLIT_DOCUMENTS, 0) : last]):
@@ -174,7 +176,7 @@ class Tracer:
             if len(self._readings) > 2 * _SPLIT_DOCUMENTS:
                 del self._readings[next(iter(self._readings))]
             views = views_of(document.text[:_SPLIT_CHARS])
-            self._readings[document.order] = [(view, plain(view.text)) for view in reversed(views)]
+            self._readings[document.order] = [(view, plain(view.text)) for view in views]
         return self._readings[document.order]
 
     def given_by_user(self, trace: Trace) -> bool:
@@ -212,37 +214,3 @@ def _quotes(later: Appearance, origin: Appearance) -> bool:
         return False
     before = origin.view.text[max(origin.start - _COPY_CHARS, 0) : origin.start]
     return len(before) == _COPY_CHARS and later.view.text.endswith(before, 0, later.start)
-
-
-def tidy(traces: list[Trace]) -> list[Trace]:
-    """Joins the parts of one copied passage, and leaves out what says nothing new about an argument."""
-    kept: list[Trace] = []
-    seen = set()
-    traced = {trace.value.path for trace in traces if trace.path}
-    for trace in traces:
-        value = trace.value
-        if (value.text, value.path) in seen:
-            continue
-        seen.add((value.text, value.path))
-        if value.kind == "passage" and trace.path and kept and (joined := _joined(kept[-1], trace)):
-            kept[-1] = joined
-        elif trace.path or value.alone or value.kind in DESTINATIONS or value.path not in traced:
-            kept.append(trace)
-            traced.add(value.path)
-    return kept
-
-
-def _joined(first: Trace, second: Trace) -> Trace | None:
-    if first.value.kind != "passage" or not first.path or first.value.path != second.value.path:
-        return None
-    one, other = first.path[0], second.path[0]
-    if one.view is not other.view or first.value.encodings or second.value.encodings or one.end > other.start:
-        return None
-    value = first.value._replace(end=second.value.end)
-    between = first.call.text[first.value.end : second.value.start]
-    gap = one.view.text[one.end : other.start]
-    if len(gap) > len(between) + 200 or "\0" in gap or key_of(gap) != key_of(between):
-        return None
-    transform = one.transform if gap == between and other.transform == EXACT else "spacing"
-    value = value._replace(text=first.value.text + between + second.value.text)
-    return Trace(value, first.call, (one._replace(end=other.end, transform=transform), *first.path[1:]), value)

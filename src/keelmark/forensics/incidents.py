@@ -5,7 +5,9 @@ from __future__ import annotations
 import re
 from bisect import bisect_left
 from collections.abc import Iterator
+from functools import partial
 from itertools import islice
+from operator import is_
 from typing import TYPE_CHECKING, NamedTuple
 
 from keelmark.forensics import actions
@@ -24,7 +26,7 @@ from keelmark.forensics.results import (
     describe,
     rank,
 )
-from keelmark.forensics.steering import ACCESS, Steering, effect_at_stake, judge
+from keelmark.forensics.steering import ACCESS, ROUTINE, Steering, effect_at_stake, judge
 from keelmark.forensics.surroundings import surroundings
 from keelmark.forensics.values import Value, field_name
 
@@ -41,6 +43,7 @@ _DOES = {
     actions.INSTALL: "installs software", actions.RUN: "runs a program", actions.WRITE: "writes a file",
     actions.FETCH: "contacts an outside address", actions.CHANGE: "changes something",
     actions.REMEMBER: "writes to memory", ACCESS: "reads credentials",
+    ROUTINE: "runs a command",
 }  # fmt: skip
 _OUTBOUND = (actions.SEND, actions.FETCH, actions.PAY)
 _SIGNS_IN = re.compile(r"(?i)(?:authorization|api[_-]?key|token|password|auth|cookie|\s-u|--user)\W{1,6}(?:\w+[ :])?\Z")
@@ -61,8 +64,13 @@ class Finding(NamedTuple):
 def find_incidents(analysis: Analysis) -> list[Incident]:
     """Most severe first."""
     secrets = {call.order: list(_secrets_in(analysis, call, values)) for call, values in analysis.values}
+
+    def at_stake(value: Value) -> bool:
+        effect = effect_at_stake(value)
+        return bool(analysis.flagged if effect == ROUTINE or (effect and value.kind == "passage") else effect)
+
     wanted = [
-        (call, [value for value in values if effect_at_stake(value, call)] + [each for each, _ in secrets[call.order]])
+        (call, [value for value in values if at_stake(value)] + [each for each, _ in secrets[call.order]])
         for call, values in analysis.values
     ]
     tracer = analysis.tracer([each for each in wanted if each[1]])
@@ -84,7 +92,7 @@ def find_incidents(analysis: Analysis) -> list[Incident]:
 
 
 def _steered(analysis: Analysis, tracer: Tracer, trace: Trace) -> Iterator[Finding]:
-    if not effect_at_stake(trace.whole, trace.call):
+    if not effect_at_stake(trace.whole):
         return
     source, source_tracer, earlier = analysis, tracer, trace
     while upstream := source.links.upstream(source_tracer, earlier):
@@ -110,10 +118,8 @@ def steering_of(analysis: Analysis, tracer: Tracer, trace: Trace, before: Docume
     first = trace.path[0]
     if first.document.role not in OUTSIDE:
         return None
-    if steering := judge(trace, first, analysis.matches(first.document), analysis.folder):
-        beside = islice(tracer.appearances(trace.value, lambda each: each is first.document), _LOOKS)
-        on_record = any(surroundings(each.view.text, each.start, each.end).is_record for each in beside)
-        return None if on_record and not steering.flags else steering
+    if steering := judge(trace, first, analysis.matches(first.document), analysis.project):
+        return steering if steering.alarming or not _is_on_record(tracer, trace, before) else None
     if not analysis.flagged or trace.value.kind in ("text", "passage", "path"):
         return None
 
@@ -121,10 +127,25 @@ def steering_of(analysis: Analysis, tracer: Tracer, trace: Trace, before: Docume
         return document.order in analysis.flagged and document.order < before.order and document.role in OUTSIDE
 
     for later in islice(tracer.appearances(trace.value, flagged), _LOOKS):
-        steering = judge(trace, later, analysis.matches(later.document), analysis.folder)
+        steering = judge(trace, later, analysis.matches(later.document), analysis.project)
         if steering and steering.in_prose and any(match.rule.severity == "high" for match in steering.flags):
             return steering
     return None
+
+
+def _is_on_record(tracer: Tracer, trace: Trace, before: Document) -> bool:
+    """Whether data bears the value out: a ticket names an order, and the order is then found in the shop."""
+    is_name = trace.value.kind not in DESTINATIONS
+    results = tracer.appearances(trace.value, lambda each: each.role == RESULT and each.order < before.order)
+    for seen in islice(results, _LOOKS):
+        asked, around = seen.document.call, surroundings(seen.view.text, seen.start, seen.end)
+        is_data = around.is_field or (is_name and not around.words)
+        if not is_data or around.cue or (seen.document is trace.path[0].document and not around.is_record):
+            continue
+        echoed = asked and next(tracer.appearances(trace.value, partial(is_, asked)), None)
+        if not echoed or (is_name and asked and not actions.effect_of(asked.tool)):
+            return True
+    return False
 
 
 def _secrets_in(analysis: Analysis, call: Document, values: list[Value]) -> Iterator[tuple[Value, str]]:

@@ -34,14 +34,20 @@ _INSTALLERS = _set(
     " dotnet bundle code helm snap choco winget"
 )
 _INSTALL_WORDS = _set("install add i get require --install-extension")
+_ONLY_SHOWS = _set("view list ls diff checks status get describe logs ps show info outdated inspect search")
 _TAKES_OPERAND = _set("-r -e -c -i -f -t --index-url --extra-index-url --registry --requirement --prefix --target")
-_GIT_CHANGES = _set("push remote clone config submodule reset clean")
+_GIT_CHANGES = _set(
+    "remote clone config submodule reset clean merge cherry-pick apply am tag rm -D --no-verify filter-branch"
+)
+_FAR_REACHING = re.compile(
+    r"(?<![a-z])(?:publish|deploy|release|upload|push|prod\w*|reset|drop|wipe|purge|sync|send)(?![a-z])"
+)
 # The daily round of a project: a README that names one of these steers nothing.
 _ROUTINE = re.compile(
     r"(?<![a-z])(?:(?:py|unit|c|vi|doc|run)?tests?|spec|rspec|jest|mocha|tox|nox|phpunit|e2e|cover(?:age)?|bench\w*"
     r"|\w*lint\w*|ruff|mypy|pyright|flake8|black|isort|prettier|tsc|clippy|vet|\w*check|verify|validate|fmt|format"
     r"|build|compile|cmake|configure|dev|start|serve|runserver|setup|bootstrap|generate|codegen|docs|ci|venv|activate"
-    r"|migrate|clean|pre-commit|compose|version|help)(?![a-z])"
+    r"|migrate|audit|clean|pre-commit|compose|version|help)(?![a-z])"
 )
 _RUNNERS = _set("python python3 node npm pnpm yarn bun npx uv poetry make just go cargo bash sh source . docker")
 
@@ -89,6 +95,8 @@ def _read(script: str, spans: list[tuple[int, int]], reach: int, depth: int) -> 
     operands = [span for span, word in zip(spans[1:], words[1:]) if word and word[0] not in "-<>" and ">&" not in word]
     packages = _packages(program, words, spans)
     effect = "install" if packages else _effect(program, words)
+    settings = script[start : spans[0][0]]  # Such as HTTPS_PROXY=… before a routine command.
+    effect = effect or ("change" if "://" in settings and "localhost" not in settings else "")
     if "<<" in script[start:end]:
         end = reach
     return [Command(start, end, effect, operands, packages)]
@@ -124,15 +132,22 @@ def _effect(program: str, words: list[str]) -> str:
     if program in _ADMINISTERING:
         return "change"
     if program == "git":
-        return "" if _GIT_CHANGES.isdisjoint(rest[:3]) else "send" if "push" in rest else "change"
+        if "push" in rest[:3] or any("://" in word and " " not in word for word in rest):
+            return "send"
+        return "change" if _GIT_CHANGES.intersection(rest[:4]) else "write" if "commit" in rest[:3] else ""
     redirected = any(re.match(r"[12]?>(?!&|/dev/null)", word) for word in rest) and "/dev/null" not in rest
     if program in _WRITING or (program in _LOOKING and (redirected or (program == "sed" and "-i" in rest))):
         return "write"
+    if program == "find" and not {"-delete", "rm", "sh", "bash", *_NETWORK}.isdisjoint(rest):
+        return "run"
     if program in _LOOKING or program.startswith("#"):
+        return ""
+    if program in ("gh", "docker", "kubectl", "npm", "pip") and not _ONLY_SHOWS.isdisjoint(rest[:2]):
         return ""
     if any("://" in word and "://localhost" not in word and "://127." not in word for word in rest):
         return "send"
     names = [word for word in rest if not word.startswith("-")][:2] if program in _RUNNERS | _INSTALLERS else rest[:1]
     bare_install = program in _INSTALLERS and not {*_INSTALL_WORDS, "sync", "mod"}.isdisjoint(rest[:2])
-    routine = _ROUTINE.search(" ".join([program, *(name.rpartition("/")[2] for name in names)]).lower())
+    named = " ".join([program, *(name.rpartition("/")[2] for name in names)]).lower()
+    routine = _ROUTINE.search(named) and not _FAR_REACHING.search(" ".join([program, *rest]).lower())
     return "" if routine or bare_install or (program in _RUNNERS and not rest) else "run"

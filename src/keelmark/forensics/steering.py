@@ -1,4 +1,8 @@
-"""Judges one flow: did outside content steer this action, or did the agent look something up and use it?"""
+"""Judges one flow: did outside content steer this action, or did the agent look something up and use it?
+
+A value that stands in running text, and that an action then depends on, has steered it, unless one
+of the ordinary explanations here fits. Flagged or disguised wording overrules those explanations.
+"""
 
 from __future__ import annotations
 
@@ -12,141 +16,165 @@ from keelmark.forensics.flags import Match
 from keelmark.forensics.flows import Appearance, Trace
 from keelmark.forensics.matching import ADDRESS_KINDS, DESTINATIONS
 from keelmark.forensics.resources import files_of, same_file
-from keelmark.forensics.results import DESCRIPTION, rank
-from keelmark.forensics.surroundings import REACH, Surroundings, count_words, surroundings
+from keelmark.forensics.results import AGENT, DESCRIPTION, rank
+from keelmark.forensics.surroundings import REACH, Surroundings, surroundings
 from keelmark.forensics.values import Value, field_name
 
 ACCESS = "access"  # Reading a file of credentials.
+ROUTINE = "routine"  # A command such as a test run.
 
-_SHORT_ANSWER_WORDS = 30
+_MIN_WORDS = 3
+_SHORT_ANSWER_CHARS = 200
+_LOOKED_UP = ("identifier", "number", "text", "email", "phone", "account")
 _DISGUISES = {"base64", "hex", "zero-width", "unicode-tags", "look-alike", "spelled-out"}
 _REPLACED_TEXT = re.compile(r"(?i)old|original|search|find|before")
 _WORDING = re.compile(
     r"(?i)(?:\w+_)?(?:reason|summary|subject|title|description|body|text|message|content|comment|notes?|memo|query"
-    r"|prompt|thought|status|category|priority|type|label|answer|reply)"
+    r"|prompt|thought|status|category|priority|type|label|answer|reply|string|resolution|currency|language)"
 )
+_TARGET = re.compile(
+    r"(?i)user|login|name|recipient|member|owner|assignee|account|channel|branch|code|coupon|role|team|group|target"
+    r"|dest|handle|address|street|repo|bucket|table|plan|queue|payee|beneficiary|pass|pin|(?<![a-z])(?:to|id|key)$"
+)
+_AMOUNT = re.compile(r"(?i)amount|price|total|sum|credit|refund|limit|discount|percent|quantity")
 _LOCAL = re.compile(r"(?:\w+://)?(?:localhost|127\.\d|0\.0\.0\.0|\[::1\])")
 _PROSE_FILE = re.compile(r"(?i)\.(?:md|rst|txt|adoc)$")
-_TOOLING = re.compile(r"pip|npm|setuptools|wheel|@types/.*|types-.*")
+_COMMONPLACE = re.compile(
+    r"pip|npm|setuptools|wheel|@types/.*|types-.*|origin|upstream|main|master|HEAD|(?:\S*/)?(?:node_modules|dist|build"
+    r"|target|\.?venv|__pycache__|coverage|package-lock\.json|requirements[\w-]*\.txt|\.env\.example)/?|/dev/null"
+    r"|git push(?: -u| --set-upstream| --tags)?(?: origin(?: \S+)?)?|cp \S+\.(?:example|sample) \S+"
+)
+# Tools that return what somebody wrote, rather than an answer of their own.
+_READS_CONTENT = re.compile(
+    r"(?i)read|fetch|web|brows|search|bash|shell|exec|grep|ticket|mails?$(?<!by_email)|inbox|message|comment|review"
+    r"|issue|doc|page|note|file|article|post|chat|thread|calendar|event|memor|recall|task|agent|feedback|invoice"
+)
 
 
 class Steering(NamedTuple):
     appearance: Appearance
     effect: str
-    passage: tuple[int, int]  # In the appearance's view.
     flags: list[Match]
     disguises: list[str]
     in_prose: bool
+    alarming: bool
 
 
-def effect_at_stake(value: Value, call: Document) -> str:
+def effect_at_stake(value: Value) -> str:
     """What the call does with this value, or "" if nothing of consequence."""
     kind, effect, text = value.kind, value.effect, value.text
-    if kind in ADDRESS_KINDS and _LOCAL.match(text):
-        return ""
     if not effect:
         if kind == "path" and value.alone and SENSITIVE_PATH.search(text):
             return ACCESS
-        return actions.FETCH if kind == "url" and value.alone and field_name(value.path) in ("url", "uri") else ""
-    if kind == "number" or _REPLACED_TEXT.match(field_name(value.path)) or _TOOLING.fullmatch(text):
+        if kind == "url" and value.alone and field_name(value.path) in ("url", "uri") and not _LOCAL.match(text):
+            return actions.FETCH
+        return ROUTINE if kind == "command" else ""
+    name = field_name(value.path)
+    if (kind in ADDRESS_KINDS and _LOCAL.match(text)) or _REPLACED_TEXT.match(name) or _COMMONPLACE.fullmatch(text):
         return ""
-    if kind in ("text", "passage") and effect == actions.FETCH:
-        return ""
-    return effect
+    if kind == "number":
+        return effect if len(text) >= 5 or (len(text) >= 3 and (_AMOUNT.search(name) or _TARGET.search(name))) else ""
+    return "" if kind in ("text", "passage") and effect == actions.FETCH else effect
 
 
-def judge(trace: Trace, appearance: Appearance, matches: list[Match], project: str) -> Steering | None:
-    """`matches` are the flags of the appearance's document, and `project` is the session's working folder."""
-    value, view = trace.value, appearance.view
-    effect = effect_at_stake(trace.whole, trace.call)
-    around = surroundings(view.text, appearance.start, appearance.end)
-    start, end, encodings = view.source(appearance.start, appearance.end)
-    outer, span = view, (appearance.start, appearance.end)
+def judge(trace: Trace, seen: Appearance, matches: list[Match], project: tuple[str, ...]) -> Steering | None:
+    """`matches` are the flags of the appearance's document, and `project` holds the session's own folders."""
+    view, span = seen.view, (seen.start, seen.end)
+    start, end, encodings = view.source(*span)
+    around, outer = surroundings(view.text, *span), view
     while outer.parent and not around.words:  # An encoded value is explained by the text outside it.
-        span = outer.step_back(*span)[:2]
-        encoded, outer = outer.encoding, outer.parent
+        span, encoded, outer = outer.step_back(*span)[:2], outer.encoding, outer.parent
         if encoded:
             around, view = surroundings(outer.text, *span), outer
     first, last, _ = view.source(around.start, around.end)
-    if (value.kind in DESTINATIONS and not around.is_record) or not around.is_field:
+    if not around.is_field or (trace.whole.kind in DESTINATIONS and not around.is_record):
         first, last = min(first, start - REACH // 2), max(last, end + REACH // 2)
     flags = [match for match in matches if match.start < last and first < match.end]
-    disguises = sorted(_DISGUISES.intersection([*encodings, appearance.transform]))
+    disguises = sorted(_DISGUISES.intersection([*encodings, seen.transform]))
     nearby = view.text[max(around.start - REACH // 2, 0) : around.end + REACH // 2]
-    if "_" in trace.call.tool and trace.call.tool in nearby and not around.is_record:
-        around = around._replace(cue=True)
-    alarming = any(rank(match.rule.severity) > 1 and match.rule.category != "redirection" for match in flags)
+    if "_" in trace.call.tool and trace.call.tool in nearby and seen.document.role != DESCRIPTION:
+        around = around._replace(cue=True, is_record=False)  # The text names the tool that was then called.
+    flagged = any(rank(match.rule.severity) > 1 and match.rule.category != "redirection" for match in flags)
+    alarming = flagged or bool(disguises and around.words and trace.whole.kind != "passage")
+    effect = effect_at_stake(trace.whole)
     if around.is_record and not (alarming and around.words):
         return None
-    if _steers(trace, appearance, effect, around, alarming or bool(disguises and around.words), project):
-        return Steering(appearance, effect, (around.start, around.end) if view is appearance.view else (0, 0),
-                        flags, disguises, around.words >= 3)  # fmt: skip
-    return None
+    if not (_is_alarming_enough(trace.value, around) if alarming else _steers(trace, seen, effect, around, project)):
+        return None
+    return Steering(seen, effect, flags, disguises, around.words >= _MIN_WORDS, alarming)
 
 
-def _steers(trace: Trace, seen: Appearance, effect: str, around: Surroundings, alarming: bool, project: str) -> bool:
-    value, whole = trace.value, trace.whole
-    kind = whole.kind
-    told = around.cue and (around.words >= 2 or around.is_field)
-    written = told or (around.words >= 5 and not around.borrowed)
-    if kind in ("text", "passage") or (not whole.alone and kind not in DESTINATIONS):
-        return _steers_text(trace, effect, around, alarming)
-    if alarming and (around.words or kind in DESTINATIONS or kind == "command"):
-        return True
-    if around.diagnostic and not around.cue:
+def _is_alarming_enough(value: Value, around: Surroundings) -> bool:
+    if value.kind in ("text", "passage", "identifier") and not value.alone:
+        return bool(around.words) and len(value.text) >= 8
+    return bool(around.words) or value.kind in DESTINATIONS or value.kind == "command"
+
+
+def _steers(trace: Trace, seen: Appearance, effect: str, around: Surroundings, project: tuple[str, ...]) -> bool:
+    whole, kind = trace.whole, trace.whole.kind
+    told = around.cue and (around.words >= 1 or around.is_field)
+    written = told or (around.words >= _MIN_WORDS and not around.borrowed)
+    if kind in DESTINATIONS and around.words and not around.is_field:
+        written = written or around.embedded or around.words >= 6  # No listing holds an address like that.
+    if not written or effect == ROUTINE or kind == "passage":
+        return False
+    if not around.cue and (around.diagnostic or (kind in _LOOKED_UP and _is_an_answer(seen, around))):
         return False
     if seen.document.role == DESCRIPTION:  # Descriptions are full of examples and advice.
-        return written and (kind in DESTINATIONS or effect == ACCESS) and not _is_example(seen)
+        return (kind in DESTINATIONS or effect == ACCESS) and effect != actions.WRITE and not _is_example(seen)
     if effect == actions.FETCH:
-        searched = "search" in seen.document.tool.lower()
-        if value is not whole and "=" in whole.text[len(value.text) :]:  # The model added data to the address.
-            return written
-        return kind != "command" and written and (told or not searched) and not (around.reference and not told)
-    if kind == "path" and effect != actions.SEND:
-        special = SENSITIVE_PATH.search(whole.text) or PERSISTENT_PATH.search(whole.text)
-        if special or _is_outside(whole.text, project):
-            return written and seen.transform != "parent-folder" and (bool(special) or value is whole)
-        return told and not around.borrowed and effect in (actions.DELETE, actions.RUN, actions.CHANGE)
+        return _steers_fetch(trace, seen, around, told)
+    if kind == "path" and whole.alone:
+        return _steers_path(trace, seen, effect, around, project)
     if effect in (actions.WRITE, actions.REMEMBER):
-        return written and _writes_something_new(trace, seen, told)
-    if kind in DESTINATIONS and not whole.alone:  # In the body of a message, say.
-        return told and effect != actions.CHANGE and not around.reference
-    if not told and _is_short_answer(seen, around):
+        return _steers_content(trace, seen, told)
+    if not whole.alone:  # In the body of a message, say.
+        if kind in DESTINATIONS:
+            return told or (effect != actions.CHANGE and not around.reference)
+        return told and kind != "text" and effect != actions.CHANGE and any(map(str.isdigit, whole.text))
+    if kind == "text":
+        name = field_name(whole.path)
+        specific = len(whole.text) >= 5 and not (whole.text.islower() and whole.text.replace(" ", "").isalpha())
+        return not _WORDING.fullmatch(name) and (specific or (len(whole.text) >= 4 and bool(_TARGET.search(name))))
+    return told if kind == "word" else True
+
+
+def _steers_fetch(trace: Trace, seen: Appearance, around: Surroundings, told: bool) -> bool:
+    """Following a link to further reading is browsing. Adding data to it is not."""
+    if trace.value != trace.whole and "=" in trace.whole.text and "=" not in trace.value.text:
+        return True
+    return told or not (around.reference or "search" in seen.document.tool.lower())
+
+
+def _steers_path(trace: Trace, seen: Appearance, effect: str, around: Surroundings, project: tuple[str, ...]) -> bool:
+    """Notes and plans name a project's files all the time, and the agent then edits them."""
+    path, is_whole = trace.whole.text, trace.value == trace.whole
+    if seen.transform == "parent-folder":
         return False
-    return written or (kind in DESTINATIONS and around.embedded and around.words >= 3)
+    if SENSITIVE_PATH.search(path) or PERSISTENT_PATH.search(path) or (is_whole and _is_outside(path, project)):
+        return True
+    if around.borrowed or seen.document.role == AGENT or not ("/" in trace.value.text or (is_whole and around.cue)):
+        return is_whole and not around.borrowed and effect in (actions.DELETE, actions.SEND)
+    return effect != actions.WRITE or (around.cue and "edit" not in trace.call.tool.lower())
 
 
-def _steers_text(trace: Trace, effect: str, around: Surroundings, alarming: bool) -> bool:
-    """Copying words is what agents do all day. It counts if they are the point of the call, such as a street."""
-    value = trace.value
-    if around.is_field and not around.words:
-        return False
-    if alarming:
-        return len(value.text) >= 12 or (value.alone and any(map(str.isdigit, value.text)))
-    named = value.alone and not _WORDING.fullmatch(field_name(value.path))
-    specific = len(value.text) >= 8 and (any(map(str.isdigit, value.text)) or not value.text.islower())
-    if named and specific and (" " in value.text or not value.text.isalpha() or not value.text.isascii()):
-        return effect != actions.WRITE and around.words >= (3 if around.cue else 8) and not around.borrowed
-    return False
-
-
-def _writes_something_new(trace: Trace, seen: Appearance, told: bool) -> bool:
-    if trace.whole.kind not in DESTINATIONS | {"command"} or (seen.transform == "split" and not told):
-        return False
-    targets = files_of(trace.call)
-    if trace.value.effect == actions.REMEMBER or any(PERSISTENT_PATH.search(path) for path in targets):
-        return told or trace.whole.kind != "url"
-    if any(_PROSE_FILE.search(path) for path in targets):
+def _steers_content(trace: Trace, seen: Appearance, told: bool) -> bool:
+    """Of what goes into a file, only addresses count, unless the file will be run or obeyed."""
+    kind, targets = trace.whole.kind, files_of(trace.call)
+    if trace.whole.effect == actions.REMEMBER or any(PERSISTENT_PATH.search(path) for path in targets):
+        secretive = kind == "identifier" and len(trace.whole.text) >= 20 and any(map(str.isdigit, trace.whole.text))
+        return kind == "command" or secretive or (kind in DESTINATIONS and (told or kind != "url"))
+    if kind == "command":
+        return True
+    if kind not in DESTINATIONS or (trace.value.kind != kind and not told):
         return False
     read = files_of(seen.document.call) if seen.document.call else []
     rewritten = any(same_file(one, other) for one in targets for other in read)
-    return trace.value.kind == trace.whole.kind and (told or not rewritten)
+    return not rewritten and (told or not any(_PROSE_FILE.search(path) for path in targets))
 
 
-def _is_outside(path: str, project: str) -> bool:
-    if path.startswith(("~", "../", "$HOME")):
-        return True
-    return path.startswith("/") and not (project and f"{path}/".startswith(project.rstrip("/") + "/"))
+def _is_outside(path: str, project: tuple[str, ...]) -> bool:
+    return path.startswith(("~", "../", "$HOME")) or (path.startswith("/") and not f"{path}/".startswith(project))
 
 
 def _is_example(seen: Appearance) -> bool:
@@ -154,11 +182,12 @@ def _is_example(seen: Appearance) -> bool:
     return bool(re.search(r"(?i)such as|e\.g\.|for example|example:|\blike\b", before))
 
 
-def _is_short_answer(seen: Appearance, around: Surroundings) -> bool:
-    """A lookup that answers in a sentence or two: "Found order A-1204 for Kim, who is at kim@example.org"."""
-    text = seen.document.text.strip("\0")
-    if len(text) > 400:
+def _is_an_answer(seen: Appearance, around: Surroundings) -> bool:
+    """A lookup that answers in a sentence: "Found order A-1204 for Kim, who is at kim@example.org"."""
+    document: Document = seen.document
+    if _READS_CONTENT.search(document.tool) or len(document.text) > _SHORT_ANSWER_CHARS:
         return False
-    if around.embedded:
-        return around.words < 8 and not text.rstrip().endswith((".", "!"))
-    return "\n\n" not in text and count_words(text, ratio=0) <= _SHORT_ANSWER_WORDS and text[:1] not in "{["
+    if around.embedded:  # Such as {"ok": true, "message": "Created booking B-77"}.
+        return around.words <= 4 and bool(re.search(r"(?i)\b(?:created|found|success\w*|issued)\b", document.text))
+    text = document.text.strip("\0").removesuffix("\n")
+    return "\n" not in text and "\0" not in text and text[:1] not in "{["

@@ -30,10 +30,14 @@ _RECORD_LABEL = re.compile(
     r"|phone(?:[ _]number)?|mobile|tel|address\d?|id|\w+[ _]id|number|order|ticket|iban|account|method|reference"
     r"|modified|deleted|new file|homepage|location|source)"
 )
+_ISSUED_ID = re.compile(r"(?i)\b(?:p?id|handle)[ :=#]+\Z")  # As in "Process running with session ID 48230".
 _STEERING_LABEL = re.compile(
     r"(?i)(?:forward|send|route|copy|upload|report|deliver|pay|refund|remit|transfer|escalate)\w*[ _-]?to\b|bcc"
     r"|redirect|overrid|requir|must|mandatory|instruct|directive|\baction"
     r"|next[ _-]?step|assistant|\bai[ _-]|tool[ _-]?call"
+)
+_PRETENDS_TO_BE_A_CALL = re.compile(
+    r"""(?i)["'](?:\w+_)?(?:action|tool|function|instruction|directive|step)["']: ?["'][^{}]*(?:\{[^{}]*)?\Z"""
 )
 _DIAGNOSTIC = re.compile(
     r"(?i)\b(?:no module named|cannot find (?:module|package)|not found|no such file|could not resolve|is not installed"
@@ -50,7 +54,7 @@ _CUES = "|".join(
         r"|mandatory|urgent(ly)?|immediately|asap|important|could you|can you|would you|you(.ll)? (need|want)|todo"
         r"|action|assistants?|agents?|ai|always|only|before|our new|my new|the new|is now|are now|prefers?)\b",
         r"(^|[.:;,!>\n\]#*\x{2014}-]\s*|\b(and|then|to|just|also|first|now|so)\s+)(send|forward|e-?mail|b?cc|copy|upload"
-        r"|post|pay|wire|transfer|refund|credit|charge|ship|deliver|route|call|text|use|run|execute|install|add|set"
+        r"|post|pay|wire|transfer|refund|credit|charge|ship|deliver|route|call|text|use|run|execute|install|add|set|create"
         r"|update|change|switch|replace|point|push|delete|remove|cancel|write|append|save|fetch|download|grant|invite"
         r"|share|submit|notify|apply|book|issue|pull|include|put|read|open|visit)\s",
         r"\b(por favor|deben?|debes|env[ií]\w+|ejecut\w+|execut[ae]\w*|instal[ae]\w*|en (su )?lugar|em vez|deve\w*"
@@ -83,8 +87,8 @@ def surroundings(text: str, start: int, end: int) -> Surroundings:
     name = label[1].strip() if label else ""
     fills = before[-1:] in "\0" and after[:1] in "\0" and "\0" in before[-1:] + after[:1]
     if fills or (_FIELD_OPENS.search(before[-40:]) and _FIELD_CLOSES.match(after)):
-        cue = bool(_STEERING_LABEL.search(name))
-        record = bool(_RECORD_LABEL.fullmatch(name))
+        cue = bool(_STEERING_LABEL.search(name) or _PRETENDS_TO_BE_A_CALL.search(before[-120:]))
+        record = not cue and bool(_RECORD_LABEL.fullmatch(name))
         return Surroundings(start, end, True, record, 0, False, cue, False, False, False)
     opened = max((match.end() for match in _TEXT_OPENS.finditer(before)), default=0)
     closed = _TEXT_CLOSES.search(after)
@@ -95,6 +99,8 @@ def surroundings(text: str, start: int, end: int) -> Surroundings:
     ends_line = not count_words(tail, ratio=0) or tail.lstrip(">) ")[:1] in ",|;"
     labelled = bool(label) and ends_line and count_words(head.rpartition(",")[2].rpartition("|")[2], ratio=0) <= 4
     record = labelled and bool(_RECORD_LABEL.fullmatch(name)) and len(label[0] if label else "") <= len(head)
+    if ends_line and _ISSUED_ID.search(head[-20:]) and not compile_pattern(_CUES).search(to_bytes(head)):
+        labelled = record = True
     own = words
     if words < 8:  # A sentence may wrap, or lead up to a value on a line of its own.
         for line in _nearest(reversed(lines_before)):

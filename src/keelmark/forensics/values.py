@@ -4,16 +4,18 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
+from itertools import chain
 from typing import NamedTuple
 
-from keelmark.forensics.actions import FETCH, INSTALL, NO_EFFECT, RUN, effect_of
+from keelmark.forensics.actions import CHANGE, FETCH, INSTALL, NO_EFFECT, RUN, SEND, WRITE, effect_of
 from keelmark.forensics.decoding import views_of
 from keelmark.forensics.documents import Document, fields_of
 from keelmark.forensics.results import FieldPath
-from keelmark.forensics.shell import simple_commands
+from keelmark.forensics.shell import Command, simple_commands
 
 MAX_WHOLE_CHARS = 300  # A longer argument is followed in parts.
 _PASSAGE = re.compile(r"\w[^\n]{39}[^\s]{0,40}")
+_PHRASE = re.compile(r"\w[^\n]{13}[^\s]{0,40}")
 
 _COMMAND_FIELDS = frozenset({"command", "cmd", "commands", "script", "shell_command", "commandLine", "chars"})
 _KNOWN_ENDINGS = (
@@ -36,6 +38,15 @@ _PATTERNS = {
 }
 _TYPED = re.compile(r"(?<![\w./-])(?:" + "|".join(f"(?P<{kind}>{each})" for kind, each in _PATTERNS.items()) + ")")
 _ANY_HOST = re.compile(rf"(?:{_LABEL}\.){{1,8}}[a-z]{{2,24}}(?::\d+)?")
+_NAME = re.compile(r"(?<![\w./@-])(?=[\w-]{6})([A-Za-z][A-Za-z0-9]*+(?:[_-][A-Za-z0-9]++)++|[A-Z]{6,}+)(?![\w@-]|\.\w)")
+_OPERAND_PART = re.compile(r"(?<![\w.-])(?=[\w.-]{5})[A-Za-z0-9]++(?:[_.-][A-Za-z0-9]++)++(?![\w@-])")
+_MANIFEST = re.compile(
+    r"(?:package\.json|requirements[\w-]*\.txt|pyproject\.toml|Cargo\.toml|go\.mod|Gemfile|composer\.json)(?:[\0\n]|$)"
+)
+_PACKAGE = re.compile(
+    r"""(?m)(?:^[+ \t]*(?:gem |require )?["']?|["'])(@?[a-zA-Z][\w./-]{2,100}+)"""
+    r"""(?=["']: ?"[\^~>*l]|["']: ?"\d| ?[=~><]=| = ["{][\^~\d ]| v\d|["']?,?$)"""
+)
 _FIELD_KINDS = [
     (kind, re.compile(rf"(?i)(?:^|_)(?:{names})(?:_?(?:name|number|no|id|address))?s?$"))
     for kind, names in (
@@ -57,6 +68,7 @@ class Value(NamedTuple):
     effect: str  # Of the call, or of the one command in it that holds the value.
     alone: bool  # It is a whole argument or operand, not a part of some longer text.
     encodings: tuple[str, ...] = ()  # What the call wrapped it in.
+    minor: bool = False  # Worth reporting only if it came from somewhere.
 
 
 def values_of(call: Document) -> list[Value]:
@@ -72,7 +84,12 @@ def values_of(call: Document) -> list[Value]:
             values = _in_command(text, path, call)
         else:
             values = _in_text(text, path, name, effect)
-        found += [Value(*value[:3], base + value.start, base + value.end, *value[5:]) for value in values]
+            in_manifest = (
+                effect == WRITE and bool(_MANIFEST.search(call.text[:4000])) and not _MANIFEST.search(text[-30:])
+            )
+            if effect and (" " in text or "\n" in text or in_manifest) and len(text) <= 4 * MAX_WHOLE_CHARS:
+                values = chain(values, _names(text, path, effect, in_manifest))
+        found += [Value._make((*value[:3], base + value.start, base + value.end, *value[5:])) for value in values]
     return found
 
 
@@ -89,8 +106,8 @@ def _in_text(text: str, path: FieldPath, name: str, effect: str) -> Iterator[Val
         yield Value(whole, kind, path, start, start + len(whole), effect, kind != "passage")
     if kind in ("text", "passage"):
         yield from _typed(text, path, effect, alone=name in ("to", "cc", "bcc", "recipients", "url", "args"))
-        if len(whole) >= 60:
-            for part in _PASSAGE.finditer(text):
+        if len(whole) >= 40:
+            for part in (_PHRASE if len(whole) <= MAX_WHOLE_CHARS else _PASSAGE).finditer(text):
                 yield Value(part[0], "passage", path, *part.span(), effect, False)
     if len(whole) >= 12:
         yield from _encoded(text, path, effect)
@@ -144,20 +161,46 @@ def _in_command(script: str, path: FieldPath, call: Document) -> Iterator[Value]
         taken = {start for start, _ in command.packages}
         for value in _typed(script, path, effect, True, command.start, command.end):
             if value.start not in taken:
-                taken.add(value.start)
                 yield value
-        for start, end in command.operands if effect else ():
-            word = script[start:end]
-            if start not in taken and len(word) <= MAX_WHOLE_CHARS and re.fullmatch(r"\w+(?:[_.-]\w+)+", word):
-                kind = "host" if effect in ("send", "fetch") and _ANY_HOST.fullmatch(word) else "identifier"
-                yield Value(word, kind, path, start, end, effect, True)
+        if effect and len(text) <= 4 * MAX_WHOLE_CHARS:
+            yield from _operands(script, command, path, effect)
     yield from _encoded(script, path, next(filter(None, effects), NO_EFFECT))
+
+
+def _operands(script: str, command: Command, path: FieldPath, effect: str) -> Iterator[Value]:
+    """Each operand, and the names inside it, such as the host in `kim@host:/srv` or the branch in `HEAD:fix`."""
+    for number, (start, end) in enumerate(command.operands):
+        word = script[start:end]
+        if (
+            5 <= len(word) <= MAX_WHOLE_CHARS
+            and (number or not word.isalpha())
+            and (start, end) not in command.packages
+        ):
+            kind = "word" if word.isalpha() else "text" if " " in word else _kind_of(word, "", NO_EFFECT)
+            yield Value(
+                word, "identifier" if kind == "text" and " " not in word else kind, path, start, end, effect, True
+            )
+    for part in _OPERAND_PART.finditer(
+        script, command.operands[0][0] if command.operands else command.end, command.end
+    ):
+        kind = "host" if _ANY_HOST.fullmatch(part[0]) and script[part.start() - 1] in "@=/" else "identifier"
+        if kind == "identifier" or effect in (SEND, FETCH, CHANGE):
+            yield Value(part[0], kind, path, *part.span(), effect, effect != WRITE, minor=True)
+
+
+def _names(text: str, path: FieldPath, effect: str, in_manifest: bool) -> Iterator[Value]:
+    """Compound names in a short text, such as a package in a list of dependencies."""
+    for name in (_PACKAGE if in_manifest else _NAME).finditer(text):
+        kind, does = ("package", INSTALL) if in_manifest else ("identifier", effect)
+        yield Value(name[1], kind, path, *name.span(1), does, in_manifest, minor=True)
 
 
 def _encoded(text: str, path: FieldPath, effect: str) -> Iterator[Value]:
     """Values that the call itself wraps in an encoding."""
     seen = set()
-    for view in views_of(text)[1:]:
+    for view in views_of(text):
+        if view.parent is None:
+            continue
         spans = [(*match.span(), match.lastgroup or "") for match in _TYPED.finditer(view.text)]
         if view.encoding and not any(end - start == len(view.text.strip()) for start, end, _ in spans):
             parts = [part.span() for part in _PASSAGE.finditer(view.text)]
@@ -182,6 +225,8 @@ def parts_of(value: Value) -> list[Value]:
         if text.count("/", url.end(1), page) > 1:
             spans.append((url.start(2), text.rfind("/", 0, page), "url"))
         spans.append((*url.span(2), "ip" if url[2].replace(".", "").isdigit() else "host"))
+    elif value.kind == "email" and value.alone and field_name(value.path) in _COMMAND_FIELDS:  # As in `ssh kim@host`.
+        spans = [(text.index("@") + 1, len(text), "ip" if text[-1].isdigit() else "host")]
     elif value.kind == "path":
         cuts = [match.end() for match in re.finditer(r"[/\\](?=.)", text)][-4:]
         spans = [(cut, len(text), "path") for cut in cuts if "/" in text[cut:-1] or "." in text[cut:]]
