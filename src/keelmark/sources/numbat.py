@@ -82,7 +82,7 @@ class Numbat(FileSource):
             return "tool.call", {"tool": tool, "call_id": call_id, "input": arguments}
         if event_type in ("tool.result", "command.result"):
             output, code = first_present(row, "tool_result", "content", "content_preview"), row.get("exit_code")
-            result = {"call_id": call_id or self._unnamed_call, "output": output, "error": bool(code)}
+            result = {"call_id": call_id or self._unnamed_call, "output": output, "error": code not in (None, 0, "0")}
             return "tool.result", result if code is None else {**result, "exit_code": code}
         if event_type.startswith("permission."):
             return "approval", _numbat_approval(row, event_type.partition(".")[2])

@@ -14,6 +14,7 @@ from keelmark.sources.message_parts import (
     structure_in,
 )
 from keelmark.sources.otel_spans import OtelSpan
+from keelmark.sources.sdk_messages import parsed_if_json
 
 CitedParts = list[tuple[int, MessagePart]]  # Each with the record that holds it.
 
@@ -39,15 +40,14 @@ def otel_tool(span: OtelSpan) -> tuple[str, str, Any, Any]:
     """The tool's name, the call's id, its input and its output."""
     fields = span.attributes
     name = first_text(fields, "gen_ai.tool.name", "tool.name", "traceloop.entity.name") or span.name
-    given = first_present(
-        fields, "gen_ai.tool.call.arguments", "tool_arguments", "input.value", "traceloop.entity.input"
-    )
+    given = structure_in(first_present(fields, "tool_arguments", "input.value", "traceloop.entity.input"))
+    given = parsed_if_json(fields["gen_ai.tool.call.arguments"]) if "gen_ai.tool.call.arguments" in fields else given
     output = first_present(
         fields, "gen_ai.tool.call.result", "tool_response", "output.value", "traceloop.entity.output"
     )
     if output is None:
         output = _otel_rows(fields, "retrieval.documents.", "document.") or span.error or None
-    return name, first_text(fields, "gen_ai.tool.call.id", "tool.id", "tool_call.id"), structure_in(given), output
+    return name, first_text(fields, "gen_ai.tool.call.id", "tool.id", "tool_call.id"), given, output
 
 
 class OtelModelCall:

@@ -147,3 +147,12 @@ def test_a_request_of_another_shape_is_kept_whole(store):
     report = take_in(store, write_lines("traces", otlp(span(1), tool_span(2, "find", "c", {}, "\udcb2")), odd))
     assert report.warnings == [f"traces: 1 unreadable line, from line 2, kept in {SESSION}."]
     assert fields(store, SESSION, "tool.result", "output") == [("\udcb2",)]
+
+
+def test_calls_written_as_tool_spans_come_back_the_same(store):
+    """What an exporter can count on, even where calls share an id and an instant."""
+    calls = [("c", {"a": [1, None]}, "{}"), ("c", "42", {"rows": [1]}), ("d", None, ""), ("e", [], "x")]
+    instant = {"startTimeUnixNano": "1800000000000000000", "endTimeUnixNano": "1800000000000000000"}
+    import_spans(store, *(tool_span(number, "t", *call, **instant) for number, call in enumerate(calls, 2)))
+    assert fields(store, SESSION, "tool.call", "call_id", "input") == [call[:2] for call in calls]
+    assert fields(store, SESSION, "tool.result", "call_id", "output") == [call[::2] for call in calls]

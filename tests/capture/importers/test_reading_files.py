@@ -36,6 +36,7 @@ SAVED = {
     "padded": lambda data: b"  " + data.replace(b"\n", b" \n\t"),
     "no last newline": lambda data: data.rstrip(),
     "indented": lambda data: "\n".join(json.dumps(json.loads(line), indent=2) for line in data.splitlines()).encode(),
+    "array": lambda data: json.dumps([json.loads(line) for line in data.splitlines()], indent=1).encode(),
     "gzip": gzip.compress,
 }
 
@@ -102,7 +103,7 @@ def test_how_a_file_was_saved_makes_no_difference(tmp_path, source, how):
     take_in(clean, FILES[source])
     assert take_in(saved, write_lines("file", SAVED[how](FILES[source].read_bytes()))).warnings == []
     assert content(saved) == content(clean)
-    if how != "indented":
+    if how not in ("indented", "array"):
         assert take_in(clean, "file").updated == []
 
 

@@ -16,6 +16,7 @@ MAX_DOCUMENT_BYTES = 1 << 30  # One document is parsed whole. A file of many has
 Parser = Callable[[bytes], Any]
 
 _SPACE = b" \t\r\n"
+_OPENER_BYTES = 5  # The first line of an indented document: `{` or `[{`, perhaps after a BOM.
 
 
 class Document(NamedTuple):
@@ -23,6 +24,7 @@ class Document(NamedTuple):
     data: bytes  # As it is in the file.
     value: Any  # None if it is not JSON.
     unfinished: bool = False  # It is not JSON, and the file ends inside it.
+    reserialised: bool = False  # It was taken out of an array, so `data` is ours.
 
 
 def parse_exactly(data: bytes) -> Any:
@@ -40,7 +42,25 @@ def parse_quickly(data: bytes) -> Any:
         return parse_exactly(data)
 
 
+def serialise(value: Any) -> bytes:
+    try:
+        return orjson.dumps(value)
+    except orjson.JSONEncodeError:  # A lone surrogate, a huge integer, or very deep nesting.
+        return json.dumps(value, separators=(",", ":")).encode()
+
+
 def read_documents(stream: BinaryIO, parse: Parser = parse_quickly) -> Iterator[Document]:
+    """An array of objects, as `jq --slurp` makes, gives each of them."""
+    for document in _framed_documents(stream, parse):
+        listed = parse_exactly(document.data) if isinstance(document.value, list) else None
+        if listed and all(isinstance(item, dict) for item in listed):
+            for item in listed:
+                yield Document(document.line, json.dumps(item).encode(), item, reserialised=True)
+        else:
+            yield document
+
+
+def _framed_documents(stream: BinaryIO, parse: Parser) -> Iterator[Document]:
     """An indented document opens and closes at the left margin, so damage costs only the document that it is in."""
     held: list[bytes] = []
     start = held_bytes = 0
@@ -71,8 +91,8 @@ def read_documents(stream: BinaryIO, parse: Parser = parse_quickly) -> Iterator[
 def _held_documents(start: int, lines: list[bytes], parse: Parser, *, last: bool) -> Iterator[Document]:
     data = b"".join(lines)
     value = parse(data)
-    if value is not None or len(lines[0].strip()) < 8:
-        yield Document(start, data, value, value is None and last)
+    if value is not None or len(lines[0].strip()) <= _OPENER_BYTES:
+        yield Document(start, data, value, value is None and last and (len(lines) > 1 or not data.endswith(b"\n")))
         return
     for number, line in enumerate(lines, start):  # A damaged line, and whatever happened to be indented after it.
         if line.strip():

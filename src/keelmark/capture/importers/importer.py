@@ -56,6 +56,8 @@ class Importer(ABC):
 
 def verbatim(session: str, kind: str, document: Document, key: str, *, stands_alone: bool = True) -> Piece:
     meta = b'{"line":%d,"newline":true}' if document.data.endswith(b"\n") else b'{"line":%d}'
+    if document.reserialised:
+        meta = b'{"line":%d,"reserialised":"json"}'
     return Piece(session, kind, document.data.removesuffix(b"\n"), key, meta % document.line, stands_alone)
 
 

@@ -63,8 +63,7 @@ class InputFile:
         found: list[dict[str, Any]] = []
         with suppress(UnreadableError):  # Damage further on is for the import to report.
             for document in islice(self.documents(), OPENING_DOCUMENTS):
-                value = document.value[0] if isinstance(document.value, list) and document.value else document.value
-                found += [value] if isinstance(value, dict) else []
+                found += [document.value] if isinstance(document.value, dict) else []
                 if len(found) == OPENING_OBJECTS:
                     break
         return found

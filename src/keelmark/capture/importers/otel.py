@@ -2,14 +2,11 @@
 
 from __future__ import annotations
 
-import json
 import re
 from collections.abc import Iterator
 from typing import Any
 
-import orjson
-
-from keelmark.capture.importers.documents import Document
+from keelmark.capture.importers.documents import serialise
 from keelmark.capture.importers.importer import Importer, Piece, text_in, unreadable, verbatim
 from keelmark.capture.importers.input_file import InputFile
 from keelmark.capture.importers.otlp_protobuf import looks_like_protobuf, read_protobuf
@@ -23,6 +20,7 @@ _SIGNALS = {
     "resourceLogs": ("log", "scopeLogs", "logRecords"),
 }
 _METRICS = ("resourceMetrics", "resource_metrics")
+_EMPTY_GROUP = {"resource", "scope", "schemaUrl"}
 _REQUEST_START = re.compile(rb'(?:\xef\xbb\xbf)?\s*\{\s*"resource(?:Spans|Logs)"\s*:')
 _GEN_AI = re.compile(rb'"(?:gen_ai|llm|openinference|traceloop)\.')
 
@@ -42,26 +40,18 @@ class OtelImporter(Importer):
                 yield from self._request_pieces(request, b'{"reserialised":"protobuf"}')
             return
         for document in file.documents():
-            values = document.value if isinstance(document.value, list) else [document.value]
-            meta = b'{"line":%d,"reserialised":"json"}' % document.line
-            if not values or not all(map(_is_known, values)):
+            value = document.value if isinstance(document.value, dict) else {}
+            if kind := _console_kind(value):
+                piece = self._piece(kind, value, document.data, b"")
+                yield verbatim(piece.session, kind, document, piece.key, stands_alone=piece.stands_alone)
+            elif _is_request(value):
+                yield from self._request_pieces(value, b'{"line":%d,"reserialised":"json"}' % document.line)
+            elif not any(name in value for name in _METRICS):
                 trace = otel_id(text_in(document.data, "traceId") or text_in(document.data, "trace_id"))
                 yield from unreadable(self._session(trace), document)
-                continue
-            for value in values:
-                if kind := _console_kind(value):
-                    yield self._console_piece(kind, value, document, meta)
-                else:
-                    yield from self._request_pieces(value, meta)
 
     def _session(self, trace: str) -> str:
         return f"otel-{trace}" if trace else self.unassigned
-
-    def _console_piece(self, kind: str, item: Json, document: Document, meta: bytes) -> Piece:
-        if item is not document.value:
-            return self._piece(kind, item, _serialise(item), meta)
-        piece = self._piece(kind, item, document.data, meta)
-        return verbatim(piece.session, kind, document, piece.key, stands_alone=piece.stands_alone)
 
     def _request_pieces(self, request: Json, meta: bytes) -> Iterator[Piece]:
         for name, (kind, scopes, items) in _SIGNALS.items():
@@ -69,18 +59,12 @@ class OtelImporter(Importer):
                 for scope in resource.get(scopes) or []:
                     context = {"resource": resource.get("resource"), "scope": scope.get("scope")}
                     for item in scope.get(items) or []:
-                        yield self._piece(kind, item, _serialise({**context, kind: item}), meta)
+                        yield self._piece(kind, item, serialise({**context, kind: item}), meta)
 
     def _piece(self, kind: str, item: Json, payload: bytes, meta: bytes) -> Piece:
         trace, span = otel_ids(item)
         key = span if kind == "span" else f"{span} {OtelNote(0, item).time}"
         return Piece(self._session(trace), kind, payload, key, meta, bool(_GEN_AI.search(payload)))
-
-
-def _is_known(value: Any) -> bool:
-    if not isinstance(value, dict):
-        return False
-    return bool(_console_kind(value)) or _is_request(value) or any(name in value for name in _METRICS)
 
 
 def _is_request(value: Json) -> bool:
@@ -98,17 +82,7 @@ def _holds_objects(listed: Any, *inner: str) -> bool:
     )
 
 
-_EMPTY_GROUP = {"resource", "scope", "schemaUrl"}
-
-
 def _console_kind(value: Json) -> str:
     if isinstance(value.get("context"), dict) and "trace_id" in value["context"] and "start_time" in value:
         return "span"
     return "log" if "trace_id" in value and "severity_number" in value and "body" in value else ""
-
-
-def _serialise(value: Json) -> bytes:
-    try:
-        return orjson.dumps(value)
-    except orjson.JSONEncodeError:  # A lone surrogate, a huge integer, or very deep nesting.
-        return json.dumps(value, separators=(",", ":")).encode()

@@ -54,7 +54,7 @@ def _split_off_source(words: tuple[str, ...]) -> tuple[str | None, tuple[str, ..
 def _print_findings(report: ImportReport) -> None:
     passed = [result for result in report.checks if result["ok"]]
     if passed:
-        say(f"{count_of(len(passed), 'file')} passed the checks of their own format, which do not say who made them.")
+        say(f"{count_of(len(passed), 'file')} passed the format's own checks, which do not establish an author.")
     for result in report.checks:
         if failed := [check["reason"] for check in result["checks"] if not check["ok"]]:
             say(f"{result['path']} FAILED its own checks: {'; '.join(failed)}.", "red", err=True)
