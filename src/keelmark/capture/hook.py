@@ -92,9 +92,3 @@ def _session_id(event: dict[str, object], source: str) -> str:
         inherited = posix.environ.get(b"CLAUDE_CODE_SESSION_ID", b"") if source == "claude-code" else b""
         named = inherited.decode(errors="replace")
     return named[:MAX_SESSION_ID_CHARS] or UNATTRIBUTED
-
-
-def _detach(command: list[str]) -> None:
-    from keelmark.capture.detach import run_detached
-
-    run_detached(*command[3:])

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -124,6 +125,10 @@ class Intake:
                     rotate(appender)
         except (KeelmarkError, OSError) as error:
             self._failures[session.id] = error
+            with suppress(OSError):  # A file that could not be read leaves no empty session behind.
+                if os.listdir(session.folder) == ["work.lock"]:
+                    (session.folder / "work.lock").unlink()
+                    session.folder.rmdir()
 
     def _finish(self) -> SyncReport:
         sizes = {

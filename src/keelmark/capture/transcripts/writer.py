@@ -38,15 +38,13 @@ class FileWriter:
             end = file.seek(0, 2)
             continues = copied.is_start_of(file, thorough=thorough)
             unplaced = self._progress.place_erased and not copied.spans
-            # The client rewrites documents and metadata as it goes.
-            if not continues and not document and not name.endswith(".meta.json"):
-                self._add_note("copy", {"files": {name: {"status": "rewritten"}}})
-            if unplaced or (self._progress.erased and not continues):
-                copied.restart()
-                copied.skip_to(end)  # There is no telling which part of it was erased.
+            if unplaced or (self._progress.erased and (not continues or (document and end > copied.size))):
+                self._pass_over(name, end)
             elif not continues or end > copied.size:
                 if not continues:
                     copied.restart()
+                    if not document and not name.endswith(".meta.json"):  # The client rewrites those as it goes.
+                        self._add_note("copy", {"files": {name: {"status": "rewritten"}}})
                 self._commit_to(name, path, file, end)
                 if document:
                     self._copy_document(name, path, file, end)
@@ -60,6 +58,16 @@ class FileWriter:
         copied = self._progress.file(name)
         copied.deleted, copied.fingerprint = True, []
         self._changes[name] = {"status": "deleted"}
+
+    def _pass_over(self, name: str, end: int) -> None:
+        """There is no telling which part of the file was erased, so only what is added from now on is copied."""
+        copied = self._progress.file(name)
+        copied.restart()
+        copied.skip_to(end)
+        self._changes[name] = {"status": "copied", "bytes": end, "sha256": ""}
+        if not name.endswith(".meta.json"):
+            reason = f"{name} may have changed, but was not copied again, as that could bring back erased content."
+            self._batch.append(self._appender.gap("not_copied", reason.encode(errors="replace")))
 
     def _commit_to(self, name: str, path: Path, file: BinaryIO, end: int) -> None:
         """An import first commits to the whole file."""
@@ -103,7 +111,7 @@ class FileWriter:
         file.seek(0)
         data, quoted = file.read(min(end, MAX_PAYLOAD_BYTES + 1)), json.dumps(name).encode()
         for kind, offset, piece in document_pieces(path, data):
-            if not self._progress.erased and sha256(piece).digest() not in known:
+            if sha256(piece).digest() not in known:
                 self._add_piece(kind, quoted, offset, piece)
         self._progress.file(name).spans = [[end, digest := sha256(data).hexdigest()]]
         self._changes[name] = {"status": "copied", "bytes": end, "sha256": digest}

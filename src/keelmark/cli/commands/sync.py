@@ -5,9 +5,11 @@ from __future__ import annotations
 import click
 
 from keelmark.capture.sync import Intake
+from keelmark.cli.erasure_report import print_outcomes, print_problems
 from keelmark.cli.options import json_option, open_store, store_option
 from keelmark.cli.sync_report import print_sync_report
 from keelmark.cli.terminal import track
+from keelmark.store.erasure.erase import enforce
 
 
 @click.command("sync")
@@ -16,8 +18,14 @@ from keelmark.cli.terminal import track
 def command(as_json: bool) -> int:
     """Take in new transcript lines and sessions that ran with hooks off, and sign everything.
 
+    It also expires what `keelmark retain` says is due, and finishes an erasure that was cut off.
+
     \b
     Example:
       keelmark sync
     """
-    return print_sync_report(Intake(open_store(), track).sync(), as_json)
+    store = open_store()
+    status = print_sync_report(Intake(store, track).sync(), as_json)
+    expired = enforce(store)
+    print_outcomes("Expired:", expired, err=as_json)
+    return print_problems(expired) or status
