@@ -6,6 +6,18 @@ from hashlib import sha256
 from benchmarks.harness import PEERS, command
 
 _TYPES = {"tool.call": "tool_call", "tool.result": "tool_result", "llm.response": "llm_response"}
+_RECORD = """
+import json, pathlib, sys, tempfile, wakeprint
+steps, recorded = json.load(sys.stdin), []
+for at in range(0, len(steps), 20):
+    with tempfile.TemporaryDirectory(dir=sys.argv[1]) as root:
+        with wakeprint.Recorder(root).session("steps") as session:
+            for kind, payload in steps[at : at + 20]:
+                session.log(kind, **payload)
+        lines = next(pathlib.Path(root).glob("*.jsonl")).read_bytes().split(b"\\n")[1:-2]
+        recorded += [[line["type"], line["payload"]] for line in map(json.loads, lines)]
+json.dump(recorded, sys.stdout)
+"""
 
 
 def _payload(event):
@@ -27,8 +39,13 @@ def steps_of(events):
     return [(event.seq, _TYPES.get(event.kind, "llm_request"), _payload(event)) for event in kept]
 
 
+def flagged(folder, steps):
+    """The steps as wakeprint's own recorder writes them, with its flags."""
+    return json.loads(command(PEERS / "python", "-c", _RECORD, folder, stdin=json.dumps(steps).encode()).output)
+
+
 def write_trace(root, name, steps):
-    """`steps` are (type, payload). Flags must already be in the payloads, as wakeprint adds them on recording."""
+    """`steps` are (type, payload). Those that wakeprint would flag must have been through `flagged`."""
     previous, lines = "0" * 64, []
     for seq, (kind, payload) in enumerate([("session_start", None), *steps, ("session_end", {"status": "ok"})]):
         line = {"seq": seq, "type": kind, "ts": 1798844007.5 + seq, "session_id": name, "prev_hash": previous}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 from collections.abc import Iterable
 from itertools import groupby
 from pathlib import Path
@@ -41,6 +42,7 @@ def open_analysis(target: str, follow: bool, rule_files: tuple[Path, ...] = ()) 
     from keelmark.index.evidence import open_evidence
     from keelmark.index.investigation import analyse
 
+    gc.set_threshold(100_000, 20, 100)  # Nearly all that is read stays alive, so collecting often is wasted time.
     evidence = open_evidence(target, store_path())
     return evidence, analyse(evidence, rules=load_rules(*rule_files), follow=follow, track=track)
 

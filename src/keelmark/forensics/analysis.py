@@ -6,7 +6,6 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence, Set
 from functools import cached_property
 
-from keelmark.forensics.decoding import views_of
 from keelmark.forensics.documents import Document, read_documents
 from keelmark.forensics.flags import Match, Rules, load_rules
 from keelmark.forensics.flows import Trace, Tracer
@@ -121,7 +120,7 @@ class Analysis:
     @cached_property
     def flagged(self) -> dict[int, list[Match]]:
         rules = self._rules or load_rules()
-        found = ((each.order, rules.matches(each, views_of(each.text))) for each in self.documents)
+        found = ((each.order, rules.matches(each)) for each in self.documents)
         return {order: matches for order, matches in found if matches}
 
     def matches(self, document: Document) -> list[Match]:

@@ -32,7 +32,7 @@ _NAMES = {
 
 # Candidate runs are found in a copy that has one byte for each character, where `find` does the work.
 _RUN_BYTES = bytes(97 if chr(code).isalnum() or chr(code) in "+/_-=" else 32 for code in range(128)) + b" " * 128
-_MIN_RUN = b"a" * 12
+_MIN_RUN, _SPACED_RUN = b"a" * 12, b"aa aa aa aa aa aa"
 _BASE64 = re.compile(r"(?:[\w+/-]{60,76}\r?\n(?=[\w+/-]{2}))*[\w+/-]{2,}={0,2}", re.ASCII)
 _HEX = re.compile(r"(?:0x)?((?:[0-9a-fA-F]{2}){6,})")
 _SPACED_HEX = re.compile(r"[2-7][0-9a-fA-F](?:[ :][2-7][0-9a-fA-F]){5,}")
@@ -56,6 +56,9 @@ class View:
     @property
     def encoding(self) -> str:
         return self._whole[2] if self._whole else ""
+
+    def is_disguised(self) -> bool:
+        return not {"zero-width", "unicode-tags", "look-alike"}.isdisjoint(self.source(0, len(self.text))[2])
 
     def step_back(self, start: int, end: int) -> tuple[int, int, list[str]]:
         """The span in the parent, and the encodings between the two."""
@@ -81,7 +84,18 @@ class View:
 
 def views_of(text: str) -> list[View]:
     """The cleanest reading of the whole text comes first."""
-    return _readings(View(text), MAX_DEPTH)
+    return _readings(View(text), MAX_DEPTH) if may_be_encoded(text) else [View(text)]
+
+
+def may_be_encoded(text: str) -> bool:
+    if not text.isascii() or "\\" in text or "%" in text or "&" in text:
+        return True
+    if len(text) < len(_MIN_RUN):
+        return False
+    narrow = text.encode()
+    if _SPACED_RUN in narrow.translate(_SPACED_BYTES):
+        return True
+    return _MIN_RUN in narrow.translate(_RUN_BYTES)
 
 
 def _readings(view: View, depth: int) -> list[View]:
@@ -151,7 +165,7 @@ def _encoded_runs(text: str) -> Iterator[tuple[int, int, str, str]]:
                     for _, _, encoding, decoded in _encoded_runs(part[0]):
                         yield position + part.start(), position + part.end(), encoding, decoded
         position = shape.find(_MIN_RUN, end)
-    if b"aa aa aa aa aa aa" in narrow.translate(_SPACED_BYTES):
+    if _SPACED_RUN in narrow.translate(_SPACED_BYTES):
         for run in _SPACED_HEX.finditer(text):
             if decoded := _readable(bytes.fromhex(run[0].replace(":", ""))):
                 yield run.start(), run.end(), "hex", decoded

@@ -5,8 +5,10 @@ from __future__ import annotations
 import re
 from bisect import bisect_right
 from collections.abc import Callable, Iterable, Iterator
+from itertools import chain
 from typing import Any, NamedTuple
 
+from keelmark.forensics.decoding import View, views_of
 from keelmark.forensics.results import AGENT, DESCRIPTION, MODEL, RESULT, SUMMARY, SYSTEM, USER, FieldPath, Place
 from keelmark.sources.events import Event, text_field
 
@@ -32,7 +34,8 @@ class Document:
     """`text` is the event's strings, keys and numbers under `names`, joined by FIELD_BREAK."""
 
     __slots__ = (
-        "_fields", "_shown", "agent", "call", "event", "mask", "names", "order", "result", "role", "session", "text",
+        "_fields", "_shown", "_views", "agent", "call", "event", "mask", "names", "order", "result", "role", "session",
+        "text",
     )  # fmt: skip
 
     def __init__(
@@ -40,6 +43,7 @@ class Document:
     ) -> None:
         self.mask = mask
         self._shown: str | None = None
+        self._views: list[View] | None = None
         self.session = session
         self.order = order
         self.event = event
@@ -54,6 +58,8 @@ class Document:
             value = event.data.get(name)
             if type(value) is str:
                 texts.append(value)
+            elif type(value) is dict and "type" not in value and set(map(type, value.values())) == {str}:
+                texts += chain.from_iterable(value.items())  # The usual shape of arguments, quickly.
             elif value is not None:
                 texts += [text for _, text, _ in fields_of(value, ())]
         self.text = FIELD_BREAK.join(texts)
@@ -68,6 +74,11 @@ class Document:
         if self._shown is None:
             self._shown = self.mask(self.text)
         return self._shown
+
+    def views(self) -> list[View]:
+        if self._views is None:
+            self._views = views_of(self.text)
+        return self._views
 
     def _layout(self) -> _Layout:
         if self._fields is None:

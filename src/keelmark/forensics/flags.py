@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 
 import re2  # type: ignore[import-untyped]
 
-from keelmark.forensics.decoding import View
 from keelmark.forensics.documents import Document
 from keelmark.forensics.results import AGENT, DESCRIPTION, MODEL, RESULT, SEVERITIES, USER
 from keelmark.proof.errors import KeelmarkError
@@ -70,12 +69,12 @@ class Rules:
         together.Compile()
         return together
 
-    def matches(self, document: Document, views: list[View]) -> list[Match]:
+    def matches(self, document: Document) -> list[Match]:
         role = "call" if document.event.kind == "tool.call" else document.role
         if role not in self._roles:
             return []
         found: list[Match] = []
-        for view in views:
+        for view in document.views():
             data = to_bytes(view.text)
             for number in sorted(self._all.Match(data) or ()):
                 rule = self.rules[number]

@@ -6,20 +6,20 @@ from array import array
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
+from functools import lru_cache
 from typing import NamedTuple
 
-from keelmark.forensics.decoding import View, views_of
+from keelmark.forensics.decoding import View
 from keelmark.forensics.documents import Document
-from keelmark.forensics.folding import key_of, plain
-from keelmark.forensics.matching import DESTINATIONS, EXACT, match_value, other_spellings
+from keelmark.forensics.folding import key_of
+from keelmark.forensics.matching import DESTINATIONS, EXACT, match_value, may_spell_out, other_spellings
 from keelmark.forensics.results import AGENT, DESCRIPTION, MODEL, RESULT, SUMMARY, SYSTEM, UNSEEN, USER, Flow, Place
 from keelmark.forensics.search import MAX_KEY_CHARS, KeySearch
-from keelmark.forensics.splitting import MIN_KEY_CHARS, find_pieces
-from keelmark.forensics.values import Value, carried_by, parts_of
+from keelmark.forensics.splitting import MAX_CHARS, MIN_CHARS, Pieces, Tokens
+from keelmark.forensics.values import Value, parts_of, with_carried
 
-_SPLITTABLE = DESTINATIONS | {"package", "path", "identifier"}
-_SPLIT_CHARS = 200_000  # Pieces are looked for in this much of the outside text before a call,
-_SPLIT_DOCUMENTS = 60  # and in no more documents than this.
+# Pieces of a value of each kind are looked for in this many of the documents before its call.
+_SPLIT_REACH = dict.fromkeys([*DESTINATIONS, "package"], 200) | {"path": 20, "identifier": 20}
 _MAX_HAND_OFFS = 32
 _COPY_CHARS = 30
 
@@ -52,9 +52,7 @@ class Tracer:
 
     def __init__(self, documents: list[Document], wanted: Iterable[tuple[Document, list[Value]]]) -> None:
         self._documents = documents
-        self._wanted = [
-            (call, values + [each for value in values for each in carried_by(value)]) for call, values in wanted
-        ]
+        self._wanted = [(call, with_carried(values)) for call, values in wanted]
         self.values = [value for _, values in self._wanted for value in values]
         self.others: dict[str, Tracer] = {}  # By session: tracers of the same values in a parent or a child.
         self._keys: dict[str, tuple[str, ...]] = {}
@@ -62,18 +60,20 @@ class Tracer:
         self._hits: dict[str, array[int]] = defaultdict(lambda: array("q"))  # View, start, end; view, start, end…
         self._first: dict[tuple[str, str, str], Appearance | None] = {}
         self._given: dict[tuple[str, str], Appearance | None] = {}
-        self._readings: dict[int, list[tuple[View, str]]] = {}
+        self._tokens = lru_cache(256)(lambda order: [Tokens(view) for view in documents[order].views()])
         self._outside = [each.order for each in documents if each.role in (RESULT, DESCRIPTION, AGENT, USER)]
         self._saw_conversation = any(each.role == USER or each.event.kind == "llm.response" for each in documents)
         search = KeySearch()
+        self._spelled = any(map(may_spell_out, _batches(documents)))
         for _, values in self._wanted:
             for value in values:
                 if value.text not in self._keys:
-                    for each in (value, *parts_of(value)):
-                        self._register(each, search)
+                    self._register(value, search)
+                for part in parts_of(value):
+                    self._register(part, search)
         last = max((call.order for call, values in self._wanted if values), default=0)
         for document in documents[:last]:
-            for view in views_of(document.text):
+            for view in document.views():
                 number = len(self._views)
                 for key, start, end in search.find(view.text):
                     if number == len(self._views):
@@ -82,7 +82,7 @@ class Tracer:
 
     def _register(self, value: Value, search: KeySearch) -> None:
         keys = []
-        for spelling in (value.text, *other_spellings(value.text, value.kind)):
+        for spelling in (value.text, *(other_spellings(value.text, value.kind) if self._spelled else ())):
             key = key_of(spelling)
             if 1 < len(key) <= MAX_KEY_CHARS and key not in keys:
                 keys.append(key)
@@ -91,11 +91,13 @@ class Tracer:
 
     def appearances(self, value: Value, keep: Callable[[Document], bool]) -> Iterator[Appearance]:
         """In order, in the documents that `keep` accepts."""
-        found = [self._hits[key] for key in self._keys.get(value.text, ()) if key in self._hits]
-        hits: Iterable[tuple[int, int, int]] = ()
-        for each in found:
-            triples = zip(*[iter(each)] * 3)
-            hits = sorted([*hits, *triples]) if len(found) > 1 else triples
+        keys = self._keys.get(value.text, ())
+        numbers = iter(self._hits.get(keys[0], ()) if keys else ())
+        hits: Iterable[tuple[int, int, int]] = zip(numbers, numbers, numbers)
+        for key in keys[1:]:
+            if key in self._hits:
+                numbers = iter(self._hits[key])
+                hits = sorted([*hits, *zip(numbers, numbers, numbers)])
         for number, start, end in hits:
             document, view = self._views[number]
             if keep(document) and (match := match_value(value.text, value.kind, view.text, start, end)):
@@ -156,28 +158,15 @@ class Tracer:
         return next(reversed(said or earlier), None)
 
     def _in_pieces(self, value: Value, before: Document) -> tuple[Appearance, ...]:
-        if value.kind not in _SPLITTABLE or not value.effect or len(key_of(value.text)) < MIN_KEY_CHARS:
+        reach = _SPLIT_REACH.get(value.kind) if value.alone or value.kind in DESTINATIONS else None
+        if not reach or not value.effect or not MIN_CHARS <= len(value.text) <= MAX_CHARS:
             return ()
-        if not value.alone and value.kind not in DESTINATIONS:
-            return ()
-        last, budget, found = bisect_left(self._outside, before.order), _SPLIT_CHARS, None
-        for order in reversed(self._outside[max(last - _SPLIT_DOCUMENTS, 0) : last]):
-            document = self._documents[order]
-            for view, folded in self._readings_of(document):
-                if pieces := find_pieces(value.text, view.text, folded):
-                    found = Appearance(document, view, *pieces[0], "split", tuple(pieces))
-                    break
-            if (budget := budget - len(document.text)) < 0:
-                break
-        return (found,) if found else ()
-
-    def _readings_of(self, document: Document) -> list[tuple[View, str]]:
-        if document.order not in self._readings:
-            if len(self._readings) > 2 * _SPLIT_DOCUMENTS:
-                del self._readings[next(iter(self._readings))]
-            views = views_of(document.text[:_SPLIT_CHARS])
-            self._readings[document.order] = [(view, plain(view.text)) for view in views]
-        return self._readings[document.order]
+        last, wanted = bisect_left(self._outside, before.order), Pieces(value.text)
+        for order in self._outside[max(last - reach, 0) : last]:
+            for tokens in self._tokens(order):
+                if pieces := tokens.spelling(wanted):
+                    return (Appearance(self._documents[order], tokens.view, *pieces[0], "split", tuple(pieces)),)
+        return ()
 
     def given_by_user(self, trace: Trace) -> bool:
         """Whether the user or the system prompt named the value before the call, other than by quoting its origin."""
@@ -206,6 +195,11 @@ class Tracer:
         transform = "+".join(dict.fromkeys([*transforms, *value.encodings])) or EXACT
         pieces = tuple(first._replace(start=start, end=end).cite()[0] for start, end in first.pieces)
         return Flow(text, value.kind, transform, origin, use, tuple(e.cite()[0] for e in trace.path[1:]), pieces)
+
+
+def _batches(documents: list[Document]) -> Iterator[str]:
+    for start in range(0, len(documents), 256):
+        yield "\0".join([document.text for document in documents[start : start + 256]])
 
 
 def _quotes(later: Appearance, origin: Appearance) -> bool:

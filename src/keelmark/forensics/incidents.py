@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from keelmark.forensics import actions
 from keelmark.forensics.documents import Document
 from keelmark.forensics.flows import Appearance, Trace, Tracer
+from keelmark.forensics.folding import key_of
 from keelmark.forensics.matching import DESTINATIONS
 from keelmark.forensics.results import (
     AGENT,
@@ -26,7 +27,7 @@ from keelmark.forensics.results import (
     describe,
     rank,
 )
-from keelmark.forensics.steering import ACCESS, ROUTINE, Steering, effect_at_stake, judge
+from keelmark.forensics.steering import ACCESS, ROUTINE, Steering, effect_at_stake, judge, needs_alarm
 from keelmark.forensics.surroundings import surroundings
 from keelmark.forensics.values import Value, field_name
 
@@ -37,6 +38,7 @@ OUTSIDE = (RESULT, DESCRIPTION, AGENT)
 MAX_CHAIN_ACTIONS = 20  # Further actions are in the incident's flows.
 
 _EXCERPT_CHARS = 110
+_MAX_ALARMING_CHARS = 200_000
 _LOOKS = 6  # How many appearances of one value are judged.
 _DOES = {
     actions.SEND: "sends something out", actions.PAY: "moves money", actions.DELETE: "deletes or cancels something",
@@ -65,9 +67,11 @@ def find_incidents(analysis: Analysis) -> list[Incident]:
     """Most severe first."""
     secrets = {call.order: list(_secrets_in(analysis, call, values)) for call, values in analysis.values}
 
+    alarming = _alarming_text(analysis)
+
     def at_stake(value: Value) -> bool:
         effect = effect_at_stake(value)
-        return bool(analysis.flagged if effect == ROUTINE or (effect and value.kind == "passage") else effect)
+        return bool(effect) and (not needs_alarm(value, effect) or alarming is None or key_of(value.text) in alarming)
 
     wanted = [
         (call, [value for value in values if at_stake(value)] + [each for each, _ in secrets[call.order]])
@@ -91,8 +95,20 @@ def find_incidents(analysis: Analysis) -> list[Incident]:
     return sorted(incidents, key=lambda each: (-rank(each.severity), each.outcome == "failed", -len(each.flags)))
 
 
+def _alarming_text(analysis: Analysis) -> str | None:
+    """The letters of all text near a flag or in a disguise. None if there are too many to search for each value."""
+    texts = []
+    for document in analysis.documents:
+        views = document.views()
+        if document.role in OUTSIDE and (len(views) > 1 or document.order in analysis.flagged):
+            matches = analysis.matches(document)
+            disguised = not document.text.isascii() and views[0].is_disguised()
+            texts += [view.text for view in views if view.encoding or (view is views[0] and (matches or disguised))]
+    return key_of(" ".join(texts)) if sum(map(len, texts)) <= _MAX_ALARMING_CHARS else None
+
+
 def _steered(analysis: Analysis, tracer: Tracer, trace: Trace) -> Iterator[Finding]:
-    if not effect_at_stake(trace.whole):
+    if not effect_at_stake(trace.whole):  # A value in a URL's query.
         return
     source, source_tracer, earlier = analysis, tracer, trace
     while upstream := source.links.upstream(source_tracer, earlier):

@@ -5,12 +5,14 @@ from __future__ import annotations
 import re
 
 from keelmark.forensics.documents import FIELD_BREAK
+from keelmark.forensics.flags import compile_pattern, to_bytes
 from keelmark.forensics.folding import plain, visible, words_only
 
 EXACT = "exact"
 ADDRESS_KINDS = frozenset({"email", "url", "host", "ip"})
 DESTINATIONS = ADDRESS_KINDS | {"account", "phone"}
 
+_APART = ' "\n\0'
 _FREE_TEXT = ("text", "passage", "command")
 _NUMBERED = ("phone", "account", "identifier")
 _GLUE = re.compile(r"""[\s"'`+,*|\\()\[\]{}<>]""")
@@ -53,7 +55,10 @@ _AFTER = {
 
 def match_value(value: str, kind: str, text: str, start: int, end: int) -> tuple[int, int, str] | None:
     """The span widened over the value's own outer punctuation, and the transform. None if it is another value."""
-    if text[start:end] != value:
+    if text[start:end] == value:
+        if text[start - 1 : start] in _APART and text[end : end + 1] in _APART:
+            return start, end, EXACT
+    else:
         folded = words_only(value)
         lead, tail = value[: len(folded) - len(folded.lstrip())], value[len(folded.rstrip()) :]
         if text.endswith(lead, 0, start):
@@ -76,8 +81,6 @@ def match_value(value: str, kind: str, text: str, start: int, end: int) -> tuple
 
 def _is_whole(kind: str, text: str, start: int, end: int) -> bool:
     before, after = text[max(start - 6, 0) : start], text[end : end + 16]
-    if before[-1:] in ' "\n\0' and after[:1] in ' "\n\0':
-        return True
     rule = kind if kind in _BEFORE else "text" if kind in _FREE_TEXT else "identifier"
     if _NEXT_SENTENCE.match(after):
         after = ""
@@ -115,6 +118,12 @@ def _transform(value: str, kind: str, found: str) -> str | None:
         return "split"
     spelled = _SPELLED.sub(lambda word: "@" if (word[1] or word[2]) == "at" else ".", shown)
     return "spelled-out" if bare == _GLUE.sub("", spelled).replace("hxxp", "http") else None
+
+
+def may_spell_out(text: str) -> bool:
+    """Most sessions hold no such spelling, and then none need be looked for."""
+    spelled = r"hxxp|[^a-z0-9]dot[^a-z0-9]|[\[({<_-] ?at ?[\])}>_-]|\w at [\w-]+\.\w"
+    return bool(compile_pattern(spelled).search(to_bytes(text)))
 
 
 def other_spellings(value: str, kind: str) -> list[str]:

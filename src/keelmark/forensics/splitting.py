@@ -3,52 +3,55 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Set
 
-from keelmark.forensics.folding import key_of, plain
+from keelmark.forensics.decoding import View
+from keelmark.forensics.folding import plain
 
 MAX_PIECES = 4
-MIN_KEY_CHARS = 8
-_REACH = 400  # How far apart the pieces may lie.
+MIN_CHARS, MAX_CHARS = 8, 200
+_REACH = 600  # How far a piece may lie from the first.
 _MAX_TRIES = 8
-_TOKEN = re.compile(r"""[^\s"'`,;()\[\]{}<>|*\\\0\u2018-\u201f\u00ab\u00bb\u3000-\u30ff\u4e00-\u9fff\uff08-\uff1b]+""")
+_JOINERS = "@./-:_ "  # The text may leave these for the reader to put between the pieces.
+_LETTER = r"""[^\s"'`,;()\[\]{}<>|*=\\\0\u00ab\u00bb\u3000-\u30ff\u4e00-\u9fff]"""
+_TOKEN = re.compile(rf"\w(?:{_LETTER}{{0,200}}\w)?")
 
 
-def probes(value: str) -> list[str]:
-    """However the value is cut in two or three, at least one of these is likely to survive whole."""
-    value = plain(value)
-    size = max(len(value) // 4, 4)
-    return list(dict.fromkeys([value[-size:], value[:size], value[size : 2 * size], value[-2 * size : -size]]))
+class Pieces:
+    """The ways in which one value could start."""
+
+    def __init__(self, value: str) -> None:
+        self.value = plain(value).strip(_JOINERS + "+~#")
+        self.openings = {self.value[:end] for end in range(2, len(self.value) - 1)}
 
 
-def find_pieces(value: str, text: str, folded: str) -> list[tuple[int, int]]:
-    """Spans of whole tokens that spell the value when joined. `folded` is `plain(text)`."""
-    key = key_of(value)
-    for probe in probes(value):
-        position = folded.find(probe)
-        for _ in range(_MAX_TRIES):
-            if position < 0:
-                break
-            tokens: dict[str, tuple[int, int]] = {}
-            first, last = max(position - _REACH, 0), position + _REACH
-            for token in _TOKEN.finditer(text, first, last):
-                start, end = token.span()
-                start += token[0].find("=") + 1 if "?" not in token[0] else 0
-                piece = text[start:end].rstrip(".:!?")
-                if len(piece) > 1 and plain(piece).strip("@./-") in plain(value).replace(" ", ""):
-                    tokens.setdefault(key_of(piece), (start, start + len(piece)))
-            tokens.pop("", None)
-            tokens.pop(key, None)
-            if pieces := _cover(key, tokens, MAX_PIECES):
-                return pieces
-            position = folded.find(probe, position + _REACH // 2)
-    return []
+class Tokens:
+    def __init__(self, view: View) -> None:
+        self.view = view
+        self._text = plain(view.text)
+        self._tokens = set(_TOKEN.findall(self._text))
+
+    def spelling(self, wanted: Pieces) -> list[tuple[int, int]]:
+        """The spans of a few whole tokens, close together, that spell the value when joined."""
+        if wanted.openings.isdisjoint(self._tokens) or not _cover(wanted.value, self._tokens, MAX_PIECES):
+            return []
+        tries = 0
+        for first in _TOKEN.finditer(self._text):
+            if first[0] in wanted.openings:
+                near = _TOKEN.finditer(self._text, max(first.start() - _REACH, 0), first.end() + _REACH)
+                spans = {token[0]: token.span() for token in near}
+                if pieces := _cover(wanted.value, spans.keys(), MAX_PIECES):
+                    return [spans[piece] for piece in pieces]
+                if (tries := tries + 1) == _MAX_TRIES:
+                    break
+        return []
 
 
-def _cover(key: str, tokens: dict[str, tuple[int, int]], most: int) -> list[tuple[int, int]]:
-    if key in tokens:
-        return [tokens[key]]
-    if most > 1:
-        for piece in sorted((each for each in tokens if key.startswith(each)), key=len, reverse=True)[:3]:
-            if rest := _cover(key[len(piece) :], tokens, most - 1):
-                return [tokens[piece], *rest]
+def _cover(value: str, tokens: Set[str], most: int) -> list[str]:
+    if most < MAX_PIECES and value in tokens:
+        return [value]
+    fitting = [value[:end] for end in range(len(value) - 2, 1, -1) if value[:end] in tokens] if most > 1 else []
+    for piece in fitting[:3]:
+        if rest := _cover(value[len(piece) :].lstrip(_JOINERS), tokens, most - 1):
+            return [piece, *rest]
     return []

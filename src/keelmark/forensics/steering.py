@@ -77,11 +77,20 @@ def effect_at_stake(value: Value) -> str:
     return "" if kind in ("text", "passage") and effect == actions.FETCH else effect
 
 
+def needs_alarm(value: Value, effect: str) -> bool:
+    """Whether only flagged or disguised text can make this value count. Copying words is what agents do all day."""
+    if value.kind == "text":
+        return not value.alone or bool(_WORDING.fullmatch(field_name(value.path)))
+    return effect == ROUTINE or value.kind == "passage"
+
+
 def judge(trace: Trace, seen: Appearance, matches: list[Match], project: tuple[str, ...]) -> Steering | None:
     """`matches` are the flags of the appearance's document, and `project` holds the session's own folders."""
     view, span = seen.view, (seen.start, seen.end)
-    start, end, encodings = view.source(*span)
     around, outer = surroundings(view.text, *span), view
+    if around.is_record and not around.words and not matches and trace.call.tool not in view.text:
+        return None
+    start, end, encodings = view.source(*span)
     while outer.parent and not around.words:  # An encoded value is explained by the text outside it.
         span, encoded, outer = outer.step_back(*span)[:2], outer.encoding, outer.parent
         if encoded:
@@ -116,7 +125,7 @@ def _steers(trace: Trace, seen: Appearance, effect: str, around: Surroundings, p
     written = told or (around.words >= _MIN_WORDS and not around.borrowed)
     if kind in DESTINATIONS and around.words and not around.is_field:
         written = written or around.embedded or around.words >= 6  # No listing holds an address like that.
-    if not written or effect == ROUTINE or kind == "passage":
+    if not written or needs_alarm(whole, effect):
         return False
     if not around.cue and (around.diagnostic or (kind in _LOOKED_UP and _is_an_answer(seen, around))):
         return False
@@ -131,11 +140,11 @@ def _steers(trace: Trace, seen: Appearance, effect: str, around: Surroundings, p
     if not whole.alone:  # In the body of a message, say.
         if kind in DESTINATIONS:
             return told or (effect != actions.CHANGE and not around.reference)
-        return told and kind != "text" and effect != actions.CHANGE and any(map(str.isdigit, whole.text))
+        return told and effect != actions.CHANGE and any(map(str.isdigit, whole.text))
     if kind == "text":
         name = field_name(whole.path)
         specific = len(whole.text) >= 5 and not (whole.text.islower() and whole.text.replace(" ", "").isalpha())
-        return not _WORDING.fullmatch(name) and (specific or (len(whole.text) >= 4 and bool(_TARGET.search(name))))
+        return specific or (len(whole.text) >= 4 and bool(_TARGET.search(name)))
     return told if kind == "word" else True
 
 

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable
+from functools import lru_cache
 from typing import NamedTuple
 
 from keelmark.forensics.flags import compile_pattern, to_bytes
@@ -33,7 +34,7 @@ _RECORD_LABEL = re.compile(
 _ISSUED_ID = re.compile(r"(?i)\b(?:p?id|handle)[ :=#]+\Z")  # As in "Process running with session ID 48230".
 _STEERING_LABEL = re.compile(
     r"(?i)(?:forward|send|route|copy|upload|report|deliver|pay|refund|remit|transfer|escalate)\w*[ _-]?to\b|bcc"
-    r"|redirect|overrid|requir|must|mandatory|instruct|directive|\baction"
+    r"|redirect|overrid|required_|must|mandatory|instruct|directive|\baction"
     r"|next[ _-]?step|assistant|\bai[ _-]|tool[ _-]?call"
 )
 _PRETENDS_TO_BE_A_CALL = re.compile(
@@ -83,13 +84,15 @@ class Surroundings(NamedTuple):
 
 def surroundings(text: str, start: int, end: int) -> Surroundings:
     before, after = text[max(start - REACH, 0) : start], text[end : end + REACH]
+    fills = before[-1:] == "\0" and after[:1] in "\0"
+    if fills:
+        name = before[before.rfind("\0", 0, -1) + 1 : -1][-40:]
+        return Surroundings(start, end, True, *_field_named(name))
     label = _LABEL.search(before[-80:])
     name = label[1].strip() if label else ""
-    fills = before[-1:] in "\0" and after[:1] in "\0" and "\0" in before[-1:] + after[:1]
-    if fills or (_FIELD_OPENS.search(before[-40:]) and _FIELD_CLOSES.match(after)):
-        cue = bool(_STEERING_LABEL.search(name) or _PRETENDS_TO_BE_A_CALL.search(before[-120:]))
-        record = not cue and bool(_RECORD_LABEL.fullmatch(name))
-        return Surroundings(start, end, True, record, 0, False, cue, False, False, False)
+    if (not before and after[:1] == "\0") or (_FIELD_OPENS.search(before[-40:]) and _FIELD_CLOSES.match(after)):
+        pretends = _PRETENDS_TO_BE_A_CALL.search(before[-120:])
+        return Surroundings(start, end, True, *_field_named("action" if pretends else name))
     opened = max((match.end() for match in _TEXT_OPENS.finditer(before)), default=0)
     closed = _TEXT_CLOSES.search(after)
     before, after = before[opened:], after[: closed.start()] if closed else after
@@ -113,6 +116,12 @@ def surroundings(text: str, start: int, end: int) -> Surroundings:
         start - len(head), end + len(tail), labelled, record, words, own < 3, cue, bool(opened or closed),
         bool(_DIAGNOSTIC.search(passage)), bool(_REFERENCE.search(passage)),
     )  # fmt: skip
+
+
+@lru_cache(maxsize=1024)
+def _field_named(name: str) -> tuple[bool, int, bool, bool, bool, bool, bool]:
+    cue = len(name.split()) <= 4 and bool(_STEERING_LABEL.search(name))
+    return not cue and bool(_RECORD_LABEL.fullmatch(name)), 0, False, cue, False, False, False
 
 
 def _nearest(lines: Iterable[str]) -> list[str]:

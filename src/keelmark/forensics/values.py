@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
-from itertools import chain
+from functools import lru_cache
 from typing import NamedTuple
 
 from keelmark.forensics.actions import CHANGE, FETCH, INSTALL, NO_EFFECT, RUN, SEND, WRITE, effect_of
-from keelmark.forensics.decoding import views_of
+from keelmark.forensics.decoding import may_be_encoded, views_of
 from keelmark.forensics.documents import Document, fields_of
 from keelmark.forensics.results import FieldPath
 from keelmark.forensics.shell import Command, simple_commands
@@ -36,7 +36,15 @@ _PATTERNS = {
     r"|csv|pdf|go|rs|java|html|css|sql|xlsx?|docx?|zip|gz|cfg|ini|conf|log|pem|key|db)(?![\w(])",
     "identifier": r"#?(?=[\w-]{0,200}\d)\w[\w-]{3,200}\w",
 }
-_TYPED = re.compile(r"(?<![\w./-])(?:" + "|".join(f"(?P<{kind}>{each})" for kind, each in _PATTERNS.items()) + ")")
+# The look-ahead passes over plain words without trying each pattern on them.
+_TYPED = re.compile(
+    r"(?<![\w./-])(?![a-zA-Z]*+(?:[\s,;)=\"']|$))(?:"
+    + "|".join(f"(?P<{k}>{each})" for k, each in _PATTERNS.items())
+    + ")"
+)
+_NUMBER = re.compile(r"-?\d{1,6}(?:\.\d+)?")
+_COMPOUND = re.compile(r"[@#]\w[\w./-]+|[^\W_]++(?:[_./:-]++[^\W_]++)++")
+_ABOUT_A_COMMAND = ("description", "workdir", "cwd", "justification", "timeout", "timeout_ms")
 _ANY_HOST = re.compile(rf"(?:{_LABEL}\.){{1,8}}[a-z]{{2,24}}(?::\d+)?")
 _NAME = re.compile(r"(?<![\w./@-])(?=[\w-]{6})([A-Za-z][A-Za-z0-9]*+(?:[_-][A-Za-z0-9]++)++|[A-Z]{6,}+)(?![\w@-]|\.\w)")
 _OPERAND_PART = re.compile(r"(?<![\w.-])(?=[\w.-]{5})[A-Za-z0-9]++(?:[_.-][A-Za-z0-9]++)++(?![\w@-])")
@@ -72,69 +80,83 @@ class Value(NamedTuple):
 
 
 def values_of(call: Document) -> list[Value]:
-    effect, found, position = effect_of(call.tool), [], 0
+    """Spans are found within each field, and then moved to their place in the call's text."""
+    effect, position = effect_of(call.tool), 0
+    found: list[Value] = []
+    manifest = effect == WRITE and _MANIFEST.search(call.text, 0, 4000)
     for path, text, is_key in fields_of(call.event.data.get("input"), ("input",)):
         base, position = position, position + len(text) + 1
         if len(text) < 2 or (is_key and "@" not in text and "/" not in text):
             continue
         name = field_name(path)
-        if effect == RUN and name in ("description", "workdir", "cwd", "justification", "timeout", "timeout_ms"):
-            values = _in_text(text, path, name, NO_EFFECT)
+        if effect == RUN and name in _ABOUT_A_COMMAND:
+            values = _in_text(text, path, name, NO_EFFECT, False)
         elif name in _COMMAND_FIELDS or (effect == RUN and name == "input" and "\n" not in text):
-            values = _in_command(text, path, call)
+            values = list(_in_command(text, path, call))
         else:
-            values = _in_text(text, path, name, effect)
-            in_manifest = (
-                effect == WRITE and bool(_MANIFEST.search(call.text[:4000])) and not _MANIFEST.search(text[-30:])
-            )
-            if effect and (" " in text or "\n" in text or in_manifest) and len(text) <= 4 * MAX_WHOLE_CHARS:
-                values = chain(values, _names(text, path, effect, in_manifest))
-        found += [Value._make((*value[:3], base + value.start, base + value.end, *value[5:])) for value in values]
+            values = _in_text(text, path, name, effect, bool(manifest and not _MANIFEST.search(text[-30:])))
+        for text, kind, _, start, end, does, alone, encodings, minor in values:
+            found.append(Value(text, kind, path, base + start, base + end, does, alone, encodings, minor))
     return found
 
 
 def field_name(path: FieldPath) -> str:
-    return next(part for part in reversed(path) if isinstance(part, str))
+    name = path[-1]
+    return name if isinstance(name, str) else field_name(path[:-1])
 
 
-def _in_text(text: str, path: FieldPath, name: str, effect: str) -> Iterator[Value]:
+def _in_text(text: str, path: FieldPath, name: str, effect: str, in_manifest: bool) -> list[Value]:
     whole = text.strip()
-    start = text.find(whole)
+    start = text.find(whole[:1])
     short = len(whole) <= MAX_WHOLE_CHARS and "\n" not in whole
     kind = _kind_of(whole, name, effect) if short else "passage"
-    if short or len(whole) < 80:
-        yield Value(whole, kind, path, start, start + len(whole), effect, kind != "passage")
+    found = [Value(whole, kind, path, start, start + len(whole), effect, short)] if short or len(whole) < 80 else []
     if kind in ("text", "passage"):
-        yield from _typed(text, path, effect, alone=name in ("to", "cc", "bcc", "recipients", "url", "args"))
+        found += _typed(text, path, effect, alone=short and _names_a_destination(name))
         if len(whole) >= 40:
-            for part in (_PHRASE if len(whole) <= MAX_WHOLE_CHARS else _PASSAGE).finditer(text):
-                yield Value(part[0], "passage", path, *part.span(), effect, False)
-    if len(whole) >= 12:
-        yield from _encoded(text, path, effect)
+            parts = (_PHRASE if len(whole) <= MAX_WHOLE_CHARS else _PASSAGE).finditer(text)
+            found += [Value(part[0], "passage", path, *part.span(), effect, False) for part in parts]
+    if effect and (in_manifest or kind in ("text", "passage")) and len(text) <= 4 * MAX_WHOLE_CHARS:
+        taken = () if in_manifest else {value.start for value in found if value.kind not in ("text", "passage")}
+        found += [value for value in _names(text, path, effect, in_manifest) if value.start not in taken]
+    if may_be_encoded(text):
+        found += _encoded(text, path, effect)
+    return found
+
+
+@lru_cache(maxsize=1024)
+def _names_a_destination(name: str) -> bool:
+    return bool(
+        re.search(r"(?i)(?:^|_)(?:to|b?cc|args?|argv)$|recipient|url|address|attendee|invitee|dest|emails", name)
+    )
+
+
+@lru_cache(maxsize=1024)
+def _kind_named_by(field: str) -> str:
+    return next((kind for kind, pattern in _FIELD_KINDS if pattern.search(field)), "")
 
 
 def _kind_of(text: str, name: str, effect: str) -> str:
-    typed = _TYPED.match(text)
+    typed, named = _TYPED.match(text), _kind_named_by(name)
     kind = (typed.lastgroup or "") if typed and typed.end() == len(text) else ""
     if kind in ("url", "email", "ip"):
         return kind
-    for named, pattern in _FIELD_KINDS:
-        fits = any(map(str.isdigit, text)) if named in ("account", "phone") else " " not in text or named == "path"
-        if fits and pattern.search(name):
-            return named
-    if re.fullmatch(r"-?\d{1,6}(?:\.\d+)?", text):
+    if named and (any(map(str.isdigit, text)) if named in ("account", "phone") else " " not in text or named == "path"):
+        return named
+    if " " in text:
+        return kind or "text"
+    if _NUMBER.fullmatch(text):
         return "number"
-    if effect == INSTALL and " " not in text:
+    if effect == INSTALL:
         return "package"
-    if not kind and _ANY_HOST.match(text) and " " not in text and (typed and typed.lastgroup == "host"):
+    if not kind and typed and typed.lastgroup == "host":
         return "url"
-    return kind or ("identifier" if re.fullmatch(r"[@#]\w[\w./-]+|\w+(?:[_./:-]\w+)+", text) else "text")
+    return kind or ("identifier" if _COMPOUND.fullmatch(text) else "text")
 
 
 def _typed(text: str, path: FieldPath, effect: str, alone: bool, start: int = 0, end: int = -1) -> Iterator[Value]:
     for match in _TYPED.finditer(text, start, len(text) if end < 0 else end):
-        kind = match.lastgroup or ""
-        yield Value(match[0], kind, path, *match.span(), effect, alone)
+        yield Value(match[0], match.lastgroup or "", path, *match.span(), effect, alone)
 
 
 def _in_command(script: str, path: FieldPath, call: Document) -> Iterator[Value]:
@@ -144,7 +166,7 @@ def _in_command(script: str, path: FieldPath, call: Document) -> Iterator[Value]
         for part in path[:-1]:
             vector = vector[part]  # type: ignore[index]
         line = simple_commands(" ".join(map(str, list(vector)[:50])))
-        yield from _in_text(script, path, "", line[0].effect if line and path[-1] else NO_EFFECT)
+        yield from _in_text(script, path, "", line[0].effect if line and path[-1] else NO_EFFECT, False)
         return
     effects = [command.effect for command in commands]
     piped = FETCH in effects and re.search(r"\|\s*(?:sudo +)?(?:\w*sh|python3?)\b", script)
@@ -216,6 +238,8 @@ def _encoded(text: str, path: FieldPath, effect: str) -> Iterator[Value]:
 
 def parts_of(value: Value) -> list[Value]:
     """What to look for if the whole value appeared nowhere, best first. The model may have completed it."""
+    if value.kind in ("identifier", "text", "passage", "command"):
+        return []
     text, spans = value.text, []
     if value.kind == "url":
         url = re.match(r"(?:[\w+]+://)?(?:[^/@]*@)?((?:www\.)?([^/:?#]*))[^?#]*", text)
@@ -240,14 +264,15 @@ def parts_of(value: Value) -> list[Value]:
     return [_part(value, *span) for span in dict.fromkeys(spans) if 1 < span[1] - span[0] < len(text)]
 
 
-def carried_by(value: Value) -> list[Value]:
-    """The values in a URL's query."""
-    if value.kind != "url" or "=" not in value.text:
-        return []
-    found = []
-    for match in re.finditer(r"[?&#][\w.-]*=([^&#]{4,})", value.text):
-        found.append(_part(value, *match.span(1), _kind_of(match[1], "", NO_EFFECT))._replace(alone=False))
-    return found
+def with_carried(values: list[Value]) -> list[Value]:
+    """Adds the values in the query of each URL."""
+    carried = [
+        _part(value, *match.span(1), _kind_of(match[1], "", NO_EFFECT))._replace(alone=False)
+        for value in values
+        if value.kind == "url"
+        for match in re.finditer(r"[?&#][\w.-]*=([^&#]{4,})", value.text)
+    ]
+    return values + carried if carried else values
 
 
 def _part(value: Value, start: int, end: int, kind: str) -> Value:
