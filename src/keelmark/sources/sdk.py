@@ -117,7 +117,7 @@ class Sdk(Source):
             reply, whole = value if isinstance(value, dict) else {}, not meta.get("cut")
         said = list(said_in_reply(reply))
         data = _describe_reply(record, reply, said)
-        if not whole:
+        if not whole and not (isinstance(data["status"], int) and data["status"] >= 400):
             data["partial"] = True
         mark = self._unanswered.pop(call, b"")
         if "error" in data:

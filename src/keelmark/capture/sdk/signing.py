@@ -64,12 +64,11 @@ class Signer:
             refused: list[Exception] = list(_add_heads(store, folders).values())
         except Exception as error:
             refused = [error]
+            note_error(store, f"closed sessions were not signed: {error}")
         for refusal in refused:
-            message = f"a session was recorded but not signed: {refusal}. Run `keelmark sync`."
-            note_error(store, message)
             if not self._warned and not isinstance(refusal, OSError):  # The ledger warns about the disk.
                 self._warned = True
-                warn(message)
+                warn(f"a session was recorded but not signed: {refusal}. Run `keelmark sync`.")
 
     def before_fork(self) -> None:
         """A fork in the middle of signing would inherit locks on half-imported modules."""
@@ -78,7 +77,7 @@ class Signer:
 
 
 def _add_heads(path: str, folders: dict[str, str]) -> dict[str, Exception]:
-    from keelmark.store.heads import add_heads
+    from keelmark.capture.sdk.heads import sign_sessions
     from keelmark.store.store import Store
 
     store, small = Store(path), []
@@ -86,18 +85,21 @@ def _add_heads(path: str, folders: dict[str, str]) -> dict[str, Exception]:
         with suppress(FileNotFoundError, NotADirectoryError):  # Never written, or removed since.
             if os.path.getsize(f"{folder}/{LIVE_FILE}") < LARGE_LEDGER_BYTES or not _settle_apart(path, folder):
                 small.append(store.session(session_id))
-    return add_heads(store, small) if small else {}
+    return sign_sessions(store, small) if small else {}
 
 
 def _settle_apart(store: str, folder: str) -> bool:
     """Compress and sign a ledger in a process that may outlive the agent. False if there is no Python to run."""
     import subprocess
 
+    from keelmark.capture.hook import _PASSED_ON
+
     if not os.path.basename(sys.executable or "").startswith("python"):  # A frozen or embedding program.
         return False
     command = [sys.executable, "-P", "-m", "keelmark.capture.settle", store, folder, "closed"]
     quiet = subprocess.DEVNULL
-    process = subprocess.Popen(command, stdin=quiet, stdout=quiet, stderr=quiet, start_new_session=True)
+    env = {name: value for name, value in os.environb.items() if name.upper().startswith(_PASSED_ON)}
+    process = subprocess.Popen(command, stdin=quiet, stdout=quiet, stderr=quiet, env=env, start_new_session=True)
     threading.Thread(target=process.wait, name="keelmark-reap", daemon=True).start()
     return True
 

@@ -1,0 +1,9 @@
+import js from "@eslint/js";
+import typescript from "typescript-eslint";
+
+export default [
+  { ignores: ["dist"] },
+  js.configs.recommended,
+  ...typescript.configs.strict,
+  { rules: { eqeqeq: "error", "max-len": ["error", 120] } },
+];

@@ -1,0 +1,138 @@
+/** Appends records to a session's ledger, beside any other writers in Node or Python. */
+
+import fs from "node:fs";
+import { join } from "node:path";
+
+import * as files from "./files.js";
+import { buildEntry, buildLine, type Entry, formatTime, freshSalt, gapMembers, sha256 } from "./line.js";
+import { SessionLock } from "./lock.js";
+
+const HEADER = /^\{"v":1,"seq":(\d+),.*?,"digest":"[0-9a-f]{64}"/;
+const OPENING_BYTES = 512; // Holds any header, and the salt after it.
+const SALT_END = ',"salt":"'.length + 32;
+const KEPT_FRAGMENT_BYTES = 64 << 20;
+
+/** The ledger does not end in a record that a new one could follow. */
+export class DamagedTail extends Error {}
+
+export function newEntry(kind: string, members: string, when = Date.now()): Entry {
+  return buildEntry(formatTime(when), "sdk", kind, freshSalt(), members);
+}
+
+export class Appender {
+  readonly folder: string;
+  file = -1;
+  readonly #lock: SessionLock;
+  #seq = 0;
+  #prev = "";
+  #end = 0;
+
+  constructor(
+    private readonly store: string,
+    private readonly id: string,
+  ) {
+    this.folder = join(store, "sessions", files.folderName(id));
+    this.#lock = new SessionLock(this.folder);
+  }
+
+  /** Appends the entry if the lease still holds. If not, call `add`. */
+  addQuickly(entry: Entry): boolean {
+    try {
+      if (!this.#lock.enter()) return false;
+      this.#write(entry);
+    } catch {
+      this.close();
+      return false;
+    }
+    try {
+      this.#lock.leave();
+    } catch {
+      this.close();
+    }
+    return true;
+  }
+
+  /** On return the record survives `kill -9`. Without one, this only takes in the spool. */
+  add(entry: Entry | undefined, patience: number): void {
+    this.close();
+    if (!fs.existsSync(`${this.folder}/lock`)) files.createSessionFolder(this.store, this.folder, this.id);
+    this.#lock.withTurn(patience, () => {
+      if (!fs.statSync(`${this.folder}/lock`).size) throw new DamagedTail("a Python writer began the session");
+      // Opened during the turn, because rotation and erasure replace the file.
+      this.file = fs.openSync(join(this.folder, files.LIVE_FILE), fs.constants.O_RDWR | fs.constants.O_CREAT, 0o600);
+      const names = fs.readdirSync(this.folder).sort();
+      const lastOpening = this.#findTail(names);
+      for (const name of names) if (name.startsWith(files.SPOOL_PREFIX)) this.#takeIn(name, lastOpening);
+      if (entry) this.#write(entry);
+      this.#lock.takeLease();
+    });
+  }
+
+  close(): void {
+    this.#lock.dropLease();
+    if (this.file >= 0) files.attempt(() => fs.closeSync(this.file));
+    this.file = -1;
+  }
+
+  /** Returns the opening bytes of the last whole record. */
+  #findTail(names: string[]): string {
+    const size = fs.fstatSync(this.file).size;
+    let opening = "";
+    this.#end = files.afterLastNewline(this.file, size);
+    if (this.#end) {
+      const start = files.afterLastNewline(this.file, this.#end - 1);
+      opening = files.readAt(this.file, start, Math.min(OPENING_BYTES, this.#end - start)).toString("latin1");
+      const header = HEADER.exec(opening);
+      if (!header) throw new DamagedTail("its last record is damaged; run `keelmark repair`");
+      [this.#seq, this.#prev] = [Number(header[1]) + 1, sha256(`\0${header[0]}`)];
+    } else if (names.some((name) => name.endsWith(".jsonl.zst"))) {
+      throw new DamagedTail("its live file is gone; run `keelmark repair`");
+    } else {
+      [this.#seq, this.#prev] = [0, sha256(files.encodeSessionId(this.id))];
+    }
+    if (this.#end < size) this.#keepTornLine(size);
+    return opening;
+  }
+
+  #keepTornLine(size: number): void {
+    const fragment = files.readAt(this.file, this.#end, Math.min(size - this.#end, KEPT_FRAGMENT_BYTES));
+    const gap = newEntry("gap", gapMembers("torn_write", fragment));
+    // Claim the space first, so that a full disk cannot spoil the torn bytes.
+    const missing = this.#end + buildLine(this.#seq, this.#prev, gap).line.length - size;
+    this.#writeOrUndo(Buffer.alloc(Math.max(missing, 0), " "), size);
+    this.#write(gap);
+    fs.ftruncateSync(this.file, this.#end);
+  }
+
+  #takeIn(name: string, lastOpening: string): void {
+    const path = join(this.folder, name);
+    const content = files.attempt(() => fs.readFileSync(path), "ENOENT");
+    if (!content) return;
+    const [stamp, body = "", ...more] = content.toString().split("\n");
+    if (!body.startsWith(',"salt":"') || more.length) {
+      const when = Number(name.split("-")[1].slice(0, -6)) || Date.now();
+      this.#write(newEntry("gap", gapMembers("lost_event", content), when));
+    } else if (!lastOpening.includes(body.slice(0, SALT_END))) {
+      this.#write({ stamp, body }); // Else a writer died just before the unlink.
+    }
+    fs.fsyncSync(this.file);
+    fs.rmSync(path, { force: true });
+  }
+
+  #write(entry: Entry): void {
+    const { line, leaf } = buildLine(this.#seq, this.#prev, entry);
+    this.#writeOrUndo(line, this.#end);
+    this.#seq += 1;
+    this.#prev = leaf;
+    this.#end += line.length;
+  }
+
+  #writeOrUndo(data: Uint8Array, start: number): void {
+    try {
+      files.writeAt(this.file, data, start);
+    } catch (error) {
+      fs.ftruncateSync(this.file, start);
+      throw error;
+    }
+  }
+}

@@ -1,0 +1,185 @@
+/** One session's way to the disk. It never throws. */
+
+import fs from "node:fs";
+import { dirname, join } from "node:path";
+import { setTimeout } from "node:timers"; // The globals may be a test's fakes.
+
+import { Appender, DamagedTail, newEntry } from "./appender.js";
+import { attempt, errorCode, LIVE_FILE, spool, syncPath } from "./files.js";
+import { type Entry, formatTime, gapMembers, hasTooManyParts, MAX_JSON_PARTS, MAX_PAYLOAD_BYTES } from "./line.js";
+import { LockTimeout } from "./lock.js";
+import { describeError } from "./values.js";
+
+const LOCK_PATIENCE_MS = 250; // After that, events wait in the spool instead of the agent waiting.
+const SYNC_PAUSE_MS = 100;
+const MAX_OPEN_LEDGERS = 32; // Each takes two of the agent's file descriptors.
+
+const open = new Set<Ledger>();
+const unsynced = new Set<Ledger>();
+let timerSet = false;
+let exitWatched = false;
+
+function syncSoon(ledger: Ledger): void {
+  unsynced.add(ledger);
+  if (!exitWatched) process.on("exit", () => unsynced.forEach((each) => each.syncAtExit()));
+  exitWatched = true;
+  if (timerSet) return;
+  timerSet = true;
+  setTimeout(async () => {
+    timerSet = false;
+    for (const each of [...unsynced]) if (unsynced.has(each)) await each.sync();
+  }, SYNC_PAUSE_MS).unref();
+}
+
+export class Ledger {
+  readonly folder: string;
+  readonly #appender: Appender;
+  readonly #opening: Entry[] = [];
+  #patience = LOCK_PATIENCE_MS;
+  #unsyncedSince = 0;
+  #foldersSynced = false;
+  #warned = false;
+  #lost = 0;
+  #cause = "";
+  #lossMark: string | undefined;
+
+  constructor(
+    private readonly store: string,
+    id: string,
+  ) {
+    this.#appender = new Appender(store, id);
+    this.folder = this.#appender.folder;
+  }
+
+  /** True if the record will survive `kill -9`. `members` is `"json":…`, after any `"meta":…,`. */
+  record(kind: string, members: string): boolean {
+    if (members.length > MAX_JSON_PARTS) {
+      if (Buffer.byteLength(members) > MAX_PAYLOAD_BYTES) return this.#recordOversized(Buffer.from(members));
+      // Readers refuse JSON with this many values, so it is kept as text.
+      if (members.startsWith('"json":') && hasTooManyParts(members)) {
+        return this.record(kind, `"text":${JSON.stringify(members.slice(7))}`);
+      }
+    }
+    const now = Date.now();
+    const entry = newEntry(kind, members, now);
+    const kept = this.#appender.addQuickly(entry) || this.#add(entry);
+    if (!this.#unsyncedSince) {
+      this.#unsyncedSince = now;
+      syncSoon(this);
+    } else if (now - this.#unsyncedSince > 1.5 * SYNC_PAUSE_MS && this.#appender.file >= 0) {
+      this.#unsyncedSince = now; // The agent is too busy to let the timer fire.
+      fs.fsync(this.#appender.file, () => undefined);
+    }
+    return kept;
+  }
+
+  /** For a fault in the recorder itself. */
+  failed(what: string, error: unknown): void {
+    const reason = `The recorder could not record ${what}: ${describeError(error).type}.`;
+    this.warnOnce(reason);
+    this.record("gap", gapMembers("recorder_error", Buffer.from(reason)));
+  }
+
+  warnOnce(message: string): void {
+    if (this.#warned) return;
+    this.#warned = true;
+    process.emitWarning(`keelmark: ${message}`, "KeelmarkWarning");
+    const line = `${formatTime(Date.now())} ${message.replace(/\s+/g, " ")}\n`;
+    attempt(() => fs.appendFileSync(join(this.store, "errors.log"), line, { mode: 0o600 }));
+  }
+
+  /** Makes every record so far survive a power cut. */
+  async sync(): Promise<void> {
+    this.#retry();
+    this.#unsyncedSince = 0;
+    unsynced.delete(this);
+    try {
+      for (const path of this.#pathsToSync()) {
+        const file = await fs.promises.open(path);
+        await file.sync().finally(() => file.close());
+      }
+      this.#foldersSynced = true;
+    } catch (error) {
+      this.rest(); // If the folder was removed, the next record makes it again.
+      if (errorCode(error) !== "ENOENT") this.warnOnce(`cannot sync ${this.folder}: ${describeError(error).message}`);
+    }
+  }
+
+  syncAtExit(): void {
+    this.#retry();
+    attempt(() => this.#pathsToSync().forEach(syncPath));
+  }
+
+  /** Closes the files. The next record opens them again. */
+  rest(): void {
+    this.#appender.close();
+    open.delete(this);
+  }
+
+  #pathsToSync(): string[] {
+    const folders = this.#foldersSynced ? [] : [this.folder, dirname(this.folder), this.store];
+    return [join(this.folder, LIVE_FILE), ...folders];
+  }
+
+  #retry(): void {
+    if (this.#cause || !this.#patience) this.#add(undefined);
+  }
+
+  #recordOversized(members: Buffer): boolean {
+    this.warnOnce(`an event is larger than ${MAX_PAYLOAD_BYTES >> 20} MiB, so it is kept in parts`);
+    for (let at = 0, step = MAX_PAYLOAD_BYTES / 8; at < members.length; at += step) {
+      this.record("gap", gapMembers("oversized_event", members.subarray(at, at + step)));
+    }
+    return false;
+  }
+
+  /** The slow way: for the first record, after another writer, and while anything is wrong. */
+  #add(entry: Entry | undefined): boolean {
+    try {
+      this.#catchUp();
+      this.#write(entry);
+    } catch (error) {
+      this.rest();
+      this.#lose(entry, error);
+      return false;
+    }
+    this.#cause = "";
+    open.add(this);
+    if (open.size > MAX_OPEN_LEDGERS) open.values().next().value?.rest();
+    return true;
+  }
+
+  #catchUp(): void {
+    const mark = this.#lossMark;
+    if (mark) attempt(() => fs.unlinkSync(mark));
+    this.#lossMark = undefined;
+    for (; this.#opening.length; this.#opening.shift()) this.#write(this.#opening[0]);
+    if (this.#lost) {
+      const reason = `${this.#lost} of the session's events could not be written: ${this.#cause}.`;
+      this.#write(newEntry("gap", gapMembers("events_lost", Buffer.from(reason))));
+      this.#lost = 0;
+    }
+  }
+
+  #write(entry: Entry | undefined): void {
+    try {
+      this.#appender.add(entry, this.#patience);
+      this.#patience = LOCK_PATIENCE_MS;
+    } catch (error) {
+      if (error instanceof DamagedTail) this.warnOnce(`events are waiting beside ${this.folder}: ${error.message}`);
+      else if (!(error instanceof LockTimeout)) throw error;
+      this.#patience = 0;
+      if (entry) spool(this.folder, `${entry.stamp}\n${entry.body}`);
+    }
+  }
+
+  #lose(entry: Entry | undefined, error: unknown): void {
+    // Later records would mean little without the first two.
+    if (entry && /"(session\.start|config)"$/.test(entry.stamp) && this.#opening.length < 2) this.#opening.push(entry);
+    else if (entry) this.#lost += 1;
+    this.#cause = errorCode(error) ?? describeError(error).type;
+    this.warnOnce(`cannot write to ${this.folder}: ${this.#cause}. The agent goes on; a gap will be recorded.`);
+    // If this process dies before the disk is back, the next writer records the gap.
+    if (this.#lost) this.#lossMark ??= attempt(() => spool(this.folder, ""));
+  }
+}

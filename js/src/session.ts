@@ -1,0 +1,165 @@
+/** A session: one run of an agent, recorded in one ledger. */
+
+/// <reference lib="esnext.disposable" preserve="true" />
+
+import { join } from "node:path";
+
+import { wrapClient } from "./clients.js";
+import { entered, newCallId } from "./context.js";
+import type { Exchange } from "./exchange.js";
+import { folderName, isOpenToNode } from "./files.js";
+import { History } from "./history.js";
+import { Ledger } from "./ledger.js";
+import { freshSalt } from "./line.js";
+import type { Signer } from "./signing.js";
+import { type Tool, ToolCall, wrapTool } from "./tools.js";
+import { describeError, encode } from "./values.js";
+
+const VERSION = "0.1.0";
+const MAX_ID_CHARS = 1000;
+
+export interface SessionOptions {
+  /** A snapshot of the agent: `model`, `system_prompt`, `tools` and anything else. */
+  config?: Record<string, unknown>;
+  /** With the id of an earlier session, that session grows. */
+  id?: string;
+}
+
+export interface ChildOptions extends SessionOptions {
+  /** What the sub-agent was given. */
+  handoff?: unknown;
+}
+
+export type Work<T> = (session: Session) => T | Promise<T>;
+
+/** What a recorder and a session have in common. A recorder's wrappers record only inside a session's callback. */
+export abstract class Wrapping {
+  /** Records the calls of an OpenAI or Anthropic client. Returns a client of the same type. */
+  wrap<Client>(client: Client): Client {
+    return wrapClient(client, this instanceof Session ? this : undefined);
+  }
+
+  /** Records a function's arguments, and what it returns, yields or throws. */
+  recordTool<T extends Tool>(tool: T): T;
+  recordTool<T extends Tool>(name: string, tool: T): T;
+  recordTool(first: string | Tool, second?: Tool): Tool {
+    const tool = typeof first === "string" ? second : first;
+    if (typeof tool !== "function") throw new TypeError("recordTool() takes a function, or a name and a function");
+    const name = typeof first === "string" ? first : tool.name || "tool";
+    return wrapTool(name, tool, this instanceof Session ? this : undefined);
+  }
+}
+
+export class Session extends Wrapping {
+  readonly id: string;
+  closed = false;
+  /** @internal */ wasEntered = false;
+  /** @internal */ readonly ledger: Ledger;
+  /** @internal */ history = new History();
+  /** @internal */ readonly openStreams = new Set<Exchange>();
+  readonly #signer: Signer;
+  #closing: Promise<void> | undefined;
+
+  /** @internal */
+  constructor(
+    signer: Signer,
+    readonly name: string,
+    { config, id, handoff }: ChildOptions,
+    readonly parent?: Session,
+  ) {
+    super();
+    this.id = id === undefined ? freshSalt().slice(0, 24) : String(id);
+    if (!this.id || this.id.length > MAX_ID_CHARS) {
+      throw new RangeError(`a session id has 1 to ${MAX_ID_CHARS} characters`);
+    }
+    let continues: string | undefined;
+    while (id !== undefined && !isOpenToNode(join(signer.store, "sessions", folderName(this.id)))) {
+      [continues, this.id] = [this.id, `${this.id}-node`];
+    }
+    this.#signer = signer;
+    this.ledger = new Ledger(signer.store, this.id);
+    if (parent) parent.#record("agent.start", { agent_type: name, session: this.id, handoff });
+    this.#record("session.start", { name, sdk: `node ${VERSION}`, parent: parent?.id, handoff, continues });
+    if (config) this.#record("config", config);
+  }
+
+  /** Records anything else. `approval`, `message`, `compaction` and `config` are shown as those events. */
+  log(event: string, data: Record<string, unknown> = {}): void {
+    this.#record("log", { type: event, data });
+  }
+
+  /** Starts a sub-agent's session, as `Recorder.session` does. Both ledgers record the link and the hand-off. */
+  child(name: string, options?: ChildOptions): Session;
+  child<T>(name: string, work: Work<T>): Promise<T>;
+  child<T>(name: string, options: ChildOptions, work: Work<T>): Promise<T>;
+  child<T>(name: string, second?: ChildOptions | Work<T>, third?: Work<T>): Session | Promise<T> {
+    return startSession(this.#signer, name, second, third, this);
+  }
+
+  /** Records a call that cannot be wrapped. Give the model's id for it, if there is one. */
+  startTool(tool: string, input: unknown, callId: string = newCallId()): ToolCall {
+    return new ToolCall(this.ledger, encode(callId), encode(tool), input);
+  }
+
+  /** Records the end and syncs the ledger. The head follows in the background. */
+  close(error?: unknown): Promise<void> {
+    return (this.#closing ??= this.#close(error));
+  }
+
+  [Symbol.asyncDispose](): Promise<void> {
+    return this.close();
+  }
+
+  /** Keeps a session that is passed to a tool from being recorded with all its history. */
+  toJSON(): string {
+    return `<keelmark session ${this.id}>`;
+  }
+
+  /** @internal */
+  descendsFrom(other: Session): boolean {
+    return this.parent === other || (this.parent?.descendsFrom(other) ?? false);
+  }
+
+  async #close(error: unknown): Promise<void> {
+    this.closed = true;
+    for (const exchange of this.openStreams) exchange.interrupt();
+    this.history = new History();
+    const end = error === undefined ? { reason: "exit" } : { reason: "error", error: describeError(error) };
+    this.#record("session.end", end);
+    if (this.parent) this.parent.#record("agent.end", { agent_type: this.name, session: this.id, ...end });
+    const synced = this.ledger.sync();
+    this.ledger.rest();
+    this.#signer.request(this.ledger.folder);
+    await synced;
+  }
+
+  #record(kind: string, fields: unknown): void {
+    this.ledger.record(kind, `"json":${encode(fields)}`);
+  }
+}
+
+/** @internal */
+export function startSession<T>(
+  signer: Signer,
+  name: string,
+  second: ChildOptions | Work<T> | undefined,
+  third: Work<T> | undefined,
+  parent?: Session,
+): Session | Promise<T> {
+  const [options, work] = typeof second === "function" ? [{}, second] : [second ?? {}, third];
+  const session = new Session(signer, name, options, parent);
+  return work ? runIn(session, work) : session;
+}
+
+async function runIn<T>(session: Session, work: Work<T>): Promise<T> {
+  session.wasEntered = true;
+  try {
+    const around = entered.getStore()?.filter((each) => !each.closed) ?? [];
+    return await entered.run([...around, session], work, session);
+  } catch (error) {
+    await session.close(error);
+    throw error;
+  } finally {
+    await session.close();
+  }
+}

@@ -1,0 +1,73 @@
+/** Has the `keelmark` command add the heads of closed sessions, so that a burst of them shares one checkpoint. */
+
+import { type ChildProcess, spawn } from "node:child_process";
+import { basename } from "node:path";
+import { clearTimeout, setTimeout } from "node:timers";
+
+import { attempt } from "./files.js";
+
+const BATCH_PAUSE_MS = 1000;
+const MAX_BATCH = 1000;
+const EXIT_PATIENCE_MS = 30_000;
+const PASSED_ON = /^(HOME|PATH|XDG_|KEELMARK_|SSL_CERT_|HTTPS?_PROXY|NO_PROXY)/i; // None of the agent's keys.
+
+const waiting = new Set<Signer>();
+let exitWatched = false;
+
+export class Signer {
+  readonly #due: string[] = [];
+  #running: Promise<void> | undefined;
+  #pause: NodeJS.Timeout | undefined;
+  #allSigned = true;
+
+  constructor(
+    readonly store: string,
+    private readonly command: string,
+  ) {}
+
+  request(folder: string): void {
+    this.#due.push(basename(folder));
+    waiting.add(this);
+    if (!exitWatched) {
+      process.on("beforeExit", () => waiting.forEach((signer) => signer.#start()));
+      process.on("exit", () => waiting.forEach((signer) => signer.#abandon()));
+    }
+    exitWatched = true;
+    if (!this.#pause) this.#start();
+  }
+
+  /** False if the command is not installed, or did not sign every session. */
+  async flush(): Promise<boolean> {
+    for (this.#start(); this.#running; this.#start()) await this.#running;
+    return this.#allSigned;
+  }
+
+  #start(): void {
+    if (this.#running || !this.#due.length) return;
+    clearTimeout(this.#pause);
+    const child = this.#spawn();
+    this.#running = new Promise<boolean>((resolve) => {
+      if (!child) return resolve(false);
+      const giveUp = setTimeout(() => (child.unref(), resolve(false)), EXIT_PATIENCE_MS).unref();
+      const settle = (signed: boolean) => (clearTimeout(giveUp), resolve(signed));
+      child.once("error", () => settle(false)).once("exit", (status) => settle(status === 0));
+    }).then((signed) => {
+      this.#allSigned &&= signed;
+      this.#running = undefined;
+      this.#pause = setTimeout(() => ((this.#pause = undefined), this.#start()), BATCH_PAUSE_MS).unref();
+    });
+  }
+
+  /** The process is exiting now. The command goes on without it. */
+  #abandon(): void {
+    while (this.#due.length) this.#spawn()?.on("error", () => undefined);
+  }
+
+  #spawn(): ChildProcess | undefined {
+    const names = this.#due.splice(0, MAX_BATCH);
+    if (!this.#due.length) waiting.delete(this);
+    const env = Object.fromEntries(Object.entries(process.env).filter(([name]) => PASSED_ON.test(name)));
+    const args = ["sign", "--store", this.store, "--", ...names];
+    return attempt(() => spawn(this.command, args, { env, stdio: "ignore", detached: true }));
+  }
+}

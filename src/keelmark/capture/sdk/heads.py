@@ -1,0 +1,27 @@
+"""Signs the SDKs' sessions. Imported only when the first one closes, since signing needs libraries."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+
+from keelmark.proof.errors import KeelmarkError
+from keelmark.store.heads import add_heads
+from keelmark.store.layout import LIVE_FILE
+from keelmark.store.store import Session, Store
+
+COMPRESS_FROM_BYTES = 256 << 10
+
+
+def sign_sessions(store: Store, sessions: list[Session]) -> dict[str, Exception]:
+    """Returns, by id, why any was refused, and leaves word of it for `keelmark status`."""
+    sessions = list({session.id: session for session in sessions}.values())
+    for session in sessions:
+        with suppress(KeelmarkError, OSError):  # What is in the ledger can be signed all the same.
+            if session.spooled() or (session.folder / LIVE_FILE).stat().st_size >= COMPRESS_FROM_BYTES:
+                from keelmark.capture.settle import catch_up
+
+                catch_up(session)
+    refused = add_heads(store, sessions)
+    for session_id, error in refused.items():
+        store.note_error(f"session {session_id} was not signed: {error}")
+    return refused
