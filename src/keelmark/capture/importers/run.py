@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from keelmark.capture.agents import AGENTS
+from keelmark.capture.importers.erased import Erased
 from keelmark.capture.importers.formats import Format, recognise
 from keelmark.capture.importers.importer import Importer
 from keelmark.capture.importers.input_file import InputFile
@@ -55,8 +56,9 @@ class Import:
             self._store.create()
             # What a session lacks is decided before it is appended, so two imports must not overlap.
             with FileLock(str(self._store.path / "import.lock"), WORK_PATIENCE):
+                erased = Erased(self._store, self._into)
                 for importer, path in self._track(files, "Importing"):
-                    self._take_in(importer, path)
+                    self._take_in(importer, path, erased)
             self._sign()
         for name, transcripts in self._transcripts.items():
             self._add(Intake(self._store, self._track).import_paths(AGENTS[name], transcripts))
@@ -106,10 +108,10 @@ class Import:
             self._report.errors.append(" ".join([f"there is nothing to import under {folder}.", *skipped[:1]]))
         return found
 
-    def _take_in(self, importer: Importer, path: Path) -> None:
+    def _take_in(self, importer: Importer, path: Path, erased: Erased) -> None:
         try:
             with InputFile(path) as file:
-                splitter = Splitter(self._store, importer, file, self._into)
+                splitter = Splitter(self._store, importer, file, self._into, erased)
                 gc.disable()  # Parsed JSON has no cycles, and looking for them in a large document takes half the time.
                 try:
                     splitter.run()
@@ -124,8 +126,8 @@ class Import:
             self._report.errors.append(explain(error))
 
     def _sign(self) -> None:
-        sessions = [self._store.session(session_id) for session_id in self._sizes_before]
-        self._failures |= add_heads(self._store, [session for session in sessions if session.size()])
+        sessions = [session for session in map(self._store.session, self._sizes_before) if session.size()]
+        self._failures |= add_heads(self._store, sessions)
         report = self._report
         report.errors += [f"session {name}: {explain(error)}" for name, error in self._failures.items()]
         for session in sessions:

@@ -6,6 +6,7 @@ import json
 from collections import defaultdict
 from typing import Any
 
+from keelmark.capture.importers.erased import Erased
 from keelmark.capture.importers.importer import Importer, Piece
 from keelmark.capture.importers.input_file import InputFile
 from keelmark.capture.importers.writer import SessionWriter
@@ -23,7 +24,8 @@ DISK_THREADS = 4
 class Splitter:
     """With `into`, every piece goes to that one session. A session that fails does not stop the others."""
 
-    def __init__(self, store: Store, importer: Importer, file: InputFile, into: str | None) -> None:
+    def __init__(self, store: Store, importer: Importer, file: InputFile, into: str | None, erased: Erased) -> None:
+        self._erased = erased
         self._store, self._importer, self._file, self._into = store, importer, file, into
         self.writers: dict[str, SessionWriter] = {}
         self.sizes_before: dict[str, int] = {}
@@ -81,7 +83,7 @@ class Splitter:
         self._wanted.add(session_id)
         try:
             self.sizes_before.setdefault(session_id, session.size())
-            writer = self.writers[session_id] = SessionWriter(session, self._importer.name, self._file)
+            writer = self.writers[session_id] = SessionWriter(session, self._importer.name, self._file, self._erased)
         except (KeelmarkError, OSError) as error:
             self.failures[session_id] = error
             return

@@ -6,9 +6,9 @@ import json
 from array import array
 from codecs import BOM_UTF8
 from collections import Counter
-from hashlib import sha256
 from os.path import getsize
 
+from keelmark.capture.importers.erased import Erased, stored_key
 from keelmark.capture.importers.importer import Piece
 from keelmark.capture.importers.input_file import InputFile
 from keelmark.proof.errors import KeelmarkError
@@ -19,13 +19,8 @@ from keelmark.store.layout import LIVE_FILE
 from keelmark.store.segments import SEGMENT_BYTES, rotate
 from keelmark.store.store import Session
 
-KEY_CHARS = 12
 BATCH_PIECES = 5000  # Their keys must fit in one record's meta.
 MIN_ROTATED_BYTES = 256 << 10  # Below this, a segment's disk syncs cost more than the import. `sync` rotates it later.
-
-
-def _stored_key(key: str) -> str:
-    return sha256(key.encode(errors="replace")).hexdigest()[:KEY_CHARS]
 
 
 def _content_hash(payload: bytes) -> int:
@@ -40,32 +35,19 @@ class Known:
         self._in_order = array("q")
         self._matched = 0
         self._rest: Counter[int] | None = None
-        self._erased_keys: set[str] = set()
-        self._erased_unnamed = False
         if session.size():
             self._read(session, source)
 
     def _read(self, session: Session, source: str) -> None:
-        batches: dict[int, str] = {}  # The keys of the records after each `import` record.
-        withheld: list[tuple[int, int]] = []
-        opening = -1
         for position, line in enumerate(session.lines()):
             record = Record(line, position)
             if record.source == OWN_SOURCE:
                 continue
             if record.source != source:
                 raise KeelmarkError(f"it holds records of the source {record.source}; import into another session")
-            record.parse_body()
-            if record.kind == "import":
-                opening = record.seq if record.copy_of is None else opening
-                if isinstance(keys := record.meta.get("keys"), str):
-                    batches.setdefault(record.seq if record.copy_of is None else record.copy_of, keys)
-            elif record.copy_of is None and record.withheld:
-                withheld.append((opening, record.seq - opening - 1))
-            elif record.copy_of is None:
+            if record.kind != "import" and record.copy_of is None and not record.withheld:
+                record.parse_body()
                 self._in_order.append(_content_hash(record.payload()))
-        self._erased_keys = {batches.get(at, "")[n * KEY_CHARS : (n + 1) * KEY_CHARS] for at, n in withheld}
-        self._erased_unnamed = "" in self._erased_keys
 
     def holds(self, piece: Piece) -> bool:
         if self._matched == len(self._in_order):
@@ -81,25 +63,21 @@ class Known:
         self._rest[content] -= 1
         return True
 
-    def was_erased(self, piece: Piece) -> bool:
-        """Where the keys went too, anything could be the erased content."""
-        return self._erased_unnamed or (bool(self._erased_keys) and _stored_key(piece.key) in self._erased_keys)
-
 
 class SessionWriter:
     """One file's share of one session."""
 
-    def __init__(self, session: Session, source: str, file: InputFile) -> None:
+    def __init__(self, session: Session, source: str, file: InputFile, erased: Erased) -> None:
         self.session = session
         self.waiting: list[Piece] = []
         self.held_back = 0
         self._source, self._file, self._wrote = source, file, False
-        self._known = Known(session, source)
+        self._known, self._erased = Known(session, source), erased
 
     def add(self, piece: Piece) -> None:
         if self._known.holds(piece):
             return
-        if self._known.was_erased(piece):
+        if self._erased.covers(piece):
             self.held_back += 1
         else:
             self.waiting.append(piece)
@@ -112,7 +90,7 @@ class SessionWriter:
         for start in range(0, len(pieces), BATCH_PIECES):
             batch = pieces[start : start + BATCH_PIECES]
             note = json.dumps({"path": file.absolute_path, "bytes": file.size, "sha256": file.sha256}).encode()
-            keys = b'{"keys":"%b"}' % "".join([_stored_key(piece.key) for piece in batch]).encode()
+            keys = b'{"keys":"%b"}' % "".join([stored_key(piece) for piece in batch]).encode()
             entries = [appender.entry("import", encode_payload(note)[0], keys)]
             entries += [appender.entry(piece.kind, encode_payload(piece.payload)[0], piece.meta) for piece in batch]
             appender.append(entries, durable=last)
