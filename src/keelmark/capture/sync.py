@@ -17,6 +17,7 @@ from keelmark.capture.transcripts.files import fingerprint_of
 from keelmark.capture.transcripts.progress import Progress
 from keelmark.proof.errors import KeelmarkError, UnreadableError, explain
 from keelmark.proof.record import Record
+from keelmark.sources.bookkeeping import OWN_SOURCE
 from keelmark.store.heads import add_heads
 from keelmark.store.layout import LIVE_FILE, MAX_SESSION_ID_CHARS
 from keelmark.store.segments import rotate
@@ -75,11 +76,12 @@ class Intake:
     def _bring_up_to_date(self, session: Session) -> tuple[str, Progress]:
         """Most sessions are at rest, and for those this takes no lock and opens none of the agent's files."""
         last, progress = _only_live_record(session), Progress.cached(session)
-        if last and progress.records == last.seq + 1 and (agent := AGENTS.get(last.source)):
+        source = last.source if last and last.source != OWN_SOURCE else source_of(session)
+        if last and progress.records == last.seq + 1 and (agent := AGENTS.get(source)):
             self._sessions[session.id], self._sizes_before[session.id] = session, progress.records
             if Copier(session, agent, progress).has_nothing_new():
                 self._at_rest.add(session.id)
-                return last.source, progress
+                return source, progress
         self._touch(session)
         catch_up(session)
         return source_of(session), Progress.cached(session)

@@ -7,6 +7,7 @@ import shlex
 import subprocess
 import tomllib
 from pathlib import Path
+from subprocess import PIPE
 from urllib.request import ProxyHandler, Request, build_opener
 
 import pytest
@@ -36,12 +37,11 @@ def test_a_local_entry_records_a_call(store, entry):
         f'#!/bin/sh\n[ "$*" = "-y @modelcontextprotocol/server-everything" ] && exec {shlex.join(rig.everything())}\n'
     )
     npx.chmod(0o755)
-    subprocess.run(
-        [entry["command"], *entry["args"]],
-        input=json.dumps(rig.call(1, message="hi")).encode() + b"\n",
-        env=os.environ | {"PATH": f"{npx.parent}:{KEELMARK.parent}"},
-        capture_output=True,
-    )
+    options = {"env": os.environ | {"PATH": f"{npx.parent}:{KEELMARK.parent}"}, "bufsize": 0}
+    with subprocess.Popen([entry["command"], *entry["args"]], stdin=PIPE, stdout=PIPE, **options) as proxy:
+        proxy.stdin.write(json.dumps(rig.call(1, message="hi")).encode() + b"\n")
+        assert any(b"Echo: hi" in line for line in proxy.stdout)
+        proxy.communicate()
     assert rig.events(store, "tool.call")[0]["server"] == "everything"
     assert rig.outcomes(store)[0][1]["output"][0]["text"] == "Echo: hi"
 

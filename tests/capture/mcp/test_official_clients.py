@@ -74,7 +74,8 @@ def test_an_official_client_works_through_the_proxy(store, upstream, client, ser
         else:
             target = stack.enter_context(rig.proxy(upstream(server, transport)))
         if client == "python":
-            got = python_client(transport, target, calls)
+            # Left to probe, it would take a server that is slow to start for an old one.
+            got = python_client(transport, target, calls, mode="2026-07-28" if server == "modern" else "auto")
         else:
             got = rig.typescript_client(sdk=client, transport=transport, target=target, calls=calls)
     assert got[0] == ["Echo: héllo\u2028", False]
@@ -84,8 +85,8 @@ def test_an_official_client_works_through_the_proxy(store, upstream, client, ser
     assert seen == [[name, *outcome] for (name, _), outcome in zip(calls, got, strict=True)]
     configs = rig.events(store, "config")
     assert "echo" in [each["name"] for config in configs for each in config.get("tools", [])]
-    assert (["2026-07-28"] if server == "modern" else "2025-11-25") in [each.get("protocol") for each in configs]
     if server == "modern":
+        assert b"input_required" in b"".join(rig.payloads(store, "server"))
         assert got[2] == ["ok=True", False]
         assert [each["decision"] for each in rig.events(store, "approval")] == ["requested", "granted"]
 

@@ -90,7 +90,7 @@ class Planner:
             before = opened.read(MAX_CONFIG_BYTES + 1)
         if len(before) > MAX_CONFIG_BYTES:
             raise ValueError(f"it is larger than {MAX_CONFIG_BYTES >> 20} MiB")
-        reader = TomlConfig if path.suffix == ".toml" else JsonConfig
+        reader = TomlConfig if path.suffix.lower() == ".toml" else JsonConfig
         config, relaunches = reader(before.decode("utf-8-sig")), {}
         if not isinstance(config.settings, dict):
             raise ValueError("it does not hold a JSON object")

@@ -47,7 +47,7 @@ def _relaunch(entry: Any, relaunch: Relaunch) -> None:
         return
     for _ in range(relaunch.dropped):
         del args[0]
-    for position, argument in enumerate(added):
-        args.insert(position, argument)
+    for argument in reversed(added):
+        args.insert(0, argument)
     if not args and _ADDED_ARGS in args.trivia.comment:
         del entry["args"]
