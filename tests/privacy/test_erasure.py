@@ -1,0 +1,285 @@
+import base64
+import json
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import keelmark as api
+from keelmark.export.bundle import seal
+from keelmark.index.evidence import StoredSession
+from keelmark.index.search import Filters, search
+from keelmark.proof.line import encode_payload
+from keelmark.store import segments
+from keelmark.store.erasure.erase import enforce, erase, finish_erasures
+from keelmark.store.erasure.plan import Request
+from keelmark.store.erasure.policy import place_hold, set_retention, time_ago
+from keelmark.store.heads import add_head
+from keelmark.store.spool import spool
+from keelmark.store.store import Store
+from support.cli import eventually, keelmark, keelmark_json
+from support.ledgers import append, check, records
+from support.planted import Agent, bundle_bytes, files_holding, noise, token
+
+OUT = Path("out.zip")
+NAME = "Zephyrine"
+DAY = 86400
+
+
+@pytest.fixture
+def agent(store, home):
+    folder = home / ".claude/projects/shop"
+    folder.mkdir(parents=True)
+    agent = Agent(store, folder).prompt(f"Refund the order of {NAME} today")
+    agent.raw_row({"type": "last-prompt", "lastPrompt": f"Refund the order of {NAME} today"})
+    agent.call("cat .env", f"GITHUB_TOKEN={token()}").end_turn()
+    agent.call("cat orders.csv", "order 1234, marmalade").call("ls", "cart.py").finish()
+    return agent
+
+
+def seq_of(session, kind, text):
+    return next(each.seq for each in StoredSession(session).events() if each.kind == kind and text in str(each.data))
+
+
+def test_a_value_leaves_every_file_and_does_not_come_back(store, agent):
+    session, other = agent.session, Agent(store).prompt("id " + base64.b64encode(NAME.encode()).decode()).finish()
+    seal(session, Path("earlier.zip"), mask=["Refund"])
+    assert keelmark_json("search", NAME) and keelmark_json("list")
+    appender = session.appender("keelmark")
+    spool(appender, appender.entry("note", encode_payload(NAME.encode())[0]))
+    (session.folder / ".ledger.jsonl.0.tmp").write_text(NAME)
+    (store.path / "index/search.sqlite-journal").write_text(NAME)
+    store.note_error(f"about {NAME}")
+
+    printed = keelmark("erase", "--value", "-", stdin=f"{NAME}\ny\n").stdout
+    assert "the agent's own transcript" in printed and other.id in printed and NAME not in printed
+    assert files_holding(store, NAME) == []
+    agent.transcript.write_text('{"type":"summary"}\n' + agent.transcript.read_text())
+    keelmark("sync")
+    keelmark("import", "claude-code", shutil.copy(agent.transcript, "again.jsonl"))
+    assert keelmark_json("search", NAME) == [] and files_holding(store, NAME) == []
+    assert f"Refund the order of {'*' * len(NAME)} today" in keelmark("show", session.id).stdout
+    keelmark("verify", "--all")
+    seal(session, OUT)
+    assert api.verify("earlier.zip") and api.verify(OUT) and token().encode() not in bundle_bytes(OUT)
+
+
+def test_erasing_a_detected_secret_keeps_d2(store, agent):
+    erase(agent.session, Request(values=[token()]))
+    result = check(agent.session)
+    assert files_holding(store, token()) == [] and (result.grade, len(result.masked)) == ("D2", 2)
+    seal(agent.session, OUT)
+    assert api.verify(OUT).grade == "D2"
+
+
+def test_values_can_be_erased_one_after_another_from_one_record(store):
+    session = store.session("s")
+    append(session, {"name": NAME, "card": 4111111111111111, "city": "Tromsø", "rest": "stays"})
+    for value in (NAME, "4111111111111111", "Tromsø", "erased"):
+        erase(session, Request(values=[value]))
+        assert check(session).verdict == "verified"
+    first = next(StoredSession(session).records())
+    first.parse_body()
+    assert first.value == {"name": "*" * 9, "card": "*" * 14, "city": "*" * 11, "rest": "stays"}
+
+
+def test_an_event_goes_from_both_views_and_from_the_rows_that_repeat_it(store, agent):
+    session = agent.session
+    seqs = seq_of(session, "message", NAME), seq_of(session, "tool.call", "orders.csv")
+    keelmark("erase", session.id, "--only", f"{seqs[0]},{seqs[1]}", "--yes")
+    assert [files_holding(store, text) for text in (NAME, "orders.csv", "marmalade")] == [[], [], []]
+    shown, result = keelmark("show", session.id).stdout, check(session)
+    assert "cart.py" in shown and "withheld (erased)" in shown
+    assert (result.verdict, result.grade, result.gaps) == ("verified", "D1", [])
+
+
+def test_a_secret_stays_masked_once_the_record_that_gave_it_away_is_erased(store):
+    password = noise(20)
+    session = Agent(store).call("cat .env", f"DB_PASSWORD={password}").call(f"login {password}", "ok").finish()
+    keelmark("erase", session.id, "--only", seq_of(session, "tool.call", ".env"), "--yes")
+    seal(session, OUT)
+    assert password not in keelmark("show", session.id).stdout and password.encode() not in bundle_bytes(OUT)
+    erase(session, Request())
+    assert files_holding(store, password) == []
+
+
+def test_a_whole_session_is_erased_only_after_a_yes(store, agent):
+    session = agent.session
+    assert "This will erase" in keelmark("erase", session.id, stdin="n\n", status=1).stdout
+    assert "no answer" in keelmark("erase", session.id, status=2).stderr
+    assert keelmark_json("erase", session.id, "--dry-run")["sessions"][0]["records"] > 10
+    assert files_holding(store, NAME)
+    keelmark("erase", session.id, "--yes")
+    keelmark("sync")
+    assert [files_holding(store, text) for text in (NAME, token(), "cart.py")] == [[], [], []]
+    assert [each.value["scope"] for each in records(session) if each.kind == "erasure"] == ["session"]
+    assert check(session).verdict == "verified" and keelmark_json("list")[0]["integrity"] == "intact"
+    assert "nothing to erase" in keelmark("erase", session.id).stdout
+    assert "Name one session" in keelmark("erase", "--yes", status=2).stderr
+    assert "at least 3 characters" in keelmark("erase", "--value", "", "--yes", status=2).stderr
+
+
+def test_only_the_segments_that_hold_the_value_are_rewritten(store, monkeypatch):
+    monkeypatch.setattr(segments, "SMALL_SEGMENT_BYTES", 0)
+    session = store.session("s")
+    for text in ("a", NAME, "b", "c"):
+        append(session, "before", text, "after")
+        segments.rotate(session.appender("keelmark"))
+    before = {path: path.stat().st_ino for _, path in segments.list_segments(session.folder)}
+    erase(session, Request(values=[NAME]))
+    assert [path.stat().st_ino != number for path, number in before.items()] == [False, True, False, False]
+
+
+def killed_at(step, store_path):
+    """Runs an erasure in a child that dies at its `step`th change to the disk. False if it got through."""
+    if child := os.fork():
+        status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+        assert status in (0, 9)
+        return status == 9
+    import posix
+
+    steps = iter(range(step))
+
+    def dying(function):
+        return lambda *args, **options: os._exit(9) if next(steps, None) is None else function(*args, **options)
+
+    try:
+        for name in ("pwrite", "write", "replace", "unlink"):
+            setattr(posix, name, dying(getattr(posix, name)))
+            setattr(os, name, getattr(posix, name))
+        erase(Store(store_path).sessions()[0], Request(values=[NAME]))
+        os._exit(0)
+    finally:
+        os._exit(1)
+
+
+def test_an_erasure_killed_at_any_point_verifies_and_is_finished_by_the_next_run(store, agent, tmp_path):
+    search(store, NAME, Filters())
+    step = 0
+    while killed_at(step, copy := shutil.copytree(store.path, tmp_path / f"store-{step}")):
+        session = Store(copy).sessions()[0]
+        assert check(session).verdict == "verified", step
+        if (session.folder / "erasing").exists():
+            seal(session, OUT)
+            assert api.verify(OUT) and not any(each.encode() in bundle_bytes(OUT) for each in (NAME, token()))
+            assert finish_erasures(session.store) == [session.id]
+        else:
+            erase(session, Request(values=[NAME]))
+        assert check(session).verdict == "verified" and files_holding(session.store, NAME) == [], step
+        assert sum(each.kind == "erasure" for each in records(session)) == 1
+        step += 1
+    assert step > 12
+
+
+PYTHON_WRITER = """
+import os, sys, time
+from keelmark import Recorder
+with Recorder(store=sys.argv[1]).session("live") as session:
+    count = 0
+    while not os.path.exists("stop"):
+        session.log("tick", number=count, owner=f"owner-{count % 50}-x")
+        count += 1
+        time.sleep(0.001)
+print(count)
+"""
+
+
+def erase_beside(store, command):
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as writer:
+        try:
+            session = eventually(lambda: next((each for each in store.sessions() if each.size() > 60), None))
+            for number in range(4):
+                assert erase(session, Request(values=[f"owner-{number}-x"])).masked
+        finally:
+            Path("stop").touch()
+        count = int(writer.communicate()[0])
+    result, evidence = check(session), StoredSession(session)
+    assert result.intact and not result.gaps and not session.spooled()
+    ticks = [json.dumps(event.data) for event in evidence.events() if '"number"' in json.dumps(event.data)]
+    assert len(ticks) == count and "owner-0-x" not in ticks[0] and "owner-4-x" in ticks[4]
+
+
+def test_erasing_beside_a_live_python_writer_loses_no_record(store):
+    erase_beside(store, [sys.executable, "-c", PYTHON_WRITER, store.path])
+
+
+def aged(store, name, *ages):
+    session = store.session(name)
+    appender = session.appender("test")
+    for age in ages:
+        member = encode_payload(f"aged {age} days {token(age)}".encode())[0]
+        appender.append([appender.entry("note", member, when=time_ago(age * DAY))])
+    add_head(session)
+    return session
+
+
+def test_nothing_within_the_minimum_period_can_be_erased(store):
+    aged(store, "s", 40, 10)
+    keelmark("retain", "--min", "30d")
+    assert "minimum retention period of 30d" in keelmark("erase", "s", "--yes", status=1).stderr
+    keelmark("erase", "s", "--only", "0", "--yes")
+    assert not files_holding(store, "aged 40") and files_holding(store, "aged 10")
+    assert "no answer" in keelmark("retain", "--min", "1d", status=2).stderr
+    assert "longer than the maximum" in keelmark("retain", "--max", "1w", status=2).stderr
+    assert "not a period" in keelmark("retain", "--max", "6m", status=2).stderr
+
+
+def test_content_past_the_maximum_expires_with_its_copies_unless_it_is_held(store):
+    session, held = aged(store, "s", 400, 100, 10), aged(store, "held", 500)
+    assert enforce(store) == [] and "everything is kept" in keelmark("retain").stdout
+    keelmark("hold", "held", "--reason", "case 14")
+    assert "no answer" in keelmark("retain", "--max", "1y", status=2).stderr
+    assert [each["records"] for each in keelmark_json("retain", "--max", "1y", "--yes")["expired"]] == [1]
+    assert (
+        not files_holding(store, "aged 400") and files_holding(store, "aged 100") and files_holding(store, "aged 500")
+    )
+    assert set(check(session).withheld.values()) == {"expired"} and enforce(store) == []
+    keelmark("hold", "held", "--release")
+    keelmark("sync")
+    assert not files_holding(store, "aged 500") and check(held).verdict == "verified"
+    history = [each["type"] for each in keelmark_json("show", "keelmark-policy")]
+    assert history == ["hold", "retention", "release"] and len(keelmark_json("list")) == 2
+
+
+def test_a_hold_blocks_erasure_there_and_only_there(store):
+    for name in ("held", "free"):
+        append(store.session(name), NAME)
+    assert keelmark_json("hold", "held")[0]["session"] == "held"
+    assert "under a hold" in keelmark("erase", "--value", NAME, "--yes", status=1).stderr
+    assert not check(store.session("held")).withheld and check(store.session("free")).withheld
+    keelmark("hold", "--all")
+    keelmark("hold", "held", "--release")
+    assert "--release --all" in keelmark("erase", "held", "--yes", status=1).stderr
+    assert "there is no hold" in keelmark("hold", "free", "--release", status=2).stderr
+    assert "cannot be erased" in keelmark("erase", "keelmark-policy", "--yes", status=1).stderr
+
+
+@pytest.mark.parametrize("damage", ["cut", "deleted"])
+def test_a_hold_cannot_be_lifted_by_editing_the_store(store, damage):
+    aged(store, "s", 1)
+    set_retention(store, None, 1000 * DAY)
+    place_hold(store, "s")
+    ledger = store.policy_ledger()
+    if damage == "cut":
+        (ledger.folder / "ledger.jsonl").write_bytes(next(ledger.lines()))
+    else:
+        shutil.rmtree(ledger.folder)
+    assert "holds and retention is damaged" in keelmark("erase", "s", "--yes", status=1).stderr
+    keelmark("verify", "--all", status=1)
+    keelmark("repair", "--yes")
+    keelmark("verify", "--all")
+
+
+def test_repair_keeps_an_erased_session_verifiable_even_if_the_erasure_record_was_lost(store):
+    session = store.session("s")
+    append(session, "a", NAME, "b")
+    erase(session, Request(values=[NAME]))
+    append(session, "c")
+    assert "othing" in keelmark("repair", "--yes").stdout
+    (session.folder / "ledger.jsonl").write_bytes(b"")
+    keelmark("repair", "--yes")
+    result = check(session)
+    assert result.verdict == "verified" and result.withheld == {1: "erased"}
