@@ -4,10 +4,10 @@ import shutil
 import pytest
 
 from keelmark.capture.conformance.suite import FIXTURES, check_sources
-from keelmark.sources.claude_code import ClaudeCode
-from keelmark.sources.numbat import Numbat
+from keelmark.sources.agents.claude_code import ClaudeCode
+from keelmark.sources.imports.numbat import Numbat
+from keelmark.sources.imports.wakeprint import Wakeprint
 from keelmark.sources.registry import SOURCES
-from keelmark.sources.wakeprint import Wakeprint
 from keelmark.verify.completeness import CrossCheck
 from support.cli import keelmark, keelmark_json
 from support.outside import PROJECT

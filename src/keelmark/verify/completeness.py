@@ -11,11 +11,11 @@ from keelmark.sources.bookkeeping import MAIN_FILE
 from keelmark.sources.events import HOOK, TRANSCRIPT, Sighting, object_field, text_field
 from keelmark.sources.fingerprint import fingerprint
 from keelmark.sources.source import Source
-from keelmark.verify.calls import CallsById
-from keelmark.verify.codex_calls import CodexCalls
-from keelmark.verify.comparison import DIFFERENCES, EXPLAINED, GAP, PENDING, Comparison
+from keelmark.verify.comparisons.claude_code import CallsById
+from keelmark.verify.comparisons.codex import CodexCalls
+from keelmark.verify.comparisons.comparison import DIFFERENCES, EXPLAINED, GAP, PENDING, Comparison
+from keelmark.verify.comparisons.gemini import GeminiCalls
 from keelmark.verify.findings import Finding
-from keelmark.verify.gemini_calls import GeminiCalls
 
 _COMPARISONS: dict[str, type[Comparison]] = {"codex": CodexCalls, "gemini": GeminiCalls}
 

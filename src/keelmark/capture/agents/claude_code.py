@@ -13,8 +13,8 @@ from keelmark.capture.agents.agent import Agent
 from keelmark.capture.transcripts.files import opening_rows, regular_files_under
 from keelmark.proof.errors import UnreadableError
 from keelmark.proof.record import parse_padded_json
+from keelmark.sources.agents.coding_agent import SUBAGENT_PREFIX
 from keelmark.sources.bookkeeping import MAIN_FILE
-from keelmark.sources.coding_agent import SUBAGENT_PREFIX
 from keelmark.sources.events import text_field
 
 _UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")

@@ -14,8 +14,8 @@ from keelmark.capture.agents.agent import Agent
 from keelmark.capture.install.hooks import our_handlers
 from keelmark.capture.transcripts.files import files_ending_in, open_transcript, opening_rows
 from keelmark.proof.errors import UnreadableError
+from keelmark.sources.agents.coding_agent import SUBAGENT_PREFIX
 from keelmark.sources.bookkeeping import MAIN_FILE
-from keelmark.sources.coding_agent import SUBAGENT_PREFIX
 from keelmark.sources.events import object_field, text_field
 
 _UUID = "[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}"

@@ -14,8 +14,8 @@ from keelmark.capture.install.hooks import parse_settings
 from keelmark.capture.transcripts.document import document_header
 from keelmark.capture.transcripts.files import files_ending_in, opening_rows, regular_files_under
 from keelmark.proof.errors import UnreadableError
+from keelmark.sources.agents.coding_agent import SUBAGENT_PREFIX
 from keelmark.sources.bookkeeping import MAIN_FILE
-from keelmark.sources.coding_agent import SUBAGENT_PREFIX
 from keelmark.sources.events import object_field, text_field
 
 _HOOK_NAME = "keelmark"

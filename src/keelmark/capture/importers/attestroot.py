@@ -9,7 +9,7 @@ from keelmark.capture.importers.attestroot_bundle import MANIFEST, TRANSCRIPT, A
 from keelmark.capture.importers.importer import Importer, Piece, check_piece
 from keelmark.capture.importers.input_file import InputFile
 from keelmark.sources.events import text_field
-from keelmark.sources.message_parts import first_text
+from keelmark.sources.imports.message_parts import first_text
 
 _TAR_MARK = slice(257, 262)
 

@@ -11,7 +11,7 @@ from keelmark.capture.importers.importer import Importer, Piece, text_in, unread
 from keelmark.capture.importers.input_file import InputFile
 from keelmark.capture.importers.otlp_protobuf import looks_like_protobuf, read_protobuf
 from keelmark.sources.events import Json, objects_in
-from keelmark.sources.otel_spans import OtelNote, otel_id, otel_ids
+from keelmark.sources.imports.otel_spans import OtelNote, otel_id, otel_ids
 
 # By the key of a request's list: the kind of record, and the keys of the two lists inside.
 _SIGNALS = {

@@ -10,7 +10,7 @@ from functools import cache
 from itertools import accumulate
 from typing import Any
 
-from keelmark.sources.sdk_streams import stream_texts
+from keelmark.sources.sdk.streams import stream_texts
 from keelmark.store.masking.detector import Span, compile_re2
 
 # How a streamed reply shows in a record's line, however its chunks are framed.

@@ -6,7 +6,7 @@ import re
 from collections import Counter
 from typing import Any
 
-from keelmark.sources.coding_agent import text_blocks
+from keelmark.sources.agents.coding_agent import text_blocks
 from keelmark.sources.events import object_field, text_field
 from keelmark.sources.fingerprint import fingerprint
 

@@ -7,9 +7,9 @@ check the hooks. A row is shown only where no hook gives that kind of event.
 from __future__ import annotations
 
 from keelmark.proof.record import Record
-from keelmark.sources.coding_agent import CodingAgent, start_sighting, text_blocks
+from keelmark.sources.agents.coding_agent import CodingAgent, start_sighting, text_blocks
 from keelmark.sources.events import HOOK, IMPORT_VIEW, TRANSCRIPT, Json, Sighting, object_field, objects_in, text_field
-from keelmark.sources.file_source import FileSource
+from keelmark.sources.imports.file_source import FileSource
 from keelmark.sources.source import Capabilities
 
 

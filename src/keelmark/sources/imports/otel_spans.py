@@ -7,9 +7,9 @@ from base64 import b64decode
 from contextlib import suppress
 from typing import Any
 
-from keelmark.sources.dialogue import time_of_epoch, time_of_text
 from keelmark.sources.events import Json, object_field, objects_in, text_field
-from keelmark.sources.message_parts import first_present, first_text
+from keelmark.sources.imports.dialogue import time_of_epoch, time_of_text
+from keelmark.sources.imports.message_parts import first_present, first_text
 
 _OTEL_HEX_ID = re.compile(r"(?:0x)?([0-9a-fA-F]{32}|[0-9a-fA-F]{16})")
 _OTEL_DROPPED = {"droppedAttributesCount": "attribute", "droppedEventsCount": "event", "droppedLinksCount": "link"}

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from keelmark.proof.record import Record
-from keelmark.sources.dialogue import Moment
 from keelmark.sources.events import Json, Sighting, text_field
-from keelmark.sources.file_source import NOT_LIVE, FileSource
-from keelmark.sources.message_parts import parts_of_messages
+from keelmark.sources.imports.dialogue import Moment
+from keelmark.sources.imports.file_source import NOT_LIVE, FileSource
+from keelmark.sources.imports.message_parts import parts_of_messages
 from keelmark.sources.source import Capabilities
 
 

@@ -7,7 +7,7 @@ import re
 from typing import Any
 
 from keelmark.proof.record import Record, parse_padded_json
-from keelmark.sources.coding_agent import CodingAgent, start_sighting
+from keelmark.sources.agents.coding_agent import CodingAgent, start_sighting
 from keelmark.sources.events import (
     HOOK,
     TRANSCRIPT,

@@ -7,8 +7,8 @@ from typing import Any
 
 from keelmark.proof.record import Record, parse_padded_json
 from keelmark.sources.events import Json, Sighting, gap_sighting, object_field, objects_in, text_field
-from keelmark.sources.mcp_requests import McpRequest, McpRequests
-from keelmark.sources.mcp_tools import McpTools
+from keelmark.sources.mcp.requests import McpRequest, McpRequests
+from keelmark.sources.mcp.tools import McpTools
 from keelmark.sources.source import Capabilities, Source
 
 _MCP_CALLS = ("tools/call", "resources/read", "prompts/get")  # Each brings outside content to the model.

@@ -6,9 +6,9 @@ import re
 
 from keelmark.proof.record import Record, parse_padded_json
 from keelmark.sources.events import Json, Sighting, object_field, objects_in, text_field
-from keelmark.sources.sdk_calls import CODE_VIEW, MODEL_VIEW, SdkCalls, content_mark, describe_failure
-from keelmark.sources.sdk_messages import Said, plain_text, said_in, said_in_reply, stop_reason
-from keelmark.sources.sdk_streams import join_stream
+from keelmark.sources.sdk.calls import CODE_VIEW, MODEL_VIEW, SdkCalls, content_mark, describe_failure
+from keelmark.sources.sdk.messages import Said, plain_text, said_in, said_in_reply, stop_reason
+from keelmark.sources.sdk.streams import join_stream
 from keelmark.sources.source import Capabilities, Source
 
 _SDK_PLAIN_KINDS = ("session.start", "session.end", "config", "agent.start", "agent.end")

@@ -12,8 +12,8 @@ import shlex
 from typing import Any
 
 from keelmark.proof.record import Record, parse_padded_json
-from keelmark.sources.codex_script import typed_by
-from keelmark.sources.coding_agent import (
+from keelmark.sources.agents.codex_script import typed_by
+from keelmark.sources.agents.coding_agent import (
     SUBAGENT_PREFIX,
     CodingAgent,
     prompt_sighting,

@@ -5,9 +5,9 @@ from __future__ import annotations
 from typing import Any
 
 from keelmark.proof.record import Record, parse_padded_json
-from keelmark.sources.coding_agent import stated_time, text_blocks
+from keelmark.sources.agents.coding_agent import stated_time, text_blocks
 from keelmark.sources.events import IMPORT_VIEW, Json, Sighting, object_field, objects_in, text_field
-from keelmark.sources.file_source import NOT_LIVE, FileSource
+from keelmark.sources.imports.file_source import NOT_LIVE, FileSource
 from keelmark.sources.source import Capabilities
 
 # The client logs `accept` both when a person allowed a call and when nobody was asked.

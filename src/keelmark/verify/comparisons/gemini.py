@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from keelmark.sources.events import HOOK, Sighting
 from keelmark.sources.fingerprint import fingerprint
 from keelmark.sources.source import Source
-from keelmark.verify.comparison import EXPLAINED, GAP, PENDING, Comparison, Difference
+from keelmark.verify.comparisons.comparison import EXPLAINED, GAP, PENDING, Comparison, Difference
 
 # What the client puts in a result that it shortened, or replaced, after the hook had seen it.
 _GEMINI_SHORTENED = ("Output too large.", "[Truncated", "[Tool output truncated", "<tool_output_masked>")

@@ -10,8 +10,7 @@ from collections import defaultdict, deque
 from typing import Any
 
 from keelmark.proof.record import Record
-from keelmark.sources.bookkeeping import IMPORTED_PREFIX
-from keelmark.sources.coding_agent import (
+from keelmark.sources.agents.coding_agent import (
     SUBAGENT_PREFIX,
     CodingAgent,
     prompt_sighting,
@@ -20,6 +19,7 @@ from keelmark.sources.coding_agent import (
     stated_time,
     text_blocks,
 )
+from keelmark.sources.bookkeeping import IMPORTED_PREFIX
 from keelmark.sources.events import HOOK, TRANSCRIPT, Json, Sighting, object_field, objects_in, text_field
 from keelmark.sources.fingerprint import fingerprint
 from keelmark.sources.source import Capabilities

@@ -7,12 +7,12 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
-from keelmark.sources.codex import CODEX_NESTED_ID
-from keelmark.sources.codex_script import first_call_of, tools_named_in, yield_times_in
-from keelmark.sources.coding_agent import text_blocks
+from keelmark.sources.agents.codex import CODEX_NESTED_ID
+from keelmark.sources.agents.codex_script import first_call_of, tools_named_in, yield_times_in
+from keelmark.sources.agents.coding_agent import text_blocks
 from keelmark.sources.events import HOOK, Json, Sighting, object_field, text_field
 from keelmark.sources.source import Source
-from keelmark.verify.codex_content import (
+from keelmark.verify.comparisons.codex_content import (
     HookedOutput,
     codex_input,
     codex_output,
@@ -20,7 +20,7 @@ from keelmark.verify.codex_content import (
     effect_of_changes,
     effect_of_patch,
 )
-from keelmark.verify.comparison import EXPLAINED, GAP, PENDING, Comparison, Difference
+from keelmark.verify.comparisons.comparison import EXPLAINED, GAP, PENDING, Comparison, Difference
 
 _CODEX_HOOKLESS = ("web_search", "tool_search", "image_generation")
 _CODEX_ALWAYS_HOOKED = ("exec_command", "apply_patch", "view_image", "clock__", "goals__", "list_mcp_", "read_mcp_")

@@ -5,13 +5,13 @@ from __future__ import annotations
 from copy import copy
 
 from keelmark.proof.record import Record
-from keelmark.sources.claude_code import ClaudeCode
-from keelmark.sources.dialogue import Moment, imported_sighting, time_of_text
+from keelmark.sources.agents.claude_code import ClaudeCode
 from keelmark.sources.events import HOOK, Json, Sighting, gap_sighting, object_field, text_field
-from keelmark.sources.file_source import NOT_LIVE, FileSource
-from keelmark.sources.message_parts import first_present
-from keelmark.sources.numbat import Numbat
-from keelmark.sources.otel import Otel
+from keelmark.sources.imports.dialogue import Moment, imported_sighting, time_of_text
+from keelmark.sources.imports.file_source import NOT_LIVE, FileSource
+from keelmark.sources.imports.message_parts import first_present
+from keelmark.sources.imports.numbat import Numbat
+from keelmark.sources.imports.otel import Otel
 from keelmark.sources.source import Capabilities
 
 

@@ -6,11 +6,11 @@ from collections import defaultdict
 from typing import Any
 
 from keelmark.proof.record import Record
-from keelmark.sources.dialogue import DialogueCall, Moment, time_of_epoch
 from keelmark.sources.events import Json, Sighting, object_field, text_field
-from keelmark.sources.file_source import NOT_LIVE, FileSource
-from keelmark.sources.message_parts import first_present, parts_of_messages, parts_of_said
-from keelmark.sources.sdk_messages import said_in_reply
+from keelmark.sources.imports.dialogue import DialogueCall, Moment, time_of_epoch
+from keelmark.sources.imports.file_source import NOT_LIVE, FileSource
+from keelmark.sources.imports.message_parts import first_present, parts_of_messages, parts_of_said
+from keelmark.sources.sdk.messages import said_in_reply
 from keelmark.sources.source import Capabilities
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from keelmark.sources.events import Json, object_field, text_field
-from keelmark.sources.message_parts import (
+from keelmark.sources.imports.message_parts import (
     MessagePart,
     first_present,
     first_text,
@@ -13,8 +13,8 @@ from keelmark.sources.message_parts import (
     parts_of_messages,
     structure_in,
 )
-from keelmark.sources.otel_spans import OtelSpan
-from keelmark.sources.sdk_messages import parsed_if_json
+from keelmark.sources.imports.otel_spans import OtelSpan
+from keelmark.sources.sdk.messages import parsed_if_json
 
 CitedParts = list[tuple[int, MessagePart]]  # Each with the record that holds it.
 

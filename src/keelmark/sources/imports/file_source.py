@@ -6,8 +6,8 @@ import json
 from typing import Any
 
 from keelmark.proof.record import Record
-from keelmark.sources.dialogue import Dialogue
 from keelmark.sources.events import Json, Sighting, gap_sighting, objects_in, text_field
+from keelmark.sources.imports.dialogue import Dialogue
 from keelmark.sources.source import Source
 
 NOT_LIVE = ("not_live", "It was imported, so nothing is known of what happened to the file before that.")

@@ -5,10 +5,10 @@ from __future__ import annotations
 from hashlib import sha256
 
 from keelmark.proof.record import Record
-from keelmark.sources.dialogue import Moment, imported_sighting, time_of_text
 from keelmark.sources.events import Json, Sighting, text_field
-from keelmark.sources.file_source import NOT_LIVE, FileSource
-from keelmark.sources.message_parts import first_present, first_text, structure_in
+from keelmark.sources.imports.dialogue import Moment, imported_sighting, time_of_text
+from keelmark.sources.imports.file_source import NOT_LIVE, FileSource
+from keelmark.sources.imports.message_parts import first_present, first_text, structure_in
 from keelmark.sources.source import Capabilities
 
 _NUMBAT_CALLS = ("tool.call", "command.exec", "file.read", "file.write", "file.delete", "network.indicator")

@@ -8,7 +8,7 @@ from typing import Any
 from keelmark.sources.events import HOOK, TRANSCRIPT, Sighting
 from keelmark.sources.fingerprint import fingerprint
 from keelmark.sources.source import Source
-from keelmark.verify.comparison import EXPLAINED, GAP, PENDING, Comparison, Difference
+from keelmark.verify.comparisons.comparison import EXPLAINED, GAP, PENDING, Comparison, Difference
 
 _UNSEEN: Any = object()
 

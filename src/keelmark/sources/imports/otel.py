@@ -6,12 +6,12 @@ A span is exported when it ends, after its children and apart from its logs, so 
 from __future__ import annotations
 
 from keelmark.proof.record import Record
-from keelmark.sources.dialogue import DialogueCall, Moment
 from keelmark.sources.events import Json, Sighting, object_field
-from keelmark.sources.file_source import NOT_LIVE, FileSource
-from keelmark.sources.message_parts import first_text
-from keelmark.sources.otel_dialects import OTEL_CONTENT_NOTES, OtelModelCall, otel_role, otel_tool
-from keelmark.sources.otel_spans import OtelNote, OtelSpan
+from keelmark.sources.imports.dialogue import DialogueCall, Moment
+from keelmark.sources.imports.file_source import NOT_LIVE, FileSource
+from keelmark.sources.imports.message_parts import first_text
+from keelmark.sources.imports.otel_dialects import OTEL_CONTENT_NOTES, OtelModelCall, otel_role, otel_tool
+from keelmark.sources.imports.otel_spans import OtelNote, OtelSpan
 from keelmark.sources.source import Capabilities
 
 

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple, cast
 
 from keelmark.proof.record import Record
 from keelmark.sources.events import IMPORT_VIEW, Json, Sighting
-from keelmark.sources.message_parts import MessagePart, structure_in
+from keelmark.sources.imports.message_parts import MessagePart, structure_in
 
 _FROM_HISTORY = {"inherited_from": "a request's history"}
 

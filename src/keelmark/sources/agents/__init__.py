@@ -1,0 +1,1 @@
+"""Coding agents: hook payloads and the rows of their own transcripts."""

@@ -1,0 +1,1 @@
+"""Sources whose records only ever come from an imported file."""

@@ -1,0 +1,1 @@
+"""The records of the Python and TypeScript SDKs."""

@@ -1,0 +1,1 @@
+"""For each coding agent, how the calls that its hooks saw are compared with its own record."""
