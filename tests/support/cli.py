@@ -1,12 +1,13 @@
 """Runs the installed `keelmark` command as a user would, in the test's throwaway home."""
 
 import json
+import os
 import subprocess
 import sys
 import time
 from pathlib import Path
 
-KEELMARK = Path(sys.executable).with_name("keelmark")
+KEELMARK = Path(os.environ.get("KEELMARK_COMMAND") or Path(sys.executable).with_name("keelmark"))
 
 
 def keelmark(*arguments, status=0, stdin="", **options):
