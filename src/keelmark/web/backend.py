@@ -1,0 +1,120 @@
+"""What the replay UI needs from whoever hosts it: `keelmark serve`, or the team archive.
+
+Every method is called in a worker thread, so it may block. A KeelmarkError is shown to the person.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Literal, NamedTuple, Protocol
+
+from starlette.requests import Request
+
+from keelmark.forensics.analysis import Analysis
+from keelmark.index.catalogue import Filter, Page
+from keelmark.index.evidence import Evidence
+from keelmark.index.search import Found
+from keelmark.proof.errors import KeelmarkError
+from keelmark.sources.events import Json
+from keelmark.verify.result import Result
+
+Action = Literal["enter", "list", "search", "incidents", "anomalies", "view", "export"]
+
+
+class Refusal(KeelmarkError):  # noqa: N818
+    """An answer with an HTTP status. A browser that has yet to sign in is sent to `sign_in`."""
+
+    def __init__(self, status: int, reason: str, sign_in: str | None = None) -> None:
+        super().__init__(reason)
+        self.status = status
+        self.sign_in = sign_in
+
+
+class Stamp(NamedTuple):
+    """Each part differs whenever what it names could. The UI asks about once a second."""
+
+    records: str
+    proofs: str  # The heads, anchors and trust that the verdict also rests on.
+
+
+class Recording(Protocol):
+    """One session. What was read from it is kept by `key` and `stamp`, and shown to anyone who may open it."""
+
+    @property
+    def key(self) -> str:
+        """Names it in links."""
+
+    @property
+    def can_excerpt(self) -> bool:
+        """Whether the key that signs an excerpt is at hand."""
+
+    def stamp(self) -> Stamp: ...
+
+    def evidence(self) -> Evidence:
+        """A new one each time."""
+
+    def analyse(self, evidence: Evidence) -> Analysis: ...
+
+    def verify(self) -> Result: ...
+
+    def write_bundle(self, path: Path, only: Sequence[int] | None) -> None: ...
+
+
+class Listing(NamedTuple):
+    where: Filter
+    order: str  # One of `catalogue.ORDERS`.
+    descending: bool
+    offset: int
+    limit: int
+    refresh: bool  # False for the further pages of a list that is on screen.
+
+
+class Backend(Protocol):
+    """The sessions that one person may see.
+
+    Summaries, hits, incidents and anomalies have the catalogue's shapes. A summary may add `key`,
+    where that is not its id, and `labels`, a list of texts such as the machine and its owner. In
+    the others, `session` is the key.
+    """
+
+    def about(self) -> Json:
+        """`title`; and optionally `user`, `sign_out` (a path to POST to), `only` (the key of the only
+        session) and `pages`, a list of `{name, title}`. Each page is a `Table` at `api/pages/<name>`."""
+
+    def sessions(self, listing: Listing) -> Page: ...
+
+    def search(self, text: str, limit: int) -> Found: ...
+
+    def incidents(self) -> list[Json]: ...
+
+    def anomalies(self) -> list[Json]: ...
+
+    def open(self, key: str) -> Recording:
+        """Called on every request about a session. Raises Refusal(404) for one that this person may not see."""
+
+
+class Host(Protocol):
+    def admit(self, request: Request, action: Action, key: str | None) -> Backend:
+        """Authenticate, authorise and audit one request, or raise Refusal. Only static files bypass this."""
+
+
+class Cell(NamedTuple):
+    text: str
+    tone: Literal["", "good", "warn", "bad"] = ""  # Shown as a badge.
+    session: str = ""  # Links to the session with this key.
+    time: bool = False  # The text is a time in ISO 8601.
+    post: str = ""  # Shown as a button that POSTs to this path, and then loads the page again.
+
+
+class Table(NamedTuple):
+    """A page that a host adds, which needs no script of its own."""
+
+    title: str
+    columns: Sequence[str]
+    rows: Sequence[Sequence[Cell]]
+    intro: str = ""
+    empty: str = "There is nothing here."
+
+    def to_json(self) -> Json:
+        return self._asdict() | {"rows": [[cell._asdict() for cell in row] for row in self.rows]}
