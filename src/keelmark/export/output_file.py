@@ -1,0 +1,36 @@
+"""Writes a file that leaves the store."""
+
+from __future__ import annotations
+
+import os
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO
+
+from keelmark.store.layout import sync_folder
+
+
+@contextmanager
+def write_whole(path: Path) -> Iterator[BinaryIO]:
+    """The file appears whole and durable, or not at all. Only its owner can read it."""
+    if path.exists() and not path.is_file():  # A pipe or a device is written to, never replaced.
+        with open(path, "wb") as stream:
+            yield stream
+        return
+    target = path.resolve()
+    try:
+        number, draft = tempfile.mkstemp(prefix=".keelmark-", suffix=".tmp", dir=target.parent)
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, str(path)) from None
+    try:
+        with open(number, "w+b") as file:
+            yield file
+            file.flush()
+            os.fsync(number)
+        os.replace(draft, target)
+    except BaseException:
+        os.unlink(draft)
+        raise
+    sync_folder(str(target.parent))
