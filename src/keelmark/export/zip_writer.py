@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import tempfile
 import time
 import zipfile
 from collections import deque
@@ -15,7 +14,8 @@ from pathlib import Path
 
 from isal import isal_zlib
 
-from keelmark.store.layout import sync_folder
+from keelmark.export.output_file import write_whole
+from keelmark.proof.errors import KeelmarkError
 from keelmark.verify.archive import CHECKSUM_BYTES, checksum_comment
 
 BLOCK_BYTES = 2 << 20
@@ -66,23 +66,12 @@ def _blocks(lines: Iterable[bytes]) -> Iterator[bytes]:
 
 @contextmanager
 def write_zip(path: Path) -> Iterator[ZipWriter]:
-    """The file appears whole and durable, or not at all. Only its owner can read it."""
-    try:
-        number, draft = tempfile.mkstemp(prefix=".keelmark-", suffix=".tmp", dir=path.parent)
-    except OSError as error:
-        raise OSError(error.errno, error.strerror, str(path)) from None
-    try:
-        with open(number, "w+b") as file:
-            with zipfile.ZipFile(file, "w") as archive:
-                archive.comment = b" " * CHECKSUM_BYTES
-                yield ZipWriter(archive)
-            comment = checksum_comment(file)
-            file.seek(-CHECKSUM_BYTES, os.SEEK_END)
-            file.write(comment)
-            file.flush()
-            os.fsync(number)
-        os.replace(draft, path)
-    except BaseException:
-        os.unlink(draft)
-        raise
-    sync_folder(str(path.absolute().parent))
+    with write_whole(path) as file:
+        if not file.readable():
+            raise KeelmarkError(f"{path} is a pipe or a device; name a file for the bundle")
+        with zipfile.ZipFile(file, "w") as archive:
+            archive.comment = b" " * CHECKSUM_BYTES
+            yield ZipWriter(archive)
+        comment = checksum_comment(file)
+        file.seek(-CHECKSUM_BYTES, os.SEEK_END)
+        file.write(comment)
