@@ -14,6 +14,14 @@ from keelmark.cli.options import store_option
 from keelmark.proof.errors import KeelmarkError, TamperedError, explain
 
 _COMMANDS = os.path.join(os.path.dirname(__file__), "commands")
+_SECTIONS = {
+    "Record": "demo init status sync import mcp",
+    "Investigate": "list show search why incident flags graph anomalies serve",
+    "Prove": "seal verify grade verifier anchor audit keys trust",
+    "Share": "report export push",
+    "Keep and remove": "erase retain hold repair",
+    "Run a service": "witness team",
+}
 
 
 def _modules() -> dict[str, str]:
@@ -40,12 +48,15 @@ class _LazyCommands(click.Group):
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         """Reads each summary from its module's first line, since importing them all is slow."""
-        rows = []
+        summaries = {}
         for name, module in _modules().items():
             with open(os.path.join(_COMMANDS, f"{module}.py"), encoding="utf-8") as source:
-                rows.append((name, source.readline().strip('"\n')))
-        with formatter.section("Commands"):
-            formatter.write_dl(rows)
+                summaries[name] = source.readline().strip('"\n')
+        width = max(map(len, summaries))
+        for title, names in {**_SECTIONS, "Other": " ".join(summaries)}.items():
+            with formatter.section(title):
+                rows = [(name.ljust(width), summaries.pop(name)) for name in names.split() if name in summaries]
+                formatter.write_dl(rows or [("", "")])
 
 
 @click.group(cls=_LazyCommands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
