@@ -20,22 +20,28 @@ if TYPE_CHECKING:
     from keelmark.store.store import Store
 
 RISK_LEVELS = {"low": 1, "medium": 30, "high": 70}  # The least score of each.
-ORDERS = {
-    "active": "coalesce(active, '~')", "started": "started", "risk": "risk", "calls": "calls", "name": "lower(name)",
-}  # fmt: skip
+ORDERS = ("active", "started", "risk", "calls", "name")
 
 _SCHEMA = """
 CREATE TABLE IF NOT EXISTS state (name TEXT PRIMARY KEY, stamp TEXT);
 CREATE TABLE IF NOT EXISTS sessions (
     folder TEXT PRIMARY KEY, stamp TEXT, heads TEXT, hash TEXT, id TEXT, source TEXT, name TEXT, started TEXT,
-    active TEXT, integrity TEXT, risk INTEGER, calls INTEGER, words TEXT, summary TEXT
+    active TEXT, integrity TEXT, risk INTEGER, calls INTEGER, words TEXT
 );
+CREATE TABLE IF NOT EXISTS summaries (folder TEXT PRIMARY KEY, summary TEXT);
+CREATE INDEX IF NOT EXISTS sessions_by_source ON sessions (source);
+CREATE INDEX IF NOT EXISTS sessions_by_id ON sessions (id);
 CREATE TABLE IF NOT EXISTS findings (folder TEXT PRIMARY KEY, incidents TEXT, profile TEXT);
 CREATE TABLE IF NOT EXISTS writes (link INTEGER, time TEXT, folder TEXT, PRIMARY KEY (link, folder)) WITHOUT ROWID;
 CREATE TABLE IF NOT EXISTS reads (link INTEGER, time TEXT, folder TEXT, PRIMARY KEY (link, folder)) WITHOUT ROWID;
 CREATE INDEX IF NOT EXISTS writes_by_folder ON writes (folder);
 CREATE INDEX IF NOT EXISTS reads_by_folder ON reads (folder)
-"""
+""" + "".join(
+    # Each holds what most filters test, so that a page far down the list is found without reading the table.
+    f";CREATE INDEX IF NOT EXISTS in_order_of_{name} ON sessions"
+    f" ({name}, active, id, source, integrity, risk, started, folder)"
+    for name in ORDERS
+)
 
 
 class Filter(NamedTuple):
@@ -87,11 +93,24 @@ def find_sessions(
         return Page([], 0, {})
     test, values = where.sql()
     way = "DESC" if descending else "ASC"
-    query = f"SELECT summary FROM sessions WHERE {test} ORDER BY {ORDERS[order]} {way}, active DESC, id {way}"
+    if order not in ORDERS:
+        raise ValueError(f"sessions can be ordered by {', '.join(ORDERS)}")
+    query = (
+        "SELECT (SELECT summary FROM summaries WHERE summaries.folder = sessions.folder)"
+        f" FROM sessions INDEXED BY in_order_of_{order} WHERE {test}"
+        f" ORDER BY {order} {way}, active {way}, id {way} LIMIT ? OFFSET ?"
+    )
     with open_catalogue(store, track, refresh=refresh) as index:
-        rows = [row for (row,) in index.execute(f"{query} LIMIT ? OFFSET ?", [*values, limit or -1, offset])]
-        (total,) = index.execute(f"SELECT count(*) FROM sessions WHERE {test}", values).fetchone()
+        rows = [row for (row,) in index.execute(query, [*values, limit or -1, offset])]
+        (total,) = index.execute(f"SELECT count(*) FROM sessions NOT INDEXED WHERE {test}", values).fetchone()
         return Page(rows, total, dict(index.execute("SELECT source, count(*) FROM sessions GROUP BY source")))
+
+
+def refresh_catalogue(store: Store, track: Track = untracked) -> None:
+    """For a server, which does this in the background and answers its requests with `refresh=False`."""
+    if store.exists():
+        with open_catalogue(store, track):
+            pass
 
 
 def list_sessions(store: Store, track: Track = untracked) -> list[dict[str, Any]]:
@@ -99,20 +118,20 @@ def list_sessions(store: Store, track: Track = untracked) -> list[dict[str, Any]
     return find_sessions(store, track=track).sessions
 
 
-def all_incidents(store: Store, track: Track = untracked) -> list[dict[str, Any]]:
+def all_incidents(store: Store, track: Track = untracked, *, refresh: bool = True) -> list[dict[str, Any]]:
     """Every session's incidents, as `Incident.to_json` gives them, with `integrity`. Worst first, then newest."""
     store.require()
     query = "SELECT incidents, integrity FROM findings JOIN sessions USING (folder) WHERE incidents != '[]'"
-    with open_catalogue(store, track) as index:
+    with open_catalogue(store, track, refresh=refresh) as index:
         found = [each | {"integrity": row[1]} for row in index.execute(query) for each in json.loads(row[0])]
     return sorted(found, key=lambda incident: (RISK_LEVELS[incident["severity"]], incident["time"]), reverse=True)
 
 
-def all_profiles(store: Store, track: Track = untracked) -> list[tuple[str, dict[str, Any]]]:
+def all_profiles(store: Store, track: Track = untracked, *, refresh: bool = True) -> list[tuple[str, dict[str, Any]]]:
     """What `find_anomalies` takes."""
     store.require()
     query = "SELECT id, profile FROM findings JOIN sessions USING (folder) ORDER BY started, id"
-    with open_catalogue(store, track) as index:
+    with open_catalogue(store, track, refresh=refresh) as index:
         return [(session, json.loads(profile)) for session, profile in index.execute(query)]
 
 
@@ -126,6 +145,7 @@ def open_catalogue(
         if refresh or not state:
             now = {"log": _log_stamp(store), "settings": _settings_stamp()}
             stamps = _session_stamps(store)
+            stamps.pop(store.policy_ledger().folder.name, None)
             known = dict(index.execute("SELECT folder, stamp FROM sessions WHERE stamp NOT NULL"))
             if skip and skip in stamps:
                 known[skip] = stamps[skip]
@@ -150,7 +170,7 @@ def _session_stamps(store: Store) -> dict[str, str]:
 
 
 def folder_stamp(folder: str) -> str:
-    stamp = ""
+    stamp = ";"  # Never empty, which marks a session to be read again.
     for name in sorted(os.listdir(folder)):
         if name.endswith((LIVE_FILE, SEGMENT_SUFFIX)) or name == ID_FILE:
             stamp += _file_stamp(f"{folder}/{name}")

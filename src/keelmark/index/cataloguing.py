@@ -25,11 +25,16 @@ from keelmark.verify.result import Result
 
 NAME_CHARS = 200
 _COMMIT_SECONDS = 1.0  # Work survives an interruption, and other commands get their turn at the index.
-_TABLES = ("sessions", "findings", "writes", "reads")
+_TABLES = ("sessions", "summaries", "findings", "writes", "reads")
 _LINKED = """
 SELECT reads.folder FROM writes JOIN reads USING (link)
 WHERE {side}.folder = ? AND reads.folder != writes.folder AND writes.time < reads.time
 """
+_REMEMBERED = ("id", "source", "name", "project", "started", "active")  # Of a session that was deleted.
+_UNSIGNED = "a session was deleted before any of it was signed; only the store's index folder remembers it"
+_WRITTEN_OFF = "a session was deleted, and `keelmark repair` recorded the loss"
+
+_Rows = dict[str, list[tuple[Any, ...]]]  # By table.
 
 
 def update_catalogue(
@@ -65,13 +70,13 @@ class _Update:
         self.check = StoreCheck(store)
         self.index = index
         self.rules = rules
-        self._waiting: list[tuple[str, bool, dict[str, list[tuple[Any, ...]]]]] = []
+        self._waiting: list[tuple[str, bool, _Rows]] = []
         self._saved = time.monotonic()
 
     def read(self, session: Session, marks: tuple[str, str], earlier: Earlier | None) -> None:
         folder, result = session.folder.name, self.check.check(session)
         summary = _summary(result)
-        rows: dict[str, list[tuple[Any, ...]]] = {}
+        rows: _Rows = {}
         try:
             summary |= {"active": last_active(session) or None, "records": result.records or session.size()}
             analysis = analysis_of(StoredSession(session), self.rules, earlier)
@@ -83,7 +88,7 @@ class _Update:
         except (KeelmarkError, OSError):
             if result.intact:
                 raise
-        rows["sessions"] = [_row(folder, marks, session.hash.hex(), summary)]
+        rows |= _listing(folder, marks, session.hash.hex(), summary)
         self._waiting.append((folder, earlier is None, rows))
         if time.monotonic() - self._saved > _COMMIT_SECONDS:
             self.save()
@@ -110,18 +115,31 @@ class _Update:
             self.index.execute(f"DELETE FROM {table} WHERE folder = ?", [folder])
 
     def list_missing(self, gone: Iterable[str]) -> None:
-        """A session that the log signed stays listed when its folder is gone, under its id if that is still known."""
-        ids: dict[str, str] = {}
+        """A session stays listed when its folder is gone, under its id if that is still known."""
+        known: dict[str, dict[str, Any]] = {}
         for folder in gone:
-            ids.update(self.index.execute("SELECT hash, id FROM sessions WHERE folder = ?", [folder]))
+            query = "SELECT hash, summary FROM sessions JOIN summaries USING (folder) WHERE folder = ? AND hash != ''"
+            for digest, summary in self.index.execute(query, [folder]).fetchall():
+                known[digest] = {name: value for name, value in json.loads(summary).items() if name in _REMEMBERED}
             self._expire("writes", folder)
             self._forget(folder)
-        hashes = [session.hex() for session in self.check.missing()]
-        for number, result in enumerate(self.check.check_store()):
-            name = hashes[number] if number < len(hashes) else f"store-{number}"
-            summary = _summary(result) | {"id": ids.get(name) or result.session or "(the store)"}
-            self._waiting.append((f"/{name}", False, {"sessions": [_row(f"/{name}", (None, None), name, summary)]}))
+        missing = [session.hex() for session in self.check.missing()]
+        failures = [_summary(result) for result in self.check.check_store()]
+        deleted = dict(zip(missing, failures))
+        handovers = [] if self.check.log_error else self.check.log.handovers()
+        lost = {digest for handover in handovers for digest in handover.lost}
+        for digest in (lost | known.keys()) - deleted.keys() - {each.hash.hex() for each in self.check.ledgers}:
+            problem = f"a session was deleted, and {self.check.log_error}" if self.check.log_error else _UNSIGNED
+            deleted[digest] = _summary(Result()) | {"id": f"@{digest}", "written_off": digest in lost}
+            deleted[digest]["problem"] = _WRITTEN_OFF if digest in lost else problem
+        for digest, summary in deleted.items():
+            self._add(f"/{digest}", digest, summary | known.get(digest, {}))
+        for number, summary in enumerate(failures[len(missing) :]):
+            self._add(f"/store-{number}", "", summary | {"id": summary["id"] or "(the store)"})
         self.save()
+
+    def _add(self, name: str, digest: str, summary: dict[str, Any]) -> None:
+        self._waiting.append((name, False, _listing(name, (None, None), digest, summary)))
 
 
 def _summary(result: Result) -> dict[str, Any]:
@@ -136,6 +154,7 @@ def _summary(result: Result) -> dict[str, Any]:
         "tool_calls": result.tool_calls,
         "integrity": "intact" if result.intact else "damaged",
         "problem": None if result.intact else result.failure,
+        "written_off": False,
         "grade": result.grade,
         "risk": 0,
         "risk_level": "none",
@@ -166,9 +185,11 @@ def _gist(analysis: Analysis, active: str | None) -> dict[str, Any]:
     }
 
 
-def _row(folder: str, marks: tuple[str | None, str | None], digest: str, summary: dict[str, Any]) -> tuple[Any, ...]:
-    texts = [summary[name] or "" for name in ("id", "source", "name")]
+def _listing(folder: str, marks: tuple[str | None, str | None], digest: str, summary: dict[str, Any]) -> _Rows:
+    texts = [summary["id"], summary["source"] or "", summary["name"].casefold()]
     texts.append(f"{summary['id']}\n{summary['name']}\n{summary['project']}".casefold())
     session, source, name, words = (text.encode(errors="replace").decode() for text in texts)  # No lone surrogates.
-    figures = (summary[name] for name in ("started", "active", "integrity", "risk", "tool_calls"))
-    return folder, *marks, digest, session, source, name, *figures, words, json.dumps(summary)
+    times = summary["started"], summary["active"] or "~"  # What is too damaged to have a time comes first.
+    figures = (summary[name] for name in ("integrity", "risk", "tool_calls"))
+    row = folder, *marks, digest, session, source, name, *times, *figures, words
+    return {"sessions": [row], "summaries": [(folder, json.dumps(summary))]}

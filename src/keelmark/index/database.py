@@ -10,9 +10,7 @@ from pathlib import Path
 
 from keelmark import __version__
 from keelmark.store.layout import make_folders
-from keelmark.store.store import Store
-
-INDEX_FOLDER = "index"
+from keelmark.store.store import INDEX_FOLDER, Store
 
 
 @contextmanager
@@ -27,7 +25,7 @@ def open_index(store: Store, name: str, schema: str) -> Iterator[sqlite3.Connect
             _delete(path)
             connection = _connect(path, schema)
     except (OSError, sqlite3.Error):
-        connection = sqlite3.connect(":memory:")
+        connection = sqlite3.connect(":memory:", check_same_thread=False)
         connection.executescript(schema)
     with closing(connection):
         try:
@@ -42,7 +40,7 @@ def open_index(store: Store, name: str, schema: str) -> Iterator[sqlite3.Connect
 def _connect(path: Path, schema: str) -> sqlite3.Connection:
     version = zlib.crc32(f"{__version__}{schema}".encode()) >> 1
     path.touch(0o600)
-    connection = sqlite3.connect(path, timeout=60)
+    connection = sqlite3.connect(path, timeout=60, check_same_thread=False)
     try:
         connection.execute("PRAGMA synchronous = OFF")
         (found,) = connection.execute("PRAGMA user_version").fetchone()

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import sqlite3
+import weakref
 from collections.abc import Iterator
+from contextlib import ExitStack
 from functools import lru_cache
 
 from keelmark.forensics.analysis import Analysis
@@ -19,16 +21,22 @@ _KEPT_SESSIONS = 16
 
 
 def analyse(
-    evidence: Evidence, *, rules: Rules | None = None, follow: bool = True, track: Track = untracked
+    evidence: Evidence,
+    *,
+    rules: Rules | None = None,
+    follow: bool = True,
+    track: Track = untracked,
+    refresh: bool = True,
 ) -> Analysis:
     """Reads and checks every record; see `evidence.damage` afterwards.
 
     With `follow`, a value that a stored session read from a file or a memory is traced into the
-    session that wrote it. The catalogue is brought up to date when that is first needed.
+    session that wrote it. The catalogue is brought up to date when that is first needed, unless
+    `refresh` is false.
     """
     earlier = None
     if follow and isinstance(evidence, StoredSession):
-        earlier = StoreHistory(evidence.session.store, rules, track).without(evidence.session)
+        earlier = StoreHistory(evidence.session.store, rules, track, refresh=refresh).without(evidence.session)
     return analysis_of(evidence, rules, earlier)
 
 
@@ -54,8 +62,14 @@ class StoreHistory:
     """Finds the sessions that stored a value. Given `index`, it trusts that to be up to date."""
 
     def __init__(
-        self, store: Store, rules: Rules | None, track: Track = untracked, index: sqlite3.Connection | None = None
+        self,
+        store: Store,
+        rules: Rules | None,
+        track: Track = untracked,
+        index: sqlite3.Connection | None = None,
+        refresh: bool = True,
     ) -> None:
+        self._refresh = refresh
         self._store = store
         self._rules = rules
         self._track = track
@@ -71,11 +85,10 @@ class StoreHistory:
 
     def writers(self, link: int, before: str, reader: str) -> list[str]:
         if self._index is None:
-            # A copy of the links outlives the connection, so that no lock is held while a person reads.
-            self._index = sqlite3.connect(":memory:", check_same_thread=False)
-            self._index.execute("CREATE TABLE writes (link, time, folder, PRIMARY KEY (link, folder))")
-            with open_catalogue(self._store, self._track, skip=reader) as index:
-                self._index.executemany("INSERT INTO writes VALUES (?, ?, ?)", index.execute("SELECT * FROM writes"))
+            cleanup = ExitStack()  # It stays open as long as the analysis. Between queries it holds no lock.
+            weakref.finalize(self, cleanup.close)
+            catalogue = open_catalogue(self._store, self._track, skip=reader, refresh=self._refresh)
+            self._index = cleanup.enter_context(catalogue)
         query = "SELECT folder FROM writes WHERE link = ? AND time < ? AND folder != ? ORDER BY time LIMIT ?"
         return [folder for (folder,) in self._index.execute(query, (link, before, reader, _MAX_WRITERS))]
 

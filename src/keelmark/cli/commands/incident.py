@@ -71,12 +71,13 @@ def _of_store(as_json: bool) -> tuple[list[Json], int]:
 
     store = open_store()
     incidents = all_incidents(store, track)
-    damaged = find_sessions(store, Filter(integrity="damaged"), refresh=False)
-    for session in damaged.sessions:
+    page = find_sessions(store, Filter(integrity="damaged"), refresh=False)
+    damaged = [session for session in page.sessions if not session["written_off"]]
+    for session in damaged:
         say(f"TAMPERED: session {session['id']}: {session['problem']}. Run `keelmark verify --all`.", "red", err=True)
-    total = sum(damaged.sources.values())
+    total = sum(page.sources.values())
     _print(incidents, as_json, f"{total:,} session{'s' * (total != 1)}.")
-    return incidents, damaged.total
+    return incidents, len(damaged)
 
 
 def _of_session(
