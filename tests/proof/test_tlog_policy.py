@@ -40,4 +40,4 @@ def test_a_quorum_of_real_cosignatures(count, met):
     ]
     lines = [f"witness {name} {key}" for name, key in zip("abc", [*signed, Key("absent", 4, KEY.public)])]
     policy = Policy.parse("\n".join([*lines, f"group some {count} a b c", "quorum some"]).encode(), "policy")
-    assert policy.quorum_met(note) is met
+    assert policy.quorum_met_by(filter(note.signature_by, policy.witnesses.values())) is met

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import wraps
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
@@ -11,6 +12,7 @@ if TYPE_CHECKING:
     from keelmark.store.store import Store
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+Strings = tuple[str, ...]
 
 _STORE_KEY = "keelmark.store"
 
@@ -31,11 +33,22 @@ json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON."
 yes_option = click.option("--yes", "-y", is_flag=True, help="Do not ask first.")
 
 
-def trust_options(function: Function) -> Function:
-    """Passes `keys` and `policy_file`."""
-    keys = click.option("--key", "keys", metavar="VKEY", multiple=True, help="Demand this signer. Repeatable.")
-    policy = click.option("--trust", "policy_file", metavar="FILE", help="Demand a signer in this tlog-policy file.")
-    return keys(policy(function))
+def trust_options(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Passes `trust`: exactly what these options give, or with none of them, what `keelmark trust` lists."""
+
+    @click.option("--key", "keys", metavar="VKEY", multiple=True, help="Demand this signer, or count this witness.")
+    @click.option("--trust", "policy_file", metavar="FILE", help="Demand a signer in this tlog-policy file.")
+    @click.option("--tsa-ca", metavar="PEM", multiple=True, help="Count timestamps under this root certificate.")
+    @click.option("--sigstore-root", metavar="FILE", multiple=True, help="Count Rekor entries under this trusted root.")
+    @wraps(function)
+    def with_trust(
+        *, keys: Strings, policy_file: str | None, tsa_ca: Strings, sigstore_root: Strings, **others: Any
+    ) -> Any:
+        from keelmark.verify.api import load_trust
+
+        return function(trust=load_trust(keys, policy_file, tsa_ca, sigstore_root), **others)
+
+    return with_trust
 
 
 def store_path() -> str | None:

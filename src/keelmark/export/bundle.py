@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from keelmark import __version__
 from keelmark.capture.settle import catch_up
+from keelmark.export.anchors import anchor_members
 from keelmark.export.verifier import generate_verifier
 from keelmark.export.withholding import Withholding
 from keelmark.export.zip_writer import write_zip
@@ -47,10 +48,12 @@ def seal(
     only: Iterable[int] | None = None,
     mask: Sequence[str] = (),
     include_secrets: bool = False,
+    with_log: bool = False,
 ) -> Sealed:
     """Bring the session up to date, sign it, and write the bundle. A damaged session is refused.
 
     With `only`, just those records stay readable. Secrets, and the values in `mask`, are masked.
+    `with_log` adds every head in the store's log.
     """
     if any(value and value in session.id for value in mask):
         raise KeelmarkError("a value to mask is part of the session's id, which every bundle must state")
@@ -63,16 +66,17 @@ def seal(
         with session.masking_lock():
             cover = cover_session(session, mask, secrets=not include_secrets)
             withholding = Withholding(cover, excerpt)
-            manifest, statements = _write_bundle(session, path, withholding)
+            manifest, statements = _write_bundle(session, path, withholding, with_log)
         counts = cover.counts if withholding.shown else {}
         return Sealed(manifest, counts, withholding.masked_records, statements)
     except TamperedError as error:
         raise TamperedError(f"the session is damaged, so it was not sealed: {error}. See `keelmark repair`") from None
 
 
-def _write_bundle(session: Session, path: Path, withholding: Withholding) -> tuple[Manifest, int]:
+def _write_bundle(session: Session, path: Path, withholding: Withholding, with_log: bool) -> tuple[Manifest, int]:
     log, last = current_head(session, withholding.cover.size)
     head, signer = last.head, last.origin.signer()
+    anchors = anchor_members(session, log, last, with_log=with_log)
     with write_zip(path) as archive:
         archive.add("README.txt", _readme())
         archive.add("verify.py", generate_verifier())
@@ -86,6 +90,8 @@ def _write_bundle(session: Session, path: Path, withholding: Withholding) -> tup
         for origin in reversed(log.standing()):
             if origin.handover:
                 archive.add(f"handovers/{origin.number}.note", origin.handover_note)
+        for name, content in anchors.items():
+            archive.add(name, content)
         manifest = Manifest(session.id, signer.key, now(), head.size, dict(archive.digests), withholding.by_reason())
         archive.add(MANIFEST_MEMBER, signer.sign(manifest.text()).encode())
     return manifest, statements

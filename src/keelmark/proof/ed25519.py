@@ -49,14 +49,18 @@ def _ed_has_small_order(point: EdPoint) -> bool:
     return point[0] == 0
 
 
-def ed25519_verifies(public: bytes, message: bytes, signature: bytes) -> bool:
-    """Also refuses a key of small order, under which anyone could sign anything."""
+def ed25519_verifies(public: bytes, message: bytes, signature: bytes, *, prehashed: bool = False) -> bool:
+    """Also refuses a key of small order, under which anyone could sign anything.
+
+    With `prehashed` this is Ed25519ph, and `message` is the SHA-512 of what was signed.
+    """
     if len(public) != 32 or len(signature) != 64:
         return False
     key, s = _ed_decode(public), int.from_bytes(signature[32:], "little")
     if key is None or s >= _ED_ORDER or _ed_has_small_order(key):
         return False
-    k = int.from_bytes(sha512(signature[:32] + public + message).digest(), "little") % _ED_ORDER
+    domain = b"SigEd25519 no Ed25519 collisions\1\0" if prehashed else b""
+    k = int.from_bytes(sha512(domain + signature[:32] + public + message).digest(), "little") % _ED_ORDER
 
     # R must equal sB - kA. Both products share one run of doublings.
     minus_key = (-key[0], key[1], key[2], -key[3])

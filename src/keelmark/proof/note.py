@@ -57,8 +57,12 @@ class Key(NamedTuple):
         if self.algorithm == ECDSA_KEY:
             return ecdsa_verifies(P256, self.public, sha256(text.encode()).digest(), signature)
         if self.algorithm == COSIGNER_KEY:
-            text, signature = f"cosignature/v1\ntime {cosigned_at(signature)}\n{text}", signature[8:]
+            text, signature = cosigned_text(text, cosigned_at(signature)), signature[8:]
         return ed25519_verifies(self.public, text.encode(), signature)
+
+
+def cosigned_text(checkpoint: str, seconds: int) -> str:
+    return f"cosignature/v1\ntime {seconds}\n{checkpoint}"
 
 
 def cosigned_at(signature: bytes) -> int:
@@ -109,6 +113,10 @@ class Note(NamedTuple):
             for (name, key_id), signature in self.signatures.items()
         ]
         return f"{self.text}\n{''.join(lines)}".encode()
+
+    def only(self, key: Key) -> Note:
+        """The note without anyone else's signature."""
+        return Note(self.text, {line: each for line, each in self.signatures.items() if line == (key.name, key.id)})
 
     def signature_by(self, key: Key) -> bytes | None:
         """The key's verified signature, or None if it has no line here. A bad one fails the whole note."""

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterable
 
 from keelmark.proof.errors import KeelmarkError, UnreadableError
-from keelmark.proof.note import COSIGNER_KEY, ED25519_KEY, Key, Note
+from keelmark.proof.note import COSIGNER_KEY, ED25519_KEY, Key
 
 
 class Policy:
@@ -73,10 +74,11 @@ class Policy:
             raise UnreadableError(f"{name} is not defined on an earlier line")
         return name
 
-    def quorum_met(self, checkpoint: Note) -> bool:
+    def quorum_met_by(self, cosigners: Iterable[Key]) -> bool:
         if self.quorum in (None, "none"):
             return True
-        agreed = {name for name, key in self.witnesses.items() if checkpoint.signature_by(key)}
+        keys = set(cosigners)
+        agreed = {name for name, key in self.witnesses.items() if key in keys}
         for name, (count, members) in self.groups.items():  # Members are defined before their group.
             if len(agreed.intersection(members)) >= count:
                 agreed.add(name)

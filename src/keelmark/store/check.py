@@ -7,8 +7,11 @@ from contextlib import suppress
 
 from keelmark.proof.errors import KeelmarkError, TamperedError
 from keelmark.sources.events import Sighting
+from keelmark.store.anchor_choice import choose_anchors
 from keelmark.store.log import SignedHead, StoreLog
 from keelmark.store.store import Session, Store
+from keelmark.verify.anchors import Anchoring
+from keelmark.verify.bundle_anchors import sealer_keys
 from keelmark.verify.erasures import check_erasures
 from keelmark.verify.examine import Examination
 from keelmark.verify.findings import Finding
@@ -55,10 +58,14 @@ class StoreCheck:
         result.session = session.id
         with suppress(CheckFailed):
             signed = self._signed_heads(result, session.hash)
+            handovers, signer = self.log.handovers(), signed[-1].origin.key if signed else None
+            with checking(result, "anchors"):
+                anchored = [each.anchored for each in choose_anchors(session, signed)]
+                anchoring = Anchoring(anchored, self._trust, sealer_keys(signer, handovers) if signer else [])
             exam = Examination(session.id, watch)
             with checking(result, "records"):
                 try:
-                    found = exam.run(session.lines, [each.head for each in signed])
+                    found = exam.run(anchoring.watch(session.lines), [each.head for each in signed])
                 finally:
                     result.source = exam.reader.source_name
                 check_erasures(exam.stand_ins.withheld, exam.stand_ins.erasures, signed[-1].head.size if signed else 0)
@@ -66,14 +73,13 @@ class StoreCheck:
             if waiting := session.spooled():
                 reason = f"{count_of(waiting, 'event')} could not be appended yet. Run `keelmark sync`."
                 found.gaps.append(Finding("events_spooled", reason))
-            handovers = self.log.handovers()
             grade(result, exam, found, handovers, signed[-1].head.size if signed else 0)
-            signed_by = (signed[-1].origin.key, signed[-1].origin.note) if signed else None
-            result.signer = str(signed_by[0]) if signed_by else None
+            anchoring.judge(result)
+            result.signer = str(signer) if signer else None
             # Trust passes from an old key to a new one, so later handovers say nothing of this signer.
             earlier = handovers[: next((n + 1 for n, h in enumerate(handovers) if str(h.new) == result.signer), 0)]
-            with checking(result, "signer"):
-                vouch(result, self._trust, signed_by, earlier, self._min_grade)
+            cosigners = anchoring.cosigners(signer, signed[-1].head.size) if signer else set()
+            vouch(result, self._trust, signer, cosigners, earlier, self._min_grade)
         return result
 
     def _signed_heads(self, result: Result, session: bytes) -> list[SignedHead]:

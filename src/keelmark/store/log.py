@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import os
 import shutil
 from collections import defaultdict
@@ -14,6 +15,7 @@ from keelmark.proof.errors import KeelmarkError, TamperedError
 from keelmark.proof.handover import Handover
 from keelmark.proof.head import Head
 from keelmark.proof.merkle import EMPTY_ROOT
+from keelmark.store.background import start_jobs
 from keelmark.store.layout import make_folders, sync_folder, write_file
 from keelmark.store.lock import FileLock
 from keelmark.store.origin import Origin
@@ -41,13 +43,15 @@ class StoreLog:
     @classmethod
     @contextmanager
     def locked(cls, store: Store) -> Iterator[StoreLog]:
-        """The log for writing. A store gets its first key here."""
+        """The log for writing. A store gets its first key here, and new heads start the background jobs."""
         store.create()
         with FileLock(str(store.path / "log.lock"), LOG_PATIENCE):
             log = cls(store)
             if not log.origins:
                 log.start_origin()
             yield log
+        if any(origin.grew for origin in log.origins):
+            start_jobs(store)
 
     @property
     def current(self) -> Origin:
@@ -96,6 +100,7 @@ class StoreLog:
             for position, entry in enumerate(origin.entries()):
                 head = Head.parse(entry)
                 heads[head.session].append(SignedHead(head, origin, position))
+            origin.check_anchored()
             before = origin
         return {session: signed for session, signed in heads.items() if signed}
 
@@ -123,6 +128,8 @@ class StoreLog:
             try:
                 trust_key(signer.key, f"the store {self.store.path}")
             except (KeelmarkError, OSError) as error:  # A read-only home must not stop the signing.
+                if getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT):
+                    raise  # That will pass, and the next try makes another key and trusts it.
                 self.store.note_error(f"the new key is not in your trust file: {error}")
         folder = draft.rename(draft.with_name(str(old.number + 1 if old else 1)))
         sync_folder(str(folder.parent))

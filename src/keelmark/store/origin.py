@@ -4,23 +4,26 @@ from __future__ import annotations
 
 import mmap
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
 from keelmark.proof.checkpoint import Checkpoint, TlogProof
 from keelmark.proof.errors import TamperedError
 from keelmark.proof.handover import Handover
 from keelmark.proof.head import HEAD_BYTES, Head
-from keelmark.proof.merkle import Prover, Tree, leaf_hash
+from keelmark.proof.merkle import EMPTY_ROOT, Prover, Tree, check_consistency, check_inclusion, leaf_hash
 from keelmark.proof.note import Key, Note, parse_store_key
 from keelmark.proof.spelling import HASH_BYTES
+from keelmark.store.anchors import AnchorFolder
 from keelmark.store.layout import write_at, write_file
 
 if TYPE_CHECKING:
     from keelmark.store.signer import Signer
+
+Proof = TypeVar("Proof")
 
 
 def _hashes_before(leaves: int) -> int:
@@ -34,6 +37,8 @@ class Origin:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self.number = int(folder.name)
+        self.anchors = AnchorFolder(folder)
+        self.grew = False
 
     def _read(self, name: str) -> bytes:
         try:
@@ -117,16 +122,49 @@ class Origin:
             write_file(str(self.folder / "hashes"), hashes, durable=False)
         return hashes
 
-    def prove(self, position: int, head: Head) -> TlogProof:
-        """Tie a head to the checkpoint."""
-        with suppress(TamperedError), self.prover() as prover:
-            return self._checked_proof(prover, position, head)
-        return self._checked_proof(_prover(self._rebuild_hashes()), position, head)
+    def prove(self, position: int, head: Head, note: Note | None = None) -> TlogProof:
+        """Tie a head to the checkpoint, or to an earlier one."""
+        note = note or self.note
+        checkpoint = Checkpoint.parse(note.text)
 
-    def _checked_proof(self, prover: Prover, position: int, head: Head) -> TlogProof:
-        proof = TlogProof(position, prover.inclusion(position, self.checkpoint.size), self.note)
-        proof.check(head.encode(), self.key)
-        return proof
+        def proof(prover: Prover) -> TlogProof:
+            path = prover.inclusion(position, checkpoint.size)
+            check_inclusion(position, checkpoint.size, leaf_hash(head.encode()), path, checkpoint.root)
+            return TlogProof(position, path, note)
+
+        return self._checked(proof)
+
+    def consistency(self, old_size: int) -> tuple[bytes, list[bytes]]:
+        """The root that the log had at an earlier size, and the proof that the checkpoint extends it."""
+
+        def proof(prover: Prover) -> tuple[bytes, list[bytes]]:
+            root, path = prover.tree(0, old_size).root(), prover.consistency(old_size, self.checkpoint.size)
+            check_consistency(old_size, self.checkpoint.size, root, self.checkpoint.root, path)
+            return root, path
+
+        return self._checked(proof) if old_size else (EMPTY_ROOT, [])
+
+    def _checked(self, proof: Callable[[Prover], Proof]) -> Proof:
+        with suppress(TamperedError), self.prover() as prover:
+            return proof(prover)
+        return proof(_prover(self._rebuild_hashes()))
+
+    def check_extends(self, earlier: Checkpoint, holder: str = "was anchored") -> None:
+        """Check against a checkpoint of this origin that left the machine, which may be newer than this snapshot."""
+        origin = self if earlier.size <= self.checkpoint.size else Origin(self.folder)
+        if earlier.size > origin.checkpoint.size:
+            raise TamperedError(
+                f"the store's log was rolled back: it has {origin.checkpoint.size:,} heads, "
+                f"and a checkpoint of {earlier.size:,} {holder}"
+            )
+        if origin.consistency(earlier.size)[0] != earlier.root:
+            raise TamperedError(
+                f"the store's log was rewritten: it does not extend the checkpoint of {earlier.size:,} that {holder}"
+            )
+
+    def check_anchored(self) -> None:
+        if size := self.anchors.newest():
+            self.check_extends(Checkpoint.open(self.anchors.note(size), self.key))
 
     def append(self, heads: list[Head], signer: Signer) -> None:
         """Under the log's lock. On return the heads are durable and signed.
@@ -143,7 +181,7 @@ class Origin:
         checkpoint = Checkpoint(self.key.name, tree.size, tree.root())
         note = signer.sign(checkpoint.text())
         write_file(str(self.folder / "checkpoint"), note.encode())
-        self.note, self.checkpoint = note, checkpoint
+        self.note, self.checkpoint, self.grew = note, checkpoint, True
 
     def _write(self, name: str, data: bytes, offset: int, *, durable: bool) -> None:
         file = os.open(self.folder / name, os.O_WRONLY | os.O_CREAT, 0o600)

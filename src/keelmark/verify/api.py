@@ -3,33 +3,66 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from keelmark.verify.bundle import verify_bundle
 from keelmark.verify.result import Result
-from keelmark.verify.trust import Trust, read_policy
+from keelmark.verify.trust import Trust
 
 StrPath = str | os.PathLike[str]
 
 
+def user_config_folder() -> str:
+    return os.path.join(os.environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config"), "keelmark")
+
+
 def user_trust_file() -> str:
     """It lives in the user's config folder and never in a store, so evidence cannot vouch for itself."""
-    config = os.environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config")
-    return os.path.join(config, "keelmark", "trust.policy")
+    return os.path.join(user_config_folder(), "trust.policy")
 
 
-def load_trust(keys: Iterable[str] = (), policy_file: StrPath | None = None) -> Trust:
-    trust = Trust.given(keys, policy_file)
-    if not trust.demanded and os.path.exists(user_trust_file()):
-        trust.policy = read_policy(user_trust_file())
+def user_roots_folder() -> str:
+    """Holds what tlog-policy cannot express: authorities' certificates (.pem) and Sigstore roots (.json)."""
+    return os.path.join(user_config_folder(), "roots")
+
+
+def user_roots(suffix: str) -> list[str]:
+    folder = user_roots_folder()
+    names = sorted(os.listdir(folder)) if os.path.isdir(folder) else []
+    return [os.path.join(folder, name) for name in names if name.endswith(suffix)]
+
+
+def load_trust(
+    keys: Sequence[str] = (),
+    policy_file: StrPath | None = None,
+    tsa_files: Sequence[StrPath] = (),
+    sigstore_roots: Sequence[StrPath] = (),
+) -> Trust:
+    """Exactly what is given. Only if nothing is, what the user has added with `keelmark trust`."""
+    if keys or policy_file is not None or tsa_files or sigstore_roots:
+        return Trust.given(keys, policy_file, tsa_files, sigstore_roots)
+    own_policy = user_trust_file() if os.path.exists(user_trust_file()) else None
+    trust = Trust.given((), own_policy, user_roots(".pem"), user_roots(".json"))
+    trust.demanded = False
     return trust
 
 
 def verify(
-    path: StrPath, *, key: str | Iterable[str] = (), trust: StrPath | None = None, min_grade: str | None = None
+    path: StrPath,
+    *,
+    key: str | Iterable[str] = (),
+    trust: StrPath | None = None,
+    tsa_ca: StrPath | Iterable[StrPath] = (),
+    sigstore_root: StrPath | Iterable[StrPath] = (),
+    min_grade: str | None = None,
 ) -> Result:
     """Check a bundle, as `keelmark verify` does. The result is true only if the verdict is `verified`.
 
-    A bad bundle is a result, not an exception. A bad `key`, `trust` or `min_grade` raises KeelmarkError.
+    A bad bundle is a result, not an exception. Any other bad argument raises KeelmarkError.
     """
-    return verify_bundle(os.fspath(path), load_trust([key] if isinstance(key, str) else key, trust), min_grade)
+    given = load_trust(_one_or_more(key), trust, _one_or_more(tsa_ca), _one_or_more(sigstore_root))
+    return verify_bundle(os.fspath(path), given, min_grade)
+
+
+def _one_or_more(value: StrPath | Iterable[StrPath]) -> list[str]:
+    return [os.fspath(each) for each in ([value] if isinstance(value, (str, os.PathLike)) else value)]

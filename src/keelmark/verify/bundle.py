@@ -14,7 +14,9 @@ from keelmark.proof.handover import Handover
 from keelmark.proof.head import Head, session_hash
 from keelmark.proof.note import Note
 from keelmark.proof.record import split_lines
+from keelmark.verify.anchors import Anchoring
 from keelmark.verify.archive import Archive
+from keelmark.verify.bundle_anchors import DisclosedLog, open_anchored, sealer_keys
 from keelmark.verify.examine import Examination
 from keelmark.verify.manifest import MANIFEST_MEMBER, RECORDS_MEMBER, Manifest
 from keelmark.verify.result import Result
@@ -46,8 +48,16 @@ class Bundle:
 
         with checking(result, "heads"):
             self.handovers = self._open_handovers()
-            self.heads, self.checkpoint = self._open_heads()
+            self.heads = self._open_heads()
         result.passed("heads", f"the signer's log commits to {count_of(self.manifest.records, 'record')}")
+
+        signer, last = self.manifest.signer, self.heads[-1]
+        with checking(result, "anchors"):
+            self.keys = sealer_keys(signer, self.handovers)
+            self.anchored = open_anchored(self.members, self.keys, last)
+        with checking(result, "log"):
+            self.log = DisclosedLog(self.members, signer, self.handovers, self.anchored, last)
+        self.heads = list(dict.fromkeys([*self.heads, *(each.head for each in self.anchored), *self.log.heads]))
         self._cleanup = cleanup
 
     def _read_small_members(self) -> dict[str, bytes]:
@@ -73,7 +83,7 @@ class Bundle:
             raise UnreadableError(f"it has more than the limit of {MAX_HANDOVERS} handovers")
         return [Handover.open(Note.parse(note)) for note in notes]
 
-    def _open_heads(self) -> tuple[list[Head], Note]:
+    def _open_heads(self) -> list[Head]:
         """The session's last head, which covers every record, and any earlier ones. The smallest comes first."""
         names = {name for name in self.members if name.startswith("heads/")}
         sizes = sorted({int(name[len("heads/") :].partition(".")[0]) for name in names})
@@ -90,7 +100,7 @@ class Bundle:
             if head.session != session_hash(self.manifest.session) or head.size != size:
                 raise TamperedError("a head is not for the session and size in the manifest")
             heads.append(head)
-        return heads, proof.note
+        return heads
 
     def lines(self) -> Iterator[bytes]:
         chunks = self.archive.stream(RECORDS_MEMBER, self.manifest.members[RECORDS_MEMBER])
@@ -113,9 +123,12 @@ def verify_bundle(path: str, trust: Trust, min_grade: str | None = None) -> Resu
     with suppress(CheckFailed), ExitStack() as cleanup:
         bundle = Bundle(path, result, cleanup)
 
+        with checking(result, "anchors"):
+            anchoring = Anchoring(bundle.anchored, trust, bundle.keys)
+
         exam = Examination(bundle.manifest.session)
         with checking(result, "records"):
-            found = exam.run(bundle.lines, bundle.heads)
+            found = exam.run(anchoring.watch(bundle.lines), bundle.heads)
             bundle.check_withheld(exam.stand_ins.withheld)
         result.passed("records", "every digest and link holds, and they give the signed root")
 
@@ -125,6 +138,9 @@ def verify_bundle(path: str, trust: Trust, min_grade: str | None = None) -> Resu
         result.passed("archive", "it matches its checksum" if as_sealed else "the sealed members, packed again")
 
         grade(result, exam, found, bundle.handovers, bundle.manifest.records)
-        with checking(result, "signer"):
-            vouch(result, trust, (bundle.manifest.signer, bundle.checkpoint), bundle.handovers, min_grade)
+        anchoring.judge(result)
+        if bundle.log.checkpoint:
+            result.passed("log", bundle.log.finding(anchoring))
+        signer = bundle.manifest.signer
+        vouch(result, trust, signer, anchoring.cosigners(signer, result.records), bundle.handovers, min_grade)
     return result

@@ -26,3 +26,17 @@ class Cap(NamedTuple):
     grade: str
     reason: str
     lift: str
+
+
+class Anchor(NamedTuple):
+    """Someone else's signature over the first `records` records. `kind` is timestamp, witness or rekor.
+
+    Unless it `counts`, `name` is only what the anchor says of itself, and `reason` says why it does not.
+    """
+
+    kind: str
+    name: str
+    records: int
+    counts: bool
+    time: str | None
+    reason: str

@@ -6,6 +6,7 @@ import json
 from collections import Counter
 
 from keelmark.proof.seqs import Seqs
+from keelmark.verify.anchor_report import anchor_lines, since_when
 from keelmark.verify.findings import Finding
 from keelmark.verify.result import GRADES, Result
 from keelmark.verify.verdict import count_of
@@ -36,8 +37,7 @@ def render_text(result: Result, *, checks: bool = True) -> str:
     if result.intact:
         for cap in result.caps:
             lines += [f"Not {cap.grade}: {cap.reason}", f"        What would lift it: {cap.lift}"]
-        lines.append("")
-        lines += _withheld(result)
+        lines += [""] * bool(result.caps) + anchor_lines(result) + _withheld(result)
         lines += _findings("Gaps", result.gaps) + _findings("Pending", result.pending)
         lines += _findings("Blind spots", result.blind_spots)
     if checks and result.intact is not None:
@@ -73,7 +73,7 @@ def _answers(result: Result) -> list[str]:
         f"  Complete?  {complete if result.complete else 'no' if result.gaps else 'not shown'}",
         f"  Vouched?   {'yes' if signer.ok else 'no'}: {signer.reason}",
         *([f"             {result.signer}"] if result.signer else []),
-        "             No independent party proves since when.",
+        f"             {since_when(result)}",
         grade,
     ]
 

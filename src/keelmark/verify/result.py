@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from keelmark.verify.findings import Cap, Check, Finding
+from keelmark.verify.findings import Anchor, Cap, Check, Finding
 
 RUBRIC_VERSION = 1
 GRADES = {"D0": "failed", "D1": "intact", "D2": "complete", "D3": "witnessed", "D4": "timely"}
@@ -24,7 +24,9 @@ class Result:
         self.intact: bool | None = None
         self.complete: bool | None = None
         self.signer: str | None = None
-        self.proven_time: str | None = None
+        self.proven_time: str | None = None  # By when every record existed.
+        self.anchored_records = 0  # How many records, from the first, anchors that count have covered.
+        self.anchors: list[Anchor] = []
         self.bad_record: int | None = None
         self.checks: list[Check] = []
         self.gaps: list[Finding] = []
@@ -60,7 +62,7 @@ class Result:
 
     def to_json(self) -> dict[str, Any]:
         fields: dict[str, Any] = dict(vars(self), rubric=RUBRIC_VERSION)
-        for name in ("checks", "gaps", "blind_spots", "pending", "caps"):
+        for name in ("checks", "anchors", "gaps", "blind_spots", "pending", "caps"):
             fields[name] = [item._asdict() for item in fields[name]]
         fields["withheld"] = [{"seq": seq, "reason": reason} for seq, reason in self.withheld.items()]
         return fields

@@ -19,8 +19,15 @@ def run_verifier() -> int:
         epilog="exit status: 0 verified, 1 tampered or rejected, 2 unreadable, 3 intact but the signer is unknown",
     )
     parser.add_argument("bundle", nargs="?", help="the bundle's zip file")
-    parser.add_argument("--key", metavar="VKEY", action="append", default=[], help="demand this signer; repeatable")
+    parser.add_argument(
+        "--key", metavar="VKEY", action="append", default=[], help="demand this signer, or count this witness"
+    )
     parser.add_argument("--trust", metavar="FILE", help="demand a signer in this C2SP tlog-policy file")
+    for flag, meaning in (
+        ("--tsa-ca", "count timestamps under this root certificate; repeatable"),
+        ("--sigstore-root", "count Rekor entries and timestamps under this trusted_root.json; repeatable"),
+    ):
+        parser.add_argument(flag, metavar="FILE", action="append", default=[], help=meaning)
     parser.add_argument("--min-grade", type=str.upper, choices=list(GRADES), help="reject any lower grade")
     parser.add_argument("--json", action="store_true", help="print the result as JSON")
     parser.add_argument("--sha256", action="store_true", help="print this program's own SHA-256 and exit")
@@ -32,7 +39,8 @@ def run_verifier() -> int:
     if arguments.bundle is None:
         parser.error("name the bundle to check: the zip file itself, not a folder that it was unpacked to")
     try:
-        result = verify_bundle(arguments.bundle, Trust.given(arguments.key, arguments.trust), arguments.min_grade)
+        trust = Trust.given(arguments.key, arguments.trust, arguments.tsa_ca, arguments.sigstore_root)
+        result = verify_bundle(arguments.bundle, trust, arguments.min_grade)
     except Exception as error:  # Left alone, Python would exit with 1, which means "tampered".
         cause = str(error) if isinstance(error, KeelmarkError) else f"internal error, nothing was checked: {error!r}"
         print(f"Error: {printable(cause)}", file=sys.stderr)

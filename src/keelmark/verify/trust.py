@@ -5,11 +5,14 @@ from __future__ import annotations
 import os
 from collections.abc import Iterable
 
-from keelmark.proof.errors import TamperedError, UnreadableError
-from keelmark.proof.note import Key
+from keelmark.proof.der import pem_blocks
+from keelmark.proof.errors import KeelmarkError, TamperedError, UnreadableError
+from keelmark.proof.note import COSIGNER_KEY, Key
 from keelmark.proof.policy import Policy
+from keelmark.proof.sigstore import Authority, RekorLog, parse_trusted_root
+from keelmark.proof.x509 import Certificate
 
-MAX_POLICY_BYTES = 4 << 20
+MAX_TRUST_FILE_BYTES = 4 << 20
 
 
 class Trust:
@@ -18,13 +21,31 @@ class Trust:
     def __init__(self, policy: Policy | None = None, *, demanded: bool = False) -> None:
         self.policy = policy or Policy()
         self.demanded = demanded
+        self.authorities: list[Authority] = []
+        self.rekor_logs: list[RekorLog] = []
 
     @classmethod
-    def given(cls, vkeys: Iterable[str], policy_file: str | os.PathLike[str] | None) -> Trust:
-        keys = [parse_given_key(vkey) for vkey in vkeys]
-        policy = Policy() if policy_file is None else read_policy(policy_file)
-        policy.logs += keys
-        return cls(policy, demanded=bool(keys) or policy_file is not None)
+    def given(
+        cls,
+        vkeys: Iterable[str],
+        policy_file: str | os.PathLike[str] | None,
+        tsa_files: Iterable[str | os.PathLike[str]] = (),
+        sigstore_roots: Iterable[str | os.PathLike[str]] = (),
+    ) -> Trust:
+        trust = cls(None if policy_file is None else read_policy(policy_file), demanded=policy_file is not None)
+        for key in map(parse_given_key, vkeys):
+            if key.algorithm != COSIGNER_KEY:
+                trust.policy.logs.append(key)
+                trust.demanded = True
+            elif key not in trust.policy.witnesses.values():
+                trust.policy.witnesses[str(key)] = key
+        for path in tsa_files:
+            trust.authorities += map(Authority, read_certificates(path))
+        for path in sigstore_roots:
+            logs, authorities = read_sigstore_root(path)
+            trust.rekor_logs += logs
+            trust.authorities += authorities
+        return trust
 
 
 def parse_given_key(vkey: str) -> Key:
@@ -34,12 +55,36 @@ def parse_given_key(vkey: str) -> Key:
         raise UnreadableError(f"cannot use that key: {error}. Its owner prints it with `keelmark keys show`") from None
 
 
-def read_policy(path: str | os.PathLike[str]) -> Policy:
+def read_trust_file(path: str | os.PathLike[str]) -> bytes:
     try:
         with open(path, "rb") as file:
-            data = file.read(MAX_POLICY_BYTES + 1)
+            data = file.read(MAX_TRUST_FILE_BYTES + 1)
     except OSError as error:
         raise UnreadableError(f"cannot read the trust file {path}: {error.strerror}") from None
-    if len(data) > MAX_POLICY_BYTES:
+    if len(data) > MAX_TRUST_FILE_BYTES:
         raise UnreadableError(f"{path} is too large to be a trust file")
-    return Policy.parse(data, os.fspath(path))
+    return data
+
+
+def read_policy(path: str | os.PathLike[str]) -> Policy:
+    return Policy.parse(read_trust_file(path), os.fspath(path))
+
+
+def read_certificates(path: str | os.PathLike[str]) -> list[Certificate]:
+    """Authorities publish their certificates in PEM, or one to a file in DER."""
+    data = read_trust_file(path)
+    try:
+        blocks = pem_blocks(data, "CERTIFICATE") or ([data] if data.startswith(b"\x30\x82") else [])
+        if not blocks:
+            raise UnreadableError("it has no BEGIN CERTIFICATE block; get the authority's root certificate as PEM")
+        return [Certificate(block) for block in blocks]
+    except KeelmarkError as error:
+        raise UnreadableError(f"cannot use {path} as a timestamp authority's certificate: {error}") from None
+
+
+def read_sigstore_root(path: str | os.PathLike[str]) -> tuple[list[RekorLog], list[Authority]]:
+    data = read_trust_file(path)
+    try:
+        return parse_trusted_root(data)
+    except KeelmarkError as error:
+        raise UnreadableError(f"cannot use {path} as a Sigstore root: {error}") from None

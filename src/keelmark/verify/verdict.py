@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from keelmark.proof.errors import BadRecordError, KeelmarkError, TamperedError, UnreadableError
 from keelmark.proof.handover import Handover, vouching_keys
 from keelmark.proof.head import session_hash
-from keelmark.proof.note import Key, Note
+from keelmark.proof.note import Key
 from keelmark.sources.bookkeeping import ERASURE_REASONS
 from keelmark.verify.completeness import Completeness
 from keelmark.verify.examine import Examination
@@ -48,7 +48,7 @@ def check_grade_name(min_grade: str | None) -> None:
 
 
 def grade(result: Result, exam: Examination, found: Completeness, handovers: list[Handover], signed: int) -> None:
-    """Grade intact evidence, of which the first `signed` records are under a head."""
+    """Grade intact evidence up to D2. Its first `signed` records are under a head."""
     result.intact = True
     result.source, result.records = exam.reader.source_name, exam.chain.tree.size
     result.tool_calls = found.tool_calls
@@ -65,9 +65,6 @@ def grade(result: Result, exam: Examination, found: Completeness, handovers: lis
     result.caps = [Cap("D2", reason, lift) for reason, lift in _short_of_complete(result, exam, found, signed)]
     result.complete = not result.caps
     result.grade = "D2" if result.complete else "D1"
-    if result.complete:
-        reason = "No independent timestamp or witness covers the records."
-        result.caps.append(Cap("D3", reason, "It takes an anchor, which this version of keelmark cannot make."))
 
 
 def _note_withheld(result: Result, stand_ins: StandIns) -> None:
@@ -111,19 +108,23 @@ def _short_of_complete(
 
 
 def vouch(
-    result: Result, trust: Trust, signed_by: tuple[Key, Note] | None, handovers: list[Handover], min_grade: str | None
+    result: Result,
+    trust: Trust,
+    signer: Key | None,
+    cosigners: set[Key],
+    handovers: list[Handover],
+    min_grade: str | None,
 ) -> None:
-    """Decide the verdict of intact evidence. `signed_by` is the key and checkpoint over its last head."""
-    if signed_by is None:
+    """Decide the verdict of intact evidence. `signer` and `cosigners` have signed over its last head."""
+    if signer is None:
         result.failed("signer", "no head has been signed yet", "rejected" if trust.demanded else "unvouched")
     else:
-        signer, checkpoint = signed_by
         trusted = next((key for key in vouching_keys(signer, handovers) if key in trust.policy.logs), None)
         if trusted is None and trust.demanded:
             result.failed("signer", "it was signed by a key other than those you gave", "rejected")
         elif trusted is None:
             result.failed("signer", "it was signed by a key that you have not said you trust", "unvouched")
-        elif not trust.policy.quorum_met(checkpoint):
+        elif not trust.policy.quorum_met_by(cosigners):
             result.failed("signer", "the witnesses that your trust file demands have not signed it", "rejected")
         else:
             how = "" if trusted == signer else f", through a handover from {trusted.name}"

@@ -24,10 +24,19 @@ from keelmark.verify.verdict import count_of
 @only_option("Make an excerpt: only these records stay readable.")
 @click.option("--mask", metavar="VALUE", multiple=True, help="Also mask this, wherever it occurs. Repeatable.")
 @secrets_option
+@click.option(
+    "--with-log", is_flag=True, help="Add the store's log of hashes, to show that it has no other version of this."
+)
 @json_option
 @store_option
 def command(
-    name: str, output: Path | None, only: Seqs | None, mask: tuple[str, ...], include_secrets: bool, as_json: bool
+    name: str,
+    output: Path | None,
+    only: Seqs | None,
+    mask: tuple[str, ...],
+    include_secrets: bool,
+    with_log: bool,
+    as_json: bool,
 ) -> None:
     """Write a session to one zip file, with its proofs and a verifier that needs only Python.
 
@@ -40,7 +49,7 @@ def command(
     """
     session = find_session(open_store(), name)
     path = output or Path(re.sub(r"^\W|[^\w.-]", "_", session.id[:100], flags=re.ASCII) + ".keelmark.zip")
-    sealed = seal(session, path, only=only, mask=mask, include_secrets=include_secrets)
+    sealed = seal(session, path, only=only, mask=mask, include_secrets=include_secrets, with_log=with_log)
     manifest = sealed.manifest
     if as_json:
         what = {"bundle": str(path), "session": session.id, "records": manifest.records, "signer": str(manifest.signer)}

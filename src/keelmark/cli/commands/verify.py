@@ -9,7 +9,6 @@ import click
 from keelmark.cli.options import json_option, open_store, store_option, store_path, trust_options
 from keelmark.cli.terminal import print_json, print_table, say, track
 from keelmark.index.evidence import open_evidence
-from keelmark.verify.api import load_trust
 from keelmark.verify.render import LIMITS_NOTICE, render_json, render_text
 from keelmark.verify.result import GRADES, Result, worst_exit_code
 from keelmark.verify.trust import Trust
@@ -27,26 +26,20 @@ min_grade_option = click.option(
 @min_grade_option
 @json_option
 @store_option
-def command(
-    target: str | None,
-    everything: bool,
-    keys: tuple[str, ...],
-    policy_file: str | None,
-    min_grade: str | None,
-    as_json: bool,
-) -> int:
-    """Is it intact, is it complete, and who vouches for it? Without --key or --trust, your trust file decides.
+def command(target: str | None, everything: bool, trust: Trust, min_grade: str | None, as_json: bool) -> int:
+    """Is it intact, is it complete, and who vouches for it?
+
+    With none of --key, --trust, --tsa-ca and --sigstore-root, what `keelmark trust` lists decides.
 
     Exit status: 0 verified, 1 tampered or rejected, 2 unreadable, 3 intact but the signer is unknown.
 
     \b
     Examples:
-      keelmark verify evidence.zip --key keelmark/...
+      keelmark verify evidence.zip --key keelmark/... --tsa-ca root.pem
       keelmark verify --all
     """
     if everything == (target is not None):
         raise click.UsageError("Name one bundle or session, or pass --all.")
-    trust = load_trust(keys, policy_file)
     if target is None:
         return _verify_all(trust, min_grade, as_json)
     return print_result(open_evidence(target, store_path()).verify(trust, min_grade), as_json)

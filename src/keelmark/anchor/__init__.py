@@ -1,0 +1,1 @@
+"""Clients for timestamp authorities, witnesses and Rekor, and the audit of a witness."""

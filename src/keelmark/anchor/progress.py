@@ -1,0 +1,65 @@
+"""How far each of a store's services has got, from files alone."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from keelmark.anchor.services import JOB, Service, configured_services
+from keelmark.capture.status import OK, WARNING, Observation
+from keelmark.proof.errors import KeelmarkError, explain
+from keelmark.store.background import Backoff
+from keelmark.store.log import StoreLog
+from keelmark.store.store import Store
+from keelmark.verify.anchors import utc_text
+from keelmark.verify.api import load_trust
+from keelmark.verify.verdict import count_of
+
+
+class Progress(NamedTuple):
+    """`waiting` counts the heads that the service has not anchored."""
+
+    service: Service
+    waiting: int
+    last_time: str | None
+    error: str
+
+    def text(self) -> str:
+        last = f" The last anchor is from {self.last_time}." if self.last_time else ""
+        if not self.waiting:
+            return f"Every head is anchored with {self.service}.{last}"
+        cause = f" The last try failed: {self.error}." if self.error else ""
+        return f"Not yet anchored with {self.service}: {count_of(self.waiting, 'head')}.{last}{cause}"
+
+
+def anchor_progress(store: Store) -> Iterator[Progress]:
+    origins, backoff = StoreLog(store).standing(), Backoff(store, JOB)
+    for service in configured_services(store):
+        files = [each.anchors.by_service.get(service.tag, []) for each in origins]
+        # A witness need not know a key that was retired before it was named.
+        counted = [each for each, found in zip(origins, files) if found or each is origins[0]]
+        waiting = sum(max(each.checkpoint.size - each.anchors.newest(service.tag), 0) for each in counted)
+        last = next((utc_text(found[-1].seconds) for found in files if found), None)
+        yield Progress(service, waiting, last, backoff.error(service.tag).removeprefix(f"{service}: "))
+
+
+def observe_anchors(store: Store) -> list[Observation]:
+    """For `keelmark status`. Capture goes on without anchors, so nothing here is worse than a warning."""
+    try:
+        progress, trust = list(anchor_progress(store)), load_trust()
+    except (KeelmarkError, OSError) as error:
+        return [Observation("anchors", WARNING, f"Nothing can be anchored: {explain(error)}.")]
+    if not progress:
+        return [
+            Observation("anchors", OK, "None is set up, so only you vouch for the times. See `keelmark anchor -h`.")
+        ]
+    found = [
+        Observation("anchors", WARNING, f"{each.text()} Run `keelmark anchor`.")
+        if each.waiting
+        else Observation("anchors", OK, each.text())
+        for each in progress
+    ]
+    if not (trust.authorities or trust.policy.witnesses or trust.rekor_logs):
+        text = "You trust no authority or witness yet, so your own `verify` counts no anchor. See `keelmark trust -h`."
+        found.append(Observation("anchors", WARNING, text))
+    return found

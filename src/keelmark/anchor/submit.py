@@ -1,0 +1,149 @@
+"""Sends a store's checkpoint to each service, checks what comes back, and keeps it."""
+
+from __future__ import annotations
+
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext, suppress
+from dataclasses import replace
+from typing import NamedTuple
+
+from keelmark.anchor.cosigning import OwnCheckpoint, UnknownLogError, request_cosignature
+from keelmark.anchor.journal import HeadJournal, anchored_checkpoints, note_anchored
+from keelmark.anchor.rekor import rekor_key, submit_to_rekor
+from keelmark.anchor.services import JOB, Service, configured_services, remember
+from keelmark.anchor.transport import DryRun, Transport, naming
+from keelmark.anchor.tsa import request_timestamp
+from keelmark.proof.errors import KeelmarkError, TamperedError, explain
+from keelmark.proof.head import Head
+from keelmark.proof.note import Note
+from keelmark.proof.rfc3161 import Timestamp
+from keelmark.store.anchors import COSIGNED_SUFFIX, AnchorFile
+from keelmark.store.background import Backoff, job_file
+from keelmark.store.layout import make_folders
+from keelmark.store.lock import FileLock
+from keelmark.store.log import StoreLog
+from keelmark.store.origin import Origin
+from keelmark.store.store import Store
+from keelmark.verify.anchors import REKOR_SUFFIX, TOKEN_SUFFIX, Anchored, Anchoring
+from keelmark.verify.api import load_trust
+from keelmark.verify.findings import Anchor
+from keelmark.verify.trust import Trust
+
+ANCHORED, UP_TO_DATE, NOT_SENT, FAILED, CAUGHT = "anchored", "up to date", "not sent", "failed", "caught"
+
+_NO_HEAD = Head(b"", 0, 0, b"")
+
+
+class Outcome(NamedTuple):
+    """`caught` means that the service or the store is provably wrong. `anchor` is as `verify` would list it."""
+
+    service: Service
+    state: str
+    size: int = 0
+    anchor: Anchor | None = None
+    error: str = ""
+
+
+class _Answer(NamedTuple):
+    service: Service  # With whatever was learnt of it: its key, or its version.
+    suffix: str
+    content: bytes
+    seconds: float
+    receipt: bytes = b""
+
+
+def anchor_store(store: Store, services: list[Service], transport: Transport) -> list[Outcome]:
+    """All at once, so that one slow service holds up no other. A failure is an outcome, not an exception."""
+    known = configured_services(store)
+    tsa = next((each for each in (*services, *known) if each.kind == "tsa"), None)
+    with ThreadPoolExecutor(1 if transport.dry_run else len(services) or 1) as pool:
+        outcomes = list(pool.map(lambda service: _Submitter(store, service, transport, tsa).run(), services))
+    backoff = Backoff(store, JOB)
+    for before, outcome in zip(services, outcomes):
+        if before in known and not transport.dry_run:
+            backoff.record(before.tag, outcome.error)
+            if outcome.service != before and before in configured_services(store):
+                remember(store, outcome.service)
+    return outcomes
+
+
+class _Submitter:
+    def __init__(self, store: Store, service: Service, transport: Transport, tsa: Service | None) -> None:
+        self._store, self._service, self._transport, self._tsa = store, service, transport, tsa
+
+    def run(self) -> Outcome:
+        try:
+            with self._turn():
+                return self._anchor_origins()
+        except DryRun:
+            return Outcome(self._service, NOT_SENT, StoreLog(self._store).current.checkpoint.size)
+        except (KeelmarkError, OSError) as error:
+            return Outcome(self._service, CAUGHT if isinstance(error, TamperedError) else FAILED, error=explain(error))
+
+    def _turn(self) -> FileLock | nullcontext[None]:
+        """Two processes that raced would look to a witness like a log that shrank."""
+        if self._transport.dry_run:
+            return nullcontext()
+        path = job_file(self._store, f"{JOB}-{self._service.tag}.lock")
+        make_folders(str(path.parent))
+        return FileLock(str(path), self._transport.timeout)
+
+    def _anchor_origins(self) -> Outcome:
+        """A retired key's last heads may not have been anchored before the change."""
+        log, outcome = StoreLog(self._store), Outcome(self._service, UP_TO_DATE)
+        remembered = anchored_checkpoints(self._store)
+        for origin in reversed(log.standing()):
+            size = origin.checkpoint.size
+            origin.check_anchored()
+            if origin.key.name in remembered:
+                origin.check_extends(remembered[origin.key.name], "was anchored from this machine")
+            if size > origin.anchors.newest(self._service.tag):
+                with suppress(*([] if origin is log.current else [UnknownLogError])):
+                    outcome = self._anchor(origin)
+            elif size:
+                outcome = outcome._replace(size=size)
+        return outcome
+
+    def _anchor(self, origin: Origin) -> Outcome:
+        note, size, trust = origin.note.only(origin.key), origin.checkpoint.size, _own_trust()
+        with naming(self._service):
+            answer = self._ask(origin, note, trust)
+            if answer.suffix == COSIGNED_SUFFIX:
+                anchored = Anchored(origin.key, Note.parse(answer.content), _NO_HEAD, {})
+            else:
+                anchored = Anchored(origin.key, note, _NO_HEAD, {answer.suffix: answer.content})
+            listed = Anchoring([anchored], trust, [origin.key]).listed
+        self._service = answer.service
+        file = AnchorFile(size, int(answer.seconds), self._service.tag, answer.suffix)
+        origin.anchors.add(note, file, answer.content, answer.receipt)
+        note_anchored(self._store, note)
+        return Outcome(self._service, ANCHORED, size, listed[0])
+
+    def _ask(self, origin: Origin, note: Note, trust: Trust) -> _Answer:
+        service, transport = self._service, self._transport
+        if service.kind == "tsa":
+            token = request_timestamp(transport, service, note.encode())
+            return _Answer(service, TOKEN_SUFFIX, token, Timestamp(token).time)
+        if service.kind == "rekor":
+            key = rekor_key(self._store.path, keep=not transport.dry_run)
+            bundle, service = submit_to_rekor(transport, service, key, note.encode(), self._tsa)
+            return _Answer(service, REKOR_SUFFIX, bundle, time.time())
+        own = OwnCheckpoint(origin.key, note, lambda old_size: origin.consistency(old_size)[1])
+        trusted = list(trust.policy.witnesses.values())
+        cosigned, seconds, witness, receipt = request_cosignature(
+            transport, service, own, origin.anchors.newest(service.tag), trusted
+        )
+        if witness and receipt:
+            HeadJournal(witness).add([receipt.note], "a receipt")
+        elif witness and HeadJournal(witness).path.exists():
+            raise TamperedError("it keeps a log, and gave no proof that this cosignature is in it")
+        service = replace(service, key=str(witness or ""))
+        return _Answer(service, COSIGNED_SUFFIX, cosigned.encode(), seconds, receipt.encode() if receipt else b"")
+
+
+def _own_trust() -> Trust:
+    """A mistake in the trust file must not cost an anchor, which cannot be had later for the same time."""
+    with suppress(KeelmarkError):
+        return load_trust()
+    return Trust()

@@ -1,0 +1,55 @@
+"""The members of a bundle under `anchors/` and `log/` (docs/format/anchors.md)."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from keelmark.anchor.services import configured_services
+from keelmark.proof.errors import KeelmarkError
+from keelmark.proof.head import HEAD_BYTES
+from keelmark.store.anchor_choice import choose_anchors
+from keelmark.store.log import SignedHead, StoreLog
+from keelmark.store.store import Session
+from keelmark.verify.anchors import Anchoring
+from keelmark.verify.archive import MAX_SMALL_MEMBERS_BYTES
+from keelmark.verify.trust import Trust
+
+SEAL_TIMEOUT = 20  # Seconds that `seal` waits for a service.
+HEADS_PER_MEMBER = 100_000
+MAX_DISCLOSED_HEADS = MAX_SMALL_MEMBERS_BYTES * 3 // 4 // HEAD_BYTES
+
+
+def anchor_members(session: Session, log: StoreLog, last: SignedHead, *, with_log: bool) -> dict[str, bytes]:
+    """`last` is the session's last head in `log`. If the user has named services, it goes to them first.
+
+    A service that fails leaves the bundle without its anchor, and `anchor_progress` says why.
+    """
+    if services := configured_services(session.store):
+        from keelmark.anchor.submit import anchor_store  # Slow to import.
+        from keelmark.anchor.transport import Transport
+
+        anchor_store(session.store, services, Transport(SEAL_TIMEOUT))
+    # The first anchor over `last` may be of a later checkpoint, if other sessions are running.
+    later = StoreLog(session.store)
+    newest = later.last_head(session.hash)
+    if later.current.number == log.current.number and not (with_log and newest and newest.head != last.head):
+        log = later
+    heads = [each for each in log.heads_of(session.hash) if each.head.size <= last.head.size][::-1]
+    chosen = choose_anchors(session, heads, newest=with_log)
+    members: dict[str, bytes] = {}
+    Anchoring([each.anchored for each in chosen], Trust(), [])  # Refuses an anchor that was damaged on the disk.
+    for origin, proof, anchored in chosen:
+        files = {"checkpoint": anchored.subject(), "head": anchored.head.encode(), "head.tlog-proof": proof.encode()}
+        folder = f"anchors/{origin.number}-{anchored.checkpoint.size}"
+        members |= {f"{folder}/{name}": content for name, content in (files | anchored.files).items()}
+    return members | dict(_log_members(log) if with_log else ())
+
+
+def _log_members(log: StoreLog) -> Iterator[tuple[str, bytes]]:
+    if sum(origin.checkpoint.size for origin in log.standing()) > MAX_DISCLOSED_HEADS:
+        raise KeelmarkError(f"the log has over {MAX_DISCLOSED_HEADS:,} heads, too many for a bundle; drop --with-log")
+    for origin in reversed(log.standing()):
+        yield f"log/{origin.number}/checkpoint", origin.note.encode()
+        entries = origin.entries()
+        for start in range(0, len(entries), HEADS_PER_MEMBER):
+            yield f"log/{origin.number}/{start}.heads", b"".join(entries[start : start + HEADS_PER_MEMBER])

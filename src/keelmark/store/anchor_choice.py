@@ -1,0 +1,104 @@
+"""Picks the anchors that matter to one session: about one an hour from each service, however many turns it had."""
+
+from __future__ import annotations
+
+from bisect import bisect_right
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from datetime import datetime
+from functools import cache
+from typing import NamedTuple
+
+from keelmark.proof.checkpoint import Checkpoint, TlogProof
+from keelmark.proof.errors import KeelmarkError, TamperedError
+from keelmark.proof.note import Note
+from keelmark.proof.record import Record
+from keelmark.store.anchors import COSIGNED_SUFFIX, AnchorFile
+from keelmark.store.log import SignedHead
+from keelmark.store.origin import Origin
+from keelmark.store.store import Session
+from keelmark.verify.anchors import TIMELY_SECONDS, Anchored
+
+REACH_SECONDS = TIMELY_SECONDS - 600  # Records are in order of time only roughly, so leave a margin.
+MAX_CHOSEN_OF_A_SERVICE = 1000
+
+
+class Chosen(NamedTuple):
+    origin: Origin
+    proof: TlogProof
+    anchored: Anchored
+
+
+class _Candidate(NamedTuple):
+    signed: SignedHead
+    file: AnchorFile
+
+
+def choose_anchors(session: Session, heads: list[SignedHead], *, newest: bool = False) -> list[Chosen]:
+    """`heads` is oldest first. With `newest`, the anchors of the log's present checkpoint are taken too."""
+    origins = list(dict.fromkeys(signed.origin for signed in heads))
+    chosen: dict[tuple[Origin, int], list[_Candidate]] = {}
+    stated = cache(lambda seq: _stated_time(session, seq))
+    for service in sorted({name for origin in origins for name in origin.anchors.by_service}):
+        picked = _thin_out(_first_over_each_head(heads, service), stated)
+        if newest:
+            last = heads[-1]
+            present = [
+                f for f in last.origin.anchors.by_service.get(service, []) if f.size == last.origin.checkpoint.size
+            ]
+            picked += [_Candidate(last, file) for file in present[:1]]
+        for each in dict.fromkeys(picked):
+            chosen.setdefault((each.signed.origin, each.file.size), []).append(each)
+    return [_load(chosen[key]) for key in sorted(chosen, key=lambda key: (key[0].number, key[1]))]
+
+
+def _first_over_each_head(heads: list[SignedHead], service: str) -> list[_Candidate]:
+    """Where one anchor is the first over several heads, it is listed once, with the last of them."""
+    found = {}
+    for signed in heads:
+        files = signed.origin.anchors.by_service.get(service, [])
+        at = bisect_right(files, signed.position, key=lambda file: file.size)
+        if at < len(files) and files[at].size <= signed.origin.checkpoint.size:
+            found[signed.origin, at] = _Candidate(signed, files[at])
+    return list(found.values())
+
+
+def _thin_out(candidates: list[_Candidate], stated: Callable[[int], float]) -> list[_Candidate]:
+    """The first, the last, and in between as few as leave every record as timely as it was."""
+
+    def between() -> Iterator[_Candidate]:
+        at = 0
+        while at < len(candidates) - 2:
+            start, at = stated(candidates[at].signed.head.size), at + 1
+            if abs(candidates[at].file.seconds - start) > TIMELY_SECONDS:  # Too late whichever is taken.
+                start = candidates[at].file.seconds
+            while at + 1 < len(candidates) and candidates[at + 1].file.seconds <= start + REACH_SECONDS:
+                at += 1
+            yield candidates[at]
+
+    # After a change of key the last head is signed again, and its first anchor is then not the last candidate.
+    whole = [each for each in candidates if each.signed.head == candidates[-1].signed.head]
+    return [*candidates[:1], *list(between())[-MAX_CHOSEN_OF_A_SERVICE:], *whole[:1], *whole[-1:]]
+
+
+def _stated_time(session: Session, seq: int) -> float:
+    with suppress(KeelmarkError, ValueError):  # A damaged record is named by the check that follows.
+        return datetime.fromisoformat(Record(next(session.lines(seq), b""), seq).time).timestamp()
+    return 0
+
+
+def _load(candidates: list[_Candidate]) -> Chosen:
+    (head, origin, position), size = candidates[0].signed, candidates[0].file.size
+    note, files = origin.anchors.note(size), {}
+    for _, file in candidates:
+        content = origin.anchors.read(file.name())
+        if file.suffix != COSIGNED_SUFFIX:
+            files[file.service + file.suffix] = content
+        elif (cosigned := Note.parse(content)).text == note.text:
+            note = Note(note.text, {**note.signatures, **cosigned.signatures})
+        else:
+            raise TamperedError(f"the anchor {file.name()} is for another checkpoint")
+    origin.check_extends(Checkpoint.open(note, origin.key))
+    if Checkpoint.parse(note.text).size != size:
+        raise TamperedError(f"the anchored file {size}.checkpoint holds another checkpoint")
+    return Chosen(origin, origin.prove(position, head, note), Anchored(origin.key, note, head, files))

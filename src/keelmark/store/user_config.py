@@ -1,0 +1,77 @@
+"""The user's settings, in `config.toml` in their config folder. Each store has its own tables.
+
+They are kept outside the store, so that a store copied from someone else cannot name an address to call.
+"""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from keelmark.proof.errors import UnreadableError
+from keelmark.store.layout import make_folders, write_file
+from keelmark.store.lock import FileLock
+from keelmark.store.store import Store
+from keelmark.verify.api import user_config_folder
+
+
+def config_file() -> Path:
+    return Path(user_config_folder(), "config.toml")
+
+
+def state_folder() -> Path:
+    """What this machine remembers about other parties, whichever store it was working for."""
+    return Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local" / "state", "keelmark")
+
+
+def store_name(store: Store) -> str:
+    """One name for a store, by whichever link it was reached."""
+    return str(store.path.resolve())
+
+
+def read_settings(store: Store) -> dict[str, dict[str, Any]]:
+    """The store's tables by name, such as `anchor`."""
+    if not config_file().exists():
+        return {}
+    import tomllib  # Most users have no config file, and every new head comes through here.
+
+    with _parsing():
+        tables = tomllib.loads(config_file().read_text("utf-8-sig")).get("stores", {}).get(store_name(store), {})
+        return {name: {**table} for name, table in tables.items()}
+
+
+@contextmanager
+def edit_settings(store: Store, name: str) -> Iterator[dict[str, Any]]:
+    """Change one of the store's tables, keeping the rest of the file. A table left empty is removed.
+
+    The file is readable by its owner alone, so a table may hold a token.
+    """
+    import tomlkit
+
+    path = config_file().resolve()
+    make_folders(str(path.parent))
+    with FileLock(f"{path}.lock", 30):
+        table = read_settings(store).get(name, {})
+        yield table
+        with _parsing():
+            document = tomlkit.parse(path.read_text("utf-8-sig") if path.exists() else "")
+        stores = document.setdefault("stores", tomlkit.table(is_super_table=True))
+        tables = stores.setdefault(store_name(store), tomlkit.table(is_super_table=True))
+        if table:
+            tables[name] = table
+        else:
+            tables.pop(name, None)
+        write_file(str(path), tomlkit.dumps(document).encode())
+
+
+@contextmanager
+def _parsing() -> Iterator[None]:
+    try:
+        yield
+    except (ValueError, RecursionError) as error:
+        raise UnreadableError(f"{config_file()} is not valid TOML in UTF-8: {error}. Correct or remove it") from None
+    except (AttributeError, TypeError):
+        raise UnreadableError(f'{config_file()} must hold tables named [stores."PATH".NAME]. Correct it') from None

@@ -1,0 +1,229 @@
+"""What other people's signatures prove about a session's records: the grades D3 and D4 (docs/format/anchors.md)."""
+
+from __future__ import annotations
+
+import math
+import time
+from collections.abc import Callable, Iterable, Iterator
+from itertools import count
+from typing import NamedTuple
+
+from keelmark.proof.checkpoint import Checkpoint
+from keelmark.proof.errors import TamperedError, UnreadableError
+from keelmark.proof.head import Head
+from keelmark.proof.note import Key, Note, cosigned_at
+from keelmark.proof.rfc3161 import Timestamp
+from keelmark.proof.sigstore import RekorEntry
+from keelmark.proof.x509 import UntrustedError
+from keelmark.verify.findings import Anchor, Cap
+from keelmark.verify.result import Result
+from keelmark.verify.trust import Trust
+
+TIMELY_SECONDS = 3600
+TOKEN_SUFFIX, REKOR_SUFFIX = ".tsr", ".sigstore.json"
+_LAST_SECOND = 253402300799 - TIMELY_SECONDS  # Of the year 9999.
+
+
+class Anchored(NamedTuple):
+    """A checkpoint of the log `key`, already shown to hold `head`, and what others are said to have signed of it.
+
+    Cosignatures are in `note`. `files` holds tokens and Sigstore bundles, by file name.
+    """
+
+    key: Key
+    note: Note
+    head: Head
+    files: dict[str, bytes]
+
+    @property
+    def checkpoint(self) -> Checkpoint:
+        return Checkpoint.parse(self.note.text)
+
+    def subject(self) -> bytes:
+        """What a token or a Rekor entry is over: the checkpoint with the log's own signature and no other."""
+        return self.note.only(self.key).encode()
+
+
+class _Proof(NamedTuple):
+    """An anchor that counts. `witness` is set for a cosignature, which may need a quorum."""
+
+    anchored: Anchored
+    seconds: float | None
+    witness: Key | None = None
+
+
+def utc_text(seconds: float) -> str:
+    return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(math.ceil(seconds)))
+
+
+def check_timestamp(token: Timestamp, trust: Trust) -> str:
+    """Returns the authority's name. Raises UntrustedError if the token is sound but no trusted root issued it."""
+    open_then = [each for each in trust.authorities if each.period.holds(token.stated_time)]
+    return token.check([each.root for each in open_then], [hint for each in open_then for hint in each.hints]).name
+
+
+class Anchoring:
+    """Checks the anchors. One that is false raises TamperedError; one that is merely not trusted lifts nothing.
+
+    Have the examination check each anchored head, and pass the records through `watch`. Then `judge` the result.
+    """
+
+    def __init__(self, anchored: list[Anchored], trust: Trust, sealer_keys: Iterable[Key]) -> None:
+        self.listed: list[Anchor] = []
+        self._trust = trust
+        self._sealers = {key.public for key in sealer_keys}
+        self._proofs: list[_Proof] = []
+        self._stated: dict[int, tuple[bytes, bytes]] = {}  # By the end of a run of records: its time span.
+        for each in anchored:
+            try:
+                self._check_cosignatures(each)
+                for name, content in each.files.items():
+                    self._check_file(each, name, content)
+            except TamperedError as error:
+                raise TamperedError(f"an anchor of checkpoint {each.checkpoint.size} is false: {error}") from None
+
+    def _check_cosignatures(self, anchored: Anchored) -> None:
+        known = {(key.name, key.id): key for key in self._trust.policy.witnesses.values()}
+        for (name, key_id), signature in anchored.note.signatures.items():
+            key = known.get((name, key_id))
+            if (name, key_id) == (anchored.key.name, anchored.key.id):
+                continue
+            if key is None:
+                self._pass_over(anchored, "witness", name[:100], "you have not said that you trust its key")
+            elif key.public in self._sealers:
+                self._pass_over(anchored, "witness", name, "its key is the sealer's own")
+            elif anchored.note.signature_by(key):
+                self._count("witness", name, _Proof(anchored, cosigned_at(signature), key))
+
+    def _check_file(self, anchored: Anchored, file: str, content: bytes) -> None:
+        kind, name = "timestamp" if file.endswith(TOKEN_SUFFIX) else "rekor", file
+        try:
+            if kind == "timestamp":
+                token = Timestamp(content)
+                name = token.claimed_signer()
+                token.check_imprint(anchored.subject())
+                self._count(kind, check_timestamp(token, self._trust), _Proof(anchored, token.time))
+            else:
+                entry = RekorEntry(content)
+                name = entry.claimed_log
+                entry.check_subject(anchored.subject())
+                self._check_rekor(anchored, entry)
+        except UnreadableError as error:
+            self._pass_over(anchored, kind, name, str(error))
+
+    def _check_rekor(self, anchored: Anchored, entry: RekorEntry) -> None:
+        """A token over the entry's signature says when the log was in use, and nothing about the checkpoint.
+
+        For any old ECDSA signature, a sealer can work out a key under which it fits a new checkpoint.
+        """
+        log, seconds = entry.check_log(self._trust.rekor_logs)
+        if log.key(log.name).public in self._sealers:
+            raise UntrustedError("its key is the sealer's own")
+        if seconds is not None:
+            in_period = log.period.holds(seconds)
+        else:
+            in_period = log.period.end == math.inf or any(map(log.period.holds, self._signature_times(entry)))
+        if not in_period:
+            raise UntrustedError(f"it is not shown to date from when {log.name} was trusted")
+        self._count("rekor", log.name, _Proof(anchored, seconds))
+
+    def _signature_times(self, entry: RekorEntry) -> Iterator[float]:
+        for token in map(Timestamp, entry.timestamps):
+            token.check_imprint(entry.signature)
+            check_timestamp(token, self._trust)
+            yield token.time
+
+    def _count(self, kind: str, name: str, proof: _Proof) -> None:
+        if proof.seconds is not None and not 0 < proof.seconds < _LAST_SECOND:
+            self._pass_over(proof.anchored, kind, name, "its time is out of range")
+            return
+        self._proofs.append(proof)
+        when = None if proof.seconds is None else utc_text(proof.seconds)
+        self.listed.append(Anchor(kind, name, proof.anchored.head.size, True, when, ""))
+
+    def _pass_over(self, anchored: Anchored, kind: str, name: str, reason: str) -> None:
+        self.listed.append(Anchor(kind, name, anchored.head.size, False, None, reason))
+
+    def watch(self, lines: Callable[[], Iterable[bytes]]) -> Callable[[], Iterable[bytes]]:
+        """Notes the times that the records state on the first reading, which is the one that the caller checks."""
+        readings = count()
+        return lambda: self._watch(lines()) if self._proofs and next(readings) == 0 else lines()
+
+    def _watch(self, lines: Iterable[bytes]) -> Iterator[bytes]:
+        ends = {proof.anchored.head.size for proof in self._proofs}
+        earliest, latest = b"~", b""
+        for size, line in enumerate(lines, 1):
+            at = line.find(b'"time":"') + 8
+            stated = line[at : at + 19]
+            if stated < earliest:
+                earliest = stated
+            if stated > latest:
+                latest = stated
+            if size in ends:
+                self._stated[size], earliest, latest = (earliest, latest), b"~", b""
+            yield line
+
+    def cosigners(self, signer: Key, size: int) -> set[Key]:
+        """The trusted witnesses that saw the signer's own log commit to the first `size` records."""
+        covering = (each for each in self._proofs if each.anchored.key == signer and each.anchored.head.size >= size)
+        return {each.witness for each in covering if each.witness}
+
+    def vouches_for(self, checkpoint: Checkpoint) -> bool:
+        return any(proof.anchored.checkpoint == checkpoint for proof in self._proofs)
+
+    def _proven(self, size: int) -> float | None:
+        """When the first `size` records are proven to have existed: infinity if covered with no time, else None."""
+        covering = [each for each in self._proofs if each.anchored.head.size >= size]
+        agreed: set[Key] = set()
+        for proof in sorted(covering, key=lambda each: each.seconds or math.inf):
+            if proof.witness:
+                agreed.add(proof.witness)
+            if not proof.witness or self._trust.policy.quorum_met_by(agreed):
+                return proof.seconds or math.inf
+        return None
+
+    def judge(self, result: Result) -> None:
+        """Lift a result that has been graded up to D2."""
+        proven = {size: moment for size in sorted(self._stated) if (moment := self._proven(size)) is not None}
+        result.anchors, result.anchored_records = self.listed, max(proven, default=0)
+        if proven.get(result.records, math.inf) < math.inf:
+            result.proven_time = utc_text(proven[result.records])
+        if self.listed:
+            counted = sum(each.counts for each in self.listed)
+            result.passed("anchors", f"none was found false, and {counted:,} of {len(self.listed):,} count")
+        if result.grade != "D2":
+            return
+        if result.records not in proven:
+            result.caps.append(Cap("D3", *self._short_of_witnessed(result.anchored_records)))
+        elif shortfall := self._short_of_timely(proven):
+            result.grade = "D3"
+            result.caps.append(Cap("D4", *shortfall))
+        else:
+            result.grade = "D4"
+
+    def _short_of_witnessed(self, covered: int) -> tuple[str, str]:
+        anchor_it = "The owner runs `keelmark anchor`, before sealing."
+        if covered:
+            return f"No trusted anchor covers the records from {covered} on.", anchor_it
+        if self._proofs:
+            return "Fewer witnesses have signed than your trust file's quorum demands.", anchor_it
+        if self.listed:
+            lift = "If you do trust its maker, say so with `keelmark trust add`, --tsa-ca, --trust or --sigstore-root."
+            return "It has anchors, but none that counts.", lift
+        return "No independent timestamp or witness covers the records.", anchor_it
+
+    def _short_of_timely(self, proven: dict[int, float]) -> tuple[str, str] | None:
+        start = 0
+        for size, moment in proven.items():
+            records = f"records {start} to {size - 1}"
+            if moment == math.inf:
+                return f"The anchor of {records} gives no time.", "Anchor with a timestamp authority or witness too."
+            earliest, latest = (each.decode() + "Z" for each in self._stated[size])
+            if earliest < utc_text(moment - TIMELY_SECONDS):
+                reason = f"Some of {records} state {earliest}, over an hour before their anchor at {utc_text(moment)}."
+                return reason, "Nothing can now. Once `keelmark anchor` is set up, later sessions are anchored at once."
+            if latest > utc_text(moment + TIMELY_SECONDS):
+                reason = f"Some of {records} state {latest}, over an hour after their anchor at {utc_text(moment)}."
+                return reason, "Nothing can now. Correct the clock of the machine that records."
+            start = size
+        return None
