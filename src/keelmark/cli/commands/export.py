@@ -1,0 +1,93 @@
+"""Export a session to OpenTelemetry or a SIEM."""
+
+from __future__ import annotations
+
+import sys
+from contextlib import nullcontext
+from pathlib import Path
+
+import click
+
+from keelmark.cli.findings import follow_option
+from keelmark.cli.options import json_option, store_option, trust_options
+from keelmark.cli.presenting import check_evidence, say_verdict
+from keelmark.cli.privacy_options import secrets_option
+from keelmark.cli.terminal import print_json, say
+from keelmark.export.output_file import write_whole
+from keelmark.export.telemetry.formats import encode, usual_encoding
+from keelmark.export.telemetry.otlp import require_protobuf
+from keelmark.verify.trust import Trust
+from keelmark.verify.verdict import count_of
+
+
+@click.command("export")
+@click.argument("target", metavar="SESSION|BUNDLE")
+@click.option("--format", "-f", "form", type=click.Choice(["otlp", "ecs", "ocsf"], case_sensitive=False), required=True)
+@click.option("--output", "-o", type=click.Path(dir_okay=False, path_type=Path), help="Default: standard output.")
+@click.option("--endpoint", metavar="URL", help="Send the spans to this OTLP/HTTP collector.")
+@click.option("--header", "headers", metavar="NAME=VALUE", multiple=True, help="For the collector. Repeatable.")
+@click.option(
+    "--encoding",
+    type=click.Choice(["json", "protobuf"]),
+    help="Of OTLP. Default: protobuf for a collector or a .pb file, else JSON.",
+)
+@follow_option
+@secrets_option
+@trust_options
+@json_option
+@store_option
+def command(
+    target: str,
+    form: str,
+    output: Path | None,
+    endpoint: str | None,
+    headers: tuple[str, ...],
+    encoding: str | None,
+    follow: bool,
+    include_secrets: bool,
+    trust: Trust,
+    as_json: bool,
+) -> int:
+    """Write a session as GenAI spans (otlp), Elastic Common Schema 8.11 (ecs) or OCSF 1.1 (ocsf).
+
+    Every record carries its number, its hash, the previous hash, the verdict and its flows. Secrets are masked.
+    Tampered evidence is exported as far as it can be read, with an alert, and the exit status is then 1.
+
+    \b
+    Examples:
+      keelmark export last --format ecs -o session.ndjson
+      keelmark export evidence.zip --format otlp --endpoint http://localhost:4318
+    """
+    output = None if output == Path("-") else output
+    if form != "otlp" and (endpoint is not None or encoding == "protobuf"):
+        raise click.UsageError("--endpoint and --encoding are for --format otlp. Give ECS or OCSF to your log shipper.")
+    if (endpoint is not None and output) or (headers and endpoint is None):
+        raise click.UsageError("Pass either --output, or --endpoint with any --header.")
+    encoding = encoding or (usual_encoding(output, endpoint) if form == "otlp" else "json")
+    collector = None
+    if endpoint is not None:
+        from keelmark.export.telemetry.collector import Collector  # Its HTTP library is slow to import.
+
+        collector = Collector(endpoint, encoding, headers)
+    if encoding == "protobuf":
+        require_protobuf()
+        if not (output or collector) and sys.stdout.isatty():
+            raise click.UsageError("Protobuf is not for a terminal. Pass --output.")
+
+    checked = check_evidence(target, output, trust, include_secrets=include_secrets, follow=follow)
+    blocks, count = encode(checked, form, encoding, output), 0
+    if collector:
+        count = collector.send(blocks)
+    else:
+        with write_whole(output) if output else nullcontext(sys.stdout.buffer) as file:
+            for records, block in blocks:
+                file.write(block)
+                count += records
+
+    result, where = checked.result, collector.name if collector else output and str(output)
+    if where and as_json:
+        what = {"session": checked.session, "format": form, "output": where, "records": count}
+        print_json(what | {"verdict": result.verdict, "grade": result.grade})
+    elif where:
+        say(f"Exported {count_of(count, 'span' if form == 'otlp' else 'record')} of {checked.session} to {where}.")
+    return say_verdict(checked)

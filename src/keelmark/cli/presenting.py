@@ -1,0 +1,41 @@
+"""What `report` and `export` do before and after they write."""
+
+from __future__ import annotations
+
+import gc
+import os
+from pathlib import Path
+
+from keelmark.cli.options import store_path
+from keelmark.cli.terminal import say
+from keelmark.export.checked import Checked
+from keelmark.index.evidence import open_evidence
+from keelmark.proof.errors import KeelmarkError
+from keelmark.verify.trust import Trust
+
+
+def check_evidence(
+    target: str,
+    output: Path | None,
+    trust: Trust,
+    min_grade: str | None = None,
+    *,
+    include_secrets: bool,
+    follow: bool = False,
+) -> Checked:
+    if output and output.exists() and os.path.exists(target) and output.samefile(target):
+        raise KeelmarkError(f"{output} is the evidence itself; choose another --output")
+    gc.set_threshold(100_000, 20, 100)  # Nearly all that is read stays alive, so collecting often is wasted time.
+    evidence = open_evidence(target, store_path(), include_secrets=include_secrets)
+    return Checked(evidence, trust, min_grade, follow=follow)
+
+
+def say_verdict(checked: Checked) -> int:
+    """Warns of anything short of `verified`. Returns the exit status."""
+    result = checked.result
+    if not result:
+        colour = "red" if checked.exit_code else "yellow"
+        say(f"{result.verdict.upper()}: {checked.mask(result.failure)}. The output says so.", colour, err=True)
+    if checked.evidence.include_secrets:
+        say("Secrets were NOT masked.", "yellow", err=True)
+    return checked.exit_code

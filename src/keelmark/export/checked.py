@@ -1,0 +1,104 @@
+"""Evidence that has been verified and analysed: all that a report or an export may present."""
+
+from __future__ import annotations
+
+from collections import defaultdict, deque
+from contextlib import ExitStack, suppress
+from functools import cached_property
+from typing import NamedTuple, TypeVar
+
+from keelmark.forensics.analysis import Analysis
+from keelmark.index.evidence import Evidence, SealedBundle, StoredSession
+from keelmark.index.investigation import analyse
+from keelmark.proof.errors import KeelmarkError, TamperedError, UnreadableError
+from keelmark.proof.record import Record
+from keelmark.sources.events import Event, text_field
+from keelmark.store.log import StoreLog
+from keelmark.verify.bundle import Bundle
+from keelmark.verify.manifest import Manifest
+from keelmark.verify.result import Result
+from keelmark.verify.trust import Trust
+from keelmark.verify.verdict import CheckFailed
+
+Value = TypeVar("Value")
+
+
+class Link(NamedTuple):
+    """One record's place in the chain. `hash` is its leaf hash, which the next record has as `prev`."""
+
+    hash: str
+    prev: str
+    time: str
+
+
+class Checked:
+    """Raises UnreadableError if nothing can be checked. Tampered evidence is read as far as its chain holds."""
+
+    def __init__(self, evidence: Evidence, trust: Trust, min_grade: str | None = None, *, follow: bool = False) -> None:
+        self.evidence = evidence
+        self.links: list[Link] = []  # By seq.
+        self.events: list[Event] = []  # Masked, unless the evidence was opened with its secrets.
+        self.analysis = Analysis("", [])
+        self._has_secrets = False
+        is_read = self._read(follow)
+        # After the reading, so that in a session that is still growing the verdict covers all that is shown.
+        self.result = result = evidence.verify(trust, min_grade)
+        if result.intact is None:
+            raise UnreadableError(f"nothing could be checked: {result.failure}")
+        if result.intact and (evidence.damage or not is_read):
+            raise KeelmarkError("the evidence changed while it was being read; try again")
+        self.session = self.mask(result.session or "")
+        self.source = result.source or evidence.source
+
+    def _read(self, follow: bool) -> bool:
+        evidence = self.evidence
+        evidence.watch = self._note
+        try:
+            self.analysis = analyse(evidence, follow=follow)
+        except (TamperedError, UnreadableError):  # The verifier says why.
+            return False
+        finally:
+            evidence.watch = None
+        self._has_secrets = bool(evidence.masker.values) and not evidence.include_secrets
+        self.events = evidence.events() if self._has_secrets else list(self.analysis.events)
+        return True
+
+    def _note(self, record: Record) -> None:
+        self.links.append(Link(record.leaf.hex(), record.prev, record.time))
+
+    def mask(self, value: Value) -> Value:
+        """For what does not come from `events`, such as the verifier's reasons."""
+        return self.evidence.mask(value) if self._has_secrets else value
+
+    @property
+    def exit_code(self) -> int:
+        """An unknown signer does not fail a command that only presents. What it writes says so."""
+        return int(self.result.exit_code == 1)
+
+    @cached_property
+    def manifest(self) -> Manifest | None:
+        if isinstance(self.evidence, SealedBundle):
+            with suppress(CheckFailed), ExitStack() as cleanup:
+                return Bundle(self.evidence.path, Result(), cleanup).manifest
+        return None
+
+    @cached_property
+    def signed_records(self) -> int:
+        """How many records, from the first, a signature is shown to cover. A running session has more."""
+        if self.result.intact and isinstance(self.evidence, StoredSession):
+            session = self.evidence.session
+            last = StoreLog(session.store).last_head(session.hash)
+            return last.head.size if last else 0
+        return self.result.records if self.result.intact else 0
+
+    @cached_property
+    def endings(self) -> dict[Event, Event]:
+        """The result of each tool call that has one. Ids can recur, so a result ends the oldest open call."""
+        waiting: dict[str, deque[Event]] = defaultdict(deque)
+        endings = {}
+        for event in self.events:
+            if event.kind == "tool.call":
+                waiting[text_field(event.data, "call_id")].append(event)
+            elif event.kind == "tool.result" and (calls := waiting.get(text_field(event.data, "call_id"))):
+                endings[calls.popleft()] = event
+        return endings

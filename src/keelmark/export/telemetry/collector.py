@@ -1,0 +1,106 @@
+"""Sends OTLP requests over HTTP to the one endpoint that the user named."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+import time
+from collections.abc import Iterable
+from contextlib import suppress
+from urllib.parse import unquote
+
+import httpx2
+
+from keelmark import __version__
+from keelmark.export.telemetry.otlp import Blocks
+from keelmark.proof.errors import KeelmarkError
+
+ATTEMPTS = 4
+TIMEOUT_SECONDS = 30
+FIRST_WAIT_SECONDS, LONGEST_WAIT_SECONDS = 0.25, 30
+
+_PASSING_TROUBLE = (429, 502, 503, 504)
+_MAX_REPLY_BYTES = 64 << 10
+_CONTENT_TYPES = {"json": "application/json", "protobuf": "application/x-protobuf"}
+_HEADER = re.compile(r"\s*([\w.-]+)\s*[=:]\s*([!-~](?:[ -~]*[!-~])?)\s*", re.ASCII)
+_ADVICE = {
+    401: "give its credentials with --header or $OTEL_EXPORTER_OTLP_HEADERS",
+    403: "give its credentials with --header or $OTEL_EXPORTER_OTLP_HEADERS",
+    404: "give the whole URL for traces, which usually ends in /v1/traces",
+    415: "try the other --encoding",
+}
+
+
+class Collector:
+    """A URL with no path gets the usual /v1/traces. A redirect is not followed, since it names another endpoint."""
+
+    def __init__(self, endpoint: str, encoding: str, headers: Iterable[str] = ()) -> None:
+        self._url = _traces_url(endpoint)
+        self.name = str(self._url.copy_with(userinfo=b"", query=None))  # Those parts can hold credentials.
+        self._encoding = encoding
+        self._headers = httpx2.Headers({"user-agent": f"keelmark/{__version__}"})
+        listed = os.environ.get("OTEL_EXPORTER_OTLP_TRACES_HEADERS") or os.environ.get("OTEL_EXPORTER_OTLP_HEADERS", "")
+        for header in [*(unquote(each) for each in listed.split(",") if each.strip()), *headers]:
+            parts = _HEADER.fullmatch(header)
+            if not parts:
+                raise KeelmarkError("a header must be NAME=VALUE, on one line and in ASCII")
+            self._headers[parts[1]] = parts[2]
+        self._headers["content-type"] = _CONTENT_TYPES[encoding]
+
+    def send(self, requests: Blocks) -> int:
+        """Returns the number of spans. Raises unless every one was accepted."""
+        sent = 0
+        with httpx2.Client(headers=self._headers, timeout=TIMEOUT_SECONDS) as client:
+            for count, request in requests:
+                if trouble := self._post(client, request):
+                    raise KeelmarkError(f"{self.name} {trouble}. Spans accepted before that: {sent:,}")
+                sent += count
+        return sent
+
+    def _post(self, client: httpx2.Client, request: bytes) -> str:
+        """What went wrong, if anything."""
+        trouble, wait = "", 0.0
+        for attempt in range(ATTEMPTS):
+            time.sleep(wait)
+            wait = FIRST_WAIT_SECONDS * 2**attempt
+            try:
+                with client.stream("POST", self._url, content=request) as reply:
+                    body = next(reply.iter_bytes(_MAX_REPLY_BYTES), b"")
+            except httpx2.HTTPError as error:
+                trouble = f"could not be reached ({error or type(error).__name__}); it must speak OTLP over HTTP"
+                continue
+            if reply.is_success:
+                return self._refusal(reply.headers.get("content-type", ""), body)
+            trouble = f"answered {reply.status_code} {reply.reason_phrase}".strip()
+            if reply.status_code not in _PASSING_TROUBLE:
+                return "; ".join(filter(None, (trouble, _ADVICE.get(reply.status_code))))
+            if re.fullmatch("[0-9]{1,9}", asked := reply.headers.get("retry-after", "")):
+                wait = min(int(asked), LONGEST_WAIT_SECONDS)
+        return trouble
+
+    def _refusal(self, content_type: str, body: bytes) -> str:
+        """A collector that drops some of the spans still answers 200, and says so in the body."""
+        if "html" in content_type and body:
+            return f"answered with a web page; {_ADVICE[404]}"
+        count, message = 0, ""
+        if "json" in content_type or self._encoding == "json":
+            with suppress(ValueError, KeyError, TypeError):
+                partial = json.loads(body)["partialSuccess"]
+                count, message = int(partial["rejectedSpans"]), str(partial.get("errorMessage", ""))
+        else:
+            from google.protobuf.message import DecodeError
+            from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
+
+            with suppress(DecodeError):
+                partial = ExportTraceServiceResponse.FromString(body).partial_success
+                count, message = partial.rejected_spans, partial.error_message
+        return f"rejected {count:,} of the spans: {message[:300] or 'it gave no reason'}" if count else ""
+
+
+def _traces_url(endpoint: str) -> httpx2.URL:
+    with suppress(httpx2.InvalidURL):
+        url = httpx2.URL(endpoint)
+        if url.scheme in ("http", "https") and url.host and (url.port or 0) < 1 << 16:
+            return url.copy_with(path="/v1/traces") if url.path == "/" else url
+    raise KeelmarkError("the endpoint must be an http or https URL, such as http://localhost:4318")

@@ -1,0 +1,186 @@
+"""What every format says of an event, an incident or a failed check: its place in the chain, verdict and flows."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from datetime import UTC, datetime, timedelta
+from typing import NamedTuple
+
+from keelmark.export.checked import Checked
+from keelmark.export.telemetry.json_text import json_bytes
+from keelmark.forensics.results import Flag, Flow, Incident, worst
+from keelmark.index.phrases import argument_name, describe_event, one_line
+from keelmark.sources.events import Event, Json, text_field
+from keelmark.store.store import now
+
+MAX_CONTENT_CHARS = 8000  # Lucene refuses a term of over 32,766 bytes, and a character takes up to four.
+SUMMARY_CHARS = 200
+
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_LAST_MOMENT = datetime(2262, 1, 1, tzinfo=UTC)  # Nanoseconds no longer fit 63 bits.
+_MICROSECOND = timedelta(microseconds=1)
+_CONTENT = {"tool.call": "input", "tool.result": "output"}
+_DATE = re.compile(r"[0-9]{4}[-/][0-9][0-9TZ:./+ -]*")
+
+
+class Entry(NamedTuple):
+    """`id` is the same in every export of the event, so that loading it twice need not count it twice."""
+
+    event: Event
+    id: str
+    microseconds: int  # Since 1970.
+    fields: Json
+    severity: str | None  # Of its worst flag.
+
+
+class Alert(NamedTuple):
+    """An incident, or evidence that failed its check."""
+
+    id: str
+    microseconds: int
+    kind: str
+    severity: str
+    title: str
+    description: str
+    fields: Json
+
+
+def microseconds_of(time: str) -> int:
+    """0 for what is not a time that the formats can hold."""
+    try:
+        moment = datetime.fromisoformat(time)
+        return (moment - _EPOCH) // _MICROSECOND if _EPOCH < moment < _LAST_MOMENT else 0
+    except (ValueError, TypeError):
+        return 0
+
+
+def time_text(microseconds: int) -> str:
+    return (_EPOCH + _MICROSECOND * microseconds).isoformat(timespec="microseconds")[:26] + "Z"
+
+
+class Entries:
+    def __init__(self, checked: Checked) -> None:
+        self.checked = checked
+        result = checked.result
+        self._verdict = {
+            "session": checked.session,
+            "source": checked.source,
+            "verdict": result.verdict,
+            "verified": bool(result),
+            "grade": result.grade,
+        }
+        if result.signer:
+            self._verdict["signer"] = result.signer
+        if result.proven_time:
+            self._verdict["proven_time"] = result.proven_time
+
+    def __iter__(self) -> Iterator[Entry]:
+        checked = self.checked
+        flows: dict[tuple[int | None, str | None], list[Json]] = defaultdict(list)
+        for flow in checked.analysis.each_flow():
+            flows[flow.use.seq, checked.mask(flow.use.call_id)].append(self._flow(flow))
+        flags: dict[tuple[int | None, str, str], list[Json]] = defaultdict(list)
+        for flag in checked.analysis.flags:
+            flags[flag.place.seq, flag.place.kind, checked.mask(flag.place.call_id or "")].append(self._flag(flag))
+
+        met: Counter[int] = Counter()  # One record can hold several events.
+        for event in checked.events:
+            seq, call_id = event.seq, text_field(event.data, "call_id")
+            fields = self._fields(seq, event.kind, event.records)
+            fields["flows"] = flows.pop((seq, call_id), []) if event.kind == "tool.call" else []
+            severity = None
+            if raised := flags.pop((seq, event.kind, call_id), None):
+                fields["flags"], severity = raised, worst(flag["severity"] for flag in raised)
+            for name in ("tool", "call_id", "agent", "role", "model"):
+                if (value := event.data.get(name)) and type(value) is str:
+                    fields[name] = value
+            if "later_statement" in event.data:
+                fields["later_statement"] = True
+            time = microseconds_of(event.time) or microseconds_of(checked.links[seq].time)
+            yield Entry(event, f"{fields['hash']}-{met[seq]}", time, fields, severity)
+            met[seq] += 1
+
+    def alerts(self) -> Iterator[Alert]:
+        met: Counter[str] = Counter()
+        for incident in self.checked.analysis.incidents:
+            fields = self._incident(incident)
+            met[fields["hash"]] += 1
+            name = f"{fields['hash']}-incident-{met[fields['hash']]}"
+            title, reasons = self.checked.mask([incident.title, " ".join(incident.reasons)])
+            yield Alert(name, microseconds_of(incident.time), incident.kind, incident.severity, title, reasons, fields)
+        if self.checked.result.verdict == "tampered":
+            yield self._tampering()
+
+    def _incident(self, incident: Incident) -> Json:
+        """It stands at its first action."""
+        cited = incident.cited().get(incident.session, [])
+        actions = [flow.use.seq for flow in incident.flows if flow.use.session == incident.session]
+        fields = self._fields(min((seq for seq in actions if seq is not None), default=cited[-1]), "incident", cited)
+        fields["flows"] = [self._flow(flow) for flow in incident.flows]
+        fields["flags"] = [self._flag(flag) for flag in incident.flags]
+        return fields | {"outcome": incident.outcome}
+
+    def _tampering(self) -> Alert:
+        """It stands at the last record that could be read, so that even an export with no events raises an alarm."""
+        checked, result = self.checked, self.checked.result
+        fields = self._fields(len(checked.links) - 1, "tampering", []) if checked.links else dict(self._verdict)
+        fields |= {"kind": "tampering", "flows": [], "bad_record": result.bad_record}
+        name, title = f"{fields.get('hash', checked.session)}-tampering", "The evidence has been tampered with"
+        return Alert(name, microseconds_of(now()), "tampering", "high", title, checked.mask(result.failure), fields)
+
+    def _fields(self, seq: int, kind: str, records: list[int]) -> Json:
+        link = self.checked.links[seq]
+        return {
+            "seq": seq,
+            "hash": link.hash,
+            "prev_hash": link.prev,
+            "kind": kind,
+            "records": records,
+            **self._verdict,
+            "signed": seq < self.checked.signed_records,
+        }
+
+    def _flow(self, flow: Flow) -> Json:
+        origin = flow.origin
+        where = {"session": origin.session, "seq": origin.seq, "kind": origin.kind, "role": origin.role}
+        return self.checked.mask(
+            {
+                "value": _never_a_date(flow.value[:MAX_CONTENT_CHARS]),
+                "transform": flow.transform,
+                "origin": where | {"tool": origin.tool, "call_id": origin.call_id},
+                "use": {"seq": flow.use.seq, "tool": flow.use.tool, "argument": argument_name(flow.use.path)},
+            }
+        )
+
+    def _flag(self, flag: Flag) -> Json:
+        text = _never_a_date(flag.place.text[:SUMMARY_CHARS])
+        return {"rule": flag.rule, "category": flag.category, "severity": flag.severity, "text": text}
+
+
+def _never_a_date(text: str) -> str:
+    """A search engine types a field by the first value that it sees, and then refuses the records that differ."""
+    return f'"{text}"' if _DATE.fullmatch(text) else text
+
+
+def summary_of(event: Event) -> str:
+    label, text = describe_event(event)
+    return one_line(f"{label}: {text}" if text else label, SUMMARY_CHARS)
+
+
+def content_of(event: Event) -> Json:
+    """As JSON text, so that recorded keys never become fields of an index."""
+    name = _CONTENT.get(event.kind)
+    text = json_bytes(event.data.get(name) if name else event.data).decode()
+    if len(text) > MAX_CONTENT_CHARS:
+        return {"content": text[:MAX_CONTENT_CHARS], "truncated": True}
+    return {"content": text}
+
+
+def outcome_of(event: Event, checked: Checked) -> bool | None:
+    """Whether it succeeded. None where the question does not arise, or a call has no result."""
+    ending = checked.endings.get(event) if event.kind == "tool.call" else event
+    if ending is None or ending.kind not in ("tool.result", "llm.response"):
+        return None
+    return not ending.data.get("error")

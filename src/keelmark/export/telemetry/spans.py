@@ -1,0 +1,201 @@
+"""A session as one trace, in OpenTelemetry's GenAI conventions."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator
+from hashlib import sha256
+from typing import Any, NamedTuple
+
+from keelmark.export.checked import Checked
+from keelmark.export.telemetry.entries import Alert, Entries, Entry, content_of, summary_of
+from keelmark.export.telemetry.json_text import json_bytes
+from keelmark.sources.events import Event, Json, object_field, text_field
+
+INTERNAL, CLIENT = 1, 3
+
+_PROVIDERS = {"claude-code": "anthropic", "codex": "openai", "gemini": "gcp.gemini"}
+# Anthropic counts cached input apart, and the conventions count it in.
+_INPUT_TOKENS = "input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens", "prompt_tokens", "input"
+_OUTPUT_TOKENS = "output_tokens", "completion_tokens", "output"
+
+
+class Span(NamedTuple):
+    id: bytes
+    parent: bytes  # Empty for the root.
+    name: str
+    kind: int
+    start: int  # In microseconds since 1970.
+    end: int
+    attributes: Json
+    error: str = ""
+
+
+def trace_id(checked: Checked) -> bytes:
+    return _id_of(f"trace {checked.session}", 16)
+
+
+def _id_of(name: str, size: int = 8) -> bytes:
+    return sha256(name.encode(errors="backslashreplace")).digest()[:size]
+
+
+def spans_of(checked: Checked) -> Iterator[Span]:
+    """In the order in which they began, and then the agents that enclose them."""
+    return _Trace(checked).spans()
+
+
+class _Trace:
+    def __init__(self, checked: Checked) -> None:
+        self._checked = checked
+        self._agents: dict[str, Span] = {}  # The main agent's name is empty.
+        self._unanswered: dict[str, list[Json]] = defaultdict(list)  # By agent: messages since its last reply.
+        self._requests: dict[tuple[str, str], Entry] = {}
+        self._system_prompt = ""
+
+    def spans(self) -> Iterator[Span]:
+        source = Entries(self._checked)
+        entries = {entry.event: entry for entry in source if _is_activity(entry)}
+        endings = self._checked.endings
+        ended = set(endings.values())
+        for event, entry in entries.items():
+            if event.kind == "tool.call":
+                yield self._tool(entry, entries[endings[event]] if event in endings else None)
+            elif event.kind == "llm.response":
+                yield self._chat(entry)
+            elif event.kind == "llm.request":
+                if earlier := self._requests.get(_exchange(event)):
+                    yield self._plain(earlier)
+                self._requests[_exchange(event)] = entry
+            elif event not in ended:
+                self._remember(event)
+                yield self._plain(entry)
+        yield from map(self._plain, self._requests.values())
+        yield from map(self._alert, source.alerts())
+        yield from self._agents.values()
+
+    def _remember(self, event: Event) -> None:
+        data = event.data
+        if event.kind == "message":
+            message = {"role": text_field(data, "role"), "parts": _parts(text=text_field(data, "text"))}
+            self._unanswered[text_field(data, "agent")].append(message)
+        elif event.kind == "config":
+            self._system_prompt = text_field(data, "system_prompt") or self._system_prompt
+
+    def _tool(self, call: Entry, result: Entry | None) -> Span:
+        data, tool = call.event.data, call.fields.get("tool", "")
+        attributes = {
+            "gen_ai.operation.name": "execute_tool",
+            "gen_ai.tool.name": tool,
+            "gen_ai.tool.call.id": call.fields.get("call_id", ""),
+            "gen_ai.tool.call.arguments": _json(data.get("input")),
+        }
+        error = ""
+        if result is None:
+            attributes["keelmark.unanswered"] = True
+        else:
+            attributes["gen_ai.tool.call.result"] = result.event.data.get("output")
+            attributes |= _other_end("result", result)
+            if result.event.data.get("error"):
+                error, attributes["error.type"] = summary_of(result.event), "tool_error"
+        return self._span(call, f"execute_tool {tool}", INTERNAL, call, result or call, attributes, error)
+
+    def _chat(self, reply: Entry) -> Span:
+        data = reply.event.data
+        request = self._requests.pop(_exchange(reply.event), None)
+        asked = request.event.data if request else {}
+        model = text_field(asked, "model") or text_field(data, "model")
+        parts = _parts(reasoning=text_field(data, "thinking"), text=text_field(data, "text"))
+        output = {"role": "assistant", "parts": parts, "finish_reason": text_field(data, "stop_reason") or "unknown"}
+        usage, system = object_field(data, "usage"), self._system_prompt
+        attributes = {
+            "gen_ai.operation.name": "chat",
+            "gen_ai.provider.name": text_field(asked, "provider") or _PROVIDERS.get(self._checked.source),
+            "gen_ai.request.model": model or None,
+            "gen_ai.response.model": text_field(data, "model") or None,
+            "gen_ai.response.id": text_field(data, "response_id") or text_field(data, "reply_id") or None,
+            "gen_ai.usage.input_tokens": _tokens(usage, _INPUT_TOKENS),
+            "gen_ai.usage.output_tokens": _tokens(usage, _OUTPUT_TOKENS),
+            "gen_ai.system_instructions": _json(_parts(text=system)) if system else None,
+            "gen_ai.input.messages": _json(self._unanswered.pop(text_field(data, "agent"), [])),
+            "gen_ai.output.messages": _json([output]),
+            "error.type": "model_error" if data.get("error") else None,
+            **(_other_end("request", request) if request else {}),
+        }
+        self._system_prompt = ""
+        error = summary_of(reply.event) if data.get("error") else ""
+        return self._span(reply, f"chat {model}".strip(), CLIENT, request or reply, reply, attributes, error)
+
+    def _plain(self, entry: Entry) -> Span:
+        return self._span(entry, entry.event.kind, INTERNAL, entry, entry, _prefixed(content_of(entry.event)))
+
+    def _span(
+        self, entry: Entry, name: str, kind: int, first: Entry, last: Entry, attributes: Json, error: str = ""
+    ) -> Span:
+        start, end = first.microseconds, max(first.microseconds, last.microseconds)
+        parent = self._enclose("", entry.fields, start, end)
+        if agent := entry.fields.get("agent"):
+            parent = self._enclose(agent, entry.fields, start, end)
+            if agent_type := text_field(entry.event.data, "agent_type"):
+                self._agents[agent].attributes["gen_ai.agent.name"] = agent_type
+        attributes["gen_ai.conversation.id"] = self._checked.session
+        return Span(_id_of(entry.id), parent, name, kind, start, end, attributes | _prefixed(entry.fields), error)
+
+    def _alert(self, alert: Alert) -> Span:
+        about = {"severity": alert.severity, "title": alert.title, "reason": alert.description}
+        time = alert.microseconds
+        root = self._agents[""].id if self._agents else self._enclose("", alert.fields, time, time)
+        attributes = {"gen_ai.conversation.id": self._checked.session} | _prefixed(alert.fields | about)
+        return Span(_id_of(alert.id), root, alert.fields["kind"], INTERNAL, time, time, attributes, alert.title)
+
+    def _enclose(self, agent: str, fields: Json, start: int, end: int) -> bytes:
+        """Widens an agent's span, and returns its id. It cites the agent's first record."""
+        span = self._agents.get(agent)
+        if span is None:
+            checked = self._checked
+            attributes = {
+                "gen_ai.operation.name": "invoke_agent",
+                "gen_ai.provider.name": _PROVIDERS.get(checked.source),
+                "gen_ai.agent.id": agent or None,
+                "gen_ai.agent.name": agent or checked.source,
+                "gen_ai.conversation.id": checked.session,
+            }
+            own = ("flags", "tool", "call_id", "role", "model", "records", "later_statement")
+            cited = {name: value for name, value in fields.items() if name not in own} | {"kind": "agent", "flows": []}
+            parent, name = self._agents[""].id if agent else b"", f"invoke_agent {agent or checked.source}".strip()
+            span = Span(_id_of(f"agent {agent}"), parent, name, INTERNAL, start, end, attributes | _prefixed(cited))
+        self._agents[agent] = Span(*span[:4], min(span.start, start), max(span.end, end), span.attributes)
+        return span.id
+
+
+def _is_activity(entry: Entry) -> bool:
+    """A client's housekeeping rows would bury the trace."""
+    event = entry.event
+    return event.kind != "other" or "logged" in event.data or event.data.get("type") == "withheld" or bool(entry.severity)
+
+
+def _exchange(event: Event) -> tuple[str, str]:
+    return text_field(event.data, "agent"), text_field(event.data, "request_id")
+
+
+def _parts(**texts: str) -> list[Json]:
+    return [{"type": kind, "content": text} for kind, text in texts.items() if text]
+
+
+def _tokens(usage: Json, names: tuple[str, ...]) -> int | None:
+    counts = [count for name in names if type(count := usage.get(name)) is int]
+    return sum(counts) if counts else None
+
+
+def _json(value: Any) -> str:
+    return json_bytes(value).decode()
+
+
+def _prefixed(fields: Json, prefix: str = "keelmark") -> Json:
+    """Not every backend takes a list of objects, so those become JSON text."""
+    return {f"{prefix}.{name}": _json(value) if name in ("flows", "flags") else value for name, value in fields.items()}
+
+
+def _other_end(name: str, entry: Entry) -> Json:
+    """A span stands for two events, and cites both."""
+    cited = ("seq", "hash", "prev_hash", "signed", "flags", "later_statement")
+    return _prefixed({each: entry.fields[each] for each in cited if each in entry.fields}, f"keelmark.{name}")
