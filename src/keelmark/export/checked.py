@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 from collections import defaultdict, deque
 from contextlib import ExitStack, suppress
 from functools import cached_property
@@ -29,6 +30,19 @@ class Link(NamedTuple):
     hash: str
     prev: str
     time: str
+    kind: str
+
+
+class BundleFile(NamedTuple):
+    path: str
+    sha256: str
+
+
+def _bundle_file(evidence: Evidence) -> BundleFile | None:
+    if not isinstance(evidence, SealedBundle):
+        return None
+    with open(evidence.path, "rb") as file:
+        return BundleFile(evidence.path, hashlib.file_digest(file, "sha256").hexdigest())
 
 
 class Checked:
@@ -36,6 +50,7 @@ class Checked:
 
     def __init__(self, evidence: Evidence, trust: Trust, min_grade: str | None = None, *, follow: bool = False) -> None:
         self.evidence = evidence
+        self.bundle = _bundle_file(evidence)
         self.links: list[Link] = []  # By seq.
         self.events: list[Event] = []  # Masked, unless the evidence was opened with its secrets.
         self.analysis = Analysis("", [])
@@ -45,7 +60,7 @@ class Checked:
         self.result = result = evidence.verify(trust, min_grade)
         if result.intact is None:
             raise UnreadableError(f"nothing could be checked: {result.failure}")
-        if result.intact and (evidence.damage or not is_read):
+        if (result.intact and (evidence.damage or not is_read)) or self.bundle != _bundle_file(evidence):
             raise KeelmarkError("the evidence changed while it was being read; try again")
         self.session = self.mask(result.session or "")
         self.source = result.source or evidence.source
@@ -64,7 +79,7 @@ class Checked:
         return True
 
     def _note(self, record: Record) -> None:
-        self.links.append(Link(record.leaf.hex(), record.prev, record.time))
+        self.links.append(Link(record.leaf.hex(), record.prev, record.time, record.kind))
 
     def mask(self, value: Value) -> Value:
         """For what does not come from `events`, such as the verifier's reasons."""
@@ -77,9 +92,9 @@ class Checked:
 
     @cached_property
     def manifest(self) -> Manifest | None:
-        if isinstance(self.evidence, SealedBundle):
+        if self.bundle:
             with suppress(CheckFailed), ExitStack() as cleanup:
-                return Bundle(self.evidence.path, Result(), cleanup).manifest
+                return Bundle(self.bundle.path, Result(), cleanup).manifest
         return None
 
     @cached_property

@@ -170,7 +170,9 @@ class _Trace:
 def _is_activity(entry: Entry) -> bool:
     """A client's housekeeping rows would bury the trace."""
     event = entry.event
-    return event.kind != "other" or "logged" in event.data or event.data.get("type") == "withheld" or bool(entry.severity)
+    return (
+        event.kind != "other" or "logged" in event.data or event.data.get("type") == "withheld" or bool(entry.severity)
+    )
 
 
 def _exchange(event: Event) -> tuple[str, str]:

@@ -1,0 +1,93 @@
+"""Write a report for an auditor, as HTML or PDF."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+
+import click
+
+from keelmark.cli.commands.verify import min_grade_option
+from keelmark.cli.options import json_option, store_option, trust_options
+from keelmark.cli.presenting import check_evidence, say_verdict
+from keelmark.cli.privacy_options import secrets_option
+from keelmark.cli.terminal import print_json, say
+from keelmark.export.output_file import write_whole
+from keelmark.export.report.compose import compose
+from keelmark.export.report.html import render_html
+from keelmark.export.report.pdf import render_pdf, require_typst
+from keelmark.verify.result import GRADES
+from keelmark.verify.trust import Trust
+from keelmark.verify.verdict import count_of
+
+_FORMATS = {".html": "html", ".htm": "html", ".pdf": "pdf"}
+_TRUST_PARAMETERS = ("keys", "policy_file", "tsa_ca", "sigstore_root", "min_grade")
+
+
+@click.command("report")
+@click.argument("target", metavar="BUNDLE|SESSION")
+@click.option(
+    "--output",
+    "-o",
+    metavar="FILE.html|.pdf",
+    type=click.Path(dir_okay=False, path_type=Path),
+    help="Default: NAME.report.html.",
+)
+@click.option("--full", is_flag=True, help="List every step, incident and gap, however many there are.")
+@secrets_option
+@trust_options
+@min_grade_option
+@json_option
+@store_option
+def command(
+    target: str,
+    output: Path | None,
+    full: bool,
+    include_secrets: bool,
+    trust: Trust,
+    min_grade: str | None,
+    as_json: bool,
+) -> int:
+    """Verify a bundle, and write one self-contained file that says what it shows and what it does not.
+
+    Secrets are masked. Tampered or rejected evidence gets a report that says so, and the exit status is then 1.
+
+    \b
+    Examples:
+      keelmark report evidence.zip -o report.html
+      keelmark report evidence.zip -o report.pdf --key keelmark/...
+    """
+    output = output or Path(f"{Path(target).name.removesuffix('.zip')}.report.html")
+    form = _FORMATS.get(output.suffix.lower())
+    if form is None:
+        raise click.UsageError("The name of the report must end in .html or .pdf.")
+    if form == "pdf":
+        require_typst()
+    checked = check_evidence(target, output, trust, min_grade, include_secrets=include_secrets)
+    report = compose(checked, _trust_arguments(), full=full)
+    content, spelled_out = render_pdf(report) if form == "pdf" else (render_html(report), 0)
+    with write_whole(output) as file:
+        file.write(content)
+
+    result, incidents = checked.result, len(checked.analysis.incidents)
+    if as_json:
+        what = {"report": str(output), "format": form, "session": checked.session, "incidents": incidents}
+        digest = checked.bundle.sha256 if checked.bundle else None
+        print_json(what | {"sha256": digest, "verdict": result.verdict, "grade": result.grade})
+    else:
+        grade = f"{result.grade} {GRADES[result.grade]}"
+        say(f"Wrote {output}: {result.verdict}, {grade}, {count_of(incidents, 'incident')}.")
+    if spelled_out:
+        count = count_of(spelled_out, "character")
+        say(f"No font here has {count}, now given by number. Install the Noto fonts, or use HTML.", "yellow", err=True)
+    return say_verdict(checked)
+
+
+def _trust_arguments() -> list[tuple[str, str]]:
+    """As they were typed, but with files by name alone: the reader keeps them elsewhere."""
+    context, given = click.get_current_context(), []
+    for option in context.command.params:
+        if option.name in _TRUST_PARAMETERS and (typed := context.params[option.name]):
+            values = [typed] if isinstance(typed, str) else typed
+            given += [(option.opts[0], each if option.name == "keys" else os.path.basename(each)) for each in values]
+    return given

@@ -1,0 +1,121 @@
+"""What a report is made of. Every string in it is text, never markup."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, TypeVar
+
+from keelmark.verify.render import printable
+
+Item = TypeVar("Item")
+
+# Tones. Only a verified result is ever given GOOD.
+GOOD, WARN, BAD, PLAIN = "good", "warn", "bad", "plain"
+# Styles of text. A tone is a style too, and makes a badge.
+CODE, MARK, STRONG, MUTED, RECORDED = "code", "mark", "strong", "muted", "recorded"
+
+
+class Text(NamedTuple):
+    text: str
+    style: str = ""
+
+
+Rich = str | Text | list[str | Text]
+
+
+class Paragraph(NamedTuple):
+    content: Rich
+
+
+class Notice(NamedTuple):
+    tone: str
+    content: Rich
+
+
+class Heading(NamedTuple):
+    text: str
+
+
+class Table(NamedTuple):
+    """`widths` are shares of the page. With no `headings`, the first column names each row."""
+
+    headings: list[str]
+    widths: list[int]
+    rows: list[list[Rich]]
+
+
+class Figures(NamedTuple):
+    figures: list[tuple[str, str]]  # The number, and what it counts.
+
+
+class Command(NamedTuple):
+    lines: list[str]
+
+
+class Card(NamedTuple):
+    tone: str
+    label: str
+    title: str
+    blocks: list[Block]
+
+
+Block = Paragraph | Notice | Heading | Table | Figures | Command | Card
+
+
+class Section(NamedTuple):
+    name: str
+    title: str
+    blocks: list[Block]
+
+
+class Answer(NamedTuple):
+    question: str
+    tone: str
+    answer: str
+    reason: str
+
+
+class Grade(NamedTuple):
+    code: str
+    name: str
+    reached: bool
+
+
+class Report(NamedTuple):
+    title: str
+    session: str
+    facts: Table
+    verdict: Answer
+    answers: list[Answer]
+    grade: Answer
+    grades: list[Grade]
+    findings: list[Rich]
+    limits: list[Rich]
+    sections: list[Section]
+    footer: str
+
+
+def as_data(part: Any, spell: Callable[[str], str] = str) -> Any:
+    """Plain lists and objects for a template. Whatever could hide or reorder text is spelled out here."""
+    if isinstance(part, str):
+        return spell(printable(part))
+    if hasattr(part, "_fields"):
+        return {"type": type(part).__name__} | {name: as_data(each, spell) for name, each in zip(part._fields, part)}
+    return [as_data(each, spell) for each in part] if isinstance(part, (list, tuple)) else part
+
+
+def sentence(text: str) -> str:
+    return text[:1].upper() + text[1:] + ("" if text.endswith(".") else ".")
+
+
+def moment(time: str) -> str:
+    return f"{time[:10]} {time[11:19]} UTC"
+
+
+def first_of(items: Sequence[Item], limit: int | None) -> tuple[Sequence[Item], list[Block]]:
+    """The items to show, and a note of how many were left out."""
+    if limit is None or len(items) <= limit:
+        return items, []
+    return items[:limit], [
+        Paragraph(Text(f"{len(items) - limit:,} more are listed in a report made with --full.", MUTED))
+    ]

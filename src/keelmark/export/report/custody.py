@@ -1,0 +1,100 @@
+"""The chain of custody, from capture to sealing, with what each step rests on."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from keelmark.export.checked import Checked, Link
+from keelmark.export.report.blocks import (
+    BAD,
+    CODE,
+    MUTED,
+    STRONG,
+    Block,
+    Notice,
+    Paragraph,
+    Rich,
+    Table,
+    Text,
+    first_of,
+    moment,
+)
+from keelmark.index.phrases import one_line
+from keelmark.sources.bookkeeping import ERASURE_KIND
+from keelmark.sources.events import text_field
+from keelmark.sources.registry import SOURCES
+from keelmark.verify.verdict import count_of
+
+Step = tuple[str, str, Rich, str]  # Its name, its time, what happened, and on whose word.
+
+_MACHINE = "The recording machine's word"
+
+
+def custody(checked: Checked, limit: int | None) -> Iterator[Block]:
+    if not checked.result.intact:
+        yield Notice(BAD, "The chain of custody is broken: at some point after capture, the evidence changed.")
+        return
+    steps = [*_capture(checked, limit), *_sealing(checked)]
+    rows: list[list[Rich]] = [
+        [Text(name, STRONG), moment(time) if time else "", what, Text(basis, MUTED)]
+        for name, time, what, basis in steps
+    ]
+    yield Table(["Step", "When", "What happened", "Rests on"], [12, 22, 46, 20], rows)
+    yield Paragraph("The evidence does not say who has held it since. Any change in their hands fails a check.")
+
+
+def _capture(checked: Checked, limit: int | None) -> Iterator[Step]:
+    """From the records' headers, which even an excerpt keeps."""
+    links, source = checked.links, checked.source
+    hooks, rows, imports, erasures = (
+        [link for link in links if link.kind == kind] for kind in ("hook", "line", "import", ERASURE_KIND)
+    )
+    capabilities = SOURCES[source].capabilities if source in SOURCES else None
+    if hooks and capabilities and capabilities.live_capture:
+        yield _step("Captured", hooks, f"Hooks in {source} reported {count_of(len(hooks), 'event')} as it ran.")
+    elif links and not (imports or rows):
+        yield _step("Captured", links, f"The source {source} wrote the records.")
+    if imports:
+        yield _step("Imported", imports, "It was read from files after the fact. Nothing shows what they held before.")
+        notes = (event.data for event in checked.events if event.data.get("type") == "import" and event.kind == "other")
+        files = {text_field(note, "sha256"): text_field(note, "path").rpartition("/")[2] for note in notes}
+        for digest, name in first_of(list(files.items()), limit)[0]:
+            yield "", "", [f"{one_line(name, 200)}, SHA-256 ", Text(digest[:64], CODE)], _MACHINE
+    if rows and (hooks or not imports):
+        yield _step(
+            "Copied", rows, f"{count_of(len(rows), 'line')} of the agent's own transcript went into the record."
+        )
+    if erasures:
+        yield _step("Erased", erasures, f"Content was removed, in {count_of(len(erasures), 'recorded erasure')}.")
+
+
+def _step(name: str, links: list[Link], what: str) -> Step:
+    first, last = links[0].time, links[-1].time
+    return name, first, what + (f" The last was at {moment(last)}." if last[:19] != first[:19] else ""), _MACHINE
+
+
+def _sealing(checked: Checked) -> Iterator[Step]:
+    result, manifest = checked.result, checked.manifest
+    if checked.links:
+        chained = (
+            f"Each of {count_of(len(checked.links), 'record')} holds the hash of the one before. The last hash is "
+        )
+        yield "Chained", "", [chained, Text(checked.links[-1].hash, CODE)], "Recomputed"
+    if checked.signed_records:
+        whose = "a trusted key" if result else "a key"
+        yield (
+            "Signed",
+            "",
+            f"Records 0 to {checked.signed_records - 1} went into a log signed by {whose}.",
+            "Signature checked",
+        )
+    if result.anchored_records:
+        what = f"An independent party signed over records 0 to {result.anchored_records - 1}."
+        yield "Witnessed", result.proven_time or "", what, "Signature checked"
+    if manifest:
+        what = f"The bundle was written, with a signed list of its {len(manifest.members)} other files."
+        if result.withheld:
+            what += f" It declares {count_of(len(result.withheld), 'withheld record')}."
+        yield "Sealed", manifest.sealed, what, "Signature checked; the time is the signer's word"
+    else:
+        yield "Not sealed", "", "This report was made from the store, where the session can still grow.", ""

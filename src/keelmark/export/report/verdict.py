@@ -1,0 +1,156 @@
+"""The report's first page: the verdict, the three answers, the grade, and what is and is not established."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator
+
+from keelmark.export.checked import Checked
+from keelmark.export.report.blocks import BAD, GOOD, PLAIN, STRONG, WARN, Answer, Grade, Rich, Text, moment, sentence
+from keelmark.forensics.results import SEVERITIES
+from keelmark.verify.anchor_report import since_when
+from keelmark.verify.result import GRADES, Result
+from keelmark.verify.verdict import count_of
+
+GRADE_MEANINGS = {
+    "D0": "A check failed, so the evidence earns no grade.",
+    "D1": "The hashes and signatures hold, so what was signed has not changed.",
+    "D2": "Also, it was captured live to its end, agrees with the agent's own transcript, and can all be read.",
+    "D3": "Also, a trusted party other than the signer has signed over every record.",
+    "D4": "Also, that party saw every record within an hour of its stated time.",
+}
+
+
+def passing_tone(result: Result) -> str:
+    """A check that passed proves little until someone trusted stands behind the evidence."""
+    return GOOD if result else PLAIN
+
+
+def verdict_of(checked: Checked) -> Answer:
+    result = checked.result
+    if result:
+        reason = "The record is intact, and signed by a key that the maker of this report trusts."
+        if result.unreadable:
+            reason += f" Only part of it can be read: {len(result.unreadable):,} of {result.records:,} records cannot."
+        return Answer("Verdict", GOOD, "Verified", f"{reason} This is a verdict on the record, not on the agent.")
+    if result.verdict == "unvouched":
+        why = "is signed by a key that the maker of this report does not know" if result.signer else "is not signed yet"
+        return Answer(
+            "Verdict", WARN, "Unvouched", f"The record is consistent, but it {why}. Anyone could have made it."
+        )
+    failure = sentence(checked.mask([check.reason for check in result.checks if not check.ok][-1]))
+    if result.verdict == "rejected":
+        return Answer("Verdict", BAD, "Rejected", f"The record does not meet what was demanded of it. {failure}")
+    return Answer("Verdict", BAD, "Tampered", f"This is not what was recorded. Do not rely on it. {failure}")
+
+
+def answers_of(checked: Checked) -> list[Answer]:
+    result, passed = checked.result, passing_tone(checked.result)
+    questions = "Is it intact?", "Is it complete?", "Who vouches for it?"
+    if not result.intact:
+        where = "A check failed." if result.bad_record is None else f"The check fails at record {result.bad_record}."
+        answers = [
+            (BAD, "No", where),
+            (PLAIN, "Unknown", "Altered evidence cannot show what is missing."),
+            (BAD, "No one", "No signature covers it as it now stands."),
+        ]
+    else:
+        intact = f"Every hash and link holds, through record {result.records - 1}."
+        if result.withheld:
+            intact += f" {count_of(len(result.withheld), 'record')} withheld."
+        answers = [(passed, "Yes", intact), _complete(result), _vouched(result)]
+    return [Answer(question, *answer) for question, answer in zip(questions, answers)]
+
+
+def _complete(result: Result) -> tuple[str, str, str]:
+    if result.complete:
+        reason = f"Live capture and the agent's transcript agree on {count_of(result.tool_calls, 'tool call')}."
+        return passing_tone(result), "Yes", reason
+    if result.gaps:
+        return BAD, "No", f"It has {count_of(len(result.gaps), 'gap')}, listed in this report."
+    return WARN, "Not shown", result.caps[0].reason
+
+
+def _vouched(result: Result) -> tuple[str, str, str]:
+    signer = next(check for check in result.checks if check.name == "signer")
+    if not signer.ok:
+        reason = sentence(signer.reason) if result.verdict == "rejected" else "No trusted key has signed it."
+        return BAD if result.verdict == "rejected" else WARN, "No one trusted", f"{reason} {since_when(result)}"
+    witnessed = result.anchored_records == result.records
+    return passing_tone(result), "Signer and witness" if witnessed else "Its signer alone", since_when(result)
+
+
+def grade_of(result: Result) -> tuple[Answer, list[Grade]]:
+    reached = [code for code in GRADES if "D0" < code <= result.grade] or ["D0"]
+    meaning = " ".join(GRADE_MEANINGS[code].replace("Also, i", "I").replace("Also, ", "And ") for code in reached)
+    if result.intact and not result:
+        meaning += " The grade says nothing of who made it."
+    tone = passing_tone(result) if result.intact else BAD
+    ladder = [Grade(code, name, code in reached) for code, name in GRADES.items() if code != "D0"]
+    return Answer("Grade", tone, f"{result.grade} {GRADES[result.grade]}", meaning), ladder
+
+
+def findings_of(checked: Checked) -> Iterator[Rich]:
+    result, incidents = checked.result, checked.analysis.incidents
+    if not result.intact:
+        yield _point("The evidence fails its checks.", sentence(checked.mask(result.failure)))
+        yield _point("Nothing else.", "Any activity in this report is only what the altered evidence claims.")
+        return
+    if result:
+        signed = checked.signed_records
+        yield _point(
+            "The record is unchanged.", f"Records 0 to {signed - 1} are exactly as the key's holder signed them."
+        )
+    else:
+        yield _point("The record agrees with itself.", "Its hashes hold, as they would in a careful forgery.")
+    if result.proven_time:
+        yield _point(f"It existed by {moment(result.proven_time)}.", "An independent party has signed to that.")
+    calls = [event for event in checked.events if event.kind == "tool.call"]
+    failed = sum(bool(ending.data.get("error")) for ending in checked.endings.values())
+    shows = "The readable part shows" if result.unreadable else "It shows"
+    outcome = (
+        f"{failed:,} failed or were refused." if failed > 1 else f"{'One' if failed else 'None'} is shown to fail."
+    )
+    yield _point(f"{shows} {count_of(len(calls), 'tool call')}.", outcome if calls else "")
+    if incidents:
+        counts = Counter(incident.severity for incident in incidents)
+        levels = ", ".join(f"{counts[level]:,} {level}" for level in reversed(SEVERITIES) if counts[level])
+        label = Text(f"{count_of(len(incidents), 'incident')}: {levels}", BAD if counts["high"] else WARN)
+        yield [label, " " + sentence(checked.mask(incidents[0].title))]
+    else:
+        yield _point("No incident was found.", "No recorded action was traced to outside text or carried a secret out.")
+
+
+def limits_of(checked: Checked) -> Iterator[Rich]:
+    result = checked.result
+    if not result.intact:
+        yield _point(
+            "What the agent did.", "What was changed, and what stood there before, cannot be recovered from it."
+        )
+        yield _point("Who changed it, or why.", "Damage in storage or in transit fails the same checks as a forgery.")
+        return
+    if not result:
+        yield _point("Who made it.", "Get the signer's key from them by another channel, and check again with it.")
+    yield _point("That the record is true.", "Whoever controlled the machine, the agent included, could record a lie.")
+    if not result.proven_time:
+        yield _point(
+            "When it was made.", "Its times are the machine's own, and the signer could have rewritten it all."
+        )
+    elif result.grade != "D4":
+        yield _point("That it was made at the time.", "Until it was witnessed, the signer could have rewritten it.")
+    if checked.signed_records < result.records:
+        yield _point(f"That records from {checked.signed_records} on are unchanged.", "They are not signed yet.")
+    if result.unreadable:
+        yield _point("What is withheld.", f"{count_of(len(result.unreadable), 'record')} could change the picture.")
+    if result.statements:
+        yield _point("That masked copies are faithful.", "Some were made after signing, and are the owner's own word.")
+    if result.complete:
+        yield _point("That nothing is missing.", "The transcript is the same client's record, not an independent one.")
+    else:
+        yield _point("That nothing is missing.", "The agent may have done things that were never recorded.")
+    yield _point("What happened later.", f"It speaks through record {result.records - 1}, and of this session only.")
+    yield _point("Intent, or that no harm was done.", "Incidents are traced by matching values, which can miss or err.")
+
+
+def _point(claim: str, detail: str) -> Rich:
+    return [Text(claim, STRONG), f" {detail}"]
