@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from keelmark.sources.events import Event, object_field, objects_in, text_field
@@ -71,3 +71,16 @@ def argument_name(path: Sequence[str | int]) -> str:
 def one_line(text: str, width: int) -> str:
     line = " ".join(text[: width * 4].split())
     return line if len(line) <= width else line[: width - 1] + "…"
+
+
+def session_name(events: Iterable[Event]) -> str:
+    """The title that its client gave it, else its own name, else its first prompt."""
+    title = name = prompt = ""
+    for event in events:
+        if event.kind == "other":
+            title = text_field(event.data, "title") or title
+        elif event.kind == "session.start":
+            name = name or text_field(event.data, "name")
+        elif event.kind == "message" and not prompt and event.data.get("role") == "user":
+            prompt = text_field(event.data, "text")
+    return title or name or prompt

@@ -76,7 +76,8 @@ def command(
         print_json(what | {"sha256": digest, "verdict": result.verdict, "grade": result.grade})
     else:
         grade = f"{result.grade} {GRADES[result.grade]}"
-        say(f"Wrote {output}: {result.verdict}, {grade}, {count_of(incidents, 'incident')}.")
+        found = f", {count_of(incidents, 'incident')}" if result.intact else ""
+        say(f"Wrote {output}: {result.verdict}, {grade}{found}.")
     if spelled_out:
         count = count_of(spelled_out, "character")
         say(f"No font here has {count}, now given by number. Install the Noto fonts, or use HTML.", "yellow", err=True)

@@ -147,13 +147,10 @@ def signers(checked: Checked, limit: int | None) -> Iterator[Block]:
     shown, note = first_of(sorted(result.anchors, key=lambda each: (not each.counts, -each.records)), limit)
     rows = []
     for anchor in shown:
-        counted = [
-            Text("Counts", passing_tone(result)),
-            " " + (moment(anchor.time) if anchor.time else "No time given"),
-        ]
-        outcome = counted if anchor.counts else [Text("Not counted", WARN), " " + sentence(anchor.reason)]
+        badge = Text("Counts", passing_tone(result)) if anchor.counts else Text("Not counted", WARN)
+        detail = moment(anchor.time) if anchor.time else sentence(anchor.reason or "it gives no time")
         name = one_line(anchor.name, 200) + ("" if anchor.counts else " (its own claim)")
-        rows.append([_ANCHOR_KINDS[anchor.kind], name, f"0 to {anchor.records - 1}", list(outcome)])
+        rows.append([_ANCHOR_KINDS[anchor.kind], name, f"0 to {anchor.records - 1}", [badge, " ", detail]])
     yield Table(["Kind", "Who", "Records", "Existed by"], [20, 32, 12, 36], rows)
     yield from note
     if any(each.counts and each.kind == "timestamp" for each in result.anchors):

@@ -8,13 +8,13 @@ from __future__ import annotations
 import json
 import re
 from pathlib import Path
-from typing import NamedTuple
+from typing import Final, NamedTuple
 
 from keelmark.export.report.blocks import Report, as_data
 from keelmark.proof.errors import KeelmarkError
 
 _LAYOUT = Path(__file__).with_name("report.typ")
-_STANDARD = "a-2b"  # It refuses a character that no font has, where a plain PDF would show an empty box.
+_STANDARD: Final = "a-2b"  # It refuses a character that no font has, where a plain PDF shows an empty box.
 _NO_GLYPH = re.compile(r'the text `"(.+?)"` could not be displayed')
 _RUST_ESCAPE = re.compile(r"\\u\{([0-9a-f]+)\}")
 _MAX_ATTEMPTS = 4
@@ -38,7 +38,7 @@ def render_pdf(report: Report) -> Pdf:
     compiler = typst.Compiler(_LAYOUT.read_bytes(), root=_LAYOUT.parent)
     escapes: dict[int, str] = {}
     for _ in range(_MAX_ATTEMPTS):
-        data = as_data(report, lambda text: text if text.isascii() else text.translate(escapes))
+        data = as_data(report, escapes)
         inputs = {"report": json.dumps(data | {"spelled_out": bool(escapes)})}
         try:
             content = compiler.compile(format="pdf", sys_inputs=inputs, pdf_standards=_STANDARD)
