@@ -24,6 +24,8 @@ HARD_TEXTS = {
     "key headers": lambda n: "PRIVATE KEY-----\n" * (n // 17),
     "cookies": lambda n: "cookie: a=" * (n // 10),
     "backslashes": lambda n: "secret=" + "\\" * n,
+    "secrets inside a token start": lambda n: ("eyJaaaaaaaaaa-AK" + "IA0123456789ABCDEF-") * (n // 35),
+    "hints": lambda n: "token a1 mysql -p " * (n // 18),
     "distinct secrets": lambda n: " ".join(token(each) for each in range(n // 41)),
 }
 

@@ -11,6 +11,8 @@ from keelmark.store.masking.detector import Span
 from keelmark.store.masking.masker import Masker
 from keelmark.store.masking.overwrite import overwrite
 from keelmark.store.masking.settings import settings_path
+from support.false_masking import IDENTIFIERS, count_masking
+from support.outside import PROJECT
 from support.planted import noise, private_key, private_key_lines, token
 
 VALUE = noise(24)
@@ -55,9 +57,47 @@ FOUND = [
     ("named-secret", "X-Api-Key: {}\n", "0f8fad5b-d9cb-469f-a165-70867728950e"),
     ("named-secret", "https://api.test/?access_token={}&page=2", VALUE),
     ("named-secret", "os.environ['API_TOKEN'] = '{}'", VALUE),
+    ("named-secret", 'const apiKey: string = "{}";', VALUE),
+    ("named-secret", "API_KEY ?= {}\n", VALUE),
+    ("named-secret", "API_KEY_PROD={}", VALUE),
+    ("named-secret", "ENV API_KEY {}\n", noise(32, letters="0123456789abcdef")),
+    ("named-secret", 'process.env.JWT_SECRET || "{}"', VALUE),
+    ("named-secret", 'headers.set("x-api-key", "{}")', VALUE),
+    ("named-secret", "api_key: >-\n    {}\n", VALUE),
+    ("named-secret", "the api key is {}.", VALUE),
+    ("named-secret", '<add key="ApiKey" value="{}" />', VALUE),
+    ("named-secret", '{{"auths": {{"r": {{"auth": "{}"}}}}}}', base64.b64encode(b"jo:" + VALUE.encode()).decode()),
+    ("named-secret", "https://files.test/a?sv=2022&sig={}&sp=r", noise(40) + "%3D"),
+    ("named-secret", '{{"kty": "EC", "d": "{}"}}', noise(43)),
+    ("named-secret", 'MNEMONIC="{}"', "zoo wrap salt lemon river"),
+    ("named-secret", "TOKEN={}", noise(6000)),
+    ("password", "my password is {}, thanks", "Tr0ub4dor&3"),
+    ("password", 'password = "{}"', "my-super-secret"),
+    ("password", "SMTP_PASSWORD={}\n", "abcd efgh ijkl mnop"),
+    ("password", "define('DB_PASSWORD', '{}');", VALUE),
+    ("password", "mysql -u root -p{} shop", "hunter"),
+    ("password", "sshpass -p '{}' ssh host", "two words"),
+    ("password", "CREATE USER jo IDENTIFIED BY '{}';", "swordfish"),
+    ("password", "machine api.test\n  login jo\n  password {}\n", "swordfish"),
+    ("password", "db.test:5432:shop:jo:{}\n", "swordfish"),
+    ("authorization", "Authorization: Bearer {}", "my-secret-token-value"),
+    ("url-password", "postgres://app:{}@db.test/shop", "a/b+" + noise(8)),
+    ("url-password", "git clone https://{}@git.test/shop.git", noise(40)),
+    ("private-key", "tls.key: {}", base64.b64encode(private_key().encode()).decode()),
+    ("telegram-token", "https://api.test/bot{}/send", "7123456789:A" + "A" + noise(33)),
+    ("mailchimp-key", "use {}", noise(32, letters="0123456789abcdef") + "-us14"),
+    ("azure-secret", "it is {}.", "abc8Q" + "~" + noise(34)),
+    ("azure-key", "{}", noise(52) + "JQQJ" + "99" + noise(26)),
+    ("terraform-token", "{}", noise(14) + ".atlas" + "v1." + noise(67)),
+    ("discord-token", "login('{}')", f"M{noise(25)}.G{noise(5)}.{noise(38)}"),
+    ("airtable-token", "{}", f"pat{noise(14)}.{noise(64, letters='0123456789abcdef')}"),
 ]
 
 HARMLESS = [
+    f"the token for call_{noise(24)}; key toolu_01{noise(22)}; public key: {noise(40)}; SECRET_ID={noise(20)}",
+    "the key 9fceb02d0ae598e95dc970b74767f19372d61af8, token 0f8fad5b-d9cb-469f-a165-70867728950e",
+    f'{{"type": "token", "{VALUE}": 1}} password_hash: sha256, http://localhost:5173/@vite/client',
+    "mkdir -p build1; re_compile_all_the_patterns_in_this_module; the password is stored in utf8",
     '{"max_tokens": 4096, "input_tokens": 1234567, "token_count": 99999999}',
     "commit 9fceb02d0ae598e95dc970b74767f19372d61af8 id 0f8fad5b-d9cb-469f-a165-70867728950e",
     f'{{"id": "toolu_01{noise(22)}", "tool_call_id": "call_{noise(24)}", "key": "{noise(20)}"}}',
@@ -108,7 +148,8 @@ def test_every_token_rule_finds_a_token_of_its_own():
         prefix = front + rest.partition("|")[0] + rest.partition(")")[2] if rest else front
         prefix = prefix.partition("|")[0]
         value = prefix + noise(least + 4, kind, "abcdef0123456789" if "a-f" in letters else UPPER)
-        assert [(each.kind, each.value) for each in masker.find(f"a {value} b")] == [(kind, value)]
+        secret = value.removeprefix(prefix) if kind.endswith("-webhook") else value
+        assert [(each.kind, each.value) for each in masker.find(f"a {value} b")] == [(kind, secret)]
 
 
 @pytest.mark.parametrize("prefix", ["", "+", "    12\t", "     7→"])
@@ -117,6 +158,19 @@ def test_a_private_key_is_masked_under_line_numbers_and_diff_marks(prefix):
     for masked in (Masker().text(text), Masker().value([text])[0]):
         assert not any(line[:8] in masked for line in private_key_lines())
         assert masked.endswith("KEY-----\nThe next paragraph stays.")
+
+
+def test_the_secret_beside_an_aws_key_id_is_found():
+    text = f"Access key ID,Secret access key\nAK{'IA' + noise(16, letters=UPPER)},{noise(40)}\n"
+    assert [each.kind for each in Masker().find(text)] == ["aws-key-id", "aws-secret-key"]
+
+
+def test_the_corpus_keeps_its_identifiers_and_the_manual_has_its_figures():
+    counts, values = count_masking()
+    manual = (PROJECT / "docs/privacy.md").read_text()
+    assert [counts[f"masked {name}"] for name in IDENTIFIERS] == [0, 0, 0] and f"{len(values)} different" in manual
+    for name in ("lines", "bytes", *IDENTIFIERS):
+        assert f"| {counts[f'masked {name}']:,} of {counts[name]:,} |" in manual
 
 
 def test_a_password_that_is_a_word_of_the_format_leaves_the_structure_alone():

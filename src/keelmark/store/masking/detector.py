@@ -16,6 +16,9 @@ from keelmark.store.masking import rules
 
 MAX_VALUE_BYTES = 4096
 MIN_VALUE_BYTES = 4
+_MAX_BLOB_BYTES = 1 << 16  # For the rest of a value that is one unbroken run.
+_PHRASE = r"""[a-z]{2,12}(?: [a-z]{2,12}){2,23}(?=[\r\n"\\]|$)"""
+_APP_PASSWORD = r"""[a-z]{4}(?: [a-z]{4}){3}(?=[\r\n"\\]|$)"""  # As Google issues them.
 _PATTERN_MEMORY = 1 << 30  # A ceiling. re2 takes what the pattern and the text need.
 
 PatternError = re2.error
@@ -40,28 +43,32 @@ def _re(pattern: str) -> re.Pattern[bytes]:
 
 _TOKEN_STARTS = [f"(?:{prefix}){letters}{{{least}}}" for _, prefix, letters, least in rules.TOKENS]
 _VALUE_START = r"""(?:\\*["'`][^\s"]|[^\s"'\\=])[^"]{2}"""
+_NOT_A_WORD = r"""(?:[A-Za-z+/_!@#$%^&~-]{0,19}[0-9]|[A-Za-z+/_-]{20})"""
 _CANDIDATES = {
     "named": f"(?:(?:{rules.SECRET_NAME})(?:{rules.ASSIGNS})|{rules.FLAG}){_VALUE_START}",
-    "header": f"(?:{rules.HEADER})[A-Za-z0-9+/_.~=-]{{8}}",
+    "header": f"(?:{rules.HEADER})[A-Za-z0-9+/_.~=-]{{6}}",
     "key": rules.PRIVATE_KEY,
-    "url": rules.URL_PASSWORD,
     "basic": rules.BASIC_FLAG,
     "cookie": rules.COOKIE,
-    "jwt": rules.JWT,
+    "password": rules.BEFORE_PASSWORD,
+    "signature": f"(?:{rules.BEFORE_SIGNATURE})[A-Za-z0-9%+/_-]{{20}}",
+    "marked": "|".join(mark for _, mark, _ in rules.MARKED_TOKENS),
+    "hinted": f"{rules.HINT}{rules.HINT_GLUE}{_NOT_A_WORD}",
     "token": "|".join(_TOKEN_STARTS),
 }
-CANDIDATE = "|".join(f"(?:{pattern})" for pattern in _CANDIDATES.values()).encode()
+_BOUNDED = "|".join(f"(?:{pattern})" for pattern in _CANDIDATES.values())
+CANDIDATE = f"{_BOUNDED}|{rules.JWT}|{rules.URL_PASSWORD}".encode()
 
 
 @cache
-def _candidates() -> Any:
-    return compile_re2(CANDIDATE)
+def _re2(pattern: str) -> Any:
+    return compile_re2(pattern.encode())
 
 
 @cache
 def _sorter() -> Any:
     """Says which rules fit a candidate, by their place in `_CANDIDATES` and then in `rules.TOKENS`."""
-    patterns = re2.Set.MatchSet(_candidates().options)
+    patterns = re2.Set.MatchSet(_re2(_BOUNDED).options)
     for pattern in [*_CANDIDATES.values()][:-1] + _TOKEN_STARTS:
         patterns.Add(pattern.encode())
     patterns.Compile()
@@ -69,7 +76,12 @@ def _sorter() -> Any:
 
 
 def detect(data: bytes) -> Iterator[Span]:
-    search, at = _candidates().search, 0
+    # These two can run on without limit. Searched with the rest, a long run would be read again after each find.
+    for found in _re2(rules.JWT).finditer(data) if b"eyJ" in data else ():
+        yield Span(found.start(), found.end(), "jwt")
+    for found in _re2(rules.URL_PASSWORD).finditer(data) if b"://" in data else ():
+        yield from _url_password(data, *found.span())
+    search, at = _re2(_BOUNDED).search, 0
     while found := search(data, at):
         start, end = found.span()
         rule = min(_sorter().Match(data[start:end]))
@@ -77,6 +89,8 @@ def detect(data: bytes) -> Iterator[Span]:
             spans = list(_READERS[rule](data, start, end))
         else:
             spans = list(_token(data, start, end, rule - len(_READERS)))
+        if spans and spans[-1].end - spans[-1].start >= MAX_VALUE_BYTES - 64:
+            spans[-1] = spans[-1]._replace(end=_run_end("[A-Za-z0-9+/_-]", data, spans[-1].end, _MAX_BLOB_BYTES))
         yield from spans
         # What a name or a header leads to may be a token that says more, or is longer.
         at = spans[-1].end if spans and spans[-1].kind not in VAGUE_KINDS else max(start + 1, end - 64)
@@ -102,14 +116,77 @@ def _token(data: bytes, start: int, end: int, number: int) -> Iterator[Span]:
     kind, _, letters, least = rules.TOKENS[number]
     if kind in rules.AMBIGUOUS_KINDS and not starts_word(data, start):
         return
+    start = end - least if kind.endswith("-webhook") else start  # The host stays readable.
     rest = data[end - least : (end := _run_end(letters, data, end))].rstrip(b".")
     wordy = kind == "api-key" and _re("[a-z-]+[0-9]{0,4}").fullmatch(rest) and b"-" in rest
+    wordy = wordy or (kind in rules.AMBIGUOUS_KINDS and _is_words(rest))
+    if kind == "meta-token":  # Its prefix also opens base64 that is mostly zeros.
+        wordy = data[start - 1 : start] in (b"+", b"/") or data[end : end + 1] in (b"+", b"/", b"=") or b"AAAA" in rest
     if not wordy and not _re(r"(?i)[-_x.]*$|.*your.*(?:key|token)|.*[_-]here$").match(rest):
         yield Span(start, end - (data[end - 1 : end] == b"."), kind)
+    if kind == "aws-key-id":  # Its secret has no mark, but mostly comes next.
+        secret = _re(r"(?:\\[nt]|[^\w+/\\])([A-Za-z0-9+/]{40})(?![\w+/])").search(data, end, end + 120)
+        if secret and _looks_random(secret[1]):
+            yield Span(*secret.span(1), "aws-secret-key")
 
 
-def _jwt(_data: bytes, start: int, end: int) -> Iterator[Span]:
-    yield Span(start, end, "jwt")
+def _marked(data: bytes, start: int, end: int) -> Iterator[Span]:
+    for kind, mark, whole in rules.MARKED_TOKENS:
+        if _re(mark).match(data, start):
+            for found in _re(whole).finditer(data, max(0, start - 60), end + 120):
+                if found.start() <= start < found.end():
+                    yield Span(*found.span(), kind)
+
+
+def _password(data: bytes, start: int, at: int) -> Iterator[Span]:
+    quote = _re(r"""\\*["'`]""").match(data, at) or _re(r"""\\*["'`]$""").search(data[start:at])
+    if quote:
+        at += len(quote[0]) * data.startswith(quote[0], at)
+    end = _quoted_end(data, at, quote[0]) if quote else _run_end(r"""[^\s"'`\\;]""", data, at)
+    value = data[at:end]
+    if len(value) >= MIN_VALUE_BYTES and value[:1] not in b",}] " and not _is_placeholder(value):
+        yield Span(at, end, "password")
+
+
+def _signature(data: bytes, start: int, end: int) -> Iterator[Span]:
+    if data[start : start + 1] != b'"' or b"kty" in data[max(0, start - 3000) : end + 3000]:
+        value = data[end - 20 : _run_end("[A-Za-z0-9%+/_=-]", data, end)]
+        if not _is_words(value) and not _is_placeholder(value):
+            yield Span(end - 20, end - 20 + len(value), "named-secret")
+
+
+def _hinted(data: bytes, start: int, _end: int) -> Iterator[Span]:
+    found = _re(rf"({rules.HINT})({rules.HINT_GLUE})").match(data, start, start + 200)
+    if not found or _re(rules.HARMLESS_NAME).search(name := _name_before(data, start) + found[1]):
+        return
+    at, glue = found.end(), found[2]
+    is_next_field = _re(r"""["']\s*,|\n|\\n""").search(glue) and not _re(r"[:|>]").search(glue)
+    is_argument = bool(_re(r"""\( ?\\*["'][\w.-]*$""").search(data[max(0, start - 60) : start]))
+    if (is_next_field and not is_argument) or _re(rules.ABOUT_A_SECRET).search(name):
+        return
+    if _re("(?i)pass").match(found[1]):
+        value = data[at : _run_end(r"""[^\s"'`\\<]""", data, at)].rstrip(b".,;:)*")
+        sound = len(value) >= 7 and _re(r"(?=.*[A-Za-z])(?=.*[0-9])[^(\[=]*$").match(value)
+        if sound and not _is_placeholder(value) and not _re(r"\w*[._/-][\w./:-]*").fullmatch(value):
+            yield Span(at, at + len(value), "password")
+            return
+    value = data[at : _run_end("[A-Za-z0-9+/_~-]", data, at)]
+    value += data[at + len(value) : _run_end("=", data, at + len(value), 2)]
+    is_hex_key = _re("[0-9a-f-]{32,}").fullmatch(value) and _re(rules.HEX_KEY_NAME).search(name)
+    if is_hex_key or (_looks_random(value) and not _re(rules.PUBLIC_ID).match(value)):
+        yield Span(at, at + len(value), "named-secret")
+
+
+def _looks_random(value: bytes) -> bool:
+    """Long, in both cases, and changing between them more often than words do. No hash or UUID is."""
+    changes = len(_re("[a-z][A-Z0-9]|[0-9][A-Za-z]").findall(value))
+    is_mixed = value not in (value.lower(), value.upper())
+    return len(value) >= 16 and is_mixed and changes * 8 >= len(value) and not _is_words(value)
+
+
+def _name_before(data: bytes, at: int) -> bytes:
+    before = data[max(0, at - 40) : at]
+    return before[len(before) - _run_end("[A-Za-z0-9_.-]", before[::-1], 0) :]
 
 
 def _private_key(data: bytes, start: int, end: int) -> Iterator[Span]:
@@ -132,8 +209,11 @@ def _is_key_line(run: bytes) -> bool:
 
 
 def _url_password(data: bytes, start: int, end: int) -> Iterator[Span]:
-    start = data.index(b":", start + 3) + 1
+    colon = data.find(b":", start + 3, end)
+    start = start + 3 if colon < 0 else colon + 1
     value = data[start : end - 1]
+    if len(value) > MAX_VALUE_BYTES or (colon < 0 and _is_words(value)):
+        return
     if len(value) > 1 and not _is_placeholder(value) and value.lower() not in (b"pass", b"passwd", b"password"):
         yield Span(start, end - 1, "url-password")
 
@@ -144,10 +224,15 @@ def _basic_flag(data: bytes, _start: int, at: int) -> Iterator[Span]:
         yield Span(at, at + len(value), "password")
 
 
-def _header(data: bytes, _start: int, end: int) -> Iterator[Span]:
-    value = data[end - 8 : _run_end(r"[A-Za-z0-9+/_.~=:|-]|\\+/", data, end)].rstrip(b".:")
-    if not _is_placeholder(value) and not _is_words(value):
-        yield Span(end - 8, end - 8 + len(value), "authorization")
+def _header(data: bytes, start: int, end: int) -> Iterator[Span]:
+    value = data[end - 6 : _run_end(r"[A-Za-z0-9+/_.~=:|-]|\\+/", data, end)].rstrip(b".:")
+    is_whole_header = _re(r"(?i)authorization.*(?:bearer|basic|token) $").match(data, start, end - 6)
+    if is_whole_header:
+        sound = not (_names_a_secret(value) and (value.isupper() or len(value) < 14)) and value != b"header"
+    else:
+        sound = len(value) >= 8 and not _is_words(value) and not value.startswith(b"AWS4-")
+    if sound and not _is_placeholder(value):
+        yield Span(end - 6, end - 6 + len(value), "authorization")
 
 
 def _cookie(data: bytes, _start: int, at: int) -> Iterator[Span]:
@@ -157,21 +242,26 @@ def _cookie(data: bytes, _start: int, at: int) -> Iterator[Span]:
             yield Span(*found.span(1), "cookie")
 
 
-def _named(data: bytes, start: int, _end: int) -> Iterator[Span]:
+def _named(data: bytes, start: int, end: int) -> Iterator[Span]:
+    yield from list(_assigned(data, start)) or _hinted(data, start, end)
+
+
+def _assigned(data: bytes, start: int) -> Iterator[Span]:
     found = _re(rf"""(?:({rules.SECRET_NAME})({rules.ASSIGNS})|{rules.FLAG})(\\*["'`])?""").match(data, start)
     if not found:
         return
-    before = data[max(0, start - 40) : start]
-    name = before[len(before) - _run_end("[A-Za-z0-9_.-]", before[::-1], 0) :] + (found[1] or found[0].split()[0])
+    name = _name_before(data, start) + (found[1] or found[0].split()[0])
     sign, quote, at = found[2] or b" ", found[3], found.end()
     is_password = bool(_re(rules.PASSWORD_NAME).search(name))
-    is_setting = _is_setting(name, sign)
+    is_setting, is_phrase = _is_setting(name, sign), name.lower().endswith((b"phrase", b"mnemonic"))
     if _re(rules.HARMLESS_NAME).search(name):
         return
     if quote:
         end = _quoted_end(data, at, quote)
         opens = data[at : at + 1] not in b",}]:)"  # Or else the quote closed a string that ends in the name.
-        sound = opens and _is_literal(data[at:end], name, may_be_words=is_password or is_setting)
+        sound = opens and _is_literal(data[at:end], name, may_be_words=is_password or is_setting or is_phrase)
+    elif words := _re(_PHRASE if is_phrase else _APP_PASSWORD).match(data, at):
+        end, sound = words.end(), is_phrase or is_password
     else:
         letters = r"""[^\s"'`\\]|\\++[^nrt"'\s]""" if is_setting or b":" in sign else r"""[^\s"'`\\&;<,]"""
         end = at + len(data[at : _run_end(letters, data, at)].rstrip(b",;" if is_setting else b",;.:)}]"))
@@ -219,19 +309,22 @@ def _is_literal(value: bytes, name: bytes, *, may_be_words: bool) -> bool:
 def _is_bare_literal(data: bytes, at: int, end: int, name: bytes, sign: bytes) -> bool:
     """Without quotes, a value may as well be code or prose."""
     value, is_password = data[at:end], bool(_re(rules.PASSWORD_NAME).search(name))
+    is_element = sign.lstrip(b"\\\"'") == b">"
+    if is_password and _is_setting(name, sign) and _re(r"[\[{(].*[0-9].*(?<![\])},])$").match(value):
+        return True
     if _re(r"[\[{(]|[&*!][a-z_.]+$|[A-Za-z_][\w.?]*[(\[<][\w.,(\[<>\])]*$").match(value):
         return False
     if _is_setting(name, sign):
         return not (_names_a_secret(value) and value.isupper())
     if _re(r"[A-Za-z_][a-zA-Z_]*[0-9]{0,2}(?:[?!]?\.[A-Za-z_]\w*)+(?:[()\[!]|$)|[a-zA-Z_]+[(\[]").match(value):
         return _is_generated(value)
-    if sign == b">" and data[end : end + 2] != b"</":
+    if is_element and data[end : end + 2] != b"</":
         return False
     if value.isdigit():
         return is_password and sign[:1] not in b'"\\'  # Overwriting a JSON number would change its type.
     if not _is_words(value):
         return len(value) >= 8 or (is_password and not value.isalpha())
-    if sign == b">":
+    if is_element:
         return is_password
     ends_line = bool(_re(r"""[\r\n"]|\\+[rn"]|$""").match(data, end))
     is_code = value.istitle() or (_names_a_secret(value) and not _re("[a-z-]+").fullmatch(value))
@@ -249,5 +342,5 @@ def _is_setting(name: bytes, sign: bytes) -> bool:
 
 
 _READERS: list[Callable[[bytes, int, int], Iterator[Span]]] = [
-    _named, _header, _private_key, _url_password, _basic_flag, _cookie, _jwt,
+    _named, _header, _private_key, _basic_flag, _cookie, _password, _signature, _marked, _hinted,
 ]  # fmt: skip

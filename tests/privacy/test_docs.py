@@ -1,0 +1,41 @@
+"""Runs every command and the rules file in docs/privacy.md, and checks the examples of the format page."""
+
+import json
+import re
+import shlex
+
+import keelmark as api
+from keelmark.proof.record import Record
+from keelmark.store.masking.masker import Masker
+from keelmark.store.masking.settings import settings_path
+from support.cli import keelmark
+from support.outside import PROJECT
+from support.planted import Agent, bundle_bytes, files_holding
+
+MANUAL = (PROJECT / "docs/privacy.md").read_text()
+
+
+def blocks(language):
+    return re.findall(rf"^```{language}\n(.*?)^```", MANUAL, re.DOTALL | re.MULTILINE)
+
+
+def test_the_commands_do_what_the_manual_says(store):
+    Agent(store).prompt("Refund jo@example.com").call("cat orders", "order 1234").finish()
+    printed = "".join(keelmark(*shlex.split(line)[1:]).stdout for line in "".join(blocks("sh")).splitlines())
+    assert [api.verify(name).grade for name in ("masked.zip", "excerpt.zip")] == ["D1", "D1"]
+    assert b"jo@example.com" not in bundle_bytes("masked.zip") and files_holding(store, "order 1234") == []
+    assert "order 1234" in printed and "case 2027-14" in printed
+
+
+def test_the_example_rules_apply():
+    settings_path().parent.mkdir(parents=True)
+    settings_path().write_text(*blocks("toml"))
+    text = "badge B-123456, jo@example.com, PASSWORD=demo-password"
+    assert Masker().text(text) == "badge ********, **************, PASSWORD=demo-password"
+
+
+def test_the_withheld_example_has_the_leaf_of_its_original():
+    pages = (PROJECT / "docs" / name for name in ("format.md", "format/withholding.md"))
+    lines = [re.search(r'^\{"v":1,"seq":0.*\n', page.read_text(), re.MULTILINE)[0] for page in pages]
+    original, withheld = (Record(line.encode(), 0) for line in lines)
+    assert original.leaf == withheld.leaf and json.loads(lines[1])["withheld"] == withheld.withheld == "erased"
