@@ -150,8 +150,6 @@ BEFORE_PASSWORD = (
 )
 # What follows these is a secret if it is long: a signed address, or the private part of a JSON Web Key.
 BEFORE_SIGNATURE = (
-    (
-)
     r"""(?:[?&]|&amp;|\\u0026)(?:sig|key|code|appid)=|[ ,?&-]Signature=|"(?:[dkpq]|d[pq]|qi)\\*": ?\\*\""""
 )
 BASIC_FLAG = r"""(?: -u| --user)[ =]\\*["']?[A-Za-z0-9_.@-]+:"""
