@@ -50,6 +50,7 @@ class Checked:
 
     def __init__(self, evidence: Evidence, trust: Trust, min_grade: str | None = None, *, follow: bool = False) -> None:
         self.evidence = evidence
+        self.trust = trust
         self.bundle = _bundle_file(evidence)
         self.links: list[Link] = []  # By seq.
         self.events: list[Event] = []  # Masked, unless the evidence was opened with its secrets.

@@ -12,8 +12,9 @@ from keelmark.export.report.blocks import (
     CODE,
     MARK,
     MUTED,
+    OUTPUT,
     PLAIN,
-    RECORDED,
+    PROMPT,
     STRONG,
     WARN,
     Block,
@@ -36,7 +37,7 @@ from keelmark.verify.verdict import count_of
 
 MAX_STEPS = 1000
 MAX_INCIDENTS = 25
-STEP_CHARS, PROMPT_CHARS = 220, 600
+OUTPUT_CHARS, STEP_CHARS, REPLY_CHARS, PROMPT_CHARS = 75, 180, 320, 600
 
 _TONES = {"high": BAD, "medium": WARN, "low": PLAIN}
 _HOPS = {"source": "Asked", "origin": "Origin", "relay": "Passed on", "reply": "Reply", "action": "Action"}
@@ -49,7 +50,8 @@ _LABELS = {
 def _caution(checked: Checked) -> Iterator[Block]:
     result = checked.result
     if not result.intact:
-        yield Notice(BAD, "Unverified. This is only what the altered evidence claims, as far as it could be read.")
+        read = count_of(len(checked.links), "record")
+        yield Notice(BAD, f"Do not rely on this. It is what the altered evidence claims, in the {read} that were read.")
     elif not result:
         yield Notice(BAD if checked.exit_code else WARN, f"The evidence is {result.verdict}. This is what it claims.")
     if result.unreadable:
@@ -60,9 +62,7 @@ def incidents(checked: Checked, limit: int | None) -> Iterator[Block]:
     yield from _caution(checked)
     found, flags = checked.analysis.incidents, checked.analysis.flags
     meaning = "An incident is a tool call that outside text steered, or one that carried a secret out."
-    yield Paragraph(
-        f"{meaning} " + ("Each cites the records that show it." if found else "None was found in what was read.")
-    )
+    yield Paragraph(f"{meaning} " + ("" if found else "None was found in what was read."))
     shown, note = first_of(found, limit and MAX_INCIDENTS)
     for number, incident in enumerate(shown, 1):
         title = f"{number}. {checked.mask(incident.title)}"
@@ -93,28 +93,39 @@ def _incident(checked: Checked, incident: Incident, limit: int | None) -> Iterat
     flows, note = first_of(incident.flows, limit and 10)
     yield Table(["Value", "Came from", "Used in"], [36, 32, 32], [_flow(checked, flow) for flow in flows])
     yield from note
-    for heading, hops in ("Linked by value or call", incident.chain), ("Near in time only", incident.temporal):
+    for heading, hops in ("Linked by value or id", incident.chain), ("Near in time only", incident.temporal):
         shown, note = first_of(hops, limit and 20)
         if shown:
-            yield Table(["Step", heading, "Recorded text"], [12, 28, 60], [_hop(checked, hop) for hop in shown])
+            yield Table(
+                ["Step", "Record", heading, "Recorded text"], [12, 9, 27, 52], [_hop(checked, hop) for hop in shown]
+            )
         yield from note
 
 
 def _flow(checked: Checked, flow: Flow) -> list[Rich]:
     how = "" if flow.transform in ("exact", "none") else f", {flow.transform}"
-    use = f"{argument_name(flow.use.path)} of {flow.use.tool} (record {flow.use.seq})"
-    return [Text(one_line(flow.value, STEP_CHARS), MARK), _cite(checked, flow.origin) + how, checked.mask(use)]
+    use = f"{flow.use.tool}, as “{argument_name(flow.use.path)}” (record {flow.use.seq})"
+    return [
+        Text(one_line(flow.value, STEP_CHARS), MARK),
+        _cite(checked, flow.origin) + how,
+        one_line(checked.mask(use), 200),
+    ]
 
 
 def _hop(checked: Checked, hop: Hop) -> list[Rich]:
     value = hop.place.text if hop.link == "value" else ""
     before, found, after = hop.excerpt.partition(value) if value else (hop.excerpt, "", "")
     excerpt: Rich = [Text(before, CODE), Text(found, MARK), Text(after, CODE)]
-    return [Text(_HOPS.get(hop.step, hop.step.title()), STRONG), _cite(checked, hop.place), excerpt]
+    step, record = Text(_HOPS.get(hop.step, hop.step.title()), STRONG), hop.place.seq
+    return [step, Text("" if record is None else str(record), MUTED), _who(checked, hop.place), excerpt]
+
+
+def _who(checked: Checked, place: Place) -> str:
+    return one_line(checked.mask(describe(place)), 120)
 
 
 def _cite(checked: Checked, place: Place) -> str:
-    who = one_line(checked.mask(describe(place)), 120)
+    who = _who(checked, place)
     return who if place.seq is None else f"{who} (record {place.seq})"
 
 
@@ -148,7 +159,7 @@ def activity(checked: Checked, limit: int | None) -> Iterator[Block]:
             "Secrets are NOT masked." if checked.evidence.include_secrets else "Secrets are masked with asterisks."
         )
         yield Paragraph(Text(f"Times are UTC, as the records state them. Long text is cut short. {masking}", MUTED))
-        yield Table(["Record", "Time", "Who", "What"], [8, 12, 13, 67], rows)
+        yield Table(["Record", "Time", "Who", "What"], [9, 12, 14, 65], rows)
 
 
 def _step_rows(checked: Checked, full: bool) -> Iterator[list[Rich]]:
@@ -210,17 +221,17 @@ def _step(event: Event, ending: Event | None) -> tuple[Rich, list[str | Text]]:
         if ending is None:
             what.append(Text("No result", WARN))
         else:
-            what += [Text("Failed", BAD), " "] if ending.data.get("error") else []
-            what.append(Text(f"→ {one_line(describe_event(ending)[1], STEP_CHARS // 2)}", MUTED))
+            what += [Text("Failed", BAD)] if ending.data.get("error") else []
+            what.append(Text(f"→ {one_line(describe_event(ending)[1], OUTPUT_CHARS)}", OUTPUT))
         return "Sub-agent call" if is_nested else "Tool call", what
     label, text = describe_event(event)
     who = _LABELS.get(event.kind) or one_line(label, 20).capitalize()
     if event.kind == "gap":
         return Text("Gap", BAD), [one_line(text, STEP_CHARS)]
     if event.kind == "message" and label == "user" and not is_nested:
-        return Text("User", STRONG), [Text(one_line(text, PROMPT_CHARS), RECORDED)]
+        return Text("User", STRONG), [Text(one_line(text, PROMPT_CHARS), PROMPT)]
     is_reply = event.kind == "llm.response"
-    shown = Text(one_line(text, PROMPT_CHARS if is_reply else STEP_CHARS), RECORDED if is_reply else MUTED)
+    shown = Text(one_line(text, REPLY_CHARS if is_reply else STEP_CHARS), "" if is_reply else MUTED)
     return "Sub-agent" if is_reply and is_nested else who, [Text("Failed", BAD), " ", shown] if label == "failed" else [
         shown
     ]

@@ -1,15 +1,14 @@
-"""The sections that give the verifier's result in full, and say how to get it again."""
+"""The sections that give the verifier's result in full."""
 
 from __future__ import annotations
 
-import shlex
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 from keelmark.export.checked import Checked
 from keelmark.export.report.blocks import (
     BAD,
-    CODE,
     MUTED,
+    PLAIN,
     STRONG,
     WARN,
     Block,
@@ -23,6 +22,7 @@ from keelmark.export.report.blocks import (
     first_of,
     moment,
     sentence,
+    with_code,
 )
 from keelmark.export.report.verdict import GRADE_MEANINGS, passing_tone
 from keelmark.index.phrases import one_line
@@ -32,6 +32,17 @@ from keelmark.verify.result import GRADES, Result
 
 MAX_ROWS = 100
 
+_CHECK_SUBJECTS = {
+    "manifest": "The signed list of the bundle's files",
+    "members": "The files in the bundle",
+    "heads": "The signed summaries of the session",
+    "log": "The store's log of signed summaries",
+    "records": "Each record, and their order",
+    "archive": "The zip file itself",
+    "anchors": "Other parties' signatures",
+    "signer": "Whose key signed it",
+    "grade": "The lowest grade accepted",
+}
 _ANCHOR_KINDS = {"timestamp": "Timestamp authority", "witness": "Witness", "rekor": "Public log"}
 _WITHHELD_BECAUSE = {
     "erased": "Erased by the owner",
@@ -45,31 +56,24 @@ _WITHHELD_BECAUSE = {
 def checks(checked: Checked) -> Iterator[Block]:
     result = checked.result
     outcomes = {True: Text("Passed", passing_tone(result)), False: Text("Failed", BAD if checked.exit_code else WARN)}
-    rows: list[list[Rich]] = [
-        [Text(check.name.capitalize(), STRONG), outcomes[check.ok], sentence(checked.mask(check.reason))]
-        for check in result.checks
-    ]
-    yield Table(["Check", "Result", "Reason"], [14, 14, 72], rows)
-    if not result.intact:
-        yield Paragraph(Text("Checking stops at the first failure, so there may be more.", MUTED))
+    rows: list[list[Rich]] = []
+    for check in result.checks:
+        name, reason = Text(check.name.capitalize(), STRONG), sentence(checked.mask(check.reason))
+        rows.append([name, Text(_CHECK_SUBJECTS.get(check.name, ""), MUTED), outcomes[check.ok], reason])
+    yield Table(["Check", "Of what", "Result", "Reason"], [12, 32, 11, 45], rows)
+    stopped = "" if result.intact else "Checking stops at the first failure, so there may be more. "
+    yield Paragraph(Text(f"{stopped}Here and below, “you” is whoever made this report.", MUTED))
     yield Heading("What the grades mean")
-    rows = [
-        [
-            Text(f"{code} {name}", STRONG),
-            Text("This one", WARN if not result else "plain") if code == result.grade else "",
-            GRADE_MEANINGS[code],
-        ]
-        for code, name in GRADES.items()
-    ]
+    yield Paragraph("Each grade from D2 on also needs the one before it.")
+    rows = []
+    for code, title in GRADES.items():
+        mark = Text("This one", PLAIN) if code == result.grade else ""
+        rows.append([Text(f"{code} {title}", STRONG), mark, GRADE_MEANINGS[code]])
     yield Table([], [16, 12, 72], rows)
     if result.caps:
         yield Heading("Why the grade is not higher")
-        rows = [[Text(f"Not {cap.grade}", STRONG), cap.reason, _with_code(cap.lift)] for cap in result.caps]
+        rows = [[Text(f"Not {cap.grade}", STRONG), cap.reason, with_code(cap.lift)] for cap in result.caps]
         yield Table(["Grade", "Reason", "What would lift it"], [14, 43, 43], rows)
-
-
-def _with_code(text: str) -> Rich:
-    return [Text(part, CODE) if number % 2 else part for number, part in enumerate(text.split("`"))]
 
 
 def missing(checked: Checked, limit: int | None) -> Iterator[Block]:
@@ -131,13 +135,11 @@ def signers(checked: Checked, limit: int | None) -> Iterator[Block]:
     if result.signer:
         trusted = any(check.name == "signer" and check.ok for check in result.checks)
         standing = "Trusted by the maker of this report" if trusted else "Not trusted by the maker of this report"
-        standing = standing if result.intact else "Its signature does not cover the evidence as it now stands"
-        rows: list[list[Rich]] = [
-            ["Signer's key", Text(result.signer, CODE)],
-            ["Standing", Text(standing, passing_tone(result) if trusted else BAD if checked.exit_code else WARN)],
-        ]
-        yield Table([], [16, 84], rows)
-        yield Paragraph("A key names a store of records, not a person. Ask its holder for it by another channel.")
+        standing = standing if result.intact else "It did not sign the evidence as it now stands"
+        tone = passing_tone(result) if trusted else BAD if checked.exit_code else WARN
+        yield Paragraph(["The evidence names this key as its signer. ", Text(standing, tone)])
+        yield Command([result.signer])
+        yield Paragraph("A key does not name a person. To tie it to one, ask them for theirs by another channel.")
     else:
         yield Paragraph("No signer is established.")
     yield Heading("Witnesses and timestamps")
@@ -145,7 +147,7 @@ def signers(checked: Checked, limit: int | None) -> Iterator[Block]:
         yield Paragraph("No independent party has signed over these records." if result.intact else "None counts.")
         return
     shown, note = first_of(sorted(result.anchors, key=lambda each: (not each.counts, -each.records)), limit)
-    rows = []
+    rows: list[list[Rich]] = []
     for anchor in shown:
         badge = Text("Counts", passing_tone(result)) if anchor.counts else Text("Not counted", WARN)
         detail = moment(anchor.time) if anchor.time else sentence(anchor.reason or "it gives no time")
@@ -155,28 +157,3 @@ def signers(checked: Checked, limit: int | None) -> Iterator[Block]:
     yield from note
     if any(each.counts and each.kind == "timestamp" for each in result.anchors):
         yield Paragraph(Text("Whether an authority's certificate was revoked is not checked.", MUTED))
-
-
-def rederiving(checked: Checked, file: str, digest: str | None, options: Sequence[tuple[str, str]]) -> Iterator[Block]:
-    """`options` are the trust options that were given, which the reader must give too."""
-    result = checked.result
-    yield Paragraph("This report is not itself signed, and anyone could edit it. Only the evidence can be checked.")
-    if digest:
-        yield Paragraph("First make sure that you hold the same bundle:")
-        yield Command([f"sha256sum {shlex.quote(file)}", f"# {digest}"])
-    if result and not any(name in ("--key", "--trust") for name, _ in options):
-        options = [("--key", str(result.signer)), *options]  # The reader's trust file is not ours.
-    words = [f"keelmark verify {shlex.quote(file)}", *(f"  {name} {shlex.quote(value)}" for name, value in options)]
-    yield Paragraph(["This gives the verdict ", Text(result.verdict, STRONG), f" and exit status {result.exit_code}:"])
-    yield Command([f"{word} \\" for word in words[:-1]] + words[-1:])
-    if result.verdict == "unvouched" and result.signer:
-        yield Paragraph(["Once the signer has given you their key, add it with ", Text("--key", CODE), "."])
-    elif result:
-        yield Paragraph("Do not take the key from this report alone: compare it with one that the signer gave you.")
-    if any(anchor.counts for anchor in result.anchors):
-        yield Paragraph(_with_code("Witnesses count only if you trust them too: see `--trust` and `--tsa-ca`."))
-    if digest and result.intact:
-        how = "Without keelmark, unpack `verify.py` from the bundle and put `python3 -I -S verify.py` in the place of"
-        yield Paragraph(_with_code(f"{how} `keelmark verify`. The bundle's `README.txt` says how to check that file."))
-    elif not digest:
-        yield Paragraph(_with_code("That works only where the store is. `keelmark seal` makes a bundle for others."))

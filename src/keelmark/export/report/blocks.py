@@ -12,7 +12,8 @@ Item = TypeVar("Item")
 # Tones. Only a verified result is ever given GOOD.
 GOOD, WARN, BAD, PLAIN = "good", "warn", "bad", "plain"
 # Styles of text. A tone is a style too, and makes a badge.
-CODE, MARK, STRONG, MUTED, RECORDED = "code", "mark", "strong", "muted", "recorded"
+CODE, MARK, STRONG, MUTED = "code", "mark", "strong", "muted"
+PROMPT, OUTPUT = "prompt", "output"  # These two stand on lines of their own.
 
 
 class Text(NamedTuple):
@@ -106,6 +107,11 @@ def as_data(part: Any, escapes: dict[int, str] | None = None) -> Any:
 
 def sentence(text: str) -> str:
     return text[:1].upper() + text[1:] + ("" if text.endswith(".") else ".")
+
+
+def with_code(text: str) -> Rich:
+    """For our own words only: what stands between backticks is set as code."""
+    return [Text(part, CODE) if number % 2 else part for number, part in enumerate(text.split("`"))]
 
 
 def moment(time: str) -> str:

@@ -3,41 +3,37 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
 
 from keelmark import __version__
 from keelmark.export.checked import Checked
 from keelmark.export.report import activity, assurance, verdict
 from keelmark.export.report.blocks import CODE, Report, Rich, Section, Table, Text, moment
 from keelmark.export.report.custody import custody
+from keelmark.export.report.recheck import Options, recheck, terms
 from keelmark.index.phrases import one_line, session_name
 from keelmark.store.store import now
 
 TITLE_CHARS = 110
 
 
-def compose(checked: Checked, options: Sequence[tuple[str, str]] = (), *, full: bool = False) -> Report:
+def compose(checked: Checked, options: Options = (), *, full: bool = False) -> Report:
     """`options` are the trust options that gave the verdict. Unless `full`, long lists are cut, and say so."""
-    limit, result, bundle = None if full else assurance.MAX_ROWS, checked.result, checked.bundle
-    target = os.path.basename(bundle.path) if bundle else checked.session
-    argument = f"./{target}" if bundle and target.startswith("-") else target
+    limit, result = None if full else assurance.MAX_ROWS, checked.result
     sections = {
         "incidents": ("Incidents", activity.incidents(checked, limit)),
         "checks": ("Checks and grade", assurance.checks(checked)),
         "gaps": ("Gaps and blind spots", assurance.missing(checked, limit)),
         "signers": ("Who signed and who witnessed", assurance.signers(checked, limit)),
         "custody": ("Chain of custody", custody(checked, limit)),
-        "check": (
-            "Check it yourself",
-            assurance.rederiving(checked, argument, bundle.sha256 if bundle else None, options),
-        ),
+        "check": ("Check it yourself", recheck(checked, options)),
+        "terms": ("Terms", terms()),
         "activity": ("What the agent did", activity.activity(checked, limit)),
     }
     grade, ladder = verdict.grade_of(result)
     return Report(
         title=one_line(session_name(checked.events), TITLE_CHARS),
         session=one_line(checked.session, 200),
-        facts=Table([], [16, 84], _facts(checked, target)),
+        facts=Table([], [16, 84], _facts(checked)),
         verdict=verdict.verdict_of(checked),
         answers=verdict.answers_of(checked),
         grade=grade,
@@ -49,7 +45,7 @@ def compose(checked: Checked, options: Sequence[tuple[str, str]] = (), *, full: 
     )
 
 
-def _facts(checked: Checked, target: str) -> list[list[Rich]]:
+def _facts(checked: Checked) -> list[list[Rich]]:
     """What the evidence says of itself is marked as a claim where it has failed."""
     claimed = "" if checked.result.intact else " (claimed)"
     times = [event.time for event in checked.events if event.kind not in ("other", "gap")]
@@ -58,9 +54,10 @@ def _facts(checked: Checked, target: str) -> list[list[Rich]]:
         source = f" recorded from {checked.source}" if checked.links else ""
         facts.append(["Session", [Text(one_line(checked.session, 200), CODE), source + claimed]])
     if times:
-        facts.append(["Stated time", f"{moment(min(times))} to {moment(max(times))}{claimed}"])
+        span = " to ".join(dict.fromkeys((moment(min(times)), moment(max(times)))))
+        facts.append(["Stated time", span + claimed])
     if checked.bundle:
-        facts += [["Bundle", target], ["SHA-256", Text(checked.bundle.sha256, CODE)]]
+        facts += [["Bundle", os.path.basename(checked.bundle.path)], ["SHA-256", Text(checked.bundle.sha256, CODE)]]
     else:
         facts.append(["Bundle", "None. The session was checked in its store."])
     return facts

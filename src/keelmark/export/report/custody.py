@@ -27,7 +27,7 @@ from keelmark.verify.verdict import count_of
 
 Step = tuple[str, str, Rich, str]  # Its name, its time, what happened, and on whose word.
 
-_MACHINE = "The recording machine's word"
+_MACHINE = "The machine's word"
 
 
 def custody(checked: Checked, limit: int | None) -> Iterator[Block]:
@@ -40,7 +40,9 @@ def custody(checked: Checked, limit: int | None) -> Iterator[Block]:
         for name, time, what, basis in steps
     ]
     yield Table(["Step", "When", "What happened", "Rests on"], [12, 22, 46, 20], rows)
-    yield Paragraph("The evidence does not say who has held it since. Any change in their hands fails a check.")
+    since = "Without the signer's key, none of them could change it unnoticed."
+    since = since if checked.result else "Unless the key is trusted, any of them could have replaced it."
+    yield Paragraph(f"The evidence does not say who has held it since. {since}")
 
 
 def _capture(checked: Checked, limit: int | None) -> Iterator[Step]:
@@ -95,6 +97,6 @@ def _sealing(checked: Checked) -> Iterator[Step]:
         what = f"The bundle was written, with a signed list of its {len(manifest.members)} other files."
         if result.withheld:
             what += f" It declares {count_of(len(result.withheld), 'withheld record')}."
-        yield "Sealed", manifest.sealed, what, "Signature checked; the time is the signer's word"
+        yield "Sealed", manifest.sealed, what, "Signature checked, but not the time"
     else:
         yield "Not sealed", "", "This report was made from the store, where the session can still grow.", ""

@@ -31,6 +31,8 @@
   else if style == "mark" { mono(highlight(fill: rgb("#ffe58a"), extent: 0.5pt, body)) }
   else if style == "strong" { text(fill: ink, weight: "bold", body) }
   else if style == "muted" { text(fill: muted, body) }
+  else if style == "output" { block(above: 5pt, text(fill: muted, size: 0.92em, body)) }
+  else if style == "prompt" { block(width: 100%, fill: tones.plain.wash, radius: 2pt, outset: 3pt, body) }
   else { body }
 }
 
@@ -49,8 +51,9 @@
   )
 }
 
-#let blocks(parts) = for part in parts {
-  if part.type == "Paragraph" { par(rich(part.content)) }
+#let blocks(parts) = for (part, next) in parts.zip(parts.slice(calc.min(1, parts.len())) + (none,)) {
+  // A paragraph stays on the page of the command or table that it introduces.
+  if part.type == "Paragraph" { block(sticky: next != none and next.type != "Paragraph", rich(part.content)) }
   else if part.type == "Heading" { heading(level: 2, part.text) }
   else if part.type == "Table" { rows(part) }
   else if part.type == "Notice" {
@@ -62,7 +65,8 @@
       stack(spacing: 6pt, text(size: 9pt, fill: muted, name), text(size: 16pt, weight: "bold", number)),
     )))
   } else if part.type == "Command" {
-    let lines = part.lines.map(line => mono(text(size: 0.94em, wrapped(line))))
+    // Small enough that a key stays on one line, and so can be copied.
+    let lines = part.lines.map(line => mono(text(size: 7pt, if line.len() > 110 { wrapped(line) } else { line })))
     block(width: 100%, fill: shade, stroke: hairline, radius: 3pt, inset: 8pt, breakable: false, lines.join(linebreak()))
   } else if part.type == "Card" {
     block(width: 100%, above: 14pt, stroke: (left: 2.5pt + tones.at(part.tone).ink), inset: (left: 11pt, y: 3pt), {
@@ -130,7 +134,7 @@
 )
 
 #let side(title, points) = {
-  heading(level: 1, title)
+  heading(level: 1, outlined: false, title)
   set text(size: 10pt)
   v(-9pt)
   table(columns: 1fr, stroke: (x, y) => (bottom: hairline), inset: (x: 0pt, y: 5.5pt), ..points.map(rich))
@@ -140,6 +144,16 @@
   columns: (1fr, 1fr), gutter: 20pt,
   side([What the evidence shows], report.findings), side([What it does not establish], report.limits),
 )
+#v(1fr)
+#context {
+  let entries = query(heading.where(level: 1, outlined: true)).map(each => link(
+    each.location(), [#each.body #box(width: 1fr, repeat(gap: 2pt, text(fill: muted)[.])) #each.location().page()],
+  ))
+  set text(size: 9.5pt)
+  block(breakable: false, grid(columns: (1fr, 1fr), column-gutter: 20pt, ..entries.chunks(4).map(
+    column => stack(spacing: 6pt, ..column),
+  )))
+}
 #if report.spelled_out {
   text(size: 9pt, fill: muted)[Characters that no font at hand could show are given by their Unicode number, as in \\u4e2d.]
 }

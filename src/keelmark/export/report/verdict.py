@@ -15,9 +15,9 @@ from keelmark.verify.verdict import count_of
 GRADE_MEANINGS = {
     "D0": "A check failed, so the evidence earns no grade.",
     "D1": "The hashes and signatures hold, so what was signed has not changed.",
-    "D2": "Also, it was captured live to its end, agrees with the agent's own transcript, and can all be read.",
-    "D3": "Also, a trusted party other than the signer has signed over every record.",
-    "D4": "Also, that party saw every record within an hour of its stated time.",
+    "D2": "It was captured live to its end, agrees with the agent's own transcript, and can all be read.",
+    "D3": "A trusted party other than the signer has signed over every record.",
+    "D4": "That party saw every record within an hour of its stated time.",
 }
 
 
@@ -32,7 +32,8 @@ def verdict_of(checked: Checked) -> Answer:
         reason = "The record is intact, and signed by a key that the maker of this report trusts."
         if result.unreadable:
             reason += f" Only part of it can be read: {len(result.unreadable):,} of {result.records:,} records cannot."
-        return Answer("Verdict", GOOD, "Verified", f"{reason} This is a verdict on the record, not on the agent.")
+        word = "Verified excerpt" if "excerpt" in result.withheld.values() else "Verified"
+        return Answer("Verdict", GOOD, word, f"{reason} This is a verdict on the record, not on the agent.")
     if result.verdict == "unvouched":
         why = "is signed by a key that the maker of this report does not know" if result.signer else "is not signed yet"
         return Answer(
@@ -76,13 +77,14 @@ def _vouched(result: Result) -> tuple[str, str, str]:
     if not signer.ok:
         reason = sentence(signer.reason) if result.verdict == "rejected" else "No trusted key has signed it."
         return BAD if result.verdict == "rejected" else WARN, "No one trusted", f"{reason} {since_when(result)}"
-    witnessed = result.anchored_records == result.records
-    return passing_tone(result), "Signer and witness" if witnessed else "Its signer alone", since_when(result)
+    if result.anchored_records == result.records:
+        return passing_tone(result), "Signer and witness", since_when(result)
+    return PLAIN, "Its signer alone", since_when(result)
 
 
 def grade_of(result: Result) -> tuple[Answer, list[Grade]]:
     reached = [code for code in GRADES if "D0" < code <= result.grade] or ["D0"]
-    meaning = " ".join(GRADE_MEANINGS[code].replace("Also, i", "I").replace("Also, ", "And ") for code in reached)
+    meaning = " ".join(GRADE_MEANINGS[code] for code in reached)
     if result.intact and not result:
         meaning += " The grade says nothing of who made it."
     tone = passing_tone(result) if result.intact else BAD
@@ -115,7 +117,8 @@ def findings_of(checked: Checked) -> Iterator[Rich]:
     if incidents:
         counts = Counter(incident.severity for incident in incidents)
         levels = ", ".join(f"{counts[level]:,} {level}" for level in reversed(SEVERITIES) if counts[level])
-        label = Text(f"{count_of(len(incidents), 'incident')}: {levels}", BAD if counts["high"] else WARN)
+        levels = levels if len(incidents) > 1 else incidents[0].severity
+        label = Text(f"{count_of(len(incidents), 'incident')} ({levels})", BAD if counts["high"] else WARN)
         yield [label, " " + sentence(checked.mask(incidents[0].title))]
     else:
         yield _point("No incident was found.", "No recorded action was traced to outside text or carried a secret out.")

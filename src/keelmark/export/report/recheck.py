@@ -1,0 +1,64 @@
+"""How a reader gets the same result without us, and the words that they need to read it."""
+
+from __future__ import annotations
+
+import os
+import shlex
+from collections.abc import Iterator, Sequence
+
+from keelmark.export.checked import Checked
+from keelmark.export.report.blocks import STRONG, Block, Command, Paragraph, Table, Text, with_code
+
+Options = Sequence[tuple[str, str]]
+
+_TERMS = {
+    "Record": "One numbered entry: a message, a tool call, its result, or a note by the recorder.",
+    "Tool call": "Something that the agent asked to have done, such as running a command or sending an email.",
+    "Hash": "A fingerprint of data, which any change alters. Each record holds the hash of the one before.",
+    "Bundle": "One zip file with a session's records, the signatures over them, and a program that checks them.",
+    "Signer": "The holder of the key on the machine that kept the records.",
+    "Anchor": "A signature by someone else, such as a witness or timestamp authority. It shows that records existed.",
+    "Transcript": "The log that the agent's own software keeps, apart from what was captured as it ran.",
+}
+_ROOTS = {"timestamp": ("--tsa-ca", "AUTHORITY_ROOT.pem"), "rekor": ("--sigstore-root", "SIGSTORE_ROOT.json")}
+
+
+def terms() -> Iterator[Block]:
+    yield Table([], [16, 84], [[Text(term, STRONG), meaning] for term, meaning in _TERMS.items()])
+
+
+def recheck(checked: Checked, given: Options) -> Iterator[Block]:
+    """`given` are the options that the verdict was reached with."""
+    result, bundle = checked.result, checked.bundle
+    yield Paragraph("This report is not itself signed, and anyone could edit it. Only the evidence can be checked.")
+    name = os.path.basename(bundle.path) if bundle else checked.session
+    target = shlex.quote(f"./{name}" if bundle and name.startswith("-") else name)
+    if bundle:
+        yield Paragraph("First make sure that you hold the same bundle:")
+        yield Command([f"sha256sum {target}", f"# {bundle.sha256}"])
+
+    options = given if any(option != "--min-grade" for option, _ in given) else [*_own_trust(checked), *given]
+    lines = [f"keelmark verify {target}", *(f"  {option} {shlex.quote(value)}" for option, value in options)]
+    yield Paragraph(["This gives the verdict ", Text(result.verdict, STRONG), f" and exit status {result.exit_code}:"])
+    yield Command([f"{line} \\" for line in lines[:-1]] + lines[-1:])
+    if result.verdict == "unvouched" and result.signer:
+        yield Paragraph(with_code("Once the signer has given you their key, add it with `--key`."))
+    elif result:
+        yield Paragraph("Do not rely on this report for a key or a root certificate. Get each from its owner.")
+    if not bundle:
+        yield Paragraph(with_code("That works only where the store is. `keelmark seal` makes a bundle for others."))
+    elif result.intact:
+        how = "Without keelmark, unpack `verify.py` from the bundle and put `python3 -I -S verify.py` in the place of"
+        yield Paragraph(with_code(f"{how} `keelmark verify`. The bundle's `README.txt` says how to check that file."))
+
+
+def _own_trust(checked: Checked) -> Iterator[tuple[str, str]]:
+    """What our trust file supplied, as options: the reader has another. An untrusted key is left out."""
+    result = checked.result
+    if any(check.name == "signer" and check.ok for check in result.checks):
+        yield "--key", str(result.signer)
+    counted = {(anchor.kind, anchor.name) for anchor in result.anchors if anchor.counts}
+    for key in checked.trust.policy.witnesses.values():
+        if ("witness", key.name) in counted:
+            yield "--key", str(key)
+    yield from (option for kind, option in _ROOTS.items() if any(kind == each for each, _ in counted))
