@@ -11,6 +11,9 @@ from keelmark.proof.seqs import Seqs
 from keelmark.store.log import SignedHead
 from keelmark.store.masking.cover import Cover
 from keelmark.verify.erasures import check_erasures, is_erasure
+from keelmark.verify.stand_ins import COPIES_MEMBER
+
+MAX_LISTED_BYTES = 16 << 20  # Past this, a verifier finds the copies among the records instead.
 
 
 class Withholding:
@@ -20,6 +23,7 @@ class Withholding:
         self._excerpt = excerpt
         self._reasons: dict[int, str] = {}
         self._first_copies: dict[int, int] = {}
+        self._listed = bytearray()
 
     def apply(self, records: Iterable[Record]) -> Iterator[bytes]:
         erased, erasures, chosen, excerpt = {}, [], self.cover.chosen, self._excerpt
@@ -39,8 +43,8 @@ class Withholding:
                 reason = "masked" if original in self.cover.on_request else "secret"
             if original != seq and original in self._reasons:
                 self._first_copies.setdefault(original, seq)
-                if not reason:
-                    self.shown.setdefault(original, seq)
+                if not reason and self.shown.setdefault(original, seq) == seq and len(self._listed) <= MAX_LISTED_BYTES:
+                    self._listed += record.line
             if reason:
                 self._reasons[seq] = reason
             yield withhold(record.line, reason) if reason else record.line
@@ -49,6 +53,10 @@ class Withholding:
     @property
     def masked_records(self) -> int:
         return len(self.shown)
+
+    def members(self) -> dict[str, bytes]:
+        """The copies once more, so that a verifier reads the records only once."""
+        return {COPIES_MEMBER: bytes(self._listed)} if self._reasons and len(self._listed) <= MAX_LISTED_BYTES else {}
 
     def by_reason(self) -> dict[str, Seqs]:
         seqs = defaultdict(list)

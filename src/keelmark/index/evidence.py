@@ -45,6 +45,7 @@ class Evidence(ABC):
     damage = ""  # Set by `events` if a check failed. The events then stop where it did.
     source = ""  # Set by `events`.
     include_secrets = False
+    watch: Callable[[Record], None] | None = None  # Sees each record as events are read from it.
     stand_ins: StandIns  # Which records were withheld, or read as copies. Complete once all are read.
 
     @property
@@ -112,6 +113,8 @@ class Evidence(ABC):
         try:
             for record in records:
                 timeline.add(record)
+                if self.watch:
+                    self.watch(record)
         except TamperedError as error:
             self.damage = str(error)
         events, self.source = timeline.events(), timeline.reader.source_name

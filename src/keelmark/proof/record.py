@@ -86,14 +86,16 @@ class Record:
     def _parse_members(self, text: str) -> None:
         key = _BODY_START.match(text)
         if key and key[1] == "meta":
-            self.meta, length = scan_json(text[key.end() : key.end() + MAX_META_CHARS], 0)
-            key = _PAYLOAD_KEY.match(text, key.end() + length)
+            start = key.end()
+            self.meta, end = scan_json(text[: start + MAX_META_CHARS], start)  # This copies only a huge body.
+            key = _PAYLOAD_KEY.match(text, end)
         if key is None or type(self.meta) is not dict:
             raise ValueError
-        if len(text) > MAX_JSON_PARTS and text[key.end()] != '"' and has_too_many_parts(text[key.end() :]):
+        self._payload_at = start = key.end()
+        if len(text) > MAX_JSON_PARTS and text[start] != '"' and has_too_many_parts(text[start:]):
             raise UnreadableError(f"record {self.seq} holds too many JSON values")
-        value, end = scan_json(text, key.end())
-        self.form, self.value, self._text, self._payload_at = key[1], value, text, key.end()
+        value, end = scan_json(text, start)
+        self.form, self.value, self._text = key[1], value, text
         if text[end:] != "}" or (self.form != "json" and type(value) is not str):
             raise ValueError
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 from bisect import bisect_right
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, suppress
@@ -12,30 +13,37 @@ from keelmark.proof.head import Head
 from keelmark.proof.record import Record, is_withheld
 from keelmark.verify.erasures import is_erasure
 
+COPIES_MEMBER = "copies.jsonl"
+
 _COPIES_IN_MEMORY = 16 << 20
 
 
 class StandIns:
-    """A copy comes after its original, so the first withheld record has `lines` read once more, for the copies."""
+    """A copy comes after its original, so it is fetched ahead of the chain, and checked when the chain reaches it.
 
-    def __init__(self, lines: Callable[[], Iterable[bytes]], heads: Iterable[Head]) -> None:
+    `copies` is a bundle's list of them. Without it, the first withheld record has `lines` read once more.
+    """
+
+    def __init__(
+        self, lines: Callable[[], Iterable[bytes]], heads: Iterable[Head], copies: bytes | None = None
+    ) -> None:
         self.withheld: dict[int, str] = {}  # Every record whose body is out, with the reason.
         self.unreadable: list[int] = []  # Originals that no copy stands in for.
         self.masked: dict[int, int] = {}  # Originals that are read as a copy that counts, with that copy.
         self.statements: dict[int, int] = {}  # Those that are read as any other copy.
         self.standing: dict[int, int] = {}  # Both together.
         self.erasures: list[Record] = []
-        self._lines = lines
+        self._lines, self._listed = lines, copies
         self._heads = sorted(heads, key=lambda head: (head.size, -head.start))
         self._sizes = [head.size for head in self._heads]
-        self._first_copies: dict[int, int] = {}
-        self._places: dict[int, tuple[int, int]] = {}  # Of each withheld original's first readable copy.
-        self._promised: dict[int, bytes] = {}  # The leaves of copies that were used before the chain reached them.
+        self._places: dict[int, tuple[int, int]] = {}  # Of each fetched copy, by its original.
+        self._awaited: dict[int, bytes] = {}  # By withheld original: the leaf of the copy that was used, if any.
+        self._passed_over: set[int] = set()  # Those whose first copy is withheld too.
 
     def apply(self, records: Iterable[Record]) -> Iterator[Record]:
         """`records` have been checked against the chain."""
         with ExitStack() as cleanup:
-            copies = None
+            copies = None if self._listed is None else self._read_list(self._listed)
             for record in records:
                 if record.copy_of is not None:
                     self._check_copy(record, record.copy_of)
@@ -47,41 +55,63 @@ class StandIns:
                 elif is_erasure(record):
                     self.erasures.append(record)
                 yield record
-        for seq in self._promised:
-            raise BadRecordError(seq, "it was written while the records were being read; try again")
+        unmet = [seq for seq, leaf in self._awaited.items() if leaf]
+        for original in unmet + (list(self._places) if self._listed else []):
+            raise self._mismatch(original)
 
     def _check_copy(self, copy: Record, original: int) -> None:
         if original >= copy.seq:
             raise BadRecordError(copy.seq, "it claims to be a copy of a record that does not come before it")
-        if self._promised.pop(copy.seq, copy.leaf) != copy.leaf:
-            raise BadRecordError(copy.seq, "there are two versions of it")
+        if original not in self._awaited:
+            return
+        if copy.withheld:
+            self._passed_over.add(original)
+        elif self._awaited.pop(original) != copy.leaf:
+            raise self._mismatch(original)
+        elif self._counts(original, copy.seq):
+            self.masked[original] = self.statements.pop(original)
+
+    def _mismatch(self, original: int) -> BadRecordError:
+        if self._listed is None:
+            return BadRecordError(original, "its masked copy changed while the records were being read; try again")
+        return BadRecordError(original, f"{COPIES_MEMBER} does not give the copy that stands in for it")
+
+    def _read_list(self, listed: bytes) -> IO[bytes]:
+        copies = io.BytesIO(listed)
+        for line in copies:
+            copy = None
+            with suppress(BadRecordError):
+                copy = Record(line, 0)
+            if not copy or copy.copy_of is None or copy.withheld or copy.copy_of in self._places:
+                raise TamperedError(f"{COPIES_MEMBER} has a line that is not the one readable copy of a record")
+            self._places[copy.copy_of] = copies.tell() - len(line), len(line)
+        return copies
 
     def _collect(self, cleanup: ExitStack) -> IO[bytes]:
         from tempfile import SpooledTemporaryFile  # Slow to import, and most evidence withholds nothing.
 
         copies = cleanup.enter_context(SpooledTemporaryFile(_COPIES_IN_MEMORY))  # noqa: SIM115
-        withheld = set()
+        lacking = set()
         with suppress(TamperedError):  # The chain names the first bad record when it gets there.
             for seq, line in enumerate(self._lines()):
                 if b',"withheld":"' in line[-24:] and is_withheld(line):
-                    withheld.add(seq)
-                if b'"copy_of"' in line[:160] and (original := (copy := Record(line, seq)).copy_of) in withheld:
-                    self._first_copies.setdefault(original, seq)
-                    if not copy.withheld and original not in self._places and copy.seq == seq:
-                        self._places[original] = copies.tell(), len(line)
-                        copies.write(line)
+                    lacking.add(seq)
+                elif b'"copy_of"' in line[:160] and (original := Record(line, seq).copy_of) in lacking:
+                    lacking.remove(original)
+                    self._places[original] = copies.tell(), len(line)
+                    copies.write(line)
         return copies
 
     def _stand_in(self, original: Record, copies: IO[bytes]) -> Record:
         if original.seq not in self._places:
+            self._awaited[original.seq] = b""
             self.unreadable.append(original.seq)
             return original
         offset, length = self._places.pop(original.seq)
         copies.seek(offset)
         copy = Record(copies.read(length), original.seq)
-        self._promised[copy.seq] = copy.leaf
-        self.standing[original.seq] = copy.seq
-        (self.masked if self._counts(original.seq, copy.seq) else self.statements)[original.seq] = copy.seq
+        self._awaited[original.seq] = copy.leaf
+        self.standing[original.seq] = self.statements[original.seq] = copy.seq  # Until it is shown to count.
         return original.with_body(copy.body)
 
     def _counts(self, original: int, copy: int) -> bool:
@@ -90,6 +120,6 @@ class StandIns:
         An anchor covers records only through a head, so none covers the original without the copy.
         """
         number = bisect_right(self._sizes, original)
-        if self._first_copies[original] != copy or number == len(self._heads):
+        if original in self._passed_over or number == len(self._heads):
             return False
         return self._heads[number].start <= original and copy < self._heads[number].size
