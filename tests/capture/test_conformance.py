@@ -19,7 +19,7 @@ def faults(source, fixtures=FIXTURES):
     return "\n".join(report.faults)
 
 
-@pytest.mark.parametrize("name", [name for name in SOURCES if (FIXTURES / name).is_dir()])
+@pytest.mark.parametrize("name", SOURCES)
 def test_every_source_conforms(name):
     assert faults(SOURCES[name]) == ""
 

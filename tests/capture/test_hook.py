@@ -9,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from keelmark.capture.install.hooks import HOOK_SCRIPT, hook_command
+from keelmark.capture.install.program import keelmark_program
 from keelmark.capture.settle import settle
 from keelmark.store.log import StoreLog
 from support.cli import eventually, keelmark, keelmark_json
@@ -110,12 +111,26 @@ def test_a_store_that_cannot_be_written_does_not_reach_the_agent(store):
     assert store.path.read_text() == "a file, where the store should be"
 
 
-@pytest.mark.parametrize("gone", [sys.executable, str(HOOK_SCRIPT)], ids=["python", "keelmark"])
-def test_the_command_is_harmless_after_keelmark_is_deleted(gone, store):
+def run_without(store, *paths):
     command = hook_command("claude-code", store)
-    assert gone in command
-    done = subprocess.run(command.replace(gone, gone + ".gone"), shell=True, input=b"{}", capture_output=True)
+    for path in paths:
+        assert f"{path} " in command
+        command = command.replace(f"{path} ", f"{path}.gone ")
+    done = subprocess.run(command, shell=True, input=json.dumps(event("SessionEnd")).encode(), capture_output=True)
     assert (done.returncode, done.stdout, done.stderr) == (0, b"", b"")
+
+
+@pytest.mark.parametrize("gone", [sys.executable, HOOK_SCRIPT], ids=["python", "script"])
+def test_the_command_is_harmless_after_keelmark_is_deleted(gone, store):
+    run_without(store, gone, keelmark_program())
+    assert not store.exists()
+
+
+@pytest.mark.parametrize("gone", [sys.executable, HOOK_SCRIPT], ids=["python", "script"])
+def test_the_command_still_records_after_a_reinstall_on_another_python(gone, store):
+    run_without(store, gone)
+    eventually(lambda: StoreLog(store).last_head(store.session("s").hash))
+    assert [record.value for record in hooked(store.session("s"))] == [event("SessionEnd")]
 
 
 def test_the_environment_is_not_recorded(store):

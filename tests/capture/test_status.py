@@ -1,6 +1,7 @@
 """`status` names whatever keeps events from being recorded, with the next step."""
 
 import os
+import sys
 
 import pytest
 
@@ -49,7 +50,7 @@ def test_an_agent_that_was_left_out_is_a_problem_only_if_all_are(home, store):
     [
         ("claude-code", '"hooks": {', '"disableAllHooks": true, "hooks": {', "sets disableAllHooks"),
         ("claude-code", '"PreToolUse"', '"Other"', "no hook for PreToolUse"),
-        ("claude-code", "/keelmark/capture", "/gone/keelmark/capture", "no longer there"),
+        ("claude-code", sys.prefix, "/gone", "no longer there"),
         ("claude-code", "share/keelmark", "other", "write to another store"),
         ("claude-code", " -I -S", " '", "has been edited"),
         ("claude-code", "{", "[", "is not UTF-8 JSON"),
@@ -63,6 +64,14 @@ def test_a_fault_in_the_settings_is_named(name, old, new, reason, store):
     assert not said(store, PROBLEM)
     path.write_text(path.read_text().replace(old, new))
     assert reason in said(store, PROBLEM)
+
+
+def test_hooks_that_outlived_a_reinstall_are_a_warning_until_init(store):
+    path = installed("claude-code", store)
+    path.write_text(path.read_text().replace("/keelmark/capture", "/gone/keelmark/capture"))
+    assert not said(store, PROBLEM) and said(store, WARNING).count("still record, but more slowly") == 1
+    installed("claude-code", store)
+    assert not said(store, WARNING)
 
 
 def test_a_projects_own_settings_can_switch_hooks_off(store, tmp_path):

@@ -20,8 +20,7 @@ TURN_ENDS = ("Stop", "SubagentStop", "AfterAgent", "stop")
 SESSION_ENDS = ("SessionEnd", "sessionEnd")
 
 
-def main() -> None:
-    agent, store = sys.argv[1:3]
+def main(agent: str, store: str) -> None:
     try:
         with open(0, "rb", closefd=False) as stdin:
             appender, settling = record_event(store, agent, stdin.read(MAX_PAYLOAD_BYTES))

@@ -9,4 +9,4 @@ if __name__ == "__main__":
     sys.path.append(__file__.rsplit("/", 3)[0])
     from keelmark.capture.hook import main
 
-    main()
+    main(*sys.argv[1:3])

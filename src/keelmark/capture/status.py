@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import shlex
 import time
 from collections import defaultdict
 from collections.abc import Iterator
@@ -14,7 +13,7 @@ from typing import NamedTuple
 from keelmark.capture.agents import AGENTS
 from keelmark.capture.agents.agent import Agent
 from keelmark.capture.install.config_change import read_config
-from keelmark.capture.install.hooks import hooks_write_to, installed_commands, read_settings
+from keelmark.capture.install.hooks import forms_of, hooks_write_to, installed_commands, read_settings
 from keelmark.capture.settle import source_of
 from keelmark.capture.transcripts.progress import Progress
 from keelmark.proof.errors import KeelmarkError, explain
@@ -94,19 +93,28 @@ def _observe_hooks(agent: Agent, store: Store, level_if_absent: str) -> Iterator
     problems = list(agent.hook_blockers(settings))
     if absent := [event for event in agent.hook_events if event not in commands]:
         problems.append(f"There is no hook for {', '.join(absent)}. Run `keelmark init`.")
-    for command in {command.partition(" >/dev/null")[0] for command in commands.values()}:
-        try:
-            python, _, _, script, _, target = shlex.split(command)
-        except ValueError:
-            problems.append("One of its hooks has been edited, and may not run. Run `keelmark init`.")
-            continue
-        if not (os.access(python, os.X_OK) and Path(script).is_file()):
-            problems.append("Its hooks run a keelmark that is no longer there. Run `keelmark init`.")
-        elif target != str(store.path):
-            problems.append(f"Its hooks write to another store. Use `--store {target}`, or run `keelmark init`.")
-    yield from (Observation(agent.name, PROBLEM, problem) for problem in problems)
-    if not problems:
-        yield Observation(agent.name, OK, f"Its hooks are installed in {path}.")
+    found = [Observation(agent.name, PROBLEM, problem) for problem in problems]
+    for command in commands.values():
+        found += _observe_command(agent, command, store)
+    yield from dict.fromkeys(found) or [Observation(agent.name, OK, f"Its hooks are installed in {path}.")]
+
+
+def _observe_command(agent: Agent, command: str, store: Store) -> Iterator[Observation]:
+    try:
+        (python, _, _, script, _, target), *slower = forms_of(command)
+    except ValueError:
+        yield Observation(agent.name, PROBLEM, "A hook has been edited, and may not run. Run `keelmark init`.")
+        return
+    if target != str(store.path):
+        text = f"Its hooks write to another store. Use `--store {target}`, or run `keelmark init`."
+        yield Observation(agent.name, PROBLEM, text)
+    if os.access(python, os.X_OK) and Path(script).is_file():
+        return
+    if any(os.access(form[0], os.X_OK) for form in slower):
+        text = "keelmark was reinstalled. Its hooks still record, but more slowly. Run `keelmark init`."
+        yield Observation(agent.name, WARNING, text)
+    else:
+        yield Observation(agent.name, PROBLEM, "Its hooks run a keelmark that is no longer there. Run `keelmark init`.")
 
 
 def _observe_sessions(agent: Agent, store: Store, sessions: list[Session], recent: str) -> Iterator[Observation]:

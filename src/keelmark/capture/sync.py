@@ -23,6 +23,7 @@ from keelmark.store.layout import LIVE_FILE, MAX_SESSION_ID_CHARS
 from keelmark.store.segments import rotate
 from keelmark.store.store import Session, Store
 from keelmark.store.tracking import Track, untracked
+from keelmark.verify.verdict import count_of
 
 _RESTING_BYTES = 1 << 16
 
@@ -33,6 +34,7 @@ class SyncReport:
     updated: list[str] = field(default_factory=list)
     unchanged: int = 0
     skipped: list[str] = field(default_factory=list)  # Files that were come across, and are not transcripts.
+    warnings: list[str] = field(default_factory=list)
     errors: list[str] = field(default_factory=list)
 
 
@@ -46,6 +48,7 @@ class Intake:
         self._at_rest: set[str] = set()
         self._failures: dict[str, Exception] = {}
         self._skipped: list[str] = []
+        self._warnings: list[str] = []
 
     def _touch(self, session: Session) -> None:
         if session.id not in self._sessions:
@@ -123,8 +126,11 @@ class Intake:
             appender = session.appender(agent.name)
             appender.prepare()
             with session.work_lock():
-                if Copier(session, agent).take_in(path):
+                copier = Copier(session, agent)
+                if copier.take_in(path):
                     rotate(appender)
+            for file, count in copier.unreadable_lines.items():
+                self._warnings.append(f"{file}: {count_of(count, 'unreadable line')}, kept in {session.id}.")
         except (KeelmarkError, OSError) as error:
             self._failures[session.id] = error
             with suppress(OSError):  # A file that could not be read leaves no empty session behind.
@@ -139,7 +145,7 @@ class Intake:
         }
         sound = [session for name, session in self._sessions.items() if sizes[name] or name not in self._failures]
         self._failures |= add_heads(self._store, sound)
-        report = SyncReport(skipped=self._skipped)
+        report = SyncReport(skipped=self._skipped, warnings=self._warnings)
         for name, error in self._failures.items():
             report.errors.append(f"session {name}: {explain(error)}" if name in self._sessions else explain(error))
         for name, size in sizes.items():

@@ -21,10 +21,11 @@ def print_sync_report(report: SyncReport, as_json: bool) -> int:
         changed = report.new + report.updated
         for session_id in changed if len(changed) <= NAMES_SHOWN else []:
             say(f"  {session_id}")
-    for reason in report.skipped[:NAMES_SHOWN]:
-        say(f"Skipped: {reason}", "yellow", err=True)
-    if len(report.skipped) > NAMES_SHOWN:
-        say(f"Skipped {len(report.skipped) - NAMES_SHOWN:,} more, which --json lists.", "yellow", err=True)
+    for label, lines in (("Skipped", report.skipped), ("Warning", [] if as_json else report.warnings)):
+        for line in lines[:NAMES_SHOWN]:
+            say(f"{label}: {line}", "yellow", err=True)
+        if len(lines) > NAMES_SHOWN:
+            say(f"{label}: {len(lines) - NAMES_SHOWN:,} more, which --json lists.", "yellow", err=True)
     for error in report.errors:
         say(f"Error: {error}", "red", err=True)
     return 2 if report.errors else 0

@@ -215,3 +215,16 @@ def test_every_transcript_in_the_corpus_is_recognised(store):
         report = take_in(store, *folders)
         assert report.skipped == [] and len(report.new) >= len(folders)
         assert {verdict(store, session).source for session in report.new} == {agent}
+
+
+def test_a_transcripts_unreadable_lines_are_counted_once(home):
+    path = claude_transcript(home, "first")
+    grow(path, "{cut\n\r\n[1]\n{}\n" + prompt_row(path.stem, "last").replace("\n", "\r\n"))
+    assert f"2 unreadable lines, kept in {path.stem}" in keelmark("import", path).stderr
+    assert keelmark("import", path).stderr == ""
+
+
+@pytest.mark.parametrize(("shape", "advice"), [("[{0},{0}]", "put one on each line"), ("{0}\r{0}\r", "CR alone")])
+def test_a_transcript_in_another_layout_is_refused_with_the_cause(shape, advice, tmp_path):
+    (tmp_path / "rows.jsonl").write_text(shape.format(prompt_row("s", "hi").strip()))
+    assert advice in keelmark("import", "rows.jsonl", status=2).stderr

@@ -29,7 +29,6 @@ from keelmark.store.tracking import Track, untracked
 
 @dataclass
 class ImportReport(SyncReport):
-    warnings: list[str] = field(default_factory=list)
     checks: list[dict[str, Any]] = field(default_factory=list)  # Of files that carry their own proof.
 
 

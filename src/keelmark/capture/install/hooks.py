@@ -12,7 +12,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from keelmark.capture.install.config_change import ConfigChange, read_config
-from keelmark.capture.install.json_edit import with_value, without_comments
+from keelmark.capture.install.json_edit import with_value
+from keelmark.capture.install.json_text import without_comments
+from keelmark.capture.install.program import keelmark_program
 from keelmark.proof.errors import UnreadableError
 from keelmark.sources.events import object_field, text_field
 from keelmark.store.store import Store
@@ -23,13 +25,27 @@ if TYPE_CHECKING:
 HOOK_SCRIPT = Path(__file__).absolute().parent.parent / "run_hook.py"
 
 _MARKER = "keelmark/capture/run_hook.py"
+_SILENCE = " >/dev/null 2>&1 || "
 _BOM = "\ufeff"
 
 
 def hook_command(agent: str, store: Store) -> str:
-    """Output would reach the model, and exit status 2 would block it, even from a Python whose script is gone."""
-    command = shlex.join([sys.executable, "-I", "-S", str(HOOK_SCRIPT), agent, str(store.path)])
-    return f"{command} >/dev/null 2>&1 || true"
+    """Output would reach the model, and exit status 2 would block it, even from a Python whose script is gone.
+
+    The script's path names a Python version. After a reinstall on another, the slower second form takes over.
+    """
+    forms = [[sys.executable, "-I", "-S", str(HOOK_SCRIPT)]]
+    if program := keelmark_program():
+        forms.append([program, "hook"])
+    return "".join(shlex.join([*form, agent, str(store.path)]) + _SILENCE for form in forms) + "true"
+
+
+def forms_of(command: str) -> list[list[str]]:
+    """The arguments of each form in a `hook_command`. Raises ValueError if it is no longer one."""
+    forms = [shlex.split(form) for form in command.split(_SILENCE)[:-1]]
+    if list(map(len, forms)) not in ([6], [6, 4]):
+        raise ValueError(command)
+    return forms
 
 
 def parse_settings(path: Path, data: bytes, *, comments: bool = False) -> dict[str, Any]:

@@ -4,27 +4,11 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
-_COMMENT = re.compile(r'"(?:[^"\\\n]++|\\.)*+"?|(//[^\r\n]*|/\*.*?\*/)|/\*.*', re.DOTALL)
-_BETWEEN = re.compile(r"[\s,:]*")
+from keelmark.capture.install.json_text import Member, members_of, value_after, without_comments
+
 _GONE: Any = object()
-
-_decode_at = json.JSONDecoder().raw_decode
-
-
-class _Member(NamedTuple):
-    name: str  # Empty in an array.
-    start: int
-    value_start: int
-    end: int
-    value: Any
-
-
-def without_comments(text: str) -> str:
-    """Comments become spaces, so every position stays what it was."""
-    return _COMMENT.sub(lambda found: re.sub(r"[^\r\n]", " ", found[0]) if found[1] else found[0], text)
 
 
 def with_value(text: str, value: Any) -> str:
@@ -32,9 +16,8 @@ def with_value(text: str, value: Any) -> str:
     if not without_comments(text).strip():
         text += "{}\n" if text.endswith("\n") or not text else "\n{}\n"
     editor = _Editor(text)
-    start = editor.skip(0)
-    old, end = _decode_at(editor.plain, start)
-    return text[:start] + editor.rewritten(start, end, old, value) + text[end:]
+    old = value_after(editor.plain, 0)
+    return text[: old.start] + editor.rewritten(old.start, old.end, old.value, value) + text[old.end :]
 
 
 class _Editor:
@@ -44,16 +27,13 @@ class _Editor:
         indented = re.search(r'\n([ \t]+)"', self.plain)
         self._step = indented[1] if indented else "  "
 
-    def skip(self, at: int) -> int:
-        return _BETWEEN.match(self.plain, at).end()  # type: ignore[union-attr]
-
     def rewritten(self, start: int, end: int, old: Any, new: Any) -> str:
         if old == new:
             return self._text[start:end]
         indent = re.match(r"[ \t]*", self._text[self._text.rfind("\n", 0, start) + 1 : start])[0]  # type: ignore[index]
         if type(old) is not type(new) or not isinstance(new, (dict, list)):
             return self._written(new, indent)
-        members, text = list(self._members(start)), self._text
+        members, text = list(members_of(self.plain, start)), self._text
         kept, added = _align(members, new)
         parts, comments, at = [], "", start + 1
         for member, value in zip(members, kept):
@@ -82,22 +62,11 @@ class _Editor:
         unended = "//" in comments and not rest.lstrip(" \t").startswith(("\r", "\n"))
         return comments + (self._newline if unended else "") + rest
 
-    def _members(self, start: int) -> Iterator[_Member]:
-        at = start + 1
-        while self.plain[at := self.skip(at)] not in "]}":
-            name, value_start = "", at
-            if self.plain[start] == "{":
-                name, after_name = _decode_at(self.plain, at)
-                value_start = self.skip(after_name)
-            value, end = _decode_at(self.plain, value_start)
-            yield _Member(name, at, value_start, end, value)
-            at = end
-
     def _written(self, value: Any, indent: str) -> str:
         return json.dumps(value, indent=self._step, ensure_ascii=False).replace("\n", self._newline + indent)
 
 
-def _align(members: list[_Member], new: dict[str, Any] | list[Any]) -> tuple[list[Any], list[tuple[str, Any]]]:
+def _align(members: list[Member], new: dict[str, Any] | list[Any]) -> tuple[list[Any], list[tuple[str, Any]]]:
     """Each member's new value, or _GONE; and what is to be added at the end."""
     if isinstance(new, dict):
         last = {member.name: member for member in members}  # Of a repeated name, only the last counts.

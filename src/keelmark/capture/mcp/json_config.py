@@ -5,22 +5,11 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Iterator
-from typing import Any, NamedTuple
 
-from keelmark.capture.install.json_edit import without_comments
+from keelmark.capture.install.json_text import Member, members_of, without_comments, without_trailing_commas
 from keelmark.capture.mcp.launch import Place, Relaunch
 
-_TRAILING_COMMA = re.compile(r'("(?:[^"\\\n]++|\\.)*+"?)|,(?=\s*+[\]}])')
-_BETWEEN = re.compile(r"[\s,:]*")
 _ADDED_ARGS = ', "args": '  # On the line of "command", which is how taking it out again knows it for ours.
-
-_decode_at = json.JSONDecoder().raw_decode
-
-
-class _Span(NamedTuple):
-    start: int
-    end: int
-    value: Any
 
 
 class JsonConfig:
@@ -31,10 +20,9 @@ class JsonConfig:
         try:
             self.settings = json.loads(text)
         except ValueError:
-            # With comments and trailing commas blanked out, every position stays what it was.
-            self._plain = _TRAILING_COMMA.sub(lambda found: found[1] or " ", without_comments(text))
+            self._plain = without_trailing_commas(without_comments(text))
             self.settings = json.loads(self._plain) if self._plain.strip() else {}
-        self._objects: dict[Place, dict[str, _Span]] = {}
+        self._objects: dict[Place, dict[str, Member]] = {}
 
     def edited(self, relaunches: dict[Place, Relaunch]) -> str:
         edits = sorted(edit for place, relaunch in relaunches.items() for edit in self._edits(place, relaunch))
@@ -49,41 +37,33 @@ class JsonConfig:
         members = self._members(place)
         command, args = members["command"], members.get("args")
         added = ", ".join(map(_literal, relaunch.added))
-        yield command.start, command.end, _literal(relaunch.command)
+        yield command.value_start, command.end, _literal(relaunch.command)
         if args is None:
             yield command.end, command.end, f"{_ADDED_ARGS}[{added}]"
             return
-        items = list(self._children(args.start))
+        items = list(members_of(self._plain, args.value_start))
         if len(items) > relaunch.dropped:
             if not relaunch.dropped:
-                gap = self._plain[args.start + 1 : items[0].start]
+                gap = self._plain[args.value_start + 1 : items[0].start]
                 indent = re.search(r"\r?\n[ \t]*\Z", gap)
                 yield items[0].start, items[0].start, f"{added},{indent[0] if indent else ' '}"
             elif added:
                 yield items[0].start, items[relaunch.dropped - 1].end, added
             else:
                 yield items[0].start, items[relaunch.dropped].start, ""
-        elif not added and self._text[command.end : args.start] == _ADDED_ARGS:
+        elif not added and self._text[command.end : args.value_start] == _ADDED_ARGS:
             yield command.end, args.end, ""
         elif items:
             comma = self._text.startswith(",", items[-1].end) and not added
             yield items[0].start, items[-1].end + comma, added
         else:
-            yield args.start + 1, args.start + 1, added
+            yield args.value_start + 1, args.value_start + 1, added
 
-    def _members(self, place: Place) -> dict[str, _Span]:
+    def _members(self, place: Place) -> dict[str, Member]:
         if place not in self._objects:
-            start = self._members(place[:-1])[place[-1]].start if place else self._plain.index("{")
-            spans = self._children(start)
-            self._objects[place] = {name.value: value for name, value in zip(spans, spans)}
+            start = self._members(place[:-1])[place[-1]].value_start if place else self._plain.index("{")
+            self._objects[place] = {member.name: member for member in members_of(self._plain, start)}
         return self._objects[place]
-
-    def _children(self, start: int) -> Iterator[_Span]:
-        """The items of the array at `start`, or the names and values of the object, in turn."""
-        end = start + 1
-        while (gap := _BETWEEN.match(self._plain, end)) and self._plain[gap.end()] not in "]}":
-            value, end = _decode_at(self._plain, gap.end())
-            yield _Span(gap.end(), end, value)
 
 
 def _literal(text: str) -> str:

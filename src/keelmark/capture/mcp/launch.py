@@ -3,11 +3,9 @@
 from __future__ import annotations
 
 import os
-import shutil
-import sys
-import sysconfig
 from typing import NamedTuple
 
+from keelmark.capture.install.program import keelmark_program
 from keelmark.proof.errors import KeelmarkError
 
 Place = tuple[str, ...]  # The keys that lead to a server's entry.
@@ -28,11 +26,10 @@ class Launcher(NamedTuple):
     @classmethod
     def of_this_machine(cls, store: str) -> Launcher:
         """Both paths are spelt out, because clients start servers with little of the user's environment."""
-        running = sys.argv[0] if os.path.basename(sys.argv[0]) == "keelmark" else None
-        program = running or shutil.which("keelmark", path=sysconfig.get_path("scripts")) or shutil.which("keelmark")
+        program = keelmark_program()
         if program is None:
             raise KeelmarkError("the `keelmark` command was not found; put it on PATH, or pass --portable")
-        return cls(os.path.abspath(program), store)
+        return cls(program, store)
 
     def wrap(self, name: str, command: str, args: list[str]) -> Relaunch | None:
         """None if the entry is wrapped as it should be. One that names keelmark without a path is the user's own."""

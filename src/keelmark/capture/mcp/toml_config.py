@@ -28,6 +28,8 @@ class TomlConfig:
                 entry = entry[name]
             _relaunch(entry, relaunch)
         text = document.as_string()
+        if not self._text.endswith("\n"):
+            text = text.removesuffix("\n")
         return text.replace("\n", "\r\n") if crlf else text
 
 

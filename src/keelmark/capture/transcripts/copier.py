@@ -28,6 +28,7 @@ class Copier:
     def __init__(self, session: Session, agent: Agent, progress: Progress | None = None) -> None:
         self._session, self._agent = session, agent
         self._progress = progress or Progress.load(session)
+        self.unreadable_lines: dict[Path, int] = {}  # Among those that were copied.
 
     def has_nothing_new(self) -> bool:
         """Whether `follow` would find every file as it was when last checked. Opens none of them."""
@@ -150,3 +151,5 @@ class Copier:
                 with suppress(FileNotFoundError):  # It went away just now. The next pass records that.
                     path = Path(files[name])
                     writer.copy(name, path, thorough=thorough, document=self._is_document(path))
+                    if count := writer.unreadable_lines[name]:
+                        self.unreadable_lines[path] = count

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import json
+from codecs import BOM_UTF8
+from collections import Counter
 from collections.abc import Iterator
 from hashlib import sha256
 from pathlib import Path
@@ -29,6 +31,7 @@ class FileWriter:
         self._began_at = progress.records
         self._changes: dict[str, dict[str, Any]] = {}
         self._batch: list[Entry] = []
+        self.unreadable_lines: Counter[str] = Counter()  # By file.
         self._batch_bytes = self._unrotated_bytes = self._copied_bytes = 0
 
     def copy(self, name: str, path: Path, *, thorough: bool, document: bool) -> None:
@@ -86,7 +89,7 @@ class FileWriter:
             pieces = (("file", chunk) for chunk in iter(lambda: file.read(CHUNK_BYTES), b""))
         for kind, data in pieces:
             offset = copied.size
-            self._add_piece(kind, quoted, offset, data)
+            self._add_piece(kind, name, quoted, offset, data)
             if kind != "fragment":
                 copied.add(offset, data)
 
@@ -112,25 +115,30 @@ class FileWriter:
         data, quoted = file.read(min(end, MAX_PAYLOAD_BYTES + 1)), json.dumps(name).encode()
         for kind, offset, piece in document_pieces(path, data):
             if sha256(piece).digest() not in known:
-                self._add_piece(kind, quoted, offset, piece)
+                self._add_piece(kind, name, quoted, offset, piece)
         self._progress.file(name).spans = [[end, digest := sha256(data).hexdigest()]]
         self._changes[name] = {"status": "copied", "bytes": end, "sha256": digest}
 
-    def _add_piece(self, kind: str, quoted_name: bytes, offset: int, data: bytes) -> None:
+    def _add_piece(self, kind: str, name: str, quoted_name: bytes, offset: int, data: bytes) -> None:
         self._copied_bytes += len(data)
         if kind != "file" and data.endswith(b"\n"):
-            self._add(kind, data[:-1], b'{"file":%b,"offset":%d,"newline":true}' % (quoted_name, offset))
+            value = self._add(kind, data[:-1], b'{"file":%b,"offset":%d,"newline":true}' % (quoted_name, offset))
         else:
-            self._add(kind, data, b'{"file":%b,"offset":%d}' % (quoted_name, offset))
+            value = self._add(kind, data, b'{"file":%b,"offset":%d}' % (quoted_name, offset))
+        if kind == "line" and not isinstance(value or parse_padded_json(data), dict):
+            self.unreadable_lines[name] += bool(data.removeprefix(BOM_UTF8).strip())
 
     def _add_note(self, kind: str, fields: dict[str, Any]) -> None:
         self._add(kind, json.dumps(fields, separators=(",", ":")).encode(), b"")
 
-    def _add(self, kind: str, payload: bytes, meta: bytes) -> None:
-        self._batch.append(self._appender.entry(kind, encode_payload(payload)[0], meta))
+    def _add(self, kind: str, payload: bytes, meta: bytes) -> object:
+        """Returns the payload's value, if it is one line of strict JSON."""
+        member, value = encode_payload(payload)
+        self._batch.append(self._appender.entry(kind, member, meta))
         self._batch_bytes += len(payload) + 300
         if self._batch_bytes >= BATCH_BYTES:
             self._flush()
+        return value
 
     def _flush(self) -> None:
         size = self._appender.append(self._batch, durable=False)

@@ -13,8 +13,6 @@ from keelmark.cli.sync_report import print_sync_report
 from keelmark.cli.terminal import say, track
 from keelmark.verify.verdict import count_of
 
-LINES_SHOWN = 10
-
 
 @click.command("import", epilog=f"SOURCE is one of: {', '.join(SOURCE_NAMES)}.")
 @click.argument("words", metavar="[SOURCE] PATH...", nargs=-1, required=True)
@@ -59,7 +57,3 @@ def _print_findings(report: ImportReport) -> None:
         if failed := [check["reason"] for check in result["checks"] if not check["ok"]]:
             say(f"{result['path']} FAILED its own checks: {'; '.join(failed)}.", "red", err=True)
             say(f"It is kept in {result['session']}, with that on record as a gap.", "red", err=True)
-    for warning in report.warnings[:LINES_SHOWN]:
-        say(f"Warning: {warning}", "yellow", err=True)
-    if len(report.warnings) > LINES_SHOWN:
-        say(f"There are {len(report.warnings) - LINES_SHOWN:,} more warnings, which --json lists.", "yellow", err=True)

@@ -9,6 +9,7 @@ import click
 from keelmark.capture.agents import AGENTS, find_agents
 from keelmark.capture.install.hooks import plan_hooks, steps_left
 from keelmark.capture.sync import Intake
+from keelmark.cli.anchor_offer import offer_anchoring
 from keelmark.cli.options import json_option, open_store, store_option, yes_option
 from keelmark.cli.sync_report import print_sync_report
 from keelmark.cli.terminal import confirm, print_diff, print_json, say, track
@@ -55,6 +56,7 @@ def command(names: tuple[str, ...], uninstall: bool, yes: bool, as_json: bool) -
     elif report:
         print_sync_report(report, as_json=False)
         say(f"New sessions are recorded in {store.path}. Restart any agent that is running, then try `keelmark list`.")
+        offer_anchoring(store, ask=not yes)
         for step in steps:
             say(f"Still to do: {step}", "yellow")
     return 0

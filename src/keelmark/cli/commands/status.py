@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import click
 
+from keelmark.anchor.progress import observe_anchors
 from keelmark.capture.status import PROBLEM, WARNING, observe
 from keelmark.cli.options import json_option, open_store, store_option
 from keelmark.cli.terminal import print_json, say
@@ -19,7 +20,8 @@ def command(as_json: bool) -> int:
     Example:
       keelmark status
     """
-    found = observe(open_store())
+    store = open_store()
+    found = observe(store) + observe_anchors(store)
     working = all(each.level != PROBLEM for each in found)
     if as_json:
         print_json({"ok": working, "checks": [each._asdict() for each in found]})

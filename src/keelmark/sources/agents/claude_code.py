@@ -7,16 +7,14 @@ import re
 from typing import Any
 
 from keelmark.proof.record import Record, parse_padded_json
-from keelmark.sources.agents.coding_agent import CodingAgent, start_sighting
-from keelmark.sources.events import (
-    HOOK,
-    TRANSCRIPT,
-    Json,
-    Sighting,
-    object_field,
-    objects_in,
-    text_field,
+from keelmark.sources.agents.coding_agent import (
+    INSIDE_TOOLS,
+    CodingAgent,
+    read_lifecycle_hook,
+    reply_sighting,
+    text_blocks,
 )
+from keelmark.sources.events import HOOK, TRANSCRIPT, Json, Sighting, object_field, objects_in, text_field
 from keelmark.sources.source import Capabilities
 
 _CLAUDE_PATH_FIELDS = ("file_path", "notebook_path", "path")
@@ -32,7 +30,7 @@ class ClaudeCode(CodingAgent):
         stable_ids=True,
         view="full",
         blind_spots=(
-            ("inside_tools", "What a command or an MCP server did is known only from what it returned."),
+            INSIDE_TOOLS,
             ("model_text", "Most model replies, and commands typed after '!', are in the transcript alone."),
         ),
     )
@@ -68,33 +66,13 @@ class ClaudeCode(CodingAgent):
         elif name == "PostToolUseFailure":
             sightings = [_hooked_result(record, hook, hook.get("error"), exact=False)]
             sightings[0].data["error"] = True
-        else:
-            sightings = [self._read_lifecycle_hook(record, name, hook)]
-        return sightings
-
-    def _read_lifecycle_hook(self, record: Record, name: str, hook: Json) -> Sighting:
-        if name == "SessionStart" and hook.get("source") != "compact":
-            self._forked |= hook.get("source") == "fork"
-            return start_sighting(record, text_field(hook, "source"), text_field(hook, "cwd"))
-        if name == "SessionEnd":
-            return Sighting(record, HOOK, "session.end", {"reason": text_field(hook, "reason")})
-        if name == "UserPromptSubmit":
+        elif name == "UserPromptSubmit":
             self._prompts.add(_as_typed(text_field(hook, "prompt")))
-            return _user_message(record, HOOK, text_field(hook, "prompt"))
-        if name in ("PermissionRequest", "PermissionDenied"):
-            decision = "requested" if name == "PermissionRequest" else "denied"
-            asked = {"decision": decision, "tool": text_field(hook, "tool_name"), "input": hook.get("tool_input")}
-            return Sighting(record, HOOK, "approval", asked)
-        # Compaction ends with a SubagentStop that has no type and no start.
-        if name in ("SubagentStart", "SubagentStop") and hook.get("agent_type") != "":
-            kind = "agent.start" if name == "SubagentStart" else "agent.end"
-            return Sighting(record, HOOK, kind, {"agent_type": text_field(hook, "agent_type")})
-        if name == "PostCompact":
-            return Sighting(record, HOOK, "compaction", {"trigger": text_field(hook, "trigger")}, "compaction")
-        reply = text_field(hook, "last_assistant_message")
-        if name == "Stop" and reply:
-            return Sighting(record, HOOK, "llm.response", {"text": reply}, ("reply", reply.strip()), exact=False)
-        return Sighting(record, HOOK, "other", {"type": name})
+            sightings = [_user_message(record, HOOK, text_field(hook, "prompt"))]
+        else:
+            self._forked |= name == "SessionStart" and hook.get("source") == "fork"
+            sightings = read_lifecycle_hook(record, name, hook)
+        return sightings
 
     def read_row(self, record: Record, file: str, row: Json) -> list[Sighting]:
         kind = text_field(row, "type")
@@ -115,8 +93,9 @@ class ClaudeCode(CodingAgent):
         content = message.get("content")
         blocks = objects_in(content)
         text, model = _text_of(content), text_field(message, "model")
-        reply = {"reply_id": text_field(message, "id"), "model": model, "text": text, "usage": message.get("usage")}
-        sightings = [Sighting(record, TRANSCRIPT, "llm.response", reply, ("reply", text.strip()) if text else None)]
+        sightings = [reply_sighting(record, TRANSCRIPT, text)]
+        reply = sightings[0].data
+        reply.update(reply_id=text_field(message, "id"), model=model, usage=message.get("usage"))
         for block in blocks:
             if block.get("type") == "tool_use":
                 call_id = text_field(block, "id")
@@ -199,7 +178,7 @@ def _hooked_result(record: Record, call: Json, output: Any, *, exact: bool) -> S
 
 
 def _user_message(record: Record, view: str, text: str) -> Sighting:
-    role = "system" if text.startswith(("<task-notification>", "<local-command-")) else "user"
+    role = "system" if text.startswith(("<task-notification>", "<local-command-", "<bash-stdout>")) else "user"
     return Sighting(record, view, "message", {"role": role, "text": text}, ("prompt", _as_typed(text)))
 
 
@@ -245,9 +224,7 @@ def _read_attachment(record: Record, attachment: Json) -> list[Sighting]:
 
 
 def _text_of(content: Any) -> str:
-    if isinstance(content, str):
-        return content
-    return "\n".join([text_field(block, "text") for block in objects_in(content) if block.get("type") == "text"])
+    return "\n".join(text_blocks(content))
 
 
 def _comparable_detail(detail: Any) -> Any:

@@ -14,11 +14,12 @@ from typing import Any
 from keelmark.proof.record import Record, parse_padded_json
 from keelmark.sources.agents.codex_script import typed_by
 from keelmark.sources.agents.coding_agent import (
+    INSIDE_TOOLS,
     SUBAGENT_PREFIX,
     CodingAgent,
     prompt_sighting,
+    read_lifecycle_hook,
     reply_sighting,
-    start_sighting,
     text_blocks,
 )
 from keelmark.sources.events import HOOK, TRANSCRIPT, Json, Sighting, object_field, text_field
@@ -57,7 +58,7 @@ class Codex(CodingAgent):
         stable_ids=True,
         view="full",
         blind_spots=(
-            ("inside_tools", "What a command or an MCP server did is known only from what it returned."),
+            INSIDE_TOOLS,
             ("model_text", "Most model replies, and scripts with what they printed, are in the rollout alone."),
             ("cut_output", "Codex keeps only the start and the end of a long output, in both records."),
         ),
@@ -71,22 +72,9 @@ class Codex(CodingAgent):
     def read_hook(self, record: Record, name: str, hook: Json) -> list[Sighting]:
         if name in ("PreToolUse", "PostToolUse"):
             return self._read_tool_hook(record, name, hook)
-        if name == "SessionStart" and hook.get("source") != "compact":
-            return [start_sighting(record, text_field(hook, "source"), text_field(hook, "cwd"))]
-        if name == "SessionEnd":
-            return [Sighting(record, HOOK, "session.end", {"reason": text_field(hook, "reason")})]
         if name == "UserPromptSubmit":
             return [prompt_sighting(record, HOOK, text_field(hook, "prompt"))]
-        if name == "PermissionRequest":
-            asked = {"decision": "requested", "tool": text_field(hook, "tool_name"), "input": hook.get("tool_input")}
-            return [Sighting(record, HOOK, "approval", asked)]
-        if name in ("SubagentStart", "SubagentStop"):
-            kind = "agent.start" if name == "SubagentStart" else "agent.end"
-            return [Sighting(record, HOOK, kind, {"agent_type": text_field(hook, "agent_type")})]
-        if name == "PostCompact":
-            return [Sighting(record, HOOK, "compaction", {"trigger": text_field(hook, "trigger")}, "compaction")]
-        reply = text_field(hook, "last_assistant_message")
-        return [reply_sighting(record, HOOK, reply)] if name == "Stop" and reply else []
+        return read_lifecycle_hook(record, name, hook)
 
     def _read_tool_hook(self, record: Record, name: str, hook: Json) -> list[Sighting]:
         call_id, tool, given = text_field(hook, "tool_use_id"), text_field(hook, "tool_name"), hook.get("tool_input")

@@ -20,6 +20,7 @@ from keelmark.sources.events import (
 from keelmark.sources.source import Source
 
 SUBAGENT_PREFIX = "subagents/"  # Of a subagent's file, in the ledger.
+INSIDE_TOOLS = ("inside_tools", "What a command or an MCP server did is known only from what it returned.")
 
 _MILLISECOND_TIME = re.compile(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d\.\d{3}Z", re.ASCII)
 
@@ -100,3 +101,23 @@ def reply_sighting(record: Record, view: str, text: str) -> Sighting:
 
 def start_sighting(record: Record, reason: str, cwd: str) -> Sighting:
     return Sighting(record, HOOK, "session.start", {"reason": reason, "cwd": cwd})
+
+
+def read_lifecycle_hook(record: Record, name: str, hook: Json) -> list[Sighting]:
+    """The hooks that Claude Code and Codex send alike."""
+    if name == "SessionStart" and hook.get("source") != "compact":
+        return [start_sighting(record, text_field(hook, "source"), text_field(hook, "cwd"))]
+    if name == "SessionEnd":
+        return [Sighting(record, HOOK, "session.end", {"reason": text_field(hook, "reason")})]
+    if name in ("PermissionRequest", "PermissionDenied"):
+        decision = "requested" if name == "PermissionRequest" else "denied"
+        asked = {"decision": decision, "tool": text_field(hook, "tool_name"), "input": hook.get("tool_input")}
+        return [Sighting(record, HOOK, "approval", asked)]
+    # Claude Code ends a compaction with a SubagentStop that has no type and no start.
+    if name in ("SubagentStart", "SubagentStop") and hook.get("agent_type") != "":
+        kind = "agent.start" if name == "SubagentStart" else "agent.end"
+        return [Sighting(record, HOOK, kind, {"agent_type": text_field(hook, "agent_type")})]
+    if name == "PostCompact":
+        return [Sighting(record, HOOK, "compaction", {"trigger": text_field(hook, "trigger")}, "compaction")]
+    reply = text_field(hook, "last_assistant_message")
+    return [reply_sighting(record, HOOK, reply)] if name == "Stop" and reply else []

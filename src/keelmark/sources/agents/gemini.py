@@ -11,6 +11,7 @@ from typing import Any
 
 from keelmark.proof.record import Record
 from keelmark.sources.agents.coding_agent import (
+    INSIDE_TOOLS,
     SUBAGENT_PREFIX,
     CodingAgent,
     prompt_sighting,
@@ -50,7 +51,7 @@ class Gemini(CodingAgent):
         stable_ids=False,
         view="full",
         blind_spots=(
-            ("inside_tools", "What a command or an MCP server did is known only from what it returned."),
+            INSIDE_TOOLS,
             ("model_text", "Most model replies, and commands typed after '!', are in the session record alone."),
             ("identical_calls", "Hooks carry no call id, so calls with the same input are counted, not told apart."),
             ("approvals", "Neither record says whether a person or a rule allowed a call."),

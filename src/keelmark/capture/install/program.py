@@ -1,0 +1,14 @@
+"""Where the `keelmark` command is, for the configuration files that name it."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import sysconfig
+
+
+def keelmark_program() -> str | None:
+    """Links are not resolved, and the path names no Python version, so it outlasts a reinstall."""
+    folders = (sysconfig.get_path("scripts"), sysconfig.get_path("scripts", sysconfig.get_preferred_scheme("user")))
+    program = shutil.which("keelmark", path=os.pathsep.join(folders)) or shutil.which("keelmark")
+    return program and os.path.abspath(program)
