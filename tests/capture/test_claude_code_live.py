@@ -4,10 +4,13 @@ import subprocess
 import sys
 import zipfile
 
+import pytest
+
 from support.cli import eventually, keelmark, keelmark_json
 from support.ledgers import check
 from support.outside import tool
-from support.rigs.claude_code import CLIENT, run_claude, write_settings
+from support.rigs.claude_code import CLIENT, run_claude, type_ahead, write_settings
+from support.transcripts import prompts_of
 
 
 def call(tool_name, **arguments):
@@ -52,6 +55,17 @@ def test_failures_subagents_compaction_resume_and_fork(store, home):
     assert [(result["grade"], result["gaps"]) for result in keelmark_json("verify", "--all")] == [("D2", [])] * 2
     kinds = {event["kind"] for session in store.sessions() for event in keelmark_json("show", session.id)}
     assert {"agent.start", "agent.end", "compaction", "message", "session.end"} <= kinds
+
+
+@pytest.mark.parametrize("steps", [[], [{"calls": [call("Bash", command="true")]}]], ids=["as it ends", "midway"])
+def test_prompts_that_are_queued_during_a_turn_leave_no_gap(steps, store, home):
+    write_settings(home)
+    keelmark("init", "--agent", "claude-code", "--yes")
+    type_ahead(tool(CLIENT), home, steps, "Start. [script:main]", "Second.", "Third.")
+    keelmark("sync")
+    [session] = store.sessions()
+    assert (check(session).gaps, check(session).grade) == ([], "D2")
+    assert " ".join(prompts_of(session)).count("Third.") == 1
 
 
 def test_a_session_with_hooks_off_is_found_and_never_complete(store, home):

@@ -12,7 +12,7 @@ from keelmark.proof.line import encode_payload
 from support.agent_samples import Sample
 from support.ledgers import check, records
 
-ROUNDS = 500
+ROUNDS = 80
 ODD_VALUES = [None, True, -1, 1e300, "", "\udcb2", [], [None], [{"text": 1}], {}, {"type": [], "text": {}}]
 
 

@@ -18,6 +18,7 @@ from keelmark.store.store import Store
 from support.cli import keelmark, keelmark_json
 from support.foreign_files import events, fields, gap_kinds, numbat, take_in, verdict, write_lines
 from support.outside import shared
+from support.transcripts import claude_transcript, grow, prompt_row
 
 FILES = {
     "otel": FIXTURES / "otel/dialects/input/traces.jsonl",
@@ -224,7 +225,7 @@ def test_a_transcripts_unreadable_lines_are_counted_once(home):
     assert keelmark("import", path).stderr == ""
 
 
-@pytest.mark.parametrize(("shape", "advice"), [("[{0},{0}]", "put one on each line"), ("{0}\r{0}\r", "CR alone")])
+@pytest.mark.parametrize(("shape", "advice"), [("[{0},{0}]", "one row on each line"), ("{0}\r{0}\r", "CR alone")])
 def test_a_transcript_in_another_layout_is_refused_with_the_cause(shape, advice, tmp_path):
     (tmp_path / "rows.jsonl").write_text(shape.format(prompt_row("s", "hi").strip()))
     assert advice in keelmark("import", "rows.jsonl", status=2).stderr

@@ -1,6 +1,8 @@
 """Drives the real Claude Code client against a scripted Anthropic Messages server."""
 
 import json
+import subprocess
+import threading
 from collections.abc import Iterator
 
 from support.rigs.scripted_model import Json, Model, base_env, play, prepare, serve, write
@@ -68,6 +70,36 @@ def run_claude(client, scenario, home, timeout=300):
     scenario, project = prepare(scenario, home)
     model = Model(scenario["scripts"])
     with serve(model, "/v1/messages", pick, render) as url:
-        env = base_env(home) | dict.fromkeys(QUIET, "1") | {"ANTHROPIC_BASE_URL": url, "ANTHROPIC_API_KEY": "dummy"}
-        runs = play(scenario, [str(client), "-p", "--output-format", "json"], env, project, "session_id", timeout)
+        command = [str(client), "-p", "--output-format", "json"]
+        runs = play(scenario, command, client_env(home, url), project, "session_id", timeout)
     return runs, model
+
+
+def client_env(home, url):
+    return base_env(home) | dict.fromkeys(QUIET, "1") | {"ANTHROPIC_BASE_URL": url, "ANTHROPIC_API_KEY": "dummy"}
+
+
+def type_ahead(client, home, steps, first, *queued):
+    """Sends `queued` while the model is working on its first reply."""
+    model = Model({"main": steps})
+    command = [client, "-p", "--verbose", "--input-format", "stream-json", "--output-format", "stream-json"]
+    asked, typed = threading.Event(), threading.Event()
+
+    def pick_when_typed(model, request):
+        asked.set()
+        typed.wait(120)
+        return pick(model, request)
+
+    def send(*texts):
+        for text in texts:
+            print(json.dumps({"type": "user", "message": {"role": "user", "content": text}}), file=run.stdin)
+        run.stdin.flush()
+
+    with serve(model, "/v1/messages", pick_when_typed, render) as url:
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.DEVNULL, "text": True}
+        with subprocess.Popen(command, env=client_env(home, url), cwd=home, **pipes) as run:
+            send(first)
+            asked.wait(120)
+            send(*queued)
+            typed.set()
+    assert run.returncode == 0

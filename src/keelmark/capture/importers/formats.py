@@ -27,7 +27,6 @@ IMPORTERS: tuple[Importer, ...] = (
     ChatImporter(),
 )
 
-_ON_LINES = "put one on each line with `jq -c '.[]'`"
 _LOOKS = {
     (b"\xff\xfe", b"\xfe\xff"): "It is UTF-16 text; save it as UTF-8",
     (b"PK",): "It is a zip file; unpack it, or run `keelmark verify` if it is a keelmark bundle",
@@ -80,9 +79,7 @@ def _looks(file: InputFile) -> str:
     if file.first_objects:
         fields = ", ".join(name[:40] for name in list(file.first_objects[0])[:8])
         if file.opening.lstrip().startswith(b"["):
-            return (
-                f"It is a JSON array of objects with the fields {fields}. If they are a transcript's rows, {_ON_LINES}"
-            )
+            return f"It is a JSON array with the fields {fields}. A transcript needs one row on each line: jq -c '.[]'"
         return f"It is JSON with the fields {fields}"
     if b"\r" in file.opening and b"\n" not in file.opening:
         return "Its lines end with CR alone; save it with LF or CRLF"

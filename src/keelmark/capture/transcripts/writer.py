@@ -81,7 +81,7 @@ class FileWriter:
             progress.active = max(progress.active, min(format_time(path.stat().st_mtime_ns), now()))
 
     def _copy_rest(self, name: str, file: BinaryIO, end: int, *, keep_unfinished: bool) -> None:
-        copied, quoted = self._progress.file(name), json.dumps(name).encode()
+        copied = self._progress.file(name)
         file.seek(copied.size)
         if name.endswith(".jsonl"):
             pieces = self._lines(name, file, end, keep_unfinished=keep_unfinished)
@@ -89,7 +89,7 @@ class FileWriter:
             pieces = (("file", chunk) for chunk in iter(lambda: file.read(CHUNK_BYTES), b""))
         for kind, data in pieces:
             offset = copied.size
-            self._add_piece(kind, name, quoted, offset, data)
+            self._add_piece(kind, name, offset, data)
             if kind != "fragment":
                 copied.add(offset, data)
 
@@ -112,19 +112,20 @@ class FileWriter:
             if record.meta.get("file") == name:
                 known.add(sha256(record.payload()).digest())
         file.seek(0)
-        data, quoted = file.read(min(end, MAX_PAYLOAD_BYTES + 1)), json.dumps(name).encode()
+        data = file.read(min(end, MAX_PAYLOAD_BYTES + 1))
         for kind, offset, piece in document_pieces(path, data):
             if sha256(piece).digest() not in known:
-                self._add_piece(kind, name, quoted, offset, piece)
+                self._add_piece(kind, name, offset, piece)
         self._progress.file(name).spans = [[end, digest := sha256(data).hexdigest()]]
         self._changes[name] = {"status": "copied", "bytes": end, "sha256": digest}
 
-    def _add_piece(self, kind: str, name: str, quoted_name: bytes, offset: int, data: bytes) -> None:
+    def _add_piece(self, kind: str, name: str, offset: int, data: bytes) -> None:
         self._copied_bytes += len(data)
+        place = b'"file":%b,"offset":%d' % (json.dumps(name).encode(), offset)
         if kind != "file" and data.endswith(b"\n"):
-            value = self._add(kind, data[:-1], b'{"file":%b,"offset":%d,"newline":true}' % (quoted_name, offset))
+            value = self._add(kind, data[:-1], b'{%b,"newline":true}' % place)
         else:
-            value = self._add(kind, data, b'{"file":%b,"offset":%d}' % (quoted_name, offset))
+            value = self._add(kind, data, b"{%b}" % place)
         if kind == "line" and not isinstance(value or parse_padded_json(data), dict):
             self.unreadable_lines[name] += bool(data.removeprefix(BOM_UTF8).strip())
 
