@@ -5,7 +5,7 @@ Every method is called in a worker thread, so it may block. A KeelmarkError is s
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Literal, NamedTuple, Protocol
 
@@ -58,7 +58,7 @@ class Recording(Protocol):
 
     def verify(self) -> Result: ...
 
-    def write_bundle(self, path: Path, only: Sequence[int] | None) -> None: ...
+    def write_bundle(self, path: Path, only: Iterable[int] | None) -> None: ...
 
 
 class Listing(NamedTuple):
@@ -80,7 +80,8 @@ class Backend(Protocol):
 
     def about(self) -> Json:
         """`title`; and optionally `user`, `sign_out` (a path to POST to), `only` (the key of the only
-        session) and `pages`, a list of `{name, title}`. Each page is a `Table` at `api/pages/<name>`."""
+        session) and `pages`. A page is `{title, name}` for a `Table` at `api/pages/<name>`, or
+        `{title, href}` for one that the host renders itself."""
 
     def sessions(self, listing: Listing) -> Page: ...
 

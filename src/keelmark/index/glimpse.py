@@ -1,0 +1,71 @@
+"""Reads a little of a long session, masked as it would be if all of it had been read."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cached_property, partial
+from itertools import islice
+
+from keelmark.index.evidence import Evidence, StoredSession, _Ledger
+from keelmark.proof.errors import TamperedError
+from keelmark.proof.record import Record
+from keelmark.store.masking.masker import Masker
+from keelmark.store.masking.memory import Memory
+from keelmark.store.masking.survey import Survey
+from keelmark.verify.result import Result
+from keelmark.verify.trust import Trust
+
+
+class Opening(Evidence):
+    """The first records. Whether what they withhold had authority is known only from the whole."""
+
+    def __init__(self, whole: Evidence, size: int) -> None:
+        self._whole = whole
+        self.include_secrets = whole.include_secrets
+        with whole._ledger() as ledger:
+            self._lines = list(islice(ledger.lines(), size))
+            self._heads = [head for head in ledger.heads if head.size <= len(self._lines)]
+        self.is_all = len(self._lines) < size
+
+    @property
+    def id(self) -> str:
+        return self._whole.id
+
+    def verify(self, trust: Trust, min_grade: str | None = None) -> Result:
+        return self._whole.verify(trust, min_grade)
+
+    @contextmanager
+    def _ledger(self) -> Iterator[_Ledger]:
+        yield _Ledger(lambda: self._lines, self._heads, lambda stand_ins: None)
+
+    @cached_property
+    def _survey(self) -> Survey:
+        """A value may stand bare in the opening, and be known for a secret only from a later record."""
+        if isinstance(self._whole, StoredSession):
+            session = self._whole.session
+            memory = Memory.load(session)
+            masker = Survey(memory.teach(Masker()), partial(session.lines, memory.size), memory.size).learn().masker
+        else:
+            masker = self._whole.masker
+        return Survey(masker, lambda: self._lines).learn().locate()
+
+
+def record_at(evidence: Evidence, seq: int) -> tuple[Record, Record]:
+    """One record as it is stored, and as it reads once masked. `evidence` has been read to its end before."""
+    stored = _stored(evidence, seq)
+    copy = evidence.stand_ins.standing.get(seq)
+    shown = stored if copy is None else stored.with_body(_stored(evidence, copy).body)
+    return stored, shown if evidence.include_secrets or not evidence.masker.values else evidence._masked(shown)
+
+
+def _stored(evidence: Evidence, seq: int) -> Record:
+    if isinstance(evidence, StoredSession):
+        line = next(evidence.session.lines(seq), b"")
+    else:
+        with evidence._ledger() as ledger:
+            line = next(islice(ledger.lines(), seq, None), b"")
+    record = Record(line, seq)
+    if record.seq != seq:
+        raise TamperedError(f"record {seq} is no longer where it was")
+    return record

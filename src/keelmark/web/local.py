@@ -1,0 +1,185 @@
+"""The host behind `keelmark serve`: one person, on loopback, looking at a store or a bundle."""
+
+from __future__ import annotations
+
+import os
+import secrets
+import shutil
+import threading
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from pathlib import Path
+
+from starlette.requests import Request
+
+from keelmark.forensics.analysis import Analysis
+from keelmark.forensics.anomalies import find_anomalies
+from keelmark.index import catalogue, search
+from keelmark.index.evidence import Evidence, SealedBundle, StoredSession
+from keelmark.index.investigation import analyse
+from keelmark.proof.errors import KeelmarkError
+from keelmark.sources.events import Json
+from keelmark.store.log import StoreLog
+from keelmark.store.lookup import find_session
+from keelmark.store.masking.settings import settings_stamp
+from keelmark.store.store import Session, Store
+from keelmark.verify.api import user_trust_file
+from keelmark.verify.result import Result
+from keelmark.verify.trust import Trust
+from keelmark.web.backend import Action, Backend, Listing, Recording, Refusal, Stamp
+
+_LOOPBACK_NAMES = ("127.0.0.1", "localhost", "[::1]")
+
+
+class LocalHost:
+    """The token travels in the link and in a header. A cookie would also go to every other port of this machine."""
+
+    def __init__(self, backend: Backend) -> None:
+        self.token = secrets.token_urlsafe(24)
+        self._backend = backend
+
+    def admit(self, request: Request, action: Action, key: str | None) -> Backend:
+        # A site whose name has been pointed at 127.0.0.1 still sends that name. Any port will do, for tunnels.
+        host = request.headers.get("host", "").lower()
+        name, _, port = host.rpartition(":")
+        if (name if port.isdigit() else host) not in _LOOPBACK_NAMES:
+            raise Refusal(403, "this server answers only as 127.0.0.1 or localhost")
+        given = request.headers.get("authorization", "").removeprefix("Bearer ") or request.query_params.get(
+            "token", ""
+        )
+        if not secrets.compare_digest(given.encode(errors="replace"), self.token.encode()):
+            raise Refusal(401, "open the link that `keelmark serve` printed; its token changes with every start")
+        return self._backend
+
+
+def _file_stamps(paths: Iterable[str | Path]) -> str:
+    stamps = []
+    for path in paths:
+        with suppress(OSError):
+            status = os.stat(path)
+            stamps.append(f"{status.st_size} {status.st_ctime_ns}")
+    return ";".join(stamps)
+
+
+class _LocalRecording:
+    def __init__(self, key: str, trust: Callable[[], Trust]) -> None:
+        self.key = key
+        self._trust = trust
+
+    def evidence(self) -> Evidence:
+        raise NotImplementedError
+
+    def analyse(self, evidence: Evidence) -> Analysis:
+        return analyse(evidence)
+
+    def verify(self) -> Result:
+        return self.evidence().verify(self._trust())
+
+
+class _StoredRecording(_LocalRecording):
+    can_excerpt = True
+
+    def __init__(self, session: Session, trust: Callable[[], Trust]) -> None:
+        super().__init__(session.id, trust)
+        self._session = session
+
+    def stamp(self) -> Stamp:
+        folder, log = self._session.folder, self._session.store.path / "log"
+        records = catalogue.folder_stamp(str(folder)) if folder.is_dir() else "deleted"
+        return Stamp(records + settings_stamp(), _file_stamps([*sorted(log.glob("*/*")), user_trust_file()]))
+
+    def evidence(self) -> Evidence:
+        return StoredSession(self._session)
+
+    def write_bundle(self, path: Path, only: Iterable[int] | None) -> None:
+        from keelmark.export.bundle import seal
+
+        seal(self._session, path, only=only)
+
+
+class _BundleRecording(_LocalRecording):
+    can_excerpt = False
+
+    def __init__(self, path: str, trust: Callable[[], Trust]) -> None:
+        super().__init__(os.path.basename(path).removesuffix(".zip").removesuffix(".keelmark"), trust)
+        self._path = path
+
+    def stamp(self) -> Stamp:
+        return Stamp(_file_stamps([self._path]) + settings_stamp(), _file_stamps([user_trust_file()]))
+
+    def evidence(self) -> Evidence:
+        return SealedBundle(self._path)
+
+    def write_bundle(self, path: Path, only: Iterable[int] | None) -> None:
+        shutil.copyfile(self._path, path)
+
+
+class StoreBackend:
+    def __init__(self, store: Store, trust: Callable[[], Trust]) -> None:
+        self._store = store
+        self._trust = trust
+        self._cataloguing = threading.Lock()  # Requests that overlap must not each read the same sessions.
+        self._indexing = threading.Lock()
+
+    def about(self) -> Json:
+        return {"title": str(self._store.path)}
+
+    def sessions(self, listing: Listing) -> catalogue.Page:
+        where, order, descending, offset, limit, refresh = listing
+        with self._cataloguing:
+            return catalogue.find_sessions(
+                self._store, where, order=order, descending=descending, limit=limit, offset=offset, refresh=refresh
+            )
+
+    def search(self, text: str, limit: int) -> search.Found:
+        if not self._store.exists():
+            return search.Found([], False, {})
+        with self._indexing:
+            return search.search(self._store, text, search.Filters(), limit)
+
+    def incidents(self) -> list[Json]:
+        with self._cataloguing:
+            return catalogue.all_incidents(self._store) if self._store.exists() else []
+
+    def anomalies(self) -> list[Json]:
+        with self._cataloguing:
+            profiles = catalogue.all_profiles(self._store) if self._store.exists() else []
+        return [anomaly.to_json() for anomaly in reversed(find_anomalies(profiles)) if anomaly.severity]
+
+    def open(self, key: str) -> Recording:
+        session = self._store.session(key)
+        try:
+            # One that was signed and then deleted opens too, so that its verdict can say so.
+            if not session.folder.is_dir() and not StoreLog(self._store).last_head(session.hash):
+                session = find_session(self._store, key)
+        except KeelmarkError as error:
+            raise Refusal(404, str(error)) from None
+        return _StoredRecording(session, self._trust)
+
+
+class BundleBackend:
+    """A bundle holds one session, so nothing spans sessions."""
+
+    def __init__(self, path: str, trust: Callable[[], Trust]) -> None:
+        self._title = os.path.abspath(path)
+        self._recording = _BundleRecording(self._title, trust)
+
+    def about(self) -> Json:
+        return {"title": self._title, "only": self._recording.key}
+
+    def sessions(self, listing: Listing) -> catalogue.Page:
+        return catalogue.Page([], 0, {})
+
+    def search(self, text: str, limit: int) -> search.Found:
+        return search.Found([], False, {})
+
+    def incidents(self) -> list[Json]:
+        return []
+
+    def anomalies(self) -> list[Json]:
+        return []
+
+    def open(self, key: str) -> Recording:
+        if key != self._recording.key:
+            raise Refusal(404, "this bundle holds another session")
+        return self._recording

@@ -1,0 +1,193 @@
+"""Words a row for the page: briefly for the list, and in full once it is opened.
+
+Recorded values reach the page only as text, so that it shows a long number or a repeated space as it was.
+"""
+
+from __future__ import annotations
+
+import json
+from contextlib import suppress
+from datetime import datetime
+from typing import Any
+
+from keelmark.index.phrases import as_text, main_argument, one_line
+from keelmark.sources.events import Event, Json, object_field, objects_in, text_field
+from keelmark.web.conversation import Row
+from keelmark.web.diffs import Line, diff_of
+
+LINE_CHARS = 240
+MESSAGE_CHARS, MESSAGE_LINES = 1500, 14
+FIELD_CHARS, MAX_FIELD_CHARS = 20_000, 2_000_000
+MAX_FIELDS = 200
+BRIEF_DIFF_LINES, DIFF_LINES = 8, 3000
+
+_LABELS = {
+    "session.start": "Session started", "session.end": "Session ended", "config": "Configuration",
+    "llm.request": "Model request", "approval": "Approval", "compaction": "Context compacted",
+    "agent.start": "Sub-agent started", "agent.end": "Sub-agent ended", "gap": "Gap",
+}  # fmt: skip
+_ROLES = {"user": "User", "agent": "From an agent", "assistant": "Agent", "model": "Agent"}
+_WITHHELD = {
+    "erased": "Its owner erased this record.",
+    "expired": "This record passed its retention period.",
+    "excerpt": "This record was left out of the excerpt.",
+}
+_SAID_ELSEWHERE = ("agent", "tool", "role", "later_statement", "bookkeeping", "outside")
+
+
+def brief(row: Row) -> Json:
+    event, style = row.event, row.style
+    shown: Json = {"seq": event.seq, "time": event.time, "style": style, "depth": row.depth, "failed": row.failed}
+    shown["agent"] = _line(text_field(event.data, "agent"))
+    shown["statement"] = any("later_statement" in each.data for each in row.events)
+    if style == "call":
+        return shown | _call(row)
+    if style in ("user", "reply"):
+        return shown | _speech(event)
+    label, text = _note(event)
+    return shown | {"label": _line(label), "text": _line(text)}
+
+
+def _line(text: str) -> str:
+    return one_line(text, LINE_CHARS)
+
+
+def _speech(event: Event) -> Json:
+    data = event.data
+    label = _ROLES.get(text_field(data, "role"), "Agent")
+    text = "\n".join(filter(None, (as_text(data.get("error") or None), text_field(data, "text")))).strip()
+    if not text:
+        thinking = text_field(data, "thinking")
+        return {"style": "note", "label": "Thinking" if thinking else "Empty message", "text": _line(thinking)}
+    start = "\n".join(text[:MESSAGE_CHARS].split("\n")[:MESSAGE_LINES])
+    return {"label": label, "text": start, "cut": len(start) < len(text)}
+
+
+def _call(row: Row) -> Json:
+    call = row.event if row.event.kind == "tool.call" else None
+    result = row.result if call else row.event
+    tool, arguments = text_field(row.event.data, "tool"), row.event.data.get("input") if call else None
+    diff = diff_of(tool, arguments)
+    files = [text.partition("File: ")[2] for sign, text in diff if sign == "@" and "File: " in text]
+    changed = next((number for number, (sign, _) in enumerate(diff) if sign in "+-"), 0)
+    output = (as_text(result.data.get("output")) or text_field(result.data, "reason")) if result else ""
+    return {
+        "label": _line(tool) or "Result",
+        "text": _line(", ".join(files) or _gist(main_argument(arguments))),
+        "output": _line(output),
+        "outcome": _outcome(row, result),
+        "seconds": _seconds(call, result),
+        "approval": _line(text_field(row.approvals[-1].data, "decision")) if row.approvals else "",
+        "diff": _cut_diff(diff[max(changed - 1, 0) :], BRIEF_DIFF_LINES, LINE_CHARS),
+        "added": sum(sign == "+" for sign, _ in diff),
+        "removed": sum(sign == "-" for sign, _ in diff),
+    }
+
+
+def _gist(value: Any) -> str:
+    if isinstance(value, dict):
+        return "  ·  ".join(f"{name}: {_line(as_text(each))}" for name, each in list(value.items())[:8])
+    if isinstance(value, list) and all(isinstance(each, str) for each in value):
+        return " ".join(value)
+    return as_text(value)
+
+
+def _outcome(row: Row, result: Event | None) -> str:
+    if result is None:
+        return "no result"
+    return "failed" if row.failed else "unsure" if result.data.get("may_not_have_run") else "ok"
+
+
+def _seconds(call: Event | None, result: Event | None) -> float | None:
+    if call and result and call.time < result.time:
+        with suppress(ValueError, TypeError):
+            return (datetime.fromisoformat(result.time) - datetime.fromisoformat(call.time)).total_seconds()
+    return None
+
+
+def _note(event: Event) -> tuple[str, str]:
+    data, kind = event.data, event.kind
+    if kind == "message":
+        return (text_field(data, "role") or "message").capitalize(), text_field(data, "text")
+    if kind == "gap":
+        return "Gap", text_field(data, "reason")
+    if kind == "other" and data.get("type") == "withheld":
+        return "Withheld", _WITHHELD.get(text_field(data, "reason"), "This record is withheld, to hide a value in it.")
+    if kind == "config" and (changes := objects_in(data.get("changes"))):
+        return "The server changed its tools", ", ".join(
+            f"{each.get('tool')} ({each.get('change')})" for each in changes
+        )
+    details = {name: value for name, value in _said(data).items() if name != "type"}
+    if tools := objects_in(details.get("tools")):
+        details["tools"] = ", ".join(text_field(object_field(each, "function") or each, "name") for each in tools)
+    return _LABELS.get(kind) or text_field(data, "type") or kind, _gist(details)
+
+
+def _said(data: Json) -> Json:
+    return {
+        name: value for name, value in data.items() if name not in _SAID_ELSEWHERE and value not in ("", None, [], {})
+    }
+
+
+def in_full(row: Row, *, whole: bool) -> Json:
+    """Without `whole`, long fields are cut short."""
+    limit, data = MAX_FIELD_CHARS if whole else FIELD_CHARS, row.event.data
+    is_call = row.event.kind == "tool.call"
+    arguments = data.get("input") if is_call else {}
+    arguments = arguments if isinstance(arguments, dict) else {"": arguments}
+    content: Json = {}
+    facts: Json = {}
+    for event in row.events:
+        for name, value in _said(event.data).items():
+            if event.kind == "approval" and is_call:
+                name = f"approval {name}"
+            if name in ("text", "thinking", "output") or len(as_text(value)) > LINE_CHARS // 2:
+                content[name] = value
+            elif name != "approval call_id" and value is not False:
+                facts[name] = value
+    if is_call:
+        content.pop("input", None)
+        facts.pop("input", None)
+    facts["seen by"] = " and ".join(sorted({view for event in row.events for view, _ in event.views if view}))
+    diff = diff_of(text_field(data, "tool"), data.get("input")) if is_call else []
+    return {
+        "arguments": _fields(arguments, limit),
+        "content": _fields(content, limit),
+        "facts": _fields({name: value for name, value in facts.items() if value != ""}, limit),
+        "diff": _cut_diff(diff, DIFF_LINES, FIELD_CHARS // 10),
+        "records": row.records,
+    }
+
+
+def _fields(values: Json, limit: int) -> list[Json]:
+    named = list(values.items())
+    if len(named) > MAX_FIELDS:
+        named[MAX_FIELDS:] = [("and the rest", dict(named[MAX_FIELDS:]))]
+    texts = ((name, _spread_out(value)) for name, value in named)
+    return [
+        {"name": name[:LINE_CHARS], "text": text[:limit], "rest": max(len(text) - limit, 0)} for name, text in texts
+    ]
+
+
+def _spread_out(value: Any) -> str:
+    """A list of content blocks reads as its text, unless that would leave out part of a block."""
+    is_text = isinstance(value, list) and value and all(_is_plain_block(each) for each in value)
+    return as_text(value) if is_text or isinstance(value, str) else json.dumps(value, ensure_ascii=False, indent=2)
+
+
+def _is_plain_block(block: Any) -> bool:
+    return (
+        isinstance(block, dict)
+        and bool(text_field(block, "type"))
+        and (bool(text_field(block, "text")) or block["type"] in ("image", "audio"))
+    )
+
+
+def _cut_diff(diff: list[Line], lines: int, chars: int) -> list[Line]:
+    kept = [(sign, text[:chars] + "…" * (len(text) > chars)) for sign, text in diff[:lines]]
+    return kept + [("@", f"{len(diff) - lines:,} more lines")] * (len(diff) > lines)
+
+
+def holds(row: Row, words: str) -> bool:
+    """`words` are in lower case."""
+    return any(words in as_text(value).lower() for event in row.events for value in event.data.values())

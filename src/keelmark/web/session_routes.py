@@ -1,0 +1,186 @@
+"""The answers about one session."""
+
+from __future__ import annotations
+
+import re
+import shutil
+import tempfile
+from contextlib import suppress
+from itertools import islice
+from pathlib import Path
+
+from starlette.background import BackgroundTask
+from starlette.requests import Request
+from starlette.responses import FileResponse, Response
+
+from keelmark.forensics.analysis import Analysis
+from keelmark.forensics.incidents import excerpt
+from keelmark.forensics.results import Place, describe
+from keelmark.index.glimpse import record_at
+from keelmark.proof.seqs import Seqs
+from keelmark.sources.events import Json
+from keelmark.web.backend import Recording, Refusal
+from keelmark.web.conversation import Row
+from keelmark.web.responses import number_of, text_of
+from keelmark.web.rows import MAX_FIELD_CHARS, holds, in_full
+from keelmark.web.snapshot import MAX_LISTED, MAX_MARKED_CHARS, Sheet, Snapshot
+from keelmark.web.watching import Watch
+
+MAX_ROWS = 200
+_PATIENCE = 0.6  # Seconds that a poll waits for work in progress.
+_KINDS = ("prompt", "failed", "notable")
+
+
+class SessionRoutes:
+    """Each public method answers `api/session/<its name>`."""
+
+    def __init__(self, recording: Recording, watch: Watch, request: Request) -> None:
+        self._recording = recording
+        self._watch = watch
+        self._request = request
+        self._everything = bool(text_of(request, "all"))
+
+    def state(self) -> Json:
+        """All but the rows. If the page has `seen` this version, only whether a newer one is on its way."""
+        seen = number_of(self._request, "seen")
+        snapshot = self._watch.wait(seen, _PATIENCE)
+        status = {"version": snapshot.version, "busy": self._watch.busy}
+        if seen and snapshot.version == seen:
+            return status
+        about = {"key": self._recording.key, "can_excerpt": self._recording.can_excerpt}
+        return snapshot.to_json(self._everything) | status | about
+
+    def rows(self) -> Json:
+        start, count = number_of(self._request, "start"), number_of(self._request, "count", 50, MAX_ROWS)
+        rows = self._sheet().rows(start, count)
+        self._watch.first_screen.set()
+        return {"rows": rows}
+
+    def locate(self) -> Json:
+        """Where a link leads. `all` says that the row is among those which are not shown by default."""
+        for snapshot in (self._watch.snapshot, None):
+            snapshot = snapshot or self._watch.settled()
+            for everything in dict.fromkeys((self._everything, True)):
+                if (index := self._find(snapshot, everything)) is not None:
+                    return {"index": index, "all": everything, "version": snapshot.version}
+        raise Refusal(404, f"no event of this session shows record {text_of(self._request, 'ref')}")
+
+    def event(self) -> Json:
+        return in_full(self._row(), whole=bool(text_of(self._request, "whole")))
+
+    def why(self) -> Json:
+        """Where each value in a call came from."""
+        row = self._row()
+        analysis, call_id = self._analysis(), row.event.data.get("call_id")
+        with self._watch.analysing:
+            flows = (flow for flow in analysis.each_flow(row.event.seq) if flow.use.call_id == call_id)
+            return {
+                "flows": [
+                    {
+                        "argument": str(flow.use.path[1]) if len(flow.use.path) > 1 else "",
+                        "value": flow.use.text[:MAX_MARKED_CHARS] or flow.value[:MAX_MARKED_CHARS],
+                        "transform": flow.transform,
+                        "origins": [_cited(analysis, place) for place in (flow.pieces or [flow.origin])[:10]],
+                        "via": [_cited(analysis, place) for place in flow.via[:10]],
+                    }
+                    for flow in islice(flows, MAX_LISTED)
+                ]
+            }
+
+    def find(self) -> Json:
+        """The next row that holds a text or is of a kind, going on from the other end when there is none."""
+        words, kind = text_of(self._request, "text").lower(), text_of(self._request, "kind", _KINDS)
+        sheet = self._watch.settled().sheet(self._everything)
+        rows, step = sheet.conversation.rows, -1 if text_of(self._request, "back") else 1
+        start = number_of(self._request, "start")
+        for index in ((start + step * offset) % len(rows) for offset in range(len(rows))):
+            if _is_of_kind(sheet, index, kind) and (not words or holds(rows[index], words)):
+                return {"index": index}
+        return {"index": None}
+
+    def record(self) -> Json:
+        seq, reading = number_of(self._request, "seq"), self._watch.settled().reading
+        if not reading or not any(seq in event.records for event in reading.events):
+            raise Refusal(404, f"no event of this session shows record {seq}")
+        stored, shown = record_at(reading.evidence, seq)
+        line = reading.evidence.mask(shown.line[:-1].decode(errors="replace"))  # The file may have changed since.
+        digest = stored.line[: -1 - len(stored.body)][-65:-1].decode()
+        header = {name: getattr(stored, name) for name in ("seq", "time", "source", "kind", "prev", "withheld")}
+        return header | {
+            "digest": digest,
+            "hash": stored.leaf.hex(),
+            "masked": line.encode() != stored.line[:-1],
+            "line": line[:MAX_FIELD_CHARS],
+            "rest": max(len(line) - MAX_FIELD_CHARS, 0),
+        }
+
+    def graph(self) -> Json:
+        analysis = self._analysis()
+        with self._watch.analysing:
+            return analysis.graph.to_json()
+
+    def _sheet(self) -> Sheet:
+        return self._watch.snapshot.sheet(self._everything)
+
+    def _analysis(self) -> Analysis:
+        snapshot = self._watch.settled()
+        if not snapshot.analysis:
+            raise Refusal(409, snapshot.error)
+        return snapshot.analysis
+
+    def _find(self, snapshot: Snapshot, everything: bool) -> int | None:
+        ref = re.fullmatch(r"([0-9]{1,15})(?:\.([0-9]{1,6}))?", text_of(self._request, "ref"))
+        if not ref:
+            raise Refusal(400, "an event is named by its record's number, such as 12")
+        conversation = snapshot.sheet(everything).conversation
+        call_id, kind = text_of(self._request, "call"), text_of(self._request, "kind")
+        if ref[2]:
+            return conversation.at_ref(int(ref[1]), int(ref[2]))
+        return conversation.find(int(ref[1]), call_id, kind)
+
+    def _row(self) -> Row:
+        snapshot = self._watch.snapshot
+        index = self._find(snapshot, self._everything)
+        if index is None:
+            raise Refusal(404, "this event is no longer in the session")
+        return snapshot.sheet(self._everything).conversation.rows[index]
+
+
+def _is_of_kind(sheet: Sheet, index: int, kind: str) -> bool:
+    row = sheet.conversation.rows[index]
+    if kind == "prompt":
+        return row.style == "user" and not row.depth
+    return row.failed if kind == "failed" else not kind or bool(sheet.notable(index))
+
+
+def _cited(analysis: Analysis, place: Place) -> Json:
+    """A place, with the text around it if it lies in this session."""
+    around = place.text[:MAX_MARKED_CHARS]
+    if place.session == analysis.session and place.start < place.end:
+        for document in analysis.documents:
+            if document.event.seq == place.seq and document.role == place.role and place.text in document.shown:
+                with suppress(KeyError):  # It is another event of the same record.
+                    around = excerpt(document, place)
+                if place.text in around and around != place.text:
+                    break
+    return place.to_json() | {"text": place.text[:MAX_MARKED_CHARS], "who": describe(place), "excerpt": around}
+
+
+def bundle(recording: Recording, request: Request) -> Response:
+    only = None
+    if listed := request.query_params.get("only"):
+        if not recording.can_excerpt:
+            raise Refusal(400, "only the store that recorded a session can sign an excerpt of it")
+        try:
+            only = Seqs.parse(listed)
+        except ValueError as error:
+            raise Refusal(400, str(error)) from None
+    folder = Path(tempfile.mkdtemp(prefix="keelmark-"))
+    try:
+        recording.write_bundle(folder / "bundle.zip", only)
+    except BaseException:
+        shutil.rmtree(folder)
+        raise
+    name = re.sub(r"^\W|[^\w.-]", "_", recording.key[:100], flags=re.ASCII) + (".excerpt" if only else "")
+    cleanup = BackgroundTask(shutil.rmtree, folder)
+    return FileResponse(folder / "bundle.zip", filename=f"{name}.keelmark.zip", background=cleanup)

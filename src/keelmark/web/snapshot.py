@@ -1,0 +1,214 @@
+"""All that is known of a session at one moment, and the answers that the page gets from it."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from keelmark.forensics.analysis import Analysis
+from keelmark.forensics.results import Place, rank
+from keelmark.index.evidence import Evidence
+from keelmark.sources.events import Event, Json, text_field
+from keelmark.verify.anchor_report import since_when
+from keelmark.verify.render import LIMITS_NOTICE
+from keelmark.verify.result import GRADES, Result
+from keelmark.verify.verdict import count_of
+from keelmark.web.conversation import Conversation
+from keelmark.web.rows import brief
+
+STRIP_BUCKETS = 240
+MAX_LISTED = 200  # Of incidents, flags, gaps and so on, in the side panel. All are marked in their rows.
+MAX_MARKED_CHARS = 2000
+
+
+@dataclass
+class Reading:
+    """The masked events of one version of a ledger, or of its opening."""
+
+    evidence: Evidence
+    events: list[Event]
+    is_whole: bool
+    _conversations: dict[bool, Conversation] = field(default_factory=dict)
+
+    def conversation(self, everything: bool) -> Conversation:
+        if everything not in self._conversations:
+            self._conversations[everything] = Conversation(self.events, everything=everything)
+        return self._conversations[everything]
+
+    @cached_property
+    def facts(self) -> Json:
+        found: dict[str, str] = {}
+        calls, times = 0, []
+        for event in self.events:
+            calls += event.kind == "tool.call"
+            if event.kind not in ("other", "gap"):
+                times.append(event.time)
+            if event.kind == "other":
+                found["title"] = text_field(event.data, "title") or found.get("title", "")
+            elif not event.data.get("agent"):
+                for name, wanted in _FACTS.get(event.kind, ()):
+                    if not found.get(name) and event.data.get("role", "user") == "user":
+                        found[name] = text_field(event.data, wanted)
+        name = found.get("title") or found.get("name") or found.get("prompt", "")
+        return {
+            "id": self.evidence.id,
+            "source": self.evidence.source,
+            "name": " ".join(name[:2000].split())[:200],
+            "project": found.get("project", "")[:500],
+            "model": found.get("model", "")[:100],
+            "started": min(times, default=None),
+            "active": max(times, default=None),
+            "calls": calls,
+        }
+
+
+_FACTS = {
+    "session.start": (("name", "name"), ("project", "cwd")),
+    "config": (("project", "cwd"), ("model", "model")),
+    "message": (("prompt", "text"),),
+    "llm.response": (("model", "model"),),
+}
+
+
+@dataclass
+class Snapshot:
+    """It never changes. `analysis` has its incidents and flags worked out."""
+
+    version: int = 0
+    reading: Reading | None = None
+    result: Result | None = None
+    analysis: Analysis | None = None
+    error: str = ""
+    _sheets: dict[bool, Sheet] = field(default_factory=dict, init=False)
+
+    def sheet(self, everything: bool) -> Sheet:
+        if everything not in self._sheets:
+            conversation = self.reading.conversation(everything) if self.reading else Conversation([])
+            self._sheets[everything] = Sheet(conversation, self.result, self.analysis)
+        return self._sheets[everything]
+
+    def to_json(self, everything: bool) -> Json:
+        reading, sheet = self.reading, self.sheet(everything)
+        return {
+            "version": self.version,
+            "error": self.error,
+            "facts": reading.facts if reading else None,
+            "whole": bool(reading and reading.is_whole),
+            "damage": reading.evidence.damage if reading else "",
+            "rows": len(sheet.conversation.rows),
+            "strip": sheet.strip,
+            "anchored_rows": sheet.anchored_rows,
+            "verdict": None if self.result is None else _verdict(self.result),
+            "findings": _findings(self.analysis) if self.analysis else None,
+        }
+
+
+def _verdict(result: Result) -> Json:
+    shown = result.to_json()
+    lists = {name: value for name, value in shown.items() if isinstance(value, list)}
+    shown |= {name: value[:MAX_LISTED] for name, value in lists.items()}
+    counts = {name: len(value) for name, value in lists.items()}
+    answers = [dict(zip(("question", "tone", "answer"), each)) for each in _answers(result)]
+    wording = {"failure": result.failure, "answers": answers, "grades": GRADES, "notice": LIMITS_NOTICE}
+    return shown | wording | {"counts": counts}
+
+
+def _answers(result: Result) -> Iterator[tuple[str, str, str]]:
+    if not result.intact:
+        yield "Intact?", "bad", f"{'No' if result.intact is False else 'Unknown'}: {result.failure}."
+        yield "Complete?", "warn", "Unknown."
+        yield "Vouched for?", "bad", "No."
+        return
+    withheld = f", with {count_of(len(result.withheld), 'record')} withheld" if result.withheld else ""
+    yield "Intact?", "good", f"Yes, through record {result.records - 1}{withheld}."
+    if result.complete:
+        yield "Complete?", "good", f"Yes: hooks and transcript agree on {count_of(result.tool_calls, 'tool call')}."
+    elif result.gaps:
+        yield "Complete?", "bad", f"No: {count_of(len(result.gaps), 'gap')}."
+    else:
+        yield "Complete?", "warn", "Not shown. The grade says why."
+    signer = next(check for check in result.checks if check.name == "signer")
+    tone = "good" if signer.ok else "bad" if result.verdict == "rejected" else "warn"
+    yield "Vouched for?", tone, f"{'Yes' if signer.ok else 'No'}: {signer.reason}. {since_when(result)}"
+
+
+def _findings(analysis: Analysis) -> Json:
+    flags = sorted(analysis.flags, key=lambda flag: -rank(flag.severity))
+    return {
+        "risk": analysis.risk.to_json(),
+        "incidents": [incident.to_json() for incident in analysis.incidents[:MAX_LISTED]],
+        "flags": [flag.to_json() for flag in flags[:MAX_LISTED]],
+    }
+
+
+class Sheet:
+    """A conversation with what the verifier and the analysis found written beside its rows."""
+
+    def __init__(self, conversation: Conversation, result: Result | None, analysis: Analysis | None) -> None:
+        self.conversation = conversation
+        self.notes: dict[int, list[Json]] = defaultdict(list)
+        self.anchored_rows = 0  # How many rows, from the top, rest only on anchored records.
+        if result is not None:
+            self._note_verdict(result)
+        if analysis:
+            self._note_analysis(analysis)
+
+    def _note_verdict(self, result: Result) -> None:
+        for kind, findings in (("gap", result.gaps), ("pending", result.pending)):
+            for finding in findings:
+                index = None if finding.seq is None else self.conversation.find(finding.seq, finding.call_id)
+                if index is not None and self.conversation.rows[index].style != "gap":
+                    self.notes[index].append({"kind": kind, "text": finding.reason[:500]})
+        if anchored := result.anchored_records:
+            rows = self.conversation.rows
+            later = (index for index, row in enumerate(rows) if row.records[-1] >= anchored)
+            self.anchored_rows = next(later, len(rows))
+            text = f"Anchored up to here. {since_when(result)}"
+            self.notes[self.anchored_rows - 1].append({"kind": "anchor", "text": text})
+
+    def _note_analysis(self, analysis: Analysis) -> None:
+        def note(place: Place, kind: str, severity: str, text: str) -> None:
+            if place.session == analysis.session and place.seq is not None:
+                index = self.conversation.find(place.seq, place.call_id, place.kind)
+                entry = {"kind": kind, "severity": severity, "text": text, "value": place.text[:MAX_MARKED_CHARS]}
+                if index is not None and entry not in self.notes[index]:
+                    self.notes[index].append(entry)
+
+        for number, incident in enumerate(analysis.incidents, 1):
+            for flow in incident.flows:
+                for origin in flow.pieces or [flow.origin]:
+                    note(origin, "origin", incident.severity, f"Origin of incident {number}")
+                note(flow.use, "use", incident.severity, f"Incident {number}")
+        for flag in analysis.flags:
+            note(flag.place, "flag", flag.severity, flag.rule)
+
+    def rows(self, start: int, count: int) -> list[Json]:
+        rows = self.conversation.rows
+        return [
+            brief(rows[index]) | {"ref": self.conversation.ref(index), "notes": self.notes.get(index, [])[:MAX_LISTED]}
+            for index in range(start, min(start + count, len(rows)))
+        ]
+
+    def notable(self, index: int) -> str:
+        """The most important thing about a row, or an empty string."""
+        row, kinds = self.conversation.rows[index], {note["kind"] for note in self.notes.get(index, ())}
+        if kinds & {"origin", "use"}:
+            return "incident"
+        if "gap" in kinds or row.event.kind == "gap":
+            return "gap"
+        return "flag" if "flag" in kinds else ""
+
+    @cached_property
+    def strip(self) -> list[Json]:
+        """The whole session in equal parts: how many rows of each style each has, and its first notable row."""
+        rows = self.conversation.rows
+        parts = min(len(rows), STRIP_BUCKETS)
+        buckets: list[Json] = [{} for _ in range(parts)]
+        for index, row in enumerate(rows):
+            bucket, style = buckets[index * parts // len(rows)], "failed" if row.failed else row.style
+            bucket[style] = bucket.get(style, 0) + 1
+            if (style == "gap" or index in self.notes) and (mark := self.notable(index)):
+                bucket.setdefault("marks", {}).setdefault(mark, index)
+        return buckets

@@ -1,0 +1,90 @@
+// The frame around every page, and the choice of page from the address.
+
+import { get, query, request } from "./api.js";
+import { fill, h, inert } from "./dom.js";
+import { icon } from "./icons.js";
+import { currentRoute, rewrite, sessionLink } from "./links.js";
+import { anomaliesPage, incidentsPage } from "./pages/findings.js";
+import { searchPage } from "./pages/search.js";
+import { sessionsPage } from "./pages/sessions.js";
+import { tablePage } from "./pages/table.js";
+import { sessionPage } from "./session/page.js";
+import { showShortcuts } from "./session/shortcuts.js";
+import { emptyState, errorState, iconButton, isTyping } from "./widgets.js";
+
+const PAGES = { sessions: sessionsPage, session: sessionPage, incidents: incidentsPage, anomalies: anomaliesPage, search: searchPage, pages: tablePage };
+const main = document.getElementById("main");
+let about, shown;
+
+/** A page draws itself into `main`, stops when `signal` is aborted, and may return `{follow(route)}` to take a link itself. */
+async function navigate() {
+  if (about.only && currentRoute().page !== "session") rewrite(sessionLink(about.only));
+  const route = currentRoute();
+  if (shown?.page?.follow(route)) return;
+  shown?.leaving.abort();
+  const leaving = new AbortController();
+  const root = h("div.page");
+  fill(main, root);
+  if (shown) main.focus();
+  const visit = (shown = { leaving });
+  const here = route.page === "pages" ? `#/pages/${route.parts[0]}` : route.page === "session" ? "#/sessions" : `#/${route.page}`;
+  for (const link of document.querySelectorAll(".top nav a")) link.ariaCurrent = link.hash === here ? "page" : null;
+  const setTitle = (title) => (document.title = `${inert(title)} · keelmark`);
+  try {
+    if (!Object.hasOwn(PAGES, route.page)) fill(root, emptyState("help", "There is no such page", h("a", { href: "#/" }, "Go to the sessions")));
+    else visit.page = await PAGES[route.page](root, { ...route, about, setTitle, signal: leaving.signal });
+  } catch (error) {
+    fill(root, errorState("This page could not be loaded", error));
+  }
+}
+
+function switchTheme() {
+  const root = document.documentElement;
+  const isDark = root.dataset.theme ? root.dataset.theme === "dark" : matchMedia("(prefers-color-scheme: dark)").matches;
+  localStorage.theme = root.dataset.theme = isDark ? "light" : "dark";
+}
+
+function searchBox() {
+  const input = h("input", { type: "search", placeholder: "Search all events", "aria-label": "Search all events" });
+  const onsubmit = (event) => {
+    event.preventDefault();
+    location.hash = `#/search${query({ text: input.value })}`;
+  };
+  return h("form.field.everywhere", { role: "search", onsubmit }, icon("search"), input);
+}
+
+function drawTop() {
+  const own = ["Sessions", "Incidents", "Anomalies"].map((title) => ({ title, href: `#/${title.toLowerCase()}` }));
+  const links = [...own, ...(about.pages ?? [])].map((page) => h("a", { href: page.href ?? `#/pages/${page.name}` }, page.title));
+  const signOut = () => request(about.sign_out, { method: "POST", redirect: "manual" }).catch(() => {}).then(() => location.reload());
+  fill(
+    document.getElementById("top"),
+    h("button.button.skip", { onclick: () => main.focus() }, "Skip to content"),
+    h("a.brand", { href: "#/" }, h("img", { src: "static/icon.svg", alt: "" }), "keelmark"),
+    !about.only && h("nav", { "aria-label": "Pages" }, links),
+    h("span.where", { title: about.title }, about.title),
+    !about.only && searchBox(),
+    about.user && h("span.faint", about.user),
+    about.sign_out && h("button.button", { onclick: signOut }, "Sign out"),
+    iconButton("theme", "Switch between light and dark", switchTheme),
+    iconButton("help", "Keyboard shortcuts", showShortcuts),
+  );
+}
+
+if (localStorage.theme) document.documentElement.dataset.theme = localStorage.theme;
+try {
+  about = await get("about");
+  drawTop();
+  addEventListener("hashchange", navigate);
+  addEventListener("keydown", (event) => {
+    if (isTyping(event)) return;
+    if (event.key === "?") showShortcuts();
+    if (event.key === "/") {
+      event.preventDefault();
+      (main.querySelector("input[type=search]") ?? document.querySelector("input[type=search]"))?.focus();
+    }
+  });
+  navigate();
+} catch (error) {
+  fill(main, errorState("keelmark could not be reached", error));
+}

@@ -1,0 +1,58 @@
+// Small parts that every page uses.
+
+import { fill, h } from "./dom.js";
+import { capital } from "./format.js";
+import { icon } from "./icons.js";
+
+export const TONES = { high: "bad", medium: "warn", low: "plain" };
+
+export const badge = (tone, ...content) => h("span.badge", { class: tone }, content);
+export const severityBadge = (severity) => badge(TONES[severity], capital(severity));
+
+export function riskBadge(level, score) {
+  if (level === "none") return h("span.faint", "None");
+  return badge(TONES[level], `${capital(level)} · ${score}`);
+}
+
+export function iconButton(name, label, onclick) {
+  return h("button.button.square", { type: "button", title: label, "aria-label": label, onclick }, icon(name));
+}
+
+/** What stands in the place of content that is not there, and says what to do next. */
+export function emptyState(name, title, ...advice) {
+  return h("div.state", icon(name), h("h2", title), advice.map((each) => h("p", each)));
+}
+
+export const errorState = (title, error) => h("div.state", { role: "alert" }, icon("alert"), h("h2", title), h("p", capital(error.message)));
+export const loading = (text) => h("div.state.loading", { role: "status" }, h("span.spinner"), h("p", text));
+
+let toastTimer;
+
+export function toast(text) {
+  const element = document.getElementById("toast");
+  fill(element, capital(text));
+  clearTimeout(toastTimer);
+  toastTimer = setTimeout(() => fill(element), 4000);
+}
+
+export function openDialog(title, ...content) {
+  const close = iconButton("cross", "Close", () => dialog.close());
+  const dialog = h("dialog", { "aria-label": title, onclose: () => dialog.remove() }, h("header", h("h2", title), close), content);
+  document.body.append(dialog);
+  dialog.showModal();
+  return dialog;
+}
+
+/** Buttons of which one is pressed. `choices` are [value, label]. */
+export function tabs(label, choices, current, choose) {
+  const buttons = choices.map(([value, text]) =>
+    h("button.tab", { type: "button", "aria-pressed": value === current, onclick: () => choose(value) }, text),
+  );
+  const show = (shown) => buttons.forEach((button, at) => button.setAttribute("aria-pressed", choices[at][0] === shown));
+  return Object.assign(h("div.tabs", { role: "group", "aria-label": label }, buttons), { show });
+}
+
+/** Whether a key belongs to a field, a dialog or the browser, and so is no shortcut. */
+export function isTyping(event) {
+  return event.ctrlKey || event.metaKey || event.altKey || Boolean(event.target.closest("input, select, textarea, dialog"));
+}
