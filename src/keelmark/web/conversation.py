@@ -143,7 +143,7 @@ def _nest(paired: Iterable[Row]) -> list[Row]:
 def _caller(agent: str, prompt: Row | None, calls: list[Row]) -> Row | None:
     """The call that handed over the agent's prompt, or whose result names the agent."""
     text = text_field(prompt.event.data, "text") if prompt else ""
-    for call in sorted(calls[::-1], key=lambda call: bool(call.children)):
+    for call in sorted(calls, key=lambda call: (bool(call.children), -call.event.seq)):
         arguments = call.event.data.get("input")
         if text and isinstance(arguments, dict) and text in arguments.values():
             return call

@@ -15,7 +15,7 @@ from keelmark.sources.events import Event, Json, object_field, objects_in, text_
 from keelmark.web.conversation import Row
 from keelmark.web.diffs import Line, diff_of
 
-LINE_CHARS = 240
+LINE_CHARS, LEAD_CHARS = 240, 40
 MESSAGE_CHARS, MESSAGE_LINES = 1500, 14
 FIELD_CHARS, MAX_FIELD_CHARS = 20_000, 2_000_000
 MAX_FIELDS = 200
@@ -26,22 +26,24 @@ _LABELS = {
     "llm.request": "Model request", "approval": "Approval", "compaction": "Context compacted",
     "agent.start": "Sub-agent started", "agent.end": "Sub-agent ended", "gap": "Gap",
 }  # fmt: skip
-_ROLES = {"user": "User", "agent": "From an agent", "assistant": "Agent", "model": "Agent"}
+_ROLES = {"user": "User", "agent": "Agent's message"}
 _WITHHELD = {
     "erased": "Its owner erased this record.",
     "expired": "This record passed its retention period.",
     "excerpt": "This record was left out of the excerpt.",
 }
+_OUTPUT_HEADING = "\nOutput:\n"  # Some shells put their own statistics before it.
 _SAID_ELSEWHERE = ("agent", "tool", "role", "later_statement", "bookkeeping", "outside")
 
 
-def brief(row: Row) -> Json:
+def brief(row: Row, marked: str = "") -> Json:
+    """A result that holds the value to be `marked` is shown from just before it."""
     event, style = row.event, row.style
     shown: Json = {"seq": event.seq, "time": event.time, "style": style, "depth": row.depth, "failed": row.failed}
     shown["agent"] = _line(text_field(event.data, "agent"))
     shown["statement"] = any("later_statement" in each.data for each in row.events)
     if style == "call":
-        return shown | _call(row)
+        return shown | _call(row, marked)
     if style in ("user", "reply"):
         return shown | _speech(event)
     label, text = _note(event)
@@ -54,7 +56,7 @@ def _line(text: str) -> str:
 
 def _speech(event: Event) -> Json:
     data = event.data
-    label = _ROLES.get(text_field(data, "role"), "Agent")
+    label = _ROLES.get(text_field(data, "role"), "Sub-agent" if data.get("agent") else "Agent")
     text = "\n".join(filter(None, (as_text(data.get("error") or None), text_field(data, "text")))).strip()
     if not text:
         thinking = text_field(data, "thinking")
@@ -63,7 +65,7 @@ def _speech(event: Event) -> Json:
     return {"label": label, "text": start, "cut": len(start) < len(text)}
 
 
-def _call(row: Row) -> Json:
+def _call(row: Row, marked: str) -> Json:
     call = row.event if row.event.kind == "tool.call" else None
     result = row.result if call else row.event
     tool, arguments = text_field(row.event.data, "tool"), row.event.data.get("input") if call else None
@@ -71,6 +73,10 @@ def _call(row: Row) -> Json:
     files = [text.partition("File: ")[2] for sign, text in diff if sign == "@" and "File: " in text]
     changed = next((number for number, (sign, _) in enumerate(diff) if sign in "+-"), 0)
     output = (as_text(result.data.get("output")) or text_field(result.data, "reason")) if result else ""
+    if (at := output.find(marked)) > LEAD_CHARS:
+        output = "…" + output[at - LEAD_CHARS :]
+    elif 0 < (at := output.find(_OUTPUT_HEADING, 0, LINE_CHARS)) < len(output) - len(_OUTPUT_HEADING):
+        output = "… " + output[at + len(_OUTPUT_HEADING) :]
     return {
         "label": _line(tool) or "Result",
         "text": _line(", ".join(files) or _gist(main_argument(arguments))),

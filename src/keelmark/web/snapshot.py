@@ -10,6 +10,7 @@ from functools import cached_property
 from keelmark.forensics.analysis import Analysis
 from keelmark.forensics.results import Place, rank
 from keelmark.index.evidence import Evidence
+from keelmark.index.phrases import one_line, session_name
 from keelmark.sources.events import Event, Json, text_field
 from keelmark.verify.anchor_report import since_when
 from keelmark.verify.render import LIMITS_NOTICE
@@ -18,6 +19,7 @@ from keelmark.verify.verdict import count_of
 from keelmark.web.conversation import Conversation
 from keelmark.web.rows import brief
 
+NAME_CHARS = 200
 STRIP_BUCKETS = 240
 MAX_LISTED = 200  # Of incidents, flags, gaps and so on, in the side panel. All are marked in their rows.
 MAX_MARKED_CHARS = 2000
@@ -39,37 +41,22 @@ class Reading:
 
     @cached_property
     def facts(self) -> Json:
-        found: dict[str, str] = {}
-        calls, times = 0, []
-        for event in self.events:
-            calls += event.kind == "tool.call"
-            if event.kind not in ("other", "gap"):
-                times.append(event.time)
-            if event.kind == "other":
-                found["title"] = text_field(event.data, "title") or found.get("title", "")
-            elif not event.data.get("agent"):
-                for name, wanted in _FACTS.get(event.kind, ()):
-                    if not found.get(name) and event.data.get("role", "user") == "user":
-                        found[name] = text_field(event.data, wanted)
-        name = found.get("title") or found.get("name") or found.get("prompt", "")
+        times = [event.time for event in self.events if event.kind not in ("other", "gap")]
+
+        def first(name: str) -> str:
+            own = (event.data for event in self.events if event.kind != "other" and "agent" not in event.data)
+            return one_line(next(filter(None, (text_field(data, name) for data in own)), ""), NAME_CHARS)
+
         return {
             "id": self.evidence.id,
             "source": self.evidence.source,
-            "name": " ".join(name[:2000].split())[:200],
-            "project": found.get("project", "")[:500],
-            "model": found.get("model", "")[:100],
+            "name": one_line(session_name(self.events), NAME_CHARS),
+            "project": first("cwd"),
+            "model": first("model"),
             "started": min(times, default=None),
             "active": max(times, default=None),
-            "calls": calls,
+            "calls": sum(event.kind == "tool.call" for event in self.events),
         }
-
-
-_FACTS = {
-    "session.start": (("name", "name"), ("project", "cwd")),
-    "config": (("project", "cwd"), ("model", "model")),
-    "message": (("prompt", "text"),),
-    "llm.response": (("model", "model"),),
-}
 
 
 @dataclass
@@ -185,11 +172,12 @@ class Sheet:
             note(flag.place, "flag", flag.severity, flag.rule)
 
     def rows(self, start: int, count: int) -> list[Json]:
-        rows = self.conversation.rows
-        return [
-            brief(rows[index]) | {"ref": self.conversation.ref(index), "notes": self.notes.get(index, [])[:MAX_LISTED]}
-            for index in range(start, min(start + count, len(rows)))
-        ]
+        return [self._row(index) for index in range(start, min(start + count, len(self.conversation.rows)))]
+
+    def _row(self, index: int) -> Json:
+        notes = self.notes.get(index, [])[:MAX_LISTED]
+        marked = next((note["value"] for note in notes if note["kind"] in ("origin", "flag")), "")
+        return brief(self.conversation.rows[index], marked) | {"ref": self.conversation.ref(index), "notes": notes}
 
     def notable(self, index: int) -> str:
         """The most important thing about a row, or an empty string."""

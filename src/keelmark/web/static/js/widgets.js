@@ -18,12 +18,15 @@ export function iconButton(name, label, onclick) {
   return h("button.button.square", { type: "button", title: label, "aria-label": label, onclick }, icon(name));
 }
 
+/** The server's sentences put commands in backticks, as the terminal shows them. */
+export const sentence = (text) => capital(text).split(/`([^`]+)`/).map((part, at) => (at % 2 ? h("code", part) : part));
+
 /** What stands in the place of content that is not there, and says what to do next. */
 export function emptyState(name, title, ...advice) {
   return h("div.state", icon(name), h("h2", title), advice.map((each) => h("p", each)));
 }
 
-export const errorState = (title, error) => h("div.state", { role: "alert" }, icon("alert"), h("h2", title), h("p", capital(error.message)));
+export const errorState = (title, error) => h("div.state", { role: "alert" }, icon("alert"), h("h2", title), h("p", sentence(error.message)));
 export const loading = (text) => h("div.state.loading", { role: "status" }, h("span.spinner"), h("p", text));
 
 let toastTimer;

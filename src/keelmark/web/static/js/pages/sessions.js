@@ -10,7 +10,7 @@ import { badge, emptyState, errorState, isTyping, loading, riskBadge, toast } fr
 
 const POLL_MILLISECONDS = 3000;
 const FIRST_ROWS = 40;
-const COLUMNS = [["Session", "name"], ["Source"], ["Started (UTC)", "started"], ["Calls", "calls"], ["Risk", "risk"], ["Grade"], ["Integrity"]];
+const COLUMNS = [["Session", "name"], ["Source"], ["Last active (UTC)", "active"], ["Calls", "calls"], ["Risk", "risk"], ["Grade"], ["Integrity"]];
 const RISKS = [["", "Any risk"], ["low", "Low and above"], ["medium", "Medium and above"], ["high", "High"]];
 const INTEGRITIES = [["", "Any integrity"], ["intact", "Intact"], ["damaged", "Tampered or damaged"]];
 
@@ -26,7 +26,7 @@ function sessionRow(session, index) {
       h("div.sub", { class: !isIntact && "problem" }, isIntact ? details.map((each) => h("span", each)) : h("span", session.problem)),
     ),
     cell(session.source ?? ""),
-    cell(dateTime(session.started)),
+    cell(dateTime(session.active)),
     cell(number(session.tool_calls)),
     cell(riskBadge(session.risk_level, session.risk), session.incidents > 0 && h("div.sub", countOf(session.incidents, "incident"))),
     cell(h("span.grade", session.grade)),
@@ -78,7 +78,7 @@ export function sessionsPage(root, { values, setTitle, signal }) {
 
   function drawHeading() {
     const column = ([title, order]) => {
-      const isSorted = order && order === values.order;
+      const isSorted = order === (values.order ?? "active");
       const onclick = () => change({ order, ascending: isSorted ? !values.ascending : order === "name" });
       const sort = isSorted ? (values.ascending ? "ascending" : "descending") : null;
       const label = order ? h("button", { onclick, "data-order": order }, title, isSorted && icon(values.ascending ? "up" : "down")) : title;

@@ -47,7 +47,7 @@ function arrow({ edge, from, to }) {
   const x2 = isLoop ? x1 + 7 * bow : to.x - 7;
   const middle = isLoop ? x1 + 46 * bow : (x1 + x2) / 2;
   const point = isLoop ? -bow : 1;
-  const label = from.column === 0 ? { x: x1 + 8, y: y1 - 7 } : { x: x2 - 6, y: y2 - 7, "text-anchor": "end" };
+  const label = from.column === 0 ? { x: x1 + 8, y: y1 + (y1 > y2 ? 15 : -7) } : { x: x2 - 6, y: y2 + (y2 > y1 ? 15 : -7), "text-anchor": "end" };
   return svg(
     "g.edge",
     { class: [edge.kind, TONES[edge.severity]] },

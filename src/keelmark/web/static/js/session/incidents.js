@@ -10,9 +10,9 @@ const MAX_HOPS = 24;
 
 function hop(session, { step, place, excerpt }, values) {
   const elsewhere = place.session !== session.state.facts.id && ` in ${shortId(place.session)}`;
-  const title = [h("strong", STEPS[step] ?? step), h("span.gist", place.tool ?? place.role), h("span.faint", `#${place.seq}`, elsewhere)];
+  const title = [h("strong", STEPS[step] ?? step), h("span.gist", place.tool ?? (step === "reply" ? "" : place.role)), h("span.faint", `#${place.seq}`, elsewhere)];
   const carriesValue = !["source", "outcome"].includes(step);
-  return h("li", { class: step }, h("a", { href: session.linkTo(place) }, h("div.hop-title", title), excerpt && h("blockquote", marked(excerpt, carriesValue ? values : []))));
+  return h("li", { "data-step": step }, h("a", { href: session.linkTo(place) }, h("div.hop-title", title), excerpt && h("blockquote", marked(excerpt, carriesValue ? values : []))));
 }
 
 function incidentCard(session, incident, number) {
@@ -20,7 +20,7 @@ function incidentCard(session, incident, number) {
   const path = (hops) => h("ol.path", hops.filter((each) => each.place.seq !== null).slice(0, MAX_HOPS).map((each) => hop(session, each, values)));
   const cited = incident.cited[session.state.facts.id];
   return h(
-    "section.incident",
+    "section.incident-card",
     { class: TONES[incident.severity], "aria-label": `Incident ${number}` },
     h("div.incident-top", severityBadge(incident.severity), h("span.faint", `Incident ${number}`), h("span.gist"), badge("plain", `outcome: ${incident.outcome}`)),
     h("h2", capital(incident.title)),

@@ -2,10 +2,9 @@
 
 import { get, sleep, whenVisible } from "../api.js";
 import { fill, fillIfChanged, h } from "../dom.js";
-import { capital } from "../format.js";
 import { icon } from "../icons.js";
 import { placeLink, sessionLink } from "../links.js";
-import { errorState, loading, tabs, toast } from "../widgets.js";
+import { errorState, loading, sentence, tabs, toast } from "../widgets.js";
 import { graphView } from "./graph.js";
 import { sessionHeader } from "./header.js";
 import { incidentsPanel } from "./incidents.js";
@@ -76,7 +75,7 @@ export async function sessionPage(root, route) {
     header.draw(trouble);
     const problem = trouble || (verdict && !verdict.intact ? verdict.failure : "");
     const lead = trouble ? "What you see may be out of date." : verdict?.verdict === "tampered" ? "This session has been tampered with." : "This session could not be checked.";
-    fillIfChanged(banner, problem, () => problem && h("div.banner", { class: trouble ? "warn" : "bad" }, icon("alert"), h("strong", lead), h("span", capital(problem))));
+    fillIfChanged(banner, problem, () => problem && h("div.banner", { class: trouble ? "warn" : "bad" }, icon("alert"), h("strong", lead), h("span", sentence(problem))));
     const incidents = findings?.risk.incidents ?? 0;
     const shown = side ?? (incidents && verdict?.intact ? "incidents" : "evidence");
     sideTabs.show(shown);

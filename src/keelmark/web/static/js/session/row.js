@@ -46,7 +46,7 @@ function summary(item, marks) {
   const agent = item.agent && item.style === "user" && h("span.faint", `to sub-agent ${shorten(item.agent, 18)}`);
   if (item.style === "user" || item.style === "reply") return [label, agent, h("span.gist"), notes(item), item.failed && badge("bad", "failed")];
   const gist = h("span.gist", marked(item.text, marks));
-  if (item.style !== "call") return [label, gist, notes(item)];
+  if (item.style !== "call") return [label, gist, notes(item), item.failed && badge("bad", "failed")];
   const changes = item.diff.length > 0 && h("span.changes", h("span.added", `+${item.added}`), h("span.removed", `−${item.removed}`));
   return [label, gist, notes(item), changes, item.seconds !== null && h("span.took", duration(item.seconds)), outcome(item)];
 }

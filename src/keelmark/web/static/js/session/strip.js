@@ -11,6 +11,7 @@ const MARKS = { incident: "Incident", gap: "Gap", flag: "Flag" };
 export class Strip {
   #count = 0;
   #at = 0;
+  #track;
   #bars = svg("svg", { preserveAspectRatio: "none", "aria-hidden": true });
   #marks = h("div.marks", { "aria-hidden": true });
   #window = h("div.window");
@@ -40,15 +41,13 @@ export class Strip {
     this.element = h("div.strip", this.#marks, this.#track);
   }
 
-  #track;
-
   #percent = (index) => `${(100 * index) / (this.#count || 1)}%`;
 
   draw({ strip, rows, anchored_rows }) {
     this.#count = rows;
     this.#track.ariaValueMax = Math.max(rows, 1);
     this.#bars.setAttribute("viewBox", `0 0 ${strip.length || 1} ${HEIGHT}`);
-    fill(this.#bars, strip.map(bar));
+    fill(this.#bars, strip.map((bucket, at) => bar(bucket, at, Math.min(0.7, strip.length / 110))));
     this.#anchored.style.width = this.#percent(anchored_rows);
     const marks = strip.flatMap((bucket) => Object.entries(bucket.marks ?? {})).map(([kind, index]) => {
       const mark = h("span.strip-mark", { class: kind, title: MARKS[kind], onclick: () => this.moveTo(index, { open: true }) });
@@ -70,13 +69,13 @@ export class Strip {
   }
 }
 
-function bar(bucket, at) {
+function bar(bucket, at, width) {
   const present = STYLES.filter((style) => bucket[style]);
   const total = present.reduce((sum, style) => sum + bucket[style], 0);
   let top = HEIGHT;
   return present.map((style) => {
     const height = Math.max((HEIGHT * WEIGHTS[style] * bucket[style]) / total, 2);
     top -= height;
-    return svg("rect", { class: style, x: at + 0.1, width: 0.8, y: top, height });
+    return svg("rect", { class: style, x: at + (1 - width) / 2, width, y: top, height });
   });
 }
