@@ -68,13 +68,13 @@ class Checked:
 
     def _read(self, follow: bool) -> bool:
         evidence = self.evidence
+        evidence.watch = self._note
         try:
             self.analysis = analyse(evidence, follow=follow)
         except (TamperedError, UnreadableError):  # The verifier says why.
             return False
-        with suppress(TamperedError):
-            for record in evidence.unmasked_records():
-                self._note(record)
+        finally:
+            evidence.watch = None
         self._has_secrets = bool(evidence.masker.values) and not evidence.include_secrets
         self.events = evidence.events() if self._has_secrets else list(self.analysis.events)
         return True

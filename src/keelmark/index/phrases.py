@@ -69,7 +69,8 @@ def argument_name(path: Sequence[str | int]) -> str:
 
 
 def one_line(text: str, width: int) -> str:
-    line = " ".join(text[: width * 4].split())
+    """No amount of white space can push the rest of the text out of sight."""
+    line = " ".join(text.split(None, width)[: width + 1])
     return line if len(line) <= width else line[: width - 1] + "…"
 
 
