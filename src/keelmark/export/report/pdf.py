@@ -35,7 +35,7 @@ def require_typst() -> None:
 def render_pdf(report: Report) -> Pdf:
     import typst
 
-    compiler = typst.Compiler(_LAYOUT.read_bytes(), root=_LAYOUT.parent)
+    compiler = typst.Compiler(_LAYOUT)
     escapes: dict[int, str] = {}
     for _ in range(_MAX_ATTEMPTS):
         data = as_data(report, escapes)

@@ -73,8 +73,9 @@ def _json_spans(checked: Checked) -> Iterator[bytes]:
             "startTimeUnixNano": f"{span.start * 1000}",
             "endTimeUnixNano": f"{span.end * 1000}",
             "attributes": _json_attributes(span.attributes),
-            "status": {"code": _ERROR, "message": span.error} if span.error else {},
         }
+        if span.error:
+            fields["status"] = {"code": _ERROR, "message": span.error}
         yield json_bytes(fields)
 
 
