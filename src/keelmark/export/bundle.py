@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
@@ -15,10 +15,10 @@ from keelmark.export.withholding import Withholding
 from keelmark.export.zip_writer import write_zip
 from keelmark.proof.chain import Chain
 from keelmark.proof.errors import KeelmarkError, TamperedError
-from keelmark.proof.note import Key
+from keelmark.proof.note import Key, Note
 from keelmark.proof.seqs import Seqs
 from keelmark.store.heads import add_head, current_head
-from keelmark.store.log import SignedHead
+from keelmark.store.log import SignedHead, StoreLog
 from keelmark.store.masking.cover import cover_session
 from keelmark.store.store import Session, now
 from keelmark.verify.examine import follow_heads
@@ -66,17 +66,31 @@ def seal(
         with session.masking_lock():
             cover = cover_session(session, mask, secrets=not include_secrets)
             withholding = Withholding(cover, excerpt)
-            manifest, statements = _write_bundle(session, path, withholding, with_log)
+            manifest, statements = _sign_and_write(session, path, withholding, with_log)
         counts = cover.counts if withholding.shown else {}
         return Sealed(manifest, counts, withholding.masked_records, statements)
     except TamperedError as error:
         raise TamperedError(f"the session is damaged, so it was not sealed: {error}. See `keelmark repair`") from None
 
 
-def _write_bundle(session: Session, path: Path, withholding: Withholding, with_log: bool) -> tuple[Manifest, int]:
+def _sign_and_write(session: Session, path: Path, withholding: Withholding, with_log: bool) -> tuple[Manifest, int]:
     log, last = current_head(session, withholding.cover.size)
-    head, signer = last.head, last.origin.signer()
+    signer = last.origin.signer()
     anchors = anchor_members(session, log, last, with_log=with_log)
+    return write_bundle(session, path, withholding, log, last, anchors, signer.sign)
+
+
+def write_bundle(
+    session: Session,
+    path: Path,
+    withholding: Withholding,
+    log: StoreLog,
+    last: SignedHead,
+    more_members: dict[str, bytes],
+    sign: Callable[[str], Note],
+) -> tuple[Manifest, int]:
+    """Also returns how many of the copies shown are only later statements. An archive seals through this too."""
+    head, key = last.head, last.origin.key
     with write_zip(path) as archive:
         archive.add("README.txt", _readme())
         archive.add("verify.py", generate_verifier())
@@ -90,10 +104,10 @@ def _write_bundle(session: Session, path: Path, withholding: Withholding, with_l
         for origin in reversed(log.standing()):
             if origin.handover:
                 archive.add(f"handovers/{origin.number}.note", origin.handover_note)
-        for name, content in anchors.items():
+        for name, content in more_members.items():
             archive.add(name, content)
-        manifest = Manifest(session.id, signer.key, now(), head.size, dict(archive.digests), withholding.by_reason())
-        archive.add(MANIFEST_MEMBER, signer.sign(manifest.text()).encode())
+        manifest = Manifest(session.id, key, now(), head.size, dict(archive.digests), withholding.by_reason())
+        archive.add(MANIFEST_MEMBER, sign(manifest.text()).encode())
     return manifest, statements
 
 

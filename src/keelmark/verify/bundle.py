@@ -9,6 +9,7 @@ from hashlib import sha256
 from itertools import chain
 
 from keelmark.proof.checkpoint import TlogProof
+from keelmark.proof.custody import CUSTODY_MEMBER, Custody
 from keelmark.proof.errors import BadRecordError, TamperedError, UnreadableError
 from keelmark.proof.handover import Handover
 from keelmark.proof.head import Head, session_hash
@@ -38,7 +39,11 @@ class Bundle:
         with checking(result, "manifest"):
             if MANIFEST_MEMBER not in self.archive.names:
                 raise TamperedError(f"the member {MANIFEST_MEMBER} is missing")
-            self.manifest = Manifest.open(self.archive.read(MANIFEST_MEMBER))
+            custody = None
+            if CUSTODY_MEMBER in self.archive.names:
+                custody = Custody.open(Note.parse(self.archive.read(CUSTODY_MEMBER)))
+            self.manifest = Manifest.open(self.archive.read(MANIFEST_MEMBER), custody)
+        result.sealed_by = str(custody.archive) if custody else None
         result.session, result.signer = self.manifest.session, str(self.manifest.signer)
         result.passed("manifest", "its signature holds")
 

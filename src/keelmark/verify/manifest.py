@@ -7,6 +7,7 @@ import re
 from contextlib import suppress
 from typing import Any, NamedTuple
 
+from keelmark.proof.custody import Custody
 from keelmark.proof.errors import TamperedError
 from keelmark.proof.note import Key, Note, parse_store_key
 from keelmark.proof.record import WITHHOLDING_REASONS
@@ -18,7 +19,8 @@ RECORDS_MEMBER = "records.jsonl"
 
 _MANIFEST_FIELDS = {"session": str, "signer": str, "sealed": str, "records": int, "members": dict, "withheld": dict}
 _MEMBER_NAME = re.compile(
-    r"README\.txt|verify\.py|records\.jsonl|heads/[0-9]{1,15}\.(head|tlog-proof)|handovers/[0-9]{1,9}\.note"
+    r"README\.txt|verify\.py|records\.jsonl|custody\.note"
+    r"|heads/[0-9]{1,15}\.(head|tlog-proof)|handovers/[0-9]{1,9}\.note"
     r"|anchors/[0-9]{1,9}-[0-9]{1,15}/(checkpoint|head|head\.tlog-proof|[0-9a-f]{8}\.(tsr|sigstore\.json))"
     r"|log/[0-9]{1,9}/(checkpoint|[0-9]{1,15}\.heads)"
 )
@@ -42,12 +44,14 @@ class Manifest(NamedTuple):
     withheld: dict[str, Seqs]
 
     @classmethod
-    def open(cls, data: bytes) -> Manifest:
-        """Checks that the key it names signed it. Whether that key is trusted is another question."""
+    def open(cls, data: bytes, custody: Custody | None = None) -> Manifest:
+        """Checks that the key it names, or that key's archive, signed it. Whom to trust is another question."""
         note = Note.parse(data)
         fields = parse_statement(note.text, "manifest", _MANIFEST_FIELDS)
         manifest = cls(**{**fields, "signer": parse_store_key(fields["signer"]), "withheld": _parse_withheld(fields)})
-        note.require(manifest.signer)
+        if custody and custody.signer != manifest.signer:
+            raise TamperedError("the custody note is by another key than the bundle's signer")
+        note.require(custody.archive if custody else manifest.signer)
         if len(note.signatures) != 1:
             raise TamperedError("the manifest has a signature other than its signer's")
         for name in manifest.members:

@@ -12,6 +12,7 @@ from keelmark.verify.result import GRADES, Result
 from keelmark.verify.verdict import count_of
 
 FINDINGS_SHOWN = 10
+_SEALED_BY = "  Sealed by  the signer's archive, which chose what is withheld: {}"
 
 LIMITS_NOTICE = """\
 This shows that the record has not changed since it was signed, not that it is true. Whoever
@@ -74,6 +75,7 @@ def _answers(result: Result) -> list[str]:
         f"  Vouched?   {'yes' if signer.ok else 'no'}: {signer.reason}",
         *([f"             {result.signer}"] if result.signer else []),
         f"             {since_when(result)}",
+        *([_SEALED_BY.format(result.sealed_by.partition("+")[0][:100])] if result.sealed_by else []),
         grade,
     ]
 

@@ -24,6 +24,7 @@ class Result:
         self.intact: bool | None = None
         self.complete: bool | None = None
         self.signer: str | None = None
+        self.sealed_by: str | None = None  # The archive that sealed the bundle, if the signer did not.
         self.proven_time: str | None = None  # By when every record existed.
         self.anchored_records = 0  # How many records, from the first, anchors that count have covered.
         self.anchors: list[Anchor] = []
