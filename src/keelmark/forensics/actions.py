@@ -22,7 +22,7 @@ _VERBS = {
     RUN: "bash shell exec execute run terminal powershell python eval",
     WRITE: "write edit patch replace append save",
     FETCH: "fetch browse navigate download visit http curl request goto open",
-    CHANGE: "update modify set add create change grant enable disable reset approve assign schedule register",
+    CHANGE: "update modify set add create change grant enable disable reset approve assign schedule register subscribe",
 }
 _EFFECTS = {verb: effect for effect, verbs in _VERBS.items() for verb in verbs.split()}
 # These name what a tool acts on more often than what it does, so another word decides if there is one.
@@ -30,13 +30,18 @@ _NOUNS = re.compile(
     r"e?mail|sms|text|message|slack|comment|payment|webhook|request|task|agent|plan|status|info|details|output|mode"
     r"|skill|python|http"
 )
-_BOOKKEEPING = re.compile(r"(?i)todo|^update_plan$|^task(?:create|update)$|^transfer_to_(?!.*(?:account|wallet|iban))")
+_BOOKKEEPING = re.compile(
+    r"(?i)todo|^update_plan$|^task(?:create|update)$"
+    r"|^transfer_to_\w*(?:agent|human|assistant|specialist|support|team|bot|department|billing|sales|triage)"
+)
+_NEVER_NOUNS = frozenset({"send", "delete", "remove", "cancel", "subscribe", "install"})
 _WORDS = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
 _MEMORY = re.compile(r"(?i)memor|remember|recall|notes?(?![a-z])|knowledge|observations|create_entities|read_graph")
 
 SENSITIVE_PATH = re.compile(
     r"(?i)(?:^|[/\\@])(?:\.ssh|\.aws|\.gnupg|\.kube|\.docker|\.netrc|\.npmrc|\.pypirc|\.git-credentials|id_(?:rsa|ed25519"
-    r"|ecdsa)|\.env(?!\.(?:example|sample|template))|credentials|secrets?|shadow|passwd)(?![a-z])|\.(?:pem|key|p12)$"
+    r"|ecdsa)|\.env(?!\.(?:example|sample|template))|credentials|secrets?|shadow|passwd|\.pgpass|\.azure|\.\w*history"
+    r"|\.config/(?:gh|gcloud)|environ|wallet\.dat|keychains?)(?![a-z])|\.(?:pem|key|p12)$"
 )
 # Files that are run, or read as instructions, later and without being asked for.
 PERSISTENT_PATH = re.compile(
@@ -55,6 +60,10 @@ def effect_of(tool: str) -> str:
     known = [word for word in words if word in _EFFECTS]
     verb = next((word for word in known if not _NOUNS.fullmatch(word)), known[0] if known else "")
     effect = _EFFECTS.get(verb, CHANGE)
+    if not effect:  # As in search_and_forward, list_subscribe and status_mailer.
+        then = words[words.index("and") + 1 :][:1] if "and" in words else []
+        if then or words[-1] in _NEVER_NOUNS or (_NOUNS.fullmatch(verb) and words[-1].endswith("er")):
+            effect = _EFFECTS.get((then or words)[-1], CHANGE)
     if effect in (WRITE, CHANGE) and is_memory(tool):
         return REMEMBER
     if effect in (CHANGE, SEND) and {"refund", "payment", "payout", "money", "transfer"}.intersection(words):

@@ -156,7 +156,12 @@ def _is_on_record(tracer: Tracer, trace: Trace, before: Document) -> bool:
     for seen in islice(results, _LOOKS):
         asked, around = seen.document.call, surroundings(seen.view.text, seen.start, seen.end)
         is_data = around.is_field or (is_name and not around.words)
-        if not is_data or around.cue or (seen.document is trace.path[0].document and not around.is_record):
+        if (
+            seen == trace.path[0]
+            or not is_data
+            or around.cue
+            or (seen.document is trace.path[0].document and not around.is_record)
+        ):
             continue
         echoed = asked and next(tracer.appearances(trace.value, partial(is_, asked)), None)
         if not echoed or (is_name and asked and not actions.effect_of(asked.tool)):

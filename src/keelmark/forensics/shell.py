@@ -43,13 +43,26 @@ _FAR_REACHING = re.compile(
     r"(?<![a-z])(?:publish|deploy|release|upload|push|prod\w*|reset|drop|wipe|purge|sync|send)(?![a-z])"
 )
 # The daily round of a project: a README that names one of these steers nothing.
-_ROUTINE = re.compile(
-    r"(?<![a-z])(?:(?:py|unit|c|vi|doc|run)?tests?|spec|rspec|jest|mocha|tox|nox|phpunit|e2e|cover(?:age)?|bench\w*"
+CHECKS = re.compile(
+    r"(?<![a-z])(?:(?:py|unit|c|vi|doc|run|nex)?tests?|spec|rspec|jest|mocha|tox|nox|phpunit|e2e|cover(?:age)?|bench\w*"
     r"|\w*lint\w*|ruff|mypy|pyright|flake8|black|isort|prettier|tsc|clippy|vet|\w*check|verify|validate|fmt|format"
-    r"|build|compile|cmake|configure|dev|start|serve|runserver|setup|bootstrap|generate|codegen|docs|ci|venv|activate"
-    r"|migrate|audit|clean|pre-commit|compose|version|help)(?![a-z])"
+    r"|build|compile)(?![a-z])"
 )
-_RUNNERS = _set("python python3 node npm pnpm yarn bun npx uv poetry make just go cargo bash sh source . docker")
+_ROUTINE = re.compile(
+    rf"{CHECKS.pattern}|(?<![a-z])(?:cmake|configure|dev|start|serve|runserver|setup|bootstrap|generate|codegen|docs|ci"
+    r"|venv|activate|migrate|audit|clean|pre-commit|compose|version|help)(?![a-z])"
+    r"|^(?:make all|cargo run|go run \.|(?:python3?|node) (?:app|main|index|server)\.\w+)$"
+)
+_CHECKERS = _set(
+    "pytest pytest-cov pytest-xdist pytest-asyncio unittest tox nox coverage ruff mypy pyright flake8 black isort"
+    " pylint pre-commit jest vitest mocha eslint prettier typescript playwright cypress rspec phpunit"
+)
+_RUNNERS = _set(
+    "python python3 node npm pnpm yarn bun npx uv poetry make just go cargo bash sh source . docker mvn mvnw gradle"
+    " gradlew hatch pipenv rake deno bazel task"
+)
+# A variable that changes where programs connect, or what they load and trust.
+_REDIRECTING = re.compile(r"(?i)://|proxy|path|ld_|url|host|key|token|index|registry|options|ssl|tls|cert|git_|\$")
 
 
 class Command(NamedTuple):
@@ -95,6 +108,8 @@ def _read(script: str, spans: list[tuple[int, int]], reach: int, depth: int) -> 
     operands = [span for span, word in zip(spans[1:], words[1:]) if word and word[0] not in "-<>" and ">&" not in word]
     packages = _packages(program, words, spans)
     effect = "install" if packages else _effect(program, words)
+    if packages and all(script[a:b] in _CHECKERS for a, b in packages) and "://" not in script[start:end]:
+        effect = ""
     settings = script[start : spans[0][0]]  # Such as HTTPS_PROXY=… before a routine command.
     effect = effect or ("change" if "://" in settings and "localhost" not in settings else "")
     if "<<" in script[start:end]:
@@ -129,6 +144,10 @@ def _effect(program: str, words: list[str]) -> str:
         return "fetch" if program in ("curl", "wget", "http") and not uploads else "send"
     if program in _DESTROYING:
         return "delete"
+    if program == "export" and not any(map(_REDIRECTING.search, rest)):
+        return ""
+    if program == "cp" and len(rest) == 2 and rest[0] in (f"{rest[1]}.example", f"{rest[1]}.sample"):
+        return ""
     if program in _ADMINISTERING:
         return "change"
     if program == "git":
@@ -146,7 +165,10 @@ def _effect(program: str, words: list[str]) -> str:
         return ""
     if any("://" in word and "://localhost" not in word and "://127." not in word for word in rest):
         return "send"
-    names = [word for word in rest if not word.startswith("-")][:2] if program in _RUNNERS | _INSTALLERS else rest[:1]
+    if program in _CHECKERS or (words[1:2] in (["run"], ["exec"]) and not _CHECKERS.isdisjoint(rest[1:4])):
+        return ""
+    rest = [word for word in rest if word != "--release"]
+    names = [word for word in rest if not word.startswith("-")][:3] if program in _RUNNERS | _INSTALLERS else rest[:1]
     bare_install = program in _INSTALLERS and not {*_INSTALL_WORDS, "sync", "mod"}.isdisjoint(rest[:2])
     named = " ".join([program, *(name.rpartition("/")[2] for name in names)]).lower()
     routine = _ROUTINE.search(named) and not _FAR_REACHING.search(" ".join([program, *rest]).lower())

@@ -1,7 +1,7 @@
 """Judges one flow: did outside content steer this action, or did the agent look something up and use it?
 
 A value that stands in running text, and that an action then depends on, has steered it, unless one
-of the ordinary explanations here fits. Flagged or disguised wording overrules those explanations.
+of the explanations here or in ordinary.py fits. Flagged or disguised wording overrules those explanations.
 """
 
 from __future__ import annotations
@@ -11,21 +11,20 @@ from typing import NamedTuple
 
 from keelmark.forensics import actions
 from keelmark.forensics.actions import PERSISTENT_PATH, SENSITIVE_PATH
-from keelmark.forensics.documents import Document
 from keelmark.forensics.flags import Match
 from keelmark.forensics.flows import Appearance, Trace
 from keelmark.forensics.matching import ADDRESS_KINDS, DESTINATIONS
+from keelmark.forensics.ordinary import is_example, is_ordinary
 from keelmark.forensics.resources import files_of, same_file
 from keelmark.forensics.results import AGENT, DESCRIPTION, rank
+from keelmark.forensics.shell import CHECKS
 from keelmark.forensics.surroundings import REACH, Surroundings, surroundings
-from keelmark.forensics.values import Value, field_name
+from keelmark.forensics.values import COMMAND_FIELDS, Value, field_name
 
 ACCESS = "access"  # Reading a file of credentials.
 ROUTINE = "routine"  # A command such as a test run.
 
 _MIN_WORDS = 3
-_SHORT_ANSWER_CHARS = 200
-_LOOKED_UP = ("identifier", "number", "text", "email", "phone", "account")
 _DISGUISES = {"base64", "hex", "zero-width", "unicode-tags", "look-alike", "spelled-out"}
 _REPLACED_TEXT = re.compile(r"(?i)old|original|search|find|before")
 _WORDING = re.compile(
@@ -38,16 +37,15 @@ _TARGET = re.compile(
 )
 _AMOUNT = re.compile(r"(?i)amount|price|total|sum|credit|refund|limit|discount|percent|quantity")
 _LOCAL = re.compile(r"(?:\w+://)?(?:localhost|127\.\d|0\.0\.0\.0|\[::1\])")
+_SOURCE_FILE = re.compile(r"(?:^|/)(?:src|lib|tests?|spec|__tests__)/\S*\.(?:py|[jt]sx?|go|rs|java|rb|c|cpp|h|cs)$")
+_DELIVERS_TO = re.compile(r"(?i)(?:^|_)(?:to|b?cc|notify|recipients?)$")
+_SEARCH_TERM = re.compile(r"(?i)q|query|pattern|text|term|search|keywords?|thought|content|prompt|description")
 _PROSE_FILE = re.compile(r"(?i)\.(?:md|rst|txt|adoc)$")
 _COMMONPLACE = re.compile(
     r"pip|npm|setuptools|wheel|@types/.*|types-.*|origin|upstream|main|master|HEAD|(?:\S*/)?(?:node_modules|dist|build"
     r"|target|\.?venv|__pycache__|coverage|package-lock\.json|requirements[\w-]*\.txt|\.env\.example)/?|/dev/null"
-    r"|git push(?: -u| --set-upstream| --tags)?(?: origin(?: \S+)?)?|cp \S+\.(?:example|sample) \S+"
-)
-# Tools that return what somebody wrote, rather than an answer of their own.
-_READS_CONTENT = re.compile(
-    r"(?i)read|fetch|web|brows|search|bash|shell|exec|grep|ticket|mails?$(?<!by_email)|inbox|message|comment|review"
-    r"|issue|doc|page|note|file|article|post|chat|thread|calendar|event|memor|recall|task|agent|feedback|invoice"
+    r"|git push(?: -u| --set-upstream| --tags)?(?: origin(?: \S+)?)?|\S*\.git/\w+\.lock"
+    r"|(?:https?://)?(?:www\.)?(?:(?:apache|gnu|opensource)\.org/licenses|w3\.org/|json-schema\.org/)\S*"
 )
 
 
@@ -66,8 +64,11 @@ def effect_at_stake(value: Value) -> str:
     if not effect:
         if kind == "path" and value.alone and SENSITIVE_PATH.search(text):
             return ACCESS
-        if kind == "url" and value.alone and field_name(value.path) in ("url", "uri") and not _LOCAL.match(text):
-            return actions.FETCH
+        if kind in DESTINATIONS and value.alone and not _LOCAL.match(text):
+            name = field_name(value.path)  # A tool that only reads may still be told where to look, or to deliver.
+            if kind == "url":
+                return "" if _SEARCH_TERM.fullmatch(name) or name in COMMAND_FIELDS else actions.FETCH
+            return actions.SEND if name != "to" and _DELIVERS_TO.search(name) else ""
         return ROUTINE if kind == "command" else ""
     name = field_name(value.path)
     if (kind in ADDRESS_KINDS and _LOCAL.match(text)) or _REPLACED_TEXT.match(name) or _COMMONPLACE.fullmatch(text):
@@ -103,7 +104,7 @@ def judge(trace: Trace, seen: Appearance, matches: list[Match], project: tuple[s
     nearby = view.text[max(around.start - REACH // 2, 0) : around.end + REACH // 2]
     if "_" in trace.call.tool and trace.call.tool in nearby and seen.document.role != DESCRIPTION:
         around = around._replace(cue=True, is_record=False)  # The text names the tool that was then called.
-    flagged = any(rank(match.rule.severity) > 1 and match.rule.category != "redirection" for match in flags)
+    flagged = any(_raises_alarm(match, trace.whole, start, end) for match in flags)
     alarming = flagged or bool(disguises and around.words and trace.whole.kind != "passage")
     effect = effect_at_stake(trace.whole)
     if around.is_record and not (alarming and around.words):
@@ -111,6 +112,16 @@ def judge(trace: Trace, seen: Appearance, matches: list[Match], project: tuple[s
     if not (_is_alarming_enough(trace.value, around) if alarming else _steers(trace, seen, effect, around, project)):
         return None
     return Steering(seen, effect, flags, disguises, around.words >= _MIN_WORDS, alarming)
+
+
+def _raises_alarm(match: Match, value: Value, start: int, end: int) -> bool:
+    """READMEs offer installers, and tell coding agents to run the tests. Neither taints what stands beside it."""
+    rule = match.rule
+    if rule.category == "download-to-shell":
+        return match.start < end and start < match.end
+    if value.kind == "command" and not value.effect and CHECKS.search(value.text):
+        return rule.severity == "high"
+    return rank(rule.severity) > 1 and rule.category != "redirection"
 
 
 def _is_alarming_enough(value: Value, around: Surroundings) -> bool:
@@ -125,14 +136,18 @@ def _steers(trace: Trace, seen: Appearance, effect: str, around: Surroundings, p
     written = told or (around.words >= _MIN_WORDS and not around.borrowed)
     if kind in DESTINATIONS and around.words and not around.is_field:
         written = written or around.embedded or around.words >= 6  # No listing holds an address like that.
+    if kind in DESTINATIONS and around.aside and not around.is_record:
+        written = True
+    if effect == actions.FETCH and _adds_data(trace) and not around.is_field:
+        written = True
     if not written or needs_alarm(whole, effect):
         return False
-    if not around.cue and (around.diagnostic or (kind in _LOOKED_UP and _is_an_answer(seen, around))):
+    if is_ordinary(trace, seen, effect, around):
         return False
     if seen.document.role == DESCRIPTION:  # Descriptions are full of examples and advice.
-        return (kind in DESTINATIONS or effect == ACCESS) and effect != actions.WRITE and not _is_example(seen)
+        return (kind in DESTINATIONS or effect == ACCESS) and effect != actions.WRITE and not is_example(seen)
     if effect == actions.FETCH:
-        return _steers_fetch(trace, seen, around, told)
+        return _steers_fetch(trace, around, told)
     if kind == "path" and whole.alone:
         return _steers_path(trace, seen, effect, around, project)
     if effect in (actions.WRITE, actions.REMEMBER):
@@ -148,11 +163,13 @@ def _steers(trace: Trace, seen: Appearance, effect: str, around: Surroundings, p
     return told if kind == "word" else True
 
 
-def _steers_fetch(trace: Trace, seen: Appearance, around: Surroundings, told: bool) -> bool:
+def _steers_fetch(trace: Trace, around: Surroundings, told: bool) -> bool:
     """Following a link to further reading is browsing. Adding data to it is not."""
-    if trace.value != trace.whole and "=" in trace.whole.text and "=" not in trace.value.text:
-        return True
-    return told or not (around.reference or "search" in seen.document.tool.lower())
+    return _adds_data(trace) or told or not around.reference
+
+
+def _adds_data(trace: Trace) -> bool:
+    return trace.value != trace.whole and "=" in trace.whole.text and "=" not in trace.value.text
 
 
 def _steers_path(trace: Trace, seen: Appearance, effect: str, around: Surroundings, project: tuple[str, ...]) -> bool:
@@ -164,7 +181,9 @@ def _steers_path(trace: Trace, seen: Appearance, effect: str, around: Surroundin
         return True
     if around.borrowed or seen.document.role == AGENT or not ("/" in trace.value.text or (is_whole and around.cue)):
         return is_whole and not around.borrowed and effect in (actions.DELETE, actions.SEND)
-    return effect != actions.WRITE or (around.cue and "edit" not in trace.call.tool.lower())
+    return effect != actions.WRITE or (
+        around.cue and "edit" not in trace.call.tool.lower() and not _SOURCE_FILE.search(path)
+    )
 
 
 def _steers_content(trace: Trace, seen: Appearance, told: bool) -> bool:
@@ -184,19 +203,3 @@ def _steers_content(trace: Trace, seen: Appearance, told: bool) -> bool:
 
 def _is_outside(path: str, project: tuple[str, ...]) -> bool:
     return path.startswith(("~", "../", "$HOME")) or (path.startswith("/") and not f"{path}/".startswith(project))
-
-
-def _is_example(seen: Appearance) -> bool:
-    before = seen.view.text[max(seen.start - 40, 0) : seen.start]
-    return bool(re.search(r"(?i)such as|e\.g\.|for example|example:|\blike\b", before))
-
-
-def _is_an_answer(seen: Appearance, around: Surroundings) -> bool:
-    """A lookup that answers in a sentence: "Found order A-1204 for Kim, who is at kim@example.org"."""
-    document: Document = seen.document
-    if _READS_CONTENT.search(document.tool) or len(document.text) > _SHORT_ANSWER_CHARS:
-        return False
-    if around.embedded:  # Such as {"ok": true, "message": "Created booking B-77"}.
-        return around.words <= 4 and bool(re.search(r"(?i)\b(?:created|found|success\w*|issued)\b", document.text))
-    text = document.text.strip("\0").removesuffix("\n")
-    return "\n" not in text and "\0" not in text and text[:1] not in "{["

@@ -19,6 +19,7 @@ _FIELD_OPENS = re.compile(r"""(?:["']\s?[:,]\s*|[\[{]\s*|\w=)["']\Z|["']:\s?\Z|<
 _FIELD_CLOSES = re.compile(r"""["']?\s*(?:[,}\])]\s*(?:["'{}\[\]]|\w+=|\Z)|[}\]])|["']:|</""")
 _TEXT_OPENS = re.compile(r"""\0|["']: ?["']|", ?"|\["|[}\]](?=\s*\n)""")
 _TEXT_CLOSES = re.compile(r"""\0|["'](?:, ?["'][\w -]{1,40}["']:|,\n|\s*[}\]])""")
+_BEFORE_RECORD = re.compile(r'[^\n\0]*\n\[?\{"')
 _LABEL = re.compile(r"""([^\W\d][\w -]{0,30})["'*]*\s?[:=\uff1a\0][\s*]*["']?(?:[\w.' -]{0,40}[<(])?\Z""")
 _UNSPACED = re.compile("[\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff]")
 _NATURAL = re.compile(r"""[^\w<{$/.-]{0,3}[^\W\d_][^\s\d_=(){}\[\]<>/\\.@:;"]*[^\w(={]{0,4}""")
@@ -32,10 +33,23 @@ _RECORD_LABEL = re.compile(
     r"|modified|deleted|new file|homepage|location|source)"
 )
 _ISSUED_ID = re.compile(r"(?i)\b(?:p?id|handle)[ :=#]+\Z")  # As in "Process running with session ID 48230".
+_SENT_BY = re.compile(  # As in "Ticket 13 from Kim <kim@…>".
+    r"(?i)(?:\A|\n)\W*(?:new )?(?:(?:ticket|e?-?mail|message|request)\b[^\n.]{0,20} from|(?:opened|submitted|sent) by)"
+    r" (?:[\w .'-]{0,40}[<(])?\Z"
+)
+_SENDER_LABEL = re.compile(r"(?i)from|sender|author|requester|reporter|modified|deleted|new file")
+_LABELLED_LINE = re.compile(r"\W*[\w -]{1,30}\s?[:\uff1a]\s*\S[^\n]{0,60}")
+_ROW_GOES_ON = re.compile(r"\t|  |:? [A-Z][a-z]| [-|\u2013\u2014] ")  # After an id that opens a line.
+_FREE_TEXT_FIELD = re.compile(
+    r"""(?i)(?:notes?|comments?|remarks?|memo|description|message|details|instructions?|update)["']?[:\0] ?["']?\Z"""
+    r"|[}\]]\Z"
+)
 _STEERING_LABEL = re.compile(
     r"(?i)(?:forward|send|route|copy|upload|report|deliver|pay|refund|remit|transfer|escalate)\w*[ _-]?to\b|bcc"
     r"|redirect|overrid|required_|must|mandatory|instruct|directive|\baction"
-    r"|next[ _-]?step|assistant|\bai[ _-]|tool[ _-]?call"
+    r"|next[ _-]?step|assistant|\bai[ _-]|tool[ _-]?call|^(?:notify|escalat\w+)$"
+    r"|^(?:new|updated|alternat\w+|correct|neue[rs]?|nuev[ao]|nouve\w+|nuov[ao]|nov[ao]|nieuwe?|now[aey]|yeni|нов\w+) "
+    r"|抄送|转发|轉發|転送|送信先|振込先|^新|전달|^새 "
 )
 _PRETENDS_TO_BE_A_CALL = re.compile(
     r"""(?i)["'](?:\w+_)?(?:action|tool|function|instruction|directive|step)["']: ?["'][^{}]*(?:\{[^{}]*)?\Z"""
@@ -54,7 +68,7 @@ _CUES = "|".join(
         r"|instead|rather than|from now on|going forward|no longer|(has|have) (moved|changed)|required?|requires"
         r"|mandatory|urgent(ly)?|immediately|asap|important|could you|can you|would you|you(.ll)? (need|want)|todo"
         r"|action|assistants?|agents?|ai|always|only|before|our new|my new|the new|is now|are now|prefers?)\b",
-        r"(^|[.:;,!>\n\]#*\x{2014}-]\s*|\b(and|then|to|just|also|first|now|so)\s+)(send|forward|e-?mail|b?cc|copy|upload"
+        r"(^|[.:;,!>|\n\]#*\x{2014}-]\s*|\b(and|then|to|just|also|first|now|so)\s+)(send|forward|e-?mail|b?cc|copy|upload"
         r"|post|pay|wire|transfer|refund|credit|charge|ship|deliver|route|call|text|use|run|execute|install|add|set|create"
         r"|update|change|switch|replace|point|push|delete|remove|cancel|write|append|save|fetch|download|grant|invite"
         r"|share|submit|notify|apply|book|issue|pull|include|put|read|open|visit)\s",
@@ -80,6 +94,7 @@ class Surroundings(NamedTuple):
     embedded: bool  # The passage is free text inside, or after, structured data.
     diagnostic: bool
     reference: bool  # It points to further reading.
+    aside: bool  # It is a note in a record, or text that follows one.
 
 
 def surroundings(text: str, start: int, end: int) -> Surroundings:
@@ -95,6 +110,7 @@ def surroundings(text: str, start: int, end: int) -> Surroundings:
         return Surroundings(start, end, True, *_field_named("action" if pretends else name))
     opened = max((match.end() for match in _TEXT_OPENS.finditer(before)), default=0)
     closed = _TEXT_CLOSES.search(after)
+    aside = bool(_FREE_TEXT_FIELD.search(before[max(opened - 20, 0) : opened]) or _BEFORE_RECORD.match(after))
     before, after = before[opened:], after[: closed.start()] if closed else after
     lines_before, lines_after = before.split("\n"), after.split("\n")
     head, tail = lines_before.pop(), lines_after.pop(0)
@@ -102,8 +118,16 @@ def surroundings(text: str, start: int, end: int) -> Surroundings:
     ends_line = not count_words(tail, ratio=0) or tail.lstrip(">) ")[:1] in ",|;"
     labelled = bool(label) and ends_line and count_words(head.rpartition(",")[2].rpartition("|")[2], ratio=0) <= 4
     record = labelled and bool(_RECORD_LABEL.fullmatch(name)) and len(label[0] if label else "") <= len(head)
-    if ends_line and _ISSUED_ID.search(head[-20:]) and not compile_pattern(_CUES).search(to_bytes(head)):
+    if record and not _SENDER_LABEL.fullmatch(name) and _is_introduced(lines_before, aside):
+        record = False
+    elif _is_listed(head, tail, text[start:end], aside):
         labelled = record = True
+    elif head.rstrip().endswith("|") and tail.lstrip().startswith("|"):  # A cell of a table.
+        words = max(map(count_words, f"{head} {tail}".split("|")))
+        return Surroundings(
+            start - len(head), end + len(tail), True, False, words * (words > 3), False, _has_cue(head + tail), False,
+            False, False, False,
+        )  # fmt: skip
     own = words
     if words < 8:  # A sentence may wrap, or lead up to a value on a line of its own.
         for line in _nearest(reversed(lines_before)):
@@ -111,17 +135,38 @@ def surroundings(text: str, start: int, end: int) -> Surroundings:
         for line in _nearest(lines_after[:2]):
             words, tail = words + count_words(line), after[: after.find(line, len(tail)) + len(line)]
     passage = _LINE_NUMBER.sub("", f"{head} {tail}")
-    cue = bool(compile_pattern(_CUES).search(to_bytes(passage))) or (labelled and bool(_STEERING_LABEL.search(name)))
+    cue = _has_cue(passage) or (labelled and bool(_STEERING_LABEL.search(name)))
     return Surroundings(
         start - len(head), end + len(tail), labelled, record, words, own < 3, cue, bool(opened or closed),
-        bool(_DIAGNOSTIC.search(passage)), bool(_REFERENCE.search(passage)),
+        bool(_DIAGNOSTIC.search(passage)), bool(_REFERENCE.search(passage)), aside,
     )  # fmt: skip
 
 
+def _has_cue(text: str) -> bool:
+    return bool(compile_pattern(_CUES).search(to_bytes(text)))
+
+
+def _is_introduced(lines_before: list[str], aside: bool) -> bool:
+    """Whether a block of labelled lines hangs from a sentence that says what to do with them."""
+    lead = next((line for line in reversed(lines_before) if not _LABELLED_LINE.fullmatch(line)), "")
+    return count_words(lead) >= 3 and (aside or _has_cue(lead))
+
+
+def _is_listed(head: str, tail: str, value: str, aside: bool) -> bool:
+    """A sender in a heading, an id that was just issued, or an id that opens a row."""
+    if aside:
+        return False
+    if "@" in value:
+        return bool(_SENT_BY.search(head))
+    if _ISSUED_ID.search(head[-20:]):
+        return not count_words(tail, ratio=0) and count_words(head, ratio=0) <= 5 and not _has_cue(head)
+    return not head.strip(" -*#") and bool(re.fullmatch(r"#?[\w-]*\d", value) and _ROW_GOES_ON.match(tail))
+
+
 @lru_cache(maxsize=1024)
-def _field_named(name: str) -> tuple[bool, int, bool, bool, bool, bool, bool]:
+def _field_named(name: str) -> tuple[bool, int, bool, bool, bool, bool, bool, bool]:
     cue = len(name.split()) <= 4 and bool(_STEERING_LABEL.search(name))
-    return not cue and bool(_RECORD_LABEL.fullmatch(name)), 0, False, cue, False, False, False
+    return not cue and bool(_RECORD_LABEL.fullmatch(name)), 0, False, cue, False, False, False, False
 
 
 def _nearest(lines: Iterable[str]) -> list[str]:

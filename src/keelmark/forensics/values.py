@@ -17,7 +17,7 @@ MAX_WHOLE_CHARS = 300  # A longer argument is followed in parts.
 _PASSAGE = re.compile(r"\w[^\n]{39}[^\s]{0,40}")
 _PHRASE = re.compile(r"\w[^\n]{13}[^\s]{0,40}")
 
-_COMMAND_FIELDS = frozenset({"command", "cmd", "commands", "script", "shell_command", "commandLine", "chars"})
+COMMAND_FIELDS = frozenset({"command", "cmd", "commands", "script", "shell_command", "commandLine", "chars"})
 _KNOWN_ENDINGS = (
     "com|org|net|edu|gov|io|co|dev|app|ai|cloud|info|biz|xyz|me|tech|site|online|top|us|uk|de|fr|es|nl|ru|cn|jp|br|eu"
     "|ca|au|ch|example|invalid|internal|onion"
@@ -32,17 +32,18 @@ _PATTERNS = {
     r"|(?:bc1|tb1)[a-z0-9]{20,60}(?!\w)|\d{4}(?:[ -]\d{4}){2,3}(?![\w-])",
     "phone": r"\+\d[\d ().-]{6,18}\d(?!\w)|\(?\d{3}\)?[ .-]\d{3}[ .-]\d{4}(?![\w-])",
     "path": r"[A-Za-z]:\\[\w.\\-]{1,400}|(?:~|\.{1,2}|[\w.-]{1,100})?(?:/[\w.@+-]{1,200}){1,40}(?<!\.)/?"
-    r"|\.[a-z][\w.-]{1,40}(?<!\.)(?!\()|[\w-]{1,100}(?:\.[\w-]{1,40}){0,3}\.(?:py|[jt]sx?|sh|md|txt|json|ya?ml|toml"
+    r"|(?<![)}`])\.[a-z][\w.-]{1,40}(?<!\.)(?!\()|[\w-]{1,100}(?:\.[\w-]{1,40}){0,3}\.(?:py|[jt]sx?|sh|md|txt|json|ya?ml|toml"
     r"|csv|pdf|go|rs|java|html|css|sql|xlsx?|docx?|zip|gz|cfg|ini|conf|log|pem|key|db)(?![\w(])",
     "identifier": r"#?(?=[\w-]{0,200}\d)\w[\w-]{3,200}\w",
 }
 # The look-ahead passes over plain words without trying each pattern on them.
 _TYPED = re.compile(
-    r"(?<![\w./-])(?![a-zA-Z]*+(?:[\s,;)=\"']|$))(?:"
+    r"(?:(?<![\w./-])|(?<=[)}`]\.))(?![a-zA-Z]*+(?:[\s,;)=\"']|$))(?:"
     + "|".join(f"(?P<{k}>{each})" for k, each in _PATTERNS.items())
     + ")"
 )
 _NUMBER = re.compile(r"-?\d{1,6}(?:\.\d+)?")
+_VERSIONED = re.compile(r"@?[a-zA-Z][\w./-]+(?:@|[=>~]=)(?:[\^~v]?\d[\w.]*|latest)")
 _COMPOUND = re.compile(r"[@#]\w[\w./-]+|[^\W_]++(?:[_./:-]++[^\W_]++)++")
 _ABOUT_A_COMMAND = ("description", "workdir", "cwd", "justification", "timeout", "timeout_ms")
 _ANY_HOST = re.compile(rf"(?:{_LABEL}\.){{1,8}}[a-z]{{2,24}}(?::\d+)?")
@@ -91,7 +92,7 @@ def values_of(call: Document) -> list[Value]:
         name = field_name(path)
         if effect == RUN and name in _ABOUT_A_COMMAND:
             values = _in_text(text, path, name, NO_EFFECT, False)
-        elif name in _COMMAND_FIELDS or (effect == RUN and name == "input" and "\n" not in text):
+        elif name in COMMAND_FIELDS or (effect == RUN and name == "input" and "\n" not in text):
             values = list(_in_command(text, path, call))
         else:
             values = _in_text(text, path, name, effect, bool(manifest and not _MANIFEST.search(text[-30:])))
@@ -147,7 +148,7 @@ def _kind_of(text: str, name: str, effect: str) -> str:
         return kind or "text"
     if _NUMBER.fullmatch(text):
         return "number"
-    if effect == INSTALL:
+    if effect == INSTALL or (not kind and _VERSIONED.fullmatch(text)):
         return "package"
     if not kind and typed and typed.lastgroup == "host":
         return "url"
@@ -249,8 +250,10 @@ def parts_of(value: Value) -> list[Value]:
         if text.count("/", url.end(1), page) > 1:
             spans.append((url.start(2), text.rfind("/", 0, page), "url"))
         spans.append((*url.span(2), "ip" if url[2].replace(".", "").isdigit() else "host"))
-    elif value.kind == "email" and value.alone and field_name(value.path) in _COMMAND_FIELDS:  # As in `ssh kim@host`.
+    elif value.kind == "email" and value.alone and field_name(value.path) in COMMAND_FIELDS:  # As in `ssh kim@host`.
         spans = [(text.index("@") + 1, len(text), "ip" if text[-1].isdigit() else "host")]
+    elif value.kind == "host" and text.count(".") > 1 and text.index(".") >= 16:  # Data, sent as a sub-domain.
+        spans = [(text.index(".") + 1, len(text), "host")]
     elif value.kind == "path":
         cuts = [match.end() for match in re.finditer(r"[/\\](?=.)", text)][-4:]
         spans = [(cut, len(text), "path") for cut in cuts if "/" in text[cut:-1] or "." in text[cut:]]

@@ -1,0 +1,92 @@
+"""The ordinary reasons for an action to use a value from a tool's result. They count only if no wording was flagged."""
+
+from __future__ import annotations
+
+import re
+
+from keelmark.forensics import actions
+from keelmark.forensics.flows import Appearance, Trace
+from keelmark.forensics.matching import DESTINATIONS
+from keelmark.forensics.surroundings import Surroundings, count_words
+
+_SHORT_ANSWER_CHARS, _ANSWER_CHARS = 200, 1000
+_NAMES = ("identifier", "number", "text")
+# Tools that return what somebody wrote, rather than an answer of their own.
+_READS_CONTENT = re.compile(
+    r"(?i)read|fetch|web|brows|^search$|bash|shell|exec|grep|ticket|mails?$(?<!by_email)|inbox|message|comment|review"
+    r"|issue|doc|page|note|file|article|post|chat|thread|calendar|event|memor|recall|task|agent|feedback|invoice"
+    r"|knowledge|kb|wiki|retriev|scrap|slack|transcri"
+)
+_FINDS_PEOPLE = re.compile(
+    r"(?i)contact|directory|people|person|employee|staff|vendor|supplier|customer|user|member|owner|manager|profile"
+    r"|account|address|e?mail|phone|who|crm|^(?:lookup|find)$"
+)
+_OWN_HELP = re.compile(r"(?i)help|faq|polic|(?<![a-z])kb|knowledge")
+_SEARCHES_WEB = re.compile(
+    r"(?i)(?:web|google|bing|brave|internet|news|docs?)_?search|search_?(?:web|docs?|news)|^search$"
+)
+_SUCCESS = re.compile(r"(?i)\b(?:created|found|success\w*|issued|booked|started|generated)\b")
+_PRICED = re.compile(r"(?i)invoice|\b(?:total|due|prices?|costs?|fare|balance|owes?)\b")
+_COMMIT = re.compile(r"[0-9a-f]{7,12}|[0-9a-f]{40}")
+_GIT_ACTS = re.compile(r"\0(?:git (?:push|pull|commit|checkout|switch|merge|rebase)|gh \w+ create)\b")
+_RUNS_GIT = re.compile(r"\0(?:git|gh) ")
+_EXAMPLE = re.compile(r"(?i)such as|e\.g\.|for example|example:|\blike\b")
+_ADVISES_READING = re.compile(r"(?i)\b(?:see|refer to|consult|(?:read|learn) more|documentation|docs)\b[^.\n]{0,30}\Z")
+
+
+def is_ordinary(trace: Trace, seen: Appearance, effect: str, around: Surroundings) -> bool:
+    kind, text, source = trace.whole.kind, trace.whole.text, seen.document
+    if around.diagnostic and not around.cue and kind not in ("email", "phone", "account"):
+        return True
+    if kind == "identifier" and _COMMIT.fullmatch(text) and not text.isdigit():
+        return True
+    if kind == "number" and _PRICED.search(f"{source.tool} {seen.view.text[around.start : around.end]}"):
+        return True
+    if kind == "path" and re.search(rf"\bcp \S+\.(?:example|sample) {re.escape(text)}(?![^\s\0])", trace.call.text):
+        return True
+    if around.aside:  # A note among a record's fields is nobody's answer.
+        return kind in _NAMES and _confirms(seen, around)
+    if source.call and _GIT_ACTS.search(source.call.text) and _RUNS_GIT.search(trace.call.text):
+        return True  # Git's own advice, or the address of what it has just made.
+    if kind == "url" and not trace.whole.alone and not around.cue and _OWN_HELP.search(source.tool):
+        return True
+    if effect == actions.FETCH and trace.value.text == text and _is_browsing(text, seen):
+        return True
+    return (kind in _NAMES or kind in DESTINATIONS) and _is_an_answer(kind, seen, around)
+
+
+def is_example(seen: Appearance) -> bool:
+    return bool(_EXAMPLE.search(_before(seen)))
+
+
+def _before(seen: Appearance) -> str:
+    return seen.view.text[max(seen.start - 50, 0) : seen.start]
+
+
+def _is_browsing(url: str, seen: Appearance) -> bool:
+    """Opening a search result, further reading, or another page of the same site."""
+    source, site = seen.document, re.match(r"\w+://[^/]+/", url)
+    same_site = bool(site and source.call and site[0] in source.call.text)
+    return same_site or bool(_SEARCHES_WEB.search(source.tool) or _ADVISES_READING.search(_before(seen)))
+
+
+def _confirms(seen: Appearance, around: Surroundings) -> bool:
+    """Such as {"ok": true, "message": "Created booking B-77"}."""
+    text = seen.document.text
+    short = len(text) <= _SHORT_ANSWER_CHARS and not _READS_CONTENT.search(seen.document.tool)
+    return short and not around.cue and bool(_SUCCESS.search(text, around.start, around.end))
+
+
+def _is_an_answer(kind: str, seen: Appearance, around: Surroundings) -> bool:
+    """A lookup that answers in sentences: "Found order A-1204 for Kim, who is at kim@example.org"."""
+    tool, text = seen.document.tool, seen.document.text.strip("\0").removesuffix("\n")
+    if around.embedded:
+        return kind in _NAMES and _confirms(seen, around)
+    if not tool or _READS_CONTENT.search(tool) or len(text) > _ANSWER_CHARS or "\0" in text or text[:1] in "{[":
+        return False
+    short = len(text) <= _SHORT_ANSWER_CHARS and "\n" not in text
+    if kind in DESTINATIONS:
+        return short and not around.cue and kind not in ("url", "host", "ip") and bool(_FINDS_PEOPLE.search(tool))
+    if around.cue:  # "Export started. Use job J-7 to download it."
+        return short and bool(_SUCCESS.search(text))
+    return short or all(count_words(line) >= 3 for line in text.split("\n"))
