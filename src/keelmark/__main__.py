@@ -17,9 +17,19 @@ def main() -> None:
         from keelmark.capture.mcp.stdio import wrap_if_asked
 
         wrap_if_asked(sys.argv[1:])
+    _collect_less()
     from keelmark.cli.main import main as run_command
 
     run_command()
+
+
+def _collect_less() -> None:
+    """Loading modules and reading records make many objects and few cycles, and none is worth finding at exit."""
+    import atexit
+    import gc
+
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
 
 
 if __name__ == "__main__":

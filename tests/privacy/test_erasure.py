@@ -133,7 +133,7 @@ def test_only_the_segments_that_hold_the_value_are_rewritten(store, monkeypatch)
     assert [path.stat().st_ino != number for path, number in before.items()] == [False, True, False, False]
 
 
-def killed_at(step, store_path):
+def killed_at(step, store_path, request):
     """Runs an erasure in a child that dies at its `step`th change to the disk. False if it got through."""
     if child := os.fork():
         status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
@@ -150,16 +150,17 @@ def killed_at(step, store_path):
         for name in ("pwrite", "write", "replace", "unlink"):
             setattr(posix, name, dying(getattr(posix, name)))
             setattr(os, name, getattr(posix, name))
-        erase(Store(store_path).sessions()[0], Request(values=[NAME]))
+        erase(Store(store_path).sessions()[0], request)
         os._exit(0)
     finally:
         os._exit(1)
 
 
-def test_an_erasure_killed_at_any_point_verifies_and_is_finished_by_the_next_run(store, agent, tmp_path):
+@pytest.mark.parametrize("asked", [Request(values=[NAME]), Request()], ids=["value", "session"])
+def test_an_erasure_killed_at_any_point_verifies_and_is_finished_by_the_next_run(store, agent, tmp_path, asked):
     search(store, NAME, Filters())
     step = 0
-    while killed_at(step, copy := shutil.copytree(store.path, tmp_path / f"store-{step}")):
+    while killed_at(step, copy := shutil.copytree(store.path, tmp_path / f"store-{step}"), asked):
         session = Store(copy).sessions()[0]
         assert check(session).verdict == "verified", step
         if (session.folder / "erasing").exists():
@@ -167,11 +168,11 @@ def test_an_erasure_killed_at_any_point_verifies_and_is_finished_by_the_next_run
             assert api.verify(OUT) and not any(each.encode() in bundle_bytes(OUT) for each in (NAME, token()))
             assert finish_erasures(session.store) == [session.id]
         else:
-            erase(session, Request(values=[NAME]))
+            erase(session, asked)
         assert check(session).verdict == "verified" and files_holding(session.store, NAME) == [], step
         assert sum(each.kind == "erasure" for each in records(session)) == 1
         step += 1
-    assert step > 12
+    assert step > 9
 
 
 PYTHON_WRITER = """

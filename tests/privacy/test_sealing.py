@@ -303,3 +303,11 @@ def test_a_rule_added_later_applies_and_a_broken_one_does_not_stop_the_signing(s
     assert check(session).grade == "D2" and "the rule `badge`" in keelmark("seal", session.id, status=2).stderr
     settings_path().write_text("[rules]\nbadge = 'B-[0-9]{6}'")
     assert seal(session, OUT).masked == {"badge": 1, "github-token": 1} and b"B-123456" not in bundle_bytes(OUT)
+
+
+def test_a_gap_that_quotes_a_secret_is_masked_in_the_verdict(store):
+    appender = store.session("s").appender("sdk")
+    appender.append([appender.entry("gap", encode_payload(f"refused {token()}".encode())[0], b'{"gap":"error"}')])
+    keelmark("sync")
+    for printed in (keelmark("verify", "s").stdout, keelmark("verify", "--all", "--json").stdout):
+        assert f"refused {'*' * 40}" in printed

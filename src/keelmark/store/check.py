@@ -41,6 +41,12 @@ class StoreCheck:
         result = self._check(session, watch)
         while result.intact is False and not self.log_error and self._has_newer_head(session):
             result = self._check(session, watch)
+        if any(gap.seq is not None for gap in result.gaps):  # A reason may quote its record, such as an error's words.
+            from keelmark.store.masking.memory import survey_session
+
+            with suppress(KeelmarkError, OSError):  # A mistake in the user's rules must not stop the verdict.
+                masker = survey_session(session).masker
+                result.gaps = [gap._replace(reason=masker.text(gap.reason)) for gap in result.gaps]
         return result
 
     def _has_newer_head(self, session: Session) -> bool:

@@ -42,7 +42,7 @@ class Survey:
         self._has_read = False
 
     def learn(self) -> Survey:
-        for record, payload, seams in self._read(self.masker.worth_learning(), ()):
+        for record, payload, seams in self._read(self.masker.worth_learning, ()):
             if self.masker.learn(payload):
                 self._found.add(record.seq)
             if record.meta and self.masker.learn(json.dumps(record.meta).encode()):  # A URL, or an error's words.
@@ -55,7 +55,7 @@ class Survey:
         self.values_known = len(self.masker.values)
         if self._has_read and not self.masker.values:
             return self
-        for record, payload, seams in self._read(self.masker.worth_masking(), self._found):
+        for record, payload, seams in self._read(self.masker.worth_masking, self._found):
             spans = self.masker.spans(payload)
             for seq, offset, tail in seams:
                 cut = len(tail)
@@ -69,9 +69,11 @@ class Survey:
                 self.spans[record.seq] = spans
         return self
 
-    def _read(self, pattern: Any, wanted: Any) -> Iterator[tuple[Record, bytes, list[tuple[int, int, bytes]]]]:
+    def _read(
+        self, pattern: Callable[[], Any], wanted: Any
+    ) -> Iterator[tuple[Record, bytes, list[tuple[int, int, bytes]]]]:
         """The records worth a look, each with the ends of those that it continues: (seq, offset, bytes)."""
-        search, is_first, self._has_read = pattern.search, not self._has_read, True
+        search, is_first, self._has_read = None, not self._has_read, True
         ends: dict[tuple[str, int], list[tuple[int, int, bytes]]] = defaultdict(list)
         with suppress(TamperedError):  # The ledger's reader reports it, and goes no further either.
             for seq, line in enumerate(self._lines(), self._start):
@@ -83,6 +85,7 @@ class Survey:
                 if b',"withheld":"' in line[-24:] and is_withheld(line):
                     self.withheld.add(seq)
                     continue
+                search = search or pattern().search  # Compiling takes time, and there may be nothing new to read.
                 header = line[:_HEADER_BYTES]
                 if not (b'"copy_of"' in header or b'"kind":"file"' in header or seq in wanted or search(line)):
                     continue
