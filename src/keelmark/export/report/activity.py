@@ -65,7 +65,7 @@ def incidents(checked: Checked, limit: int | None) -> Iterator[Block]:
     yield Paragraph(f"{meaning} " + ("" if found else "None was found in what was read."))
     shown, note = first_of(found, limit and MAX_INCIDENTS)
     for number, incident in enumerate(shown, 1):
-        title = f"{number}. {checked.mask(incident.title)}"
+        title = f"{number}. {one_line(checked.mask(incident.title), REPLY_CHARS)}"
         yield Card(
             _TONES[incident.severity], incident.severity.title(), title, list(_incident(checked, incident, limit))
         )
@@ -89,7 +89,7 @@ def incidents(checked: Checked, limit: int | None) -> Iterator[Block]:
 
 def _incident(checked: Checked, incident: Incident, limit: int | None) -> Iterator[Block]:
     yield Paragraph([Text(OUTCOMES[incident.outcome], STRONG), Text(f" {moment(incident.time)}", MUTED)])
-    yield Paragraph(" ".join(map(sentence, checked.mask(list(incident.reasons)))))
+    yield Paragraph(" ".join(sentence(one_line(checked.mask(each), PROMPT_CHARS)) for each in incident.reasons))
     flows, note = first_of(incident.flows, limit and 10)
     yield Table(["Value", "Came from", "Used in"], [36, 32, 32], [_flow(checked, flow) for flow in flows])
     yield from note

@@ -14,7 +14,8 @@
 #let wrapped(string) = if string.len() < 24 or not string.contains(regex("\S{24}")) { string } else {
   for (number, word) in string.split(" ").enumerate() {
     if number > 0 { " " }
-    if word.len() < 24 { word } else { word.clusters().chunks(8).map(chunk => box(chunk.join())).join() }
+    let letters = word.clusters()
+    if letters.len() < 24 { word } else { letters.chunks(8).map(chunk => box(chunk.join())).join() }
   }
 }
 #let mono(body) = text(font: "DejaVu Sans Mono", size: 0.78em, body)
@@ -41,7 +42,9 @@
   let head = part.headings.map(title => text(size: 7.5pt, fill: muted, weight: "bold", tracking: 0.4pt, upper(title)))
   let cell((column, content)) = {
     let body = rich(content)
-    if column == 0 and head == () { text(fill: muted, body) } else { body }
+    // A row stays on one page, unless it could be taller than one.
+    let is_tall = json.encode(content, pretty: false).len() > 20 * part.widths.at(column)
+    table.cell(breakable: is_tall, if column == 0 and head == () { text(fill: muted, body) } else { body })
   }
   table(
     columns: part.widths.map(width => width * 1fr),
@@ -85,7 +88,6 @@
 #set document(title: report.verdict.answer + ": evidence report " + report.session, author: "keelmark")
 #set text(font: "Libertinus Serif", size: 10.5pt, fill: ink, lang: "en", ligatures: false, hyphenate: false)
 #set par(leading: 0.55em, spacing: 0.9em)
-#set table.cell(breakable: false)
 #set page(
   paper: "a4",
   margin: (x: 19mm, top: 23mm, bottom: 20mm),

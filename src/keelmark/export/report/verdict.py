@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from keelmark.export.checked import Checked
 from keelmark.export.report.blocks import BAD, GOOD, PLAIN, STRONG, WARN, Answer, Grade, Rich, Text, moment, sentence
 from keelmark.forensics.results import SEVERITIES
+from keelmark.index.phrases import one_line
 from keelmark.verify.anchor_report import since_when
 from keelmark.verify.result import GRADES, Result
 from keelmark.verify.verdict import count_of
@@ -119,7 +120,7 @@ def findings_of(checked: Checked) -> Iterator[Rich]:
         levels = ", ".join(f"{counts[level]:,} {level}" for level in reversed(SEVERITIES) if counts[level])
         levels = levels if len(incidents) > 1 else incidents[0].severity
         label = Text(f"{count_of(len(incidents), 'incident')} ({levels})", BAD if counts["high"] else WARN)
-        yield [label, " " + sentence(checked.mask(incidents[0].title))]
+        yield [label, " " + sentence(one_line(checked.mask(incidents[0].title), 200))]
     else:
         yield _point("No incident was found.", "No recorded action was traced to outside text or carried a secret out.")
 
