@@ -9,16 +9,16 @@ from hashlib import sha256
 from pathlib import Path
 
 import pytest
-from playwright.sync_api import sync_playwright
 from pypdf import PdfReader
 
 from keelmark import Recorder
 from keelmark.capture.example_agent import ScriptedAgent
 from keelmark.export.report.pdf import require_typst
 from keelmark.proof.errors import KeelmarkError
+from support.browser import launch, watched_page
 from support.bundles import members_of, pack
 from support.cli import KEELMARK, keelmark, keelmark_json
-from support.outside import shared, tool
+from support.outside import shared
 from support.planted import token
 from support.presented import ATTACKER, MARKUP, TYPST, forget_trust, hostile, poisoned, sealed, tampered
 
@@ -66,9 +66,8 @@ def run_its_command(name):
 
 @pytest.fixture(scope="module")
 def browser():
-    with sync_playwright() as playwright:
-        offline = "--host-resolver-rules=MAP * ~NOTFOUND"
-        yield playwright.chromium.launch(executable_path=tool("chromium/chromium"), args=[offline])
+    with launch() as browser:
+        yield browser
 
 
 @BOTH
@@ -120,20 +119,15 @@ def test_only_a_verified_report_has_any_green_and_each_command_gives_its_verdict
 
 def test_hostile_text_is_inert_in_the_browser_and_nothing_is_requested(store, browser):
     report(sealed(hostile(store)), "report.html")
-    page, requests, complaints = browser.new_page(bypass_csp=True), [], []  # The policy is only a second guard.
-    page.route(
-        "**/*",
-        lambda route: (requests.append(route.request.url), route.continue_() if len(requests) == 1 else route.abort()),
-    )
-    page.on("console", complaints.append)
-    page.goto(address := Path("report.html").absolute().as_uri(), wait_until="networkidle")
-    assert (requests, complaints) == ([address], []) and page.title().startswith("Verified")
-    assert page.locator("script, img, link, iframe, [onerror], a:not([href^='#'])").count() == 0
-    text = page.inner_text("main")
-    assert MARKUP in text and r"\x1b[2J\x9b\u202e" in text and r"\ud800\x00" in text
-    assert all(char.isprintable() or char in "\n\t" for char in text)
-    page.set_viewport_size({"width": 390, "height": 800})
-    assert page.evaluate("document.documentElement.scrollWidth") == 390
+    for bypass_csp in (False, True):  # The policy is only a second guard.
+        with watched_page(browser, bypass_csp=bypass_csp, viewport={"width": 390, "height": 800}) as page:
+            page.goto(address := Path("report.html").absolute().as_uri())
+            assert page.requested == [address] and page.title().startswith("Verified")
+            assert page.locator("script, img, link, iframe, [onerror], a:not([href^='#'])").count() == 0
+            text = page.inner_text("main")
+            assert MARKUP in text and r"\x1b[2J\x9b\u202e" in text and r"\ud800\x00" in text
+            assert all(char.isprintable() or char in "\n\t" for char in text)
+            assert page.evaluate("document.documentElement.scrollWidth") == 390
 
 
 def test_hostile_text_is_inert_in_the_pdf(store):

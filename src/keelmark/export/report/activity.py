@@ -158,7 +158,8 @@ def activity(checked: Checked, limit: int | None) -> Iterator[Block]:
         masking = (
             "Secrets are NOT masked." if checked.evidence.include_secrets else "Secrets are masked with asterisks."
         )
-        yield Paragraph(Text(f"Times are UTC, as the records state them. Long text is cut short. {masking}", MUTED))
+        cutting = "A call shows its main argument, and long text is cut short."
+        yield Paragraph(Text(f"Times are UTC, as the records state them. {cutting} {masking}", MUTED))
         yield Table(["Record", "Time", "Who", "What"], [9, 12, 14, 65], rows)
 
 

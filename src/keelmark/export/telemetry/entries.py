@@ -85,7 +85,7 @@ class Entries:
         for flag in checked.analysis.flags:
             flags[flag.place.seq, flag.place.kind, checked.mask(flag.place.call_id or "")].append(self._flag(flag))
 
-        met: Counter[int] = Counter()  # One record can hold several events.
+        met: Counter[tuple[int, str]] = Counter()  # One record can hold several events.
         for event in checked.events:
             seq, call_id = event.seq, text_field(event.data, "call_id")
             fields = self._fields(seq, event.kind, event.records)
@@ -99,8 +99,8 @@ class Entries:
             if "later_statement" in event.data:
                 fields["later_statement"] = True
             time = microseconds_of(event.time) or microseconds_of(checked.links[seq].time)
-            yield Entry(event, f"{fields['hash']}-{met[seq]}", time, fields, severity)
-            met[seq] += 1
+            met[seq, event.kind] += 1
+            yield Entry(event, f"{fields['hash']}-{event.kind}-{met[seq, event.kind]}", time, fields, severity)
 
     def alerts(self) -> Iterator[Alert]:
         met: Counter[str] = Counter()
