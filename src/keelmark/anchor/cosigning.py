@@ -7,7 +7,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from keelmark.anchor.outgoing import WITNESS_REQUEST
-from keelmark.anchor.protocol import LOG_KEY_HEADER, RECEIPT_HEADER, SIZE_TYPE, log_key_of
+from keelmark.anchor.protocol import LOG_KEY_HEADER, RECEIPT_HEADER, SIZE_TYPE, log_key_of, origin_hash
 from keelmark.anchor.services import Service
 from keelmark.anchor.transport import Reply, Transport, UnavailableError
 from keelmark.anchor.tsa import check_plausible
@@ -15,6 +15,8 @@ from keelmark.proof.checkpoint import Checkpoint, TlogProof
 from keelmark.proof.errors import TamperedError
 from keelmark.proof.note import COSIGNER_KEY, Key, Note, cosigned_at
 from keelmark.proof.spelling import parse_base64, parse_count, to_base64
+from keelmark.store.layout import make_folders, write_file
+from keelmark.store.user_config import state_folder
 
 SIZE_ATTEMPTS = 3
 _COSIGNATURE_BYTES = 72
@@ -41,20 +43,54 @@ class Cosignature(NamedTuple):
     receipt: TlogProof | None
 
 
-def published_key(transport: Transport, service: Service) -> Key | None:
-    """The key that a keelmark witness says it has. It serves to check that witness's answers, and is not trust."""
-    reply = transport.get(service.at("vkey"))
+def witness_key(transport: Transport, service: Service) -> Key | None:
+    """The key that the user gave, or else the first that a keelmark witness at this address showed this machine.
+
+    It serves to check that witness's answers, and is not trust.
+    """
+    pin = state_folder() / "addresses" / f"{service.tag}.vkey"
+    pinned = _cosigner_key(pin.read_bytes()) if pin.exists() else None
+    key = service.witness_key() or pinned
+    if transport.dry_run:
+        return key
+    if key is None:
+        reply = transport.get(service.at("vkey"))
+        if reply.status >= 500 or reply.status == 429:
+            raise reply.unexpected()
+        key = _cosigner_key(reply.body) if reply.status == 200 else None
+    if key and key != pinned and not service.key:
+        make_folders(str(pin.parent))
+        write_file(str(pin), f"{key}\n".encode())
+    return key
+
+
+def _cosigner_key(data: bytes) -> Key | None:
     with suppress(TamperedError):
-        key = Key.parse(reply.body.decode(errors="replace").strip())
-        return key if reply.status == 200 and key.algorithm == COSIGNER_KEY else None
+        key = Key.parse(data.decode(errors="replace").strip())
+        return key if key.algorithm == COSIGNER_KEY else None
     return None
+
+
+def latest_cosigned(transport: Transport, service: Service, origin: str) -> Note | None:
+    """What the witness says that it last cosigned for an origin. No signature has been checked."""
+    reply = transport.get(service.at(f"{origin_hash(origin)}/checkpoint"))
+    if reply.status == 404:
+        return None
+    if reply.status != 200:
+        raise reply.unexpected()
+    try:
+        note = Note.parse(reply.body)
+        Checkpoint.parse(note.text)
+    except TamperedError as error:
+        raise TamperedError(f"its answer is not a checkpoint: {error}") from None
+    return note
 
 
 def request_cosignature(
     transport: Transport, service: Service, own: OwnCheckpoint, old_size: int, trusted: Sequence[Key] = ()
 ) -> Cosignature:
     """`old_size` is what this witness is known to have cosigned. Unless the service has a key, `trusted` are tried."""
-    pinned = service.witness_key() or (None if transport.dry_run else published_key(transport, service))
+    pinned = witness_key(transport, service)
     reply = _submit(transport, service, own, old_size)
     try:
         lines = Note.parse(own.note.text.encode() + b"\n" + reply.body)
@@ -62,7 +98,7 @@ def request_cosignature(
         raise TamperedError(f"its answer is not a cosignature: {error}") from None
     witness = next((key for key in ([pinned] if pinned else trusted) if lines.signature_by(key)), None)
     if pinned and not witness:
-        raise TamperedError(f"it did not sign with its key {pinned}")
+        raise TamperedError(f"it did not sign with its key {pinned}. If it has a new one, give that with --witness-key")
     shaped = {line: each for line, each in lines.signatures.items() if len(each) == _COSIGNATURE_BYTES}
     kept = lines.only(witness).signatures if witness else dict(list(shaped.items())[:4])
     if not kept or kept.keys() & own.note.signatures.keys():

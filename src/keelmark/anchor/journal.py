@@ -1,78 +1,91 @@
-"""What this machine has seen, kept outside every store so that rewriting a store does not rewrite it."""
+"""Files of a witness's signed heads: this machine's journal, and those that others publish."""
 
 from __future__ import annotations
 
-import json
 import os
+import re
 from collections.abc import Iterable
 from contextlib import suppress
-from hashlib import sha256
 from pathlib import Path
+from typing import NamedTuple
 
 from keelmark.proof.checkpoint import Checkpoint
 from keelmark.proof.errors import TamperedError, UnreadableError
 from keelmark.proof.note import Key, Note
-from keelmark.store.layout import make_folders, write_file
+from keelmark.store.anchor_memory import state_name
+from keelmark.store.layout import make_folders, sync_folder
 from keelmark.store.lock import FileLock
-from keelmark.store.store import Store
-from keelmark.store.user_config import state_folder, store_name
+from keelmark.store.user_config import state_folder
+
+_HEAD = re.compile(
+    "^(?:# from (?P<source>.*)\n)?(?P<note>\\S+\n[0-9]+\n\\S{44}\n\n(?:\u2014 \\S+ \\S+\n)+)".encode(), re.MULTILINE
+)
+_FILLER = re.compile(rb"(?:(?:#.*)?\n)*")
 
 
-def _file_name(text: str) -> str:
-    return sha256(text.encode(errors="surrogateescape")).hexdigest()[:32]
+class Seen(NamedTuple):
+    """A signed head, not yet checked, and where it was seen."""
+
+    note: Note
+    source: str
+
+    @property
+    def checkpoint(self) -> Checkpoint:
+        return Checkpoint.parse(self.note.text)
+
+
+def append_heads(path: Path, heads: Iterable[Seen]) -> None:
+    """On return they are durable. Each starts on a fresh line, so a write that a crash tore harms no other."""
+    text = "".join(f"\n# from {' '.join(source.split())}\n{note.encode().decode()}" for note, source in heads)
+    with open(path, "ab") as file:
+        file.write(text.encode(errors="replace"))
+        file.flush()
+        os.fsync(file.fileno())
+    sync_folder(str(path.parent))
+
+
+def parse_heads(data: bytes, source: str) -> list[Seen]:
+    """Signed checkpoints one after another, with any blank lines and comments between them."""
+    data = re.sub(rb"[ \t\r]+$", b"", data.removeprefix(b"\xef\xbb\xbf"), flags=re.MULTILINE) + b"\n"
+    heads, at = [], 0
+    with suppress(TamperedError):
+        while (filler := _FILLER.match(data, at)) and (at := filler.end()) < len(data):
+            if not (found := _HEAD.match(data, at)):
+                break
+            head = Seen(Note.parse(found["note"]), source)
+            Checkpoint.parse(head.note.text)
+            heads.append(head)
+            at = found.end()
+    if at < len(data) or not heads:
+        line = data.count(b"\n", 0, at) + 1 if at < len(data) else 1
+        raise UnreadableError(f"{source}, line {line}: expected a signed head, as a witness serves it at /checkpoint")
+    return heads
 
 
 class HeadJournal:
-    """Every signed head of one witness's log that this machine has seen, one to a line. It is never pruned."""
+    """Every signed head of one witness's log that this machine has seen. It is never pruned."""
 
     def __init__(self, witness: Key) -> None:
-        self.folder = state_folder() / "witnesses" / _file_name(str(witness))
-        self.path = self.folder / "heads.jsonl"
+        self.folder = state_folder() / "witnesses" / state_name(str(witness))
+        self.path = self.folder / "heads.txt"
 
-    def add(self, heads: Iterable[Note], source: str) -> None:
-        """On return they are durable."""
-        lines = "".join(json.dumps({"head": head.encode().decode(), "from": source}) + "\n" for head in heads)
+    def _lock(self) -> FileLock:
         make_folders(str(self.folder))
-        with FileLock(str(self.folder / "heads.lock"), 30), open(self.path, "a+b") as file:
-            torn = file.tell() and os.pread(file.fileno(), 1, file.tell() - 1) != b"\n"
-            file.write(b"\n" * bool(torn) + lines.encode())
-            file.flush()
-            os.fsync(file.fileno())
+        return FileLock(str(self.folder / "heads.lock"), 30)
 
-    def read(self, offset: int = 0) -> tuple[list[tuple[Note, str]], int]:
-        """The heads from a byte offset on, each with where it came from, and the offset to go on from."""
+    def add(self, heads: list[Seen]) -> None:
+        with self._lock():
+            append_heads(self.path, heads)
+
+    def read(self, offset: int = 0) -> tuple[list[Seen], int]:
+        """The heads from a byte offset on, and the offset to go on from."""
+        if not self.path.exists():
+            return [], 0
+        with self._lock(), open(self.path, "rb") as file:
+            offset = file.seek(offset if offset <= self.path.stat().st_size else 0)
+            data = file.read()
         heads = []
-        with suppress(FileNotFoundError), open(self.path, "rb") as file:
-            file.seek(offset)
-            for line in file:
-                if line.endswith(b"\n"):
-                    offset += len(line)
-                    with suppress(ValueError, LookupError, TypeError, TamperedError):  # Torn by a crash.
-                        fields = json.loads(line)
-                        heads.append((Note.parse(fields["head"].encode()), str(fields["from"])))
-        return heads, offset
-
-
-def anchored_folder(store: Store) -> Path:
-    return state_folder() / "stores" / _file_name(store_name(store))
-
-
-def note_anchored(store: Store, note: Note) -> None:
-    """Keep the largest anchored checkpoint of each of the store's origins."""
-    checkpoint, folder = Checkpoint.parse(note.text), anchored_folder(store)
-    make_folders(str(folder))
-    with FileLock(str(folder / "lock"), 30):
-        before = anchored_checkpoints(store).get(checkpoint.origin)
-        if before is None or before.size < checkpoint.size:
-            write_file(str(folder / f"{_file_name(checkpoint.origin)}.checkpoint"), note.encode())
-
-
-def anchored_checkpoints(store: Store) -> dict[str, Checkpoint]:
-    found = {}
-    for path in sorted(anchored_folder(store).glob("*.checkpoint")):
-        try:
-            checkpoint = Checkpoint.parse(Note.parse(path.read_bytes()).text)
-        except TamperedError:
-            raise UnreadableError(f"{path} is damaged; remove it") from None
-        found[checkpoint.origin] = checkpoint
-    return found
+        for found in _HEAD.finditer(data):
+            with suppress(TamperedError):  # Torn by a crash.
+                heads.append(Seen(Note.parse(found["note"]), (found["source"] or b"").decode(errors="replace")))
+        return heads, offset + len(data)

@@ -36,8 +36,8 @@ def anchor_progress(store: Store) -> Iterator[Progress]:
     origins, backoff = StoreLog(store).standing(), Backoff(store, JOB)
     for service in configured_services(store):
         files = [each.anchors.by_service.get(service.tag, []) for each in origins]
-        # A witness need not know a key that was retired before it was named.
-        counted = [each for each, found in zip(origins, files) if found or each is origins[0]]
+        # A witness may refuse a retired key, so only the newest log that has any heads is waited for.
+        counted = [each for each in origins if each.checkpoint.size][:1]
         waiting = sum(max(each.checkpoint.size - each.anchors.newest(service.tag), 0) for each in counted)
         last = next((utc_text(found[-1].seconds) for found in files if found), None)
         yield Progress(service, waiting, last, backoff.error(service.tag).removeprefix(f"{service}: "))

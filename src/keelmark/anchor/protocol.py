@@ -1,6 +1,8 @@
-"""What our witness and its client agree on, beyond C2SP tlog-witness (docs/format/witness.md)."""
+"""What our witness and its client agree on, beyond C2SP tlog-witness (docs/format/anchors.md)."""
 
 from __future__ import annotations
+
+from hashlib import sha256
 
 from cryptography.exceptions import InvalidSignature
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
@@ -20,6 +22,10 @@ def log_key_of(witness: Key) -> Key:
 
 def derived_witness_name(public: bytes) -> str:
     return Key.of_store(public).name.replace("keelmark/", "keelmark-witness/")
+
+
+def origin_hash(origin: str) -> str:
+    return sha256(origin.encode()).hexdigest()
 
 
 def may_enrol(key: Key) -> bool:

@@ -9,7 +9,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from keelmark.anchor.cosigning import OwnCheckpoint, UnknownLogError, request_cosignature
-from keelmark.anchor.journal import HeadJournal, anchored_checkpoints, note_anchored
+from keelmark.anchor.journal import HeadJournal, Seen
 from keelmark.anchor.rekor import rekor_key, submit_to_rekor
 from keelmark.anchor.services import JOB, Service, configured_services, remember
 from keelmark.anchor.transport import DryRun, Transport, naming
@@ -18,6 +18,7 @@ from keelmark.proof.errors import KeelmarkError, TamperedError, explain
 from keelmark.proof.head import Head
 from keelmark.proof.note import Note
 from keelmark.proof.rfc3161 import Timestamp
+from keelmark.store.anchor_memory import AnchorMemory
 from keelmark.store.anchors import COSIGNED_SUFFIX, AnchorFile
 from keelmark.store.background import Backoff, job_file
 from keelmark.store.layout import make_folders
@@ -90,20 +91,23 @@ class _Submitter:
         return FileLock(str(path), self._transport.timeout)
 
     def _anchor_origins(self) -> Outcome:
-        """A retired key's last heads may not have been anchored before the change."""
+        """A retired key's last heads may not have been anchored before the change. A refusal of those is final."""
         log, outcome = StoreLog(self._store), Outcome(self._service, UP_TO_DATE)
-        remembered = anchored_checkpoints(self._store)
         for origin in reversed(log.standing()):
             size = origin.checkpoint.size
             origin.check_anchored()
-            if origin.key.name in remembered:
-                origin.check_extends(remembered[origin.key.name], "was anchored from this machine")
-            if size > origin.anchors.newest(self._service.tag):
-                with suppress(*([] if origin is log.current else [UnknownLogError])):
+            with suppress(*([] if origin is log.current else [UnknownLogError, TamperedError])):
+                AnchorMemory(self._store).check(origin)
+                if size > self._known_size(origin):
                     outcome = self._anchor(origin)
-            elif size:
-                outcome = outcome._replace(size=size)
+                elif size:
+                    outcome = outcome._replace(size=size)
         return outcome
+
+    def _known_size(self, origin: Origin) -> int:
+        """How many heads the service has anchored. A witness with a new key starts afresh."""
+        files, key = origin.anchors.by_service.get(self._service.tag, []), self._service.witness_key()
+        return files[-1].size if files and (not key or origin.anchors.is_cosigned_by(files[-1], key)) else 0
 
     def _anchor(self, origin: Origin) -> Outcome:
         note, size, trust = origin.note.only(origin.key), origin.checkpoint.size, _own_trust()
@@ -117,7 +121,7 @@ class _Submitter:
         self._service = answer.service
         file = AnchorFile(size, int(answer.seconds), self._service.tag, answer.suffix)
         origin.anchors.add(note, file, answer.content, answer.receipt)
-        note_anchored(self._store, note)
+        AnchorMemory(self._store).add(note)
         return Outcome(self._service, ANCHORED, size, listed[0])
 
     def _ask(self, origin: Origin, note: Note, trust: Trust) -> _Answer:
@@ -132,10 +136,10 @@ class _Submitter:
         own = OwnCheckpoint(origin.key, note, lambda old_size: origin.consistency(old_size)[1])
         trusted = list(trust.policy.witnesses.values())
         cosigned, seconds, witness, receipt = request_cosignature(
-            transport, service, own, origin.anchors.newest(service.tag), trusted
+            transport, service, own, self._known_size(origin), trusted
         )
         if witness and receipt:
-            HeadJournal(witness).add([receipt.note], "a receipt")
+            HeadJournal(witness).add([Seen(receipt.note, "a receipt")])
         elif witness and HeadJournal(witness).path.exists():
             raise TamperedError("it keeps a log, and gave no proof that this cosignature is in it")
         service = replace(service, key=str(witness or ""))

@@ -7,10 +7,9 @@ from collections.abc import Iterator
 from keelmark.anchor.services import configured_services
 from keelmark.proof.errors import KeelmarkError
 from keelmark.proof.head import HEAD_BYTES
-from keelmark.store.anchor_choice import choose_anchors
+from keelmark.store.anchor_choice import open_anchors
 from keelmark.store.log import SignedHead, StoreLog
 from keelmark.store.store import Session
-from keelmark.verify.anchors import Anchoring
 from keelmark.verify.archive import MAX_SMALL_MEMBERS_BYTES
 from keelmark.verify.trust import Trust
 
@@ -35,9 +34,8 @@ def anchor_members(session: Session, log: StoreLog, last: SignedHead, *, with_lo
     if later.current.number == log.current.number and not (with_log and newest and newest.head != last.head):
         log = later
     heads = [each for each in log.heads_of(session.hash) if each.head.size <= last.head.size][::-1]
-    chosen = choose_anchors(session, heads, newest=with_log)
+    chosen, _ = open_anchors(session, heads, Trust(), [], newest=with_log)
     members: dict[str, bytes] = {}
-    Anchoring([each.anchored for each in chosen], Trust(), [])  # Refuses an anchor that was damaged on the disk.
     for origin, proof, anchored in chosen:
         files = {"checkpoint": anchored.subject(), "head": anchored.head.encode(), "head.tlog-proof": proof.encode()}
         folder = f"anchors/{origin.number}-{anchored.checkpoint.size}"

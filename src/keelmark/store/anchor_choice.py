@@ -11,13 +11,14 @@ from typing import NamedTuple
 
 from keelmark.proof.checkpoint import Checkpoint, TlogProof
 from keelmark.proof.errors import KeelmarkError, TamperedError
-from keelmark.proof.note import Note
+from keelmark.proof.note import Key, Note
 from keelmark.proof.record import Record
 from keelmark.store.anchors import COSIGNED_SUFFIX, AnchorFile
 from keelmark.store.log import SignedHead
 from keelmark.store.origin import Origin
 from keelmark.store.store import Session
-from keelmark.verify.anchors import TIMELY_SECONDS, Anchored
+from keelmark.verify.anchors import TIMELY_SECONDS, Anchored, Anchoring
+from keelmark.verify.trust import Trust
 
 REACH_SECONDS = TIMELY_SECONDS - 600  # Records are in order of time only roughly, so leave a margin.
 MAX_CHOSEN_OF_A_SERVICE = 1000
@@ -32,6 +33,18 @@ class Chosen(NamedTuple):
 class _Candidate(NamedTuple):
     signed: SignedHead
     file: AnchorFile
+
+
+def open_anchors(
+    session: Session, heads: list[SignedHead], trust: Trust, keys: list[Key], *, newest: bool = False
+) -> tuple[list[Chosen], Anchoring]:
+    """Choose the session's anchors, and check them."""
+    try:
+        chosen = choose_anchors(session, heads, newest=newest)
+        return chosen, Anchoring([each.anchored for each in chosen], trust, keys)
+    except TamperedError as error:
+        where = session.store.path / "log" / "*" / "anchors"
+        raise TamperedError(f"{error}. To go on without it, move that checkpoint's files out of {where}") from None
 
 
 def choose_anchors(session: Session, heads: list[SignedHead], *, newest: bool = False) -> list[Chosen]:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from keelmark.proof.checkpoint import Checkpoint
 from keelmark.proof.errors import TamperedError
-from keelmark.proof.note import Note
+from keelmark.proof.note import Key, Note
 from keelmark.store.layout import make_folders, write_file
 
 COSIGNED_SUFFIX, RECEIPT_SUFFIX = ".cosigned", ".receipt"
@@ -56,6 +56,10 @@ class AnchorFolder:
 
     def note(self, size: int) -> Note:
         return Note.parse(self.read(f"{size}.checkpoint"))
+
+    def is_cosigned_by(self, file: AnchorFile, witness: Key) -> bool:
+        """An address may have had another witness behind it, with another key."""
+        return (witness.name, witness.id) in Note.parse(self.read(file.name())).signatures
 
     def add(self, note: Note, file: AnchorFile, content: bytes, receipt: bytes = b"") -> None:
         """On return it is durable. The anchor is written last, so it is never there without the rest."""

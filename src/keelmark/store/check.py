@@ -7,10 +7,10 @@ from contextlib import suppress
 
 from keelmark.proof.errors import KeelmarkError, TamperedError
 from keelmark.sources.events import Sighting
-from keelmark.store.anchor_choice import choose_anchors
+from keelmark.store.anchor_choice import open_anchors
+from keelmark.store.anchor_memory import AnchorMemory
 from keelmark.store.log import SignedHead, StoreLog
 from keelmark.store.store import Session, Store
-from keelmark.verify.anchors import Anchoring
 from keelmark.verify.bundle_anchors import sealer_keys
 from keelmark.verify.erasures import check_erasures
 from keelmark.verify.examine import Examination
@@ -29,6 +29,8 @@ class StoreCheck:
         self.log_error: KeelmarkError | None = None
         try:
             self.heads = self.log.audit()
+            if self.log.origins:
+                AnchorMemory(store).check(self.log.current)
         except KeelmarkError as error:
             self.log_error = error
         self.sessions = store.sessions()
@@ -66,8 +68,8 @@ class StoreCheck:
             signed = self._signed_heads(result, session.hash)
             handovers, signer = self.log.handovers(), signed[-1].origin.key if signed else None
             with checking(result, "anchors"):
-                anchored = [each.anchored for each in choose_anchors(session, signed)]
-                anchoring = Anchoring(anchored, self._trust, sealer_keys(signer, handovers) if signer else [])
+                keys = sealer_keys(signer, handovers) if signer else []
+                _, anchoring = open_anchors(session, signed, self._trust, keys)
             exam = Examination(session.id, watch)
             with checking(result, "records"):
                 try:

@@ -17,6 +17,7 @@ from keelmark.proof.merkle import leaf_hash
 from keelmark.proof.record import Record
 from keelmark.proof.seqs import Seqs
 from keelmark.sources.bookkeeping import ERASURE_KIND, ERASURE_REASONS, OWN_SOURCE
+from keelmark.store.anchor_memory import BehindAnchorError
 from keelmark.store.append import Appender, Entry
 from keelmark.store.check import StoreCheck
 from keelmark.store.erasure.intent import INTENT_FILE, Intent
@@ -50,12 +51,16 @@ def plan_repair(store: Store, *, restored_backup: bool = False) -> RepairPlan:
     check = StoreCheck(store)
     if isinstance(check.log_error, UnreadableError):
         raise check.log_error
+    if isinstance(check.log_error, BehindAnchorError):
+        restored_backup, check.log_error = True, None
     log_damage, check.log_error = str(check.log_error or ""), None
     if log_damage:
         check.log.origins = []  # Without its heads, a ledger can still be checked against itself.
     damages = [Damage(lost, None, "its folder is gone", 0, check.heads[lost][-1].head.size) for lost in check.missing()]
     for session in check.ledgers:
         result = check.check(session)
+        if any(each.name == "anchors" and not each.ok for each in result.checks):  # The records are not at fault.
+            raise TamperedError(result.failure)
         if result.intact is False and session.folder == store.session(session.id).folder:
             heads = [signed.head for signed in check.heads.get(session.hash, [])]
             intact = _intact_records(session, heads, result.bad_record)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from pathlib import Path
 
-from keelmark.proof.note import Key
+from keelmark.proof.note import COSIGNER_KEY, Key
 from keelmark.proof.policy import Policy
 from keelmark.store.layout import make_folders, write_file
 from keelmark.store.lock import FileLock
@@ -31,11 +31,14 @@ def edit_trust_file(edit: Callable[[list[str]], list[str]]) -> bool:
 
 
 def _names(line: str, key: Key) -> bool:
-    return line.split()[:2] == ["log", str(key)]
+    fields = line.split()
+    return fields[:2] == ["log", str(key)] or (fields[:1] == ["witness"] and fields[2:3] == [str(key)])
 
 
 def trust_key(key: Key, label: str = "") -> bool:
-    added = [f"# {printable(label)}"] * bool(label) + [f"log {key}"]
+    """A signer's key, or a witness's."""
+    line = f"witness {key.name}/{key.id.hex()} {key}" if key.algorithm == COSIGNER_KEY else f"log {key}"
+    added = [f"# {printable(label)}"] * bool(label) + [line]
     return edit_trust_file(lambda lines: lines if any(_names(line, key) for line in lines) else lines + added)
 
 

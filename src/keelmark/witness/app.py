@@ -26,8 +26,7 @@ from keelmark.witness.database import DatabaseError
 from keelmark.witness.rate_limit import RateLimit
 from keelmark.witness.request import MAX_REQUEST_BYTES, RefusedError, Submission
 
-DEFAULT_RATE = 50.0  # Submissions a second from one address. Reads get more.
-READS_PER_SUBMISSION = 10
+DEFAULT_RATE = 500.0  # A second from one address, which may be a whole office. Reads are counted apart.
 BODY_PATIENCE = 10  # Seconds.
 
 Event = dict[str, Any]
@@ -48,7 +47,7 @@ class WitnessApp:
     def __init__(self, witness: Witness, access: Access, report: Callable[[Event], None] = lambda event: None) -> None:
         self._witness, self._access, self._report = witness, access, report
         self._batcher = Batcher(witness)
-        self._submissions, self._reads = RateLimit(access.rate), RateLimit(access.rate * READS_PER_SUBMISSION)
+        self._submissions, self._reads = RateLimit(access.rate), RateLimit(access.rate)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":

@@ -43,6 +43,12 @@ class _Signed(NamedTuple):
     key: Key
 
 
+def read_public_key(data: Path) -> Key:
+    if not (data / KEY_FILE).exists():
+        raise KeelmarkError(f"there is no witness in {data}; `keelmark witness serve` makes its key at the first start")
+    return WitnessKey.load(data / KEY_FILE).key
+
+
 class Witness:
     """Safe to share between threads. Any number of processes may open the same folder and database."""
 

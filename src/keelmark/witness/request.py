@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from hashlib import sha256
 from typing import NamedTuple
 
 from keelmark.anchor.protocol import MAX_PROOF_LINES
+from keelmark.anchor.protocol import origin_hash as origin_hash
 from keelmark.proof.checkpoint import Checkpoint
 from keelmark.proof.errors import KeelmarkError, TamperedError
 from keelmark.proof.merkle import EMPTY_ROOT, check_consistency
@@ -23,10 +23,6 @@ class RefusedError(KeelmarkError):
     def __init__(self, status: int, reason: str, size: int | None = None) -> None:
         super().__init__(reason)
         self.status, self.size = status, size
-
-
-def origin_hash(origin: str) -> str:
-    return sha256(origin.encode()).hexdigest()
 
 
 class Submission(NamedTuple):

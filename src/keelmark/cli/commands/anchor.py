@@ -11,6 +11,7 @@ from keelmark.anchor.progress import anchor_progress
 from keelmark.anchor.services import WELL_KNOWN_AUTHORITIES, Service, configured_services, forget, remember, with_known
 from keelmark.anchor.submit import ANCHORED, CAUGHT, FAILED, NOT_SENT, Outcome, anchor_store
 from keelmark.anchor.transport import DEFAULT_TIMEOUT, Transport
+from keelmark.capture.sync import Intake
 from keelmark.cli.options import json_option, open_store, store_option
 from keelmark.cli.terminal import print_json, say
 from keelmark.proof.errors import KeelmarkError
@@ -63,10 +64,12 @@ def command(listing: bool, forgotten: str | None, as_json: bool, **options: Any)
         forget(store, forgotten)
     if listing or forgotten:
         return _list(store, as_json)
-    store.require()
     services = [with_known(store, each) for each in _named(**options)] or configured_services(store)
     if not services:
         raise KeelmarkError("no service is set up, and there is no default; name one with --tsa, --witness or --rekor")
+    if not options["dry_run"]:
+        store.create()
+        Intake(store).sync(agents=[])  # So that the checkpoint covers all that has been recorded.
     return _anchor(store, services, as_json, **options)
 
 

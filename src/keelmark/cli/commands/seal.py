@@ -8,6 +8,7 @@ from pathlib import Path
 
 import click
 
+from keelmark.anchor.progress import anchor_progress
 from keelmark.cli.options import json_option, open_store, store_option
 from keelmark.cli.privacy_options import only_option, secrets_option
 from keelmark.cli.terminal import print_json, say
@@ -51,15 +52,22 @@ def command(
     path = output or Path(re.sub(r"^\W|[^\w.-]", "_", session.id[:100], flags=re.ASCII) + ".keelmark.zip")
     sealed = seal(session, path, only=only, mask=mask, include_secrets=include_secrets, with_log=with_log)
     manifest = sealed.manifest
+    anchors = sum(name.startswith("anchors/") and name.endswith("/checkpoint") for name in manifest.members)
+    behind = [each.text() for each in anchor_progress(session.store) if each.waiting and each.error]
     if as_json:
         what = {"bundle": str(path), "session": session.id, "records": manifest.records, "signer": str(manifest.signer)}
         withheld = {reason: str(seqs) for reason, seqs in manifest.withheld.items()}
+        what |= {"anchored_checkpoints": anchors, "not_anchored": behind}
         print_json(what | {"masked": sealed.masked, "statements": sealed.statements, "withheld": withheld})
         return
     say(f"Sealed {count_of(manifest.records, 'record')} of session {session.id} into {path}.")
     if only:
         say(f"It is an excerpt: only records {only} can be read.")
     _say_masked(sealed)
+    if anchors:
+        say(f"It carries the anchors of {count_of(anchors, 'checkpoint')}.")
+    for line in behind:
+        say(f"{line} Seal again once `keelmark anchor` succeeds.", "yellow")
     if missing := len(set(mask)) - sealed.masked.get(CHOSEN, 0):
         say(f"{count_of(missing, 'value')} given with --mask did not occur. Case and spacing must match.", "yellow")
     if include_secrets:

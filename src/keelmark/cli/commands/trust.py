@@ -1,15 +1,22 @@
-"""List, add or remove the signers that you trust."""
+"""List, add or remove the signers, witnesses and authorities that you trust."""
 
 from __future__ import annotations
+
+import os
+import re
 
 import click
 
 from keelmark.cli.options import json_option, store_option
 from keelmark.cli.terminal import print_json, say
 from keelmark.proof.errors import KeelmarkError
+from keelmark.proof.note import COSIGNER_KEY, Key
 from keelmark.store.trust_file import distrust_key, trust_key
+from keelmark.store.trust_roots import Root, distrust_roots, read_roots, trust_root, trusted_roots
 from keelmark.verify.api import load_trust, user_trust_file
-from keelmark.verify.trust import parse_given_key
+from keelmark.verify.trust import parse_given_key, read_trust_file
+
+_VKEY = r"[^\s+]+\+[0-9a-f]{8}\+\S+"
 
 
 @click.group("trust", invoke_without_command=True)
@@ -17,46 +24,76 @@ from keelmark.verify.trust import parse_given_key
 @store_option
 @click.pass_context
 def command(context: click.Context, as_json: bool) -> None:
-    """Edit your trust file, which `verify` uses when you give it no --key or --trust.
+    """Say whom `verify` trusts when it is given no --key, --trust, --tsa-ca or --sigstore-root.
 
     \b
-    Example:
+    Examples:
       keelmark trust add keelmark/... --label "build server"
+      keelmark trust add keelmark-witness/...
+      keelmark trust add authority-root.pem
     """
     if context.invoked_subcommand is None:
-        context.invoke(list_keys, as_json=as_json)
+        context.invoke(list_trusted, as_json=as_json)
 
 
 @command.command("list")
 @json_option
 @store_option
-def list_keys(as_json: bool) -> None:
-    """List the trusted signers."""
-    keys = [str(key) for key in load_trust().policy.logs]
+def list_trusted(as_json: bool) -> None:
+    """List whom you trust."""
+    policy, roots = load_trust().policy, [root for root, _ in trusted_roots()]
+    keys, witnesses = list(map(str, policy.logs)), list(map(str, policy.witnesses.values()))
     if as_json:
-        print_json({"file": user_trust_file(), "keys": keys})
+        listed = [{"kind": root.kind, "name": root.name, "id": root.id} for root in roots]
+        print_json({"file": user_trust_file(), "keys": keys, "witnesses": witnesses, "roots": listed})
         return
-    say(f"{user_trust_file()} trusts{':' if keys else ' nobody.'}")
-    for key in keys:
-        say(f"  {key}")
+    rows = [("signer", key) for key in keys] + [("witness", key) for key in witnesses]
+    rows += [(root.kind, f"{root.id[:16]} {root.name}") for root in roots]
+    say(f"By the files in {os.path.dirname(user_trust_file())}, you trust{':' if rows else ' nobody.'}")
+    for kind, text in rows:
+        say(f"  {kind:<9} {text}")
 
 
 @command.command()
-@click.argument("vkey")
-@click.option("--label", default="", help="A comment to keep beside the key.")
+@click.argument("given", metavar="VKEY|FILE")
+@click.option("--label", default="", help="A comment to keep beside a key.")
 @store_option
-def add(vkey: str, label: str) -> None:
-    """Trust a signer. Get the key from its owner, never from the bundle."""
-    key = parse_given_key(vkey)
-    say(f"You now trust {key.name}." if trust_key(key, label) else f"You already trust {key.name}.")
+def add(given: str, label: str) -> None:
+    """Trust a signer's or a witness's key, an authority's root certificate, or a Sigstore trusted_root.json.
+
+    Get it from its owner, never from the bundle.
+    """
+    for each in _read(given):
+        is_new = trust_key(each, label) if isinstance(each, Key) else trust_root(each)
+        say(f"You {'now' if is_new else 'already'} trust {_describe(each)}.")
 
 
 @command.command()
-@click.argument("vkey")
+@click.argument("given", metavar="VKEY|FILE|ID")
 @store_option
-def remove(vkey: str) -> None:
-    """Stop trusting a signer."""
-    key = parse_given_key(vkey)
-    if not distrust_key(key):
-        raise KeelmarkError(f"{key.name} is not in your trust file; `keelmark trust list` shows what is")
-    say(f"You no longer trust {key.name}.")
+def remove(given: str) -> None:
+    """Stop trusting a key, or a root: name its file, or its id from `keelmark trust list`."""
+    if re.fullmatch(r"[0-9a-f]{8,64}", given):
+        gone: list[Key | Root] = [*distrust_roots([given])]
+    else:
+        named = _read(given)
+        gone = [each for each in named if isinstance(each, Key) and distrust_key(each)]
+        gone += distrust_roots([each.id for each in named if isinstance(each, Root)])
+    if not gone:
+        raise KeelmarkError("that is not in your trust file or roots; `keelmark trust list` shows what is")
+    for each in gone:
+        say(f"You no longer trust {_describe(each)}.")
+
+
+def _read(given: str) -> list[Key | Root]:
+    """A key, or a file that holds one key or some roots."""
+    if not os.path.exists(given) and ("+" in given or given.startswith("keelmark")):
+        return [parse_given_key(given)]
+    text = read_trust_file(given).decode("utf-8-sig", "replace").strip()
+    return [parse_given_key(text)] if re.fullmatch(_VKEY, text) and text[0] != "{" else [*read_roots(given)]
+
+
+def _describe(each: Key | Root) -> str:
+    if isinstance(each, Key):
+        return f"the witness {each.name}" if each.algorithm == COSIGNER_KEY else each.name
+    return f"timestamps under {each.name} (SHA-256 {each.id})" if each.kind == "authority" else each.name

@@ -1,0 +1,94 @@
+"""Reads a witness's transparency log as tlog-tiles, and believes none of it until it gives the signed root."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from functools import lru_cache
+
+from keelmark.anchor.services import Service
+from keelmark.anchor.transport import Transport
+from keelmark.proof.checkpoint import Checkpoint
+from keelmark.proof.errors import TamperedError
+from keelmark.proof.merkle import EMPTY_ROOT, Prover, Tree, check_consistency, leaf_hash, node_hash
+from keelmark.proof.spelling import HASH_BYTES
+from keelmark.proof.tiles import ENTRIES_LEVEL, TILE_HEIGHT, TILE_WIDTH, Tile, split_entries
+
+FETCHERS = 4
+TILES_AHEAD = 16
+
+
+class RemoteLog:
+    """`head` is the log's present checkpoint, whose signature has been checked."""
+
+    def __init__(self, transport: Transport, service: Service, head: Checkpoint) -> None:
+        self.head = head
+        self._transport, self._service = transport, service
+        self._hashes = lru_cache(1024)(self._fetch_hashes)
+        self._subtree = lru_cache(1 << 16)(self._find_subtree)
+
+    def _fetch(self, tile: Tile) -> bytes:
+        reply = self._transport.get(self._service.at(tile.path()))
+        if reply.status == 404:
+            raise TamperedError(f"it withholds {tile.path()}, which its signed head covers")
+        if reply.status != 200:
+            raise reply.unexpected()
+        return reply.body
+
+    def _fetch_hashes(self, level: int, number: int) -> list[bytes]:
+        tile = Tile.within(self.head.size, level, number)
+        data = self._fetch(tile)
+        if len(data) != tile.width * HASH_BYTES:
+            raise TamperedError(f"its {tile.path()} has the wrong length")
+        return [data[at : at + HASH_BYTES] for at in range(0, len(data), HASH_BYTES)]
+
+    def _fetch_entries(self, number: int) -> list[bytes]:
+        tile = Tile.within(self.head.size, ENTRIES_LEVEL, number)
+        entries = split_entries(self._fetch(tile))
+        if list(map(leaf_hash, entries)) != self._hashes(0, number):
+            raise TamperedError(f"the entries in its {tile.path()} are not the ones that it hashed")
+        return entries
+
+    def _find_subtree(self, level: int, index: int) -> bytes:
+        if level % TILE_HEIGHT:
+            return node_hash(self._subtree(level - 1, 2 * index), self._subtree(level - 1, 2 * index + 1))
+        return self._hashes(level // TILE_HEIGHT, index // TILE_WIDTH)[index % TILE_WIDTH]
+
+    def extends(self, earlier: Checkpoint) -> bool:
+        """Whether the log began with the tree that `earlier` signed."""
+        if not 0 < earlier.size <= self.head.size:
+            return (earlier.size, earlier.root) == (0, EMPTY_ROOT)
+        prover = Prover(self._subtree)
+        root, proof = prover.tree(0, earlier.size).root(), prover.consistency(earlier.size, self.head.size)
+        try:
+            check_consistency(earlier.size, self.head.size, root, self.head.root, proof)
+        except TamperedError:
+            raise TamperedError("its tiles do not give the root that it signed") from None
+        return root == earlier.root
+
+    def recompute(self, start: Tree, visit: Callable[[int, bytes], None]) -> Tree:
+        """Hash every entry after `start`, a tree of whole tiles. Returns the largest such tree, to go on from."""
+        tree, resume = Tree(start.size, start.peaks), start
+        above: dict[int, list[bytes]] = defaultdict(list)  # The hashes that belong in higher tiles.
+        for entries in self._entries_from(start.size // TILE_WIDTH):
+            for entry in entries:
+                visit(tree.size, entry)
+                completed = tree.append(leaf_hash(entry))
+            for level, node in enumerate(completed[TILE_HEIGHT::TILE_HEIGHT], 1):
+                above[level].append(node)
+            if len(entries) == TILE_WIDTH:
+                resume = Tree(tree.size, tree.peaks)
+        if (tree.size, tree.root()) != (self.head.size, self.head.root):
+            raise TamperedError("its entries do not give the root that it signed")
+        for level, nodes in above.items():
+            for index, node in enumerate(nodes, start.size >> level * TILE_HEIGHT):
+                if self._subtree(level * TILE_HEIGHT, index) != node:
+                    raise TamperedError(f"its tiles of level {level} do not match its entries")
+        return resume
+
+    def _entries_from(self, first: int) -> Iterator[list[bytes]]:
+        numbers = range(first, -(-self.head.size // TILE_WIDTH))
+        with ThreadPoolExecutor(FETCHERS) as pool:
+            for at in range(0, len(numbers), TILES_AHEAD):
+                yield from pool.map(self._fetch_entries, numbers[at : at + TILES_AHEAD])

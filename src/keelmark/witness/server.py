@@ -1,0 +1,50 @@
+"""Runs the witness's application on a socket, with one JSON line in the log for each event."""
+
+from __future__ import annotations
+
+import json
+import socket
+import sys
+import time
+from contextlib import suppress
+
+import uvicorn
+
+from keelmark.proof.errors import KeelmarkError
+from keelmark.proof.line import format_time
+from keelmark.witness.app import Event, WitnessApp
+
+MAX_CONNECTIONS = 4096
+
+
+def log_event(event: Event) -> None:
+    with suppress(OSError):  # A full log must not stop the service.
+        sys.stderr.write(json.dumps({"time": format_time(time.time_ns()), **event}) + "\n")
+
+
+def listen(host: str, port: int) -> tuple[socket.socket, str]:
+    """The socket and its address. Port 0 takes any that is free."""
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    try:
+        listener = socket.create_server((host, port), family=family, backlog=MAX_CONNECTIONS)
+    except OSError as error:
+        raise KeelmarkError(f"cannot listen on {host}, port {port}: {error.strerror}. Try another --port") from None
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # Or each reply's body waits for an ACK.
+    return listener, f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
+
+
+def serve(app: WitnessApp, listener: socket.socket) -> None:
+    """Until SIGINT or SIGTERM. Only a proxy on loopback is believed about a client's address."""
+    config = uvicorn.Config(
+        app,
+        lifespan="off",
+        ws="none",
+        log_config=None,
+        log_level="error",
+        access_log=False,
+        server_header=False,
+        limit_concurrency=MAX_CONNECTIONS,
+        backlog=MAX_CONNECTIONS,
+        timeout_graceful_shutdown=2,
+    )
+    uvicorn.Server(config).run([listener])

@@ -1,0 +1,1 @@
+from support.anchoring import session, tsa, witness  # noqa: F401

@@ -1,0 +1,166 @@
+"""What our witness does beyond the standard: enrolment, limits, its own log, and surviving a kill."""
+
+import json
+import random
+import subprocess
+import sys
+import threading
+import time
+from contextlib import ExitStack, suppress
+from http.client import HTTPException
+from pathlib import Path
+
+import pytest
+
+from keelmark.anchor.protocol import RECEIPT_HEADER, log_key_of, origin_hash
+from keelmark.anchor.remote_log import RemoteLog
+from keelmark.anchor.services import Service
+from keelmark.anchor.transport import Transport
+from keelmark.proof.checkpoint import Checkpoint, TlogProof
+from keelmark.proof.errors import KeelmarkError
+from keelmark.proof.merkle import Tree
+from keelmark.proof.note import Note
+from keelmark.proof.spelling import parse_base64
+from keelmark.witness.core import Witness
+from keelmark.witness.request import MAX_REQUEST_BYTES, RefusedError
+from support.cli import eventually, keelmark, keelmark_json
+from support.outside import tool
+from support.services import fetch, witness_command, witness_thread
+from support.toy_log import ToyLog, fill
+
+
+def test_an_origin_enrols_itself_only_if_it_follows_from_its_key(witness):
+    owner, thief = ToyLog(3), ToyLog(3)
+    thief.key = thief.signer.key = thief.key._replace(name=owner.key.name)
+    assert thief.send(witness.url, 0, 3).status == 404
+    assert owner.send(witness.url, 0, 3).status == 200
+    assert thief.send(witness.url, 3, 3).status == 403
+
+
+def test_a_token_guards_enrolment(tmp_path):
+    log = ToyLog(3)
+    with witness_thread(tmp_path / "data", token="sesame") as witness:
+        assert log.send(witness.url, 0, 1).status == 401
+        assert log.send(witness.url, 0, 1, authorization="Bearer wrong").status == 401
+        assert log.send(witness.url, 0, 1, authorization="Bearer sesame").status == 200
+        assert log.send(witness.url, 1, 2).status == 200
+
+
+def test_size_rate_and_number_of_logs_are_limited(tmp_path):
+    with witness_thread(tmp_path / "data", rate=0.001) as witness:
+        assert fetch(f"{witness.url}/add-checkpoint", b"x" * (MAX_REQUEST_BYTES + 1)).status == 413
+        refused = ToyLog(1).send(witness.url, 0, 1)
+        assert (refused.status, refused.headers["retry-after"]) == (429, "1")
+    small = Witness(tmp_path / "small", max_logs=1)
+    first, second = small.cosign_many([ToyLog(1).submission(0, 1) for _ in range(2)])
+    assert first.receipt and isinstance(second, RefusedError) and "as many logs" in str(second)
+
+
+def test_the_command_logs_json_and_manages_its_key_and_logs(tmp_path):
+    data, log = tmp_path / "data", ToyLog(4)
+    log.key = log.signer.key = log.key._replace(name="log.example/a")
+    assert "there is no witness" in keelmark("witness", "key", "--data", data, status=2).stderr
+    with witness_command(data, "--name", "witness.example", "--token", "sesame") as witness:
+        assert keelmark_json("witness", "key", "--data", data)["key"] == str(witness.key)
+        assert log.send(witness.url, 0, 2, authorization="Bearer sesame").status == 404
+        keelmark("witness", "add-log", log.key, "--data", data)
+        assert [log.send(witness.url, 0, 2).status, log.fork(1, 4).send(witness.url, 2, 4).status] == [200, 422]
+        assert json.loads(fetch(f"{witness.url}/healthz").body) == {"ok": True, "name": "witness.example", "entries": 1}
+        taken = keelmark("witness", "serve", "--data", data, "--port", witness.url.split(":")[-1], status=2)
+        assert "Try another --port" in taken.stderr
+        witness.process.terminate()
+        witness.process.wait(60)
+    text = (tmp_path / "data.log").read_text()
+    events = [json.loads(line) for line in text.splitlines()]
+    assert [event.get("status") for event in events] == [None, 404, 200, 422, 200] and "sesame" not in text
+    assert events[3]["checkpoint"].startswith("log.example/a\n4\n")
+    assert (data / "witness.key").stat().st_mode & 0o077 == 0
+
+
+def test_sqlite_needs_none_of_the_team_extra():
+    block = "import sys; sys.modules.update(dict.fromkeys(['psycopg', 'sqlalchemy', 'alembic', 'boto3', 'authlib']))"
+    program = [sys.executable, "-c", f"{block}; from keelmark.__main__ import main; main()", "witness"]
+    add_log = [*program, "add-log", str(ToyLog().key), "--data", "data"]
+    assert subprocess.run(add_log).returncode == 0
+    refused = subprocess.run([*add_log, "--database", "postgresql://127.0.0.1/x"], capture_output=True, text=True)
+    assert refused.returncode == 2 and "needs the `team` extra" in refused.stderr
+
+
+def test_a_witness_that_lost_its_state_does_not_resume(tmp_path):
+    Witness(tmp_path / "data").close()
+    (tmp_path / "data/witness.sqlite").unlink()
+    with pytest.raises(KeelmarkError, match="could cosign a fork"):
+        Witness(tmp_path / "data")
+
+
+def test_go_reads_our_tiles(witness, tmp_path):
+    reader = tmp_path / "reader"
+    subprocess.run([tool("go/bin/go"), "build", "-o", reader, Path(__file__).parent / "go/main.go"], check=True)
+    fill(witness.witness, 300)
+    log = ToyLog(1)
+    answer = log.send(witness.url, 0, 1)
+    fill(witness.witness, 300)
+    receipt = TlogProof.parse(parse_base64(answer.headers[RECEIPT_HEADER], "the receipt"))
+    entry = log.submission(0, 1).note.encode() + answer.body
+    assert receipt.check(entry, log_key_of(witness.key)).size == 301
+
+    def go_says(position):
+        arguments = [witness.url, str(log_key_of(witness.key)), str(position), entry]
+        return subprocess.run([reader, *arguments], capture_output=True, text=True).stdout
+
+    assert (go_says(receipt.position), go_says(299)) == ("ok 601\n", "invalid transparency proof\n")
+    for path in ("tile/0/002", "tile/0/002.p/90", "tile/0/0", "tile/63/000", f"tile/0/{'x999/' * 6}999", "../vkey"):
+        assert fetch(f"{witness.url}/{path}").status == 404
+
+
+def entries_of(witness):
+    head = Checkpoint.open(Note.parse(fetch(f"{witness.url}/checkpoint").body), log_key_of(witness.key))
+    entries = []
+    RemoteLog(Transport(), Service("witness", witness.url), head).recompute(Tree(), lambda _, it: entries.append(it))
+    return entries
+
+
+@pytest.mark.parametrize("database", ["sqlite", "postgresql"])
+def test_racing_forks_and_kills_never_get_two_histories_cosigned(database, request, tmp_path):
+    """Two processes share the state. Every client offers a fork of its own at each step, while they are killed."""
+    arguments = ["--rate", "0"]
+    arguments += ["--database", request.getfixturevalue("postgres_url")] if database == "postgresql" else []
+    trunk, chance, urls, done = ToyLog(1), random.Random(1), [None, None], threading.Event()
+    offered, cosigned = {trunk.checkpoint(1): trunk}, []
+
+    def client(number):
+        while not done.is_set():
+            with suppress(OSError, HTTPException):
+                answer = trunk.send(url := urls[number % 2], 0, 1)
+                if answer.status == 200:
+                    cosigned.append(trunk.submission(0, 1).note.encode() + answer.body)
+                latest = Checkpoint.parse(Note.parse(fetch(f"{url}/{hashed}/checkpoint").body).text)
+                fork = offered[latest].fork(latest.size, latest.size + 1)
+                offered[fork.checkpoint(latest.size + 1)] = fork
+                answer = fork.send(url, latest.size, latest.size + 1)
+                if answer.status == 200:
+                    cosigned.append(fork.submission(0, latest.size + 1).note.encode() + answer.body)
+                continue
+            time.sleep(0.02)
+
+    hashed, data = origin_hash(trunk.key.name), tmp_path / "data"
+    with ExitStack() as cleanup:
+        running = [cleanup.enter_context(witness_command(data, *arguments)) for _ in range(2)]
+        urls[:] = [each.url for each in running]
+        clients = [threading.Thread(target=client, args=[number]) for number in range(6)]
+        cleanup.callback(done.set)
+        for each in clients:
+            each.start()
+        for turn in range(4):
+            goal = len(cosigned) + chance.randint(5, 15)
+            eventually(lambda goal=goal: len(cosigned) >= goal)
+            running[turn % 2].process.kill()
+            running[turn % 2] = cleanup.enter_context(witness_command(data, *arguments))
+            urls[turn % 2] = running[turn % 2].url
+        done.set()
+        for each in clients:
+            each.join()
+        entries = entries_of(running[0])
+    assert set(cosigned) <= set(entries)  # Nothing that it answered was forgotten.
+    history = [Checkpoint.parse(Note.parse(entry).text) for entry in entries]
+    assert history == [offered[history[-1]].checkpoint(size) for size in range(1, len(history) + 1)]
