@@ -38,7 +38,7 @@ class Service:
     def __post_init__(self) -> None:
         if self.kind not in KINDS or self.version not in (0, 1, 2):
             raise KeelmarkError("a service's kind must be tsa, witness or rekor, and Rekor's version 1 or 2")
-        _check_url(self.url, KINDS[self.kind])
+        check_url(self.url, KINDS[self.kind])
         if not re.fullmatch(r"[!-~]{0,512}", self.token):
             raise KeelmarkError("a token must be ASCII with no spaces, and at most 512 characters long")
         if self.key and parse_given_key(self.key).algorithm != COSIGNER_KEY:
@@ -62,7 +62,7 @@ class Service:
         return parse_given_key(self.key) if self.key else None
 
 
-def _check_url(url: str, what: str) -> None:
+def check_url(url: str, what: str) -> None:
     try:
         parts = urlsplit(url)
         usable = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0

@@ -19,7 +19,7 @@ RECORDS_MEMBER = "records.jsonl"
 
 _MANIFEST_FIELDS = {"session": str, "signer": str, "sealed": str, "records": int, "members": dict, "withheld": dict}
 _MEMBER_NAME = re.compile(
-    r"README\.txt|verify\.py|records\.jsonl|custody\.note"
+    r"README\.txt|verify\.py|records\.jsonl|copies\.jsonl|custody\.note"
     r"|heads/[0-9]{1,15}\.(head|tlog-proof)|handovers/[0-9]{1,9}\.note"
     r"|anchors/[0-9]{1,9}-[0-9]{1,15}/(checkpoint|head|head\.tlog-proof|[0-9a-f]{8}\.(tsr|sigstore\.json))"
     r"|log/[0-9]{1,9}/(checkpoint|[0-9]{1,15}\.heads)"
