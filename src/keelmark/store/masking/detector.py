@@ -45,7 +45,7 @@ _TOKEN_STARTS = [f"(?:{prefix}){letters}{{{least}}}" for _, prefix, letters, lea
 _VALUE_START = r"""(?:\\*["'`][^\s"]|[^\s"'\\=])[^"]{2}"""
 _NOT_A_WORD = r"""(?:[A-Za-z+/_!@#$%^&~-]{0,19}[0-9]|[A-Za-z+/_-]{20})"""
 _CANDIDATES = {
-    "named": f"(?:(?:{rules.SECRET_NAME})(?:{rules.ASSIGNS})|{rules.FLAG}){_VALUE_START}",
+    "named": f"(?:(?:{rules.SECRET_NAME}){rules.VARIANT}(?:{rules.ASSIGNS})|{rules.FLAG}){_VALUE_START}",
     "header": f"(?:{rules.HEADER})[A-Za-z0-9+/_.~=-]{{6}}",
     "key": rules.PRIVATE_KEY,
     "basic": rules.BASIC_FLAG,
@@ -164,7 +164,11 @@ def _hinted(data: bytes, start: int, _end: int) -> Iterator[Span]:
     is_argument = bool(_re(r"""\( ?\\*["'][\w.-]*$""").search(data[max(0, start - 60) : start]))
     if (is_next_field and not is_argument) or _re(rules.ABOUT_A_SECRET).search(name):
         return
-    if _re("(?i)pass").match(found[1]):
+    if _re("(?i)pass(?!w|ph)|pwd").match(found[1]):  # Also a verb, a test's result and a folder.
+        is_assigned = b"=" in glue or (b":" in glue and name.islower())
+        if not is_assigned or not _re("(?i)n?(?:pass|pwd)").fullmatch(name):
+            return
+    if _re("(?i)pass|pwd").match(found[1]):
         value = data[at : _run_end(r"""[^\s"'`\\<]""", data, at)].rstrip(b".,;:)*")
         sound = len(value) >= 7 and _re(r"(?=.*[A-Za-z])(?=.*[0-9])[^(\[=]*$").match(value)
         if sound and not _is_placeholder(value) and not _re(r"\w*[._/-][\w./:-]*").fullmatch(value):
@@ -193,15 +197,17 @@ def _private_key(data: bytes, start: int, end: int) -> Iterator[Span]:
     """Each line by itself, so that it is known again under line numbers, diff marks or other line ends."""
     if b"END " in data[max(0, start - 16) : start]:
         return
-    at, any_found = end, False
+    at = opened = end
     while line := _re(r"(\\+u[0-9a-f]{4}|\\+[nrt])|((?:[A-Za-z0-9+/=]|\\+/)+)|-----").search(data, at, at + 8192):
         if line[0] == b"-----" or line.start() - end > 200:
             return
         at = line.end()
-        is_last = any_found and _re(r"""[^A-Za-z]*(?:[nrt][^A-Za-z]*){0,4}?-----END""").match(data, at, at + 60)
-        if line[2] and (_is_key_line(line[2]) or (is_last and not line[2].isdigit())):
+        is_last = _re(r"""[^A-Za-z]*(?:[nrt][^A-Za-z]*){0,4}?-----END""").match(data, at, at + 60)
+        if line[2] and (
+            _is_key_line(line[2]) or (is_last and not line[2].isdigit() and (end > opened or len(line[2]) >= 8))
+        ):
             yield Span(*line.span(), "private-key")
-            end, any_found = at, True
+            end = at
 
 
 def _is_key_line(run: bytes) -> bool:
@@ -247,7 +253,8 @@ def _named(data: bytes, start: int, end: int) -> Iterator[Span]:
 
 
 def _assigned(data: bytes, start: int) -> Iterator[Span]:
-    found = _re(rf"""(?:({rules.SECRET_NAME})({rules.ASSIGNS})|{rules.FLAG})(\\*["'`])?""").match(data, start)
+    opening = rf"""(?:({rules.SECRET_NAME}){rules.VARIANT}({rules.ASSIGNS})|{rules.FLAG})(\\*["'`])?"""
+    found = _re(opening).match(data, start)
     if not found:
         return
     name = _name_before(data, start) + (found[1] or found[0].split()[0])

@@ -124,19 +124,21 @@ _BREAK = r"(?:\s|\\{1,8}[nr]){0,40}"
 SECRET_NAME = (
     "(?i:pass(?:word|wd|phrase|code)|[_.-]p(?:ass|wd?)|secret(?:_?key_?base)?|token|credentials?|[_.]auth|mnemonic|psk"
     "|(?:api|access|secret|private|signing|encryption|master|auth|license|account|client|app|admin|service"
-    "|subscription|session|shared|role)[_.-]?key(?:-data)?)|_KEY|;Pwd"
+    "|subscription|session|shared|role|hmac)[_.-]?key(?:-data)?)|_KEY|;Pwd"
 )
+# What may follow it, as in API_KEY_PROD or password2.
+VARIANT = "(?:_(?:PROD|PRODUCTION|STAGING|DEV|TEST|LIVE|VALUE|OLD|NEW|HEX|B64|prod|staging|dev)|_?[0-9])?"
 # What stands between such a name and its value: in env, JSON, YAML, shell or code; in a name and value pair; in XML.
 ASSIGNS = (
     rf"(?:{_QUOTE}\]?)?{_SPACE}(?::=|\?=|=>|=|:(?: ?&?(?:str|[Ss]tring) ?=)?){_SPACE}"
     rf"|(?:{_QUOTE})?,?{_BREAK}(?:{_QUOTE})?[Vv]alue(?:{_QUOTE})?(?:: ?|=)"
-    rf"|(?:{_QUOTE})?>"
+    rf"|(?:{_QUOTE})?>|{_QUOTE} \{{{_BREAK}default *= "
 )
 FLAG = "--(?:[a-z]+-)?(?:password|passphrase|token|secret|api-?key) "
 # A looser link: the name only mentions a secret, or no sign assigns the value. The value must then look generated.
 HINT = (
-    "(?:(?i:pass(?:word|wd|phrase)|secret|token|credential|apikey|[ _.-]key|[_.]pat|[_.]salt|authorization|auth|psk)"
-    "|[a-z]Key)(?:[Ss]|String|Value|(?:[_-][A-Za-z0-9]{1,11}){1,2})?"
+    "(?:(?i:pass(?:word|wd|phrase)?|secret|token|credential|apikey|[ _.-]key|[_.]pat|[_.]salt|authorization|auth)"
+    "|[a-z]Key|KEY|pwd)(?:[Ss]|String|Value|(?:[_-][A-Za-z0-9]{1,11}){1,2})?"
 )
 HINT_GLUE = r"""(?: is:? | to | or |[>|]-|[\s"'`*,:=|>)\]]|\\+[nrt"]|\[None|</key>|<string>)+"""
 # What follows these is a password, whatever it looks like.
@@ -145,6 +147,7 @@ BEFORE_PASSWORD = (
     rf"(?:mysql|mariadb)[a-z]*{_OPTIONS} -p|sshpass -p ?|(?:docker|podman|az|oc) login{_OPTIONS} -p "
     rf"|redis-cli{_OPTIONS} -a |requirepass |masterauth |:5432:[\w*-]{{1,40}}:[\w*-]{{1,40}}:"
     rf"|login [\w.@-]{{1,60}}(?: |\n|\\+n){{1,9}}password "
+    r"|-(?:store|key)pass |-pass(?:in|out)? pass:|user=[\w.-]{1,40} password="
     rf"|(?i:identified by|(?:with|encrypted|login) password) '"
     rf"|(?:auth=|BasicAuth)\({_QUOTE}[\w.@-]{{1,60}}{_QUOTE}, ?{_QUOTE}"
 )

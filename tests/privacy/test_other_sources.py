@@ -1,0 +1,46 @@
+"""Masking and erasure in the real clients' recorded sessions."""
+
+from pathlib import Path
+
+import pytest
+
+import keelmark as api
+from keelmark.capture.settle import settle
+from keelmark.export.bundle import seal
+from keelmark.index.evidence import SealedBundle, StoredSession
+from keelmark.store.erasure.erase import erase
+from keelmark.store.erasure.plan import Request
+from keelmark.store.masking.settings import settings_path
+from support import claude_samples
+from support.agent_samples import Sample
+from support.cli import keelmark
+from support.ledgers import check
+from support.planted import bundle_bytes, files_holding
+
+OUT = Path("out.zip")
+WORDS = {"claude-code": "hello", "codex": "hello", "gemini": "resumed"}
+
+
+def play(agent, store, home):
+    if agent != "claude-code":
+        return Sample(agent, {"codex": "basic", "gemini": "headless"}[agent], home).replay(store)[0]
+    claude_samples.place_transcripts("basic", home)
+    return claude_samples.replay(store, home, claude_samples.sample_hooks("basic"))[0]
+
+
+@pytest.mark.parametrize("agent", ["claude-code", "codex", "gemini"])
+def test_a_real_session_keeps_its_grade_when_masked_and_loses_the_value_when_erased(agent, store, home):
+    word = WORDS[agent]
+    settings_path().parent.mkdir(parents=True, exist_ok=True)
+    settings_path().write_text(f"[rules]\nword = '{word}'")
+    session = play(agent, store, home)
+    calls = [event.data for event in StoredSession(session).unmasked_events() if event.kind.startswith("tool.")]
+    assert word in str(calls)
+    seal(session, OUT)
+    assert api.verify(OUT).grade == check(session).grade == "D2" and word.encode() not in bundle_bytes(OUT)
+    assert len(SealedBundle(str(OUT)).events(keep_other=False)) == len(StoredSession(session).events(keep_other=False))
+
+    erase(session, Request(values=[word]))
+    settle(session)
+    keelmark("sync")
+    assert files_holding(store, word) == [] and check(session).grade == "D2"
