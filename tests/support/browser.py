@@ -1,9 +1,12 @@
 """Drives pages in real Chromium, which is kept from asking anything of the network."""
 
+import json
+import subprocess
 from contextlib import contextmanager
 
 from playwright.sync_api import expect, sync_playwright
 
+from support.cli import KEELMARK
 from support.outside import tool
 
 PATIENCE = 60_000  # Milliseconds, for a busy machine.
@@ -41,3 +44,15 @@ def watched_page(browser, **options):
         page.on("console", lambda message: "Content Security Policy" in message.text and errors.append(message.text))
         yield page
         assert errors == []
+
+
+@contextmanager
+def served(*arguments):
+    """Runs `keelmark serve`, and gives the link that it prints. It must log no error."""
+    argv = [KEELMARK, "serve", "--port", "0", "--json", *map(str, arguments)]
+    with subprocess.Popen(argv, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as server:
+        try:
+            yield json.loads(server.stdout.readline())["url"]
+        finally:
+            server.terminate()
+        assert server.stderr.read() == ""

@@ -6,8 +6,9 @@ import os
 import secrets
 import shutil
 import threading
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from pathlib import Path
 
 from starlette.requests import Request
@@ -23,7 +24,7 @@ from keelmark.store.log import StoreLog
 from keelmark.store.lookup import find_session
 from keelmark.store.masking.settings import settings_stamp
 from keelmark.store.store import Session, Store
-from keelmark.verify.api import user_trust_file
+from keelmark.verify.api import user_roots, user_trust_file
 from keelmark.verify.result import Result
 from keelmark.verify.trust import Trust
 from keelmark.web.backend import Action, Backend, Listing, Recording, Refusal, Stamp
@@ -61,13 +62,17 @@ def _file_stamps(paths: Iterable[str | Path]) -> str:
     return ";".join(stamps)
 
 
-class _LocalRecording:
+def _trust_files() -> list[str]:
+    return [user_trust_file(), *user_roots(".pem"), *user_roots(".json")]
+
+
+class _LocalRecording(ABC):
     def __init__(self, key: str, trust: Callable[[], Trust]) -> None:
         self.key = key
         self._trust = trust
 
-    def evidence(self) -> Evidence:
-        raise NotImplementedError
+    @abstractmethod
+    def evidence(self) -> Evidence: ...
 
     def analyse(self, evidence: Evidence) -> Analysis:
         return analyse(evidence)
@@ -86,7 +91,7 @@ class _StoredRecording(_LocalRecording):
     def stamp(self) -> Stamp:
         folder, log = self._session.folder, self._session.store.path / "log"
         records = catalogue.folder_stamp(str(folder)) if folder.is_dir() else "deleted"
-        return Stamp(records + settings_stamp(), _file_stamps([*sorted(log.glob("*/*")), user_trust_file()]))
+        return Stamp(records + settings_stamp(), _file_stamps([*sorted(log.glob("*/*")), *_trust_files()]))
 
     def evidence(self) -> Evidence:
         return StoredSession(self._session)
@@ -105,7 +110,7 @@ class _BundleRecording(_LocalRecording):
         self._path = path
 
     def stamp(self) -> Stamp:
-        return Stamp(_file_stamps([self._path]) + settings_stamp(), _file_stamps([user_trust_file()]))
+        return Stamp(_file_stamps([self._path]) + settings_stamp(), _file_stamps(_trust_files()))
 
     def evidence(self) -> Evidence:
         return SealedBundle(self._path)
@@ -126,7 +131,7 @@ class StoreBackend:
 
     def sessions(self, listing: Listing) -> catalogue.Page:
         where, order, descending, offset, limit, refresh = listing
-        with self._cataloguing:
+        with self._cataloguing if refresh else nullcontext():
             return catalogue.find_sessions(
                 self._store, where, order=order, descending=descending, limit=limit, offset=offset, refresh=refresh
             )

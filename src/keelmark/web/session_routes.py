@@ -42,27 +42,31 @@ class SessionRoutes:
 
     def state(self) -> Json:
         """All but the rows. If the page has `seen` this version, only whether a newer one is on its way."""
-        seen = number_of(self._request, "seen")
-        snapshot = self._watch.wait(seen, _PATIENCE)
-        status = {"version": snapshot.version, "busy": self._watch.busy}
-        if seen and snapshot.version == seen:
+        seen = text_of(self._request, "seen")
+        self._watch.wait(lambda now: now.version != seen and _is_worth_serving(now), _PATIENCE)
+        # In this order, so that an old snapshot is never passed off as checked.
+        busy, checking, snapshot = self._watch.busy, self._watch.checking, self._watch.snapshot
+        status = {"version": snapshot.version, "busy": busy, "checking": checking}
+        if snapshot.version in ("", seen):
             return status
         about = {"key": self._recording.key, "can_excerpt": self._recording.can_excerpt}
         return snapshot.to_json(self._everything) | status | about
 
     def rows(self) -> Json:
         start, count = number_of(self._request, "start"), number_of(self._request, "count", 50, MAX_ROWS)
-        rows = self._sheet().rows(start, count)
+        snapshot = self._watch.wait(_is_worth_serving)
+        if start + count > len(snapshot.sheet(self._everything).conversation.rows) and text_of(self._request, "whole"):
+            snapshot = self._watch.whole()
+        rows = snapshot.sheet(self._everything).rows(start, count)
         self._watch.first_screen.set()
         return {"rows": rows}
 
     def locate(self) -> Json:
         """Where a link leads. `all` says that the row is among those which are not shown by default."""
-        for snapshot in (self._watch.snapshot, None):
-            snapshot = snapshot or self._watch.settled()
-            for everything in dict.fromkeys((self._everything, True)):
-                if (index := self._find(snapshot, everything)) is not None:
-                    return {"index": index, "all": everything, "version": snapshot.version}
+        snapshot = self._snapshot_with_row()
+        for everything in (self._everything, True):
+            if (index := self._find(snapshot, everything)) is not None:
+                return {"index": index, "all": everything, "version": snapshot.version}
         raise Refusal(404, f"no event of this session shows record {text_of(self._request, 'ref')}")
 
     def event(self) -> Json:
@@ -90,7 +94,7 @@ class SessionRoutes:
     def find(self) -> Json:
         """The next row that holds a text or is of a kind, going on from the other end when there is none."""
         words, kind = text_of(self._request, "text").lower(), text_of(self._request, "kind", _KINDS)
-        sheet = self._watch.settled().sheet(self._everything)
+        sheet = self._watch.whole(analysed=kind == "notable").sheet(self._everything)
         rows, step = sheet.conversation.rows, -1 if text_of(self._request, "back") else 1
         start = number_of(self._request, "start")
         for index in ((start + step * offset) % len(rows) for offset in range(len(rows))):
@@ -99,7 +103,7 @@ class SessionRoutes:
         return {"index": None}
 
     def record(self) -> Json:
-        seq, reading = number_of(self._request, "seq"), self._watch.settled().reading
+        seq, reading = number_of(self._request, "seq"), self._watch.whole().reading
         if not reading or not any(seq in event.records for event in reading.events):
             raise Refusal(404, f"no event of this session shows record {seq}")
         stored, shown = record_at(reading.evidence, seq)
@@ -119,11 +123,12 @@ class SessionRoutes:
         with self._watch.analysing:
             return analysis.graph.to_json()
 
-    def _sheet(self) -> Sheet:
-        return self._watch.snapshot.sheet(self._everything)
+    def _snapshot_with_row(self) -> Snapshot:
+        snapshot = self._watch.wait(_is_worth_serving)
+        return self._watch.whole() if self._find(snapshot, self._everything) is None else snapshot
 
     def _analysis(self) -> Analysis:
-        snapshot = self._watch.settled()
+        snapshot = self._watch.whole(analysed=True)
         if not snapshot.analysis:
             raise Refusal(409, snapshot.error)
         return snapshot.analysis
@@ -139,11 +144,16 @@ class SessionRoutes:
         return conversation.find(int(ref[1]), call_id, kind)
 
     def _row(self) -> Row:
-        snapshot = self._watch.snapshot
+        snapshot = self._snapshot_with_row()
         index = self._find(snapshot, self._everything)
         if index is None:
             raise Refusal(404, "this event is no longer in the session")
         return snapshot.sheet(self._everything).conversation.rows[index]
+
+
+def _is_worth_serving(snapshot: Snapshot) -> bool:
+    """While more is being read. A short session's next version is worth the wait."""
+    return bool(snapshot.reading and (snapshot.reading.is_long or not snapshot.reading.is_whole))
 
 
 def _is_of_kind(sheet: Sheet, index: int, kind: str) -> bool:

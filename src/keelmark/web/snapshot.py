@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -32,6 +32,7 @@ class Reading:
     evidence: Evidence
     events: list[Event]
     is_whole: bool
+    is_long: bool  # Whole, and too long to wait for while it is read again.
     _conversations: dict[bool, Conversation] = field(default_factory=dict)
 
     def conversation(self, everything: bool) -> Conversation:
@@ -63,7 +64,7 @@ class Reading:
 class Snapshot:
     """It never changes. `analysis` has its incidents and flags worked out."""
 
-    version: int = 0
+    version: str = ""
     reading: Reading | None = None
     result: Result | None = None
     analysis: Analysis | None = None
@@ -73,11 +74,12 @@ class Snapshot:
     def sheet(self, everything: bool) -> Sheet:
         if everything not in self._sheets:
             conversation = self.reading.conversation(everything) if self.reading else Conversation([])
-            self._sheets[everything] = Sheet(conversation, self.result, self.analysis)
+            self._sheets[everything] = Sheet(conversation, self)
         return self._sheets[everything]
 
     def to_json(self, everything: bool) -> Json:
         reading, sheet = self.reading, self.sheet(everything)
+        mask = reading.evidence.mask if reading else str
         return {
             "version": self.version,
             "error": self.error,
@@ -87,15 +89,17 @@ class Snapshot:
             "rows": len(sheet.conversation.rows),
             "strip": sheet.strip,
             "anchored_rows": sheet.anchored_rows,
-            "verdict": None if self.result is None else _verdict(self.result),
+            "verdict": None if self.result is None else _verdict(self.result, mask),
             "findings": _findings(self.analysis) if self.analysis else None,
         }
 
 
-def _verdict(result: Result) -> Json:
+def _verdict(result: Result, mask: Callable[[str], str]) -> Json:
     shown = result.to_json()
     lists = {name: value for name, value in shown.items() if isinstance(value, list)}
     shown |= {name: value[:MAX_LISTED] for name, value in lists.items()}
+    for finding in shown["gaps"] + shown["pending"] + shown["blind_spots"]:  # They can quote a record.
+        finding["reason"] = mask(finding["reason"])
     counts = {name: len(value) for name, value in lists.items()}
     answers = [dict(zip(("question", "tone", "answer"), each)) for each in _answers(result)]
     wording = {"failure": result.failure, "answers": answers, "grades": GRADES, "notice": LIMITS_NOTICE}
@@ -133,21 +137,21 @@ def _findings(analysis: Analysis) -> Json:
 class Sheet:
     """A conversation with what the verifier and the analysis found written beside its rows."""
 
-    def __init__(self, conversation: Conversation, result: Result | None, analysis: Analysis | None) -> None:
+    def __init__(self, conversation: Conversation, snapshot: Snapshot) -> None:
         self.conversation = conversation
         self.notes: dict[int, list[Json]] = defaultdict(list)
         self.anchored_rows = 0  # How many rows, from the top, rest only on anchored records.
-        if result is not None:
-            self._note_verdict(result)
-        if analysis:
-            self._note_analysis(analysis)
+        if snapshot.reading and snapshot.result is not None:
+            self._note_verdict(snapshot.result, snapshot.reading.evidence)
+        if snapshot.analysis:
+            self._note_analysis(snapshot.analysis)
 
-    def _note_verdict(self, result: Result) -> None:
+    def _note_verdict(self, result: Result, evidence: Evidence) -> None:
         for kind, findings in (("gap", result.gaps), ("pending", result.pending)):
             for finding in findings:
                 index = None if finding.seq is None else self.conversation.find(finding.seq, finding.call_id)
                 if index is not None and self.conversation.rows[index].style != "gap":
-                    self.notes[index].append({"kind": kind, "text": finding.reason[:500]})
+                    self.notes[index].append({"kind": kind, "text": evidence.mask(finding.reason)[:500]})
         if anchored := result.anchored_records:
             rows = self.conversation.rows
             later = (index for index, row in enumerate(rows) if row.records[-1] >= anchored)
@@ -177,7 +181,9 @@ class Sheet:
     def _row(self, index: int) -> Json:
         notes = self.notes.get(index, [])[:MAX_LISTED]
         marked = next((note["value"] for note in notes if note["kind"] in ("origin", "flag")), "")
-        return brief(self.conversation.rows[index], marked) | {"ref": self.conversation.ref(index), "notes": notes}
+        rows = self.conversation.rows
+        new_day = index > 0 and rows[index].event.time[:10] != rows[index - 1].event.time[:10]
+        return brief(rows[index], marked) | {"ref": self.conversation.ref(index), "notes": notes, "new_day": new_day}
 
     def notable(self, index: int) -> str:
         """The most important thing about a row, or an empty string."""

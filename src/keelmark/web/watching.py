@@ -1,13 +1,15 @@
-"""Keeps the open sessions' snapshots up to date, in the background, so that no request waits for a long read."""
+"""Keeps the open sessions' snapshots up to date, in the background, so that a long read holds up no first screen."""
 
 from __future__ import annotations
 
-import itertools
 import logging
 import threading
 import time
 from collections import OrderedDict
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
+from hashlib import sha256
 from typing import Any
 
 from keelmark.index.glimpse import Opening
@@ -15,11 +17,13 @@ from keelmark.proof.errors import KeelmarkError, explain
 from keelmark.web.backend import Recording, Stamp
 from keelmark.web.snapshot import Reading, Snapshot
 
-OPENING_RECORDS = 500
+OPENING_RECORDS = 300
+LONG_RECORDS = 2000  # A shorter session is read so quickly that a change to it is published in one step.
 KEPT_SESSIONS, KEPT_EVENTS = 32, 300_000
-_FIRST_SCREEN_SECONDS = 0.5  # How long the long read holds back, so that the opening is served at full speed.
 
-_versions = itertools.count(time.time_ns() // 1000)  # Nor does a restarted server repeat one.
+_FIRST_SCREEN_SECONDS = 0.5  # How long the long read holds back, so that the opening is served at full speed.
+_WATCHED_SECONDS = 5.0
+_RETRY_SECONDS = 5.0
 
 
 class Watch:
@@ -28,74 +32,90 @@ class Watch:
     def __init__(self) -> None:
         self.snapshot = Snapshot()
         self.busy = False  # If so, the snapshot may be out of date.
+        self.checking = False  # If so, its verdict may be.
         self.first_screen = threading.Event()
         self.analysing = threading.Lock()  # An analysis works things out lazily, and is not made for threads.
-        self._stamp: Stamp | None = None
+        self._stamp = Stamp("", "")
+        self._asked = self._published = 0.0
         self._changed = threading.Condition()
 
     def refresh(self, recording: Recording) -> None:
-        stamp = recording.stamp()  # Taken before reading, so that a change meanwhile is read next time.
+        stamp, now = recording.stamp(), time.monotonic()  # Taken first, so that a change meanwhile is read next time.
         with self._changed:
-            if not self.busy and stamp != self._stamp:
-                read = self._stamp is None or stamp.records != self._stamp.records or bool(self.snapshot.error)
-                self.busy, self._stamp = True, stamp
-                threading.Thread(target=self._update, args=(recording, read), daemon=True).start()
+            was_watched, self._asked = now - self._asked < _WATCHED_SECONDS, now
+            retry = bool(self.snapshot.error) and now - self._published > _RETRY_SECONDS
+            if self.busy or (self.snapshot.version and stamp == self._stamp and not retry):
+                return
+            read = retry or not self.snapshot.reading or stamp.records != self._stamp.records
+            if read and not was_watched:  # It may hold what has been erased since, and nobody has it on screen.
+                self.snapshot = Snapshot()
+                self.first_screen.clear()
+            self.busy, self.checking, self._stamp = True, True, stamp
+            threading.Thread(target=self._update, args=(recording, read), daemon=True).start()
 
-    def is_stale(self, recording: Recording) -> bool:
-        return self.busy or recording.stamp() != self._stamp
-
-    def wait(self, seen: int, seconds: float) -> Snapshot:
-        """Until there is a version other than `seen`, or nothing more to come."""
+    def wait(self, enough: Callable[[Snapshot], object], seconds: float | None = None) -> Snapshot:
+        """Until the snapshot is `enough`, or nothing more is to come."""
         with self._changed:
-            self._changed.wait_for(lambda: not self.busy or self.snapshot.version != seen, seconds)
-        return self.snapshot
+            self._changed.wait_for(lambda: not self.busy or enough(self.snapshot), seconds)
+            return self.snapshot
 
-    def settled(self) -> Snapshot:
-        """Waits for the whole session to be read and analysed, however long that takes."""
+    def whole(self, *, analysed: bool = False) -> Snapshot:
+        """A short session as it is now. A long one that is being read again is served as it was."""
         self.first_screen.set()
-        with self._changed:
-            self._changed.wait_for(lambda: not self.busy or self.snapshot.analysis)
-        return self.snapshot
+        return self.wait(lambda now: now.reading and now.reading.is_long and (now.analysis or not analysed))
 
-    def _publish(self, *, done: bool = False, **changes: Any) -> None:
-        snapshot = replace(self.snapshot, version=next(_versions), **changes)
+    def _publish(self, step: str, **changes: Any) -> None:
+        """The version depends only on what was read, so that several servers agree on it."""
+        version = sha256(ascii((self._stamp, step)).encode()).hexdigest()[:16]
+        snapshot = replace(self.snapshot, version=version, **changes)
+        _ = snapshot.sheet(everything=False).strip  # Laid out here, and not by each request that is waiting.
         with self._changed:
-            self.snapshot, self.busy = snapshot, not done
+            self.snapshot, self.busy, self._published = snapshot, step not in ("done", "failed"), time.monotonic()
+            self.checking = self.checking and "result" not in changes
             self._changed.notify_all()
 
     def _update(self, recording: Recording, read: bool) -> None:
-        result = None
+        found: dict[str, Any] = {"result": None, "error": ""}
         try:
-            if not read:
-                return self._publish(done=True, result=recording.verify())
-            try:
-                evidence = recording.evidence()
-                opening = Opening(evidence, OPENING_RECORDS)
-                in_steps = not opening.is_all
-                if in_steps and not self.snapshot.reading:
-                    self._publish(reading=Reading(opening, opening.events(), is_whole=False))
-                    self.first_screen.wait(_FIRST_SCREEN_SECONDS)
-            except (KeelmarkError, OSError):  # The full read says what is wrong, and keeps what comes before it.
-                evidence, in_steps = recording.evidence(), False
-            try:
-                analysis = recording.analyse(evidence)
-                events = evidence.events() if evidence.masker.values else list(analysis.events)
-                reading = Reading(evidence, events, is_whole=True)
-                if in_steps:
-                    self._publish(reading=reading, error="")
-            finally:
-                result = recording.verify()
-            if in_steps:
-                self._publish(result=result)
-            with self.analysing:
-                _ = analysis.risk
-            self._publish(done=True, reading=reading, result=result, analysis=analysis, error="")
+            if read:
+                found |= {"reading": None, "analysis": None}
+                self._read(recording, found)
+            else:
+                found |= {"result": recording.verify(), "error": self.snapshot.error}
+            self._publish("done", **found)
         except Exception as error:
-            expected = isinstance(error, (KeelmarkError, OSError))
-            if not expected:
+            found["error"] = explain(error)
+            if not isinstance(error, (KeelmarkError, OSError)):
                 logging.getLogger(__name__).exception("could not read a session")
-            reason = explain(error) if expected else "internal error; the server's log says where"
-            self._publish(done=True, reading=None, result=result, analysis=None, error=reason)
+                found |= {"reading": None, "analysis": None, "error": "internal error; the server's log says where"}
+            self._publish("failed", **found)
+
+    def _read(self, recording: Recording, found: dict[str, Any]) -> None:
+        """Fills in `found` as it goes, so that what was done outlives a failure of the next step."""
+        try:
+            evidence = recording.evidence()
+            if not self.snapshot.reading:
+                with suppress(KeelmarkError):  # The full read says what is wrong, and keeps what comes before it.
+                    self._publish_opening(Opening(evidence, OPENING_RECORDS))
+            # With no secret to mask, the analysis has the very events that are shown, which saves a reading.
+            analysis = None if evidence.masker.values else recording.analyse(evidence)
+            events = list(analysis.events) if analysis else evidence.events()
+            is_long = any(event.seq >= LONG_RECORDS for event in events)
+            found["reading"] = Reading(evidence, events, is_whole=True, is_long=is_long)
+            if is_long:
+                self._publish("events", reading=found["reading"], error="")
+        finally:
+            found["result"] = recording.verify()
+        if is_long:
+            self._publish("verdict", result=found["result"])
+        analysis = analysis or recording.analyse(recording.evidence())
+        _ = analysis.risk
+        found["analysis"] = analysis
+
+    def _publish_opening(self, opening: Opening) -> None:
+        if not opening.is_all:
+            self._publish("opening", reading=Reading(opening, opening.events(), is_whole=False, is_long=False))
+            self.first_screen.wait(_FIRST_SCREEN_SECONDS)
 
 
 class Watches:

@@ -12,6 +12,7 @@ import click
 from keelmark.cli.options import json_option, open_store, store_option, store_path, trust_options
 from keelmark.cli.terminal import say
 from keelmark.index.evidence import SealedBundle, open_evidence
+from keelmark.proof.errors import TamperedError
 from keelmark.verify.api import load_trust
 from keelmark.verify.trust import Trust
 from keelmark.web.local import BundleBackend, StoreBackend
@@ -21,16 +22,15 @@ from keelmark.web.server import DEFAULT_PORT, LocalServer
 @click.command("serve")
 @click.argument("target", metavar="[BUNDLE|SESSION]", required=False)
 @click.option("--port", type=click.IntRange(0, 65535), help=f"Default: {DEFAULT_PORT}, or any free one. 0 for any.")
-@click.option("--open", "open_browser", is_flag=True, help="Open the link in a browser.")
 @trust_options
 @json_option
 @store_option
-def command(target: str | None, port: int | None, open_browser: bool, trust: Trust, as_json: bool) -> None:
+def command(target: str | None, port: int | None, trust: Trust, as_json: bool) -> None:
     """Serve the replay UI for a store or a bundle, on loopback only, and print its link. Secrets are masked.
 
     \b
     Examples:
-      keelmark serve --open
+      keelmark serve
       keelmark serve evidence.zip --key VKEY
     """
     options = click.get_current_context().params
@@ -38,6 +38,8 @@ def command(target: str | None, port: int | None, open_browser: bool, trust: Tru
     current_trust = (lambda: trust) if is_given else load_trust  # The user's own can change while this runs.
     evidence = open_evidence(target, store_path()) if target else None
     if isinstance(evidence, SealedBundle):
+        with suppress(TamperedError):  # The page says so. A file that is no bundle at all is refused here.
+            _ = evidence.id
         server = LocalServer(BundleBackend(evidence.path, current_trust), port)
         url = server.url
     else:
@@ -49,7 +51,5 @@ def command(target: str | None, port: int | None, open_browser: bool, trust: Tru
         say(f"Open {url}")
         say("Anyone on this machine who has that link can read the sessions. Press Ctrl-C to stop.", err=True)
     sys.stdout.flush()
-    if open_browser:
-        click.launch(url)
     with suppress(KeyboardInterrupt):
         server.run()

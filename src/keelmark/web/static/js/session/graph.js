@@ -85,7 +85,7 @@ function edgeTable(session, nodes, edges) {
 }
 
 export async function graphView(root, session) {
-  fill(root, loading("Tracing every value"));
+  if (!root.firstChild) fill(root, loading("Tracing every value"));
   let graph;
   try {
     graph = await session.get("graph");

@@ -15,10 +15,10 @@ const VERDICTS = {
 };
 
 /** A verdict that may be out of date is never green. */
-function integrityBadge({ verdict, busy }, trouble) {
-  if (!verdict) return busy ? badge("plain", h("span.spinner"), "Checking") : badge("warn", icon("alert"), "Not checked");
+function integrityBadge({ verdict, checking }, trouble) {
+  if (!verdict) return checking ? badge("plain", h("span.spinner"), "Checking") : badge("warn", icon("alert"), "Not checked");
   if (verdict.intact && trouble) return badge("plain", icon("shield"), "Not checked");
-  if (verdict.intact && busy) return badge("plain", h("span.spinner"), "Checking");
+  if (verdict.intact && checking) return badge("plain", h("span.spinner"), "Checking");
   const [tone, name, label] = VERDICTS[verdict.verdict];
   return badge(tone, icon(name), label, verdict.bad_record !== null && ` at record ${verdict.bad_record}`);
 }
@@ -55,7 +55,7 @@ export function sessionHeader(session, about, showSide) {
     fillIfChanged(title, [facts, state.whole], () => [h("h1", { title: facts?.name }, facts?.name || facts?.id || session.key), facts && factsLine(state)]);
     fillIfChanged(risk, found, () => found?.score > 0 && badge(TONES[found.level], icon("alert"), `Risk ${found.level} · ${found.score}`));
     fillIfChanged(grade, verdict?.grade, () => verdict && badge("plain", `${verdict.grade} ${verdict.grades[verdict.grade]}`));
-    fillIfChanged(integrity, [verdict?.verdict, verdict?.bad_record, state.busy, trouble], () => integrityBadge(state, trouble));
+    fillIfChanged(integrity, [verdict?.verdict, verdict?.bad_record, state.checking, trouble], () => integrityBadge(state, trouble));
   }
 
   return { element, draw };

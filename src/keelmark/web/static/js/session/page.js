@@ -15,6 +15,7 @@ const POLL_MILLISECONDS = 700;
 
 /** What the parts share. `state` is the server's latest answer. */
 class Session {
+  #seen = null;
   state = null;
   everything = false; // Whether bookkeeping and model requests have rows.
 
@@ -27,12 +28,16 @@ class Session {
 
   /** Resolves to whether there is a new state. */
   async poll({ afresh = false } = {}) {
-    const { everything } = this;
-    const answer = await this.get("state", { seen: afresh ? 0 : this.state?.version });
-    if (everything !== this.everything || answer.version < this.state?.version) return false;
-    this.state = { ...this.state, ...answer };
-    this.key = this.state.key;
-    return "rows" in answer;
+    if (afresh) this.#seen = null;
+    const [seen, everything] = [this.#seen, this.everything];
+    const answer = await this.get("state", { seen });
+    if (everything !== this.everything) return false;
+    this.#seen = answer.version;
+    // A session that is being read from its start again stays on screen as it was, and keeps its place.
+    const isNew = "rows" in answer && (answer.whole || !answer.busy || !this.state?.whole);
+    this.state = isNew ? answer : this.state && { ...this.state, busy: answer.busy, checking: answer.checking };
+    this.key = this.state?.key ?? this.key;
+    return isNew;
   }
 }
 
@@ -40,8 +45,8 @@ export async function sessionPage(root, route) {
   const session = new Session(route.parts[0] ?? "");
   const { signal } = route;
   fill(root, loading("Opening the session"));
-  do await session.poll();
-  while (!session.state.version && !signal.aborted);
+  while (!session.state && !signal.aborted) await session.poll();
+  if (signal.aborted) return;
 
   let side = null; // Until the person chooses, it follows what was found.
   let view = "replay";
@@ -54,7 +59,8 @@ export async function sessionPage(root, route) {
   const sideTabs = tabs("Side panel", [["incidents", ["Incidents", incidentCount]], ["evidence", "Evidence"]], null, showSide);
   const viewTabs = tabs("View", [["replay", "Replay"], ["graph", "Graph"]], view, showView);
   const centre = h("section.centre", { "aria-label": "Session" }, h("div.toolbar", viewTabs, timeline.controls), timeline.element, graph);
-  fill(root, { class: "session" }, header.element, banner, h("div.columns", centre, h("aside.panel", sideTabs, panel)));
+  const columns = h("div.columns", centre, h("aside.panel", sideTabs, panel));
+  fill(root, { class: "session" }, header.element, banner, columns);
 
   function showSide(name) {
     side = name;
@@ -79,6 +85,8 @@ export async function sessionPage(root, route) {
     const incidents = findings?.risk.incidents ?? 0;
     const shown = side ?? (incidents && verdict?.intact ? "incidents" : "evidence");
     sideTabs.show(shown);
+    columns.toggleAttribute("data-analysed", Boolean(findings));
+    panel.ariaBusy = shown === "evidence" && Boolean(verdict && (trouble || session.state.checking));
     fillIfChanged(incidentCount, incidents, () => incidents > 0 && h("span.count", incidents));
     if (shown === "evidence") fillIfChanged(panel, [shown, verdict, error], () => (verdict || !error ? verdictPanel(session) : errorState("Nothing was checked", { message: error })));
     else fillIfChanged(panel, [shown, findings, error], () => (error ? errorState("Nothing was analysed", { message: error }) : incidentsPanel(session)));
@@ -91,6 +99,7 @@ export async function sessionPage(root, route) {
         if (signal.aborted) return;
         draw();
         if (isNew) await timeline.refresh();
+        if (isNew && view === "graph" && !session.state.busy) await graphView(graph, session);
         if (session.state.busy) continue;
       } catch (error) {
         if (!signal.aborted) draw(error.message);

@@ -69,6 +69,7 @@ export function eventRow(item, { index, onclick }) {
   const row = h(
     "article.event",
     { class: [item.style, item.depth && "nested", item.failed && "failed", alarm && "in-incident"], "data-ref": item.ref, "aria-posinset": index + 1, "aria-setsize": -1, "aria-label": `${item.label}, record ${item.seq}` },
+    item.new_day && h("div.marker", item.time.slice(0, 10)),
     h("div.margin", h("time", { title: item.time }, clock(item.time)), h("span", `#${item.seq}`)),
     h("div.rail", h("span.avatar", icon(ICONS[item.style] ?? "dot"))),
     h("div.content", head, brief, gaps, slot),

@@ -1,5 +1,6 @@
 // The conversation, with a cursor that keys, links, the strip and the replay all move.
 
+import { sleep } from "../api.js";
 import { fill, fillIfChanged, h } from "../dom.js";
 import { capital, number } from "../format.js";
 import { icon } from "../icons.js";
@@ -37,7 +38,7 @@ export class Timeline {
       scroller,
       body,
       rowHeight: 56,
-      load: async (start, count) => (await session.get("rows", { start, count })).rows,
+      load: async (start, count) => (await session.get("rows", { start, count, whole: session.state.whole })).rows,
       render: (item, index) => this.#render(item, index),
       onMove: () => this.#drawPosition(),
       onError: (error) => toast(error.message),
@@ -184,7 +185,8 @@ export class Timeline {
 
   /** Follows a link, which may name a record that only the rest of the session or a hidden row holds. */
   async goTo(ref, { call, kind, find, mark }) {
-    const found = await this.session.get("locate", { ref, call, kind });
+    const patience = setTimeout(() => toast(`Reading on to record ${ref}…`), 700);
+    const found = await this.session.get("locate", { ref, call, kind }).finally(() => clearTimeout(patience));
     if (find) this.#find.value = find;
     if (found.all !== this.session.everything || found.version !== this.session.state.version) await this.#reload(found.all);
     await this.moveTo(found.index, { open: true, block: "center", marks: [mark] });
@@ -206,7 +208,7 @@ export class Timeline {
     if (everything !== this.session.everything) this.list.clear();
     this.session.everything = everything;
     this.#allButton.ariaPressed = everything;
-    await this.session.poll({ afresh: true });
+    while (!(await this.session.poll({ afresh: true })) && !this.signal.aborted) await sleep(100);
     await this.refresh();
   }
 
@@ -240,8 +242,8 @@ export class Timeline {
   }
 }
 
-function footer({ whole, damage, error, rows }) {
-  if (error) return errorState("This session cannot be read", { message: error });
+function footer({ facts, whole, damage, error, rows }) {
+  if (!facts) return errorState("This session cannot be read", { message: error });
   if (damage) return h("div.marker.bad", icon("broken"), `${capital(damage)}. Nothing after the damage is shown.`);
   if (!whole) return h("div.marker", h("span.spinner"), "Reading the rest of the session");
   return !rows && emptyState("live", "Nothing has happened yet", "Events appear here as they are recorded. “All records” shows the bookkeeping.");
