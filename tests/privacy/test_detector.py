@@ -103,6 +103,7 @@ HARMLESS = [
     "the key 9fceb02d0ae598e95dc970b74767f19372d61af8, token 0f8fad5b-d9cb-469f-a165-70867728950e",
     f'{{"type": "token", "{VALUE}": 1}} password_hash: sha256, http://localhost:5173/@vite/client',
     "--- PASS: TestLogin2 (0.1s), pass arg12345, bypass=route66x",
+    "const tokenValue = collectASequenceOfBytes;",
     "mkdir -p build1; re_compile_all_the_patterns_in_this_module; the password is stored in utf8",
     '{"max_tokens": 4096, "input_tokens": 1234567, "token_count": 99999999}',
     "commit 9fceb02d0ae598e95dc970b74767f19372d61af8 id 0f8fad5b-d9cb-469f-a165-70867728950e",

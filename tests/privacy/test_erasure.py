@@ -6,7 +6,9 @@ import subprocess
 import sys
 from pathlib import Path
 
+import httpx2
 import pytest
+from openai import OpenAI
 
 import keelmark as api
 from keelmark.export.bundle import seal
@@ -94,6 +96,28 @@ def test_an_event_goes_from_both_views_and_from_the_rows_that_repeat_it(store, a
     shown, result = keelmark("show", session.id).stdout, check(session)
     assert "cart.py" in shown and "withheld (erased)" in shown
     assert (result.verdict, result.grade, result.gaps) == ("verified", "D1", [])
+
+
+def test_an_event_goes_from_the_model_requests_that_repeat_it_and_they_stay_readable(store):
+    replies = iter(["Noted.", "Gout", "Fine.", "Goodbye."])
+
+    def answer(_request):
+        return httpx2.Response(200, json={"choices": [{"message": {"role": "assistant", "content": next(replies)}}]})
+
+    http = httpx2.Client(transport=httpx2.MockTransport(answer))
+    with api.Recorder(store.path).session(id="chat") as recording:
+        client, messages = recording.wrap(OpenAI(api_key="none", base_url="http://127.0.0.1", http_client=http)), []
+        found = recording.record_tool(lambda: {"weight": 81.372})()
+        for prompt in (f"I am {NAME}. " * 20, json.dumps(found), "Third.", "Fourth."):
+            messages.append({"role": "user", "content": prompt})
+            reply = client.chat.completions.create(model="m", messages=messages).choices[0].message.content
+            messages.append({"role": "assistant", "content": reply})
+    session = store.session("chat")
+    seqs = [seq_of(session, *each) for each in (("tool.call", ""), ("message", NAME), ("llm.response", "Gout"))]
+    keelmark("erase", "chat", "--only", ",".join(map(str, seqs)), "--yes")
+    assert [files_holding(store, text) for text in (NAME, "81.372", "Gout")] == [[], [], []]
+    shown = keelmark("show", "chat").stdout
+    assert all(text in shown for text in ("Third.", "Fourth.", "Goodbye.")) and check(session).verdict == "verified"
 
 
 def test_a_secret_stays_masked_once_the_record_that_gave_it_away_is_erased(store):

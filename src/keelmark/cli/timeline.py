@@ -16,10 +16,11 @@ _LABEL_WIDTH = 10
 def print_timeline(events: Iterable[Event], *, full: bool = False) -> None:
     day, width = "", line_width()
     for event in events:
+        is_statement = event.data.pop("later_statement", False)
         label, text = describe_event(event, full=full)
         if not text and event.kind == "llm.response":
             continue
-        if "later_statement" in event.data:
+        if is_statement:
             text = f"[the owner's later statement] {text}"
         if event.time[:10] != day:
             day = event.time[:10]

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from keelmark.proof.chain import Chain
 from keelmark.proof.errors import KeelmarkError
@@ -13,7 +14,7 @@ from keelmark.sources.bookkeeping import ERASURE_KIND
 from keelmark.sources.events import Event
 from keelmark.sources.timeline import read_events
 from keelmark.store.masking.copies import Copies
-from keelmark.store.masking.masker import Masker
+from keelmark.store.masking.masker import MIN_CHOSEN_CHARS, Masker
 from keelmark.store.masking.pieces import strings_in
 from keelmark.store.masking.survey import Survey
 from keelmark.store.store import Session, now
@@ -102,11 +103,10 @@ class Plan:
         seqs = {seq for seq in range(size) if seq in only}.union(*(event.records for event in chosen))
         files = {event.data["output_file"] for event in chosen if "output_file" in event.data}
         seqs |= {event.seq for event in events if event.kind == "other" and str(event.data.get("file")) in files}
-        texts = {text for event in chosen for name in _CONTENT_FIELDS for text in strings_in(event.data.get(name))}
         own = {seq for event in events if event.kind not in _ECHOING_KINDS for seq in event.records}
         requests = {seq for event in events if event.kind == "llm.request" for seq in event.records}
-        echoes = [text.strip() for text in texts if len(text.strip().strip("*")) >= MIN_ECHO_CHARS]
-        return seqs, echoes, set(range(size)) - own | requests
+        echoes = {text for event in chosen for name in _CONTENT_FIELDS for text in _echoes(event.data.get(name))}
+        return seqs, sorted(echoes), set(range(size)) - own | requests
 
     @property
     def masked(self) -> set[int]:
@@ -124,6 +124,18 @@ class Plan:
         """All whose bodies go. Ask once the copies are made."""
         originals, spared = self.whole | self.masked, set(self.copies.chosen.values() if self.copies else ())
         return Seqs.of(seq for seq, original in self._readable.items() if original in originals and seq not in spared)
+
+
+def _echoes(content: Any) -> Iterator[str]:
+    """How other records would repeat an event's content. Short text is taken only as a whole JSON string."""
+    texts = {text.strip() for text in strings_in(content)}
+    if isinstance(content, (dict, list)):  # Its numbers and short strings go only as part of the whole.
+        texts.add(str(content))
+        for in_ascii in (True, False):
+            texts |= {json.dumps(content, ensure_ascii=in_ascii, separators=each) for each in (None, (",", ":"))}
+    elif isinstance(content, str) and MIN_CHOSEN_CHARS <= len(content.strip("* \n")) < MIN_ECHO_CHARS:
+        yield json.dumps(content, ensure_ascii=False)
+    yield from (text for text in texts if len(text.strip("*")) >= MIN_ECHO_CHARS)
 
 
 def _events_at(events: list[Event], only: Seqs) -> list[Event]:

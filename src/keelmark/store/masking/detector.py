@@ -184,7 +184,7 @@ def _hinted(data: bytes, start: int, _end: int) -> Iterator[Span]:
 def _looks_random(value: bytes) -> bool:
     """Long, in both cases, and changing between them more often than words do. No hash or UUID is."""
     changes = len(_re("[a-z][A-Z0-9]|[0-9][A-Za-z]").findall(value))
-    is_mixed = value not in (value.lower(), value.upper())
+    is_mixed = value not in (value.lower(), value.upper()) and len(_re("[A-Z0-9]").findall(value)) * 4 > len(value)
     return len(value) >= 16 and is_mixed and changes * 8 >= len(value) and not _is_words(value)
 
 
