@@ -19,6 +19,7 @@ from keelmark.store.masking.cover import cover_turn
 from keelmark.store.store import Session, Store
 from keelmark.verify.examine import follow_heads
 
+SYNC_THREADS = 16
 TREE_CACHE = "tree.cache"
 MIN_CACHED_RECORDS = 200  # Below this, reading the whole ledger is as quick, and saves a file.
 
@@ -38,6 +39,9 @@ def add_heads(store: Store, sessions: Iterable[Session], covered: int | None = N
                     proposed.append((session, last, head))
             except (KeelmarkError, OSError) as error:
                 refused[session.id] = error
+        unsynced = _sync_ledgers([session for session, _, _ in proposed])
+        refused |= unsynced
+        proposed = [each for each in proposed if each[0].id not in unsynced]
         if not proposed:
             return refused
         # Ledgers were read without the lock, so a head is good only if no other got in before it.
@@ -93,11 +97,31 @@ def _next_head(session: Session, last: Head | None, covered: int | None) -> Head
             covered = cover_turn(session, start)
         if covered > chain.tree.size:
             _follow(session, chain, [], covered)
-    with open(session.folder / LIVE_FILE, "rb") as live:
-        os.fsync(live.fileno())  # A head must never outlive the records that it covers.
     if chain.tree.size >= MIN_CACHED_RECORDS:
         write_file(str(session.folder / TREE_CACHE), b"".join([chain.last, *chain.tree.peaks]), durable=False)
     return Head(session.hash, start, chain.tree.size, chain.tree.root())
+
+
+def _sync_ledgers(sessions: list[Session]) -> dict[str, Exception]:
+    """A head must never outlive the records that it covers. Many syncs at once share the disk's flushes."""
+    failures: dict[str, Exception] = {}
+
+    def sync(session: Session) -> None:
+        try:
+            with open(session.folder / LIVE_FILE, "rb") as live:
+                os.fsync(live.fileno())
+        except OSError as error:
+            failures[session.id] = error
+
+    if len(sessions) < SYNC_THREADS:
+        for session in sessions:
+            sync(session)
+    else:
+        from concurrent.futures import ThreadPoolExecutor
+
+        with ThreadPoolExecutor(SYNC_THREADS) as pool:
+            list(pool.map(sync, sessions))
+    return failures
 
 
 def _follow(session: Session, chain: Chain, heads: list[Head], end: int | None) -> None:
