@@ -13,10 +13,10 @@ def main() -> None:
         from keelmark.capture.hook import main as run_hook
 
         run_hook(*sys.argv[2:])
-    if sys.argv[1:3] == ["mcp", "wrap"]:
-        from keelmark.capture.mcp.stdio import wrap_if_asked
+    if sys.argv[1:2] == ["mcp"]:
+        from keelmark.cli.quick_start import run_proxy_if_plain
 
-        wrap_if_asked(sys.argv[1:])
+        run_proxy_if_plain(sys.argv[2:])
     _collect_less()
     from keelmark.cli.main import main as run_command
 

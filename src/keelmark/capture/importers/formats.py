@@ -19,9 +19,9 @@ Format = Importer | Agent
 # The first that recognises a file takes it.
 IMPORTERS: tuple[Importer, ...] = (
     AttestrootImporter(),
+    OtelImporter(),  # Early, as it knows a large export without parsing it.
     GeminiTelemetryImporter(),
     CursorHookImporter(),
-    OtelImporter(),
     WakeprintImporter(),
     NumbatImporter(),
     ChatImporter(),

@@ -18,7 +18,7 @@ from keelmark.verify.verdict import count_of
 
 BUFFER_BYTES = 8 << 20
 PIECE_OVERHEAD_BYTES = 400
-DISK_THREADS = 4
+DISK_THREADS = 16
 
 
 class Splitter:
@@ -98,7 +98,7 @@ class Splitter:
         self._undecided.clear()
         due = [writer for writer in self.writers.values() if last or writer.waiting]
         shares = [due[first::DISK_THREADS] for first in range(DISK_THREADS)]
-        if len(due) < 2 * DISK_THREADS:
+        if len(due) < DISK_THREADS:
             self._write(due, last)
             return
         from concurrent.futures import ThreadPoolExecutor

@@ -83,7 +83,7 @@ class SessionWriter:
             self.waiting.append(piece)
 
     def flush(self, *, last: bool) -> None:
-        """The records survive `kill -9`. They survive a power cut once their head is signed, if not before."""
+        """The records survive `kill -9`. They survive a power cut once their head is signed."""
         pieces, self.waiting = self.waiting, []
         self._wrote |= bool(pieces)
         appender, file = self.session.appender(self._source), self._file
@@ -93,7 +93,7 @@ class SessionWriter:
             keys = b'{"keys":"%b"}' % "".join([stored_key(piece) for piece in batch]).encode()
             entries = [appender.entry("import", encode_payload(note)[0], keys)]
             entries += [appender.entry(piece.kind, encode_payload(piece.payload)[0], piece.meta) for piece in batch]
-            appender.append(entries, durable=last)
+            appender.append(entries, durable=False)
         if self._wrote and getsize(f"{appender.folder}/{LIVE_FILE}") >= (MIN_ROTATED_BYTES if last else SEGMENT_BYTES):
             with self.session.work_lock():
                 rotate(appender)

@@ -50,7 +50,9 @@ class HttpProxy:
                 signal.signal(number, lambda *_: None)
 
     def run(self) -> None:
-        """Serve until a signal says to stop."""
+        """Say where to connect, and serve until a signal says to stop."""
+        print(f"Point the client at {self.url}")
+        print(f"Recording {self.upstream.origin} as session {self.tap.session_id}. Stop with Ctrl-C.", flush=True)
         while self._woken not in readable(self._listener, self._woken):
             try:
                 Thread(target=self._serve, args=(self._listener.accept()[0],), daemon=True).start()

@@ -181,16 +181,3 @@ def _exit_like(status: int) -> "NoReturn":
             _signal.signal(-status, _signal.SIG_DFL)
         os.kill(os.getpid(), -status)
     os._exit(status if status >= 0 else 128 - status)
-
-
-def wrap_if_asked(arguments: list[str]) -> None:
-    """Run a plain `mcp wrap [--name N] [--store DIR] -- CMD…` without loading the command line's libraries.
-
-    Returns for anything else, which the full parser then runs or explains.
-    """
-    if arguments[:2] != ["mcp", "wrap"] or "--" not in arguments[:-1]:
-        return
-    split = arguments.index("--")
-    options = dict(zip(arguments[2:split:2], arguments[3:split:2]))
-    if split % 2 == 0 and options.keys() <= {"--name", "--store"}:
-        wrap(arguments[split + 1 :], options.get("--name"), options.get("--store"))

@@ -59,10 +59,7 @@ def serve(upstream: str, port: int, name: str | None) -> None:
     """
     from keelmark.capture.mcp.http_proxy import HttpProxy
 
-    proxy = HttpProxy(upstream, port, name, store_path())
-    click.echo(f"Point the client at {proxy.url}")
-    click.echo(f"Recording {proxy.upstream.origin} as session {proxy.tap.session_id}. Stop with Ctrl-C.")
-    proxy.run()
+    HttpProxy(upstream, port, name, store_path()).run()
 
 
 @command.command()
