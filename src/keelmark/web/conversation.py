@@ -67,10 +67,11 @@ class Conversation:
     def find(self, seq: int, call_id: str | None = None, kind: str | None = None) -> int | None:
         """The row that shows a record. One record can hold several events, which `call_id` and `kind` tell apart."""
 
-        def fit(index: int) -> tuple[bool, bool, bool]:
+        def fit(index: int) -> tuple[bool, ...]:
             row = self.rows[index]
             same_call = bool(call_id) and row.event.data.get("call_id") == call_id
-            return same_call, any(event.kind == kind for event in row.events), row.event.seq == seq
+            same_kind = any(event.kind == kind for event in row.events)
+            return same_call, same_kind, _says_something(row.event), row.event.seq == seq
 
         return max(self._by_record.get(seq, ()), key=fit, default=None)
 
