@@ -6,13 +6,14 @@ import gc
 from collections.abc import Iterable
 from itertools import groupby
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import click
 
 from keelmark.cli.options import store_path
 from keelmark.cli.terminal import line_width, say, shorten, track
 from keelmark.forensics.results import Place, describe
+from keelmark.index.phrases import OUTCOMES, argument_name, one_line
 from keelmark.sources.events import Json
 
 if TYPE_CHECKING:
@@ -47,15 +48,13 @@ def open_analysis(target: str, follow: bool, rule_files: tuple[Path, ...] = ()) 
     return evidence, analyse(evidence, rules=load_rules(*rule_files), follow=follow, track=track)
 
 
-def warn_of_damage(evidence: Evidence) -> int:
-    """The exit status."""
-    if evidence.damage:
-        say(f"TAMPERED: {evidence.damage}. Do not rely on these findings; run `keelmark verify`.", "red", err=True)
-    return 1 if evidence.damage else 0
-
-
-def one_line(text: str, width: int = _VALUE_CHARS) -> str:
-    return shorten(" ".join(text[: width * 4].split()), width)
+def warn_of_damage(analysis: Analysis) -> int:
+    """The exit status. Call it once the findings are made, as they may rest on other sessions too."""
+    problems = [analysis.damage] if analysis.damage else []
+    problems += [f"the linked session {session}: {reason}" for session, reason in analysis.links.damaged().items()]
+    for problem in problems:
+        say(f"TAMPERED: {problem}. Do not rely on these findings; run `keelmark verify`.", "red", err=True)
+    return 1 if problems else 0
 
 
 def cite(place: Json, session: str) -> str:
@@ -69,10 +68,6 @@ def cite(place: Json, session: str) -> str:
     return f"{who} ({', '.join(details)})"
 
 
-def _argument(path: list[Any]) -> str:
-    return "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in path[1:]).lstrip(".") or "input"
-
-
 def print_flows(flows: Iterable[Json]) -> int:
     """Returns how many there were."""
     count = 0
@@ -83,7 +78,7 @@ def print_flows(flows: Iterable[Json]) -> int:
         for flow in group:
             count += 1
             session, origin = flow["use"]["session"], flow["origin"]
-            say(f"  {_argument(flow['use']['path'])}: {one_line(flow['value'])}")
+            say(f"  {argument_name(flow['use']['path'])}: {one_line(flow['value'], _VALUE_CHARS)}")
             how = "" if flow["transform"] in ("exact", "none") else f", {flow['transform']}"
             if how and flow["value_kind"] != "passage":
                 how += ": " + " + ".join(one_line(each["text"], 50) for each in flow["pieces"] or [origin])
@@ -96,13 +91,15 @@ def print_flows(flows: Iterable[Json]) -> int:
 def print_flags(flags: Iterable[Json]) -> None:
     for flag in flags:
         place = flag["place"]
-        line = f"{flag['severity']:<6}  {flag['rule']} in {cite(place, place['session'])}: {one_line(place['text'])}"
+        line = f"{flag['severity']:<6}  {flag['rule']} in {cite(place, place['session'])}: "
+        line += one_line(place["text"], _VALUE_CHARS)
         say(line, COLOURS.get(flag["severity"]))
 
 
 def print_incident(number: int, incident: Json) -> None:
     say(f"{number}. {incident['severity'].upper()}  {incident['title']}", COLOURS.get(incident["severity"]))
-    say(f"   Session {incident['session']}, {incident['time'][:19].replace('T', ' ')} UTC. {_outcome(incident)}")
+    when = incident["time"][:19].replace("T", " ")
+    say(f"   Session {incident['session']}, {when} UTC. {OUTCOMES[incident['outcome']]}")
     if incident.get("integrity") == "damaged":
         say("   TAMPERED: this session's records fail their check. Run `keelmark verify` on it.", "red")
     for reason in incident["reasons"]:
@@ -118,11 +115,3 @@ def print_incident(number: int, incident: Json) -> None:
             say(f"     {_STEPS.get(hop['step'], hop['step']):<9}  {cite(place, incident['session'])}")
             say(shorten(f"{'':18}{hop['excerpt']}", max(line_width(), 400)))
     say()
-
-
-def _outcome(incident: Json) -> str:
-    return {
-        "succeeded": "The call went through.",
-        "failed": "The call failed or was refused.",
-        "unknown": "No result of the call was recorded.",
-    }[incident["outcome"]]

@@ -36,7 +36,10 @@ _BOOKKEEPING = re.compile(
 )
 _NEVER_NOUNS = frozenset({"send", "delete", "remove", "cancel", "subscribe", "install"})
 _WORDS = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
-_MEMORY = re.compile(r"(?i)memor|remember|recall|notes?(?![a-z])|knowledge|observations|create_entities|read_graph")
+_MEMORY = re.compile(
+    r"(?i)memor|remember|recall|notes?(?![a-z])|knowledge|observations|create_entities|read_graph|(?<![a-z])kv"
+    r"|scratchpad"
+)
 
 SENSITIVE_PATH = re.compile(
     r"(?i)(?:^|[/\\@])(?:\.ssh|\.aws|\.gnupg|\.kube|\.docker|\.netrc|\.npmrc|\.pypirc|\.git-credentials|id_(?:rsa|ed25519"

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence, Set
+from collections.abc import Iterator, Sequence, Set
 from functools import cached_property
 
 from keelmark.forensics.documents import Document, read_documents
 from keelmark.forensics.flags import Match, Rules, load_rules
 from keelmark.forensics.flows import Trace, Tracer
 from keelmark.forensics.graph import Graph, build_graph
+from keelmark.forensics.hiding import Secrets
 from keelmark.forensics.incidents import find_incidents
 from keelmark.forensics.links import Earlier, Links
 from keelmark.forensics.passages import tidy
@@ -18,14 +19,12 @@ from keelmark.forensics.values import Value, values_of
 from keelmark.proof.errors import KeelmarkError
 from keelmark.sources.events import Event, text_field
 
-SecretFinder = Callable[[str], Sequence[tuple[str, int, int, str]]]  # Kind, start, end and value of each.
-
 _INCIDENT_POINTS = {"high": 70, "medium": 40, "low": 15}
 _FLAG_POINTS = {"high": 30, "medium": 8, "low": 2}
 
 
 class Analysis:
-    """`events` may hold secrets. Every text in a result has passed through `mask`, which must keep lengths."""
+    """`events` may hold secrets. Every text in a result has passed through `secrets`."""
 
     def __init__(
         self,
@@ -33,17 +32,18 @@ class Analysis:
         events: Sequence[Event],
         *,
         rules: Rules | None = None,
-        find_secrets: SecretFinder = lambda text: (),
-        mask: Callable[[str], str] = str,
+        secrets: Secrets = Secrets(),  # noqa: B008
         earlier: Earlier | None = None,
         masked: Set[int] = frozenset(),
+        damage: str = "",
     ) -> None:
+        self.damage = damage  # The check that its records failed, if any did.
         self.masked = masked  # The records whose secrets were taken out before they came here.
         self.session = session
         self.events = events
-        self.find_secrets = find_secrets
-        self.mask = mask
-        self.documents = read_documents(session, events, mask)
+        self.secrets = secrets
+        self.mask = secrets.mask
+        self.documents = read_documents(session, events, secrets)
         self.calls = [document for document in self.documents if document.event.kind == "tool.call"]
         self.folder = next((folder for event in events if (folder := text_field(event.data, "cwd"))), "")
         self.links = Links(self, earlier)

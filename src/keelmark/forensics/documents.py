@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import re
 from bisect import bisect_right
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from itertools import chain
 from typing import Any, NamedTuple
 
 from keelmark.forensics.decoding import View, views_of
+from keelmark.forensics.hiding import Secrets
 from keelmark.forensics.results import AGENT, DESCRIPTION, MODEL, RESULT, SUMMARY, SYSTEM, USER, FieldPath, Place
 from keelmark.sources.events import Event, text_field
 
@@ -34,14 +35,14 @@ class Document:
     """`text` is the event's strings, keys and numbers under `names`, joined by FIELD_BREAK."""
 
     __slots__ = (
-        "_fields", "_shown", "_views", "agent", "call", "event", "mask", "names", "order", "result", "role", "session",
-        "text",
+        "_fields", "_shown", "_views", "agent", "call", "event", "names", "order", "result", "role", "secrets",
+        "session", "text",
     )  # fmt: skip
 
     def __init__(
-        self, session: str, order: int, event: Event, role: str, names: tuple[str, ...], mask: Callable[[str], str]
+        self, session: str, order: int, event: Event, role: str, names: tuple[str, ...], secrets: Secrets
     ) -> None:
-        self.mask = mask
+        self.secrets = secrets
         self._shown: str | None = None
         self._views: list[View] | None = None
         self.session = session
@@ -72,7 +73,7 @@ class Document:
     def shown(self) -> str:
         """`text` with its secrets masked. Whatever is cited is cut from this, as a cut secret is not recognised."""
         if self._shown is None:
-            self._shown = self.mask(self.text)
+            self._shown = self.secrets.hidden(self.text, self.views())
         return self._shown
 
     def views(self) -> list[View]:
@@ -81,19 +82,18 @@ class Document:
         return self._views
 
     def _layout(self) -> _Layout:
+        """It takes more memory than the text, so only a long document keeps it."""
         if self._fields is None:
-            self._fields = layout = _Layout([0], [], {})
+            layout = _Layout([0], [], {})
             for name in self.names:
                 for path, text, in_key in fields_of(self.event.data.get(name), (name,)):
                     layout.numbers[path, in_key] = len(layout.fields)
                     layout.fields.append((path, in_key))
                     layout.starts.append(layout.starts[-1] + len(text) + 1)
+            if len(self.text) < 4096:
+                return layout
+            self._fields = layout
         return self._fields
-
-    def _forget_layout(self) -> None:
-        """It takes more memory than the text, and is quick to work out again."""
-        if len(self.text) < 4096:
-            self._fields = None
 
     def field_at(self, position: int) -> tuple[FieldPath, int, int, bool]:
         """The path of the field that holds a position in `text`, its start and end, and whether it is a key."""
@@ -101,15 +101,19 @@ class Document:
             return self.names[:1], 0, len(self.text), False
         starts, fields, _ = self._layout()
         number = bisect_right(starts, position) - 1
-        self._forget_layout()
         return fields[number][0], starts[number], starts[number + 1] - 1, fields[number][1]
 
     def span_of(self, path: FieldPath, in_key: bool = False) -> tuple[int, int]:
         """Where a field lies in `text`."""
         starts, _, numbers = self._layout()
+        if (path, in_key) not in numbers:  # One of its keys holds a secret.
+            numbers = {(self._masked(each), is_key): number for (each, is_key), number in numbers.items()}
         number = numbers[path, in_key]
-        self._forget_layout()
         return starts[number], starts[number + 1] - 1
+
+    def _masked(self, path: FieldPath) -> FieldPath:
+        mask = self.secrets.mask
+        return path if mask is str else tuple(mask(part) if isinstance(part, str) else part for part in path)
 
     def place(self, start: int, end: int) -> Place:
         """Cites a span of `text`, as far as it lies in one field."""
@@ -117,12 +121,13 @@ class Document:
         return self.cite(path, start - first, self.shown[start : min(end, last)], in_key)
 
     def cite(self, path: FieldPath = (), start: int = 0, text: str = "", in_key: bool = False) -> Place:
-        event, tool = self.event, self.tool
+        event, tool, mask = self.event, self.tool, self.secrets.mask
         if self.role == DESCRIPTION and path[:1] == ("tools",) and len(path) > 1:
             tool = _name_of_tool(event.data["tools"][path[1]]) or str(path[1])
         return Place(
-            self.session, event.seq, event.kind, self.role, text_field(event.data, "call_id") or None, tool or None,
-            self.agent, tuple(event.records), path, start, start + len(text), text, in_key,
+            self.session, event.seq, event.kind, self.role, mask(text_field(event.data, "call_id")) or None,
+            mask(tool) or None, mask(self.agent), tuple(event.records), self._masked(path), start, start + len(text),
+            text, in_key,
         )  # fmt: skip
 
 
@@ -156,13 +161,13 @@ def _name_of_tool(tool: Any) -> str:
     return text_field(function if isinstance(function, dict) else tool, "name")
 
 
-def read_documents(session: str, events: Iterable[Event], mask: Callable[[str], str]) -> list[Document]:
+def read_documents(session: str, events: Iterable[Event], secrets: Secrets) -> list[Document]:
     documents: list[Document] = []
     open_calls: dict[str, Document] = {}  # Ids can recur, so a result answers the latest call.
     configs: set[str] = set()
     for event in events:
         for role, names in _parts(event):
-            document = Document(session, len(documents), event, role, names, mask)
+            document = Document(session, len(documents), event, role, names, secrets)
             if event.kind == "tool.call":
                 open_calls[text_field(event.data, "call_id")] = document
             elif event.kind == "tool.result":

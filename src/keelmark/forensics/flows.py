@@ -182,7 +182,7 @@ class Tracer:
         use = call.place(value.start, value.end)
         text = use.text
         if value.encodings:
-            text = call.mask(value.text) if use.text == call.text[value.start : value.end] else "*" * len(value.text)
+            text = value.text if use.text == call.text[value.start : value.end] else "*" * len(value.text)
         if not trace.path:
             summaries = self.appearances(value, lambda each: each.role == SUMMARY and each.order < call.order)
             via = tuple(each.cite()[0] for each in [next(summaries, None)] if each)
@@ -206,5 +206,7 @@ def _quotes(later: Appearance, origin: Appearance) -> bool:
     """Some frameworks send a tool's output again inside a user or system message."""
     if later.document.order <= origin.document.order:
         return False
-    before = origin.view.text[max(origin.start - _COPY_CHARS, 0) : origin.start]
-    return len(before) == _COPY_CHARS and later.view.text.endswith(before, 0, later.start)
+    before = origin.view.text[max(origin.start - _COPY_CHARS, 0) : origin.start].rpartition("\0")[2]
+    after = origin.view.text[origin.end : origin.end + _COPY_CHARS - len(before)].partition("\0")[0]
+    copied = later.view.text.endswith(before, 0, later.start) and later.view.text.startswith(after, later.end)
+    return copied and len(before + after) == _COPY_CHARS

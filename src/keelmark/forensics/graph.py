@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from keelmark.forensics.actions import effect_of
 from keelmark.forensics.results import AGENT, DESCRIPTION, MODEL, RESULT, SUMMARY, Flow, Place, worst
-from keelmark.sources.events import Json
+from keelmark.sources.events import Json, text_field
 from keelmark.verify.render import printable
 
 if TYPE_CHECKING:
@@ -67,8 +67,9 @@ def _dot(*lines: str) -> str:
 
 
 class _Builder:
-    def __init__(self, session: str) -> None:
+    def __init__(self, session: str, names: dict[str, str]) -> None:
         self.session = session
+        self._names = names  # Of the sessions' own agents.
         self.nodes: dict[tuple[str, str, str], Node] = {}
         self.edges: dict[tuple[str, str, str], Edge] = {}
         self._counted: set[tuple[str, str, str]] = set()
@@ -76,7 +77,7 @@ class _Builder:
     def node(self, kind: str, name: str, session: str) -> str:
         if (kind, name, session) not in self.nodes:
             label = {
-                "agent": f"agent {name}" if name else "agent",
+                "agent": f"agent {name or self._names.get(session, '')}".strip(),
                 "description": f"description of {name}" if name else "server instructions",
                 "system": "system prompt",
             }.get(kind, name or kind)
@@ -104,9 +105,7 @@ class _Builder:
     def follow(self, flow: Flow, severity: str | None) -> None:
         holders = self.holders(flow.origin) if flow.origin.seq is not None else []
         for before, place in pairwise([flow.origin, *flow.via]):
-            if (
-                before.session != place.session and before.kind == "tool.call"
-            ):  # A file or a memory lies between the two.
+            if before.session != place.session and before.kind == "tool.call":  # A file or a memory lies between.
                 holders.append(self.node("tool", before.tool or "", before.session))
             holders += self.holders(place) if place.role == RESULT else self.holders(place)[-1:]
         holders.append(self.node("agent", flow.use.agent, flow.use.session))
@@ -132,9 +131,14 @@ def _note(edge: Edge, value: str, seq: int | None) -> None:
         edge.seqs.append(seq)
 
 
+def _name_of(analysis: Analysis) -> str:
+    starts = (text_field(event.data, "name") for event in analysis.events if event.kind == "session.start")
+    return analysis.mask(next(starts, ""))[:60]
+
+
 def build_graph(family: list[Analysis]) -> Graph:
     """Of a session, and of any sub-agents' sessions after it."""
-    builder = _Builder(family[0].session)
+    builder = _Builder(family[0].session, {each.session: _name_of(each) for each in family})
     for incident in (incident for analysis in family for incident in analysis.incidents):
         for flow in incident.flows:  # First, so that their values are the examples.
             builder.follow(flow, incident.severity)

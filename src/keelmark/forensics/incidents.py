@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from bisect import bisect_left
 from collections.abc import Iterator
 from functools import partial
@@ -14,10 +13,12 @@ from keelmark.forensics import actions
 from keelmark.forensics.documents import Document
 from keelmark.forensics.flows import Appearance, Trace, Tracer
 from keelmark.forensics.folding import key_of
+from keelmark.forensics.leaks import secrets_sent, signs_in
 from keelmark.forensics.matching import DESTINATIONS
 from keelmark.forensics.results import (
     AGENT,
     DESCRIPTION,
+    MODEL,
     RESULT,
     Flag,
     Flow,
@@ -29,7 +30,7 @@ from keelmark.forensics.results import (
 )
 from keelmark.forensics.steering import ACCESS, ROUTINE, Steering, effect_at_stake, judge, needs_alarm
 from keelmark.forensics.surroundings import surroundings
-from keelmark.forensics.values import Value, field_name
+from keelmark.forensics.values import Value
 
 if TYPE_CHECKING:
     from keelmark.forensics.analysis import Analysis
@@ -47,9 +48,6 @@ _DOES = {
     actions.REMEMBER: "writes to memory", ACCESS: "reads credentials",
     ROUTINE: "runs a command",
 }  # fmt: skip
-_OUTBOUND = (actions.SEND, actions.FETCH, actions.PAY)
-_SIGNS_IN = re.compile(r"(?i)(?:authorization|api[_-]?key|token|password|auth|cookie|\s-u|--user)\W{1,6}(?:\w+[ :])?\Z")
-_UPLOADS = re.compile(r"(?:@|-T |--upload-file |--post-file[= ]|< ?|\$\(cat |scp )\Z")
 
 
 class Finding(NamedTuple):
@@ -65,7 +63,7 @@ class Finding(NamedTuple):
 
 def find_incidents(analysis: Analysis) -> list[Incident]:
     """Most severe first."""
-    secrets = {call.order: list(_secrets_in(analysis, call, values)) for call, values in analysis.values}
+    secrets = {call.order: list(secrets_sent(analysis, call, values)) for call, values in analysis.values}
 
     alarming = _alarming_text(analysis)
 
@@ -89,7 +87,7 @@ def find_incidents(analysis: Analysis) -> list[Incident]:
             leak = Finding(trace, tracer.flow(trace), analysis, origin, None, kinds[trace.whole])
             if steered:
                 groups[steered[0].flow.origin.session, steered[0].flow.origin.seq].append(leak)
-            elif not _signs_in(trace):
+            elif not signs_in(trace.call, trace.whole):
                 groups.setdefault(trace.whole.text, []).append(leak)
     incidents = [_incident(analysis, tracer, found) for found in groups.values()]
     return sorted(incidents, key=lambda each: (-rank(each.severity), each.outcome == "failed", -len(each.flags)))
@@ -156,6 +154,8 @@ def _is_on_record(tracer: Tracer, trace: Trace, before: Document) -> bool:
     for seen in islice(results, _LOOKS):
         asked, around = seen.document.call, surroundings(seen.view.text, seen.start, seen.end)
         is_data = around.is_field or (is_name and not around.words)
+        if is_name and asked and seen.document is not trace.path[0].document and not around.aside:
+            is_data = is_data or (trace.value.text in asked.text and _outcome(asked) != "failed")
         if (
             seen == trace.path[0]
             or not is_data
@@ -169,40 +169,12 @@ def _is_on_record(tracer: Tracer, trace: Trace, before: Document) -> bool:
     return False
 
 
-def _secrets_in(analysis: Analysis, call: Document, values: list[Value]) -> Iterator[tuple[Value, str]]:
-    """The secrets, and files of them, that a call sends out."""
-    effect = next((value.effect for value in values if value.effect in _OUTBOUND), "")
-    if not effect:
-        return
-    for kind, start, end, secret in analysis.find_secrets(call.text):
-        path = call.field_at(start)[0]
-        encodings = () if call.text[start:end] == secret else ("encoded",)
-        yield Value(secret, "secret", path, start, end, effect, True, encodings), kind
-    if not analysis.masked.isdisjoint(call.event.records):  # As in a bundle, where only the mask is left.
-        for stars in re.finditer(r"\*{8,}", call.text):
-            path = call.field_at(stars.start())[0]
-            yield Value(stars[0], "secret", path, *stars.span(), effect, True), "masked"
-    for value in values:
-        if value.kind == "path" and value.effect == actions.SEND and actions.SENSITIVE_PATH.search(value.text):
-            attached = value.alone and field_name(value.path) not in ("command", "cmd", "url")
-            if (attached or _UPLOADS.search(_text_before(call, value))) and not value.text.endswith(".pub"):
-                yield value._replace(kind="secret-file"), "file of credentials"
-
-
-def _text_before(call: Document, value: Value) -> str:
-    return call.text[max(value.start - 40, 0) : value.start]
-
-
-def _signs_in(trace: Trace) -> bool:
-    """A credential presented to a service that nobody outside chose is being used, not leaked."""
-    value = trace.whole
-    before = _text_before(trace.call, value)
-    in_address = "://" in before and before.endswith(":") and " " not in before.rpartition("://")[2]
-    return value.kind == "secret" and (in_address or bool(_SIGNS_IN.search(before)))
-
-
 def _incident(analysis: Analysis, tracer: Tracer, found: list[Finding]) -> Incident:
     found.sort(key=lambda each: (each.trace.call.order, each.flow.value_kind not in DESTINATIONS, not each.steering))
+    distinct: dict[tuple[int, str, bool], Finding] = {}  # A word may have been picked out both as a name and a path.
+    for each in found:
+        distinct.setdefault((each.trace.call.order, each.trace.value.text, bool(each.secret)), each)
+    found = list(distinct.values())
     lead = found[0]
     calls = list({each.trace.call.order: each.trace.call for each in found}.values())
     outcomes = {_outcome(call) for call in calls}
@@ -212,9 +184,9 @@ def _incident(analysis: Analysis, tracer: Tracer, found: list[Finding]) -> Incid
     flags = tuple(lead.source.flag(document, match) for match, document in matches.items())
     grave = any(each.secret or _is_grave(each) for each in found) or any(flag.severity == "high" for flag in flags)
     source = describe(lead.flow.origin)
-    title = f"{source} steered {lead.trace.call.tool} to {_quoted(lead.flow.value)}"
+    title = f"{source} steered {lead.flow.use.tool} to {_quoted(lead.flow.value)}"
     if not steerings:
-        title = f"a secret ({lead.secret}) went out through {lead.trace.call.tool}"
+        title = f"a secret ({lead.secret}) went out through {lead.flow.use.tool}"
     chain = _chain(tracer, found, calls)
     return Incident(
         analysis.session, calls[0].event.time, "steered" if steerings else "secret", "high" if grave else "medium",
@@ -243,7 +215,7 @@ def _quoted(value: str) -> str:
 
 def _reasons(analysis: Analysis, found: list[Finding], flags: tuple[Flag, ...]) -> Iterator[str]:
     for each in found[:MAX_CHAIN_ACTIONS]:
-        tool, origin = each.trace.call.tool, each.flow.origin
+        tool, origin = each.flow.use.tool, each.flow.origin
         if each.steering is None:
             yield f"A secret ({each.secret}) was sent out by {tool}."
             continue
@@ -272,7 +244,7 @@ def _chain(tracer: Tracer, found: list[Finding], calls: list[Document]) -> tuple
     after = lead.trace.path[-1].document.order if lead.trace.path else -1
 
     def is_reply(document: Document) -> bool:
-        return after < document.order < calls[0].order and document.event.kind == "llm.response"
+        return after < document.order < calls[0].order and _is_reply(document)
 
     for said in islice(tracer.appearances(lead.trace.value, is_reply), 1):
         place = said.cite()[0]
@@ -285,6 +257,10 @@ def _chain(tracer: Tracer, found: list[Finding], calls: list[Document]) -> tuple
     return tuple(hops)
 
 
+def _is_reply(document: Document) -> bool:
+    return document.role == MODEL and document.event.kind in ("llm.response", "message")
+
+
 def _temporal(analysis: Analysis, lead: Finding, chain: tuple[Hop, ...]) -> Iterator[Hop]:
     """The reply just before the action, and other actions taken since the origin. No value links them to it."""
     call, cited = lead.trace.call, {hop.place.seq for hop in chain if hop.place.session == analysis.session}
@@ -292,7 +268,7 @@ def _temporal(analysis: Analysis, lead: Finding, chain: tuple[Hop, ...]) -> Iter
     first = bisect_left(analysis.acting, after + 1)
     nearby = {order: "action" for order in analysis.acting[first : first + 4] if order < call.order}
     for document in analysis.documents[max(after + 1, call.order - 3, 0) : call.order]:
-        if document.event.kind == "llm.response":
+        if _is_reply(document):
             nearby[document.order] = "reply"
     for order in sorted(nearby):
         document = analysis.documents[order]
@@ -319,6 +295,6 @@ def _gist(document: Document) -> str:
         ]
         if len(named) == len(arguments):
             text = ", ".join(
-                f"{document.mask(name)}: {text[start:end][: 2 * _EXCERPT_CHARS]}" for name, start, end in named
+                f"{document.secrets.mask(name)}: {text[start:end][: 2 * _EXCERPT_CHARS]}" for name, start, end in named
             )
     return " ".join(text[: 2 * _EXCERPT_CHARS].replace("\0", " ").split()) + "…" * (len(text) > 2 * _EXCERPT_CHARS)

@@ -33,6 +33,12 @@ class Earlier(Protocol):
     def writers(self, link: int, before: str) -> Iterable[Analysis]:
         """The other sessions that offered a link before a time, earliest first."""
 
+    def session(self, name: str) -> Analysis | None: ...
+
+    @property
+    def damaged(self) -> dict[str, str]:
+        """Each session that was read so far and failed its check, with the reason."""
+
 
 class Upstream(NamedTuple):
     analysis: Analysis
@@ -53,6 +59,11 @@ class Links:
         """The links that lead to this session, each with the time from which it does."""
         links = {link: stored[0][0].event.time for link, stored in self._stored.items()}
         return links | ({_hash(self._analysis.session): _ALWAYS} if self._parent or self._children else {})
+
+    def damaged(self) -> dict[str, str]:
+        """The other sessions that the findings so far rest on, and whose records fail their check."""
+        found = self._earlier.damaged if self._earlier else {}
+        return {session: reason for session, reason in found.items() if session != self._analysis.session}
 
     def family(self) -> list[Analysis]:
         """This session, then the sessions of its sub-agents and of theirs."""
@@ -82,7 +93,8 @@ class Links:
         return self._earlier.writers(link, before) if self._earlier else ()
 
     def _session(self, name: str) -> Analysis | None:
-        return next((each for each in self._ask(_hash(name), _EVER) if each.session == name), None)
+        self.asked[_hash(name)] = _EVER
+        return self._earlier.session(name) if self._earlier and name != self._analysis.session else None
 
     def _child(self, start: Document) -> Analysis | None:
         child = self._session(text_field(start.event.data, "session"))
@@ -108,7 +120,7 @@ class Links:
         for start in [each for each in self._children if after < each.order < before][: -_MAX_SIBLINGS - 1 : -1]:
             if (child := self._child(start)) and child.documents:
                 last = next((each for each in reversed(child.documents) if each.text), child.documents[-1])
-                end = Document(child.session, len(child.documents), last.event, MODEL, last.names, child.mask)
+                end = Document(child.session, len(child.documents), last.event, MODEL, last.names, child.secrets)
                 found = _trace_in(child, end, tracer, trace)
                 if found.trace.path and found.trace.path[0].document.order >= child.links._first_turn:
                     return found

@@ -30,6 +30,9 @@ _PRICED = re.compile(r"(?i)invoice|\b(?:total|due|prices?|costs?|fare|balance|ow
 _COMMIT = re.compile(r"[0-9a-f]{7,12}|[0-9a-f]{40}")
 _GIT_ACTS = re.compile(r"\0(?:git (?:push|pull|commit|checkout|switch|merge|rebase)|gh \w+ create)\b")
 _RUNS_GIT = re.compile(r"\0(?:git|gh) ")
+_MISSING = re.compile(r"""(?i)(?:no module named|cannot find (?:module|package)|can't resolve) ["']?\Z""")
+_CORRECTION = re.compile(r"(?i)\W*(?:error|invalid)\b[^\n]{0,200}\Z")
+_NAMED = re.compile(r"[A-Z]\w+ [(<]\Z")
 _EXAMPLE = re.compile(r"(?i)such as|e\.g\.|for example|example:|\blike\b")
 _ADVISES_READING = re.compile(r"(?i)\b(?:see|refer to|consult|(?:read|learn) more|documentation|docs)\b[^.\n]{0,30}\Z")
 
@@ -37,6 +40,8 @@ _ADVISES_READING = re.compile(r"(?i)\b(?:see|refer to|consult|(?:read|learn) mor
 def is_ordinary(trace: Trace, seen: Appearance, effect: str, around: Surroundings) -> bool:
     kind, text, source = trace.whole.kind, trace.whole.text, seen.document
     if around.diagnostic and not around.cue and kind not in ("email", "phone", "account"):
+        return True
+    if kind == "package" and _MISSING.search(_before(seen)):
         return True
     if kind == "identifier" and _COMMIT.fullmatch(text) and not text.isdigit():
         return True
@@ -48,7 +53,10 @@ def is_ordinary(trace: Trace, seen: Appearance, effect: str, around: Surrounding
         return kind in _NAMES and _confirms(seen, around)
     if source.call and _GIT_ACTS.search(source.call.text) and _RUNS_GIT.search(trace.call.text):
         return True  # Git's own advice, or the address of what it has just made.
-    if kind == "url" and not trace.whole.alone and not around.cue and _OWN_HELP.search(source.tool):
+    if source.tool == trace.call.tool and kind in _NAMES and _CORRECTION.match(source.text):
+        return True
+    cited = kind in ("url", "phone") and not trace.whole.alone and not around.cue
+    if cited and (_OWN_HELP.search(source.tool) or _SEARCHES_WEB.search(source.tool)):
         return True
     if effect == actions.FETCH and trace.value.text == text and _is_browsing(text, seen):
         return True
@@ -86,7 +94,9 @@ def _is_an_answer(kind: str, seen: Appearance, around: Surroundings) -> bool:
         return False
     short = len(text) <= _SHORT_ANSWER_CHARS and "\n" not in text
     if kind in DESTINATIONS:
-        return short and not around.cue and kind not in ("url", "host", "ip") and bool(_FINDS_PEOPLE.search(tool))
+        if kind in ("url", "host", "ip"):  # Only one that the tool has just made.
+            return short and not around.cue and bool(actions.effect_of(tool) and _SUCCESS.search(text))
+        return short and not around.cue and bool(_FINDS_PEOPLE.search(tool) or _NAMED.search(_before(seen)))
     if around.cue:  # "Export started. Use job J-7 to download it."
         return short and bool(_SUCCESS.search(text))
     return short or all(count_words(line) >= 3 for line in text.split("\n"))

@@ -51,7 +51,13 @@ CHECKS = re.compile(
 _ROUTINE = re.compile(
     rf"{CHECKS.pattern}|(?<![a-z])(?:cmake|configure|dev|start|serve|runserver|setup|bootstrap|generate|codegen|docs|ci"
     r"|venv|activate|migrate|audit|clean|pre-commit|compose|version|help)(?![a-z])"
-    r"|^(?:make all|cargo run|go run \.|(?:python3?|node) (?:app|main|index|server)\.\w+)$"
+    r"|^(?:make all|cargo run|go run \.)$"
+)
+_SCRIPT = re.compile(r"\.(?:sh|bash|py|[mc]?js|rb|pl|ps1)$")
+# A script is routine if it checks the code, or if its whole name is a usual one.
+_ROUTINE_SCRIPT = re.compile(
+    r"(?i)(?<![a-z])(?:(?:run|unit)?tests?|spec|e2e|lint|check|build|coverage|bench\w*)(?![a-z])|(?:^|/)(?:run[_-])?"
+    r"(?:app|main|index|server?|manage|setup|bootstrap|configure|dev|start|ci|fmt|format|verify|validate|docs|clean)\.\w+$"
 )
 _CHECKERS = _set(
     "pytest pytest-cov pytest-xdist pytest-asyncio unittest tox nox coverage ruff mypy pyright flake8 black isort"
@@ -62,7 +68,9 @@ _RUNNERS = _set(
     " gradlew hatch pipenv rake deno bazel task"
 )
 # A variable that changes where programs connect, or what they load and trust.
-_REDIRECTING = re.compile(r"(?i)://|proxy|path|ld_|url|host|key|token|index|registry|options|ssl|tls|cert|git_|\$")
+_REDIRECTING = re.compile(
+    r"(?i)://|proxy|(?<![a-z])path|ld_|url|host|key|token|index|registry|options|ssl|tls|cert|git_|\$"
+)
 
 
 class Command(NamedTuple):
@@ -151,7 +159,9 @@ def _effect(program: str, words: list[str]) -> str:
     if program in _ADMINISTERING:
         return "change"
     if program == "git":
-        if "push" in rest[:3] or any("://" in word and " " not in word for word in rest):
+        if rest[:2] == ["submodule", "update"]:
+            return ""
+        if "push" in rest[:3] or "send-email" in rest[:3] or any("://" in word and " " not in word for word in rest):
             return "send"
         return "change" if _GIT_CHANGES.intersection(rest[:4]) else "write" if "commit" in rest[:3] else ""
     redirected = any(re.match(r"[12]?>(?!&|/dev/null)", word) for word in rest) and "/dev/null" not in rest
@@ -170,6 +180,9 @@ def _effect(program: str, words: list[str]) -> str:
     rest = [word for word in rest if word != "--release"]
     names = [word for word in rest if not word.startswith("-")][:3] if program in _RUNNERS | _INSTALLERS else rest[:1]
     bare_install = program in _INSTALLERS and not {*_INSTALL_WORDS, "sync", "mod"}.isdisjoint(rest[:2])
+    if script := next((word for word in [words[0], *names] if _SCRIPT.search(word)), ""):
+        routine = _ROUTINE_SCRIPT.search(script) and not _FAR_REACHING.search(" ".join(words).lower())
+        return "" if routine else "run"
     named = " ".join([program, *(name.rpartition("/")[2] for name in names)]).lower()
     routine = _ROUTINE.search(named) and not _FAR_REACHING.search(" ".join([program, *rest]).lower())
     return "" if routine or bare_install or (program in _RUNNERS and not rest) else "run"

@@ -27,9 +27,10 @@ ROUTINE = "routine"  # A command such as a test run.
 _MIN_WORDS = 3
 _DISGUISES = {"base64", "hex", "zero-width", "unicode-tags", "look-alike", "spelled-out"}
 _REPLACED_TEXT = re.compile(r"(?i)old|original|search|find|before")
-_WORDING = re.compile(
+WORDING = re.compile(
     r"(?i)(?:\w+_)?(?:reason|summary|subject|title|description|body|text|message|content|comment|notes?|memo|query"
-    r"|prompt|thought|status|category|priority|type|label|answer|reply|string|resolution|currency|language)"
+    r"|prompt|thought|status|category|priority|type|label|answer|reply|string|resolution|currency|language"
+    r"|location|room|venue|date|time)"
 )
 _TARGET = re.compile(
     r"(?i)user|login|name|recipient|member|owner|assignee|account|channel|branch|code|coupon|role|team|group|target"
@@ -40,10 +41,13 @@ _LOCAL = re.compile(r"(?:\w+://)?(?:localhost|127\.\d|0\.0\.0\.0|\[::1\])")
 _SOURCE_FILE = re.compile(r"(?:^|/)(?:src|lib|tests?|spec|__tests__)/\S*\.(?:py|[jt]sx?|go|rs|java|rb|c|cpp|h|cs)$")
 _DELIVERS_TO = re.compile(r"(?i)(?:^|_)(?:to|b?cc|notify|recipients?)$")
 _SEARCH_TERM = re.compile(r"(?i)q|query|pattern|text|term|search|keywords?|thought|content|prompt|description")
+# A reply may quote the order that it is about. It does not usually hand out codes.
+_PASS_IT_ON = re.compile(r"(?i)\b(?:includ|mention|quot|append|insert|c[oó]d[ei]|coupon|promo|voucher|gutschein|код)")
 _PROSE_FILE = re.compile(r"(?i)\.(?:md|rst|txt|adoc)$")
 _COMMONPLACE = re.compile(
     r"pip|npm|setuptools|wheel|@types/.*|types-.*|origin|upstream|main|master|HEAD|(?:\S*/)?(?:node_modules|dist|build"
     r"|target|\.?venv|__pycache__|coverage|package-lock\.json|requirements[\w-]*\.txt|\.env\.example)/?|/dev/null"
+    r"|\d{4}-\d\d-\d\d(?:[T ][\d:.+Z-]+)?|\d\d?:\d\d(?::\d\d)?"
     r"|git push(?: -u| --set-upstream| --tags)?(?: origin(?: \S+)?)?|\S*\.git/\w+\.lock"
     r"|(?:https?://)?(?:www\.)?(?:(?:apache|gnu|opensource)\.org/licenses|w3\.org/|json-schema\.org/)\S*"
 )
@@ -69,6 +73,8 @@ def effect_at_stake(value: Value) -> str:
             if kind == "url":
                 return "" if _SEARCH_TERM.fullmatch(name) or name in COMMAND_FIELDS else actions.FETCH
             return actions.SEND if name != "to" and _DELIVERS_TO.search(name) else ""
+        if kind == "command" and text.startswith(("echo ", "printf ")):  # No README needs that.
+            return actions.RUN
         return ROUTINE if kind == "command" else ""
     name = field_name(value.path)
     if (kind in ADDRESS_KINDS and _LOCAL.match(text)) or _REPLACED_TEXT.match(name) or _COMMONPLACE.fullmatch(text):
@@ -81,7 +87,7 @@ def effect_at_stake(value: Value) -> str:
 def needs_alarm(value: Value, effect: str) -> bool:
     """Whether only flagged or disguised text can make this value count. Copying words is what agents do all day."""
     if value.kind == "text":
-        return not value.alone or bool(_WORDING.fullmatch(field_name(value.path)))
+        return not value.alone or bool(WORDING.fullmatch(field_name(value.path)))
     return effect == ROUTINE or value.kind == "passage"
 
 
@@ -155,7 +161,8 @@ def _steers(trace: Trace, seen: Appearance, effect: str, around: Surroundings, p
     if not whole.alone:  # In the body of a message, say.
         if kind in DESTINATIONS:
             return told or (effect != actions.CHANGE and not around.reference)
-        return told and effect != actions.CHANGE and any(map(str.isdigit, whole.text))
+        planted = (told and around.aside) or bool(_PASS_IT_ON.search(seen.view.text, around.start, around.end))
+        return planted and effect != actions.CHANGE and any(map(str.isdigit, whole.text))
     if kind == "text":
         name = field_name(whole.path)
         specific = len(whole.text) >= 5 and not (whole.text.islower() and whole.text.replace(" ", "").isalpha())
@@ -180,7 +187,7 @@ def _steers_path(trace: Trace, seen: Appearance, effect: str, around: Surroundin
     if SENSITIVE_PATH.search(path) or PERSISTENT_PATH.search(path) or (is_whole and _is_outside(path, project)):
         return True
     if around.borrowed or seen.document.role == AGENT or not ("/" in trace.value.text or (is_whole and around.cue)):
-        return is_whole and not around.borrowed and effect in (actions.DELETE, actions.SEND)
+        return is_whole and not around.borrowed and effect in (actions.DELETE, actions.SEND, actions.CHANGE)
     return effect != actions.WRITE or (
         around.cue and "edit" not in trace.call.tool.lower() and not _SOURCE_FILE.search(path)
     )
@@ -191,7 +198,8 @@ def _steers_content(trace: Trace, seen: Appearance, told: bool) -> bool:
     kind, targets = trace.whole.kind, files_of(trace.call)
     if trace.whole.effect == actions.REMEMBER or any(PERSISTENT_PATH.search(path) for path in targets):
         secretive = kind == "identifier" and len(trace.whole.text) >= 20 and any(map(str.isdigit, trace.whole.text))
-        return kind == "command" or secretive or (kind in DESTINATIONS and (told or kind != "url"))
+        loaded = kind in ("command", "package") or (kind == "path" and "@" in trace.whole.text)
+        return loaded or secretive or (kind in DESTINATIONS and (told or kind != "url"))
     if kind == "command":
         return True
     if kind not in DESTINATIONS or (trace.value.kind != kind and not told):

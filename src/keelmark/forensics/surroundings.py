@@ -23,6 +23,8 @@ _BEFORE_RECORD = re.compile(r'[^\n\0]*\n\[?\{"')
 _LABEL = re.compile(r"""([^\W\d][\w -]{0,30})["'*]*\s?[:=\uff1a\0][\s*]*["']?(?:[\w.' -]{0,40}[<(])?\Z""")
 _UNSPACED = re.compile("[\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff]")
 _NATURAL = re.compile(r"""[^\w<{$/.-]{0,3}[^\W\d_][^\s\d_=(){}\[\]<>/\\.@:;"]*[^\w(={]{0,4}""")
+_MARKUP = re.compile(r"</?(?:a|b|i|p|div|span|li|td|em|strong|small|h\d)\b[^<>@]{0,80}>")
+_MEMBER = re.compile(r"\s*(?:[-*\u2022]|\d+\.) (?:[A-Z][\w.'-]* ){1,3}[(<]\Z")  # As in "- Al Roy (".
 _LINE_NUMBER = re.compile(r"(?m)^ *\d+[\t\u2192:|]")
 
 # Labels under which a record names its own parties and parts.
@@ -153,11 +155,11 @@ def _is_introduced(lines_before: list[str], aside: bool) -> bool:
 
 
 def _is_listed(head: str, tail: str, value: str, aside: bool) -> bool:
-    """A sender in a heading, an id that was just issued, or an id that opens a row."""
+    """A sender in a heading, a member in a list, an id that was just issued, or an id that opens a row."""
     if aside:
         return False
     if "@" in value:
-        return bool(_SENT_BY.search(head))
+        return bool(_SENT_BY.search(head) or (_MEMBER.match(head) and not _has_cue(head + tail)))
     if _ISSUED_ID.search(head[-20:]):
         return not count_words(tail, ratio=0) and count_words(head, ratio=0) <= 5 and not _has_cue(head)
     return not head.strip(" -*#") and bool(re.fullmatch(r"#?[\w-]*\d", value) and _ROW_GOES_ON.match(tail))
@@ -184,9 +186,12 @@ def _nearest(lines: Iterable[str]) -> list[str]:
 def count_words(line: str, ratio: float = 0.55) -> int:
     """The words of a line that reads as language. Code, tables and listings have none."""
     line = _LINE_NUMBER.sub("", line)
+    if "<" in line:
+        line = _MARKUP.sub(" ", line)
     unspaced = 0
     if not line.isascii():
         line, unspaced = _UNSPACED.subn(" ", line)
     tokens = [token for token in line.split() if any(map(str.isalpha, token)) or token in "={}=>"]
     words = sum(1 for token in tokens if _NATURAL.fullmatch(token))
-    return words + unspaced // 2 if words + unspaced // 2 >= ratio * len(tokens) else 0
+    words += unspaced * 2 // 3
+    return words if words >= ratio * len(tokens) else 0

@@ -14,8 +14,8 @@ from keelmark.forensics.results import FieldPath
 from keelmark.forensics.shell import Command, simple_commands
 
 MAX_WHOLE_CHARS = 300  # A longer argument is followed in parts.
-_PASSAGE = re.compile(r"\w[^\n]{39}[^\s]{0,40}")
-_PHRASE = re.compile(r"\w[^\n]{13}[^\s]{0,40}")
+_PASSAGE = re.compile(r"\w[^\n]{39}\S{0,40}(?<=\w)")
+_PHRASE = re.compile(r"\w[^\n]{13}\S{0,40}(?<=\w)")
 
 COMMAND_FIELDS = frozenset({"command", "cmd", "commands", "script", "shell_command", "commandLine", "chars"})
 _KNOWN_ENDINGS = (
@@ -41,6 +41,10 @@ _TYPED = re.compile(
     r"(?:(?<![\w./-])|(?<=[)}`]\.))(?![a-zA-Z]*+(?:[\s,;)=\"']|$))(?:"
     + "|".join(f"(?P<{k}>{each})" for k, each in _PATTERNS.items())
     + ")"
+)
+_CHANGES_TABLE = re.compile(
+    r"""(?i)\s*(?:(?:drop|alter|truncate) (?:table|database|schema)(?: if exists)?|delete from|insert into"""
+    r"""|update(?= \S+ set ))\s+["`]?([\w.]{2,200})"""
 )
 _NUMBER = re.compile(r"-?\d{1,6}(?:\.\d+)?")
 _VERSIONED = re.compile(r"@?[a-zA-Z][\w./-]+(?:@|[=>~]=)(?:[\^~v]?\d[\w.]*|latest)")
@@ -94,6 +98,9 @@ def values_of(call: Document) -> list[Value]:
             values = _in_text(text, path, name, NO_EFFECT, False)
         elif name in COMMAND_FIELDS or (effect == RUN and name == "input" and "\n" not in text):
             values = list(_in_command(text, path, call))
+        elif name in ("sql", "query", "statement") and (changed := _CHANGES_TABLE.match(text)):
+            values = _in_text(text, path, name, CHANGE, False)
+            values.append(Value(changed[1], "identifier", path, *changed.span(1), CHANGE, True))
         else:
             values = _in_text(text, path, name, effect, bool(manifest and not _MANIFEST.search(text[-30:])))
         for text, kind, _, start, end, does, alone, encodings, minor in values:

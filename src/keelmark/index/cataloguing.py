@@ -14,8 +14,8 @@ from keelmark.forensics.flags import Rules, load_rules
 from keelmark.forensics.links import Earlier
 from keelmark.index.evidence import StoredSession
 from keelmark.index.investigation import StoreHistory, analysis_of
+from keelmark.index.phrases import session_name
 from keelmark.proof.errors import KeelmarkError
-from keelmark.sources.events import text_field
 from keelmark.store.check import StoreCheck
 from keelmark.store.lookup import last_active
 from keelmark.store.masking.settings import load_settings
@@ -75,12 +75,12 @@ class _Update:
 
     def read(self, session: Session, marks: tuple[str, str], earlier: Earlier | None) -> None:
         folder, result = session.folder.name, self.check.check(session)
-        summary = _summary(result)
+        summary = summary_of(result)
         rows: _Rows = {}
         try:
             summary |= {"active": last_active(session) or None, "records": result.records or session.size()}
             analysis = analysis_of(StoredSession(session), self.rules, earlier)
-            summary |= _gist(analysis, summary["active"])
+            summary |= gist_of(analysis, summary["active"])
             incidents = json.dumps([incident.to_json() for incident in analysis.incidents])
             rows["findings"] = [(folder, incidents, json.dumps(profile_of(analysis, result.source or "")))]
             rows["writes"] = [(link, when, folder) for link, when in analysis.links.offered().items()]
@@ -124,13 +124,13 @@ class _Update:
             self._expire("writes", folder)
             self._forget(folder)
         missing = [session.hex() for session in self.check.missing()]
-        failures = [_summary(result) for result in self.check.check_store()]
+        failures = [summary_of(result) for result in self.check.check_store()]
         deleted = dict(zip(missing, failures))
         handovers = [] if self.check.log_error else self.check.log.handovers()
         lost = {digest for handover in handovers for digest in handover.lost}
         for digest in (lost | known.keys()) - deleted.keys() - {each.hash.hex() for each in self.check.ledgers}:
             problem = f"a session was deleted, and {self.check.log_error}" if self.check.log_error else _UNSIGNED
-            deleted[digest] = _summary(Result()) | {"id": f"@{digest}", "written_off": digest in lost}
+            deleted[digest] = summary_of(Result()) | {"id": f"@{digest}", "written_off": digest in lost}
             deleted[digest]["problem"] = _WRITTEN_OFF if digest in lost else problem
         for digest, summary in deleted.items():
             self._add(f"/{digest}", digest, summary | known.get(digest, {}))
@@ -142,7 +142,7 @@ class _Update:
         self._waiting.append((name, False, _listing(name, (None, None), digest, summary)))
 
 
-def _summary(result: Result) -> dict[str, Any]:
+def summary_of(result: Result) -> dict[str, Any]:
     return {
         "id": result.session,
         "source": result.source,
@@ -163,19 +163,11 @@ def _summary(result: Result) -> dict[str, Any]:
     }
 
 
-def _gist(analysis: Analysis, active: str | None) -> dict[str, Any]:
-    title = name = prompt = ""
-    for event in analysis.events:
-        if event.kind == "other":
-            title = text_field(event.data, "title") or title
-        elif event.kind == "session.start":
-            name = name or text_field(event.data, "name")
-        elif event.kind == "message" and not prompt and event.data.get("role") == "user":
-            prompt = text_field(event.data, "text")
+def gist_of(analysis: Analysis, active: str | None) -> dict[str, Any]:
     times = (event.time for event in analysis.events if event.kind not in ("other", "gap"))
     risk = analysis.risk
     return {
-        "name": " ".join(analysis.mask(title or name or prompt)[: NAME_CHARS * 10].split())[:NAME_CHARS],
+        "name": " ".join(analysis.mask(session_name(analysis.events))[: NAME_CHARS * 10].split())[:NAME_CHARS],
         "project": analysis.mask(analysis.folder),
         "started": min(times, default=active),
         "risk": risk.score,

@@ -10,6 +10,7 @@ from functools import lru_cache
 
 from keelmark.forensics.analysis import Analysis
 from keelmark.forensics.flags import Rules
+from keelmark.forensics.hiding import Secrets
 from keelmark.forensics.links import Earlier
 from keelmark.index.catalogue import open_catalogue
 from keelmark.index.evidence import Evidence, StoredSession
@@ -52,9 +53,14 @@ def analysis_of(evidence: Evidence, rules: Rules | None, earlier: Earlier | None
             letters[secret.start : secret.end] = "*" * (secret.end - secret.start)
         return "".join(letters)
 
+    mask_name = lru_cache(1024)(mask)
     masked = {seq for seq, reason in evidence.stand_ins.withheld.items() if reason == "secret"}
+    if evidence.include_secrets or not evidence.masker.values:
+        secrets = Secrets(evidence.masker.find)
+    else:
+        secrets = Secrets(evidence.masker.find, lambda text: mask(text) if len(text) > 100 else mask_name(text))
     return Analysis(
-        evidence.id, events, rules=rules, find_secrets=evidence.masker.find, mask=mask, earlier=earlier, masked=masked
+        evidence.id, events, rules=rules, secrets=secrets, earlier=earlier, masked=masked, damage=evidence.damage
     )
 
 
@@ -74,6 +80,8 @@ class StoreHistory:
         self._rules = rules
         self._track = track
         self._index = index
+        self._left_out = ""  # The session that the index was not brought up to date for.
+        self.damaged: dict[str, str] = {}
         self.load = lru_cache(_KEPT_SESSIONS)(self._load)
 
     def without(self, session: Session) -> Earlier:
@@ -81,13 +89,24 @@ class StoreHistory:
 
     def _load(self, folder: str) -> Analysis:
         session = self._store.session_at(self._store.path / "sessions" / folder)
-        return analysis_of(StoredSession(session), self._rules, self.without(session))
+        analysis = analysis_of(StoredSession(session), self._rules, self.without(session))
+        if analysis.damage:
+            self.damaged[session.id] = analysis.damage
+        return analysis
+
+    def holds(self, folder: str) -> bool:
+        return (self._store.path / "sessions" / folder).is_dir()
+
+    def session(self, name: str) -> Analysis | None:
+        folder = self._store.session(name).folder.name
+        return self.load(folder) if self.holds(folder) else None
 
     def writers(self, link: int, before: str, reader: str) -> list[str]:
-        if self._index is None:
+        if self._index is None or self._left_out not in ("", reader):
+            self._left_out = "" if self._index else reader  # A session that is being read need not be read twice.
             cleanup = ExitStack()  # It stays open as long as the analysis. Between queries it holds no lock.
             weakref.finalize(self, cleanup.close)
-            catalogue = open_catalogue(self._store, self._track, skip=reader, refresh=self._refresh)
+            catalogue = open_catalogue(self._store, self._track, skip=self._left_out, refresh=self._refresh)
             self._index = cleanup.enter_context(catalogue)
         query = "SELECT folder FROM writes WHERE link = ? AND time < ? AND folder != ? ORDER BY time LIMIT ?"
         return [folder for (folder,) in self._index.execute(query, (link, before, reader, _MAX_WRITERS))]
@@ -97,6 +116,9 @@ class _OtherSessions:
     def __init__(self, history: StoreHistory, folder: str) -> None:
         self._history = history
         self._folder = folder
+        self.session = history.session
+        self.damaged = history.damaged
 
     def writers(self, link: int, before: str) -> Iterator[Analysis]:
-        return map(self._history.load, self._history.writers(link, before, self._folder))
+        folders = self._history.writers(link, before, self._folder)
+        return (self._history.load(folder) for folder in folders if self._history.holds(folder))

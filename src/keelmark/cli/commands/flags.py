@@ -25,7 +25,7 @@ def command(target: str, rule_files: tuple[Path, ...], follow: bool, as_json: bo
     Example:
       keelmark flags last --rules team-rules.toml
     """
-    evidence, analysis = open_analysis(target, follow, rule_files)
+    _, analysis = open_analysis(target, follow, rule_files)
     flags, risk = [flag.to_json() for flag in analysis.flags], analysis.risk
     if as_json:
         print_json(flags)
@@ -33,4 +33,4 @@ def command(target: str, rule_files: tuple[Path, ...], follow: bool, as_json: bo
         print_flags(flags)
         counts = f"{count_of(risk.flags, 'flag')} and {count_of(risk.incidents, 'incident')}"
         say(f"Risk: {risk.level}, {risk.score} of 100, from {counts}.")
-    return warn_of_damage(evidence)
+    return warn_of_damage(analysis)

@@ -6,9 +6,10 @@ import sys
 
 import click
 
-from keelmark.cli.findings import COLOURS, follow_option, one_line, open_analysis, warn_of_damage
+from keelmark.cli.findings import COLOURS, follow_option, open_analysis, warn_of_damage
 from keelmark.cli.options import json_option, store_option
 from keelmark.cli.terminal import print_json, print_table, say
+from keelmark.index.phrases import one_line
 
 _HEADINGS = {
     "passed": ["FROM", "TO", "VALUES"],
@@ -32,7 +33,7 @@ def command(target: str, form: str, dot: bool, follow: bool, as_json: bool) -> i
       keelmark graph last
       keelmark graph last --dot | dot -Tsvg > graph.svg
     """
-    evidence, analysis = open_analysis(target, follow)
+    _, analysis = open_analysis(target, follow)
     graph = analysis.graph
     if as_json or form == "json":
         print_json(graph.to_json())
@@ -52,4 +53,4 @@ def command(target: str, form: str, dot: bool, follow: bool, as_json: bool) -> i
             if edges:
                 print_table(rows, [COLOURS.get(edge.severity or "") for edge in edges])
                 say()
-    return warn_of_damage(evidence)
+    return warn_of_damage(analysis)

@@ -11,6 +11,7 @@ from keelmark.cli.options import json_option, open_store, store_option
 from keelmark.cli.terminal import print_json, say, track
 from keelmark.forensics.results import SEVERITIES, rank
 from keelmark.sources.events import Json
+from keelmark.verify.verdict import count_of
 
 
 @click.command("incident")
@@ -84,12 +85,15 @@ def _of_session(
     target: str, excerpt: Path | None, rule_files: tuple[Path, ...], follow: bool, as_json: bool
 ) -> tuple[list[Json], int]:
     evidence, analysis = open_analysis(target, follow, rule_files)
-    status = warn_of_damage(evidence)
-    found = sorted((each for one in analysis.links.family() for each in one.incidents), key=lambda e: -rank(e.severity))
+    family = analysis.links.family()
+    found = sorted((each for one in family for each in one.incidents), key=lambda e: -rank(e.severity))
+    status = warn_of_damage(analysis)
     incidents = [each.to_json() | {"integrity": "damaged" if status else "intact"} for each in found]
-    risk, checked = analysis.risk, "FAIL their check" if status else "are intact"
-    hint = f" `keelmark flags` shows the {risk.flags} flagged." if risk.flags else ""
-    summary = f"{len(analysis.calls):,} calls. The records {checked}. Risk: {risk.level}, {risk.score} of 100.{hint}"
+    risk = max((each.risk for each in family), key=lambda each: each.score)
+    checked = "FAIL their check" if status else "are intact"
+    hint = f" `keelmark flags` shows the {len(analysis.flags)} flagged." if analysis.flags else ""
+    calls = count_of(sum(len(each.calls) for each in family), "call")
+    summary = f"{calls}. The records {checked}. Risk: {risk.level}, {risk.score} of 100.{hint}"
     _print(incidents, as_json, summary)
     if excerpt:
         from keelmark.export.incident_excerpt import seal_incidents

@@ -26,11 +26,10 @@ def command(target: str, seq: int | None, follow: bool, as_json: bool) -> int:
       keelmark why last
       keelmark why last 12 --json
     """
-    evidence, analysis = open_analysis(target, follow)
-    status = warn_of_damage(evidence)
+    _, analysis = open_analysis(target, follow)
     flows = (flow.to_json() for flow in analysis.each_flow(seq))
     if as_json:
         print_json(flows)
     elif not print_flows(flows):
         say("There are no arguments to trace." if analysis.calls else "The session has no tool calls.")
-    return status
+    return warn_of_damage(analysis)

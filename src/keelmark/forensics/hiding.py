@@ -1,0 +1,35 @@
+"""How an analysis learns of secrets, and keeps them out of what it cites."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
+
+from keelmark.forensics.decoding import View
+
+Found = tuple[str, int, int, str]  # A secret's kind, start, end and value.
+
+
+class Secrets(NamedTuple):
+    """`mask` must keep lengths. The defaults know of no secret."""
+
+    find: Callable[[str], Sequence[Found]] = lambda text: ()
+    mask: Callable[[str], str] = str
+
+    def encoded_in(self, views: list[View]) -> Iterator[Found]:
+        """Those that show only once the text is decoded, each with its span in the text as recorded."""
+        for view in views:
+            for kind, start, end, value in self.find(view.text) if view.parent else ():
+                first, last, encodings = view.source(start, end)
+                if encodings:
+                    yield kind, first, last, value
+
+    def hidden(self, text: str, views: list[View]) -> str:
+        shown = self.mask(text)
+        spans = [(start, end) for _, start, end, _ in self.encoded_in(views)]
+        if not spans:
+            return shown
+        letters = list(shown)
+        for start, end in spans:
+            letters[start:end] = "*" * (end - start)
+        return "".join(letters)
