@@ -16,7 +16,6 @@ SALT_BYTES = 16
 
 class _StrictJson:
     strict = True
-    object_hook = object_pairs_hook = None
     parse_float = float
     parse_int = int
 
@@ -24,8 +23,11 @@ class _StrictJson:
     def parse_constant(name: str) -> None:
         raise ValueError(f"{name} is not JSON")
 
+    def __getattr__(self, hook: str) -> None:
+        """No hooks, whichever ones this version of Python asks for."""
 
-scan_json = make_scanner(_StrictJson)  # type: ignore[arg-type]
+
+scan_json = make_scanner(_StrictJson())  # type: ignore[arg-type]
 
 
 def has_too_many_parts(text: str) -> bool:
