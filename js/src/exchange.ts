@@ -3,7 +3,7 @@
 import { newCallId } from "./context.js";
 import { encodePayload } from "./line.js";
 import type { Session } from "./session.js";
-import { describeError } from "./values.js";
+import { describeError, withoutKeys } from "./values.js";
 
 const MAX_ERROR_CHARS = 2000;
 
@@ -52,9 +52,9 @@ export class Exchange {
     try {
       let body = Buffer.concat(this.chunks);
       const error = "error" in ending ? describeError(ending.error) : undefined;
-      if (error) error.message = this.#withoutCredentials(error.message).slice(0, MAX_ERROR_CHARS);
+      if (error) error.message = withoutKeys(error.message, this.credentials()).slice(0, MAX_ERROR_CHARS);
       if (error || (this.meta.status ?? 0) >= 400) {
-        body = Buffer.from(this.#withoutCredentials(body.toString("latin1")), "latin1");
+        body = Buffer.from(withoutKeys(body.toString("latin1"), this.credentials()), "latin1");
       }
       this.#record("llm.response", { ...this.meta, cut: ending.cut, again, error }, body);
     } catch (failure) {
@@ -64,10 +64,5 @@ export class Exchange {
 
   #record(kind: string, meta: object, payload: Buffer): boolean {
     return this.session.ledger.record(kind, `"meta":${JSON.stringify(meta)},${encodePayload(payload)}`);
-  }
-
-  /** A server that refuses a key may quote it. */
-  #withoutCredentials(text: string): string {
-    return this.credentials().reduce((rest, secret) => rest.replaceAll(secret, "*".repeat(secret.length)), text);
   }
 }

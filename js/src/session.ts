@@ -16,7 +16,7 @@ import { type Tool, ToolCall, wrapTool } from "./tools.js";
 import { describeError, encode } from "./values.js";
 
 const VERSION = "0.1.0";
-const MAX_ID_CHARS = 1000;
+const MAX_ID_CHARS = 1024;
 
 export interface SessionOptions {
   /** A snapshot of the agent: `model`, `system_prompt`, `tools` and anything else. */

@@ -15,13 +15,27 @@ export function encode(value: unknown): string {
   return new Walk().encode(value);
 }
 
+const MAX_QUOTED_KEYS = 100;
+const quotedKeys = new Set<string>();
+
+/** A server that refuses a key may quote it. The client then quotes it again in its error, so it is remembered. */
+export function withoutKeys(text: string, keys: string[] = []): string {
+  for (const key of keys) if (text.includes(key)) quotedKeys.add(key);
+  for (const key of quotedKeys) {
+    text = text.replaceAll(key, "*".repeat(key.length));
+    if (quotedKeys.size > MAX_QUOTED_KEYS) quotedKeys.delete(key);
+  }
+  return text;
+}
+
 export function describeError(error: unknown): { type: string; message: string } {
   try {
     if (!types.isNativeError(error) && !(error instanceof Error)) {
       return { type: typeof error, message: typeof error === "string" ? error : encode(error) };
     }
     const cause = types.isNativeError(error.cause) ? ` (${error.cause.message})` : "";
-    return { type: error.name === "Error" ? error.constructor.name : `${error.name}`, message: error.message + cause };
+    const type = error.name === "Error" ? error.constructor.name : `${error.name}`;
+    return { type, message: withoutKeys(error.message + cause) };
   } catch {
     return { type: "Error", message: "<unreadable>" };
   }

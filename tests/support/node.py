@@ -46,9 +46,9 @@ def node_script(source, *arguments, signing=True, **options):
     return subprocess.Popen(command, cwd=node_project(), env=environment, text=True, **pipes | options)
 
 
-def run_node(source, *arguments, **options):
+def run_node(source, *arguments, given=None, **options):
     """Run one to its end. Returns what it printed on its two outputs."""
     process = node_script(source, *arguments, **options)
-    printed = process.communicate(timeout=300)
+    printed = process.communicate(given, timeout=300)
     assert process.returncode == 0, printed
     return printed

@@ -10,6 +10,7 @@ from functools import cache, partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from keelmark.capture.sdk.context import choose_session
+from keelmark.capture.sdk.credentials import keys_in_request
 from keelmark.capture.sdk.exchange import Exchange
 
 if TYPE_CHECKING:
@@ -22,7 +23,6 @@ _MODEL_PATH = re.compile(
     r"/(completions|embeddings|moderations|messages|complete|responses(/[^/]+)?|invoke(-with-response-stream)?)/?$"
     r"|:(rawPredict|streamRawPredict)$"
 )
-_CREDENTIAL_HEADER = re.compile(r"auth|key|token|secret|cookie")
 
 
 def wrap_client(client: Client, owner: Session | None) -> Client:
@@ -109,17 +109,11 @@ def _begin(owner: Session | None, request: Any) -> Exchange | None:
         exchange = Exchange(session, body or b"", about)
         if body is None:
             exchange.meta["body"] = "omitted"
-        exchange.credentials = partial(_credentials, request)
+        exchange.credentials = partial(keys_in_request, request)
         return exchange
     except Exception as error:
         session.ledger.failed("a model request", error)
         return None
-
-
-def _credentials(request: Any) -> list[str]:
-    values = [value for name, value in request.headers.items() if _CREDENTIAL_HEADER.search(name)]
-    values += [request.url.password, *request.url.params.values()]
-    return [word for value in values for word in value.split() if len(word) >= 8]
 
 
 def _observe(exchange: Exchange, response: Any, tap: type[_Tap]) -> Any:

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from keelmark.capture.sdk.context import call_ids
+from keelmark.capture.sdk.credentials import without_keys
 from keelmark.capture.sdk.values import describe_error, encode
 from keelmark.proof.line import encode_payload
 
@@ -22,7 +23,7 @@ class Exchange:
         self.meta: dict[str, Any] = {"call": call_ids.next().decode()}
         self.chunks: list[bytes] = []
         self.decode: Callable[[bytes], bytes] = bytes
-        self.credentials: Callable[[], Iterable[str]] = tuple
+        self.credentials: Callable[[], list[str]] = list
         self._recorded = -1  # How many chunks the response's record holds.
         self._done = False
         request = session.history.shorten(self.meta["call"], body)
@@ -69,10 +70,7 @@ class Exchange:
             self._session.ledger.failed("a model's response", failure)
 
     def _without_credentials(self, meta: dict[str, Any], body: bytes) -> bytes:
-        """A server that refuses a key may quote it, and so does the error for a key with a newline in it."""
-        error = meta.get("error", {"message": ""})
-        for secret in self.credentials():
-            body = body.replace(secret.encode(), b"*" * len(secret))
-            error["message"] = error["message"].replace(secret, "*" * len(secret))
-        error["message"] = error["message"][:MAX_ERROR_CHARS]
-        return body
+        keys = self.credentials()
+        if error := meta.get("error"):
+            error["message"] = without_keys(error["message"], keys)[:MAX_ERROR_CHARS]
+        return without_keys(body.decode("latin-1"), keys).encode("latin-1")

@@ -48,6 +48,24 @@ class Wrapping:
             raise TypeError("record_tool takes a function; to name the tool, write record_tool(name=...)")
         return wrap_tool(function, name, self._owner())
 
+    def langchain(self) -> Any:
+        """A handler for LangChain or LangGraph: `graph.invoke(state, {"callbacks": [s.langchain()]})`."""
+        from keelmark.capture.sdk.frameworks.langchain import Callbacks
+
+        return Callbacks(self._owner())
+
+    def openai_agents(self) -> Any:
+        """Hooks for the OpenAI Agents SDK: `Runner.run(agent, prompt, hooks=s.openai_agents())`."""
+        from keelmark.capture.sdk.frameworks.openai_agents import Hooks
+
+        return Hooks(self._owner())
+
+    def pydantic_ai(self) -> Any:
+        """A capability for Pydantic AI: `agent.run(prompt, capabilities=[s.pydantic_ai()])`."""
+        from keelmark.capture.sdk.frameworks.pydantic_ai import Capability
+
+        return Capability(self._owner())
+
 
 class Session(Wrapping):
     """Made by `Recorder.session`. Use it in `with` or `async with`, or call `close`."""
@@ -128,7 +146,8 @@ class Session(Wrapping):
     def _settle(self) -> None:
         self.ledger.sync()
         self.ledger.rest()
-        if signer.request(self.store, self.id, self.ledger.folder) and not self.parent:
+        signer.request(self.store, self.id, self.ledger.folder)
+        if not self.parent and not signer.in_burst(self.store):
             signer.flush(CLOSE_PATIENCE)
 
     def __enter__(self) -> Self:

@@ -6,12 +6,15 @@ import atexit
 import os
 import sys
 import threading
+import time
+from collections import deque
 from contextlib import suppress
 
 from keelmark.capture.sdk.trouble import warn
 from keelmark.store.layout import LIVE_FILE, note_error
 
 BATCH_PAUSE = 1.0  # Seconds between checkpoints while sessions keep closing.
+BURST_SESSIONS = 5  # This many closing within that time are a burst.
 CLOSE_PATIENCE = 2.0
 EXIT_PATIENCE = 30.0
 LARGE_LEDGER_BYTES = 4 << 20  # Reading more than this would take too much of the agent's time.
@@ -24,20 +27,26 @@ class Signer:
     def reset(self) -> None:
         self._changed = threading.Condition()
         self._due: dict[str, dict[str, str]] = {}  # By store and by session id: its folder.
+        self._closes: deque[tuple[str, float]] = deque(maxlen=BURST_SESSIONS)
         self._running = self._signing = self._hurry = self._warned = False
 
-    def request(self, store: str, session_id: str, folder: str) -> bool:
-        """True if the head is being added at once, rather than with the next batch."""
+    def in_burst(self, store: str) -> bool:
+        """Notes that a session has closed. Outside a burst, closing waits for the head, so that it verifies at once."""
+        now = time.monotonic()
+        with self._changed:
+            self._closes.append((store, now))
+            return sum(where == store and now - when < BATCH_PAUSE for where, when in self._closes) == BURST_SESSIONS
+
+    def request(self, store: str, session_id: str, folder: str) -> None:
         with self._changed:
             self._due.setdefault(store, {})[session_id] = folder
             if self._running:
-                return False
+                return
             self._running = True
         try:
             threading.Thread(target=self._run, name="keelmark-sign", daemon=True).start()
         except RuntimeError:  # The interpreter is exiting.
             self._run(pause=0)
-        return True
 
     def flush(self, patience: float = EXIT_PATIENCE) -> bool:
         with self._changed:
@@ -80,12 +89,15 @@ def _add_heads(path: str, folders: dict[str, str]) -> dict[str, Exception]:
     from keelmark.capture.sdk.heads import sign_sessions
     from keelmark.store.store import Store
 
-    store, small = Store(path), []
+    small = []
     for session_id, folder in folders.items():
         with suppress(FileNotFoundError, NotADirectoryError):  # Never written, or removed since.
             if os.path.getsize(f"{folder}/{LIVE_FILE}") < LARGE_LEDGER_BYTES or not _settle_apart(path, folder):
-                small.append(store.session(session_id))
-    return sign_sessions(store, small) if small else {}
+                small.append(session_id)
+    if not small:
+        return {}
+    store = Store(path)
+    return sign_sessions(store, [store.session(session_id) for session_id in small])
 
 
 def _settle_apart(store: str, folder: str) -> bool:

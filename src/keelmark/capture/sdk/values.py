@@ -12,6 +12,7 @@ from typing import Any
 
 import orjson
 
+from keelmark.capture.sdk.credentials import keys_in_environment, without_keys
 from keelmark.proof.line import MAX_JSON_DEPTH
 
 MAX_DEPTH = MAX_JSON_DEPTH - 20  # Leaves room for the record around the value.
@@ -20,6 +21,8 @@ MAX_VALUES = 5_000_000  # Bounds the walk over a structure that shares its parts
 
 _ORJSON_DEPTH = 254
 _PLAIN_TYPES = frozenset((str, bool, type(None)))
+# What frameworks pass to a tool beside its arguments. It holds the whole run, and the program's own clients.
+_RUN_CONTEXTS = ("RunContext", "RunContextWrapper", "ToolContext", "ToolRuntime")
 # orjson writes NaN as null. This finds out whether it did, faster than a walk in Python could.
 _refuse_nan = json.JSONEncoder(allow_nan=False, check_circular=False).encode
 
@@ -63,7 +66,7 @@ def describe_error(error: BaseException) -> dict[str, str]:
         message = str(error)
     except Exception:
         message = describe(error)
-    return {"type": type(error).__name__, "message": message}
+    return {"type": type(error).__name__, "message": without_keys(message, keys_in_environment())}
 
 
 class _Walk:
@@ -105,6 +108,8 @@ class _Walk:
             return self._plain_mapping(value, depth)
         if issubclass(kind, (list, tuple, set, frozenset, deque)):
             return [self.plain(each, depth) for each in list(value)]
+        if kind.__name__ in _RUN_CONTEXTS and kind.__module__.startswith(("agents.", "pydantic_ai.", "langgraph.")):
+            return f"<{kind.__name__}>"
         if hasattr(kind, "model_fields") and hasattr(kind, "model_dump"):
             # Field by field: model_dump() would run serialisers, and use up an iterable field.
             return self._plain_mapping(dict(iter(value)), depth)

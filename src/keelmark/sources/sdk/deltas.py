@@ -53,6 +53,11 @@ class Requests:
     def __iter__(self) -> Iterator[int]:
         return iter(self._by_seq)
 
+    def last(self) -> int:
+        if not self._by_seq:
+            raise UnreadableError("the session has no model request that an SDK recorded and that can be read")
+        return max(self._by_seq)
+
     def rebuild(self, seq: int) -> bytes:
         """The body that was sent. Works from the last request back, so no earlier one is ever built."""
         request = self._by_seq.get(seq)

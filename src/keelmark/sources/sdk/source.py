@@ -36,6 +36,10 @@ class Sdk(Source):
         self._settings: Json = {}
         self._unanswered: dict[str, bytes] = {}  # By request: the mark of its last message.
         self._failed: set[bytes] = set()  # Such marks of the requests that failed, and may be sent again.
+        # A framework and a wrapped client can both see one call. The framework speaks first and last.
+        self._announced: dict[bytes, str] = {}  # By such a mark: the framework's request, until its response.
+        self._twins: dict[str, str] = {}  # By a client's request: the framework's.
+        self._twin_settings: Json = {}
 
     def read(self, record: Record) -> list[Sighting]:
         kind = record.kind
@@ -75,25 +79,24 @@ class Sdk(Source):
         said = [each for item in items for each in said_in(item) if each.kind != "thinking"]
         system = [each.value for each in said if each.kind == "text" and each.name in _SDK_SYSTEM_ROLES]
         said = [each for each in said if each.kind != "text" or each.name not in _SDK_SYSTEM_ROLES]
-        sightings = self._read_settings(record, body, system)
 
-        mark = self._unanswered[call] = content_mark(said[-1:])
-        retry = mark in self._failed
+        mark = self._unanswered[call] = content_mark([(each.kind, each.call_id or each.value) for each in said[-1:]])
+        via, twin = text_field(record.meta, "via"), ""
+        if via:
+            self._announced[mark] = call
+        elif mark in self._announced:
+            twin = self._twins[call] = self._announced[mark]
+        sightings = _changed_settings(record, body, system, self._twin_settings if twin else self._settings)
+        retry = mark in self._failed or bool(twin)
         self._failed.discard(mark)
         replies = [at for at, each in enumerate(said) if each.kind == "call" or each.name == "assistant"]
         for at, each in enumerate(said):
             sightings += self._read_said(record, each, latest=not retry and (not replies or at > replies[-1]))
 
-        data = {"request_id": call, "model": text_field(body, "model"), "url": url}
-        data["method"] = text_field(record.meta, "method")
-        return [*sightings, Sighting(record, MODEL_VIEW, "llm.request", data)]
-
-    def _read_settings(self, record: Record, body: Json, system: list[str]) -> list[Sighting]:
-        prompt = "\n".join(filter(None, [plain_text(body.get("system", body.get("instructions"))), *system]))
-        found = {"model": text_field(body, "model"), "system_prompt": prompt, "tools": objects_in(body.get("tools"))}
-        changed = {name: value for name, value in found.items() if value and value != self._settings.get(name)}
-        self._settings.update(changed)
-        return [Sighting(record, MODEL_VIEW, "config", changed)] if changed else []
+        data = {"request_id": call, "model": text_field(body, "model")}
+        data |= {"via": via} if via else {"url": url, "method": text_field(record.meta, "method")}
+        key = ("request", twin or call) if via or twin else None
+        return [*sightings, Sighting(record, CODE_VIEW if via else MODEL_VIEW, "llm.request", data, key)]
 
     def _read_said(self, record: Record, said: Said, *, latest: bool) -> list[Sighting]:
         """What comes after the model's last reply is new, even if the same words were said before."""
@@ -125,17 +128,35 @@ class Sdk(Source):
         self._shown.add(content_mark("assistant", data["text"].strip()))
         self._shown.update(content_mark("assistant", each.value.strip()) for each in said if each.kind == "text")
 
-        # A stream that outlives its session is recorded at the close, and again when it ends.
-        key = ("response", call) if meta.get("cut") == "session_closed" or meta.get("again") else None
         if meta.get("again"):
             data["partial"] = not whole
-        sightings = [Sighting(record, CODE_VIEW if meta.get("again") else MODEL_VIEW, "llm.response", data, key)]
+        sightings = [self._sight_response(record, call, mark, data)]
         for each in said:
             if each.kind == "call" and (whole or isinstance(each.value, dict)):
                 sightings += self._calls.asked(record, each)
             elif each.kind == "result":
                 sightings += self._calls.told(record, each, latest=True)
         return sightings
+
+    def _sight_response(self, record: Record, call: str, mark: bytes, data: Json) -> Sighting:
+        meta, twin = record.meta, self._twins.pop(call, "")
+        if meta.get("via"):
+            if self._announced.get(mark) == call:
+                del self._announced[mark]
+            sighting = Sighting(record, CODE_VIEW, "llm.response", data, ("response", call), bool(meta.get("again")))
+            sighting.revises = True  # It joins the client's last attempt, if there was one.
+            return sighting
+        # A stream that outlives its session is recorded at the close, and again when it ends.
+        key = ("response", twin or call) if twin or meta.get("cut") == "session_closed" or meta.get("again") else None
+        return Sighting(record, CODE_VIEW if meta.get("again") else MODEL_VIEW, "llm.response", data, key)
+
+
+def _changed_settings(record: Record, body: Json, system: list[str], known: Json) -> list[Sighting]:
+    prompt = "\n".join(filter(None, [plain_text(body.get("system", body.get("instructions"))), *system]))
+    found = {"model": text_field(body, "model"), "system_prompt": prompt, "tools": objects_in(body.get("tools"))}
+    changed = {name: value for name, value in found.items() if value and value != known.get(name)}
+    known.update(changed)
+    return [Sighting(record, MODEL_VIEW, "config", changed)] if changed else []
 
 
 def _crowded_fields(record: Record) -> Json:

@@ -1,0 +1,36 @@
+"""Print the whole body of a model request that an SDK recorded."""
+
+from __future__ import annotations
+
+import sys
+
+import click
+
+from keelmark.cli.options import store_option, store_path
+from keelmark.cli.privacy_options import secrets_option
+from keelmark.cli.terminal import say
+from keelmark.index.evidence import open_evidence
+from keelmark.sources.sdk.deltas import Requests
+
+
+@click.command("request")
+@click.argument("target", metavar="SESSION|BUNDLE")
+@click.argument("seq", type=int, required=False)
+@secrets_option
+@store_option
+def command(target: str, seq: int | None, include_secrets: bool) -> None:
+    """Rebuild the request in record SEQ, or the last one, with all the history that it repeated.
+
+    Into a file or a pipe it goes byte for byte as it was sent, except that secrets are masked.
+
+    \b
+    Examples:
+      keelmark show last --kind llm.request
+      keelmark request last 12 > request.json
+    """
+    requests = Requests(open_evidence(target, store_path(), include_secrets=include_secrets).records())
+    body = requests.rebuild(requests.last() if seq is None else seq)
+    if sys.stdout.isatty():
+        say(body.decode(errors="replace"))
+    else:
+        sys.stdout.buffer.write(body)

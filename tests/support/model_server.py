@@ -1,0 +1,181 @@
+"""A model on loopback that speaks Chat Completions, Responses and Messages, streamed or not.
+
+It plays `script`, one step for each request, and then echoes the last message. A step may have `text`, `calls`
+({tool: arguments}), `status` (an HTTP error that quotes the key), `gzip`, `piece` (characters in a chunk),
+`hold` (an event to wait for, halfway through a stream) and `drop` (hang up there).
+"""
+
+import gzip
+import json
+import threading
+from collections import deque
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from itertools import count
+
+KEY = "dummy-key-0123456789"
+
+
+class ModelServer(ThreadingHTTPServer):
+    request_queue_size = 128
+
+    def __init__(self):
+        super().__init__(("127.0.0.1", 0), Handler)
+        self.url = f"http://127.0.0.1:{self.server_port}"
+        self.script, self.bodies, self.numbers = deque(), [], count(1)
+
+    def __enter__(self):
+        threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
+        return self
+
+    def __exit__(self, *_):
+        self.shutdown()
+        self.server_close()
+
+    def play(self, *steps):
+        self.script.extend(steps)
+
+    def handle_error(self, request, client_address):
+        """Clients hang up on purpose."""
+
+
+class Handler(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+
+    def do_POST(self):
+        self.server.bodies.append(body := self.rfile.read(int(self.headers["content-length"])))
+        request, number = json.loads(body), next(self.server.numbers)
+        step = self.server.script.popleft() if self.server.script else {"text": f"echo {last_text(request)}"}
+        if "status" in step:
+            key = self.headers["x-api-key"] or self.headers["authorization"]
+            return self.send(step["status"], {"error": {"type": "scripted", "message": f"Refused {key}"}}, step)
+        calls = [(f"call_{number}_{name}", name, json.dumps(given)) for name, given in step.get("calls", {}).items()]
+        dialect = {"completions": chat, "responses": responses, "messages": messages}[
+            self.path.split("?")[0].split("/")[-1]
+        ]
+        size = step.get("piece", 4)
+        reply, events = dialect(
+            number, step.get("text", ""), calls, lambda text: [text[at : at + size] for at in range(0, len(text), size)]
+        )
+        if request.get("stream"):
+            self.stream(list(events()), step)
+        else:
+            self.send(200, reply, step)
+
+    def begin(self, status, step, headers):
+        self.send_response(status)
+        headers |= {"retry-after-ms": "1", "set-cookie": "crumb=server-cookie"}
+        for name, value in (headers | ({"content-encoding": "gzip"} if step.get("gzip") else {})).items():
+            self.send_header(name, value)
+        self.end_headers()
+
+    def send(self, status, reply, step):
+        body = json.dumps(reply).encode()
+        body = gzip.compress(body) if step.get("gzip") else body
+        self.begin(status, step, {"content-type": "application/json", "content-length": len(body)})
+        self.wfile.write(body)
+
+    def stream(self, events, step):
+        self.begin(200, step, {"content-type": "text/event-stream", "transfer-encoding": "chunked"})
+        chunks = [frame(event) for event in events]
+        for at, chunk in enumerate([gzip.compress(b"".join(chunks))] if step.get("gzip") else chunks):
+            if at == len(chunks) // 2 and (step.get("drop") or ("hold" in step and not step["hold"].wait(60))):
+                self.close_connection = True
+                return
+            self.wfile.write(b"%x\r\n%b\r\n" % (len(chunk), chunk))
+        self.wfile.write(b"0\r\n\r\n")
+
+    def log_message(self, *_):
+        pass
+
+
+def frame(event):
+    if isinstance(event, str):
+        return f"data: {event}\n\n".encode()
+    name = f"event: {event['type']}\n" if "type" in event else ""
+    return f"{name}data: {json.dumps(event)}\n\n".encode()
+
+
+def last_text(request):
+    given = request.get("messages") or request["input"]
+    return given if isinstance(given, str) else given[-1].get("content", "")
+
+
+def chat(number, text, calls, pieces):
+    about = {"id": f"chatcmpl-{number}", "created": 1, "model": "scripted"}
+    usage, reason = {"prompt_tokens": 7, "completion_tokens": 3, "total_tokens": 10}, "tool_calls" if calls else "stop"
+    asked = [
+        {"id": id, "type": "function", "function": {"name": name, "arguments": given}} for id, name, given in calls
+    ]
+    message = {"role": "assistant", "content": text or None} | ({"tool_calls": asked} if calls else {})
+
+    def chunk(delta, reason=None):
+        return about | {
+            "object": "chat.completion.chunk",
+            "choices": [{"index": 0, "delta": delta, "finish_reason": reason}],
+        }
+
+    def events():
+        yield chunk({"role": "assistant"})
+        yield from (chunk({"content": piece}) for piece in pieces(text))
+        for index, (id, name, given) in enumerate(calls):
+            opening = {"index": index, "id": id, "type": "function", "function": {"name": name, "arguments": ""}}
+            yield chunk({"tool_calls": [opening]})
+            yield from (chunk({"tool_calls": [{"index": index, "function": {"arguments": p}}]}) for p in pieces(given))
+        yield from (chunk({}, reason), chunk({}) | {"choices": [], "usage": usage}, "[DONE]")
+
+    choices = [{"index": 0, "message": message, "finish_reason": reason}]
+    return about | {"object": "chat.completion", "choices": choices, "usage": usage}, events
+
+
+def responses(number, text, calls, pieces):
+    part = {"type": "output_text", "text": text, "annotations": []}
+    said = {"type": "message", "id": f"msg_{number}", "role": "assistant", "status": "completed", "content": [part]}
+    output = [said] * bool(text) + [
+        {"type": "function_call", "id": f"fc_{id}", "call_id": id, "name": name, "arguments": given}
+        for id, name, given in calls
+    ]
+    usage = {"input_tokens": 7, "output_tokens": 3, "total_tokens": 10}
+    usage |= {"input_tokens_details": {"cached_tokens": 0}, "output_tokens_details": {"reasoning_tokens": 0}}
+    reply = {"id": f"resp_{number}", "object": "response", "created_at": 1, "model": "scripted", "status": "completed"}
+    reply |= {"output": output, "usage": usage, "tools": [], "tool_choice": "auto", "parallel_tool_calls": True}
+
+    def events():
+        yield {"type": "response.created", "response": reply | {"output": [], "status": "in_progress", "usage": None}}
+        for index, item in enumerate(output):
+            place = {"output_index": index, "item_id": item["id"]}
+            empty = {"content": []} if item is said else {"arguments": ""}
+            yield place | {"type": "response.output_item.added", "item": item | empty}
+            if item is said:
+                place |= {"content_index": 0, "logprobs": []}
+                yield place | {"type": "response.content_part.added", "part": part | {"text": ""}}
+            kind, whole = ("output_text", text) if item is said else ("function_call_arguments", item["arguments"])
+            yield from (place | {"type": f"response.{kind}.delta", "delta": piece} for piece in pieces(whole))
+            yield place | {"type": "response.output_item.done", "item": item}
+        yield {"type": "response.completed", "response": reply}
+
+    return reply, lambda: (event | {"sequence_number": at} for at, event in enumerate(events()))
+
+
+def messages(number, text, calls, pieces):
+    content = [{"type": "text", "text": text}] * bool(text)
+    content += [{"type": "tool_use", "id": id, "name": name, "input": json.loads(given)} for id, name, given in calls]
+    end = {"stop_reason": "tool_use" if calls else "end_turn", "stop_sequence": None}
+    reply = {"id": f"msg_{number}", "type": "message", "role": "assistant", "model": "scripted", "content": content}
+    reply |= end | {"usage": {"input_tokens": 7, "output_tokens": 3}}
+
+    def events():
+        start = {"content": [], "stop_reason": None, "usage": {"input_tokens": 7, "output_tokens": 0}}
+        yield {"type": "message_start", "message": reply | start}
+        for index, block in enumerate(content):
+            if "text" in block:
+                empty, deltas = {"text": ""}, [{"type": "text_delta", "text": piece} for piece in pieces(text)]
+            else:
+                given = pieces(json.dumps(block["input"]))
+                empty, deltas = {"input": {}}, [{"type": "input_json_delta", "partial_json": piece} for piece in given]
+            yield {"type": "content_block_start", "index": index, "content_block": block | empty}
+            yield from ({"type": "content_block_delta", "index": index, "delta": delta} for delta in deltas)
+            yield {"type": "content_block_stop", "index": index}
+        yield from ({"type": "message_delta", "delta": end, "usage": {"output_tokens": 3}}, {"type": "message_stop"})
+
+    return reply, events
