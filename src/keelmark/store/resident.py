@@ -11,14 +11,15 @@ from keelmark.store.layout import LIVE_FILE
 from keelmark.store.lock import FileLock
 
 _LOCK_AT_ONCE = LOCK_EX | LOCK_NB
-_salts: list[bytes] = []
-os.register_at_fork(after_in_child=_salts.clear)
+_openings: list[bytes] = []  # Of bodies, each with its own salt.
+os.register_at_fork(after_in_child=_openings.clear)
 
 
-def _fresh_salt() -> bytes:
+def _fresh_opening() -> bytes:
     """One system call yields the salts of many records."""
-    first, *rest = os.urandom(SALT_BYTES * 256).hex(" ", SALT_BYTES).encode().split()
-    _salts.extend(rest)
+    salts = os.urandom(SALT_BYTES * 256).hex(" ", SALT_BYTES).replace(" ", '", ,"salt":"')
+    first, *rest = f',"salt":"{salts}",'.encode().split()
+    _openings.extend(rest)
     return first
 
 
@@ -29,39 +30,36 @@ class ResidentAppender(Appender):
         super().__init__(store, session_id, source, sha256)
         self.file = self._lock_file = -1
         self._live = os.fsencode(f"{self.folder}/{LIVE_FILE}")
-        self._second = (-1, b"")
-        self._source = source.encode()
+        self._second = self._second_text = ""
 
-    def quick_entry(self, kind: bytes, members: bytes) -> Entry:
-        """As `entry`. `members` is all of the body after the salt and its comma, without the last brace."""
-        second, micro = divmod(time.time_ns() // 1000, 1_000_000)
-        known, text = self._second
-        if second != known:
-            text = format_time(second * 1_000_000_000)[:19].encode()
-            self._second = second, text
-        try:
-            salt = _salts.pop()
-        except IndexError:
-            salt = _fresh_salt()
-        body = b"".join((b',"salt":"', salt, b'",', members, b"}"))
-        stamp = b'"time":"%b.%06dZ","source":"%b","kind":"%b"' % (text, micro, self._source, kind)
-        return stamp, sha256(body).hexdigest().encode(), body
+    def add_quickly(self, kind: str, members: bytes) -> bool:
+        """Append a record if the lock is free and the ledger is as we left it. If not, call `add`.
 
-    def add_quickly(self, entry: Entry) -> bool:
-        """Append the entry if the lock is free and the ledger is as we left it. If not, call `add`."""
+        `members` is all of the body after the salt and its comma, without the last brace.
+        """
         lock = self._lock_file
         if lock < 0:
             return False
+        now = str(time.time_ns()).zfill(10)
+        if now[:-9] != self._second:
+            self._second_text = format_time(int(now))[:19]
+            self._second = now[:-9]
+        try:
+            opening = _openings.pop()
+        except IndexError:
+            opening = _fresh_opening()
+        body = b"".join((opening, members, b"}"))
+        header = (
+            f'{{"v":1,"seq":{self._seq},"time":"{self._second_text}.{now[-9:-3]}Z","source":"{self.source}",'
+            f'"kind":"{kind}","prev":"{self._prev.decode()}","digest":"{sha256(body).hexdigest()}"'
+        ).encode()
+        line = b"".join((header, body, b"\n"))
         try:
             flock(lock, _LOCK_AT_ONCE)
             # By name: a replaced file can live on under another link, such as a backup's.
-            found = os.stat(self._live)
-            end = self._end
+            found, end = os.stat(self._live), self._end
             if found.st_size != end or found.st_ino != self._inode:
                 return False
-            stamp, digest, body = entry
-            header = b'{"v":1,"seq":%d,%b,"prev":"%b","digest":"%b"' % (self._seq, stamp, self._prev, digest)
-            line = b"".join((header, body, b"\n"))
             if os.pwrite(self.file, line, end) != len(line):
                 os.ftruncate(self.file, end)
                 return False

@@ -5,8 +5,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from keelmark.capture.sdk.signing import LARGE_LEDGER_BYTES
 from keelmark.store.log import StoreLog
-from support.cli import keelmark, keelmark_json
+from support.cli import eventually, keelmark, keelmark_json
 from support.sdk import events, fields, intact, run_python, stored
 
 
@@ -123,3 +124,10 @@ keelmark.Recorder().session().record_tool(str)(1)
 print(sorted({"click", "cryptography", "httpx2", "re2", "asyncio"} & set(sys.modules)))
 """
     assert run_python(script).stdout == "[]\n[]\n"
+
+
+def test_a_large_session_is_compressed_and_signed_by_another_process(recorder, store, caplog):
+    with recorder.session() as s:
+        s.record_tool(len)("x" * LARGE_LEDGER_BYTES)
+    assert eventually(lambda: StoreLog(store).last_head(stored(s).hash)).head.size == 4
+    assert list(stored(s).folder.glob("*.zst")) and caplog.messages == []

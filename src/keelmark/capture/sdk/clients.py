@@ -122,7 +122,8 @@ def _observe(exchange: Exchange, response: Any, tap: type[_Tap]) -> Any:
     if "body" in exchange.meta:
         exchange.finish()
         return response
-    streamed = "event-stream" in response.headers.get("content-type", "")
+    is_json = content is not None and content[:1] == b"{"  # Looking a header up takes longer.
+    streamed = not is_json and "event-stream" in response.headers.get("content-type", "")
     if streamed:
         exchange.meta["stream"] = True
     if content is not None:

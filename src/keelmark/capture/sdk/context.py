@@ -38,7 +38,8 @@ class CallIds:
         self.reset()
 
     def reset(self) -> None:
-        self.next = map((os.urandom(5).hex().encode() + b"-%d").__mod__, itertools.count(1)).__next__
+        pattern = f'"{os.urandom(5).hex()}-%d"'.encode()
+        self.next = map(pattern.__mod__, itertools.count(1)).__next__  # Gives a JSON string.
 
 
 call_ids = CallIds()

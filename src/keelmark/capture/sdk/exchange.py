@@ -20,7 +20,7 @@ class Exchange:
     def __init__(self, session: Session, body: bytes, about: dict[str, Any]) -> None:
         """Records the request. `about` goes into its `meta`."""
         self._session = session
-        self.meta: dict[str, Any] = {"call": call_ids.next().decode()}
+        self.meta: dict[str, Any] = {"call": call_ids.next()[1:-1].decode()}
         self.chunks: list[bytes] = []
         self.decode: Callable[[bytes], bytes] = bytes
         self.credentials: Callable[[], list[str]] = list
@@ -29,10 +29,10 @@ class Exchange:
         request = session.history.shorten(self.meta["call"], body)
         payload, copies = request.stored()
         meta = {**self.meta, **about, "base": request.base, "copy": copies} if copies else self.meta | about
-        if self._record(b"llm.request", meta, payload):
+        if self._record("llm.request", meta, payload):
             session.history.remember(request)
 
-    def _record(self, kind: bytes, meta: dict[str, Any], payload: bytes) -> bool:
+    def _record(self, kind: str, meta: dict[str, Any], payload: bytes) -> bool:
         return self._session.ledger.record(kind, b'"meta":%b,%b' % (encode(meta), encode_payload(payload)[0]))
 
     def stay_open(self) -> None:
@@ -65,7 +65,7 @@ class Exchange:
                 meta["error"] = describe_error(error)
             if error is not None or meta.get("status", 0) >= 400:
                 body = self._without_credentials(meta, body)
-            self._record(b"llm.response", meta, body)
+            self._record("llm.response", meta, body)
         except Exception as failure:
             self._session.ledger.failed("a model's response", failure)
 

@@ -9,6 +9,7 @@ from json import JSONDecoder
 MAX_BASES = 16  # Conversations that one session can interleave without storing their history again.
 MAX_BASE_BYTES = 32 << 20
 MIN_REPEAT_BYTES = 128  # A shorter setting, or last message, is stored again.
+BLOCK_BYTES = 256  # The base is the request that agrees from its start for the most blocks.
 MAX_SEARCHES = 16  # For messages that are not where they were.
 
 _LISTS = ('"messages"', '"input"')
@@ -29,6 +30,7 @@ class Request:
         self.ends: list[int] = []
         self.repeats: list[tuple[int, int, int]] = []  # Start here, start in the base, length.
         self.base = ""
+        self.opening = self.text[:BLOCK_BYTES]
 
     def compare(self, base: Request) -> None:
         """Raises ValueError unless the body is a JSON object. What repeats is compared, and never parsed."""
@@ -125,11 +127,10 @@ class Request:
         return bool(base.ends) and self.text.startswith(base.text[: base.ends[-1]])
 
     def shared_blocks(self, other: Request) -> int:
-        """How far the two agree from their start, in blocks of 256 bytes."""
-        low, high = 0, min(len(self.text), len(other.text)) >> 8
+        low, high = 0, min(len(self.text), len(other.text)) // BLOCK_BYTES
         while low < high:
             middle = (low + high + 1) // 2
-            if self.text.startswith(other.text[low << 8 : middle << 8], low << 8):
+            if self.text.startswith(other.text[low * BLOCK_BYTES : middle * BLOCK_BYTES], low * BLOCK_BYTES):
                 low = middle
             else:
                 high = middle - 1
@@ -147,10 +148,9 @@ class History:
 
     def shorten(self, call: str, body: bytes) -> Request:
         request, bases = Request(call, body), self._bases
+        alike = [base for base in bases if base.opening == request.opening] or bases[:1] or [_NOTHING]
         try:
-            request.compare(
-                max(bases, key=request.shared_blocks) if len(bases) > 1 else bases[0] if bases else _NOTHING
-            )
+            request.compare(max(alike, key=request.shared_blocks) if len(alike) > 1 else alike[0])
         except (ValueError, RecursionError):
             return Request(call, body)
         return request

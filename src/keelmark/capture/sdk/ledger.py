@@ -9,6 +9,7 @@ import weakref
 from contextlib import suppress
 
 from keelmark.capture.sdk.trouble import warn
+from keelmark.capture.sdk.values import encode
 from keelmark.proof.line import MAX_JSON_PARTS, MAX_PAYLOAD_BYTES, encode_payload
 from keelmark.store.append import DamagedTailError, Entry
 from keelmark.store.layout import LIVE_FILE, note_error, write_file
@@ -39,7 +40,7 @@ class Ledger:
         self._patience = LOCK_PATIENCE
         self._lost, self._cause, self._loss_mark = 0, "", ""
 
-    def record(self, kind: bytes, members: bytes) -> bool:
+    def record(self, kind: str, members: bytes) -> bool:
         """True if the record will survive `kill -9`. `members` is `"json":…`, after any `"meta":…,`."""
         if len(members) > MAX_JSON_PARTS:
             if len(members) > MAX_PAYLOAD_BYTES:
@@ -47,13 +48,12 @@ class Ledger:
             if members.startswith(b'"json":') and sum(map(members.count, (b"[", b"{", b","))) >= MAX_JSON_PARTS:
                 return self._record_crowded(kind, members[7:])
         with self._mutex:
-            entry = self._appender.quick_entry(kind, members)
             if self._writing:  # A signal handler or a finaliser has interrupted this thread's own write.
-                self._deferred.append(entry)
+                self._deferred.append(self._appender.entry(kind, members))
                 return False
             self._writing = True
             try:
-                kept = self._appender.add_quickly(entry) or self._add(entry)
+                kept = self._appender.add_quickly(kind, members) or self._add(self._appender.entry(kind, members))
                 while self._deferred:
                     self._add(self._deferred.pop(0))
             finally:
@@ -63,7 +63,10 @@ class Ledger:
                 _syncer.watch(self)
             return kept
 
-    def _record_crowded(self, kind: bytes, payload: bytes) -> bool:
+    def record_fields(self, kind: str, fields: object) -> None:
+        self.record(kind, b'"json":' + encode(fields))
+
+    def _record_crowded(self, kind: str, payload: bytes) -> bool:
         """Readers refuse JSON with this many values, so it is kept as text."""
         return self.record(kind, encode_payload(payload + b"\n")[0])
 
@@ -76,7 +79,7 @@ class Ledger:
 
     def gap(self, kind: str, kept: bytes) -> None:
         body = self._appender.gap(kind, kept)[2]
-        self.record(b"gap", body[body.index(b'"meta"') : -1])
+        self.record("gap", body[body.index(b'"meta"') : -1])
 
     def failed(self, what: str, error: Exception) -> None:
         """For a fault in the recorder itself."""

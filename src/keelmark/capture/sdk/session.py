@@ -93,10 +93,10 @@ class Session(Wrapping):
         start: dict[str, object] = {"name": name, "sdk": f"python {__version__}"}
         if parent:
             start |= {"parent": parent.id, "handoff": handoff}
-            parent.record("agent.start", {"agent_type": name, "session": self.id, "handoff": handoff})
-        self.record("session.start", start)
+            parent.ledger.record_fields("agent.start", {"agent_type": name, "session": self.id, "handoff": handoff})
+        self.ledger.record_fields("session.start", start)
         if config:
-            self.record("config", config)
+            self.ledger.record_fields("config", config)
 
     def __repr__(self) -> str:
         return f"<keelmark session {self.id}>"
@@ -104,12 +104,9 @@ class Session(Wrapping):
     def _owner(self) -> Session:
         return self
 
-    def record(self, kind: str, fields: object) -> None:
-        self.ledger.record(kind.encode(), b'"json":' + encode(fields))
-
     def log(self, event: str, /, **data: object) -> None:
         """Record anything else. `approval`, `message`, `compaction` and `config` are shown as those events."""
-        self.record("log", {"type": event, "data": data})
+        self.ledger.record_fields("log", {"type": event, "data": data})
 
     def child(self, name: str, *, handoff: object = None, config: Mapping[str, Any] | None = None) -> Session:
         """Start a sub-agent's session. Both ledgers record the link, and `handoff`: what the sub-agent was given."""
@@ -117,7 +114,7 @@ class Session(Wrapping):
 
     def start_tool(self, tool: str, arguments: object, call_id: str | None = None) -> ToolCall:
         """Record a call that cannot be decorated. Give the model's id for it, if there is one."""
-        return ToolCall(self.ledger, encode(call_id or call_ids.next().decode()), encode(tool), arguments)
+        return ToolCall(self.ledger, encode(call_id) if call_id else call_ids.next(), encode(tool), arguments)
 
     def descends_from(self, other: Session) -> bool:
         return self.parent is not None and (self.parent is other or self.parent.descends_from(other))
@@ -138,9 +135,9 @@ class Session(Wrapping):
         self.history = History()
         clean = error is None or (isinstance(error, SystemExit) and not error.code)
         end = {"reason": "exit"} if clean or not error else {"reason": "error", "error": describe_error(error)}
-        self.record("session.end", end)
+        self.ledger.record_fields("session.end", end)
         if self.parent:
-            self.parent.record("agent.end", {"agent_type": self.name, "session": self.id, **end})
+            self.parent.ledger.record_fields("agent.end", {"agent_type": self.name, "session": self.id, **end})
         return True
 
     def _settle(self) -> None:

@@ -104,7 +104,7 @@ def _settle_apart(store: str, folder: str) -> bool:
     """Compress and sign a ledger in a process that may outlive the agent. False if there is no Python to run."""
     import subprocess
 
-    from keelmark.capture.hook import _PASSED_ON
+    from keelmark.capture.detach import _PASSED_ON
 
     if not os.path.basename(sys.executable or "").startswith("python"):  # A frozen or embedding program.
         return False

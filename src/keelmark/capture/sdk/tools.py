@@ -27,14 +27,14 @@ class ToolCall:
     def __init__(self, ledger: Ledger | None, call_id: bytes, tool: bytes, arguments: object) -> None:
         """`call_id` and `tool` are JSON strings. Without a ledger, nothing is recorded."""
         self._ledger = ledger
-        self._opening = opening = b'"json":{"call_id":%b,"tool":%b' % (call_id, tool)
+        self._opening = opening = b"".join((b'"json":{"call_id":', call_id, b',"tool":', tool))
         self.yielded: list[bytes] | None = None
         if ledger:
-            ledger.record(b"tool.call", b"".join((opening, b',"input":', encode(arguments), b"}")))
+            ledger.record("tool.call", b"".join((opening, b',"input":', encode(arguments), b"}")))
 
     def returned(self, value: object) -> None:
         if self._ledger:
-            self._ledger.record(b"tool.result", b"".join((self._opening, b',"output":', encode(value), b"}")))
+            self._ledger.record("tool.result", b"".join((self._opening, b',"output":', encode(value), b"}")))
 
     def raised(self, error: BaseException) -> None:
         self._end(b',"partial":true' if type(error) is GeneratorExit else b',"error":' + encode(describe_error(error)))
@@ -49,7 +49,7 @@ class ToolCall:
     def _end(self, ending: bytes) -> None:
         if self._ledger:
             output = b"" if self.yielded is None else b',"output":' + join_array(self.yielded)
-            self._ledger.record(b"tool.result", b"".join((self._opening, output, ending, b"}")))
+            self._ledger.record("tool.result", b"".join((self._opening, output, ending, b"}")))
 
 
 def wrap_tool(function: Function, name: str | None, owner: Session | None) -> Function:
@@ -62,13 +62,15 @@ def wrap_tool(function: Function, name: str | None, owner: Session | None) -> Fu
     receiver = names[0] if names[:1] in (["self"], ["cls"]) else None
 
     def begin(args: tuple[Any, ...], kwargs: dict[str, Any]) -> ToolCall:
-        arguments = dict(zip(names, args), **kwargs) if args else kwargs
-        if len(args) > len(names):
-            arguments[rest] = args[len(names) :]
-        if receiver and args:
-            del arguments[receiver]
+        arguments = kwargs
+        if args:
+            arguments = {names[0]: args[0], **kwargs} if len(args) == 1 and names else dict(zip(names, args), **kwargs)
+            if len(args) > len(names):
+                arguments[rest] = args[len(names) :]
+            if receiver:
+                del arguments[receiver]
         session = choose_session(owner)
-        return ToolCall(session.ledger if session else None, b'"%b"' % call_ids.next(), tool, arguments)
+        return ToolCall(session.ledger if session else None, call_ids.next(), tool, arguments)
 
     def call_plain(*args: Any, **kwargs: Any) -> Any:
         call = begin(args, kwargs)

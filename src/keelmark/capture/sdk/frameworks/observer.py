@@ -40,7 +40,7 @@ class Observer:
 
     def record(self, kind: str, **fields: object) -> None:
         if session := choose_session(self._owner):
-            session.record(kind, fields)
+            session.ledger.record_fields(kind, fields)
 
     def model_asked(self, key: Hashable, request: dict[str, Any]) -> None:
         self.model_stopped(key)
