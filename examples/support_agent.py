@@ -14,7 +14,7 @@ from openai import OpenAI
 
 from keelmark import Recorder
 
-MODEL = os.environ.get("OPENAI_MODEL", "gpt-5-mini")
+MODEL = os.environ.get("OPENAI_MODEL", "gpt-6.1-terra")
 SYSTEM_PROMPT = "You answer questions about orders. Look an order up before you answer."
 PARAMETERS = {"type": "object", "properties": {"number": {"type": "string"}}, "required": ["number"]}
 TOOLS = [{"type": "function", "function": {"name": "find_order", "parameters": PARAMETERS}}]
