@@ -1,5 +1,6 @@
 """Who gets in: the token, the Host header, the command, and a host's say over every route."""
 
+import re
 import signal
 import socket
 import subprocess
@@ -13,8 +14,10 @@ from keelmark.verify.api import load_trust
 from keelmark.web.app import ACTIONS, create_app
 from keelmark.web.backend import Refusal
 from keelmark.web.local import StoreBackend
+from support.browser import served
 from support.cli import KEELMARK, keelmark
-from support.presented import poisoned
+from support.outside import PROJECT
+from support.presented import poisoned, sealed
 
 
 @pytest.mark.parametrize("path", ACTIONS)
@@ -100,3 +103,12 @@ def test_the_command_refuses_what_it_cannot_serve():
         assert "is in use" in keelmark("serve", "--port", taken.getsockname()[1], status=2).stderr
     Path("notes.zip").write_text("not a zip")
     assert "notes.zip" in keelmark("serve", "notes.zip", status=2).stderr
+
+
+def test_the_manuals_commands_serve_a_page(store):
+    sealed(poisoned(store))
+    commands = re.findall(r"^keelmark serve(.*?)#", (PROJECT / "docs/replay.md").read_text(), re.MULTILINE)
+    assert len(commands) == 3
+    for arguments in commands:
+        with served(*arguments.split()) as url:
+            assert b"<title>keelmark</title>" in urllib.request.urlopen(url).read()

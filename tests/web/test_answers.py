@@ -119,8 +119,8 @@ def test_an_excerpt_verifies_and_shows_what_it_withholds_in_place(store, api):
     assert keelmark.verify("part.zip") and b"49.00" not in bundle_bytes("part.zip")
     part = Api.of_bundle("part.zip")
     rows = part.rows("part")
-    assert [row["style"] for row in rows[:4]] == ["note", "user", "call", "withheld"]
-    assert "left out of the excerpt" in rows[3]["text"]
+    assert [row["style"] for row in rows] == ["note", "user", "call", "withheld"]
+    assert (rows[3]["label"], rows[3]["text"]) == (f"{session.size() - 4} records withheld", "Left out of the excerpt.")
     assert part.request("session/bundle", key="part").content == Path("part.zip").read_bytes()
     assert "only the store" in part.get("session/bundle", 400, key="part", only="1")["error"]
 

@@ -1,12 +1,15 @@
 """The replay UI as a person uses it, against the real `keelmark serve`."""
 
 import re
+import time
 from pathlib import Path
 
 from playwright.sync_api import expect
 
 import keelmark
 from keelmark.capture.example_agent import record_example, record_poisoned_ticket
+from keelmark.witness.key import WitnessKey
+from support.anchoring import cosign_at, signer_of
 from support.browser import served
 from support.foreign_files import take_in, write_lines
 from support.planted import Agent, bundle_bytes
@@ -111,6 +114,7 @@ def test_the_keyboard_the_strip_the_replay_and_links(store, page):
         expect(page.locator(".current .head")).to_be_focused()
         page.keyboard.press("Enter")
         expect(page.locator(".current .detail")).to_contain_text("def total(prices)")
+        expect(page).to_have_url(re.compile(r"/session/[0-9a-f-]{36}/2$"))
         page.reload()
         expect(page.locator(".current.open .label")).to_have_text("Read")
 
@@ -211,3 +215,18 @@ def test_a_strangers_bundle_is_not_green_and_its_graph_names_the_culprit(store, 
         with page.expect_download() as download:
             page.get_by_role("button", name="Download the bundle").click()
         assert download.value.path().read_bytes() == bundle.read_bytes()
+
+
+def test_the_anchored_point_moves_when_an_anchor_arrives(store, page):
+    witness = WitnessKey()
+    agent = Agent(store).prompt("First.").call("ls", "x").end_turn("Early reply.")
+    cosign_at(store, witness, time.time())
+    agent.prompt("Second.").end_turn("Late reply.")
+    anchored = page.locator(".event:has(.marker.anchored)")
+    with served("last", "--key", signer_of(store), "--key", witness.key) as url:
+        page.goto(url)
+        expect(anchored).to_contain_text(["Early reply."])
+        expect(anchored).to_contain_text("Only records 0 to")
+        cosign_at(store, witness, time.time())
+        expect(anchored).to_contain_text(["Late reply."])
+        expect(anchored).to_contain_text("Every record existed by")

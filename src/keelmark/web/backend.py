@@ -79,9 +79,13 @@ class Backend(Protocol):
     """
 
     def about(self) -> Json:
-        """`title`; and optionally `user`, `sign_out` (a path to POST to), `only` (the key of the only
-        session) and `pages`. A page is `{title, name}` for a `Table` at `api/pages/<name>`, or
-        `{title, href}` for one that the host renders itself."""
+        """`title`, and any of these:
+
+        `user`, and `sign_out`, a path to POST to.
+        `only`, the key of the only session.
+        `progress`, a line on work that other requests are waiting for.
+        `pages`, each `{title, name}` for a `Table` at `api/pages/<name>`, or `{title, href}` for any other.
+        """
 
     def sessions(self, listing: Listing) -> Page: ...
 

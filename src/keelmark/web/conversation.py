@@ -14,20 +14,20 @@ _RECENT_CALLS = 50  # A sub-agent's caller is looked for among this many.
 
 
 class Row:
-    """`event` is the row's own. A call also has its `result`, and the approvals in between."""
+    """`event` is the row's own. `joined` are a call's approvals, or the rest of a run of withheld records."""
 
-    __slots__ = ("approvals", "children", "depth", "event", "result")
+    __slots__ = ("children", "depth", "event", "joined", "result")
 
     def __init__(self, event: Event) -> None:
         self.event = event
         self.result: Event | None = None
-        self.approvals: tuple[Event, ...] = ()
+        self.joined: list[Event] = []
         self.children: list[Row] | None = None
         self.depth = 0
 
     @property
     def events(self) -> tuple[Event, ...]:
-        return (self.event, *self.approvals, self.result) if self.result else (self.event, *self.approvals)
+        return (self.event, *self.joined, self.result) if self.result else (self.event, *self.joined)
 
     @property
     def records(self) -> list[int]:
@@ -102,12 +102,15 @@ def _says_something(event: Event) -> bool:
 
 def _pair(events: Iterable[Event]) -> Iterator[Row]:
     waiting: dict[str, Row] = {}
+    row = None
     for event in events:
         call_id = text_field(event.data, "call_id")
         if event.kind == "tool.result" and call_id in waiting:
             waiting.pop(call_id).result = event
         elif event.kind == "approval" and call_id in waiting:
-            waiting[call_id].approvals += (event,)
+            waiting[call_id].joined.append(event)
+        elif row and event.data.get("type") == "withheld" and row.style == "withheld" and event.data == row.event.data:
+            row.joined.append(event)
         else:
             row = Row(event)
             if event.kind == "tool.call":

@@ -7,9 +7,10 @@ import secrets
 import shutil
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import nullcontext, suppress
 from pathlib import Path
+from typing import Any
 
 from starlette.requests import Request
 
@@ -49,7 +50,7 @@ class LocalHost:
             "token", ""
         )
         if not secrets.compare_digest(given.encode(errors="replace"), self.token.encode()):
-            raise Refusal(401, "open the link that `keelmark serve` printed; its token changes with every start")
+            raise Refusal(401, "open the link that keelmark serve printed; its token changes with every start")
         return self._backend
 
 
@@ -125,30 +126,46 @@ class StoreBackend:
         self._trust = trust
         self._cataloguing = threading.Lock()  # Requests that overlap must not each read the same sessions.
         self._indexing = threading.Lock()
+        self._progress = ""
 
     def about(self) -> Json:
-        return {"title": str(self._store.path)}
+        return {"title": str(self._store.path), "progress": self._progress}
+
+    def _track(self, work: list[Any], label: str) -> Iterator[Any]:
+        try:
+            for done, item in enumerate(work):
+                self._progress = f"{label}: {done:,} of {len(work):,}"
+                yield item
+        finally:
+            self._progress = ""
 
     def sessions(self, listing: Listing) -> catalogue.Page:
         where, order, descending, offset, limit, refresh = listing
         with self._cataloguing if refresh else nullcontext():
             return catalogue.find_sessions(
-                self._store, where, order=order, descending=descending, limit=limit, offset=offset, refresh=refresh
+                self._store,
+                where,
+                order=order,
+                descending=descending,
+                limit=limit,
+                offset=offset,
+                refresh=refresh,
+                track=self._track,
             )
 
     def search(self, text: str, limit: int) -> search.Found:
         if not self._store.exists():
             return search.Found([], False, {})
         with self._indexing:
-            return search.search(self._store, text, search.Filters(), limit)
+            return search.search(self._store, text, search.Filters(), limit, self._track)
 
     def incidents(self) -> list[Json]:
         with self._cataloguing:
-            return catalogue.all_incidents(self._store) if self._store.exists() else []
+            return catalogue.all_incidents(self._store, self._track) if self._store.exists() else []
 
     def anomalies(self) -> list[Json]:
         with self._cataloguing:
-            profiles = catalogue.all_profiles(self._store) if self._store.exists() else []
+            profiles = catalogue.all_profiles(self._store, self._track) if self._store.exists() else []
         return [anomaly.to_json() for anomaly in reversed(find_anomalies(profiles)) if anomaly.severity]
 
     def open(self, key: str) -> Recording:

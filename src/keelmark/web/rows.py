@@ -12,6 +12,7 @@ from typing import Any
 
 from keelmark.index.phrases import as_text, main_argument, one_line
 from keelmark.sources.events import Event, Json, object_field, objects_in, text_field
+from keelmark.verify.verdict import count_of
 from keelmark.web.conversation import Row
 from keelmark.web.diffs import Line, diff_of
 
@@ -28,9 +29,9 @@ _LABELS = {
 }  # fmt: skip
 _ROLES = {"user": "User", "agent": "Agent's message"}
 _WITHHELD = {
-    "erased": "Its owner erased this record.",
-    "expired": "This record passed its retention period.",
-    "excerpt": "This record was left out of the excerpt.",
+    "erased": "Erased by the owner.",
+    "expired": "Past the retention period.",
+    "excerpt": "Left out of the excerpt.",
 }
 _OUTPUT_HEADING = "\nOutput:\n"  # Some shells put their own statistics before it.
 _SAID_ELSEWHERE = ("agent", "tool", "role", "later_statement", "bookkeeping", "outside")
@@ -46,6 +47,9 @@ def brief(row: Row, marked: str = "") -> Json:
         return shown | _call(row, marked)
     if style in ("user", "reply"):
         return shown | _speech(event)
+    if style == "withheld":
+        reason = _WITHHELD.get(text_field(event.data, "reason"), "To hide a value.")
+        return shown | {"label": f"{count_of(len(row.events), 'record')} withheld", "text": reason}
     label, text = _note(event)
     return shown | {"label": _line(label), "text": _line(text)}
 
@@ -83,7 +87,7 @@ def _call(row: Row, marked: str) -> Json:
         "output": _line(output),
         "outcome": _outcome(row, result),
         "seconds": _seconds(call, result),
-        "approval": _line(text_field(row.approvals[-1].data, "decision")) if row.approvals else "",
+        "approval": _line(text_field(row.joined[-1].data, "decision")) if row.joined else "",
         "diff": _cut_diff(diff[max(changed - 1, 0) :], BRIEF_DIFF_LINES, LINE_CHARS),
         "added": sum(sign == "+" for sign, _ in diff),
         "removed": sum(sign == "-" for sign, _ in diff),
@@ -117,8 +121,6 @@ def _note(event: Event) -> tuple[str, str]:
         return (text_field(data, "role") or "message").capitalize(), text_field(data, "text")
     if kind == "gap":
         return "Gap", text_field(data, "reason")
-    if kind == "other" and data.get("type") == "withheld":
-        return "Withheld", _WITHHELD.get(text_field(data, "reason"), "This record is withheld, to hide a value in it.")
     if kind == "config" and (changes := objects_in(data.get("changes"))):
         return "The server changed its tools", ", ".join(
             f"{each.get('tool')} ({each.get('change')})" for each in changes

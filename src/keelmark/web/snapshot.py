@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Any
 
 from keelmark.forensics.analysis import Analysis
 from keelmark.forensics.results import Place, rank
@@ -79,7 +80,7 @@ class Snapshot:
 
     def to_json(self, everything: bool) -> Json:
         reading, sheet = self.reading, self.sheet(everything)
-        mask = reading.evidence.mask if reading else str
+        mask = reading.evidence.mask if reading else lambda quoted: []
         return {
             "version": self.version,
             "error": self.error,
@@ -94,12 +95,11 @@ class Snapshot:
         }
 
 
-def _verdict(result: Result, mask: Callable[[str], str]) -> Json:
+def _verdict(result: Result, mask: Callable[[Any], Any]) -> Json:
     shown = result.to_json()
     lists = {name: value for name, value in shown.items() if isinstance(value, list)}
     shown |= {name: value[:MAX_LISTED] for name, value in lists.items()}
-    for finding in shown["gaps"] + shown["pending"] + shown["blind_spots"]:  # They can quote a record.
-        finding["reason"] = mask(finding["reason"])
+    shown |= {name: mask(shown[name]) for name in ("gaps", "pending", "blind_spots")}  # They can quote a record.
     counts = {name: len(value) for name, value in lists.items()}
     answers = [dict(zip(("question", "tone", "answer"), each)) for each in _answers(result)]
     wording = {"failure": result.failure, "answers": answers, "grades": GRADES, "notice": LIMITS_NOTICE}

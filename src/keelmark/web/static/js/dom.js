@@ -9,7 +9,11 @@ const UNSEEN = /((?![\n\t\u200c\u200d])[\p{Cc}\p{Cf}\p{Cs}\p{Zl}\p{Zp}]|(?<![^\0
 
 function spell(char) {
   const code = char.codePointAt(0).toString(16);
-  return code.length <= 2 ? `\\x${code.padStart(2, "0")}` : code.length <= 4 ? `\\u${code.padStart(4, "0")}` : `\\u{${code}}`;
+  return code.length <= 2
+    ? `\\x${code.padStart(2, "0")}`
+    : code.length <= 4
+      ? `\\u${code.padStart(4, "0")}`
+      : `\\u{${code}}`;
 }
 
 export const inert = (text) => String(text).replaceAll("\r\n", "\n").replace(UNSEEN, spell);
@@ -33,7 +37,7 @@ function build(element, classes, children) {
   for (const [name, value] of Object.entries(attributes)) {
     if (name.startsWith("on")) element.addEventListener(name.slice(2), value);
     else if (name === "class") element.classList.add(...[value].flat().filter(Boolean));
-    else if (name.startsWith("aria-") ? value != null : value || value === 0) element.setAttribute(name, inert(value));
+    else if (value != null && (value !== false || name.startsWith("aria-"))) element.setAttribute(name, inert(value));
   }
   for (const node of nodesOf(children)) element.append(node);
   return element;

@@ -2,8 +2,10 @@
 
 export const number = (value) => value.toLocaleString("en-US");
 export const countOf = (count, noun) => `${number(count)} ${noun}${count === 1 ? "" : "s"}`;
-export const capital = (text) => text.charAt(0).toUpperCase() + text.slice(1);
-export const shorten = (text, length) => (text.length > length ? `${text.slice(0, length - 1)}…` : text);
+// A path or an identifier at the start keeps its case.
+export const capital = (text) => text.replace(/^[a-z](?=[a-z-]*(?:[ :,]|$))/, (letter) => letter.toUpperCase());
+export const shorten = (text, length) =>
+  text.length > length ? `${text.slice(0, length - 1).replace(/[\ud800-\udbff]$/, "")}…` : text;
 export const shortId = (id) => (/^[0-9a-f]{8}-[0-9a-f-]{27}$/.test(id) ? id.slice(0, 8) : shorten(id, 28));
 
 export const clock = (time) => time.slice(11, 19);

@@ -32,4 +32,5 @@ const PATHS = {
   verified: `${SHIELD}M5.7 8l1.7 1.7 3-3.4`,
 };
 
-export const icon = (name) => svg("svg.icon", { viewBox: "0 0 16 16", "aria-hidden": true }, svg("path", { d: PATHS[name] }));
+export const icon = (name) =>
+  svg("svg.icon", { viewBox: "0 0 16 16", "aria-hidden": true }, svg("path", { d: PATHS[name] }));

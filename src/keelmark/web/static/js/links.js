@@ -2,6 +2,10 @@
 
 import { query } from "./api.js";
 
+const REWRITE_MILLISECONDS = 350; // Browsers stop following links in a page that rewrites its address more often.
+let pending;
+let written = -Infinity;
+
 export function currentRoute() {
   const [path, search] = location.hash.slice(1).split("?");
   const [page, ...parts] = path.split("/").slice(1).map(decode);
@@ -26,4 +30,14 @@ export function placeLink(place, key = place.session) {
 }
 
 /** Changes the address without a step in the history, and without drawing the page again. */
-export const rewrite = (link) => history.replaceState(null, "", link);
+export function rewrite(link) {
+  clearTimeout(pending);
+  const from = location.hash;
+  const write = () => {
+    written = performance.now();
+    if (location.hash === from) history.replaceState(null, "", link);
+  };
+  const wait = written + REWRITE_MILLISECONDS - performance.now();
+  if (wait > 0) pending = setTimeout(write, wait);
+  else write();
+}

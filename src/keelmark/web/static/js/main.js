@@ -3,7 +3,7 @@
 import { get, query, request } from "./api.js";
 import { fill, h, inert } from "./dom.js";
 import { icon } from "./icons.js";
-import { currentRoute, rewrite, sessionLink } from "./links.js";
+import { currentRoute, sessionLink } from "./links.js";
 import { anomaliesPage, incidentsPage } from "./pages/findings.js";
 import { searchPage } from "./pages/search.js";
 import { sessionsPage } from "./pages/sessions.js";
@@ -12,13 +12,20 @@ import { sessionPage } from "./session/page.js";
 import { showShortcuts } from "./session/shortcuts.js";
 import { emptyState, errorState, iconButton, isTyping } from "./widgets.js";
 
-const PAGES = { sessions: sessionsPage, session: sessionPage, incidents: incidentsPage, anomalies: anomaliesPage, search: searchPage, pages: tablePage };
+const PAGES = {
+  sessions: sessionsPage,
+  session: sessionPage,
+  incidents: incidentsPage,
+  anomalies: anomaliesPage,
+  search: searchPage,
+  pages: tablePage,
+};
 const main = document.getElementById("main");
 let about, shown;
 
 /** A page draws itself into `main`, stops when `signal` is aborted, and may return `{follow(route)}` to take a link itself. */
 async function navigate() {
-  if (about.only && currentRoute().page !== "session") rewrite(sessionLink(about.only));
+  if (about.only && currentRoute().page !== "session") history.replaceState(null, "", sessionLink(about.only));
   const route = currentRoute();
   if (shown?.page?.follow(route)) return;
   shown?.leaving.abort();
@@ -27,11 +34,13 @@ async function navigate() {
   fill(main, root);
   if (shown) main.focus();
   const visit = (shown = { leaving });
-  const here = route.page === "pages" ? `#/pages/${route.parts[0]}` : route.page === "session" ? "#/sessions" : `#/${route.page}`;
+  const here =
+    route.page === "pages" ? `#/pages/${route.parts[0]}` : route.page === "session" ? "#/sessions" : `#/${route.page}`;
   for (const link of document.querySelectorAll(".top nav a")) link.ariaCurrent = link.hash === here ? "page" : null;
   const setTitle = (title) => (document.title = `${inert(title)} · keelmark`);
   try {
-    if (!Object.hasOwn(PAGES, route.page)) fill(root, emptyState("help", "There is no such page", h("a", { href: "#/" }, "Go to the sessions")));
+    if (!Object.hasOwn(PAGES, route.page))
+      fill(root, emptyState("help", "There is no such page", h("a", { href: "#/" }, "Go to the sessions")));
     else visit.page = await PAGES[route.page](root, { ...route, about, setTitle, signal: leaving.signal });
   } catch (error) {
     fill(root, errorState("This page could not be loaded", error));
@@ -40,7 +49,9 @@ async function navigate() {
 
 function switchTheme() {
   const root = document.documentElement;
-  const isDark = root.dataset.theme ? root.dataset.theme === "dark" : matchMedia("(prefers-color-scheme: dark)").matches;
+  const isDark = root.dataset.theme
+    ? root.dataset.theme === "dark"
+    : matchMedia("(prefers-color-scheme: dark)").matches;
   localStorage.theme = root.dataset.theme = isDark ? "light" : "dark";
 }
 
@@ -55,8 +66,13 @@ function searchBox() {
 
 function drawTop() {
   const own = ["Sessions", "Incidents", "Anomalies"].map((title) => ({ title, href: `#/${title.toLowerCase()}` }));
-  const links = [...own, ...(about.pages ?? [])].map((page) => h("a", { href: page.href ?? `#/pages/${page.name}` }, page.title));
-  const signOut = () => request(about.sign_out, { method: "POST", redirect: "manual" }).catch(() => {}).then(() => location.reload());
+  const links = [...own, ...(about.pages ?? [])].map((page) =>
+    h("a", { href: page.href ?? `#/pages/${page.name}` }, page.title),
+  );
+  const signOut = () =>
+    request(about.sign_out, { method: "POST", redirect: "manual" })
+      .catch(() => {})
+      .then(() => location.reload());
   fill(
     document.getElementById("top"),
     h("button.button.skip", { onclick: () => main.focus() }, "Skip to content"),

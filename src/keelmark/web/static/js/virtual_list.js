@@ -154,7 +154,9 @@ export class VirtualList {
     const index = this.visible()[0]?.index;
     const block = [...this.body.children].find((each) => each.getBoundingClientRect().bottom > top);
     const place = () => (this.elementAt(index) ?? block)?.getBoundingClientRect().top ?? 0;
-    const wasAtEnd = this.scroller.scrollTop > 0 && this.scroller.scrollHeight - this.scroller.scrollTop - this.scroller.clientHeight < 2;
+    const wasAtEnd =
+      this.scroller.scrollTop > 0 &&
+      this.scroller.scrollHeight - this.scroller.scrollTop - this.scroller.clientHeight < 2;
     const before = place();
     change();
     const shift = place() - before;

@@ -1,5 +1,6 @@
 // Small parts that every page uses.
 
+import { get } from "./api.js";
 import { fill, h } from "./dom.js";
 import { capital } from "./format.js";
 import { icon } from "./icons.js";
@@ -19,15 +20,37 @@ export function iconButton(name, label, onclick) {
 }
 
 /** The server's sentences put commands in backticks, as the terminal shows them. */
-export const sentence = (text) => capital(text).split(/`([^`]+)`/).map((part, at) => (at % 2 ? h("code", part) : part));
+export const sentence = (text) =>
+  capital(text)
+    .split(/`([^`]+)`/)
+    .map((part, at) => (at % 2 ? h("code", part) : part));
 
 /** What stands in the place of content that is not there, and says what to do next. */
 export function emptyState(name, title, ...advice) {
-  return h("div.state", icon(name), h("h2", title), advice.map((each) => h("p", each)));
+  return h(
+    "div.state",
+    icon(name),
+    h("h2", title),
+    advice.map((each) => h("p", each)),
+  );
 }
 
-export const errorState = (title, error) => h("div.state", { role: "alert" }, icon("alert"), h("h2", title), h("p", sentence(error.message)));
+export const errorState = (title, error) =>
+  h("div.state", { role: "alert" }, icon("alert"), h("h2", title), h("p", sentence(error.message)));
 export const loading = (text) => h("div.state.loading", { role: "status" }, h("span.spinner"), h("p", text));
+
+/** As `loading`, for work on an index, of which the server says how far it has come. */
+export function indexing(text) {
+  const element = loading(text);
+  const progress = element.appendChild(h("p", { "aria-hidden": true }));
+  const ask = async () => {
+    if (!element.isConnected) return;
+    fill(progress, (await get("about").catch(() => ({}))).progress);
+    setTimeout(ask, 1000);
+  };
+  setTimeout(ask, 1000);
+  return element;
+}
 
 let toastTimer;
 
@@ -40,7 +63,12 @@ export function toast(text) {
 
 export function openDialog(title, ...content) {
   const close = iconButton("cross", "Close", () => dialog.close());
-  const dialog = h("dialog", { "aria-label": title, onclose: () => dialog.remove() }, h("header", h("h2", title), close), content);
+  const dialog = h(
+    "dialog",
+    { "aria-label": title, onclose: () => dialog.remove() },
+    h("header", h("h2", title), close),
+    content,
+  );
   document.body.append(dialog);
   dialog.showModal();
   return dialog;
@@ -51,11 +79,14 @@ export function tabs(label, choices, current, choose) {
   const buttons = choices.map(([value, text]) =>
     h("button.tab", { type: "button", "aria-pressed": value === current, onclick: () => choose(value) }, text),
   );
-  const show = (shown) => buttons.forEach((button, at) => button.setAttribute("aria-pressed", choices[at][0] === shown));
+  const show = (shown) =>
+    buttons.forEach((button, at) => button.setAttribute("aria-pressed", choices[at][0] === shown));
   return Object.assign(h("div.tabs", { role: "group", "aria-label": label }, buttons), { show });
 }
 
 /** Whether a key belongs to a field, a dialog or the browser, and so is no shortcut. */
 export function isTyping(event) {
-  return event.ctrlKey || event.metaKey || event.altKey || Boolean(event.target.closest("input, select, textarea, dialog"));
+  return (
+    event.ctrlKey || event.metaKey || event.altKey || Boolean(event.target.closest("input, select, textarea, dialog"))
+  );
 }

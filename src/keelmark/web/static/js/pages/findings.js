@@ -6,23 +6,39 @@ import { dateTime, number, shortId, shorten } from "../format.js";
 import { icon } from "../icons.js";
 import { placeLink, sessionLink } from "../links.js";
 import { VirtualList } from "../virtual_list.js";
-import { badge, emptyState, loading, severityBadge, toast } from "../widgets.js";
+import { badge, emptyState, indexing, severityBadge, toast } from "../widgets.js";
 
 async function findingsPage(root, { setTitle }, { title, intro, render, empty }) {
   const name = title.toLowerCase();
   setTitle(title);
-  fill(root, loading(`Looking for ${name}`));
+  fill(root, indexing(`Looking for ${name}`));
   const { total } = await get(name, { count: 0 });
   const body = h("div", { role: "list" });
   const scroller = h("div.scroller.card", body, !total && empty);
   fill(root, { class: "listing" }, h("h1", title, h("span.count", number(total))), h("p.intro", intro), scroller);
   const load = async (start, count) => (await get(name, { start, count })).items;
-  await new VirtualList({ scroller, body, rowHeight: 62, load, render, onError: (error) => toast(error.message) }).refresh(total);
+  await new VirtualList({
+    scroller,
+    body,
+    rowHeight: 62,
+    load,
+    render,
+    onError: (error) => toast(error.message),
+  }).refresh(total);
 }
 
 export function findingRow(lead, href, title, details, time) {
-  const sub = h("div.sub", details.filter(Boolean).map((each) => h("span", each)));
-  return h("div.finding-row", { role: "listitem" }, h("div", lead), h("div", h("a.name", { href }, title), sub), h("div.faint", dateTime(time)));
+  const sub = h(
+    "div.sub",
+    details.filter(Boolean).map((each) => h("span", each)),
+  );
+  return h(
+    "div.finding-row",
+    { role: "listitem" },
+    h("div", lead),
+    h("div", h("a.name", { href }, title), sub),
+    h("div.faint", dateTime(time)),
+  );
 }
 
 function incidentRow(incident) {
@@ -38,7 +54,11 @@ function incidentRow(incident) {
 }
 
 function anomalyRow(anomaly) {
-  const details = [h("code", shortId(anomaly.session)), anomaly.kind.replaceAll("_", " "), `compared with ${anomaly.baseline.group}`];
+  const details = [
+    h("code", shortId(anomaly.session)),
+    anomaly.kind.replaceAll("_", " "),
+    `compared with ${anomaly.baseline.group}`,
+  ];
   return findingRow(severityBadge(anomaly.severity), sessionLink(anomaly.session, anomaly.seq), anomaly.text, details);
 }
 
@@ -47,7 +67,11 @@ export const incidentsPage = (root, route) =>
     title: "Incidents",
     intro: "Outside content steered an action, or a secret went out. The worst come first.",
     render: incidentRow,
-    empty: emptyState("shield", "No incidents were found", "Tracing follows values. It cannot see an instruction that an agent obeyed without reusing any of its text."),
+    empty: emptyState(
+      "shield",
+      "No incidents were found",
+      "Tracing follows values. It cannot see an instruction that an agent obeyed without reusing any of its text.",
+    ),
   });
 
 export const anomaliesPage = (root, route) =>
@@ -55,5 +79,9 @@ export const anomaliesPage = (root, route) =>
     title: "Anomalies",
     intro: "Where a session differs from the earlier ones of the same project or agent. The newest come first.",
     render: anomalyRow,
-    empty: emptyState("shield", "Nothing stands out", "A session is compared once its project or agent has five earlier ones."),
+    empty: emptyState(
+      "shield",
+      "Nothing stands out",
+      "A session is compared once its project or agent has five earlier ones.",
+    ),
   });

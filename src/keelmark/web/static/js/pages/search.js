@@ -4,7 +4,7 @@ import { get } from "../api.js";
 import { fill, h, marked } from "../dom.js";
 import { countOf, shortId } from "../format.js";
 import { sessionLink } from "../links.js";
-import { badge, emptyState, loading } from "../widgets.js";
+import { badge, emptyState, indexing } from "../widgets.js";
 import { findingRow } from "./findings.js";
 
 const ADVICE = 'An event must hold every word. Put "a phrase" in quotes. Secrets are masked, so they cannot be found.';
@@ -12,7 +12,7 @@ const ADVICE = 'An event must hold every word. Put "a phrase" in quotes. Secrets
 export async function searchPage(root, { values: { text = "" }, setTitle }) {
   setTitle("Search");
   if (!text.trim()) return void fill(root, emptyState("search", "Search every event", ADVICE));
-  fill(root, loading("Searching. Sessions that are new to the index are read first."));
+  fill(root, indexing("Searching. Sessions that are new to the index are read first."));
   const { hits, more, problems } = await get("search", { text });
   const words = text.match(/[^\s"]+/g) ?? [];
   const rows = hits.map((hit) => {
@@ -27,9 +27,14 @@ export async function searchPage(root, { values: { text = "" }, setTitle }) {
     h("h1", `Search for “${text}”`),
     h(
       "p.intro",
-      more ? `The newest ${hits.length} events that match. Add a word to narrow them.` : `${countOf(hits.length, "event")}.`,
+      more
+        ? `The newest ${hits.length} events that match. Add a word to narrow them.`
+        : `${countOf(hits.length, "event")}.`,
       damaged > 0 && ` ${countOf(damaged, "damaged session")} could be searched only in part.`,
     ),
-    h("div.scroller.card.hits", hits.length ? h("div", { role: "list" }, rows) : emptyState("search", "No event matches", ADVICE)),
+    h(
+      "div.scroller.card.hits",
+      hits.length ? h("div", { role: "list" }, rows) : emptyState("search", "No event matches", ADVICE),
+    ),
   );
 }

@@ -6,13 +6,30 @@ import { countOf, dateTime, number, shortId } from "../format.js";
 import { icon } from "../icons.js";
 import { rewrite, sessionLink } from "../links.js";
 import { VirtualList } from "../virtual_list.js";
-import { badge, emptyState, errorState, isTyping, loading, riskBadge, toast } from "../widgets.js";
+import { badge, emptyState, errorState, isTyping, indexing, riskBadge, toast } from "../widgets.js";
 
 const POLL_MILLISECONDS = 3000;
 const FIRST_ROWS = 40;
-const COLUMNS = [["Session", "name"], ["Source"], ["Last active (UTC)", "active"], ["Calls", "calls"], ["Risk", "risk"], ["Grade"], ["Integrity"]];
-const RISKS = [["", "Any risk"], ["low", "Low and above"], ["medium", "Medium and above"], ["high", "High"]];
-const INTEGRITIES = [["", "Any integrity"], ["intact", "Intact"], ["damaged", "Tampered or damaged"]];
+const COLUMNS = [
+  ["Session", "name"],
+  ["Source"],
+  ["Last active (UTC)", "active"],
+  ["Calls", "calls"],
+  ["Risk", "risk"],
+  ["Grade"],
+  ["Integrity"],
+];
+const RISKS = [
+  ["", "Any risk"],
+  ["low", "Low and above"],
+  ["medium", "Medium and above"],
+  ["high", "High"],
+];
+const INTEGRITIES = [
+  ["", "Any integrity"],
+  ["intact", "Intact"],
+  ["damaged", "Tampered or damaged"],
+];
 
 function sessionRow(session, index) {
   const cell = (...content) => h("div", { role: "cell" }, content);
@@ -23,24 +40,46 @@ function sessionRow(session, index) {
     { role: "row", "aria-rowindex": index + 2 },
     cell(
       h("a.name", { href: sessionLink(session.key ?? session.id) }, session.name || session.id),
-      h("div.sub", { class: !isIntact && "problem" }, isIntact ? details.map((each) => h("span", each)) : h("span", session.problem)),
+      h(
+        "div.sub",
+        { class: !isIntact && "problem" },
+        isIntact ? details.map((each) => h("span", each)) : h("span", session.problem),
+      ),
     ),
     cell(session.source ?? ""),
     cell(dateTime(session.active)),
     cell(number(session.tool_calls)),
-    cell(riskBadge(session.risk_level, session.risk), session.incidents > 0 && h("div.sub", countOf(session.incidents, "incident"))),
+    cell(
+      riskBadge(session.risk_level, session.risk),
+      session.incidents > 0 && h("div.sub", countOf(session.incidents, "incident")),
+    ),
     cell(h("span.grade", session.grade)),
-    cell(isIntact ? badge("plain", icon("check"), "Intact") : badge("alarm", icon("broken"), session.verdict === "unreadable" ? "UNREADABLE" : "TAMPERED")),
+    cell(
+      isIntact
+        ? badge("plain", icon("check"), "Intact")
+        : badge("alarm", icon("broken"), session.verdict === "unreadable" ? "UNREADABLE" : "TAMPERED"),
+    ),
   );
 }
 
 function nothingHere(isFiltered, text) {
   if (!isFiltered) {
-    const start = ["Run ", h("code", "keelmark init"), " to record your coding agent, or ", h("code", "keelmark import"), " to take in its past sessions."];
+    const start = [
+      "Run ",
+      h("code", "keelmark init"),
+      " to record your coding agent, or ",
+      h("code", "keelmark import"),
+      " to take in its past sessions.",
+    ];
     return emptyState("live", "No sessions yet", start, "They appear here as they are recorded.");
   }
   const deeper = text && h("a", { href: `#/search${query({ text })}` }, "Search inside the sessions instead");
-  return emptyState("search", "No session matches", deeper || "Try fewer filters.", h("a", { href: "#/" }, "Clear the filters"));
+  return emptyState(
+    "search",
+    "No session matches",
+    deeper || "Try fewer filters.",
+    h("a", { href: "#/" }, "Clear the filters"),
+  );
 }
 
 export function sessionsPage(root, { values, setTitle, signal }) {
@@ -50,25 +89,36 @@ export function sessionsPage(root, { values, setTitle, signal }) {
   const heading = h("div.session-row.heading", { role: "row" });
   const body = h("div", { role: "rowgroup" });
   const table = h("div", { role: "table", "aria-label": "Sessions" }, heading, body);
-  const notice = h("div", loading("Reading the sessions. Only new and changed ones take time."));
+  const notice = h("div", indexing("Reading the sessions. Only new and changed ones take time."));
   const scroller = h("div.scroller.card", table, notice);
   const list = new VirtualList({
     scroller,
     body,
     rowHeight: 58,
-    load: async (start, count) => (start ? await get("sessions", { ...values, start, count, cached: true }) : firstPage).sessions,
+    load: async (start, count) =>
+      (start ? await get("sessions", { ...values, start, count, cached: true }) : firstPage).sessions,
     render: sessionRow,
     onError: (error) => toast(error.message),
   });
 
-  const options = (choices, chosen) => choices.map(([value, text]) => h("option", { selected: value === (chosen ?? "") }, text)).map((option, at) => Object.assign(option, { value: choices[at][0] }));
+  const options = (choices, chosen) =>
+    choices.map(([value, text]) => h("option", { value, selected: value === (chosen ?? "") }, text));
   const control = (tag, name, label, attributes, ...content) =>
     h(tag, { "aria-label": label, oninput: (event) => change({ [name]: event.target.value }), ...attributes }, content);
   const sources = control("select", "source", "Source", {}, options([["", "Any source"]]));
-  const day = (name, label) => h("label.field", h("span.faint", label), control("input", name, label, { type: "date", value: values[name] }));
+  const day = (name, label) =>
+    h("label.field", h("span.faint", label), control("input", name, label, { type: "date", value: values[name] }));
   const filters = h(
     "div.filters",
-    h("label.field.wide", icon("search"), control("input", "text", "Filter by name, id or project", { type: "search", placeholder: "Filter by name, id or project", value: values.text })),
+    h(
+      "label.field.wide",
+      icon("search"),
+      control("input", "text", "Filter by name, id or project", {
+        type: "search",
+        placeholder: "Filter by name, id or project",
+        value: values.text,
+      }),
+    ),
     sources,
     control("select", "risk", "Risk", {}, options(RISKS, values.risk)),
     control("select", "integrity", "Integrity", {}, options(INTEGRITIES, values.integrity)),
@@ -81,7 +131,9 @@ export function sessionsPage(root, { values, setTitle, signal }) {
       const isSorted = order === (values.order ?? "active");
       const onclick = () => change({ order, ascending: isSorted ? !values.ascending : order === "name" });
       const sort = isSorted ? (values.ascending ? "ascending" : "descending") : null;
-      const label = order ? h("button", { onclick, "data-order": order }, title, isSorted && icon(values.ascending ? "up" : "down")) : title;
+      const label = order
+        ? h("button", { onclick, "data-order": order }, title, isSorted && icon(values.ascending ? "up" : "down"))
+        : title;
       return h("div", { role: "columnheader", "aria-sort": sort }, label);
     };
     fill(heading, COLUMNS.map(column));
@@ -103,10 +155,18 @@ export function sessionsPage(root, { values, setTitle, signal }) {
       if (turn !== asked) return;
       firstPage = page;
       const known = Object.entries(page.sources).filter(([name]) => name);
-      fillIfChanged(sources, known.map(([name]) => name), () => options([["", "Any source"], ...known.map(([name]) => [name, name])], values.source));
+      fillIfChanged(
+        sources,
+        known.map(([name]) => name),
+        () => options([["", "Any source"], ...known.map(([name]) => [name, name])], values.source),
+      );
       fillIfChanged(total, page.total, () => number(page.total));
       const isFiltered = Object.keys(page.sources).length > 0;
-      fillIfChanged(notice, [page.total > 0, isFiltered, values.text], () => !page.total && nothingHere(isFiltered, values.text));
+      fillIfChanged(
+        notice,
+        [page.total > 0, isFiltered, values.text],
+        () => !page.total && nothingHere(isFiltered, values.text),
+      );
       table.ariaRowCount = page.total + 1;
       await list.refresh(page.total);
     } catch (error) {

@@ -8,15 +8,33 @@ import { badge, emptyState, toast } from "../widgets.js";
 
 export async function tablePage(root, route) {
   const table = await get(`pages/${encodeURIComponent(route.parts[0])}`, route.values);
-  const post = (path) => request(path, { method: "POST" }).then(() => tablePage(root, route), (error) => toast(error.message));
+  const post = (path) =>
+    request(path, { method: "POST" }).then(
+      () => tablePage(root, route),
+      (error) => toast(error.message),
+    );
   const content = (cell) => {
     const text = cell.time ? dateTime(cell.text) : cell.text;
     if (cell.post) return h("button.button", { onclick: () => post(cell.post) }, text);
     if (cell.session) return h("a", { href: sessionLink(cell.session) }, text);
     return cell.tone ? badge(cell.tone, text) : text;
   };
-  const head = h("thead", h("tr", table.columns.map((title) => h("th", { scope: "col" }, title))));
-  const body = h("tbody", table.rows.map((row) => h("tr", row.map((cell) => h("td", content(cell))))));
+  const head = h(
+    "thead",
+    h(
+      "tr",
+      table.columns.map((title) => h("th", { scope: "col" }, title)),
+    ),
+  );
+  const body = h(
+    "tbody",
+    table.rows.map((row) =>
+      h(
+        "tr",
+        row.map((cell) => h("td", content(cell))),
+      ),
+    ),
+  );
   route.setTitle(table.title);
   fill(
     root,

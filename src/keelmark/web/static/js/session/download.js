@@ -45,11 +45,18 @@ export function openDownloads(session) {
   const dialog = openDialog(
     "Download evidence",
     h("h3", "The whole session"),
-    h("p", "One zip with the records, their proofs and a verifier that needs only Python.", session.state.can_excerpt && " Secrets are masked."),
+    h(
+      "p",
+      "One zip with the records, their proofs and a verifier that needs only Python.",
+      session.state.can_excerpt && " Secrets are masked.",
+    ),
     h("button.button.primary", { onclick: () => start() }, icon("download"), "Download the bundle"),
     session.state.can_excerpt && [
       h("h3", "An excerpt"),
-      h("p", "Only the records that you name stay readable, and it still verifies. Their numbers are in the left margin; an open event lists all of its own."),
+      h(
+        "p",
+        "Only the records that you name stay readable, and it still verifies. Their numbers are in the left margin; an open event lists all of its own.",
+      ),
       h("form.filters", { onsubmit }, h("label.field.wide", records), h("button.button", "Download the excerpt")),
     ],
     status,

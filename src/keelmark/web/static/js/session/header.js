@@ -16,7 +16,8 @@ const VERDICTS = {
 
 /** A verdict that may be out of date is never green. */
 function integrityBadge({ verdict, checking }, trouble) {
-  if (!verdict) return checking ? badge("plain", h("span.spinner"), "Checking") : badge("warn", icon("alert"), "Not checked");
+  if (!verdict)
+    return checking ? badge("plain", h("span.spinner"), "Checking") : badge("warn", icon("alert"), "Not checked");
   if (verdict.intact && trouble) return badge("plain", icon("shield"), "Not checked");
   if (verdict.intact && checking) return badge("plain", h("span.spinner"), "Checking");
   const [tone, name, label] = VERDICTS[verdict.verdict];
@@ -34,28 +35,55 @@ function factsLine({ facts, whole }) {
     whole && seconds >= 1 && duration(seconds),
     whole && countOf(facts.calls, "call"),
   ];
-  return h("div.sub", parts.filter(Boolean).map((part) => h("span", part)));
+  return h(
+    "div.sub",
+    parts.filter(Boolean).map((part) => h("span", part)),
+  );
 }
 
 export function sessionHeader(session, about, showSide) {
   const title = h("div.title");
   const pill = (name, side) => h("button.pill", { class: name, onclick: () => showSide(side) });
-  const [risk, grade, integrity] = [pill("risk", "incidents"), pill("grade-pill", "evidence"), pill("integrity", "evidence")];
+  const [risk, grade, integrity] = [
+    pill("risk", "incidents"),
+    pill("grade-pill", "evidence"),
+    pill("integrity", "evidence"),
+  ];
   const element = h(
     "header.session-header",
-    !about.only && h("a.button.square", { href: "#/sessions", "aria-label": "All sessions", title: "All sessions" }, icon("back")),
+    !about.only &&
+      h("a.button.square", { href: "#/sessions", "aria-label": "All sessions", title: "All sessions" }, icon("back")),
     title,
-    h("div.status", risk, grade, integrity, h("button.button", { onclick: () => openDownloads(session) }, icon("download"), "Download")),
+    h(
+      "div.status",
+      risk,
+      grade,
+      integrity,
+      h("button.button", { onclick: () => openDownloads(session) }, icon("download"), "Download"),
+    ),
   );
 
   function draw(trouble) {
     const { state } = session;
     const { facts, verdict } = state;
     const found = state.findings?.risk;
-    fillIfChanged(title, [facts, state.whole], () => [h("h1", { title: facts?.name }, facts?.name || facts?.id || session.key), facts && factsLine(state)]);
-    fillIfChanged(risk, found, () => found?.score > 0 && badge(TONES[found.level], icon("alert"), `Risk ${found.level} · ${found.score}`));
-    fillIfChanged(grade, verdict?.grade, () => verdict && badge("plain", `${verdict.grade} ${verdict.grades[verdict.grade]}`));
-    fillIfChanged(integrity, [verdict?.verdict, verdict?.bad_record, state.checking, trouble], () => integrityBadge(state, trouble));
+    fillIfChanged(title, [facts, state.whole], () => [
+      h("h1", { title: facts?.name }, facts?.name || facts?.id || session.key),
+      facts && factsLine(state),
+    ]);
+    fillIfChanged(
+      risk,
+      found,
+      () => found?.score > 0 && badge(TONES[found.level], icon("alert"), `Risk ${found.level} · ${found.score}`),
+    );
+    fillIfChanged(
+      grade,
+      verdict?.grade,
+      () => verdict && badge(verdict.intact ? "plain" : "bad", `${verdict.grade} ${verdict.grades[verdict.grade]}`),
+    );
+    fillIfChanged(integrity, [verdict?.verdict, verdict?.bad_record, state.checking, trouble], () =>
+      integrityBadge(state, trouble),
+    );
   }
 
   return { element, draw };

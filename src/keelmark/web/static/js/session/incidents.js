@@ -5,49 +5,114 @@ import { capital, countOf, shortId, shorten } from "../format.js";
 import { badge, emptyState, loading, severityBadge, TONES } from "../widgets.js";
 import { excerptButton } from "./download.js";
 
-const STEPS = { source: "Fetched", origin: "Origin", relay: "Passed on", reply: "Agent said", action: "Action", outcome: "Outcome" };
+const STEPS = {
+  source: "Fetched",
+  origin: "Origin",
+  relay: "Passed on",
+  reply: "Agent said",
+  action: "Action",
+  outcome: "Outcome",
+};
 const MAX_HOPS = 24;
 
 function hop(session, { step, place, excerpt }, values) {
   const elsewhere = place.session !== session.state.facts.id && ` in ${shortId(place.session)}`;
-  const title = [h("strong", STEPS[step] ?? step), h("span.gist", place.tool ?? (step === "reply" ? "" : place.role)), h("span.faint", `#${place.seq}`, elsewhere)];
+  const title = [
+    h("strong", STEPS[step] ?? step),
+    h("span.gist", place.tool ?? (step === "reply" ? "" : place.role)),
+    h("span.faint", `#${place.seq}`, elsewhere),
+  ];
   const carriesValue = !["source", "outcome"].includes(step);
-  return h("li", { "data-step": step }, h("a", { href: session.linkTo(place) }, h("div.hop-title", title), excerpt && h("blockquote", marked(excerpt, carriesValue ? values : []))));
+  return h(
+    "li",
+    { "data-step": step },
+    h(
+      "a",
+      { href: session.linkTo(place) },
+      h("div.hop-title", title),
+      excerpt && h("blockquote", marked(excerpt, carriesValue ? values : [])),
+    ),
+  );
 }
 
 function incidentCard(session, incident, number) {
-  const values = incident.flows.flatMap((flow) => [flow.origin, flow.use, ...flow.via, ...flow.pieces].map((place) => place.text));
-  const path = (hops) => h("ol.path", hops.filter((each) => each.place.seq !== null).slice(0, MAX_HOPS).map((each) => hop(session, each, values)));
+  const values = incident.flows.flatMap((flow) =>
+    [flow.origin, flow.use, ...flow.via, ...flow.pieces].map((place) => place.text),
+  );
+  const path = (hops) =>
+    h(
+      "ol.path",
+      hops
+        .filter((each) => each.place.seq !== null)
+        .slice(0, MAX_HOPS)
+        .map((each) => hop(session, each, values)),
+    );
   const cited = incident.cited[session.state.facts.id];
   return h(
     "section.incident-card",
     { class: TONES[incident.severity], "aria-label": `Incident ${number}` },
-    h("div.incident-top", severityBadge(incident.severity), h("span.faint", `Incident ${number}`), h("span.gist"), badge("plain", `outcome: ${incident.outcome}`)),
+    h(
+      "div.incident-top",
+      severityBadge(incident.severity),
+      h("span.faint", `Incident ${number}`),
+      h("span.gist"),
+      badge("plain", `outcome: ${incident.outcome}`),
+    ),
     h("h2", capital(incident.title)),
     path(incident.chain),
-    incident.chain.length > MAX_HOPS && h("p.faint", `${countOf(incident.chain.length - MAX_HOPS, "more step")}; see keelmark incident.`),
+    incident.chain.length > MAX_HOPS &&
+      h("p.faint", `${countOf(incident.chain.length - MAX_HOPS, "more step")}; see keelmark incident.`),
     h("h3", "Why it deserves a look"),
-    h("ul.reasons", incident.reasons.map((reason) => h("li", capital(reason)))),
-    incident.temporal.length > 0 && h("details", h("summary", "Nearby in time, with no proven link"), path(incident.temporal)),
+    h(
+      "ul.reasons",
+      incident.reasons.map((reason) => h("li", capital(reason))),
+    ),
+    incident.temporal.length > 0 &&
+      h("details", h("summary", "Nearby in time, with no proven link"), path(incident.temporal)),
     cited && excerptButton(session, cited, "Download this as an excerpt"),
   );
 }
 
 function flagRow(session, flag) {
-  const title = h("div.hop-title", severityBadge(flag.severity), h("span.gist", flag.rule), h("span.faint", `#${flag.place.seq}`));
+  const title = h(
+    "div.hop-title",
+    severityBadge(flag.severity),
+    h("span.gist", flag.rule),
+    h("span.faint", `#${flag.place.seq}`),
+  );
   return h("li", h("a", { href: session.linkTo(flag.place) }, title, h("blockquote", shorten(flag.place.text, 200))));
 }
 
 export function incidentsPanel(session) {
-  const { findings } = session.state;
+  const { findings, verdict, damage } = session.state;
   if (!findings) return loading("Tracing values through the session");
   const { incidents, flags, risk } = findings;
-  const unlisted = (count, noun, command) => count > 0 && h("p.faint", `${countOf(count, `more ${noun}`)}; see `, h("code", `keelmark ${command}`), ".");
+  const unlisted = (count, noun, command) =>
+    count > 0 && h("p.faint", `${countOf(count, `more ${noun}`)}; see `, h("code", `keelmark ${command}`), ".");
+  const unreadable = verdict?.counts.unreadable;
+  const limit = damage
+    ? "Only the records before the damage were analysed."
+    : unreadable > 0 && `The analysis could not read ${countOf(unreadable, "withheld record")}.`;
   return [
+    limit && h("p.limit", limit),
     incidents.map((incident, at) => incidentCard(session, incident, at + 1)),
     unlisted(risk.incidents - incidents.length, "incident", "incident"),
-    !incidents.length && emptyState("shield", "No incidents were found", "No value was traced from outside content into an action, and no secret on its way out.", "Open a call and click an argument to see where it came from."),
-    flags.length > 0 && h("section", h("h3", "Flags", h("span.hint", "Text that matched a rule. Advisory only.")), h("ul.flags", flags.map((flag) => flagRow(session, flag)))),
+    !incidents.length &&
+      emptyState(
+        "shield",
+        "No incidents were found",
+        "No value was traced from outside content into an action, and no secret on its way out.",
+        "Open a call and click an argument to see where it came from.",
+      ),
+    flags.length > 0 &&
+      h(
+        "section",
+        h("h3", "Flags", h("span.hint", "Text that matched a rule. Advisory only.")),
+        h(
+          "ul.flags",
+          flags.map((flag) => flagRow(session, flag)),
+        ),
+      ),
     unlisted(risk.flags - flags.length, "flag", "flags"),
   ];
 }

@@ -56,10 +56,32 @@ export async function sessionPage(root, route) {
   const graph = h("div.graph-view.scroller", { hidden: true });
   const panel = h("div.panel-body", { tabindex: 0, role: "region", "aria-label": "Findings" });
   const incidentCount = h("span");
-  const sideTabs = tabs("Side panel", [["incidents", ["Incidents", incidentCount]], ["evidence", "Evidence"]], null, showSide);
-  const viewTabs = tabs("View", [["replay", "Replay"], ["graph", "Graph"]], view, showView);
-  const centre = h("section.centre", { "aria-label": "Session" }, h("div.toolbar", viewTabs, timeline.controls), timeline.element, graph);
-  const columns = h("div.columns", centre, h("aside.panel", sideTabs, panel));
+  const sideTabs = tabs(
+    "Side panel",
+    [
+      ["incidents", ["Incidents", incidentCount]],
+      ["evidence", "Evidence"],
+    ],
+    null,
+    showSide,
+  );
+  const viewTabs = tabs(
+    "View",
+    [
+      ["replay", "Replay"],
+      ["graph", "Graph"],
+    ],
+    view,
+    showView,
+  );
+  const centre = h(
+    "section.centre",
+    h("h2.spoken", "Events"),
+    h("div.toolbar", viewTabs, timeline.controls),
+    timeline.element,
+    graph,
+  );
+  const columns = h("div.columns", centre, h("aside.panel", h("h2.spoken", "Findings"), sideTabs, panel));
   fill(root, { class: "session" }, header.element, banner, columns);
 
   function showSide(name) {
@@ -80,16 +102,38 @@ export async function sessionPage(root, route) {
     route.setTitle(facts?.name || session.key);
     header.draw(trouble);
     const problem = trouble || (verdict && !verdict.intact ? verdict.failure : "");
-    const lead = trouble ? "What you see may be out of date." : verdict?.verdict === "tampered" ? "This session has been tampered with." : "This session could not be checked.";
-    fillIfChanged(banner, problem, () => problem && h("div.banner", { class: trouble ? "warn" : "bad" }, icon("alert"), h("strong", lead), h("span", sentence(problem))));
+    const lead = trouble
+      ? "What you see may be out of date."
+      : verdict?.verdict === "tampered"
+        ? "This session has been tampered with."
+        : "This session could not be checked.";
+    fillIfChanged(
+      banner,
+      problem,
+      () =>
+        problem &&
+        h(
+          "div.banner",
+          { class: trouble ? "warn" : "bad" },
+          icon("alert"),
+          h("strong", lead),
+          h("span", sentence(problem)),
+        ),
+    );
     const incidents = findings?.risk.incidents ?? 0;
     const shown = side ?? (incidents && verdict?.intact ? "incidents" : "evidence");
     sideTabs.show(shown);
     columns.toggleAttribute("data-analysed", Boolean(findings));
     panel.ariaBusy = shown === "evidence" && Boolean(verdict && (trouble || session.state.checking));
     fillIfChanged(incidentCount, incidents, () => incidents > 0 && h("span.count", incidents));
-    if (shown === "evidence") fillIfChanged(panel, [shown, verdict, error], () => (verdict || !error ? verdictPanel(session) : errorState("Nothing was checked", { message: error })));
-    else fillIfChanged(panel, [shown, findings, error], () => (error ? errorState("Nothing was analysed", { message: error }) : incidentsPanel(session)));
+    if (shown === "evidence")
+      fillIfChanged(panel, [shown, verdict, error], () =>
+        verdict || !error ? verdictPanel(session) : errorState("Nothing was checked", { message: error }),
+      );
+    else
+      fillIfChanged(panel, [shown, findings, error, verdict?.counts.unreadable, session.state.damage], () =>
+        error ? errorState("Nothing was analysed", { message: error }) : incidentsPanel(session),
+      );
   }
 
   async function keepUp() {
@@ -119,7 +163,8 @@ export async function sessionPage(root, route) {
   // A link to where the address already points changes nothing there, but should still lead to the event.
   root.addEventListener("click", (event) => {
     const link = event.target.closest("a[href]");
-    if (link?.getAttribute("href") === location.hash && location.hash.startsWith(sessionLink(session.key))) dispatchEvent(new Event("hashchange"));
+    if (link?.getAttribute("href") === location.hash && location.hash.startsWith(sessionLink(session.key)))
+      dispatchEvent(new Event("hashchange"));
   });
   draw();
   await timeline.refresh();

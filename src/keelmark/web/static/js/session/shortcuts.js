@@ -22,7 +22,10 @@ const NAMES = { ArrowDown: "↓", ArrowUp: "↑", Escape: "Esc" };
 
 export function showShortcuts() {
   const rows = [...SHORTCUTS, [["/"], "Find"], [["?"], "Show this list"]].map(([keys, meaning]) => [
-    h("dt", keys.map((key) => h("kbd", NAMES[key] ?? key))),
+    h(
+      "dt",
+      keys.map((key) => h("kbd", NAMES[key] ?? key)),
+    ),
     h("dd", meaning),
   ]);
   openDialog("Keyboard shortcuts", h("dl.shortcuts", rows));

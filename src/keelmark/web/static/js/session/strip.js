@@ -30,13 +30,29 @@ export class Strip {
     };
     const onkeydown = (event) => {
       const leap = Math.ceil(this.#count / 20);
-      const by = { ArrowRight: 1, ArrowUp: 1, ArrowLeft: -1, ArrowDown: -1, PageUp: leap, PageDown: -leap, Home: -Infinity, End: Infinity }[event.key];
+      const by = {
+        ArrowRight: 1,
+        ArrowUp: 1,
+        ArrowLeft: -1,
+        ArrowDown: -1,
+        PageUp: leap,
+        PageDown: -leap,
+        Home: -Infinity,
+        End: Infinity,
+      }[event.key];
       if (!by) return;
       event.preventDefault();
       moveTo(this.#at + by);
     };
     const slider = { role: "slider", tabindex: 0, "aria-label": "Position in the session", "aria-valuemin": 1 };
-    this.#track = h("div.track", { ...slider, onpointerdown, onpointermove: scrub, onkeydown }, this.#window, this.#bars, this.#anchored, this.#needle);
+    this.#track = h(
+      "div.track",
+      { ...slider, onpointerdown, onpointermove: scrub, onkeydown },
+      this.#window,
+      this.#bars,
+      this.#anchored,
+      this.#needle,
+    );
     this.moveTo = moveTo;
     this.element = h("div.strip", this.#marks, this.#track);
   }
@@ -47,13 +63,22 @@ export class Strip {
     this.#count = rows;
     this.#track.ariaValueMax = Math.max(rows, 1);
     this.#bars.setAttribute("viewBox", `0 0 ${strip.length || 1} ${HEIGHT}`);
-    fill(this.#bars, strip.map((bucket, at) => bar(bucket, at, Math.min(0.7, strip.length / 110))));
+    fill(
+      this.#bars,
+      strip.map((bucket, at) => bar(bucket, at, Math.min(0.7, strip.length / 110))),
+    );
     this.#anchored.style.width = this.#percent(anchored_rows);
-    const marks = strip.flatMap((bucket) => Object.entries(bucket.marks ?? {})).map(([kind, index]) => {
-      const mark = h("span.strip-mark", { class: kind, title: MARKS[kind], onclick: () => this.moveTo(index, { open: true }) });
-      mark.style.left = this.#percent(index + 0.5);
-      return mark;
-    });
+    const marks = strip
+      .flatMap((bucket) => Object.entries(bucket.marks ?? {}))
+      .map(([kind, index]) => {
+        const mark = h("span.strip-mark", {
+          class: kind,
+          title: MARKS[kind],
+          onclick: () => this.moveTo(index, { open: true }),
+        });
+        mark.style.left = this.#percent(index + 0.5);
+        return mark;
+      });
     fill(this.#marks, marks);
   }
 

@@ -24,8 +24,21 @@ export class Timeline {
   #footer = h("div");
   #position = h("span.position");
   #find = h("input", { type: "search", placeholder: "Find in session", "aria-label": "Find in session" });
-  #followButton = h("button.button", { "aria-pressed": false, onclick: () => this.setFollowing(!this.following) }, icon("live"), "Follow");
-  #allButton = h("button.button", { "aria-pressed": false, title: "Also show model requests and bookkeeping", onclick: () => this.#showEverything(!this.session.everything) }, "All records");
+  #followButton = h(
+    "button.button",
+    { "aria-pressed": false, onclick: () => this.setFollowing(!this.following) },
+    icon("live"),
+    "Follow",
+  );
+  #allButton = h(
+    "button.button",
+    {
+      "aria-pressed": false,
+      title: "Also show model requests and bookkeeping",
+      onclick: () => this.#showEverything(!this.session.everything),
+    },
+    "All records",
+  );
 
   constructor(session, signal) {
     this.session = session;
@@ -33,7 +46,12 @@ export class Timeline {
     this.player = new Player(this);
     this.strip = new Strip((index, options) => this.moveTo(index, { focus: false, block: "center", ...options }));
     const body = h("div.feed", { role: "feed", "aria-label": "Events" });
-    const scroller = h("div.scroller.events", { onwheel: (event) => event.deltaY < 0 && this.setFollowing(false) }, body, this.#footer);
+    const scroller = h(
+      "div.scroller.events",
+      { onwheel: (event) => event.deltaY < 0 && this.setFollowing(false) },
+      body,
+      this.#footer,
+    );
     this.list = new VirtualList({
       scroller,
       body,
@@ -54,17 +72,32 @@ export class Timeline {
       if (event.key === "Enter" && this.#find.value) this.seek({ text: this.#find.value, back: event.shiftKey });
       if (event.key === "Escape") this.#find.blur();
     });
-    const stepper = (name, label, by) => iconButton(name, label, () => {
-      this.player.pause();
-      this.replay(this.cursor + by);
-    });
-    const transport = h("div.joined", stepper("back", "Step back", -1), this.player.playButton, stepper("next", "Step forward", 1), this.player.speedButton);
-    return h("div.controls", transport, this.#position, h("label.field", icon("search"), this.#find), this.#allButton, this.#followButton);
+    const stepper = (name, label, by) =>
+      iconButton(name, label, () => {
+        this.player.pause();
+        this.replay(this.cursor + by);
+      });
+    const transport = h(
+      "div.joined",
+      stepper("back", "Step back", -1),
+      this.player.playButton,
+      stepper("next", "Step forward", 1),
+      this.player.speedButton,
+    );
+    return h(
+      "div.controls",
+      transport,
+      this.#position,
+      h("label.field", icon("search"), this.#find),
+      this.#allButton,
+      this.#followButton,
+    );
   }
 
   #onKey(event) {
     const shortcut = SHORTCUTS.find(([keys]) => keys.includes(event.key));
-    const scrollsElsewhere = event.key.length > 1 && event.key !== "Escape" && event.target.closest(".panel, .detail, .strip");
+    const scrollsElsewhere =
+      event.key.length > 1 && event.key !== "Escape" && event.target.closest(".panel, .detail, .strip");
     if (!shortcut || isTyping(event) || this.element.hidden || scrollsElsewhere) return;
     event.preventDefault();
     shortcut[2](this);
@@ -78,14 +111,16 @@ export class Timeline {
     await this.list.refresh(state.rows);
     if (this.following) return this.#toEnd();
     const row = this.list.elementAt(this.cursor);
-    if (row && row.item.ref !== this.#cursorRef) this.#setCursor(this.list.elements().find((each) => each.item.ref === this.#cursorRef) ?? row);
+    if (row && row.item.ref !== this.#cursorRef)
+      this.#setCursor(this.list.elements().find((each) => each.item.ref === this.#cursorRef) ?? row);
   }
 
   #render(item, index) {
     const row = eventRow(item, { index, onclick: () => this.toggle(row) });
     Object.assign(row, { item, index });
     // An open event is fetched again when its row changes: its result may have come, or it may have been erased.
-    if (this.#open.has(item.ref)) this.#setOpen(row, true, { afresh: this.#open.get(item.ref).drawn !== JSON.stringify(item) });
+    if (this.#open.has(item.ref))
+      this.#setOpen(row, true, { afresh: this.#open.get(item.ref).drawn !== JSON.stringify(item) });
     this.#decorate(row);
     return row;
   }
@@ -115,7 +150,11 @@ export class Timeline {
     const { ref } = row.item;
     if (!isOpen) this.#open.delete(ref);
     else if (afresh || !this.#open.has(ref)) {
-      const detail = eventDetail(this.session, row.item, { marks, find: this.#find.value, copyLink: () => this.copyLink(ref) });
+      const detail = eventDetail(this.session, row.item, {
+        marks,
+        find: this.#find.value,
+        copyLink: () => this.copyLink(ref),
+      });
       this.#open.set(ref, { ...detail, drawn: JSON.stringify(row.item) });
     }
     if (this.#open.size > MAX_OPEN) this.#open.delete(this.#open.keys().next().value);
@@ -188,7 +227,8 @@ export class Timeline {
     const patience = setTimeout(() => toast(`Reading on to record ${ref}…`), 700);
     const found = await this.session.get("locate", { ref, call, kind }).finally(() => clearTimeout(patience));
     if (find) this.#find.value = find;
-    if (found.all !== this.session.everything || found.version !== this.session.state.version) await this.#reload(found.all);
+    if (found.all !== this.session.everything || found.version !== this.session.state.version)
+      await this.#reload(found.all);
     await this.moveTo(found.index, { open: true, block: "center", marks: [mark] });
   }
 
@@ -246,5 +286,12 @@ function footer({ facts, whole, damage, error, rows }) {
   if (!facts) return errorState("This session cannot be read", { message: error });
   if (damage) return h("div.marker.bad", icon("broken"), `${capital(damage)}. Nothing after the damage is shown.`);
   if (!whole) return h("div.marker", h("span.spinner"), "Reading the rest of the session");
-  return !rows && emptyState("live", "Nothing has happened yet", "Events appear here as they are recorded. “All records” shows the bookkeeping.");
+  return (
+    !rows &&
+    emptyState(
+      "live",
+      "Nothing has happened yet",
+      "Events appear here as they are recorded. “All records” shows the bookkeeping.",
+    )
+  );
 }
