@@ -48,7 +48,11 @@ class Withholding:
             if reason:
                 self._reasons[seq] = reason
             yield withhold(record.line, reason) if reason else record.line
-        check_erasures(erased, erasures, self.cover.size)
+        self.check_authority(erased, erasures)
+
+    def check_authority(self, withheld: dict[int, str], erasures: list[Record]) -> None:
+        """Of the records that came with no body."""
+        check_erasures(withheld, erasures, self.cover.size)
 
     @property
     def masked_records(self) -> int:

@@ -33,7 +33,7 @@ if TYPE_CHECKING:  # `keelmark verify` opens evidence too, and needs neither a s
 Value = TypeVar("Value")
 
 
-class _Ledger(NamedTuple):
+class Ledger(NamedTuple):
     lines: Callable[[], Iterable[bytes]]
     heads: list[Head]
     check: Callable[[StandIns], None]  # Raises unless what was withheld had authority.
@@ -56,7 +56,7 @@ class Evidence(ABC):
     def verify(self, trust: Trust, min_grade: str | None = None) -> Result: ...
 
     @abstractmethod
-    def _ledger(self) -> AbstractContextManager[_Ledger]: ...
+    def _ledger(self) -> AbstractContextManager[Ledger]: ...
 
     @cached_property
     @abstractmethod
@@ -158,8 +158,8 @@ class StoredSession(Evidence):
         return survey_session(self.session)
 
     @contextmanager
-    def _ledger(self) -> Iterator[_Ledger]:
-        yield _Ledger(self.session.lines, self._heads, self._check)
+    def _ledger(self) -> Iterator[Ledger]:
+        yield Ledger(self.session.lines, self._heads, self._check)
 
     def _check(self, stand_ins: StandIns) -> None:
         if self._log_error:
@@ -197,10 +197,10 @@ class SealedBundle(Evidence):
             return Survey(Masker(), ledger.lines).learn().locate()
 
     @contextmanager
-    def _ledger(self) -> Iterator[_Ledger]:
+    def _ledger(self) -> Iterator[Ledger]:
         with ExitStack() as cleanup:
             bundle = self._open(cleanup)
-            yield _Ledger(bundle.lines, bundle.heads, lambda stand_ins: bundle.check_withheld(stand_ins.withheld))
+            yield Ledger(bundle.lines, bundle.heads, lambda stand_ins: bundle.check_withheld(stand_ins.withheld))
 
 
 def open_evidence(target: str, store_path: str | None, *, include_secrets: bool = False) -> Evidence:

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from functools import cached_property, partial
 from itertools import islice
 
-from keelmark.index.evidence import Evidence, StoredSession, _Ledger
+from keelmark.index.evidence import Evidence, Ledger, StoredSession
 from keelmark.proof.errors import TamperedError
 from keelmark.proof.record import Record
 from keelmark.store.masking.masker import Masker
@@ -36,8 +36,8 @@ class Opening(Evidence):
         return self._whole.verify(trust, min_grade)
 
     @contextmanager
-    def _ledger(self) -> Iterator[_Ledger]:
-        yield _Ledger(lambda: self._lines, self._heads, lambda stand_ins: None)
+    def _ledger(self) -> Iterator[Ledger]:
+        yield Ledger(lambda: self._lines, self._heads, lambda stand_ins: None)
 
     @cached_property
     def _survey(self) -> Survey:

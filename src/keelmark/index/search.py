@@ -78,16 +78,17 @@ def tag(name: str, value: str) -> str:
     return "0tag" + sha256(f"{name} {value.casefold()}".encode(errors="replace")).hexdigest()[:12]
 
 
+def parse_terms(text: str) -> list[str]:
+    found = re.findall(r'(?<!\S)"([^"]+)"(?!\S)|(\S+)', storable(text))
+    return [term for phrase, word in found if (term := " ".join((phrase or word).split()))]
+
+
 def search(store: Store, text: str, filters: Filters, limit: int | None = None, track: Track = untracked) -> Found:
     """Events that hold every word or "quoted phrase" of `text`, in any case, newest first."""
     store.require()
-    terms = [
-        " ".join((phrase or word).split())
-        for phrase, word in re.findall(r'(?<!\S)"([^"]+)"(?!\S)|(\S+)', storable(text))
-    ]
     with open_index(store, "search", _SCHEMA) as index:
         _refresh(index, store, track)
-        hits = list(islice(_hits(index, [term for term in terms if term], filters), limit and limit + 1))
+        hits = list(islice(_hits(index, parse_terms(text), filters), limit and limit + 1))
         problems = dict(index.execute("SELECT id, problem FROM sessions WHERE problem != ''"))
     return Found(hits[:limit], len(hits) > (limit or len(hits)), problems)
 
@@ -140,10 +141,10 @@ def _hits(index: sqlite3.Connection, terms: list[str], filters: Filters) -> Iter
         folded = text.casefold()
         if all(term in folded for term in wanted):  # The index knows nothing of punctuation.
             at = folded.find(wanted[0]) if wanted else 0
-            yield Hit(session, source, seq, format_time(when * 1000), kind, tool, _snippet(text, at))
+            yield Hit(session, source, seq, format_time(when * 1000), kind, tool, snippet(text, at))
 
 
-def _snippet(text: str, at: int) -> str:
+def snippet(text: str, at: int) -> str:
     start = at - SNIPPET_CHARS // 4 if at > SNIPPET_CHARS // 3 else 0
     end = start + SNIPPET_CHARS
     return "…" * (start > 0) + text[start:end] + "…" * (end < len(text))

@@ -26,7 +26,7 @@ _EVENTS_PER_COMMIT = 50_000
 _tag = lru_cache(4096)(tag)
 
 
-class _Row(NamedTuple):
+class SearchRow(NamedTuple):
     seq: int
     kind: str
     tool: str
@@ -41,7 +41,7 @@ def update_sessions(index: sqlite3.Connection, store: Store, stamps: dict[str, s
     for folder in track(sorted(stamps), "Indexing sessions"):
         evidence = StoredSession(store.session_at(store.path / "sessions" / folder))
         try:
-            source, rows = _read(evidence) if stamps[folder] else ("", [])
+            source, rows = searchable_rows(evidence) if stamps[folder] else ("", [])
         except (KeelmarkError, OSError) as error:
             source, rows, evidence.damage = "", [], explain(error)
         fields = (folder, stamps[folder], storable(evidence.id), source, storable(evidence.damage))
@@ -59,13 +59,17 @@ def update_sessions(index: sqlite3.Connection, store: Store, stamps: dict[str, s
 
 
 def _replace_rows(
-    index: sqlite3.Connection, number: int, rows: list[tuple[int, _Row]], old: tuple[str, str], new: tuple[str, str]
+    index: sqlite3.Connection,
+    number: int,
+    rows: list[tuple[int, SearchRow]],
+    old: tuple[str, str],
+    new: tuple[str, str],
 ) -> None:
     """Only what differs is indexed again. `old` and `new` are the session's id and source."""
     waiting = {row: when for when, row in rows}
     stale = []
     for key, *fields in index.execute("SELECT id, seq, kind, tool, text FROM events WHERE session = ?", (number,)):
-        row = _Row(*fields)
+        row = SearchRow(*fields)
         if old == new and 0 <= key - waiting.get(row, key + 1) < 1_000_000:
             del waiting[row]
         else:
@@ -81,12 +85,12 @@ def _replace_rows(
     index.executemany("INSERT INTO words (rowid, text) VALUES (?, ?)", ((key, _words(row, *new)) for key, row in added))
 
 
-def _words(row: _Row, session: str, source: str) -> str:
+def _words(row: SearchRow, session: str, source: str) -> str:
     tags = f"{_tag('source', source)} {_tag('tool', row.tool)} {_tag('kind', row.kind)} {_tag('session', session)}"
     return f"{tags} {tokenisable(row.text)}"
 
 
-def _read(evidence: StoredSession) -> tuple[str, list[tuple[int, _Row]]]:
+def searchable_rows(evidence: Evidence) -> tuple[str, list[tuple[int, SearchRow]]]:
     events = evidence.events()
     files = _side_files(evidence) if any(each.data.get("type") == "file" for each in events) else {}
     rows = []
@@ -94,7 +98,7 @@ def _read(evidence: StoredSession) -> tuple[str, list[tuple[int, _Row]]]:
         tool = storable(text_field(event.data, "tool"))
         text = files.get(event.seq) or " ".join([tool] * (event.kind == "tool.call") + list(_content(event)))
         if text := storable(" ".join(text.split())):
-            rows.append((_microseconds(event.time), _Row(event.seq, event.kind, tool, text)))
+            rows.append((_microseconds(event.time), SearchRow(event.seq, event.kind, tool, text)))
     return evidence.source or OWN_SOURCE, rows
 
 
