@@ -113,14 +113,15 @@ def _sync_ledgers(sessions: list[Session]) -> dict[str, Exception]:
         except OSError as error:
             failures[session.id] = error
 
-    if len(sessions) < SYNC_THREADS:
-        for session in sessions:
-            sync(session)
-    else:
-        from concurrent.futures import ThreadPoolExecutor
+    if len(sessions) >= SYNC_THREADS:
+        with suppress(RuntimeError):  # An SDK also signs while Python exits, when no pool can start.
+            from concurrent.futures import ThreadPoolExecutor
 
-        with ThreadPoolExecutor(SYNC_THREADS) as pool:
-            list(pool.map(sync, sessions))
+            with ThreadPoolExecutor(SYNC_THREADS) as pool:
+                list(pool.map(sync, sessions))
+            return failures
+    for session in sessions:
+        sync(session)
     return failures
 
 
