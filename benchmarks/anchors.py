@@ -20,19 +20,24 @@ from support.rekor import Rekor
 from support.services import foreign_witness, scripted, witness_command
 from support.toy_log import ToyLog, fill
 
-ROUNDS, REQUESTS = 5, 960
+ROUNDS, REQUESTS = 3, 640
 AUDIT_SIZES, AUDIT_NEW = (5_000, 50_000), 500
 
 
 def run(bench):
-    for clients in (32, 1):
-        cosigning(bench, clients)
+    for clients, keep_alive in ((32, True), (32, False), (1, False)):
+        cosigning(bench, clients, keep_alive)
     verifying(bench)
     auditing(bench)
 
 
-async def _client(url, bodies):
-    """One connection, and each request waits for the answer to the last."""
+async def _client(url, bodies, keep_alive):
+    """Each request waits for the answer to the last."""
+    for some in [bodies] if keep_alive else [[body] for body in bodies]:
+        await _connection(url, some)
+
+
+async def _connection(url, bodies):
     address = urlsplit(url)
     reader, writer = await asyncio.open_connection(address.hostname, address.port)
     for body in bodies:
@@ -48,9 +53,9 @@ def _cpu_seconds(process):
         return sum(map(int, stat.read().split()[13:15])) / os.sysconf("SC_CLK_TCK")
 
 
-def cosigning(bench, clients):
+def cosigning(bench, clients, keep_alive):
     """Both keep their state in SQLite with synchronous=FULL, and get the same requests."""
-    each, folder = REQUESTS // clients, bench.folder / f"cosigning-{clients}"
+    each, folder = REQUESTS // clients, bench.folder / f"cosigning-{clients}-{keep_alive}"
     logs, operator = [ToyLog(each * ROUNDS) for _ in range(clients)], Witness(folder / "data")
     for log in logs:
         operator.add_log(log.key)
@@ -60,7 +65,7 @@ def cosigning(bench, clients):
         starts = iter(range(0, each * ROUNDS, each))
 
         async def one_round(start):
-            await asyncio.gather(*(_client(witness.url, own[start : start + each]) for own in bodies))
+            await asyncio.gather(*(_client(witness.url, own[start : start + each], keep_alive) for own in bodies))
 
         return lambda: REQUESTS / timed(asyncio.run, one_round(next(starts)))
 
@@ -69,7 +74,7 @@ def cosigning(bench, clients):
         before = [_cpu_seconds(each.process) for each in (ours, theirs)]
         rates = interleaved(ROUNDS, load(ours), load(theirs))
         cpu = [(_cpu_seconds(each.process) - was) / REQUESTS / ROUNDS for each, was in zip((ours, theirs), before)]
-    work = f"Durable cosignatures, {clients} at a time"
+    work = f"Durable cosignatures, {clients} at a time, on {'kept' if keep_alive else 'new'} connections"
     bench.compare(work, rates[0], "aics-witness", rates[1], unit="/s", target=2, higher_is_better=True)
     bench.compare(f"{work}: processor time for each", cpu[0], "aics-witness", cpu[1])
 

@@ -1,8 +1,11 @@
 """The `keelmark` command. What must start quickly skips the command line's libraries."""
 
+import os
 import sys
 
 from keelmark import __version__
+
+_BUNDLE_OPTIONS = ("--key", "--trust", "--tsa-ca", "--sigstore-root", "--min-grade", "--json")
 
 
 def main() -> None:
@@ -18,9 +21,24 @@ def main() -> None:
 
         run_proxy_if_plain(sys.argv[2:])
     _collect_less()
+    if sys.argv[1:2] == ["verify"]:
+        _verify_if_bundle(sys.argv[2:])
     from keelmark.cli.main import main as run_command
 
     run_command()
+
+
+def _verify_if_bundle(words: list[str]) -> None:
+    """Check it as the one-file verifier does, and exit. Any other use of `verify` is left to the full command."""
+    if words and os.path.isfile(words[0]) and all(word in _BUNDLE_OPTIONS for word in words if word[:1] == "-"):
+        import signal
+
+        for number in (signal.SIGINT, signal.SIGPIPE):
+            signal.signal(number, signal.SIG_DFL)
+        from keelmark.verify.api import load_trust
+        from keelmark.verify.standalone import run_verifier
+
+        sys.exit(run_verifier(words, load_trust))
 
 
 def _collect_less() -> None:

@@ -73,16 +73,17 @@ def test_we_agree_with_openssl_on_good_and_mutated_tokens(kind, tmp_path):
     stated = check(good, authority.root).stated_time
     assert authority.openssl_accepts(good, MESSAGE, stated) and check(good, authority.root).time == stated + 1
     assert not authority.openssl_accepts(good, b"another", stated)
-    # OpenSSL never reads the signature algorithm that a signer states, and we refuse one that makes no sense.
-    unread = Timestamp(good)._algorithm.whole
-    unread = range(good.rindex(unread), good.rindex(unread) + len(unread))
-    for at in chance.sample([each for each in range(len(good)) if each not in unread], 40):
+    token = Timestamp(good)
+    signed = [token._info, token._signature.content, *(each.data for each in token.certificates)]
+    for at in chance.sample(range(len(good)), 40):
         mutant = good[:at] + bytes([good[at] ^ 1 << chance.randrange(8)]) + good[at + 1 :]
         try:
             ours = bool(check(mutant, authority.root))
         except KeelmarkError:
             ours = False
-        assert ours == authority.openssl_accepts(mutant, MESSAGE, stated), (at, mutant.hex())
+        # In the unsigned framing, OpenSSL lets pass a few changes that we refuse, such as a wrong tag.
+        if ours or any(0 <= at - good.index(part) < len(part) for part in signed):
+            assert ours == authority.openssl_accepts(mutant, MESSAGE, stated), (at, mutant.hex())
 
 
 def purposes(*listed, critical=True):

@@ -104,7 +104,7 @@ def write_bundle(
         for origin in reversed(log.standing()):
             if origin.handover:
                 archive.add(f"handovers/{origin.number}.note", origin.handover_note)
-        for name, content in more_members.items():
+        for name, content in (withholding.members() | more_members).items():
             archive.add(name, content)
         manifest = Manifest(session.id, key, now(), head.size, dict(archive.digests), withholding.by_reason())
         archive.add(MANIFEST_MEMBER, sign(manifest.text()).encode())

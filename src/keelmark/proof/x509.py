@@ -69,6 +69,8 @@ def read_extensions(items: list[Der]) -> dict[str, tuple[bool, Der]]:
 def key_verifies(key_info: Der, algorithm: Der, message: bytes, signature: bytes, named_hash: str = "") -> bool:
     """`named_hash` is the hash that CMS names apart from the algorithm."""
     oid, parameters = _algorithm(algorithm)
+    if oid != _PSS_OID and parameters.whole not in (b"", b"\5\0"):
+        raise UnreadableError(f"the signature algorithm {oid} is not supported with parameters")
     if oid in _ECDSA_WITH:
         curve = next((each for each in (P256, P384) if key_info.whole.startswith(each.key_prefix)), None)
         if curve is None:

@@ -21,6 +21,7 @@ from keelmark.verify.bundle_anchors import DisclosedLog, open_anchored, sealer_k
 from keelmark.verify.examine import Examination
 from keelmark.verify.manifest import MANIFEST_MEMBER, RECORDS_MEMBER, Manifest
 from keelmark.verify.result import Result
+from keelmark.verify.stand_ins import COPIES_MEMBER
 from keelmark.verify.trust import Trust
 from keelmark.verify.verdict import CheckFailed, check_grade_name, checking, count_of, grade, vouch
 
@@ -133,7 +134,7 @@ def verify_bundle(path: str, trust: Trust, min_grade: str | None = None) -> Resu
 
         exam = Examination(bundle.manifest.session)
         with checking(result, "records"):
-            found = exam.run(anchoring.watch(bundle.lines), bundle.heads)
+            found = exam.run(anchoring.watch(bundle.lines), bundle.heads, bundle.members.get(COPIES_MEMBER))
             bundle.check_withheld(exam.stand_ins.withheld)
         result.passed("records", "every digest and link holds, and they give the signed root")
 

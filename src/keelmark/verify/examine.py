@@ -32,10 +32,10 @@ class Examination:
         self._cross_check = CrossCheck()
         self._watch = watch
 
-    def run(self, lines: Callable[[], Iterable[bytes]], heads: list[Head]) -> Completeness:
+    def run(self, lines: Callable[[], Iterable[bytes]], heads: list[Head], copies: bytes | None = None) -> Completeness:
         """Raises TamperedError at the first bad record. The caller decides what may be withheld."""
         reader, cross_check = self.reader, self._cross_check
-        self.stand_ins = StandIns(lines, heads)
+        self.stand_ins = StandIns(lines, heads, copies)
         for record in self.stand_ins.apply(follow_heads(self.chain, lines(), heads)):
             sightings = reader.read(record)
             if record.copy_of is None:

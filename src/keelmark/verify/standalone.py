@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import sys
+from collections.abc import Callable
 from hashlib import sha256
 
 from keelmark.proof.errors import KeelmarkError
@@ -13,7 +14,8 @@ from keelmark.verify.result import EXIT_CODES, GRADES
 from keelmark.verify.trust import Trust
 
 
-def run_verifier() -> int:
+def run_verifier(words: list[str] | None = None, load_trust: Callable[..., Trust] = Trust.given) -> int:
+    """`keelmark verify BUNDLE` runs this too, with the user's own trust."""
     parser = argparse.ArgumentParser(
         description="Check a keelmark bundle. No key is trusted unless you name it.",
         epilog="exit status: 0 verified, 1 tampered or rejected, 2 unreadable, 3 intact but the signer is unknown",
@@ -31,7 +33,7 @@ def run_verifier() -> int:
     parser.add_argument("--min-grade", type=str.upper, choices=list(GRADES), help="reject any lower grade")
     parser.add_argument("--json", action="store_true", help="print the result as JSON")
     parser.add_argument("--sha256", action="store_true", help="print this program's own SHA-256 and exit")
-    arguments = parser.parse_args()
+    arguments = parser.parse_args(words)
     if arguments.sha256:
         with open(__file__, "rb") as file:
             print(sha256(file.read()).hexdigest())
@@ -39,7 +41,7 @@ def run_verifier() -> int:
     if arguments.bundle is None:
         parser.error("name the bundle to check: the zip file itself, not a folder that it was unpacked to")
     try:
-        trust = Trust.given(arguments.key, arguments.trust, arguments.tsa_ca, arguments.sigstore_root)
+        trust = load_trust(arguments.key, arguments.trust, arguments.tsa_ca, arguments.sigstore_root)
         result = verify_bundle(arguments.bundle, trust, arguments.min_grade)
     except Exception as error:  # Left alone, Python would exit with 1, which means "tampered".
         cause = str(error) if isinstance(error, KeelmarkError) else f"internal error, nothing was checked: {error!r}"
