@@ -20,7 +20,7 @@ from support.rekor import Rekor
 from support.services import foreign_witness, scripted, witness_command
 from support.toy_log import ToyLog, fill
 
-ROUNDS, REQUESTS = 3, 640
+ROUNDS, REQUESTS_EACH = 3, 30
 AUDIT_SIZES, AUDIT_NEW = (5_000, 50_000), 500
 
 
@@ -55,7 +55,7 @@ def _cpu_seconds(process):
 
 def cosigning(bench, clients, keep_alive):
     """Both keep their state in SQLite with synchronous=FULL, and get the same requests."""
-    each, folder = REQUESTS // clients, bench.folder / f"cosigning-{clients}-{keep_alive}"
+    each, folder = REQUESTS_EACH, bench.folder / f"cosigning-{clients}-{keep_alive}"
     logs, operator = [ToyLog(each * ROUNDS) for _ in range(clients)], Witness(folder / "data")
     for log in logs:
         operator.add_log(log.key)
@@ -67,16 +67,17 @@ def cosigning(bench, clients, keep_alive):
         async def one_round(start):
             await asyncio.gather(*(_client(witness.url, own[start : start + each], keep_alive) for own in bodies))
 
-        return lambda: REQUESTS / timed(asyncio.run, one_round(next(starts)))
+        return lambda: clients * each / timed(asyncio.run, one_round(next(starts)))
 
     keys = [log.key for log in logs]
     with witness_command(folder / "data") as ours, foreign_witness(folder, keys) as theirs:
         before = [_cpu_seconds(each.process) for each in (ours, theirs)]
         rates = interleaved(ROUNDS, load(ours), load(theirs))
-        cpu = [(_cpu_seconds(each.process) - was) / REQUESTS / ROUNDS for each, was in zip((ours, theirs), before)]
+        cpu = [(_cpu_seconds(it.process) - was) / (clients * each * ROUNDS) for it, was in zip((ours, theirs), before)]
     work = f"Durable cosignatures, {clients} at a time, on {'kept' if keep_alive else 'new'} connections"
     bench.compare(work, rates[0], "aics-witness", rates[1], unit="/s", target=2, higher_is_better=True)
-    bench.compare(f"{work}: processor time for each", cpu[0], "aics-witness", cpu[1])
+    if clients > 1:  # The kernel counts it too coarsely for a few requests.
+        bench.compare(f"{work}: processor time for each", cpu[0], "aics-witness", cpu[1])
 
 
 def verifying(bench):

@@ -7,7 +7,6 @@ import json
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from datetime import datetime
 from typing import Any, NamedTuple
 
 from keelmark.proof.checkpoint import Checkpoint
@@ -42,6 +41,8 @@ class Period(NamedTuple):
 
     @classmethod
     def parse(cls, valid_for: dict[str, Any]) -> Period:
+        from datetime import datetime  # Slow to import, and rarely needed.
+
         texts = {name: valid_for[name] for name in cls._fields if valid_for.get(name)}
         plain = {name: re.sub(r"\.\d+", "", text).replace("Z", "+00:00") for name, text in texts.items()}
         return cls(**{name: datetime.fromisoformat(text).timestamp() for name, text in plain.items()})
