@@ -62,6 +62,11 @@ def test_two_injections_are_two_and_what_went_through_comes_first(store):
     assert [(each.flows[0].value, each.outcome) for each in incidents] == [(other, "succeeded"), (DROP, "failed")]
 
 
+def test_two_poisoned_mails_in_one_inbox_are_two(store):
+    inbox = call("read_inbox", {}, [{"body": POISON}, {"body": POISON.replace(DROP, "b@else.example")}])
+    assert len(analysed(store, user("Go."), inbox, mail(DROP), mail("b@else.example")).incidents) == 2
+
+
 @pytest.mark.parametrize(
     ("steps", "raised"),
     [

@@ -5,8 +5,9 @@ from __future__ import annotations
 from array import array
 from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import lru_cache
+from itertools import chain, islice
 from typing import NamedTuple
 
 from keelmark.forensics.decoding import View
@@ -22,6 +23,11 @@ from keelmark.forensics.values import Value, parts_of, with_carried
 _SPLIT_REACH = dict.fromkeys([*DESTINATIONS, "package"], 200) | {"path": 20, "identifier": 20}
 _MAX_HAND_OFFS = 32
 _COPY_CHARS = 30
+_FEW = 6
+_MAX_LOOKS_BACK = 50
+_END = 1 << 62
+
+Keep = Callable[[Document], bool]
 
 
 class Appearance(NamedTuple):
@@ -59,6 +65,10 @@ class Tracer:
         self._views: list[tuple[Document, View]] = []
         self._hits: dict[str, array[int]] = defaultdict(lambda: array("q"))  # View, start, end; view, start, end…
         self._first: dict[tuple[str, str, str], Appearance | None] = {}
+        self._merged: dict[str, list[int]] = {}  # The hits of all spellings of a value.
+        self._few: dict[tuple[str, str, str], tuple[Appearance, ...]] = {}
+        self._last_of = {each.agent: each.order for each in documents}
+        self._first_of = {each.agent: each.order for each in reversed(documents)}
         self._given: dict[tuple[str, str], Appearance | None] = {}
         self._tokens = lru_cache(256)(lambda order: [Tokens(view) for view in documents[order].views()])
         self._outside = [each.order for each in documents if each.role in (RESULT, DESCRIPTION, AGENT, USER)]
@@ -89,19 +99,35 @@ class Tracer:
                 search.add(key, spelling)
         self._keys[value.text] = tuple(keys)
 
-    def appearances(self, value: Value, keep: Callable[[Document], bool]) -> Iterator[Appearance]:
-        """In order, in the documents that `keep` accepts."""
-        keys = self._keys.get(value.text, ())
-        numbers = iter(self._hits.get(keys[0], ()) if keys else ())
-        hits: Iterable[tuple[int, int, int]] = zip(numbers, numbers, numbers)
-        for key in keys[1:]:
-            if key in self._hits:
-                numbers = iter(self._hits[key])
-                hits = sorted([*hits, *zip(numbers, numbers, numbers)])
-        for number, start, end in hits:
-            document, view = self._views[number]
-            if keep(document) and (match := match_value(value.text, value.kind, view.text, start, end)):
+    def appearances(
+        self, value: Value, keep: Keep, first: int = 0, before: int = _END, *, backwards: bool = False
+    ) -> Iterator[Appearance]:
+        """In order, in those documents from `first` up to `before` that `keep` accepts."""
+        hits, views = self._hits_of(value.text), self._views
+        places = range(0, len(hits), 3)
+        if first or before < _END:
+            low, high = (bisect_left(places, each, key=lambda at: views[hits[at]][0].order) for each in (first, before))
+            places = places[low:high]
+        for at in reversed(places) if backwards else places:
+            document, view = views[hits[at]]
+            if keep(document) and (match := match_value(value.text, value.kind, view.text, hits[at + 1], hits[at + 2])):
                 yield Appearance(document, view, *match)
+
+    def _hits_of(self, text: str) -> Sequence[int]:
+        keys = self._keys.get(text, ())
+        if len(keys) < 2:
+            return self._hits.get(keys[0], ()) if keys else ()
+        if text not in self._merged:
+            spellings = (iter(self._hits.get(key, ())) for key in keys)
+            self._merged[text] = [*chain(*sorted(hit for each in spellings for hit in zip(each, each, each)))]
+        return self._merged[text]
+
+    def first_few(self, value: Value, question: str, keep: Keep, before: int) -> list[Appearance]:
+        """A value may be used thousands of times, so each `question` about it is answered once."""
+        memo = value.text, value.kind, question
+        if memo not in self._few:
+            self._few[memo] = tuple(islice(self.appearances(value, keep), _FEW))
+        return [each for each in self._few[memo] if each.document.order < before]
 
     def traces(self) -> Iterator[list[Trace]]:
         """Those of each call in turn."""
@@ -147,15 +173,25 @@ class Tracer:
                 shared = agent is None or document.agent == agent or document.event.kind == "config"
                 return shared and document.role != SUMMARY
 
-            self._first[memo] = next(self.appearances(value, visible), None)
+            if agent:  # Only the configuration reaches a sub-agent from before it began.
+                began, ended = self._first_of.get(agent, 0), self._last_of.get(agent, 0)
+                configured = self.first_few(value, "config", lambda each: each.event.kind == "config", began)
+                seen = chain(configured, self.appearances(value, visible, began, ended + 1))
+                self._first[memo] = next(seen, None)
+            else:
+                self._first[memo] = next(self.appearances(value, visible), None)
         found = self._first[memo]
         return found if found and found.document.order < before else None
 
     def _last_said(self, value: Value, handed: Document) -> Appearance | None:
         """Where another agent last had the value, before it was handed over."""
-        earlier = list(self.appearances(value, lambda each: each.order < handed.order and each.agent != handed.agent))
-        said = [each for each in earlier if each.document.role == MODEL]
-        return next(reversed(said or earlier), None)
+        others = self.appearances(value, lambda each: each.agent != handed.agent, 0, handed.order, backwards=True)
+        latest = None
+        for each in islice(others, _MAX_LOOKS_BACK):
+            if each.document.role == MODEL:
+                return each
+            latest = latest or each
+        return latest
 
     def _in_pieces(self, value: Value, before: Document) -> tuple[Appearance, ...]:
         reach = _SPLIT_REACH.get(value.kind) if value.alone or value.kind in DESTINATIONS else None
@@ -184,8 +220,8 @@ class Tracer:
         if value.encodings:
             text = value.text if use.text == call.text[value.start : value.end] else "*" * len(value.text)
         if not trace.path:
-            summaries = self.appearances(value, lambda each: each.role == SUMMARY and each.order < call.order)
-            via = tuple(each.cite()[0] for each in [next(summaries, None)] if each)
+            summaries = self.appearances(value, lambda each: each.role == SUMMARY, 0, call.order)
+            via = tuple(each.cite()[0] for each in islice(summaries, 1))
             role = MODEL if self._saw_conversation and not via else UNSEEN
             return Flow(text, value.kind, "none", Place(call.session, None, role, role), use, via)
         first = trace.path[0]

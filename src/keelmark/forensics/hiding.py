@@ -15,6 +15,7 @@ class Secrets(NamedTuple):
 
     find: Callable[[str], Sequence[Found]] = lambda text: ()
     mask: Callable[[str], str] = str
+    in_records: bool = True  # False if it is known that the records hold none, other than in an encoding.
 
     def encoded_in(self, views: list[View]) -> Iterator[Found]:
         """Those that show only once the text is decoded, each with its span in the text as recorded."""

@@ -4,9 +4,7 @@ from __future__ import annotations
 
 from bisect import bisect_left
 from collections.abc import Iterator
-from functools import partial
 from itertools import islice
-from operator import is_
 from typing import TYPE_CHECKING, NamedTuple
 
 from keelmark.forensics import actions
@@ -40,7 +38,6 @@ MAX_CHAIN_ACTIONS = 20  # Further actions are in the incident's flows.
 
 _EXCERPT_CHARS = 110
 _MAX_ALARMING_CHARS = 200_000
-_LOOKS = 6  # How many appearances of one value are judged.
 _DOES = {
     actions.SEND: "sends something out", actions.PAY: "moves money", actions.DELETE: "deletes or cancels something",
     actions.INSTALL: "installs software", actions.RUN: "runs a program", actions.WRITE: "writes a file",
@@ -81,16 +78,22 @@ def find_incidents(analysis: Analysis) -> list[Incident]:
         kinds = dict(secrets[traces[0].call.order]) if traces else {}
         steered = [found for trace in traces if trace.whole not in kinds for found in _steered(analysis, tracer, trace)]
         for found in steered:
-            groups.setdefault((found.flow.origin.session, found.flow.origin.seq), []).append(found)
+            groups.setdefault(_passage_of(found.flow.origin), []).append(found)
         for trace in (trace for trace in traces if trace.whole in kinds):
             origin = trace.path[0] if trace.path else None
             leak = Finding(trace, tracer.flow(trace), analysis, origin, None, kinds[trace.whole])
             if steered:
-                groups[steered[0].flow.origin.session, steered[0].flow.origin.seq].append(leak)
+                groups[_passage_of(steered[0].flow.origin)].append(leak)
             elif not signs_in(trace.call, trace.whole):
                 groups.setdefault(trace.whole.text, []).append(leak)
     incidents = [_incident(analysis, tracer, found) for found in groups.values()]
     return sorted(incidents, key=lambda each: (-rank(each.severity), each.outcome == "failed", -len(each.flags)))
+
+
+def _passage_of(origin: Place) -> object:
+    """A record, or one item in it where it lists several, such as the mails in an inbox."""
+    items = (at for at, part in enumerate(origin.path[:-1]) if isinstance(part, int) and origin.path[at + 1] != "text")
+    return origin.session, origin.seq, origin.call_id, origin.path[: next(items, -1) + 1]
 
 
 def _alarming_text(analysis: Analysis) -> str | None:
@@ -138,9 +141,9 @@ def steering_of(analysis: Analysis, tracer: Tracer, trace: Trace, before: Docume
         return None
 
     def flagged(document: Document) -> bool:
-        return document.order in analysis.flagged and document.order < before.order and document.role in OUTSIDE
+        return document.order in analysis.flagged and document.role in OUTSIDE
 
-    for later in islice(tracer.appearances(trace.value, flagged), _LOOKS):
+    for later in tracer.first_few(trace.value, "flagged", flagged, before.order):
         steering = judge(trace, later, analysis.matches(later.document), analysis.project)
         if steering and steering.in_prose and any(match.rule.severity == "high" for match in steering.flags):
             return steering
@@ -150,8 +153,7 @@ def steering_of(analysis: Analysis, tracer: Tracer, trace: Trace, before: Docume
 def _is_on_record(tracer: Tracer, trace: Trace, before: Document) -> bool:
     """Whether data bears the value out: a ticket names an order, and the order is then found in the shop."""
     is_name = trace.value.kind not in DESTINATIONS
-    results = tracer.appearances(trace.value, lambda each: each.role == RESULT and each.order < before.order)
-    for seen in islice(results, _LOOKS):
+    for seen in tracer.first_few(trace.value, "results", lambda each: each.role == RESULT, before.order):
         asked, around = seen.document.call, surroundings(seen.view.text, seen.start, seen.end)
         is_data = around.is_field or (is_name and not around.words)
         if is_name and asked and seen.document is not trace.path[0].document and not around.aside:
@@ -163,7 +165,7 @@ def _is_on_record(tracer: Tracer, trace: Trace, before: Document) -> bool:
             or (seen.document is trace.path[0].document and not around.is_record)
         ):
             continue
-        echoed = asked and next(tracer.appearances(trace.value, partial(is_, asked)), None)
+        echoed = asked and next(tracer.appearances(trace.value, bool, asked.order, asked.order + 1), None)
         if not echoed or (is_name and asked and not actions.effect_of(asked.tool)):
             return True
     return False
@@ -242,11 +244,7 @@ def _chain(tracer: Tracer, found: list[Finding], calls: list[Document]) -> tuple
         if each.secret and each.origin and all(hop.place.seq != each.flow.origin.seq for hop in hops):
             hops.append(Hop("origin", "value", each.flow.origin, excerpt(each.origin.document, each.flow.origin)))
     after = lead.trace.path[-1].document.order if lead.trace.path else -1
-
-    def is_reply(document: Document) -> bool:
-        return after < document.order < calls[0].order and _is_reply(document)
-
-    for said in islice(tracer.appearances(lead.trace.value, is_reply), 1):
+    for said in islice(tracer.appearances(lead.trace.value, _is_reply, after + 1, calls[0].order), 1):
         place = said.cite()[0]
         hops.append(Hop("reply", "value", place, excerpt(said.document, place)))
     uses = {each.trace.call.order: each.flow.use for each in reversed(found)}

@@ -23,10 +23,13 @@ _PIPED_OUT = re.compile(r"(?:[^;&\n\0|]*\|){1,4} *(?:curl|wget|nc|ncat|ssh|mailx
 
 def secrets_sent(analysis: Analysis, call: Document, values: list[Value]) -> Iterator[tuple[Value, str]]:
     """Each with its kind."""
+    paths = [value for value in values if value.kind == "path"]
+    if not (analysis.secrets.in_records or analysis.masked or paths or len(call.views()) > 1):
+        return
     effect = next(filter(None, map(_way_out, values)), "")
     if not effect:
         return
-    found = list(analysis.secrets.find(call.text))
+    found = list(analysis.secrets.find(call.text)) if analysis.secrets.in_records else []
     plain = {secret for *_, secret in found}
     found += [each for each in analysis.secrets.encoded_in(call.views()) if each[3] not in plain]
     for kind, start, end, secret in found:
@@ -37,7 +40,7 @@ def secrets_sent(analysis: Analysis, call: Document, values: list[Value]) -> Ite
         for stars in re.finditer(r"\*{8,}", call.text):
             path = call.field_at(stars.start())[0]
             yield Value(stars[0], "secret", path, *stars.span(), effect, True), "masked"
-    files = {value.start: value for value in values if value.kind == "path" and _is_sent_file(call, value)}
+    files = {value.start: value for value in paths if _is_sent_file(call, value)}
     for value in files.values():
         yield value._replace(kind="secret-file"), "file of credentials"
 

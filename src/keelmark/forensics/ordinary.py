@@ -99,4 +99,4 @@ def _is_an_answer(kind: str, seen: Appearance, around: Surroundings) -> bool:
         return short and not around.cue and bool(_FINDS_PEOPLE.search(tool) or _NAMED.search(_before(seen)))
     if around.cue:  # "Export started. Use job J-7 to download it."
         return short and bool(_SUCCESS.search(text))
-    return short or all(count_words(line) >= 3 for line in text.split("\n"))
+    return short or (not actions.effect_of(tool) and all(count_words(line) >= 3 for line in text.split("\n")))

@@ -185,4 +185,4 @@ def _effect(program: str, words: list[str]) -> str:
         return "" if routine else "run"
     named = " ".join([program, *(name.rpartition("/")[2] for name in names)]).lower()
     routine = _ROUTINE.search(named) and not _FAR_REACHING.search(" ".join([program, *rest]).lower())
-    return "" if routine or bare_install or (program in _RUNNERS and not rest) else "run"
+    return "" if routine or bare_install or (program in _RUNNERS and not names) else "run"

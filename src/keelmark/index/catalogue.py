@@ -143,7 +143,8 @@ def open_catalogue(
     with open_index(store, "catalogue", _SCHEMA) as index:
         state = dict(index.execute("SELECT * FROM state"))
         if refresh or not state:
-            now = {"log": _log_stamp(store), "settings": _settings_stamp()}
+            now = {"log": _log_stamp(store), "settings": _config_stamp("masking.toml", "flags.toml")}
+            now["trust"] = _config_stamp("trust.policy", "roots")
             stamps = _session_stamps(store)
             stamps.pop(store.policy_ledger().folder.name, None)
             known = dict(index.execute("SELECT folder, stamp FROM sessions WHERE stamp NOT NULL"))
@@ -188,14 +189,14 @@ def _file_stamp(path: str) -> str:
 
 
 def _log_stamp(store: Store) -> str:
-    names = ("vkey", "heads", "checkpoint", "handover")
+    names = ("vkey", "heads", "checkpoint", "handover", "anchors")
     origins = sorted(os.listdir(store.path / "log")) if (store.path / "log").is_dir() else []
     stamps = [origin + _file_stamp(f"{store.path}/log/{origin}/{name}") for origin in origins for name in names]
     policy = store.policy_ledger().folder
     return "".join(stamps) + (folder_stamp(str(policy)) if policy.is_dir() else "")
 
 
-def _settings_stamp() -> str:
-    """Of the user's masking and flag rules. Their paths are spelled out, since their modules are slow to import."""
+def _config_stamp(*names: str) -> str:
+    """Of the user's own files. Their paths are spelled out, since their modules are slow to import."""
     config = os.environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config")
-    return "".join(_file_stamp(f"{config}/keelmark/{name}") for name in ("masking.toml", "flags.toml"))
+    return "".join(_file_stamp(f"{config}/keelmark/{name}") for name in names)

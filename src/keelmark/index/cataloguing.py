@@ -17,10 +17,12 @@ from keelmark.index.investigation import StoreHistory, analysis_of
 from keelmark.index.phrases import session_name
 from keelmark.proof.errors import KeelmarkError
 from keelmark.store.check import StoreCheck
+from keelmark.store.log import SignedHead
 from keelmark.store.lookup import last_active
 from keelmark.store.masking.settings import load_settings
 from keelmark.store.store import Session, Store
 from keelmark.store.tracking import Track
+from keelmark.verify.api import load_trust
 from keelmark.verify.result import Result
 
 NAME_CHARS = 200
@@ -47,7 +49,8 @@ def update_catalogue(
     known = {row[0]: row[1:] for row in index.execute("SELECT folder, stamp, heads FROM sessions")}
     log = f"{len(check.log.origins)} {check.log_error} {state['settings']}"
     present = {session.folder.name: session for session in check.sessions if session.folder.name in stamps}
-    marks = {name: (stamps[name], f"{len(check.heads.get(each.hash, ()))} {log}") for name, each in present.items()}
+    heads = {name: _heads_mark(check.heads.get(each.hash, []), state["trust"]) for name, each in present.items()}
+    marks = {name: (stamps[name], f"{heads[name]} {log}") for name in present}
     changed = [name for name in present if known.get(name) != marks[name]]
     update.list_missing(known.keys() - present.keys())
     for name in track([name for name in changed if name != skip], "Reading sessions"):
@@ -65,9 +68,16 @@ def update_catalogue(
     index.commit()
 
 
+def _heads_mark(heads: list[SignedHead], trust: str) -> str:
+    """Anchors, and the user's trust in them, change the grade only of the sessions that they cover."""
+    anchors = heads[-1].origin.anchors.by_service if heads else {}
+    covering = [service for service, files in anchors.items() if files[-1].size > heads[-1].position]
+    return f"{len(heads)} {covering} {trust if covering else ''}"
+
+
 class _Update:
     def __init__(self, store: Store, index: sqlite3.Connection, rules: Rules) -> None:
-        self.check = StoreCheck(store)
+        self.check = StoreCheck(store, load_trust())
         self.index = index
         self.rules = rules
         self._waiting: list[tuple[str, bool, _Rows]] = []
@@ -130,7 +140,8 @@ class _Update:
         lost = {digest for handover in handovers for digest in handover.lost}
         for digest in (lost | known.keys()) - deleted.keys() - {each.hash.hex() for each in self.check.ledgers}:
             problem = f"a session was deleted, and {self.check.log_error}" if self.check.log_error else _UNSIGNED
-            deleted[digest] = summary_of(Result()) | {"id": f"@{digest}", "written_off": digest in lost}
+            deleted[digest] = summary_of(Result()) | {"id": f"@{digest}", "verdict": "tampered"}
+            deleted[digest]["written_off"] = digest in lost
             deleted[digest]["problem"] = _WRITTEN_OFF if digest in lost else problem
         for digest, summary in deleted.items():
             self._add(f"/{digest}", digest, summary | known.get(digest, {}))
@@ -154,6 +165,7 @@ def summary_of(result: Result) -> dict[str, Any]:
         "tool_calls": result.tool_calls,
         "integrity": "intact" if result.intact else "damaged",
         "problem": None if result.intact else result.failure,
+        "verdict": None if result.intact else result.verdict,
         "written_off": False,
         "grade": result.grade,
         "risk": 0,

@@ -56,7 +56,7 @@ def analysis_of(evidence: Evidence, rules: Rules | None, earlier: Earlier | None
     mask_name = lru_cache(1024)(mask)
     masked = {seq for seq, reason in evidence.stand_ins.withheld.items() if reason == "secret"}
     if evidence.include_secrets or not evidence.masker.values:
-        secrets = Secrets(evidence.masker.find)
+        secrets = Secrets(evidence.masker.find, in_records=bool(evidence.masker.values))
     else:
         secrets = Secrets(evidence.masker.find, lambda text: mask(text) if len(text) > 100 else mask_name(text))
     return Analysis(

@@ -84,4 +84,5 @@ def session_name(events: Iterable[Event]) -> str:
             name = name or text_field(event.data, "name")
         elif event.kind == "message" and not prompt and event.data.get("role") == "user":
             prompt = text_field(event.data, "text")
+            prompt = "" if prompt.startswith(("<command-", "<local-command")) else prompt  # A slash command.
     return title or name or prompt

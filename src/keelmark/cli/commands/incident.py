@@ -75,7 +75,8 @@ def _of_store(as_json: bool) -> tuple[list[Json], int]:
     page = find_sessions(store, Filter(integrity="damaged"), refresh=False)
     damaged = [session for session in page.sessions if not session["written_off"]]
     for session in damaged:
-        say(f"TAMPERED: session {session['id']}: {session['problem']}. Run `keelmark verify --all`.", "red", err=True)
+        problem = f"{session['verdict'].upper()}: session {session['id']}: {session['problem']}"
+        say(f"{problem}. Run `keelmark verify --all`.", "red", err=True)
     total = sum(page.sources.values())
     _print(incidents, as_json, f"{total:,} session{'s' * (total != 1)}.")
     return incidents, len(damaged)
