@@ -86,11 +86,19 @@ def open_wakeprints(browser, root):
 
 
 def measure_scrolling(bench, page, what):
+    devtools = page.context.new_cdp_session(page)
+    devtools.send("Performance.enable")
+
+    def thread_time():
+        metrics = devtools.send("Performance.getMetrics")["metrics"]
+        return next(each["value"] for each in metrics if each["name"] == "ThreadTime")
+
+    before = thread_time()
     frames = page.evaluate(_SCROLL)
     bench.measure(
         f"{what}: 95th percentile frame, scrolling 3,600 px/s", statistics.quantiles(frames, n=20)[-1], limit=0.02
     )
-    devtools = page.context.new_cdp_session(page)
+    bench.measure(f"{what}: main-thread CPU for each frame", (thread_time() - before) / len(frames))
     devtools.send("HeapProfiler.collectGarbage")
     bench.measure(f"{what}: script heap after that", devtools.send("Runtime.getHeapUsage")["usedSize"], unit="B")
     bench.measure(f"{what}: nodes in the page", devtools.send("Memory.getDOMCounters")["nodes"], unit="nodes")

@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
 
 from keelmark.forensics.analysis import Analysis
 from keelmark.forensics.results import Place, rank
@@ -80,7 +79,6 @@ class Snapshot:
 
     def to_json(self, everything: bool) -> Json:
         reading, sheet = self.reading, self.sheet(everything)
-        mask = reading.evidence.mask if reading else lambda quoted: []
         return {
             "version": self.version,
             "error": self.error,
@@ -90,16 +88,17 @@ class Snapshot:
             "rows": len(sheet.conversation.rows),
             "strip": sheet.strip,
             "anchored_rows": sheet.anchored_rows,
-            "verdict": None if self.result is None else _verdict(self.result, mask),
+            "verdict": None if self.result is None else _verdict(self.result, reading),
             "findings": _findings(self.analysis) if self.analysis else None,
         }
 
 
-def _verdict(result: Result, mask: Callable[[Any], Any]) -> Json:
+def _verdict(result: Result, reading: Reading | None) -> Json:
     shown = result.to_json()
     lists = {name: value for name, value in shown.items() if isinstance(value, list)}
     shown |= {name: value[:MAX_LISTED] for name, value in lists.items()}
-    shown |= {name: mask(shown[name]) for name in ("gaps", "pending", "blind_spots")}  # They can quote a record.
+    for name in ("gaps", "pending", "blind_spots"):  # They can quote a record.
+        shown[name] = reading.evidence.mask(shown[name]) if reading else []
     counts = {name: len(value) for name, value in lists.items()}
     answers = [dict(zip(("question", "tone", "answer"), each)) for each in _answers(result)]
     wording = {"failure": result.failure, "answers": answers, "grades": GRADES, "notice": LIMITS_NOTICE}

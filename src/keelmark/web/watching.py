@@ -54,9 +54,10 @@ class Watch:
             threading.Thread(target=self._update, args=(recording, read), daemon=True).start()
 
     def wait(self, enough: Callable[[Snapshot], object], seconds: float | None = None) -> Snapshot:
-        """Until the snapshot is `enough`, or nothing more is to come."""
+        """Until the snapshot is `enough`, or the update in progress is over, even if the next has begun."""
         with self._changed:
-            self._changed.wait_for(lambda: not self.busy or enough(self.snapshot), seconds)
+            stamp = self._stamp
+            self._changed.wait_for(lambda: not self.busy or self._stamp != stamp or enough(self.snapshot), seconds)
             return self.snapshot
 
     def whole(self, *, analysed: bool = False) -> Snapshot:

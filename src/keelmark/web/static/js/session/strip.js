@@ -90,7 +90,7 @@ export class Strip {
     this.#needle.hidden = cursor < 0;
     this.#needle.style.left = this.#percent(cursor + 0.5);
     this.#track.ariaValueNow = this.#at + 1;
-    this.#track.ariaValueText = `Event ${number(this.#at + 1)} of ${number(this.#count)}`;
+    this.#track.ariaValueText = `Step ${number(this.#at + 1)} of ${number(this.#count)}`;
   }
 }
 

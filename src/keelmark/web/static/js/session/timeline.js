@@ -143,7 +143,7 @@ export class Timeline {
     const shown = this.list.visible();
     this.strip.show(this.cursor, shown[0]?.index ?? 0, shown.at(-1)?.index ?? 0);
     const count = `${number(this.list.count)}${this.session.state.whole ? "" : "+"}`;
-    fill(this.#position, this.cursor < 0 ? `${count} events` : `${number(this.cursor + 1)} of ${count}`);
+    fill(this.#position, this.cursor < 0 ? `${count} steps` : `${number(this.cursor + 1)} of ${count}`);
   }
 
   #setOpen(row, isOpen, { afresh = false, marks = [] } = {}) {
