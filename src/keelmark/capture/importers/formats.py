@@ -44,8 +44,11 @@ def command_name(form: Format) -> str:
 SOURCE_NAMES = list(dict.fromkeys([*AGENTS, *map(command_name, IMPORTERS)]))
 
 
-def recognise(file: InputFile, source: str | None) -> Format:
-    """The file's format, which must be one of `source` if that is given. Otherwise it says what the file could be."""
+def recognise(file: InputFile, source: str | None, *, named: bool) -> Format:
+    """The file's format, which must be one of `source` if that is given. Otherwise it says what the file could be.
+
+    It is `named` if the user asked for this very file, and not for its folder.
+    """
     formats: list[Format] = [*IMPORTERS, *AGENTS.values()]
     wanted = [form for form in formats if source in (None, command_name(form))]
     try:
@@ -58,7 +61,7 @@ def recognise(file: InputFile, source: str | None) -> Format:
     if found:
         advice = f"It looks like {_title(found)}; run `keelmark import {command_name(found)}`"
     else:
-        advice = _looks(file) + ("" if source else f". The sources are {', '.join(SOURCE_NAMES)}")
+        advice = _looks(file) + (f". The sources are {', '.join(SOURCE_NAMES)}" if named and not source else "")
     raise UnreadableError(f"{file.path} is not {expected}. {advice}.")
 
 

@@ -63,10 +63,10 @@ class Import:
             self._add(Intake(self._store, self._track).import_paths(AGENTS[name], transcripts))
         return self._report
 
-    def _format_of(self, path: Path, problems: list[str]) -> Format | None:
+    def _format_of(self, path: Path, problems: list[str], *, named: bool) -> Format | None:
         try:
             with InputFile(path) as file:
-                return recognise(file, self._source)
+                return recognise(file, self._source, named=named)
         except UnreadableError as error:
             problems.append(str(error))
         except OSError as error:
@@ -74,7 +74,7 @@ class Import:
         return None
 
     def _find(self, path: Path) -> list[tuple[Importer, Path]]:
-        form = self._format_of(path, self._report.errors)
+        form = self._format_of(path, self._report.errors, named=True)
         if isinstance(form, Importer):
             return [(form, path)]
         if form:
@@ -96,7 +96,7 @@ class Import:
         for parent, folders, names in os.walk(folder):
             folders[:] = sorted(name for name in folders if name not in (ANCHORS_FOLDER, ".git"))
             for path in (Path(parent, name) for name in sorted(names)):
-                form = None if path in taken else self._format_of(path, skipped)
+                form = None if path in taken else self._format_of(path, skipped, named=False)
                 if isinstance(form, Importer):
                     found.append((form, path))
                 elif form:

@@ -51,7 +51,7 @@ class _Editor:
         for name, value in added:
             label = f"{json.dumps(name, ensure_ascii=False)}: " if isinstance(new, dict) else ""
             inner = indent + self._step
-            parts.append(f"{comments}{self._newline}{inner}{label}{self._written(value, inner)}")
+            parts.append(f"{comments}{self._newline}{inner}{label}{self._written(value, inner, not label)}")
             comments, closing = "", closing if members or "\n" in closing else self._newline + indent
         return (
             text[start] + ",".join(parts) + self._after(comments, closing if parts or comments else "") + text[end - 1]
@@ -62,8 +62,16 @@ class _Editor:
         unended = "//" in comments and not rest.lstrip(" \t").startswith(("\r", "\n"))
         return comments + (self._newline if unended else "") + rest
 
-    def _written(self, value: Any, indent: str) -> str:
-        return json.dumps(value, indent=self._step, ensure_ascii=False).replace("\n", self._newline + indent)
+    def _written(self, value: Any, indent: str, in_array: bool = False) -> str:
+        """An array, or an item of one, takes one line, which keeps the diff that the user must read short."""
+        if in_array or not isinstance(value, dict) or not value:
+            return json.dumps(value, ensure_ascii=False)
+        inner = indent + self._step
+        members = (
+            f"{self._newline}{inner}{json.dumps(name, ensure_ascii=False)}: {self._written(each, inner)}"
+            for name, each in value.items()
+        )
+        return f"{{{','.join(members)}{self._newline}{indent}}}"
 
 
 def _align(members: list[Member], new: dict[str, Any] | list[Any]) -> tuple[list[Any], list[tuple[str, Any]]]:
