@@ -15,6 +15,7 @@ OUTCOMES = {
 }
 
 _MAIN_ARGUMENTS = ("command", "cmd", "file_path", "url", "pattern", "query", "path", "description", "prompt")
+_spell_json = json.JSONEncoder(ensure_ascii=False).encode
 
 
 def describe_event(event: Event, *, full: bool = False) -> tuple[str, str]:
@@ -60,7 +61,7 @@ def as_text(value: Any) -> str:
     blocks = objects_in(value)
     if blocks and len(blocks) == len(value) and all(text_field(block, "type") for block in blocks):
         return "\n".join(text_field(block, "text") or f"[{block['type']}]" for block in blocks)
-    return json.dumps(value, ensure_ascii=False)
+    return _spell_json(value)
 
 
 def argument_name(path: Sequence[str | int]) -> str:

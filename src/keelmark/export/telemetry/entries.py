@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from datetime import UTC, datetime, timedelta
+from functools import lru_cache
 from typing import NamedTuple
 
 from keelmark.export.checked import Checked
@@ -63,6 +64,7 @@ def time_text(microseconds: int) -> str:
 class Entries:
     def __init__(self, checked: Checked) -> None:
         self.checked = checked
+        self._mask_name: Callable[[str], str] = lru_cache(4096)(checked.mask)  # An analysis masks only text.
         result = checked.result
         self._verdict = {
             "session": checked.session,
@@ -78,12 +80,12 @@ class Entries:
 
     def __iter__(self) -> Iterator[Entry]:
         checked = self.checked
-        flows: dict[tuple[int | None, str | None], list[Json]] = defaultdict(list)
+        flows: dict[tuple[int | None, str], list[Json]] = defaultdict(list)
         for flow in checked.analysis.each_flow():
-            flows[flow.use.seq, checked.mask(flow.use.call_id)].append(self._flow(flow))
+            flows[flow.use.seq, self._mask_name(flow.use.call_id or "")].append(self._flow(flow))
         flags: dict[tuple[int | None, str, str], list[Json]] = defaultdict(list)
         for flag in checked.analysis.flags:
-            flags[flag.place.seq, flag.place.kind, checked.mask(flag.place.call_id or "")].append(self._flag(flag))
+            flags[flag.place.seq, flag.place.kind, self._mask_name(flag.place.call_id or "")].append(self._flag(flag))
 
         met: Counter[tuple[int, str]] = Counter()  # One record can hold several events.
         for event in checked.events:
@@ -143,16 +145,20 @@ class Entries:
         }
 
     def _flow(self, flow: Flow) -> Json:
-        origin = flow.origin
-        where = {"session": origin.session, "seq": origin.seq, "kind": origin.kind, "role": origin.role}
-        return self.checked.mask(
-            {
-                "value": _never_a_date(flow.value[:MAX_CONTENT_CHARS]),
-                "transform": flow.transform,
-                "origin": where | {"tool": origin.tool, "call_id": origin.call_id},
-                "use": {"seq": flow.use.seq, "tool": flow.use.tool, "argument": argument_name(flow.use.path)},
-            }
-        )
+        origin, use, mask = flow.origin, flow.use, self._mask_name
+        return {
+            "value": _never_a_date(flow.value[:MAX_CONTENT_CHARS]),
+            "transform": flow.transform,
+            "origin": {
+                "session": mask(origin.session),
+                "seq": origin.seq,
+                "kind": origin.kind,
+                "role": origin.role,
+                "tool": origin.tool and mask(origin.tool),
+                "call_id": origin.call_id and mask(origin.call_id),
+            },
+            "use": {"seq": use.seq, "tool": use.tool and mask(use.tool), "argument": mask(argument_name(use.path))},
+        }
 
     def _flag(self, flag: Flag) -> Json:
         text = _never_a_date(flag.place.text[:SUMMARY_CHARS])
