@@ -38,6 +38,12 @@ def test_words_phrases_and_punctuation_are_found_newest_first(store, agent, text
     assert kinds(store, text) == expected
 
 
+@pytest.mark.parametrize(("text", "hits"), [("✅", 1), ("?!", 1), ("!)✅", 1), ("?", 1), ("!?", 0), ("❌", 0)])
+def test_symbols_alone_are_found(store, text, hits):
+    Agent(store).prompt("Is it done (really?!)✅").finish()
+    assert len(kinds(store, text)) == hits
+
+
 def test_any_text_is_a_valid_query(store, agent):
     chance = random.Random(0)
     parts = [*"\"'*^():-+{}%_\\\0 \n\u0301²", "AND", "OR", "NEAR(", "text:", "build", "\udcb2", "😀", "数"]

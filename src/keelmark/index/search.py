@@ -10,6 +10,7 @@ import re
 import sqlite3
 import unicodedata
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
 from hashlib import sha256
 from itertools import islice
 from typing import NamedTuple
@@ -30,11 +31,13 @@ CREATE TABLE IF NOT EXISTS sessions (
     number INTEGER PRIMARY KEY, folder TEXT UNIQUE, stamp TEXT, id TEXT, source TEXT, problem TEXT);
 CREATE TABLE IF NOT EXISTS events (id INTEGER PRIMARY KEY, session INT, seq INT, kind TEXT, tool TEXT, text TEXT);
 CREATE INDEX IF NOT EXISTS events_by_session ON events (session);
+-- Each event's words, the tags of its filters, and those of its symbols.
 CREATE VIRTUAL TABLE IF NOT EXISTS words USING fts5 (
     text, content='', columnsize=0, tokenize='unicode61 remove_diacritics 0')
 """
 # Scripts that put no spaces between words: Thai to Myanmar, Khmer, kana, Han and Hangul.
 _UNSPACED = "[\u0e00-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af]"
+_SYMBOLS = re.compile(r"[^\w\s](?:[^\w\s]|(?<![!-~]))[^\w\s]*")  # Any run but a lone ASCII mark.
 
 
 class Filters(NamedTuple):
@@ -83,6 +86,17 @@ def parse_terms(text: str) -> list[str]:
     return [term for phrase, word in found if (term := " ".join((phrase or word).split()))]
 
 
+def symbol_tags(text: str) -> str:
+    """Words that stand for its pairs of punctuation marks and its other symbols, which FTS5 would drop."""
+    return " ".join(map(_tags_of_run, dict.fromkeys(_SYMBOLS.findall(text.casefold()))))
+
+
+@lru_cache(4096)
+def _tags_of_run(run: str) -> str:
+    parts = {run[at : at + 2] for at in range(len(run) - 1)} | {char for char in run if not char.isascii()}
+    return " ".join(f"0sym{part.encode(errors='replace').hex()}" for part in sorted(parts))
+
+
 def search(store: Store, text: str, filters: Filters, limit: int | None = None, track: Track = untracked) -> Found:
     """Events that hold every word or "quoted phrase" of `text`, in any case, newest first."""
     store.require()
@@ -116,6 +130,8 @@ def _match_expression(terms: list[str], filters: Filters) -> str:
         if words := re.findall(r"[^\W_]+", spaced := tokenisable(term)):
             is_open = len(words[-1]) >= MIN_PREFIX_CHARS and spaced.endswith(words[-1])
             parts.append('"' + spaced.replace('"', " ") + ('"*' if is_open else '"'))
+        else:
+            parts += [f'"{each}"' for each in symbol_tags(term).split()[:MAX_INDEXED_TERMS]]
     for name, values in zip(("source", "tool", "kind", "session"), filters[:4]):
         if isinstance(values, Sequence) and values:
             parts.append("(" + " OR ".join(f'"{tag(name, value)}"' for value in values) + ")")
@@ -127,7 +143,7 @@ def _hits(index: sqlite3.Connection, terms: list[str], filters: Filters) -> Iter
     if expression := _match_expression(terms, filters):
         tables, key = "words CROSS JOIN events e ON e.id = words.rowid", "words.rowid"
         condition = "words MATCH ?"
-    else:  # Only punctuation, which has no index.
+    else:  # Only lone marks, which are too common to index.
         tables, key, condition = "events e", "e.id", "instr(e.text, ?)"
         expression = max((part for term in terms for part in term.split()), key=len, default="")
     query = (

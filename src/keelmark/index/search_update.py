@@ -10,7 +10,7 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 from keelmark.index.evidence import Evidence, StoredSession
-from keelmark.index.search import storable, tag, tokenisable
+from keelmark.index.search import storable, symbol_tags, tag, tokenisable
 from keelmark.proof.errors import KeelmarkError, explain
 from keelmark.sources.bookkeeping import OWN_SOURCE
 from keelmark.sources.events import Event, text_field
@@ -87,7 +87,7 @@ def _replace_rows(
 
 def _words(row: SearchRow, session: str, source: str) -> str:
     tags = f"{_tag('source', source)} {_tag('tool', row.tool)} {_tag('kind', row.kind)} {_tag('session', session)}"
-    return f"{tags} {tokenisable(row.text)}"
+    return f"{tags} {symbol_tags(row.text)} {tokenisable(row.text)}"
 
 
 def searchable_rows(evidence: Evidence) -> tuple[str, list[tuple[int, SearchRow]]]:
