@@ -15,12 +15,13 @@ from keelmark import Recorder
 from keelmark.capture.example_agent import ScriptedAgent
 from keelmark.export.report.pdf import require_typst
 from keelmark.proof.errors import KeelmarkError
+from support.anchoring import anchor, sealed
 from support.browser import launch, watched_page
 from support.bundles import members_of, pack
 from support.cli import KEELMARK, keelmark, keelmark_json
 from support.outside import shared
 from support.planted import token
-from support.presented import ATTACKER, MARKUP, TYPST, forget_trust, hostile, poisoned, sealed, tampered
+from support.presented import ATTACKER, MARKUP, TYPST, forget_trust, hostile, poisoned, tampered
 
 BOTH = pytest.mark.parametrize("name", ["report.html", "report.pdf"])
 
@@ -158,6 +159,28 @@ def test_secrets_are_masked_even_if_the_bundle_has_them(store, name):
     text = report(bundle, name)
     assert squeezed(secret[4:14]) not in text and ATTACKER in text
     assert not lacking(report(bundle, name, "--include-secrets"), secret, "Secrets are NOT masked")
+
+
+def test_it_names_who_witnessed_and_since_when_only_if_they_are_trusted(store, tsa, witness):
+    session = poisoned(store)
+    anchor(store, "tsa", tsa.url)
+    anchor(store, "witness", witness.url)
+    bundle = sealed(session)
+    text = report(bundle, "report.html")
+    assert not lacking(text, "D2 complete", "Its signer alone", "Test TSA (its own claim)", "Not counted")
+    assert lacking(text, "It existed by")
+
+    keelmark("trust", "add", witness.key)
+    result = keelmark_json("verify", bundle)
+    since = f"It existed by {result['proven_time'].replace('T', ' ')[:-1]} UTC"
+    for name in ("report.html", "report.pdf"):
+        assert not lacking(report(bundle, name), "Grade D4 timely", "Signer and witness", witness.key.name, since)
+    assert "D4 timely" in run_its_command("report.html").stdout
+    exported = keelmark("export", bundle, "-f", "ecs").stdout
+    assert f'"proven_time":"{result["proven_time"]}"' in exported
+
+    text = report(bundle, "report.html", "--key", result["signer"], "--tsa-ca", tsa.root)
+    assert not lacking(text, "says Test TSA", f"--tsa-ca {Path(tsa.root).name}", "revoked is not checked")
 
 
 def test_an_excerpt_says_what_it_leaves_out(store):

@@ -17,10 +17,11 @@ from keelmark.index.evidence import SealedBundle, StoredSession
 from keelmark.proof.errors import KeelmarkError
 from keelmark.verify.api import load_trust
 from support import ledgers
+from support.anchoring import sealed
 from support.cli import keelmark, keelmark_json
 from support.outside import shared
 from support.planted import token
-from support.presented import ATTACKER, forget_trust, hostile, poisoned, sealed, tampered
+from support.presented import ATTACKER, forget_trust, hostile, poisoned, tampered
 
 
 def exported(target, form, *options, status=0):

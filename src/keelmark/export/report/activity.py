@@ -103,7 +103,7 @@ def _incident(checked: Checked, incident: Incident, limit: int | None) -> Iterat
 
 
 def _flow(checked: Checked, flow: Flow) -> list[Rich]:
-    how = "" if flow.transform in ("exact", "none") else f", {flow.transform}"
+    how = "" if flow.transform in ("exact", "none") else f", transformed ({flow.transform})"
     use = f"{flow.use.tool}, as “{argument_name(flow.use.path)}” (record {flow.use.seq})"
     return [
         Text(one_line(flow.value, STEP_CHARS), MARK),

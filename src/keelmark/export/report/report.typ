@@ -55,10 +55,10 @@
 }
 
 #let blocks(parts) = for (part, next) in parts.zip(parts.slice(calc.min(1, parts.len())) + (none,)) {
-  // A paragraph stays on the page of the command or table that it introduces.
-  if part.type == "Paragraph" { block(sticky: next != none and next.type != "Paragraph", rich(part.content)) }
+  // A paragraph stays on the page of what it introduces, and a short table on one page.
+  if part.type == "Paragraph" { block(sticky: next != none and next.type != "Heading", rich(part.content)) }
   else if part.type == "Heading" { heading(level: 2, part.text) }
-  else if part.type == "Table" { rows(part) }
+  else if part.type == "Table" { block(breakable: json.encode(part, pretty: false).len() > 1200, rows(part)) }
   else if part.type == "Notice" {
     let tone = tones.at(part.tone)
     block(width: 100%, fill: tone.wash, radius: 3pt, inset: 7pt, text(fill: tone.ink, rich(part.content)))

@@ -33,6 +33,8 @@ def verdict_of(checked: Checked) -> Answer:
         reason = "The record is intact, and signed by a key that the maker of this report trusts."
         if result.unreadable:
             reason += f" Only part of it can be read: {len(result.unreadable):,} of {result.records:,} records cannot."
+        if checked.signed_records < result.records:
+            reason += f" Records from {checked.signed_records} on are not signed yet."
         word = "Verified excerpt" if "excerpt" in result.withheld.values() else "Verified"
         return Answer("Verdict", GOOD, word, f"{reason} This is a verdict on the record, not on the agent.")
     if result.verdict == "unvouched":

@@ -12,7 +12,11 @@ import orjson
 
 _LINES_PER_BLOCK = 256
 # JSON allows these raw: C1 controls, the marks that change the direction of text, and Unicode's line breaks.
-_ACTIVE = re.compile(rb"\xc2[\x80-\x9f]|\xd8\x9c|\xe2(?:\x80[\x8e\x8f\xa8-\xae]|\x81[\xa6-\xa9])")
+# Patterns that start with a fixed byte are searched many times faster than one that joins them.
+_ACTIVE = [
+    re.compile(each)
+    for each in (rb"\xc2[\x80-\x9f]", rb"\xd8\x9c", rb"\xe2(?:\x80[\x8e\x8f\xa8-\xae]|\x81[\xa6-\xa9])")
+]
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
@@ -32,7 +36,9 @@ def json_bytes(value: Any) -> bytes:
 
 def inert(data: bytes) -> bytes:
     """The same JSON, with the characters that could act on a terminal or split a line as escapes."""
-    return data if data.isascii() else _ACTIVE.sub(lambda char: b"\\u%04x" % ord(char[0].decode()), data)
+    for pattern in () if data.isascii() else _ACTIVE:
+        data = pattern.sub(lambda char: b"\\u%04x" % ord(char[0].decode()), data)
+    return data
 
 
 def json_lines(values: Iterable[Any]) -> Iterator[tuple[int, bytes]]:

@@ -1,0 +1,1 @@
+from support.anchoring import tsa, witness  # noqa: F401
