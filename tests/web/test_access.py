@@ -95,7 +95,7 @@ def test_the_command_prints_a_loopback_link_and_stops_quietly(store):
             assert urllib.request.urlopen(url).status == 200
         finally:
             server.send_signal(signal.SIGINT)
-        assert "Traceback" not in server.stderr.read() and server.wait() == 0
+        assert "Traceback" not in server.stderr.read() and server.wait() == -signal.SIGINT
 
 
 def test_the_command_refuses_what_it_cannot_serve():

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import errno
 import gc
+import signal
 import socket
 import sys
 
@@ -29,6 +30,8 @@ class LocalServer:
         # A long session is read in a thread: requests get their turn sooner, and its events are not rescanned.
         sys.setswitchinterval(0.001)
         gc.set_threshold(100_000, 20, 100)
+        # uvicorn raises the signal again once it has closed. Python's own handler would wait for a long read.
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
         config = uvicorn.Config(create_app(self._host), log_level="error", lifespan="off", timeout_graceful_shutdown=1)
         uvicorn.Server(config).run([self._socket])
 

@@ -51,5 +51,4 @@ def command(target: str | None, port: int | None, trust: Trust, as_json: bool) -
         say(f"Open {url}")
         say("Anyone on this machine who has that link can read the sessions. Press Ctrl-C to stop.", err=True)
     sys.stdout.flush()
-    with suppress(KeyboardInterrupt):
-        server.run()
+    server.run()
