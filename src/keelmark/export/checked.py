@@ -63,6 +63,8 @@ class Checked:
             raise UnreadableError(f"nothing could be checked: {result.failure}")
         if (result.intact and (evidence.damage or not is_read)) or self.bundle != _bundle_file(evidence):
             raise KeelmarkError("the evidence changed while it was being read; try again")
+        if result.intact and not result.records:
+            raise KeelmarkError("the session has no records yet, so there is nothing to present")
         self.session = self.mask(result.session or "")
         self.source = result.source or evidence.source
 

@@ -58,7 +58,7 @@ def _capture(checked: Checked, limit: int | None) -> Iterator[Step]:
         yield _step("Captured", links, f"The source {source} wrote the records.")
     if imports:
         yield _step("Imported", imports, "It was read from files after the fact. Nothing shows what they held before.")
-        notes = (event.data for event in checked.events if event.data.get("type") == "import" and event.kind == "other")
+        notes = (event.data for event in checked.events if "bookkeeping" in event.data and "sha256" in event.data)
         files = {text_field(note, "sha256"): text_field(note, "path").rpartition("/")[2] for note in notes}
         for digest, name in first_of(list(files.items()), limit)[0]:
             yield "", "", [f"{one_line(name, 200)}, SHA-256 ", Text(digest[:64], CODE)], _MACHINE
