@@ -273,3 +273,16 @@ def test_erased_content_does_not_come_back_from_a_document_that_grew(home, store
         Intake(store).sync()
         assert (b"private" in everything_in(store.session("s"))) == (turn == 0)
         keelmark("erase", "s", "--yes")
+
+
+def test_many_sessions_are_taken_in_side_by_side_and_one_failure_costs_only_itself(home, store):
+    paths = [claude_transcript(home, f"prompt {number}", number=number) for number in range(40)]
+    grow(paths[7], prompt_row(paths[7].stem, "x" * (1 << 20)))
+    store.create()
+    append(store.session(paths[3].stem), "of another source")
+    report = Intake(store).sync([AGENTS["claude-code"]])
+    assert report.new == [path.stem for path in paths if path is not paths[3]]
+    assert len(report.errors) == 1 and "is that of a test session" in report.errors[0]
+    for number in set(range(40)) - {3}:
+        session = store.session(paths[number].stem)
+        assert prompts_of(session)[0] == f"prompt {number}" and check(session).verdict == "verified"

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import os
+from collections import Counter, defaultdict
 from collections.abc import Iterable
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import dataclass, field
+from itertools import chain
 from pathlib import Path
 
 from keelmark.capture.agents import AGENTS
@@ -21,11 +23,13 @@ from keelmark.sources.bookkeeping import OWN_SOURCE
 from keelmark.store.heads import add_heads
 from keelmark.store.layout import LIVE_FILE, MAX_SESSION_ID_CHARS
 from keelmark.store.segments import rotate
+from keelmark.store.side_by_side import side_by_side
 from keelmark.store.store import Session, Store
 from keelmark.store.tracking import Track, untracked
 from keelmark.verify.verdict import count_of
 
 _RESTING_BYTES = 1 << 16
+_SMALL_BYTES = 1 << 20
 
 
 @dataclass
@@ -71,9 +75,8 @@ class Intake:
             # A store that an application keeps for its own agent is no place for the user's coding sessions.
             agents = agents if agents or sessions else AGENTS.values()
         for agent in agents:
-            unknown = [path for path in agent.own_transcripts() if str(path) not in known]
-            for path in self._track(unknown, f"Taking in {agent.title} sessions"):
-                self._take_in(agent, path, demanded=False)
+            unknown = [(path, False) for path in agent.own_transcripts() if str(path) not in known]
+            self._take_in_all(agent, unknown, f"Taking in {agent.title} sessions")
         return self._finish()
 
     def _bring_up_to_date(self, session: Session) -> tuple[str, Progress]:
@@ -98,27 +101,43 @@ class Intake:
             with suppress(KeelmarkError, OSError):  # Taking the file in reports it.
                 found += agent.companions(path) if path.is_file() else []
             work += [(each, each == path) for each in found]
-        for path, demanded in self._track(work, "Importing"):
-            self._take_in(agent, path, demanded=demanded)
+        self._take_in_all(agent, work, "Importing")
         if not self._sessions and not self._failures:
             raise UnreadableError(self._skipped[0] if self._skipped else "every transcript there is empty")
         return self._finish()
 
-    def _take_in(self, agent: Agent, path: Path, *, demanded: bool) -> None:
-        try:
-            if not path.is_file():
-                raise UnreadableError(f"{path} is not a file" if path.exists() else f"{path} does not exist")
-            if not demanded and not path.stat().st_size:  # The agent has yet to write to it.
-                return
-            session = self._store.session(agent.session_id(path)[:MAX_SESSION_ID_CHARS])
-        except (KeelmarkError, OSError) as error:
-            if demanded or isinstance(error, OSError):
-                self._failures[str(path)] = error
-            else:
-                self._skipped.append(str(error))
-            return
-        try:
+    def _take_in_all(self, agent: Agent, work: list[tuple[Path, bool]], label: str) -> None:
+        """Each path comes with whether the user named it. Large sessions go one at a time, to bound memory."""
+        paths: dict[str, list[Path]] = defaultdict(list)
+        sizes: Counter[str] = Counter()
+        for path, demanded in work:
+            try:
+                size = _size_of(path)
+                if size or demanded:  # Otherwise the agent has yet to write to it.
+                    session_id = agent.session_id(path)[:MAX_SESSION_ID_CHARS]
+                    paths[session_id].append(path)
+                    sizes[session_id] += size
+            except (KeelmarkError, OSError) as error:
+                if demanded or isinstance(error, OSError):
+                    self._failures[str(path)] = error
+                else:
+                    self._skipped.append(str(error))
+
+        def take_in(session_id: str) -> None:
+            for path in paths[session_id]:
+                self._take_in(agent, self._store.session(session_id), path)
+
+        if paths:
             self._store.create()
+        small = [session_id for session_id in paths if sizes[session_id] < _SMALL_BYTES]
+        large = [session_id for session_id in paths if sizes[session_id] >= _SMALL_BYTES]
+        with closing(side_by_side(take_in, small)) as first:
+            jobs = chain(first, map(take_in, large))
+            for _ in self._track(small + large, label):
+                next(jobs)
+
+    def _take_in(self, agent: Agent, session: Session, path: Path) -> None:
+        try:
             self._touch(session)
             self._at_rest.discard(session.id)
             if session.size() and (source := source_of(session)) not in ("", agent.name):
@@ -148,12 +167,18 @@ class Intake:
         report = SyncReport(skipped=self._skipped, warnings=self._warnings)
         for name, error in self._failures.items():
             report.errors.append(f"session {name}: {explain(error)}" if name in self._sessions else explain(error))
-        for name, size in sizes.items():
+        for name, size in sorted(sizes.items()):
             if size > self._sizes_before[name]:
                 (report.updated if self._sizes_before[name] else report.new).append(name)
             else:
                 report.unchanged += name not in self._failures
         return report
+
+
+def _size_of(path: Path) -> int:
+    if not path.is_file():
+        raise UnreadableError(f"{path} is not a file" if path.exists() else f"{path} does not exist")
+    return path.stat().st_size
 
 
 def _only_live_record(session: Session) -> Record | None:

@@ -13,12 +13,12 @@ from keelmark.capture.importers.writer import SessionWriter
 from keelmark.proof.errors import KeelmarkError, UnreadableError
 from keelmark.proof.line import MAX_PAYLOAD_BYTES
 from keelmark.store.layout import MAX_SESSION_ID_CHARS
+from keelmark.store.side_by_side import side_by_side
 from keelmark.store.store import Store
 from keelmark.verify.verdict import count_of
 
 BUFFER_BYTES = 8 << 20
 PIECE_OVERHEAD_BYTES = 400
-DISK_THREADS = 16
 
 
 class Splitter:
@@ -97,22 +97,14 @@ class Splitter:
         self._passed_over.update(self._undecided)
         self._undecided.clear()
         due = [writer for writer in self.writers.values() if last or writer.waiting]
-        shares = [due[first::DISK_THREADS] for first in range(DISK_THREADS)]
-        if len(due) < DISK_THREADS:
-            self._write(due, last)
-            return
-        from concurrent.futures import ThreadPoolExecutor
+        list(side_by_side(lambda writer: self._write(writer, last), due))
 
-        with ThreadPoolExecutor(DISK_THREADS) as pool:  # Many small sessions spend their time waiting for the disk.
-            list(pool.map(self._write, shares, [last] * DISK_THREADS))
-
-    def _write(self, writers: list[SessionWriter], last: bool) -> None:
-        for writer in writers:
-            try:
-                writer.flush(last=last)
-            except (KeelmarkError, OSError) as error:
-                self.failures[writer.session.id] = error
-                del self.writers[writer.session.id]
+    def _write(self, writer: SessionWriter, last: bool) -> None:
+        try:
+            writer.flush(last=last)
+        except (KeelmarkError, OSError) as error:
+            self.failures[writer.session.id] = error
+            del self.writers[writer.session.id]
 
     def warnings(self) -> list[str]:
         path, found = self._file.path, []
