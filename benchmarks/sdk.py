@@ -195,11 +195,13 @@ def imports(bench):
         script = f"import time; started = time.perf_counter(); {statement}; print(time.perf_counter() - started)"
         return lambda: float(command(python, "-c", script).output)
 
-    package, recorder, peer = interleaved(
+    package, recorder, recording, peer = interleaved(
         15,
         cost(sys.executable, "import keelmark"),
         cost(sys.executable, "from keelmark import Recorder"),
+        cost(sys.executable, "from keelmark import Recorder, Session"),
         cost(PEERS / "python", "import wakeprint"),
     )
     bench.compare("`import keelmark`", package, "`import wakeprint`", peer, target=2)
     bench.compare("`from keelmark import Recorder`", recorder, "`import wakeprint`", peer, target=2)
+    bench.compare("Importing all that a first session needs", recording, "`import wakeprint`", peer)

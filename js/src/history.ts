@@ -16,11 +16,15 @@ export class Request {
   starts: number[] = []; // Of each message.
   ends: number[] = [];
   base = "";
+  replaces = ""; // The base, if all its messages are here too.
+  readonly opening: string;
 
   constructor(
     readonly call: string,
     readonly bytes: Buffer,
-  ) {}
+  ) {
+    this.opening = bytes.toString("latin1", 0, 256);
+  }
 
   /** Throws unless the body is a JSON object. What repeats is compared, and never scanned. */
   compare(base: Request): void {
@@ -59,10 +63,6 @@ export class Request {
       return [size - 1, source, length];
     });
     return [Buffer.concat([...pieces, this.bytes.subarray(done)]), copies];
-  }
-
-  continues(base: Request): boolean {
-    return base.ends.length > 0 && this.#holds(0, base, 0, base.ends[base.ends.length - 1]);
   }
 
   /** How far the two agree from their start, in blocks of 256 bytes. */
@@ -117,6 +117,7 @@ export class Request {
   }
 
   #repeat(base: Request, index: number, count: number, at: number): number {
+    if (count === base.starts.length) this.replaces = base.call;
     const shift = at - base.starts[index];
     for (let each = index; each < index + count; each++) {
       this.starts.push(base.starts[each] + shift);
@@ -176,9 +177,10 @@ export class History {
 
   shorten(call: string, body: Buffer): Request {
     const request = new Request(call, body);
-    const shared = this.#bases.length > 1 ? this.#bases.map((base) => request.sharedBlocks(base)) : [0];
+    const alike = this.#bases.filter((base) => base.opening === request.opening);
+    const shared = alike.length > 1 ? alike.map((base) => request.sharedBlocks(base)) : [0];
     try {
-      request.compare(this.#bases[shared.indexOf(Math.max(...shared))] ?? NOTHING);
+      request.compare(alike[shared.indexOf(Math.max(...shared))] ?? this.#bases[0] ?? NOTHING);
       return request;
     } catch {
       return new Request(call, body);
@@ -190,7 +192,7 @@ export class History {
     if (!request.values.size && !request.starts.length) return;
     let size = request.bytes.length;
     const isWorthKeeping = (base: Request) =>
-      (size += base.bytes.length) <= MAX_BASE_BYTES && !(base.call === request.base && request.continues(base));
+      (size += base.bytes.length) <= MAX_BASE_BYTES && base.call !== request.replaces;
     this.#bases = [request, ...this.#bases.slice(0, MAX_BASES - 1).filter(isWorthKeeping)];
   }
 }

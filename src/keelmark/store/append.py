@@ -75,11 +75,17 @@ class Appender:
         try:
             names = posix.listdir(self.folder)
         except FileNotFoundError:
-            make_folders(self.folder)
+            self._make_folder()
             names = []
         if ID_FILE not in names and self.folder.rpartition("/")[2].startswith("@"):
             write_file(f"{self.folder}/{ID_FILE}", self._session_id)
         return names
+
+    def _make_folder(self) -> None:
+        make_folders(self.folder)
+
+    def _live_file_made(self) -> None:
+        sync_folder(self.folder)
 
     def locked(self) -> FileLock:
         return FileLock(f"{self.folder}/lock", self._patience)
@@ -129,7 +135,7 @@ class Appender:
         else:
             self._seq, self.last_opening = 0, b""
             self._prev = self._sha256(self._session_id).hexdigest().encode()
-            sync_folder(self.folder)
+            self._live_file_made()
         self._torn: list[Entry] = []
         if self._end < self._length:
             fragment = posix.pread(file, min(self._length - self._end, _KEPT_FRAGMENT_BYTES), self._end)

@@ -7,7 +7,7 @@ from hashlib import sha256
 
 from keelmark.proof.line import SALT_BYTES, format_time
 from keelmark.store.append import Appender, Entry
-from keelmark.store.layout import LIVE_FILE
+from keelmark.store.layout import LIVE_FILE, make_folders
 from keelmark.store.lock import FileLock
 
 _LOCK_AT_ONCE = LOCK_EX | LOCK_NB
@@ -31,6 +31,28 @@ class ResidentAppender(Appender):
         self.file = self._lock_file = -1
         self._live = os.fsencode(f"{self.folder}/{LIVE_FILE}")
         self._second = self._second_text = ""
+        self._new_names: list[str] = []  # Folders with an entry that is not yet durable.
+
+    def _make_folder(self) -> None:
+        parent = os.path.dirname(self.folder)
+        make_folders(parent)
+        os.makedirs(self.folder, 0o700, exist_ok=True)
+        self._new_names.append(parent)
+
+    def _live_file_made(self) -> None:
+        self._new_names.append(self.folder)
+
+    def sync(self) -> None:
+        """Make the ledger survive a power cut. Any thread may call this, so that the writer need not wait."""
+        folders = self._new_names[:]
+        for path in (self._live, *folders):
+            file = os.open(path, os.O_RDONLY)
+            try:
+                os.fsync(file)
+            finally:
+                os.close(file)
+        if self._new_names == folders:
+            self._new_names = []
 
     def add_quickly(self, kind: str, members: bytes) -> bool:
         """Append a record if the lock is free and the ledger is as we left it. If not, call `add`.

@@ -223,3 +223,32 @@ def test_a_decorated_tool_and_the_models_view_of_it_are_one_event(recorder, mode
 def test_wrap_refuses_what_it_cannot_record(recorder):
     with pytest.raises(TypeError, match="takes an OpenAI or Anthropic client, not dict"):
         recorder.wrap({})
+
+
+def test_raw_responses_wrapping_twice_and_closing_work_as_before(recorder, model):
+    with recorder.session() as s, s.wrap(s.wrap(new_client("chat"))) as client:
+        raw = ask(client.with_raw_response, "chat", prompt="raw")
+        assert raw.elapsed and raw.parse().choices[0].message.content == "echo raw"
+        with ask(client.with_streaming_response, "chat", prompt="lines", stream=True) as streamed:
+            assert "data: [DONE]" in list(streamed.iter_lines()) and streamed.elapsed
+    assert client.is_closed()
+    assert fields(s, "llm.response", "text", "partial") == [("echo raw", None), ("echo lines", None)]
+
+
+def test_a_stream_that_outlives_its_session_is_still_one_whole_response(recorder, model):
+    with recorder.session() as s:
+        next(stream := ask(s.wrap(new_client("chat")), "chat", stream=True))
+    assert fields(s, "llm.response", "partial") == [True]
+    list(stream)
+    assert fields(s, "llm.response", "text", "partial") == [("echo Hello", False)]
+
+
+def test_azures_client_and_an_endpoint_that_is_not_a_models(recorder, model):
+    model.play({"text": "From Azure."}, {"status": 400})
+    with recorder.session() as s:
+        client = s.wrap(library("chat").AzureOpenAI(api_key=KEY, api_version="1", azure_endpoint=model.url))
+        ask(client, "chat")
+        with pytest.raises(library("chat").BadRequestError):
+            client.vector_stores.create(name="private name")
+    assert fields(s, "llm.response", "text", "status") == [("From Azure.", 200), ("", 400)]
+    assert b"private name" not in ledger_bytes(s) and KEY.encode() not in ledger_bytes(s)

@@ -5,6 +5,7 @@ import functools
 import inspect
 import threading
 
+import orjson
 import pytest
 
 from support.sdk import events, fields, intact
@@ -148,6 +149,7 @@ ODD_VALUES = {
     "dataclass": ([Login("ada", "hidden"), datetime.date(2027, 1, 2)], [{"user": "ada"}, "2027-01-02"]),
     "deep": (nested(150, 0), nested(100, "<too deep>")),
     "deeper": (nested(5000, 0), nested(100, "<too deep>")),
+    "fragment": (fragment := orjson.Fragment(b"[\n]"), repr(fragment)),
     "lock": (lock := threading.Lock(), repr(lock)),
 }
 

@@ -30,6 +30,7 @@ class Request:
         self.ends: list[int] = []
         self.repeats: list[tuple[int, int, int]] = []  # Start here, start in the base, length.
         self.base = ""
+        self.replaces = ""  # The base, if all its messages are here too.
         self.opening = self.text[:BLOCK_BYTES]
 
     def compare(self, base: Request) -> None:
@@ -102,6 +103,8 @@ class Request:
     def _repeat(self, base: Request, index: int, count: int, at: int) -> int:
         starts, ends = base.starts[index : index + count], base.ends[index : index + count]
         self.repeats.append((at, starts[0], ends[-1] - starts[0]))
+        if count == len(base.starts):
+            self.replaces = base.call
         shift = at - starts[0]
         self.starts += map(shift.__add__, starts) if shift else starts
         self.ends += map(shift.__add__, ends) if shift else ends
@@ -122,9 +125,6 @@ class Request:
             copies.append((size - 1, source, length))
             done = at + length
         return "0".join([*pieces, self.text[done:]]).encode("latin-1"), copies
-
-    def continues(self, base: Request) -> bool:
-        return bool(base.ends) and self.text.startswith(base.text[: base.ends[-1]])
 
     def shared_blocks(self, other: Request) -> int:
         low, high = 0, min(len(self.text), len(other.text)) // BLOCK_BYTES
@@ -162,6 +162,6 @@ class History:
         bases, size = [request], len(request.text)
         for base in self._bases[: MAX_BASES - 1]:
             size += len(base.text)
-            if size <= MAX_BASE_BYTES and not (base.call == request.base and request.continues(base)):
+            if size <= MAX_BASE_BYTES and base.call != request.replaces:
                 bases.append(base)
         self._bases = bases

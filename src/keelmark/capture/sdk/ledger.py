@@ -12,7 +12,7 @@ from keelmark.capture.sdk.trouble import warn
 from keelmark.capture.sdk.values import encode
 from keelmark.proof.line import MAX_JSON_PARTS, MAX_PAYLOAD_BYTES, encode_payload
 from keelmark.store.append import DamagedTailError, Entry
-from keelmark.store.layout import LIVE_FILE, note_error, write_file
+from keelmark.store.layout import note_error, write_file
 from keelmark.store.resident import ResidentAppender
 from keelmark.store.spool import mark_loss, spool_path
 
@@ -159,15 +159,11 @@ class Ledger:
                     self._writing = False
             self._unsynced = False
         try:
-            file = os.open(f"{self.folder}/{LIVE_FILE}", os.O_RDONLY)
-        except OSError:
-            return  # Nothing was written, which has had its warning.
-        try:
-            os.fsync(file)
+            self._appender.sync()
+        except (FileNotFoundError, NotADirectoryError):
+            pass  # Nothing was written, which has had its warning.
         except OSError as error:
             self.warn_once(f"cannot sync {self.folder}: {error.strerror}")
-        finally:
-            os.close(file)
 
     def rest(self) -> bool:
         """Close the files, unless there is more to do. The next record opens them again."""

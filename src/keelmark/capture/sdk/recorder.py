@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from keelmark.capture.sdk.session import Session, Wrapping
-from keelmark.capture.sdk.signing import EXIT_PATIENCE, signer
+from keelmark.capture.sdk.wrapping import Wrapping
+
+if TYPE_CHECKING:
+    from keelmark.capture.sdk.session import Session
 
 
 class Recorder(Wrapping):
@@ -24,8 +26,12 @@ class Recorder(Wrapping):
 
         With the `id` of an earlier session, that session grows.
         """
+        from keelmark.capture.sdk.session import Session
+
         return Session(self.store, name, config, id)
 
-    def flush(self, timeout: float = EXIT_PATIENCE) -> bool:
+    def flush(self, timeout: float = 30) -> bool:
         """Wait for the heads of closed sessions, as exiting does. False if `timeout` seconds were not enough."""
+        from keelmark.capture.sdk.signing import signer
+
         return signer.flush(timeout)

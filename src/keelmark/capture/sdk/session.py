@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any, Self, TypeVar, overload
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, Self
 
 from keelmark import __version__
 from keelmark.capture.sdk.context import call_ids, entered
@@ -13,58 +13,13 @@ from keelmark.capture.sdk.exchange import Exchange
 from keelmark.capture.sdk.history import History
 from keelmark.capture.sdk.ledger import Ledger
 from keelmark.capture.sdk.signing import CLOSE_PATIENCE, signer
-from keelmark.capture.sdk.tools import ToolCall, wrap_tool
+from keelmark.capture.sdk.tools import ToolCall
 from keelmark.capture.sdk.values import describe_error, encode
+from keelmark.capture.sdk.wrapping import Wrapping
 from keelmark.store.layout import MAX_SESSION_ID_CHARS
 
 if TYPE_CHECKING:
     from types import TracebackType
-
-Client = TypeVar("Client")
-Tool = TypeVar("Tool", bound=Callable[..., Any])
-
-
-class Wrapping:
-    """What a recorder and a session have in common. A recorder's wrappers record only inside a `with` block."""
-
-    def _owner(self) -> Session | None:
-        return None
-
-    def wrap(self, client: Client) -> Client:
-        """Record the calls of an OpenAI or Anthropic client, sync or async. Returns a client of the same type."""
-        from keelmark.capture.sdk.clients import wrap_client
-
-        return wrap_client(client, self._owner())
-
-    @overload
-    def record_tool(self, function: Tool, /, *, name: str | None = None) -> Tool: ...
-    @overload
-    def record_tool(self, /, *, name: str | None = None) -> Callable[[Tool], Tool]: ...
-    def record_tool(self, function: Any = None, /, *, name: str | None = None) -> Any:
-        """Decorate a function, coroutine or generator, to record its arguments and its result or exception."""
-        if function is None:
-            return lambda function: wrap_tool(function, name, self._owner())
-        if not callable(function) and not isinstance(function, classmethod):
-            raise TypeError("record_tool takes a function; to name the tool, write record_tool(name=...)")
-        return wrap_tool(function, name, self._owner())
-
-    def langchain(self) -> Any:
-        """A handler for LangChain or LangGraph: `graph.invoke(state, {"callbacks": [s.langchain()]})`."""
-        from keelmark.capture.sdk.frameworks.langchain import Callbacks
-
-        return Callbacks(self._owner())
-
-    def openai_agents(self) -> Any:
-        """Hooks for the OpenAI Agents SDK: `Runner.run(agent, prompt, hooks=s.openai_agents())`."""
-        from keelmark.capture.sdk.frameworks.openai_agents import Hooks
-
-        return Hooks(self._owner())
-
-    def pydantic_ai(self) -> Any:
-        """A capability for Pydantic AI: `agent.run(prompt, capabilities=[s.pydantic_ai()])`."""
-        from keelmark.capture.sdk.frameworks.pydantic_ai import Capability
-
-        return Capability(self._owner())
 
 
 class Session(Wrapping):

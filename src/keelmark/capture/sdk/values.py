@@ -32,6 +32,8 @@ def encode(value: object) -> bytes:
         if type(value) is str:
             return orjson.dumps(value)
         data = orjson.dumps(value, None, orjson.OPT_PASSTHROUGH_DATACLASS)
+        if 0x0A in data:
+            raise ValueError("an orjson.Fragment would break the record's line")
         if data.find(b"null") >= 0:  # Twice as fast as `in`.
             _refuse_nan(value)
         if len(data) > 2 * MAX_DEPTH and data.count(b"[") + data.count(b"{") > MAX_DEPTH:
