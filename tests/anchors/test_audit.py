@@ -53,7 +53,7 @@ def test_a_later_audit_reads_only_what_is_new(store, session, witness, front):
     fill(witness.witness, 1000)
     keelmark("anchor", "--witness", front.url)
     first = keelmark_json("audit")
-    assert first["ok"] and first["audits"][0]["new_entries"] == 1001 and "1 are new" in str(first)
+    assert first["ok"] and first["audits"][0]["new_entries"] == 1001 and "this store (1 new)" in str(first)
     fill(witness.witness, 30)
     front.asked.clear()
     report = audited(store, front.url)
@@ -144,7 +144,7 @@ def test_a_witness_that_forgot_the_store_is_caught(store, session, witness):
         database.execute("DELETE FROM witness_logs")
     assert outcome(audited(store, witness.url)) == (
         "caught",
-        "it was rolled back: it cosigned 1 heads, and admits to 0",
+        "it was rolled back: it cosigned size 1, and admits to 0",
     )
 
 

@@ -143,6 +143,20 @@ def test_a_witness_that_signs_badly_or_hides_its_cosignature_is_caught(store, se
     assert anchor_count(store) == 1
 
 
+def test_a_proxy_setting_that_cannot_be_used_is_named_without_its_password(store, session, tsa, monkeypatch):
+    monkeypatch.setenv("ALL_PROXY", "nonsense://me:sesame@127.0.0.1:1")
+    error = anchor(store, "tsa", tsa.url).error
+    assert "ALL_PROXY" in error and "sesame" not in error
+
+
+def test_init_offers_authorities_and_chooses_none(store, home, tsa):
+    (home / ".claude").mkdir()
+    assert "FreeTSA" in keelmark("init", "--agent", "claude-code", stdin="y\n").stdout
+    assert configured_services(store) == []
+    keelmark("init", "--agent", "claude-code", stdin=f"what\n{tsa.url}\n")
+    assert configured_services(store) == [Service("tsa", tsa.url)]
+
+
 SOCKET_GUARD = """
 import sys
 
@@ -170,6 +184,8 @@ incident --all
 graph last
 anomalies
 seal last -o b.zip --with-log
+report b.zip -o b.html
+export last --format ecs
 verify b.zip
 verify --all
 grade last

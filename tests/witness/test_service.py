@@ -93,6 +93,12 @@ def test_a_witness_that_lost_its_state_does_not_resume(tmp_path):
         Witness(tmp_path / "data")
 
 
+def test_a_malformed_database_url_is_not_quoted(tmp_path):
+    with pytest.raises(KeelmarkError, match="URL is malformed") as refusal:
+        Witness(tmp_path / "data", "postgresql://me:sesame%zz@127.0.0.1/x")
+    assert "sesame" not in str(refusal.value)
+
+
 def test_go_reads_our_tiles(witness, tmp_path):
     reader = tmp_path / "reader"
     subprocess.run([tool("go/bin/go"), "build", "-o", reader, Path(__file__).parent / "go/main.go"], check=True)

@@ -22,7 +22,7 @@ from keelmark.proof.merkle import Tree, check_inclusion, leaf_hash
 from keelmark.proof.note import Key, Note
 from keelmark.store.anchor_memory import AnchorMemory
 from keelmark.store.anchors import RECEIPT_SUFFIX, AnchorFile
-from keelmark.store.layout import make_folders, write_file
+from keelmark.store.layout import write_file
 from keelmark.store.log import StoreLog
 from keelmark.store.origin import Origin
 from keelmark.store.store import Store
@@ -111,7 +111,8 @@ def audit_store(store: Store) -> Report:
     """Needs no network: the store against the checkpoints that left this machine."""
     report, memory, log = Report(f"the store {store.path}"), AnchorMemory(store), StoreLog(store)
     try:
-        log.audit()
+        for origin in log.standing():
+            origin.check_anchored()
         remembered = memory.checkpoints()
         if log.origins:
             memory.check(log.current)
@@ -150,7 +151,9 @@ class WitnessAudit:
             self.report.key = str(key) if key else None
             if not (key and self._audit_log(key, published, named, others)):
                 if not any(latest_cosigned(self._transport, self._service, each.key.name) for each in self._origins):
-                    raise UnavailableError("it serves no log, and reports no checkpoint of this store. Check the address")
+                    raise UnavailableError(
+                        "it serves no log, and reports no checkpoint of this store. Check the address"
+                    )
                 self.report.passed("head", "it keeps no log of its own, so only its view of the store is checked")
             self._step = "store"
             self._check_view_of_store()
@@ -174,26 +177,25 @@ class WitnessAudit:
         journal.add([*elsewhere, head])  # First, so that a lie is kept as evidence whatever happens next.
         log = RemoteLog(self._transport, self._service, head.checkpoint)
         self.report.entries, self.report.journal = log.head.size, str(journal.path)
-        self.report.passed("head", f"it has signed a log of {log.head.size:,} entries")
+        self.report.passed("head", f"it has signed its log at size {log.head.size:,}")
 
         self._step = "history"
         last = [Seen(Note.parse(before.head.encode()), "the last audit")] if before.head else []
-        self._check_heads(log, [*last, *(each for each in seen if is_signed(each.note, self._key))], "its history")
+        self._check_heads(log, [*last, *(each for each in seen if is_signed(each.note, self._key))])
         self.report.passed("history", "today's head extends every head that this machine has seen")
         if elsewhere:
             self._step = "published"
-            self._check_heads(log, elsewhere, "split view")
+            self._check_heads(log, elsewhere)
             self.report.passed("published", f"it extends {count_of(len(elsewhere), 'head')} published elsewhere")
 
         self._step = "entries"
         tree = self._check_entries(log, Tree(before.size, [*map(bytes.fromhex, before.peaks)]))
         self.report.new_entries = log.head.size - (last[0].checkpoint.size if last else 0)
-        self.report.passed("entries", f"they give the signed root; {self.report.new_entries:,} are new")
+        self.report.passed("entries", f"they give the signed root ({self.report.new_entries:,} new)")
 
         self._step = "receipts"
         receipts = self._check_receipts(log, witness, dict(before.receipts))
         progress = _Progress(head.note.encode().decode(), tree.size, [*map(bytes.hex, tree.peaks)], offset, receipts)
-        make_folders(str(saved.parent))
         write_file(str(saved), json.dumps(progress._asdict()).encode(), durable=False)
         return True
 
@@ -237,14 +239,14 @@ class WitnessAudit:
                 raise UnreadableError(f"a head in {each.source} is not signed by this witness, so it proves nothing")
         return [Seen(each.note.only(self._key), each.source) for each in own]
 
-    def _check_heads(self, log: RemoteLog, heads: list[Seen], fault: str) -> None:
+    def _check_heads(self, log: RemoteLog, heads: list[Seen]) -> None:
         for earlier, source in sorted({each.checkpoint: each.source for each in heads[::-1]}.items()):
             if not log.extends(earlier):
-                what = "has been rolled back" if earlier.size > log.head.size else "has been rewritten"
-                opening = "it shows a split view" if fault == "split view" else f"{fault} {what}"
+                what = "rolled back" if earlier.size > log.head.size else "rewritten"
+                opening = "it shows a split view" if self._step == "published" else f"its history has been {what}"
                 raise TamperedError(
-                    f"{opening}: today's head of {log.head.size:,} entries does not extend "
-                    f"the head of {earlier.size:,} that it also signed (from {source})"
+                    f"{opening}: today's head, of size {log.head.size:,}, does not extend "
+                    f"the one of size {earlier.size:,} that it also signed (from {source})"
                 )
 
     def _check_entries(self, log: RemoteLog, start: Tree) -> Tree:
@@ -281,8 +283,8 @@ class WitnessAudit:
                 if file.size > proved.get(origin.key.name, 0):
                     heads += self._open_receipt(origin, file, witness)
                     proved[origin.key.name] = file.size
-        self._check_heads(log, heads, "its history")
-        self.report.passed("receipts", f"it holds each cosignature that it gave this store; {len(heads):,} are new")
+        self._check_heads(log, heads)
+        self.report.passed("receipts", f"it holds each cosignature that it gave this store ({len(heads):,} new)")
         return list(proved.items())
 
     def _open_receipt(self, origin: Origin, file: AnchorFile, witness: Key) -> list[Seen]:
@@ -309,7 +311,7 @@ class WitnessAudit:
             size = Checkpoint.parse(note.text).size if note else 0
             due = [file for file in files if not lag or file.seconds < time.time() - lag]
             if due and size < due[-1].size and self._by_present_key(origin, due[-1]):
-                raise TamperedError(f"it was rolled back: it cosigned {due[-1].size:,} heads, and admits to {size:,}")
+                raise TamperedError(f"it was rolled back: it cosigned size {due[-1].size:,}, and admits to {size:,}")
         if self._origins:
             self.report.passed("store", "the store's log extends all that this witness has seen of it")
 

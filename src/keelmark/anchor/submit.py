@@ -27,7 +27,7 @@ from keelmark.store.log import StoreLog
 from keelmark.store.origin import Origin
 from keelmark.store.store import Store
 from keelmark.verify.anchors import REKOR_SUFFIX, TOKEN_SUFFIX, Anchored, Anchoring
-from keelmark.verify.api import load_trust
+from keelmark.verify.api import trust_if_readable
 from keelmark.verify.findings import Anchor
 from keelmark.verify.trust import Trust
 
@@ -110,7 +110,7 @@ class _Submitter:
         return files[-1].size if files and (not key or origin.anchors.is_cosigned_by(files[-1], key)) else 0
 
     def _anchor(self, origin: Origin) -> Outcome:
-        note, size, trust = origin.note.only(origin.key), origin.checkpoint.size, _own_trust()
+        note, size, trust = origin.note.only(origin.key), origin.checkpoint.size, trust_if_readable()
         with naming(self._service):
             answer = self._ask(origin, note, trust)
             if answer.suffix == COSIGNED_SUFFIX:
@@ -144,10 +144,3 @@ class _Submitter:
             raise TamperedError("it keeps a log, and gave no proof that this cosignature is in it")
         service = replace(service, key=str(witness or ""))
         return _Answer(service, COSIGNED_SUFFIX, cosigned.encode(), seconds, receipt.encode() if receipt else b"")
-
-
-def _own_trust() -> Trust:
-    """A mistake in the trust file must not cost an anchor, which cannot be had later for the same time."""
-    with suppress(KeelmarkError):
-        return load_trust()
-    return Trust()

@@ -71,7 +71,11 @@ class Transport:
     def _client(self) -> httpx2.Client:
         import httpx2  # Slow to import, and most runs of `seal` and `status` send nothing.
 
-        return httpx2.Client()
+        try:
+            return httpx2.Client()
+        except (ImportError, ValueError, OSError, httpx2.InvalidURL) as error:  # The message may quote a password.
+            settings = "HTTP_PROXY, HTTPS_PROXY, ALL_PROXY and SSL_CERT_FILE"
+            raise UnavailableError(f"no connection can be set up ({type(error).__name__}); check {settings}") from None
 
     def get(self, url: str) -> Reply:
         return self._send(Request("GET", url, {}, b""))

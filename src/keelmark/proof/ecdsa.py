@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import lru_cache
 from typing import NamedTuple
 
 Jacobian = tuple[int, int, int]  # (X, Y, Z), where x = X/Z² and y = Y/Z³. Z = 0 is infinity.
@@ -74,6 +75,7 @@ def _der_integer(number: int) -> bytes:
     return bytes([0x02, len(content)]) + content
 
 
+@lru_cache(maxsize=64)  # Many sessions share one Rekor entry.
 def ecdsa_verifies(curve: Curve, key_info: bytes, digest: bytes, signature: bytes) -> bool:
     """`key_info` is a SubjectPublicKeyInfo and `signature` a pair of integers, both in DER."""
     width = curve.prime.bit_length() // 8

@@ -5,6 +5,7 @@ Every input is public, so nothing here needs to take constant time. Never sign w
 
 from __future__ import annotations
 
+from functools import lru_cache
 from hashlib import sha512
 
 _ED_PRIME = 2**255 - 19
@@ -49,6 +50,7 @@ def _ed_has_small_order(point: EdPoint) -> bool:
     return point[0] == 0
 
 
+@lru_cache(maxsize=64)  # Many sessions share one anchored checkpoint.
 def ed25519_verifies(public: bytes, message: bytes, signature: bytes, *, prehashed: bool = False) -> bool:
     """Also refuses a key of small order, under which anyone could sign anything.
 

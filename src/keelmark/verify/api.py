@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 
+from keelmark.proof.errors import KeelmarkError
 from keelmark.verify.bundle import verify_bundle
 from keelmark.verify.result import Result
 from keelmark.verify.trust import Trust
@@ -45,6 +47,13 @@ def load_trust(
     trust = Trust.given((), own_policy, user_roots(".pem"), user_roots(".json"))
     trust.demanded = False
     return trust
+
+
+def trust_if_readable() -> Trust:
+    """For work that a mistake in the trust file must not stop: an anchor cannot be had later for the same time."""
+    with suppress(KeelmarkError):
+        return load_trust()
+    return Trust()
 
 
 def verify(

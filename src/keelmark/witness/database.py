@@ -42,7 +42,10 @@ class Database:
     def _connect(self) -> Any:
         if isinstance(self._location, str):
             url = self._location.replace("postgresql+psycopg:", "postgresql:", 1)
-            connection = _psycopg(url).connect(url, autocommit=True, connect_timeout=10)
+            try:
+                connection = _psycopg(url).connect(url, autocommit=True, connect_timeout=10)
+            except _psycopg(url).ProgrammingError:  # Its message may quote the password.
+                raise KeelmarkError("the database URL is malformed; percent-encode any sign in the password") from None
             connection.execute(f"SET lock_timeout = '{LOCK_PATIENCE}s'")
             connection.execute("SET default_transaction_isolation = 'read committed'")
             if connection.execute("SHOW synchronous_commit").fetchone()[0] == "off":

@@ -65,7 +65,8 @@ def command(
         say(f"It is an excerpt: only records {only} can be read.")
     _say_masked(sealed)
     if anchors:
-        say(f"It carries the anchors of {count_of(anchors, 'checkpoint')}.")
+        how = "--tsa-ca, a witness's --key, or --sigstore-root"
+        say(f"It carries the anchors of {count_of(anchors, 'checkpoint')}. They count for whoever adds {how}.")
     for line in behind:
         say(f"{line} Seal again once `keelmark anchor` succeeds.", "yellow")
     if missing := len(set(mask)) - sealed.masked.get(CHOSEN, 0):

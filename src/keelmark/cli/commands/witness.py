@@ -29,6 +29,7 @@ data_option = click.option(
 database_option = click.option(
     "--database", metavar="URL", envvar="KEELMARK_WITNESS_DATABASE", show_envvar=True, help="postgresql://..."
 )
+name_option = click.option("--name", help="Its key's name, fixed on first use. Default: one that follows from the key.")
 
 
 @click.group("witness")
@@ -47,7 +48,7 @@ def command() -> None:
 @click.option("--port", type=click.IntRange(0, 65535), default=7380, help="0 takes any free port.")
 @click.option("--host", default="127.0.0.1", help="The address to listen on.")
 @database_option
-@click.option("--name", help="Its key's name, fixed at the first start. Default: one that follows from the key.")
+@name_option
 @click.option("--token", envvar="KEELMARK_WITNESS_TOKEN", show_envvar=True, help="Demand this of a log that enrols.")
 @click.option("--no-enrol", is_flag=True, help="Accept only the logs given to `witness add-log`.")
 @click.option("--max-logs", type=click.IntRange(0), default=MAX_LOGS, help="How many logs may enrol.")
@@ -110,10 +111,11 @@ def key(data: Path, of_log: bool, as_json: bool) -> None:
 @click.option("--origin", help="Default: the key's name.")
 @data_option
 @database_option
+@name_option
 @store_option
-def add_log(vkey: str, origin: str | None, data: Path, database: str | None) -> None:
+def add_log(vkey: str, origin: str | None, data: Path, database: str | None, name: str | None) -> None:
     """Accept a log that cannot enrol itself. The witness may be running."""
     log_key = parse_given_key(vkey)
-    with closing(Witness(data, database)) as witness:
+    with closing(Witness(data, database, name=name)) as witness:
         is_new = witness.add_log(log_key, origin)
     say(f"The witness {'now' if is_new else 'already'} accepts {origin or log_key.name}.")
