@@ -22,6 +22,8 @@ export function newEntry(kind: string, members: string, when = Date.now()): Entr
 export class Appender {
   readonly folder: string;
   file = -1;
+  /** The path of a spool file that this writer will account for itself. */
+  lossMark: string | undefined;
   readonly #lock: SessionLock;
   #seq = 0;
   #prev = "";
@@ -62,7 +64,9 @@ export class Appender {
       this.file = fs.openSync(join(this.folder, files.LIVE_FILE), fs.constants.O_RDWR | fs.constants.O_CREAT, 0o600);
       const names = fs.readdirSync(this.folder).sort();
       const lastOpening = this.#findTail(names);
-      for (const name of names) if (name.startsWith(files.SPOOL_PREFIX)) this.#takeIn(name, lastOpening);
+      for (const name of names) {
+        if (name.startsWith(files.SPOOL_PREFIX) && !this.lossMark?.endsWith(name)) this.#takeIn(name, lastOpening);
+      }
       if (entry) this.#write(entry);
       this.#lock.takeLease();
     });

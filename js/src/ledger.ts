@@ -41,7 +41,6 @@ export class Ledger {
   #warned = false;
   #lost = 0;
   #cause = "";
-  #lossMark: string | undefined;
 
   constructor(
     private readonly store: string,
@@ -150,15 +149,15 @@ export class Ledger {
   }
 
   #catchUp(): void {
-    const mark = this.#lossMark;
-    if (mark) attempt(() => fs.unlinkSync(mark));
-    this.#lossMark = undefined;
     for (; this.#opening.length; this.#opening.shift()) this.#write(this.#opening[0]);
     if (this.#lost) {
       const reason = `${this.#lost} of the session's events could not be written: ${this.#cause}.`;
       this.#write(newEntry("gap", gapMembers("events_lost", Buffer.from(reason))));
       this.#lost = 0;
     }
+    const mark = this.#appender.lossMark;
+    if (mark) attempt(() => fs.unlinkSync(mark));
+    this.#appender.lossMark = undefined;
   }
 
   #write(entry: Entry | undefined): void {
@@ -180,6 +179,6 @@ export class Ledger {
     this.#cause = errorCode(error) ?? describeError(error).type;
     this.warnOnce(`cannot write to ${this.folder}: ${this.#cause}. The agent goes on; a gap will be recorded.`);
     // If this process dies before the disk is back, the next writer records the gap.
-    if (this.#lost) this.#lossMark ??= attempt(() => spool(this.folder, ""));
+    if (this.#lost) this.#appender.lossMark ??= attempt(() => spool(this.folder, ""));
   }
 }

@@ -52,6 +52,8 @@ class Appender:
     The caller supplies `sha256`: OpenSSL's is the faster one, but too slow to load in a hook.
     """
 
+    loss_mark = ""  # The path of a spool file that this writer will account for itself.
+
     def __init__(self, store: str, session_id: str, source: str, sha256: "Sha256", patience: float = 60) -> None:
         self.folder = f"{store}/sessions/{folder_name(session_id, sha256)}"
         self.source = source
@@ -115,7 +117,7 @@ class Appender:
         try:
             names = posix.listdir(self.folder)
             self._find_tail(file, names)
-            spooled = [name for name in names if name.startswith(SPOOL_PREFIX)]
+            spooled = [name for name in names if name.startswith(SPOOL_PREFIX) and not self.loss_mark.endswith(name)]
             if spooled:
                 from keelmark.store.spool import take_in
 

@@ -45,7 +45,7 @@ class ResidentAppender(Appender):
     def sync(self) -> None:
         """Make the ledger survive a power cut. Any thread may call this, so that the writer need not wait."""
         folders = self._new_names[:]
-        for path in (self._live, *folders):
+        for path in (f"{self.folder}/{LIVE_FILE}", *folders):
             file = os.open(path, os.O_RDONLY)
             try:
                 os.fsync(file)

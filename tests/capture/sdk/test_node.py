@@ -198,10 +198,13 @@ process.stdin.on("end", () => (going = false)).resume();
 await session("live", async (s) => {{
   const by = process.argv[1];
   const tool = s.recordTool((number) => ({{ number, by, note: number === 3 ? "jo@example.com" : "" }}));
-  for (let number = 0; going; number++) {{
-    console.log(tool(number).number);
-    if (number % 3 === 2) await setTimeout(10);
+  let calls = 0;
+  while (going) {{
+    tool(calls++);
+    if (calls === 10) console.log("under way");
+    if (calls % 3 === 0) await setTimeout(20);
   }}
+  console.log(calls);
 }});"""
 
 
@@ -212,8 +215,8 @@ def numbers_by(writer):
 
 def test_python_shows_seals_erases_and_appends_beside_two_live_node_writers(store):
     with node_script(BUSY_WRITER, "a") as first, node_script(BUSY_WRITER, "b") as second:
-        printed = [[int(writer.stdout.readline()) for _ in range(10)] for writer in (first, second)]
-        assert numbers_by("a")[:10] == printed[0]
+        assert first.stdout.readline() == second.stdout.readline() == "under way\n"
+        assert numbers_by("a")[:10] == list(range(10))
         keelmark("seal", "live", "-o", "early.zip")
         keelmark("erase", "live", "--value", "jo@example.com", "--yes")
         for number in range(50):
@@ -222,11 +225,9 @@ def test_python_shows_seals_erases_and_appends_beside_two_live_node_writers(stor
         keelmark("verify", "live")
         size = stored("live").size()
         eventually(lambda: stored("live").size() > size + 20)
-        for numbers, writer in zip(printed, (first, second)):
-            writer.stdin.close()
-            numbers += map(int, writer.stdout)
-            assert writer.wait() == 0 and writer.stderr.read() == ""
-    assert [numbers_by("a"), numbers_by("b")] == printed
+        endings = [writer.communicate(timeout=120) for writer in (first, second)]
+    for writer, (calls, warnings) in zip("ab", endings):
+        assert numbers_by(writer) == list(range(int(calls))) and warnings == ""
     assert b"jo@example.com" not in ledger_bytes("live") and len(fields("live", "other", "logged")) >= 50
     assert not intact("live").gaps
     keelmark("verify", "early.zip")

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from keelmark.capture.sdk.signing import LARGE_LEDGER_BYTES
+from keelmark.capture.sdk.signing import BURST_SESSIONS, LARGE_LEDGER_BYTES
 from keelmark.store.log import StoreLog
 from support.cli import eventually, keelmark, keelmark_json
 from support.sdk import events, fields, intact, run_python, stored
@@ -61,13 +61,14 @@ def test_a_burst_of_sessions_shares_a_few_checkpoints_and_all_are_signed_at_exit
 import atexit
 atexit.register(lambda: print(len(batches)))
 from keelmark import Recorder
-from keelmark.capture.sdk import heads
+from keelmark.capture.sdk import heads, signing
+signing.BATCH_PAUSE = 600
 batches, sign = [], heads.sign_sessions
 heads.sign_sessions = lambda *given: batches.append(1) or sign(*given)
 for number in range(60):
     Recorder().session(str(number)).close()
 """
-    assert 1 < int(run_python(script).stdout) < 30
+    assert 1 < int(run_python(script).stdout) <= BURST_SESSIONS
     log = StoreLog(store)
     assert [log.last_head(each.hash).head.size for each in store.sessions()] == [2] * 60
 

@@ -38,7 +38,7 @@ class Ledger:
         self._writing = self._unsynced = False
         self._deferred: list[Entry] = []
         self._patience = LOCK_PATIENCE
-        self._lost, self._cause, self._loss_mark = 0, "", ""
+        self._lost, self._cause, self._appender.loss_mark = 0, "", ""
 
     def record(self, kind: str, members: bytes) -> bool:
         """True if the record will survive `kill -9`. `members` is `"json":…`, after any `"meta":…,`."""
@@ -109,10 +109,6 @@ class Ledger:
         return True
 
     def _catch_up(self) -> None:
-        if self._loss_mark:
-            with suppress(OSError):
-                os.unlink(self._loss_mark)
-            self._loss_mark = ""
         while self._opening:
             self._write(self._opening[:1])
             del self._opening[0]
@@ -120,6 +116,10 @@ class Ledger:
             reason = f"{self._lost} of the session's events could not be written: {self._cause}."
             self._write([self._appender.gap("events_lost", reason.encode(errors="replace"))])
             self._lost = 0
+        if self._appender.loss_mark:
+            with suppress(OSError):
+                os.unlink(self._appender.loss_mark)
+            self._appender.loss_mark = ""
 
     def _write(self, entries: list[Entry]) -> None:
         try:
@@ -143,9 +143,9 @@ class Ledger:
 
     def _mark_loss(self) -> None:
         """If this process dies before the disk is back, the next writer records the gap."""
-        if self._lost and not self._loss_mark:
+        if self._lost and not self._appender.loss_mark:
             with suppress(OSError):
-                self._loss_mark = mark_loss(self._appender)
+                self._appender.loss_mark = mark_loss(self._appender)
 
     def sync(self) -> None:
         """Make every record so far survive a power cut. Writers do not wait for the disk meanwhile."""

@@ -44,7 +44,7 @@ class Signer:
                 return
             self._running = True
         try:
-            threading.Thread(target=self._run, name="keelmark-sign", daemon=True).start()
+            threading.Thread(target=self._run, args=(BATCH_PAUSE,), name="keelmark-sign", daemon=True).start()
         except RuntimeError:  # The interpreter is exiting.
             self._run(pause=0)
 
@@ -54,7 +54,7 @@ class Signer:
             self._changed.notify_all()
             return self._changed.wait_for(lambda: not self._due and not self._signing, patience)
 
-    def _run(self, pause: float = BATCH_PAUSE) -> None:
+    def _run(self, pause: float) -> None:
         while True:
             with self._changed:
                 due, self._due, self._hurry = self._due, {}, False
