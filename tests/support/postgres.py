@@ -7,7 +7,7 @@ import socket
 import subprocess
 import tempfile
 import uuid
-from contextlib import contextmanager
+from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -22,39 +22,45 @@ def free_port():
         return probe.getsockname()[1]
 
 
-@contextmanager
-def running_postgres(programs):
-    """Yields the server's URL, without a database name."""
-    import psycopg
+class Postgres:
+    """`url` is the server's, without a database name."""
 
-    folder, port = Path(tempfile.mkdtemp(prefix="keelmark-pg-")), free_port()
-    options = {"cwd": folder, "env": {"PATH": os.environ["PATH"], "LC_ALL": "C"}, "stdout": subprocess.DEVNULL}
-    if os.geteuid() == 0:  # PostgreSQL refuses to run as root.
-        nobody = pwd.getpwnam("nobody")
-        os.chown(folder, nobody.pw_uid, nobody.pw_gid)
-        options |= {"user": nobody.pw_uid, "group": nobody.pw_gid, "extra_groups": []}
-    setup = ["-D", "data", "-U", "test", "-A", "trust", "-E", "UTF8", "--no-locale", "--no-sync"]
-    subprocess.run([programs / "initdb", *setup], check=True, **options)
-    settings = ["-D", "data", "-p", str(port), "-h", "127.0.0.1", "-k", ""]
-    with open(folder / "log", "w") as log:
-        server = subprocess.Popen([programs / "postgres", *settings], stderr=log, **options)
-    url = f"postgresql://test@127.0.0.1:{port}"
+    def __init__(self, programs):
+        self._programs, self._folder, self._port = programs, Path(tempfile.mkdtemp(prefix="keelmark-pg-")), free_port()
+        self.url = f"postgresql://test@127.0.0.1:{self._port}"
+        environment = {"PATH": os.environ["PATH"], "LC_ALL": "C"}
+        self._options = {"cwd": self._folder, "env": environment, "stdout": subprocess.DEVNULL}
+        if os.geteuid() == 0:  # PostgreSQL refuses to run as root.
+            nobody = pwd.getpwnam("nobody")
+            os.chown(self._folder, nobody.pw_uid, nobody.pw_gid)
+            self._options |= {"user": nobody.pw_uid, "group": nobody.pw_gid, "extra_groups": []}
+        setup = ["-D", "data", "-U", "test", "-A", "trust", "-E", "UTF8", "--no-locale", "--no-sync"]
+        subprocess.run([programs / "initdb", *setup], check=True, **self._options)
 
-    def accepts():
-        assert server.poll() is None, (folder / "log").read_text()
+    def start(self):
+        settings = ["-D", "data", "-p", str(self._port), "-h", "127.0.0.1", "-k", ""]
+        with open(self._folder / "log", "w") as log:
+            self._server = subprocess.Popen([self._programs / "postgres", *settings], stderr=log, **self._options)
+        eventually(self._accepts)
+
+    def _accepts(self):
+        import psycopg
+
+        assert self._server.poll() is None, (self._folder / "log").read_text()
         try:
-            psycopg.connect(f"{url}/postgres").close()
+            psycopg.connect(f"{self.url}/postgres").close()
         except psycopg.OperationalError:
             return False
         return True
 
-    try:
-        eventually(accepts)
-        yield url
-    finally:
-        server.send_signal(3)  # Immediate shutdown: the data is thrown away.
-        server.wait()
-        shutil.rmtree(folder)
+    def kill(self):
+        """An immediate shutdown, after which it recovers as from a crash."""
+        self._server.send_signal(3)
+        self._server.wait()
+
+    def close(self):
+        self.kill()
+        shutil.rmtree(self._folder)
 
 
 def new_database(server_url):
@@ -68,8 +74,9 @@ def new_database(server_url):
 
 @pytest.fixture(scope="session")
 def postgres_server():
-    with running_postgres(tool("postgresql/env/bin").resolve()) as url:
-        yield url
+    with closing(Postgres(tool("postgresql/env/bin").resolve())) as server:
+        server.start()
+        yield server.url
 
 
 @pytest.fixture

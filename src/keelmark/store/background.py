@@ -22,7 +22,7 @@ from keelmark.store.store import Store
 from keelmark.store.user_config import read_settings
 
 # The name of a table in the config, and the module to run with the store's path. That module calls `run_job`.
-JOBS = {"anchor": "keelmark.anchor.background"}
+JOBS = {"anchor": "keelmark.anchor.background", "push": "keelmark.team.push.run"}
 
 FIRST_RETRY, LONGEST_RETRY = 2.0, 300.0  # Seconds.
 GIVE_UP_AFTER = 86400.0  # Seconds without a new head. The next head starts the job again.

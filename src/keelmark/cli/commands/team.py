@@ -1,0 +1,22 @@
+"""Run an archive that your team's machines push to."""
+
+from __future__ import annotations
+
+import click
+
+from keelmark.cli.options import store_option
+from keelmark.cli.team_commands import access, records, serve, storage
+
+
+@click.group("team", commands=[*serve.COMMANDS, *access.COMMANDS, *records.COMMANDS, *storage.COMMANDS])
+@store_option
+def command() -> None:
+    """An archive verifies what machines push, keeps it in write-once storage, and shows it to the team.
+
+    Every subcommand works on the data folder, whether or not a server is running.
+
+    \b
+    Example:
+      keelmark team token --data ./archive --role writer --owner jo@example.com
+      keelmark team serve --data ./archive
+    """

@@ -1,0 +1,126 @@
+"""`keelmark team token`, `tokens`, `revoke`, `machines`, `bind`, `alerts` and `ledger`."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from keelmark.cli.team_commands.opening import open_archive, operator, print_items, storage_options, team_options
+from keelmark.cli.terminal import print_json, say
+from keelmark.team.roles import ROLES
+
+
+@click.command()
+@team_options
+@click.option("--role", required=True, type=click.Choice(list(ROLES)))
+@click.option("--owner", default="", metavar="EMAIL", help="A viewer sees the machines of the same owner's tokens.")
+@click.option("--label", default="", metavar="TEXT", help="A note, such as where it is used.")
+@storage_options
+def token(data: Path, role: str, owner: str, label: str, as_json: bool, **given: Any) -> None:
+    """Print a new token, and nothing else. It cannot be shown again.
+
+    A writer pushes and reads nothing; a monitor reads /metrics; a viewer reads their own sessions; an auditor
+    reads and exports all; an admin also manages tokens, holds, retention and erasure.
+
+    \b
+    Example:
+      export KEELMARK_TOKEN=$(keelmark team token --data ./archive --role writer --owner jo@example.com)
+    """
+    with open_archive(data, create=True, **given) as archive:
+        from keelmark.team.archive.tokens import create_token
+
+        made = create_token(archive, operator(), role, owner, label)
+    if as_json:
+        print_json({"token": made, "id": made.split("_")[1], "role": role, "owner": owner})
+    else:
+        say(made)
+
+
+@click.command()
+@team_options
+def tokens(data: Path, as_json: bool) -> None:
+    """List the tokens by their ids."""
+    with open_archive(data) as archive:
+        from keelmark.team.archive.overview import list_tokens
+
+        columns = ("id", "role", "owner", "created", "revoked", "label")
+        print_items(list_tokens(archive), columns, "There are no tokens.", as_json)
+
+
+@click.command()
+@click.argument("name", metavar="ID|TOKEN")
+@team_options
+def revoke(name: str, data: Path, as_json: bool) -> None:
+    """Revoke a token, at once. What it pushed stays."""
+    with open_archive(data) as archive:
+        from keelmark.team.archive.tokens import revoke_token
+
+        revoked = revoke_token(archive, operator(), name)
+    if as_json:
+        print_json({"revoked": revoked.id})
+    say(f"The {revoked.role} token {revoked.id} is revoked.", err=as_json)
+
+
+@click.command()
+@team_options
+@click.option("--quiet", is_flag=True, help="Only those that have gone quiet.")
+def machines(data: Path, quiet: bool, as_json: bool) -> None:
+    """List the machines that have pushed. --json adds each one's key."""
+    with open_archive(data) as archive:
+        from keelmark.team.archive.overview import list_machines
+
+        found = [each for each in list_machines(archive) if each["state"] == "quiet" or not quiet]
+    columns = ("id", "name", "state", "last_push", "sessions", "alerts", "token", "owner")
+    print_items(found, columns, "No machine has gone quiet." if quiet else "No machine has pushed yet.", as_json)
+
+
+@click.command()
+@click.argument("machine")
+@click.option("--token", "token_name", required=True, metavar="ID", help="The token that may push it from now on.")
+@team_options
+def bind(machine: str, token_name: str, data: Path, as_json: bool) -> None:
+    """Move a machine to another token, as after revoking its old one."""
+    with open_archive(data) as archive:
+        from keelmark.team.archive.tokens import bind_machine
+
+        bound = bind_machine(archive, operator(), machine, token_name)
+    if as_json:
+        print_json({"bound": bound.id})
+    say(f"Only that token may now push {bound.name}.", err=as_json)
+
+
+@click.command()
+@team_options
+@click.option("--dismiss", metavar="ID", multiple=True, help="Mark an alert as dealt with.")
+@click.option("--all", "everything", is_flag=True, help="Also those that were dismissed.")
+def alerts(data: Path, dismiss: tuple[str, ...], everything: bool, as_json: bool) -> None:
+    """List refused pushes, repairs, and changes to the storage that the archive did not make."""
+    with open_archive(data) as archive:
+        from keelmark.team.archive.overview import dismiss_alert, list_alerts
+
+        for each in dismiss:
+            dismiss_alert(archive, operator(), each)
+        found = [each for each in list_alerts(archive) if everything or not each["dismissed"]]
+    print_items(found, ("id", "time", "severity", "kind", "machine_name", "reason"), "There are no alerts.", as_json)
+
+
+@click.command()
+@team_options
+@click.option("--since", default="", metavar="TIME", help="In UTC, such as 2027-01 or 2027-01-15T09.")
+def ledger(data: Path, since: str, as_json: bool) -> None:
+    """List every view, export, erasure and change of role, from the archive's own ledger.
+
+    Each entry's `ledger` is the key of a session, which `keelmark team export` seals like any other.
+    """
+    with open_archive(data) as archive:
+        from keelmark.team.archive.ledger import details, read_ledger
+
+        archive.ledger.flush()
+        entries = list(read_ledger(archive, since=since))
+    shown = entries if as_json else [{"session": ""} | each | {"details": details(each)} for each in entries]
+    print_items(shown, ("time", "by", "kind", "session", "details"), "The ledger has no such entries.", as_json)
+
+
+COMMANDS = [token, tokens, revoke, machines, bind, alerts, ledger]

@@ -1,0 +1,88 @@
+"""What the subcommands of `keelmark team` share."""
+
+from __future__ import annotations
+
+import getpass
+import os
+import socket
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
+from importlib.util import find_spec
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from keelmark.cli.options import Function, json_option, store_option
+from keelmark.cli.terminal import print_json, print_table, say
+from keelmark.proof.errors import KeelmarkError
+
+if TYPE_CHECKING:
+    from keelmark.team.archive.archive import Archive
+
+_EXTRA = ("alembic", "authlib", "boto3", "joserfc", "psycopg", "sqlalchemy")
+
+_data_option = click.option(
+    "--data",
+    required=True,
+    metavar="DIR",
+    envvar="KEELMARK_TEAM_DATA",
+    type=click.Path(file_okay=False, path_type=Path),
+    help="Holds the archive's key and settings and, by default, everything else.",
+)
+
+
+def team_options(function: Function) -> Function:
+    """Passes `data` and `as_json`."""
+    return _data_option(json_option(store_option(function)))
+
+
+def storage_options(function: Function) -> Function:
+    """Passes settings, which are saved in the data folder for later commands."""
+    for option in (
+        click.option("--lock", metavar="PERIOD", help="How long Object Lock keeps each upload, such as 1y."),
+        click.option("--s3-endpoint", metavar="URL", help="For an S3 server other than AWS."),
+        click.option("--bucket", metavar="s3://NAME", help="A bucket with Object Lock. Default: local files."),
+        click.option("--database", metavar="URL", help="postgresql://... Default: SQLite."),
+    ):
+        function = option(function)
+    return function
+
+
+@contextmanager
+def open_archive(data: Path, *, create: bool = False, rebuilding: bool = False, **given: Any) -> Iterator[Archive]:
+    """Whatever the command adds to the archive's ledger is put in storage before it ends."""
+    if not all(map(find_spec, _EXTRA)):
+        raise KeelmarkError("running an archive needs the `team` extra: pip install 'keelmark[team]'")
+    from keelmark.team.archive.archive import KEY_FILE, Archive
+    from keelmark.team.archive.settings import Settings, save_settings
+
+    settings = Settings.load(data, **given)
+    if not (create or (data / (settings.key_file or KEY_FILE)).exists()):
+        raise KeelmarkError(f"there is no archive at {data}; `keelmark team serve --data {data}` starts one")
+    with closing(Archive(settings, rebuilding=rebuilding)) as archive:
+        yield archive
+        save_settings(data, **given)
+        if archive.ledger.has_news:
+            archive.ledger.flush()
+
+
+def operator() -> str:
+    """Who the ledger says did it."""
+    name = f"uid {os.getuid()}"
+    with suppress(OSError, KeyError):  # A container's user may have no name.
+        name = getpass.getuser()
+    return f"{name} on {socket.gethostname()}"
+
+
+def print_items(items: list[dict[str, Any]], columns: Sequence[str], empty: str, as_json: bool) -> None:
+    def cell(name: str, value: Any) -> str:
+        return str(value or "")[:19] if name in ("time", "created", "revoked", "last_push", "since") else str(value)
+
+    if as_json:
+        print_json(items)
+    elif items:
+        heading = [name.upper().replace("_", " ") for name in columns]
+        print_table([heading, *([cell(name, item[name]) for name in columns] for item in items)])
+    else:
+        say(empty)

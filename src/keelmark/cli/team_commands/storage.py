@@ -1,0 +1,58 @@
+"""`keelmark team check` and `rebuild`."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from keelmark.cli.team_commands.opening import open_archive, operator, storage_options, team_options
+from keelmark.cli.terminal import print_json, say
+
+if TYPE_CHECKING:
+    from keelmark.team.archive.inspection import Inspection
+
+
+@click.command()
+@team_options
+@click.option("--quick", is_flag=True, help="Only list the storage, as the server does each day. Read no object.")
+def check(data: Path, quick: bool, as_json: bool) -> int:
+    """Report overwrites, delete markers, and objects that are changed, missing or stray. Exits with 1 on any."""
+    with open_archive(data) as archive:
+        from keelmark.team.archive.inspection import check_storage
+
+        return _report(check_storage(archive, deep=not quick), as_json)
+
+
+@click.command()
+@team_options
+@storage_options
+def rebuild(data: Path, as_json: bool, **given: Any) -> int:
+    """Fill an empty or restored database from the storage, verifying every upload again.
+
+    Machines, sessions, tokens, holds, retention and alerts all come back. It needs the archive's key.
+    A server then indexes the sessions in the background.
+
+    \b
+    Example:
+      keelmark team rebuild --data ./archive --database postgresql://keelmark@db/fresh
+    """
+    with open_archive(data, rebuilding=True, **given) as archive:
+        from keelmark.team.archive import inspection
+
+        return _report(inspection.rebuild(archive, operator()), as_json)
+
+
+def _report(found: Inspection, as_json: bool) -> int:
+    problems = [each.reason for each in found.problems]
+    if as_json:
+        print_json({"ok": not problems, "objects": found.objects, "entered": found.entered, "problems": problems})
+    else:
+        for problem in problems:
+            say(problem, "red")
+        say(f"Objects: {found.objects:,}. New to the catalogue: {found.entered:,}. Problems: {len(problems):,}.")
+    return 1 if problems else 0
+
+
+COMMANDS = [check, rebuild]

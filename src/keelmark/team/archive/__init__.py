@@ -1,0 +1,1 @@
+"""What an archive keeps: write-once objects, which are the record, and a catalogue that follows them."""

@@ -1,0 +1,102 @@
+"""An open archive: its key, its storage, its catalogue and its ledger. Any number of processes may open one."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from sqlalchemy.exc import IntegrityError
+
+from keelmark.index.search import storable
+from keelmark.proof.errors import KeelmarkError
+from keelmark.store.layout import make_folders
+from keelmark.team.archive.alerts import Notice
+from keelmark.team.archive.database import Database
+from keelmark.team.archive.decisions import apply_decision
+from keelmark.team.archive.ledger import Ledger
+from keelmark.team.archive.objects import Files, Objects
+from keelmark.team.archive.settings import Settings
+from keelmark.team.archive.tables import Alert, Setting
+from keelmark.witness.key import WitnessKey
+
+KEY_FILE = "archive.key"
+ITSELF = "the archive"
+
+
+class Archive:
+    """Safe to share between threads."""
+
+    def __init__(self, settings: Settings, *, rebuilding: bool = False) -> None:
+        """The first opening creates the key and the tables."""
+        self.settings = settings
+        make_folders(str(settings.data))
+        self.objects = _open_objects(settings)
+        self.objects.check()
+        self.database = Database(settings.data, settings.database)
+        self.database.migrate()
+        self.key = self._open_key(Path(settings.data, settings.key_file or KEY_FILE), rebuilding)
+        self.ledger = Ledger(self, settings.data)
+
+    def _open_key(self, path: Path, rebuilding: bool) -> WitnessKey:
+        known = self.setting("key")
+        if not known:
+            with self.database.exclusive():
+                known = self.setting("key") or self._start_catalogue(path, rebuilding)
+        if not path.exists() or str((key := WitnessKey.load(path)).key) != known:
+            raise KeelmarkError(f"this database belongs to the archive {known}; copy that one's {KEY_FILE} to {path}")
+        if self.setting("rebuilding") and not rebuilding:
+            raise KeelmarkError("the catalogue is being rebuilt, or that was cut off; run `keelmark team rebuild`")
+        return key
+
+    def _start_catalogue(self, path: Path, rebuilding: bool) -> str:
+        """An archive that forgot what it holds could cosign a fork, and would forget its holds."""
+        is_used = next(self.objects.everything(), None) is not None
+        if is_used and not path.exists():
+            raise KeelmarkError(f"the storage holds an archive, and its key is not at {path}; restore it from a backup")
+        if is_used and not rebuilding:
+            raise KeelmarkError(
+                "the storage holds an archive, and the database is empty. Name the right database, "
+                "or run `keelmark team rebuild`"
+            )
+        if not path.exists():
+            WitnessKey().save(path)
+        vkey = str(WitnessKey.load(path).key)
+        with self.database.change() as db:
+            db.add_all([Setting(name="key", value=vkey), Setting(name="rebuilding", value="yes" * rebuilding)])
+        return vkey
+
+    def setting(self, name: str) -> str:
+        with self.database.open() as db:
+            row = db.get(Setting, name)
+            return row.value if row else ""
+
+    def record(self, by: str, kind: str, **entry: Any) -> None:
+        """Write an entry into the ledger, and then carry it out. A change cannot go unrecorded."""
+        entry = {"by": by} | {name: storable(each) if isinstance(each, str) else each for name, each in entry.items()}
+        when = self.ledger.append(kind, entry)
+        with self.database.change() as db:
+            apply_decision(db, kind, when, entry)
+
+    def alert(self, notice: Notice, *, again: bool = True) -> None:
+        """With `again`, one that was dismissed comes back."""
+        with self.database.open() as db:
+            known = db.get(Alert, notice.id)
+        if known is None or (again and known.dismissed):
+            kind, severity, machine, reason, _, evidence = notice
+            fields = {"severity": severity, "machine": machine, "reason": reason, "evidence": evidence[:2000]}
+            with suppress(IntegrityError):  # Another process raised it just now.
+                self.record(ITSELF, "alert", id=notice.id, alert=kind, **fields)
+
+    def close(self) -> None:
+        self.database.engine.dispose()
+
+
+def _open_objects(settings: Settings) -> Objects:
+    if not settings.bucket:
+        if settings.lock:
+            raise KeelmarkError("only a bucket can be locked; name one with --bucket, or see `keelmark team retain`")
+        return Files(settings.data / "objects")
+    from keelmark.team.archive.bucket import Bucket  # Slow to import.
+
+    return Bucket(settings)

@@ -1,0 +1,131 @@
+"""Opens the catalogue, in SQLite or PostgreSQL, and brings its schema up to date."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from pathlib import Path
+from typing import Any, TypeVar
+
+from sqlalchemy import URL, Engine, create_engine, event, func, inspect, make_url, select, text
+from sqlalchemy.exc import ArgumentError, InterfaceError, OperationalError
+from sqlalchemy.exc import TimeoutError as PoolTimeoutError
+from sqlalchemy.orm import Session as Transaction
+
+from keelmark.proof.errors import KeelmarkError
+from keelmark.store.lock import FileLock
+from keelmark.team.archive.objects import UnavailableError
+
+SQLITE_FILE = "catalogue.sqlite"
+REVISION = "0001"  # The newest in migrations/versions.
+LOCK_PATIENCE = 600  # Seconds.
+_EXCLUSIVE_LOCK = 0x6B6D7465  # Any number that no other user of the PostgreSQL database locks.
+
+Item = TypeVar("Item")
+
+__all__ = ["Database", "Transaction", "in_batches"]
+
+
+class Database:
+    def __init__(self, data: Path, url: str = "") -> None:
+        self.is_postgres = bool(url)
+        self.engine = _postgres_engine(url) if url else _sqlite_engine(data / SQLITE_FILE)
+        self._data = data
+        self._writer = threading.RLock()
+
+    @contextmanager
+    def open(self) -> Iterator[Transaction]:
+        """Each read sees what is committed by then. Nothing is written before `commit`, unless it is executed."""
+        try:
+            with Transaction(self.engine, autoflush=False, expire_on_commit=False) as db:
+                yield db
+        except (OperationalError, InterfaceError, PoolTimeoutError) as error:
+            cause = " ".join(str(getattr(error, "orig", error)).split())[:300]
+            raise UnavailableError(f"the archive's database failed: {cause}") from None
+
+    @contextmanager
+    def change(self) -> Iterator[Transaction]:
+        with self.writing(), self.open() as db:
+            yield db
+            db.commit()
+
+    def writing(self) -> AbstractContextManager[Any]:
+        """SQLite takes one writer at a time, and makes the others sleep. Within a process they queue instead."""
+        return nullcontext() if self.is_postgres else self._writer
+
+    @contextmanager
+    def exclusive(self) -> Iterator[None]:
+        """One holder among all processes, for whatever changes or relies on holds and objects. Pushes do not wait."""
+        if self.is_postgres:
+            with self.open() as db:
+                db.execute(select(func.pg_advisory_xact_lock(_EXCLUSIVE_LOCK)))
+                yield
+        else:
+            with FileLock(str(self._data / "exclusive.lock"), LOCK_PATIENCE):
+                yield
+
+    def migrate(self) -> None:
+        with self.open() as db:
+            has_schema = inspect(db.connection()).has_table("alembic_version")
+            found = db.scalar(text("SELECT version_num FROM alembic_version")) if has_schema else None
+        if found == REVISION:
+            return
+        if found and found > REVISION:
+            raise KeelmarkError(f"the archive's database is at revision {found}, which needs a newer keelmark")
+        from alembic import command, config  # Slow to import, and rarely needed.
+
+        with self.exclusive(), self.change() as db:
+            if not self.is_postgres:
+                db.execute(text("BEGIN IMMEDIATE"))  # The driver begins none for DDL.
+            settings = config.Config(attributes={"connection": db.connection()})
+            settings.set_main_option("script_location", str(Path(__file__).with_name("migrations")).replace("%", "%%"))
+            command.upgrade(settings, "head")
+
+    def scrub(self) -> None:
+        """After an erasure: take deleted text out of the database's own files, as far as it allows."""
+        with self.writing(), self.open() as db:
+            db.connection(execution_options={"isolation_level": "AUTOCOMMIT"})
+            if self.is_postgres:
+                db.execute(text("VACUUM events, event_words, findings, summaries, listing"))
+            else:
+                db.execute(text("INSERT INTO event_words (event_words) VALUES ('optimize')"))
+                db.execute(text("PRAGMA wal_checkpoint(TRUNCATE)"))
+
+
+def _sqlite_engine(path: Path) -> Engine:
+    path.touch(0o600)
+    url = URL.create("sqlite", database=str(path))
+    engine = create_engine(url, connect_args={"timeout": 60}, pool_size=16, max_overflow=48, hide_parameters=True)
+
+    @event.listens_for(engine, "connect")
+    def prepare(connection: Any, _: Any) -> None:
+        with FileLock(f"{path}.lock", 60):  # The first change to WAL does not wait for other connections.
+            for pragma in ("journal_mode = WAL", "synchronous = FULL", "fullfsync = ON", "secure_delete = ON"):
+                connection.execute(f"PRAGMA {pragma}")
+        connection.execute("PRAGMA mmap_size = 1073741824")
+
+    return engine
+
+
+def _postgres_engine(url: str) -> Engine:
+    try:
+        parsed = make_url(url)
+    except (ArgumentError, ValueError):
+        parsed = None
+    if parsed is None or parsed.drivername not in ("postgresql", "postgres", "postgresql+psycopg"):
+        raise KeelmarkError("the database must be a URL like postgresql://USER@HOST/NAME; leave it out to use SQLite")
+    return create_engine(
+        parsed.set(drivername="postgresql+psycopg"),
+        connect_args={"connect_timeout": 10},
+        isolation_level="READ COMMITTED",
+        pool_pre_ping=True,
+        pool_size=8,
+        max_overflow=16,
+        hide_parameters=True,
+    )
+
+
+def in_batches(items: Sequence[Item], size: int = 500) -> Iterator[Sequence[Item]]:
+    """A statement can have only so many parameters."""
+    return (items[at : at + size] for at in range(0, len(items), size))

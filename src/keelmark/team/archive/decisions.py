@@ -1,0 +1,76 @@
+"""What each kind of entry in the archive's ledger does to the catalogue, when it is made and when it is replayed."""
+
+from __future__ import annotations
+
+import json
+import time
+
+from sqlalchemy import delete, select, update
+
+from keelmark.proof.seqs import Seqs
+from keelmark.sources.events import Json
+from keelmark.team.archive.database import Transaction
+from keelmark.team.archive.search import forget_events
+from keelmark.team.archive.tables import (
+    Alert,
+    Finding,
+    Hold,
+    Listed,
+    Machine,
+    Person,
+    Recorded,
+    Setting,
+    SignIn,
+    Summary,
+    Token,
+)
+
+
+def apply_decision(db: Transaction, kind: str, when: str, entry: Json) -> None:
+    """Each can be applied twice. Views and exports change nothing."""
+    if kind == "token":
+        fields = {name: entry[name] for name in ("id", "sha256", "role", "owner", "label")}
+        db.merge(Token(**fields, created=when, revoked=""))
+    elif kind == "revoke":
+        db.execute(update(Token).where(Token.id == entry["id"]).values(revoked=when))
+    elif kind == "bind":
+        bound = {"token": entry["token"], "owner": entry["owner"]}
+        db.execute(update(Machine).where(Machine.id == entry["machine"]).values(bound))
+    elif kind == "role":
+        db.merge(Person(subject=entry["subject"], name=entry["name"], role=entry["role"], since=when))
+    elif kind == "sign-out" and "subject" in entry:
+        db.execute(delete(SignIn).where(SignIn.subject == entry["subject"]))
+    elif kind == "retention":
+        for name in ("minimum", "maximum"):
+            db.merge(Setting(name=name, value=str(entry[name] or "")))
+    elif kind == "hold":
+        db.merge(Hold(session=entry["session"], reason=entry["reason"], by=entry["by"], since=when))
+    elif kind == "release":
+        db.execute(delete(Hold).where(Hold.session == entry["session"]))
+    elif kind == "alert":
+        fields = {name: entry[name] for name in ("id", "severity", "machine", "reason", "evidence")}
+        db.merge(Alert(**fields, kind=entry["alert"], time=when, dismissed=""))
+    elif kind == "dismiss":
+        db.execute(update(Alert).where(Alert.id == entry["id"]).values(dismissed=when))
+    elif kind == "erase":
+        _erase(db, entry["session"], entry["reason"], Seqs.parse(entry["records"]))
+    db.flush()
+
+
+def _erase(db: Transaction, key: str, reason: str, records: Seqs) -> None:
+    """From here on nothing shows the records. `erasure` then takes them out of the objects."""
+    db.execute(update(Recorded).where(Recorded.key == key).values(due=time.time()))  # Also locks the row.
+    session = db.scalar(select(Recorded).where(Recorded.key == key).execution_options(populate_existing=True))
+    if session is None:
+        return
+
+    def joined(earlier: str | None) -> str:
+        return str(Seqs([*records.ranges, *(Seqs.parse(earlier).ranges if earlier else ())]))
+
+    erased = json.loads(session.erased)
+    session.erased = json.dumps(erased | {reason: joined(erased.get(reason))})
+    session.erasing = joined(session.erasing)
+    forget_events(db, key)
+    db.execute(delete(Finding).where(Finding.session == key))
+    db.execute(delete(Summary).where(Summary.key == key))
+    db.execute(update(Listed).where(Listed.key == key).values(name="", words="", risk=0))

@@ -1,0 +1,317 @@
+"""Checks one upload against what the catalogue holds, and makes the rows that say so. The caller commits them.
+
+The same steps serve a push and the replay of a stored object, so a rebuilt catalogue is verified afresh.
+"""
+
+from __future__ import annotations
+
+import io
+import json
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from sqlalchemy import func, insert, select
+
+from keelmark.anchor.protocol import is_signed
+from keelmark.index.search import storable
+from keelmark.proof.chain import Chain
+from keelmark.proof.checkpoint import Checkpoint
+from keelmark.proof.custody import Custody
+from keelmark.proof.errors import BadRecordError, TamperedError, UnreadableError
+from keelmark.proof.handover import Handover
+from keelmark.proof.head import HEAD_BYTES, Head, session_hash
+from keelmark.proof.merkle import Tree, check_consistency, leaf_hash
+from keelmark.proof.note import Key, Note, cosigned_at
+from keelmark.proof.record import Record
+from keelmark.proof.spelling import HASH_BYTES, parse_hash
+from keelmark.sources.bookkeeping import OWN_SOURCE
+from keelmark.store.store import POLICY_LEDGER
+from keelmark.team.archive.alerts import Notice
+from keelmark.team.archive.database import Transaction, in_batches
+from keelmark.team.archive.receipt import Kept, Receipt
+from keelmark.team.archive.tables import (
+    Cosignature,
+    Listed,
+    Log,
+    LogEntry,
+    Machine,
+    Recorded,
+    StoredObject,
+    StoredPart,
+)
+from keelmark.team.upload import (
+    FORGED,
+    MALFORMED,
+    MAX_UPLOAD_BYTES,
+    REWRITTEN,
+    STALE,
+    Part,
+    Upload,
+    UploadError,
+    digest_of,
+    unpack,
+)
+
+MAX_NAME_CHARS = 100
+_CLOSED = -1  # The epoch of a session that a repair wrote off.
+_WAY_ON = "The archive keeps what it has. If a backup was restored, run `keelmark repair --restored-backup`"
+
+
+def tree_of(size: int, peaks: bytes) -> Tree:
+    return Tree(size, [peaks[at : at + HASH_BYTES] for at in range(0, len(peaks), HASH_BYTES)])
+
+
+def machine_of(db: Transaction, upload: Upload) -> str:
+    """The id of the machine that holds this key or the one before it, or else of a new machine."""
+    statement = upload.statement
+    log = db.get(Log, statement.key.name)
+    if log is None and statement.handover and (old := Handover.open(Note.parse(statement.handover.encode())).old):
+        log = db.get(Log, old.name)
+    return log.machine if log else statement.key.name.partition("/")[2]
+
+
+class Entering:
+    """Raises UploadError. Other errors of the proof package mean that the upload is forged or malformed."""
+
+    def __init__(self, db: Transaction, upload: Upload, receipt: Receipt, archive_key: Key) -> None:
+        self._db, self._upload, self._statement, self._receipt = db, upload, upload.statement, receipt
+        self._archive_key = archive_key
+        self.notices: list[Notice] = []
+        self.checkpoint: Note | None = None  # Set if the archive now has every head of it, and so can cosign.
+        self.sessions: dict[str, Recorded] = {}  # By hash: the present version of each one that is named.
+        self._heads: dict[str, list[Head]] = {}  # By key: those that the records have yet to reach, largest first.
+        self._entries: list[dict[str, Any]] = []
+        self._parts: list[dict[str, Any]] = []
+        self._room = MAX_UPLOAD_BYTES
+
+    def check(self, machine: Machine | None) -> None:
+        statement = self._statement
+        self._machine = machine or self._new_machine()
+        self._log = self._db.get(Log, statement.key.name) or self._new_log()
+        if self._log.origin != self._machine.origin:
+            raise UploadError(REWRITTEN, f"this machine has since handed over to another key. {_WAY_ON}")
+        if statement.custody and not self._log.custody:
+            custody = Custody.open(Note.parse(statement.custody.encode()))
+            if custody != (statement.key, self._archive_key):
+                raise TamperedError("its custody note is for another key or another archive")
+            self._log.custody = statement.custody
+        if statement.parts and not self._log.custody:
+            raise UnreadableError("a key's first records must come with its custody note")
+        entries = [self._upload.heads[at : at + HEAD_BYTES] for at in range(0, len(self._upload.heads), HEAD_BYTES)]
+        nodes = self._extend_log(entries) if statement.checkpoint else []
+        heads = [Head.parse(entry) for entry in entries]
+        hashes = [session_hash(part.session).hex() for part in statement.parts]
+        self._load_sessions({*(head.session.hex() for head in heads), *hashes, *statement.damaged})
+        for position, (head, completed) in enumerate(zip(heads, nodes), statement.start):
+            self._add_head(position, head, completed)
+        for hashed, part, frame in zip(hashes, statement.parts, self._upload.frames):
+            with _blaming(hashed, part):
+                self._add_records(self.sessions.get(hashed), part, frame)
+        for hashed, reason in statement.damaged.items():
+            self._note_damage(hashed, storable(reason)[:500])
+        for session in self.sessions.values():
+            is_open = session.epoch == self._machine.epoch and (session.stored < session.signed or session.damage)
+            session.wanted_from = self._machine.id if is_open else None
+
+    def _new_machine(self) -> Machine:
+        receipt = self._receipt
+        machine = Machine(
+            id=receipt.machine, name="", owner=receipt.owner, token=receipt.token, is_ledger=not receipt.token,
+            origin="", epoch=0, uploads=0, sessions=0, records=0, last_push="",
+        )  # fmt: skip
+        self._db.add(machine)
+        return machine
+
+    def _new_log(self) -> Log:
+        statement, machine = self._statement, self._machine
+        if not statement.checkpoint:
+            raise UploadError(STALE, "the archive has no log by this key yet")
+        log = Log(
+            origin=statement.key.name, machine=machine.id, number=1, vkey=str(statement.key), previous="",
+            handover=statement.handover, custody="", size=0, peaks=b"", cosigned="",
+        )  # fmt: skip
+        handover = Handover.open(Note.parse(statement.handover.encode())) if statement.handover else None
+        if handover and handover.new != statement.key:
+            raise TamperedError("its handover is to another key")
+        if machine.origin and handover and handover.old:
+            log.previous = handover.old.name
+            log.number += self._db.scalar(select(func.max(Log.number)).where(Log.machine == machine.id)) or 0
+            self._follow_handover(handover, self._db.get_one(Log, machine.origin))
+        machine.origin = log.origin
+        self._db.add(log)
+        return log
+
+    def _follow_handover(self, handover: Handover, held: Log) -> None:
+        """Whatever a repair wrote off stays in the archive. Those sessions go on as new versions beside it."""
+        machine, said = self._machine, f"It gives the reason: {storable(handover.reason)[:200]}"
+
+        def notice(severity: str, what: str) -> None:
+            self.notices.append(Notice("repaired", severity, machine.id, f"{what} {said}.", about=handover.new.name))
+
+        lost = [each for each in self._find_sessions(set(handover.lost)) if each.signed > handover.lost[each.hash]]
+        if handover.checkpoint != Checkpoint(held.origin, held.size, tree_of(held.size, held.peaks).root()).text():
+            notice("medium", "The machine changed its key, and does not carry on from the log that the archive holds.")
+            machine.epoch += 1
+            for session in self._db.scalars(select(Recorded).where(Recorded.wanted_from == machine.id)):
+                session.wanted_from = None
+        elif kept := sum(each.stored > handover.lost[each.hash] for each in lost):
+            notice("low", f"The machine wrote off records that the archive still holds, in {kept:,} of its sessions.")
+        elif not handover.endorsed:
+            notice("low", "The machine changed its key without a signature by the old one.")
+        for session in lost:
+            session.epoch, session.wanted_from = _CLOSED, None
+
+    def _extend_log(self, entries: list[bytes]) -> list[bytes]:
+        """Returns the hashes to keep with each entry."""
+        statement, log = self._statement, self._log
+        note = Note.parse(statement.checkpoint.encode()).only(statement.key)
+        checkpoint = Checkpoint.parse(note.text)
+        if not is_signed(note, statement.key) or checkpoint.origin != log.origin or checkpoint.text() != note.text:
+            raise TamperedError("its checkpoint is not signed by the log's key")
+        if statement.start != log.size:
+            raise UploadError(STALE, f"the archive has {log.size:,} heads of this log, and not {statement.start:,}")
+        if checkpoint.size < log.size:
+            reason = (
+                f"the history was shortened: the archive has {log.size:,} heads, and the log now {checkpoint.size:,}"
+            )
+            raise UploadError(REWRITTEN, f"{reason}. {_WAY_ON}")
+        tree = tree_of(log.size, log.peaks)
+        nodes = [b"".join(tree.append(leaf_hash(entry))) for entry in entries]
+        proof = [parse_hash(each, "a proof hash") for each in statement.consistency[:64]]
+        try:
+            if (tree.size, tree.root()) != (checkpoint.size, checkpoint.root):
+                check_consistency(tree.size, checkpoint.size, tree.root(), checkpoint.root, proof)
+        except TamperedError:
+            if not log.size:
+                raise TamperedError("its heads are not those that its checkpoint signed") from None
+            reason = f"the history was rewritten: the log does not extend the {log.size:,} heads that the archive has"
+            raise UploadError(REWRITTEN, f"{reason}. {_WAY_ON}") from None
+        if tree.size == checkpoint.size and entries:
+            self.checkpoint = note
+        log.size, log.peaks = tree.size, b"".join(tree.peaks)
+        return nodes
+
+    def _find_sessions(self, hashes: set[str]) -> Iterator[Recorded]:
+        for some in in_batches(sorted(filter(str.isalnum, hashes))):
+            mine = Recorded.machine == self._machine.id, ~Recorded.superseded
+            yield from self._db.scalars(select(Recorded).where(Recorded.hash.in_(some), *mine))
+
+    def _load_sessions(self, hashes: set[str]) -> None:
+        self.sessions = {each.hash: each for each in self._find_sessions(hashes)}
+        for session in self.sessions.values():
+            self._heads[session.key] = []
+            if session.stored < session.signed:
+                ahead = LogEntry.session == session.key, LogEntry.size > session.stored
+                entries = self._db.scalars(select(LogEntry.entry).where(*ahead).order_by(LogEntry.size.desc()))
+                self._heads[session.key] = list(map(Head.parse, entries))
+
+    def _add_head(self, position: int, head: Head, nodes: bytes) -> None:
+        hashed, entry, epoch = head.session.hex(), head.encode(), self._machine.epoch
+        session = self.sessions.get(hashed)
+        if session and session.epoch != _CLOSED and entry == session.head:
+            session.epoch = epoch  # Signed again under a new key.
+        elif session and session.epoch == epoch and head.start != session.signed:
+            reason = f"the history was rewritten: head {position:,} does not extend its session's last head"
+            raise UploadError(REWRITTEN, f"{reason}. {_WAY_ON}")
+        else:
+            if session is None or session.epoch != epoch:
+                session = self._new_session(hashed, position, session)
+            session.head, session.signed, session.damage = entry, head.size, ""
+            self._heads[session.key].insert(0, head)
+        row = {"origin": self._log.origin, "position": position, "session": session.key, "size": head.size}
+        self._entries.append(row | {"entry": entry, "hashes": nodes})
+
+    def _new_session(self, hashed: str, position: int, earlier: Recorded | None) -> Recorded:
+        if earlier:
+            earlier.superseded, earlier.wanted_from = True, None
+        session = self.sessions[hashed] = Recorded(
+            key=digest_of(f"{self._log.origin} {position}".encode())[:32], machine=self._machine.id, hash=hashed,
+            id="", epoch=self._machine.epoch, superseded=False, stored=0, readable=0, peaks=b"",
+            last=bytes.fromhex(hashed), masked="[]", erased="{}", erasing=None, indexed=0, due=None, rest_until=0,
+        )  # fmt: skip
+        self._heads[session.key] = []
+        self._db.add(session)
+        return session
+
+    def _add_records(self, session: Recorded | None, part: Part, frame: bytes) -> None:
+        if session is None or session.epoch != self._machine.epoch or part.end > session.signed:
+            raise UploadError(STALE, "it has records that no head in the archive covers")
+        if part.start != session.stored:
+            raise UploadError(STALE, f"the archive has {session.stored:,} records of a session, and not {part.start:,}")
+        data = unpack(frame, self._room)
+        self._room -= len(data)
+        if data.count(b"\n") != part.end - part.start or not data.endswith(b"\n"):
+            raise TamperedError("it does not have as many lines as its statement says")
+        chain, heads = Chain(session.last, tree_of(session.stored, session.peaks)), self._heads[session.key]
+        was_readable, readable, source = session.readable, session.readable, OWN_SOURCE
+        for line in io.BytesIO(data):
+            record = chain.add(line)
+            record.parse_body()
+            if record.copy_of is not None and record.copy_of >= record.seq:
+                raise BadRecordError(record.seq, "it claims to be a copy of a record that does not come before it")
+            source = record.source if source == OWN_SOURCE else source
+            while heads and heads[-1].size == record.seq + 1:
+                heads.pop().check(chain.tree)
+                readable = record.seq + 1
+        session.id, session.stored, session.readable = json.dumps(part.session), part.end, readable
+        session.last, session.peaks, session.damage = chain.last, b"".join(chain.tree.peaks), ""
+        if part.masked:
+            copies = {pair[0]: pair[1] for pair in (*json.loads(session.masked), *part.masked)}
+            session.masked = json.dumps(list(copies.items()))
+        self._machine.records += part.end - part.start
+        self._parts.append({"session": session.key, "start": part.start, "stop": part.end})
+        if readable > was_readable and not self._machine.is_ledger and part.session != POLICY_LEDGER:
+            session.due = max(time.time(), session.rest_until)
+            if not was_readable:
+                self._list(session, part.session, source, record)
+
+    def _list(self, session: Recorded, session_id: str, source: str, last: Record) -> None:
+        """So that it shows at once. The indexer fills in the rest."""
+        self._machine.sessions += 1
+        row = Listed(
+            key=session.key, machine=session.machine, source=source, name="", started=last.time, active=last.time,
+            integrity="intact", risk=0, calls=0, words=storable(session_id.casefold()),
+        )  # fmt: skip
+        self._db.add(row)
+
+    def _note_damage(self, hashed: str, reason: str) -> None:
+        session = self.sessions.get(hashed)
+        if session:
+            session.damage = reason or "damaged"
+        name = storable(json.loads(session.id)) if session and session.id else f"@{hashed[:16]}"
+        held = f"The archive has {session.stored:,} of its {session.signed:,} signed records. " if session else ""
+        text = f"The machine's copy of the session {name} is damaged. {held}It says: {reason}"
+        self.notices.append(Notice("damaged", "high", self._machine.id, text, about=hashed))
+
+    def enter(self, kept: Kept, version: str) -> None:
+        """Once the object is stored."""
+        db, receipt, machine = self._db, kept.receipt, self._machine
+        machine.uploads, machine.last_push = receipt.number + 1, receipt.received
+        if self._upload.note.signatures or not machine.name:
+            machine.name = " ".join(storable(self._statement.machine).split())[:MAX_NAME_CHARS] or machine.id[:12]
+        if receipt.cosigned:
+            self._log.cosigned = receipt.cosigned
+            signature = list(Note.parse(receipt.cosigned.encode()).signatures.values())[-1]
+            fields = {"size": self._log.size, "seconds": cosigned_at(signature), "note": receipt.cosigned}
+            db.add(Cosignature(origin=self._log.origin, **fields))
+        place = {"machine": machine.id, "number": receipt.number}
+        db.add(StoredObject(**place, version=version, sha256=digest_of(kept.data), size=len(kept.data)))
+        db.flush()
+        when = {"received": receipt.received, "expires_from": None if machine.is_ledger else receipt.received}
+        for row, (at, length) in zip(self._parts, kept.frame_places()):
+            row |= place | when | {"at": at, "length": length}
+        for table, rows in ((LogEntry, self._entries), (StoredPart, self._parts)):
+            if rows:
+                db.connection().execute(insert(table), rows)
+
+
+@contextmanager
+def _blaming(hashed: str, part: Part) -> Iterator[None]:
+    """Names the session at fault, so that the machine can go on with the others."""
+    try:
+        yield
+    except (TamperedError, UnreadableError) as error:
+        code = FORGED if isinstance(error, TamperedError) else MALFORMED
+        raise UploadError(code, f"in the session {storable(part.session)[:100]}, {error}", hashed) from None

@@ -1,0 +1,141 @@
+"""Works out each session's summary, findings and search text, after its push has been answered."""
+
+from __future__ import annotations
+
+import json
+import time
+from typing import TYPE_CHECKING
+
+from sqlalchemy import case, delete, insert, select, update
+
+from keelmark.forensics.anomalies import find_anomalies, profile_of
+from keelmark.forensics.flags import load_rules
+from keelmark.index.catalogue import RISK_LEVELS
+from keelmark.index.cataloguing import gist_of, summary_of
+from keelmark.index.investigation import analysis_of
+from keelmark.index.search import storable
+from keelmark.index.search_update import SearchRow, searchable_rows
+from keelmark.proof.errors import TamperedError, UnreadableError
+from keelmark.proof.handover import Handover
+from keelmark.proof.note import Note
+from keelmark.sources.events import Json
+from keelmark.team.archive.alerts import Notice
+from keelmark.team.archive.database import Transaction
+from keelmark.team.archive.reading import ArchivedSession
+from keelmark.team.archive.sealing import ArchivedEvidence
+from keelmark.team.archive.search import replace_events
+from keelmark.team.archive.tables import Finding, Listed, Log, Recorded, Summary
+from keelmark.team.upload import digest_of
+from keelmark.verify.examine import Examination
+from keelmark.verify.result import Result
+from keelmark.verify.verdict import grade
+
+if TYPE_CHECKING:
+    from keelmark.team.archive.archive import Archive
+
+LEASE = 300  # Seconds after which a session that a killed process was indexing is taken again.
+REST_FACTOR = 10  # A session that keeps growing gets at most a tenth of one process's time.
+HISTORY = 200  # How many earlier sessions of the same project a session is compared with.
+
+
+class Indexer:
+    def __init__(self, archive: Archive) -> None:
+        self._archive = archive
+        self._rules = load_rules()
+
+    def index_next(self, *, impatient: bool = False) -> bool:
+        """False if nothing is due. With `impatient`, even those that are resting are."""
+        present = time.time()
+        due = Recorded.due.is_not(None) if impatient else Recorded.due <= present
+        with self._archive.database.open() as db:
+            found = db.execute(select(Recorded.key, Recorded.due).where(due).order_by(Recorded.due).limit(1)).first()
+        if found is None:
+            return False
+        with self._archive.database.change() as db:
+            claim = update(Recorded).where(Recorded.key == found.key, Recorded.due == found.due)
+            is_mine = db.connection().execute(claim.values(due=present + LEASE)).rowcount
+        if is_mine:
+            self.index(found.key)
+        return True
+
+    def index(self, key: str) -> None:
+        started, session = time.thread_time(), ArchivedSession(self._archive, key)
+        evidence, row = ArchivedEvidence(session), session.row
+        summary: Json = summary_of(Result()) | {"id": session.id, "records": session.size()}
+        rows: list[tuple[int, SearchRow]] = []
+        incidents: list[Json] = []
+        profile: Json = {}
+        try:
+            summary = summary_of(self._examine(evidence))
+            analysis = analysis_of(evidence, self._rules, None)
+            times = (event.time for event in analysis.events if event.kind not in ("other", "gap"))
+            summary["active"] = max(times, default=None) or max((each.time for each in analysis.events), default=None)
+            summary |= gist_of(analysis, summary["active"])
+            incidents = [incident.to_json() for incident in analysis.incidents]
+            profile, rows = profile_of(analysis, summary["source"] or ""), searchable_rows(evidence)[1]
+        except (TamperedError, UnreadableError) as error:
+            summary |= {"integrity": "damaged", "problem": str(error)}
+            text = f"The archive's copy of the session {key} cannot be read: {error}."
+            self._archive.alert(Notice("storage", "high", row.machine, text, about=key))
+        rest_until = time.time() + REST_FACTOR * (time.thread_time() - started)
+        anomalies = self._anomalies(key, summary, profile)
+        with self._archive.database.change() as db:
+            # What was read before an erasure must not be written after it.
+            current = Recorded.key == key, Recorded.erased == row.erased, Recorded.indexed <= row.readable
+            due = case((Recorded.readable == row.readable, None), else_=rest_until)
+            done = update(Recorded).where(*current).values(indexed=row.readable, due=due, rest_until=rest_until)
+            if db.connection().execute(done).rowcount:
+                _save_summary(db, key, summary, profile)
+                _save_findings(db, row, {"incident": incidents, "anomaly": anomalies}, summary["started"] or "")
+                replace_events(db, key, row.machine, rows)
+
+    def _examine(self, evidence: ArchivedEvidence) -> Result:
+        """Up to D2. A higher grade depends on whom the reader trusts."""
+        session, result, exam = evidence.session, Result(), Examination(evidence.id)
+        found = exam.run(session.masked_lines, evidence.heads)
+        with self._archive.database.open() as db:
+            repairs = Log.machine == session.row.machine, Log.handover.contains(session.row.hash)
+            notes = [] if session.row.superseded else db.scalars(select(Log.handover).where(*repairs)).all()
+        result.session = session.id
+        grade(result, exam, found, [Handover.open(Note.parse(note.encode())) for note in notes], session.size())
+        return result
+
+    def _anomalies(self, key: str, summary: Json, profile: Json) -> list[Json]:
+        if not profile:
+            return []
+        peers = (
+            Summary.peers == _peers(profile),
+            Summary.started < storable(summary["started"] or ""),
+            Summary.key != key,
+        )
+        with self._archive.database.open() as db:
+            query = select(Summary.profile).where(*peers).order_by(Summary.started.desc()).limit(HISTORY)
+            earlier = json.loads(f"[{','.join(db.scalars(query))}]")
+        found = find_anomalies([*(("", each) for each in reversed(earlier)), (key, profile)], key)
+        return [anomaly.to_json() for anomaly in found if anomaly.severity]
+
+
+def _peers(profile: Json) -> str:
+    return digest_of(json.dumps(profile["group"]).encode())[:16] if profile else ""
+
+
+def _save_summary(db: Transaction, key: str, summary: Json, profile: Json) -> None:
+    texts = {name: storable(summary[name])[:200] for name in ("source", "started", "active") if summary[name]}
+    words = storable(f"{summary['id']}\n{summary['name']}\n{summary['project']}".casefold())
+    figures = {"integrity": summary["integrity"], "risk": summary["risk"], "calls": summary["tool_calls"]}
+    listed = texts | figures | {"name": storable(summary["name"].casefold()), "words": words}
+    db.connection().execute(update(Listed).where(Listed.key == key), listed)
+    fields = {"summary": json.dumps(summary), "profile": json.dumps(profile), "peers": _peers(profile)}
+    db.connection().execute(delete(Summary).where(Summary.key == key))
+    db.connection().execute(insert(Summary), fields | {"key": key, "started": texts.get("started", "")})
+
+
+def _save_findings(db: Transaction, session: Recorded, found: dict[str, list[Json]], started: str) -> None:
+    db.connection().execute(delete(Finding).where(Finding.session == session.key))
+    rows = [
+        {"session": session.key, "machine": session.machine, "number": number, "kind": kind, "body": json.dumps(each)}
+        | {"rank": RISK_LEVELS[each["severity"]], "time": storable(each.get("time") or started)[:200]}
+        for number, (kind, each) in enumerate((kind, each) for kind in found for each in found[kind])
+    ]
+    if rows:
+        db.connection().execute(insert(Finding), rows)

@@ -1,0 +1,224 @@
+"""Takes pushes. Creating the machine's next object is the one step that decides, and the catalogue follows it.
+
+So of two processes with rival uploads exactly one succeeds, and a catalogue that a crash left behind catches up.
+"""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, NamedTuple
+
+from sqlalchemy import select
+from sqlalchemy.exc import IntegrityError
+from sqlalchemy.orm.exc import StaleDataError
+
+from keelmark.anchor.protocol import is_signed
+from keelmark.proof.errors import TamperedError, UnreadableError
+from keelmark.store.store import now
+from keelmark.team.archive.alerts import Notice
+from keelmark.team.archive.database import Transaction, in_batches
+from keelmark.team.archive.entering import Entering, machine_of, tree_of
+from keelmark.team.archive.objects import UnavailableError, object_name
+from keelmark.team.archive.receipt import Kept, Receipt, genuine_versions
+from keelmark.team.archive.tables import Hold, Log, Machine, Recorded, Setting
+from keelmark.team.upload import (
+    DENIED,
+    FORGED,
+    MALFORMED,
+    MAX_PARTS,
+    REWRITTEN,
+    STALE,
+    HeldLog,
+    Status,
+    Upload,
+    UploadError,
+    digest_of,
+    split_sections,
+)
+
+if TYPE_CHECKING:
+    from keelmark.team.archive.archive import Archive
+
+_ATTEMPTS = 5
+
+
+class Sender(NamedTuple):
+    """The token's id and its owner. Both are empty for the archive's own ledger."""
+
+    token: str = ""
+    owner: str = ""
+
+
+class Intake:
+    """One sender's way in. It is also a `Channel`, for the archive's own ledger to push through."""
+
+    def __init__(self, archive: Archive, sender: Sender) -> None:
+        self._archive, self._sender = archive, sender
+        self.records = 0  # That it has taken.
+
+    def status(self, origins: Sequence[str]) -> Status:
+        with self._archive.database.open() as db:
+            logs = {each.origin: each for each in db.scalars(select(Log).where(Log.origin.in_(origins)))}
+            machine = next((db.get_one(Machine, logs[name].machine) for name in origins if name in logs), None)
+        self._check_token(machine)
+        return self._status_of(machine.id if machine else "")
+
+    def _status_of(self, machine: str) -> Status:
+        owed = select(Recorded.hash, Recorded.stored, Recorded.signed).where(Recorded.wanted_from == machine)
+        with self._archive.database.open() as db:
+            logs = {
+                each.origin: HeldLog(
+                    each.size, tree_of(each.size, each.peaks).root().hex(), each.cosigned, bool(each.custody)
+                )
+                for each in db.scalars(select(Log).where(Log.machine == machine))
+            }
+            wanted, damaged = (
+                {hashed: sizes for hashed, *sizes in db.execute(owed.where(test).limit(MAX_PARTS))}
+                for test in (Recorded.damage == "", Recorded.damage != "")
+            )
+        return Status(str(self._archive.key.key), logs, wanted, damaged)
+
+    def _check_token(self, machine: Machine | None) -> None:
+        if machine and machine.token != self._sender.token:
+            text = f"The token {self._sender.token} tried to push this machine, which is bound to {machine.token}."
+            self._archive.alert(Notice("wrong_token", "medium", machine.id, text, about=self._sender.token))
+            raise UploadError(
+                DENIED,
+                "this store's key is bound to the token that first pushed it. Use that one, or ask an admin to run "
+                f"`keelmark team bind {machine.id} --token {self._sender.token}`",
+            )
+
+    def receive(self, body: bytes) -> Status:
+        try:
+            upload = Upload.parse(split_sections(body))
+        except (TamperedError, UnreadableError, RecursionError) as error:
+            raise UploadError(MALFORMED, f"the upload is malformed: {error}") from None
+        return self.send(upload)
+
+    def send(self, upload: Upload) -> Status:
+        """On return the upload is in storage and in the catalogue. Raises UploadError or UnavailableError."""
+        try:
+            self._authenticate(upload)
+            for _ in range(_ATTEMPTS):
+                if machine := self._attempt(upload):
+                    self.records += sum(part.end - part.start for part in upload.statement.parts)
+                    return self._status_of(machine)
+        except TamperedError as error:
+            text = f"The token {self._sender.token} sent a forged upload: {error}."
+            self._archive.alert(Notice("forged", "high", "", text, about=self._sender.token))
+            raise UploadError(FORGED, f"the upload is not what its key signed: {error}") from None
+        except UnreadableError as error:
+            raise UploadError(MALFORMED, f"the upload is malformed: {error}") from None
+        raise UploadError(STALE, "other uploads from this machine keep getting in first")
+
+    def _authenticate(self, upload: Upload) -> None:
+        statement = upload.statement
+        if upload.note.signatures and not is_signed(upload.note, statement.key):
+            raise TamperedError("its signature is not valid")
+        if not upload.note.signatures and (statement.parts or statement.damaged or not statement.checkpoint):
+            raise TamperedError("it is not signed")
+        digests = [statement.heads, *(part.sha256 for part in statement.parts)]
+        if digests != [digest_of(each) for each in (upload.heads, *upload.frames)]:
+            raise TamperedError("its heads or records do not match their digests")
+        if statement.archive != str(self._archive.key.key):
+            raise UnreadableError("it was made for another archive")
+
+    def _attempt(self, upload: Upload) -> str | None:
+        """Returns the machine's id, or None if the catalogue was behind and the upload must be checked again."""
+        archive = self._archive
+        with archive.database.open() as db:
+            machine_id = machine_of(db, upload)
+            machine = db.get(Machine, machine_id)
+            db.expire_all()  # Every other row must be read after the machine's count, or it could be older than that.
+            self._check_token(machine)
+            receipt = Receipt(machine_id, machine.uploads if machine else 0, now(), *self._sender)
+            entering = Entering(db, upload, receipt, archive.key.log_key)
+            try:
+                entering.check(machine)
+            except UploadError as refusal:
+                db.rollback()
+                if catch_up(archive, machine_id, receipt.number):
+                    return None
+                self._alert_about(refusal, machine_id, upload)
+                raise
+            if entering.checkpoint:
+                cosigned = archive.key.cosign(entering.checkpoint, int(time.time()))
+                receipt = receipt._replace(cosigned=cosigned.encode().decode())
+            kept = Kept.sign(receipt, upload.sections(), archive.key)
+            keep, hold = _protection(db, entering, upload)
+            version = archive.objects.create(object_name(machine_id, receipt.number), kept.data, keep=keep, hold=hold)
+            if version is not None:
+                _commit(archive, db, entering, kept, version)
+                return machine_id
+        if not catch_up(archive, machine_id, receipt.number):
+            name = object_name(machine_id, receipt.number)
+            text = f"The object {name} was not written by this archive, and stands in the way of this machine's pushes."
+            archive.alert(Notice("storage", "high", machine_id, text, about=name))
+            raise UnavailableError("the archive's storage has been tampered with; its admin has an alert")
+        return None
+
+    def _alert_about(self, refusal: UploadError, machine: str, upload: Upload) -> None:
+        statement = upload.statement
+        if refusal.code == REWRITTEN:
+            text = f"A push was refused, as {str(refusal).partition('. ')[0]}."
+            self._archive.alert(Notice("rewritten", "high", machine, text, statement.key.name, statement.checkpoint))
+        elif refusal.code == FORGED:
+            text = f"A push was refused, as its records are not those that were signed: {refusal}."
+            self._archive.alert(Notice("damaged", "high", machine, text, about=refusal.session))
+
+
+def _protection(db: Transaction, entering: Entering, upload: Upload) -> tuple[int, bool]:
+    """For how many seconds the policy wants the object locked, and whether it is under a hold."""
+    if not upload.frames:
+        return 0, False
+    minimum = db.get(Setting, "minimum")
+    keys = ["", *(session.key for session in entering.sessions.values())]
+    held = any(db.scalar(select(Hold.since).where(Hold.session.in_(some)).limit(1)) for some in in_batches(keys))
+    return int(minimum.value or 0) if minimum else 0, held
+
+
+def _commit(archive: Archive, db: Transaction, entering: Entering, kept: Kept, version: str) -> None:
+    for notice in entering.notices:  # First, so that a crash cannot lose one.
+        archive.alert(notice, again=False)
+    with archive.database.writing():
+        try:
+            entering.enter(kept, version)
+            db.commit()
+        except (IntegrityError, StaleDataError):  # Another process found the object, and entered it.
+            db.rollback()
+            if _uploads_of(db, kept.receipt.machine) <= kept.receipt.number:
+                raise
+
+
+def _uploads_of(db: Transaction, machine: str) -> int:
+    return db.scalar(select(Machine.uploads).where(Machine.id == machine)) or 0
+
+
+def catch_up(archive: Archive, machine: str, known: int) -> bool:
+    """Enter the machine's objects that the catalogue lacks. True if it now has more than `known`."""
+    while True:
+        with archive.database.open() as db:
+            number = _uploads_of(db, machine)
+        if not enter_object(archive, machine, number):
+            return number > known
+
+
+def enter_object(archive: Archive, machine_id: str, number: int, versions: Sequence[str] | None = None) -> bool:
+    """False if the archive has written no such object."""
+    found = genuine_versions(archive.objects, object_name(machine_id, number), archive.key.log_key, versions)
+    for version, kept in found.items():
+        with archive.database.open() as db:
+            machine = db.get(Machine, machine_id)
+            if (machine.uploads if machine else 0) == number:
+                entering = Entering(db, Upload.parse(kept.sections), kept.receipt, archive.key.log_key)
+                try:
+                    entering.check(machine)
+                except UploadError:
+                    db.rollback()
+                    if _uploads_of(db, machine_id) == number:
+                        raise
+                else:
+                    _commit(archive, db, entering, kept, version)
+        return True
+    return False

@@ -1,0 +1,105 @@
+"""Answers about many sessions at once. `machines` limits each to those of one person; None is all."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Sequence
+from typing import Any
+
+from sqlalchemy import ColumnElement, func, or_, select, true
+
+from keelmark.index.catalogue import RISK_LEVELS, Filter, Page
+from keelmark.index.cataloguing import summary_of
+from keelmark.index.search import storable
+from keelmark.proof.errors import KeelmarkError
+from keelmark.proof.head import session_hash
+from keelmark.sources.events import Json
+from keelmark.team.archive.database import Transaction
+from keelmark.team.archive.reading import NotFoundError
+from keelmark.team.archive.tables import Finding, Hold, Listed, Machine, Recorded, Summary
+from keelmark.verify.result import Result
+
+MAX_FINDINGS = 1000
+
+Machines = Sequence[str] | None
+
+
+def _on(column: Any, machines: Machines) -> ColumnElement[bool]:
+    return true() if machines is None else column.in_(machines)
+
+
+def _tests(db: Transaction, where: Filter) -> list[ColumnElement[bool]]:
+    source, words, risk, integrity, since, until = (storable(each or "") for each in where)
+    tests = [
+        *([Listed.source == source] if source else []),
+        *([Listed.risk >= RISK_LEVELS[risk]] if risk else []),
+        *([Listed.integrity == integrity] if integrity else []),
+        *([Listed.active >= since] if since else []),
+        *([func.substr(Listed.started, 1, len(until)) <= until] if until else []),
+    ]
+    if words := words.casefold():
+        place = func.strpos if db.get_bind().dialect.name == "postgresql" else func.instr
+        labelled = select(Machine.id).where(place(func.lower(Machine.name + " " + Machine.owner), words) > 0)
+        matches = place(Listed.words, words) > 0
+        tests.append(or_(matches, Listed.machine.in_(labelled)) if db.scalar(labelled.limit(1)) else matches)
+    return tests
+
+
+def list_sessions(
+    db: Transaction, machines: Machines, where: Filter, order: str, descending: bool, offset: int, limit: int
+) -> Page:
+    scope, narrowed = _on(Listed.machine, machines), _tests(db, where)
+    ways = [each.desc() if descending else each for each in (getattr(Listed, order), Listed.active, Listed.key)]
+    keys = db.scalars(select(Listed.key).where(scope, *narrowed).order_by(*ways).offset(offset).limit(limit)).all()
+    sources = dict(db.execute(select(Listed.source, func.count()).where(scope).group_by(Listed.source)).all())
+    if not narrowed:
+        total = sum(sources.values())
+    elif 0 < len(keys) < limit or not (keys or offset):
+        total = offset + len(keys)
+    else:
+        total = db.scalar(select(func.count()).select_from(Listed).where(scope, *narrowed)) or 0
+    query = (
+        select(Listed, Recorded, Machine, Summary.summary, Hold.since)
+        .join(Recorded, Recorded.key == Listed.key)
+        .join(Machine, Machine.id == Listed.machine)
+        .outerjoin(Summary, Summary.key == Listed.key)
+        .outerjoin(Hold, Hold.session == Listed.key)
+        .where(Listed.key.in_(keys))
+    )
+    rows = {row[0].key: json.dumps(_summary(*row)) for row in db.execute(query)}
+    return Page([rows[key] for key in keys], total, sources)
+
+
+def _summary(listed: Listed, session: Recorded, machine: Machine, summary: str | None, held: str | None) -> Json:
+    known = {name: getattr(listed, name) for name in ("source", "started", "active", "integrity")}
+    notes = {
+        "before a repair": session.superseded,
+        "damaged on its machine": session.damage,
+        "still arriving": session.stored < session.signed and session.wanted_from and not session.damage,
+        "on hold": held,
+    }
+    labels = [machine.name, *filter(None, [machine.owner]), *(note for note, holds in notes.items() if holds)]
+    fields: Json = json.loads(summary) if summary else summary_of(Result()) | known | {"problem": None, "grade": "D1"}
+    identity = {"id": json.loads(session.id), "key": session.key, "machine": machine.id, "owner": machine.owner}
+    return fields | identity | {"records": session.readable, "labels": labels}
+
+
+def list_findings(db: Transaction, machines: Machines, kind: str) -> list[Json]:
+    """Worst first, then newest."""
+    query = select(Finding.session, Finding.body).where(Finding.kind == kind, _on(Finding.machine, machines))
+    found = db.execute(query.order_by(Finding.rank.desc(), Finding.time.desc()).limit(MAX_FINDINGS))
+    return [json.loads(body) | {"session": key, "integrity": "intact"} for key, body in found]
+
+
+def find_session(db: Transaction, machines: Machines, name: str) -> Recorded:
+    """By its key in the archive or, if only one has it, by its id on its machine."""
+    named = or_(Recorded.key == storable(name), Recorded.hash == session_hash(name).hex())
+    found = db.scalars(
+        select(Recorded).where(named, Recorded.id != "", _on(Recorded.machine, machines)).limit(20)
+    ).all()
+    found = [each for each in found if each.key == name] or found
+    if not found:
+        raise NotFoundError("the archive has no such session; name one by its whole id, or by its key")
+    if len(found) > 1:
+        raise KeelmarkError(f"several sessions have that id; name one by its key: {', '.join(e.key for e in found)}")
+    return found[0]

@@ -1,0 +1,132 @@
+"""An archived session, behind the interfaces of a stored one, so that the same code reads, masks and erases it."""
+
+from __future__ import annotations
+
+import io
+import json
+from collections import deque
+from collections.abc import Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from itertools import islice
+from typing import TYPE_CHECKING, Any
+
+from sqlalchemy import select
+
+from keelmark.export.withholding import Withholding
+from keelmark.proof.chain import Chain
+from keelmark.proof.errors import KeelmarkError, TamperedError
+from keelmark.proof.head import Head, session_hash
+from keelmark.proof.record import Record
+from keelmark.proof.seqs import Seqs
+from keelmark.store.erasure.intent import Intent, erased_lines
+from keelmark.store.masking.cover import Cover
+from keelmark.store.store import Session
+from keelmark.team.archive.objects import object_name
+from keelmark.team.archive.tables import LogEntry, Recorded, StoredObject, StoredPart
+from keelmark.team.upload import unpack
+from keelmark.verify.examine import follow_heads
+
+if TYPE_CHECKING:
+    from keelmark.team.archive.archive import Archive
+
+CACHED_BYTES = 32 << 20  # Of packed records. Most readers go through a session more than once.
+READS_AHEAD = 8
+
+
+class NotFoundError(KeelmarkError):
+    pass
+
+
+class ArchiveWithholding(Withholding):
+    def check_authority(self, withheld: dict[int, str], erasures: list[Record]) -> None:
+        """Nothing is left to check: the machine signed each upload as it came, and the archive each erasure."""
+
+
+class ArchivedSession(Session):
+    """A snapshot, up to the last head whose records have all arrived. It has no store and no folder."""
+
+    def __init__(self, archive: Archive, key: str) -> None:
+        with archive.database.open() as db:
+            row = db.get(Recorded, key)
+        if row is None or not row.id:
+            raise NotFoundError("the archive has no records of that session")
+        self.archive, self.key, self.row = archive, key, row
+        self.id = json.loads(row.id)
+        self.hash = session_hash(self.id)
+        self._frames: dict[int, bytes] = {}
+        self._cached = 0
+
+    def size(self) -> int:
+        return self.row.readable
+
+    def heads(self) -> list[Head]:
+        query = select(LogEntry.entry).where(LogEntry.session == self.key, LogEntry.size <= self.size())
+        with self.archive.database.open() as db:
+            return sorted({Head.parse(entry) for entry in db.scalars(query)}, key=lambda head: head.size)
+
+    def lines(self, start: int = 0) -> Iterator[bytes]:
+        """As they were pushed, less what the archive has erased. Unchecked."""
+        return islice(self.erase_from(self._stored_lines(start), start), max(0, self.size() - start))
+
+    def erase_from(self, lines: Iterable[bytes], start: int) -> Iterable[bytes]:
+        for reason, records in json.loads(self.row.erased).items():
+            lines = erased_lines(lines, start, Intent(reason, "", Seqs.parse(records), 0))
+        return lines
+
+    def checked_records(self) -> Iterator[Record]:
+        return follow_heads(Chain(self.hash), self.lines(), self.heads())
+
+    def withholding(self, only: Seqs | None = None, *, include_secrets: bool = False) -> Withholding:
+        """The machine may have sent a secret as it was: on purpose, or before a later record gave it away."""
+        chosen = {} if include_secrets else dict(json.loads(self.row.masked))
+        return ArchiveWithholding(Cover(self.size(), chosen, set(), {}, None), only)
+
+    def masked_lines(self) -> Iterator[bytes]:
+        if self.row.masked == "[]":
+            return self.lines()
+        return self.withholding().apply(Record(line, seq) for seq, line in enumerate(self.lines()))
+
+    def _places(self, start: int) -> list[Any]:
+        part, stored = StoredPart, StoredObject
+        query = (
+            select(part.start, part.machine, part.number, stored.version, part.at, part.length)
+            .join(stored, (stored.machine == part.machine) & (stored.number == part.number))
+            .where(part.session == self.key, part.stop > start, part.start < self.size())
+            .order_by(part.start)
+        )
+        with self.archive.database.open() as db:
+            return list(db.execute(query))
+
+    def _stored_lines(self, start: int) -> Iterator[bytes]:
+        for first, frame in self._each_frame(self._places(start)):
+            try:
+                data = unpack(frame)
+            except KeelmarkError:
+                raise TamperedError(f"the archive's copy of the records from {first} on is damaged") from None
+            yield from islice(io.BytesIO(data), max(0, start - first), None)
+
+    def _each_frame(self, places: list[Any]) -> Iterator[tuple[int, bytes]]:
+        if not self.archive.settings.bucket or sum(place.start not in self._frames for place in places) < 2:
+            yield from map(self._frame, places)
+            return
+        with ThreadPoolExecutor(READS_AHEAD) as pool:  # A session has an object for each turn, a round trip away.
+            waiting: deque[Future[tuple[int, bytes]]] = deque()
+            for place in places:
+                waiting.append(pool.submit(self._frame, place))
+                if len(waiting) > READS_AHEAD:
+                    yield waiting.popleft().result()
+            yield from (each.result() for each in waiting)
+
+    def _frame(self, place: Any) -> tuple[int, bytes]:
+        first, machine, number, version, at, length = place
+        if first not in self._frames:
+            try:
+                frame = self.archive.objects.read(object_name(machine, number), version, at, length)
+            except TamperedError:
+                if (present := self._places(first)[0]) == place:
+                    raise
+                return self._frame(present)  # An erasure has just rewritten the object.
+            if self._cached + length > CACHED_BYTES:
+                return first, frame
+            self._frames[first], self._cached = frame, self._cached + length
+        return first, self._frames[first]

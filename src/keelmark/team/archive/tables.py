@@ -1,0 +1,240 @@
+"""The catalogue's tables. A change here needs a revision in `migrations/versions`.
+
+Times are UTC in ISO 8601, unless they are floats. Text that came from a machine is stored as JSON, or cleaned.
+"""
+
+from __future__ import annotations
+
+from typing import Annotated, Any, ClassVar
+
+from sqlalchemy import BigInteger, Double, Index, Integer, Text
+from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column
+
+Name = Annotated[str, mapped_column(primary_key=True)]
+Number = Annotated[int, mapped_column(primary_key=True, autoincrement=False)]
+Indexed = Annotated[str, mapped_column(index=True)]
+
+
+class Row(DeclarativeBase):
+    type_annotation_map: ClassVar[dict[Any, Any]] = {
+        str: Text,
+        int: BigInteger().with_variant(Integer, "sqlite"),
+        float: Double,
+    }
+
+
+# What was pushed. Replaying the objects fills these.
+
+
+class Machine(Row):
+    """One store, through all its keys. Its id is from the first."""
+
+    __tablename__ = "machines"
+    id: Mapped[Name]
+    name: Mapped[str]
+    owner: Mapped[Indexed]
+    token: Mapped[str]  # The only one that may push it.
+    is_ledger: Mapped[bool]  # It is one of the archive's own ledgers.
+    origin: Mapped[str]  # Of its present key.
+    epoch: Mapped[int]  # Goes up when a new key does not carry on from the log that is held.
+    uploads: Mapped[int] = mapped_column()
+    sessions: Mapped[int]
+    records: Mapped[int]
+    last_push: Mapped[str]
+    # Each upload is entered only if the count is still the one that it was checked against.
+    __mapper_args__ = {"version_id_col": uploads, "version_id_generator": False}  # noqa: RUF012
+
+
+class Log(Row):
+    __tablename__ = "logs"
+    origin: Mapped[Name]
+    machine: Mapped[Indexed]
+    number: Mapped[int]
+    vkey: Mapped[str]
+    previous: Mapped[str]
+    handover: Mapped[str]
+    custody: Mapped[str]
+    size: Mapped[int]
+    peaks: Mapped[bytes]
+    cosigned: Mapped[str]
+
+
+class LogEntry(Row):
+    __tablename__ = "heads"
+    origin: Mapped[Name]
+    position: Mapped[Number]
+    session: Mapped[str]
+    size: Mapped[int]
+    entry: Mapped[bytes]
+    hashes: Mapped[bytes]  # Its leaf hash, then the root of each subtree that it completes.
+    __table_args__ = (Index("ix_heads_session", "session", "size"),)
+
+
+class Cosignature(Row):
+    __tablename__ = "cosignatures"
+    origin: Mapped[Name]
+    size: Mapped[Number]
+    seconds: Mapped[int]
+    note: Mapped[str]
+
+
+class Recorded(Row):
+    """One version of one machine's session. A repair on the machine can start another."""
+
+    __tablename__ = "sessions"
+    key: Mapped[Name]
+    machine: Mapped[str]
+    hash: Mapped[str]
+    id: Mapped[str]  # As JSON. Empty until records arrive.
+    epoch: Mapped[int]  # It can grow while this is the machine's.
+    superseded: Mapped[bool]
+    head: Mapped[bytes]  # The last one.
+    signed: Mapped[int]
+    stored: Mapped[int]
+    readable: Mapped[int]  # The size of the last head whose records have all arrived.
+    peaks: Mapped[bytes]
+    last: Mapped[bytes]
+    wanted_from: Mapped[str | None] = mapped_column(index=True)  # The machine, while it owes records or reports damage.
+    damage: Mapped[str]
+    masked: Mapped[str]  # JSON pairs of a record that is held with a secret in it, and its copy.
+    erased: Mapped[str]  # JSON: by reason, the records that the archive has erased.
+    erasing: Mapped[str | None] = mapped_column(index=True)  # Those of them that may still be in an object.
+    indexed: Mapped[int]
+    due: Mapped[float | None] = mapped_column(index=True)  # When to index it.
+    rest_until: Mapped[float]
+    __table_args__ = (Index("ix_sessions_hash", "hash", "machine"),)
+
+
+class StoredObject(Row):
+    __tablename__ = "objects"
+    machine: Mapped[Name]
+    number: Mapped[Number]
+    version: Mapped[str]
+    sha256: Mapped[str]
+    size: Mapped[int]
+
+
+class StoredPart(Row):
+    __tablename__ = "parts"
+    session: Mapped[Name]
+    start: Mapped[Number]
+    stop: Mapped[int]
+    machine: Mapped[str]
+    number: Mapped[int]
+    at: Mapped[int]  # Where its frame is in the object.
+    length: Mapped[int]
+    received: Mapped[str]
+    expires_from: Mapped[str | None] = mapped_column(index=True)  # `received`, until it has expired.
+    __table_args__ = (Index("ix_parts_object", "machine", "number"),)
+
+
+# What was worked out from the records.
+
+
+class Listed(Row):
+    """Narrow, so that filtering and sorting all sessions reads little."""
+
+    __tablename__ = "listing"
+    key: Mapped[Name]
+    machine: Mapped[Indexed]
+    source: Mapped[Indexed]
+    name: Mapped[Indexed]
+    started: Mapped[Indexed]
+    active: Mapped[Indexed]
+    integrity: Mapped[str]
+    risk: Mapped[int] = mapped_column(index=True)
+    calls: Mapped[int] = mapped_column(index=True)
+    words: Mapped[str]
+
+
+class Summary(Row):
+    __tablename__ = "summaries"
+    key: Mapped[Name]
+    summary: Mapped[str]
+    peers: Mapped[str]  # Stands for the sessions that it is compared with.
+    started: Mapped[str]
+    profile: Mapped[str]
+    __table_args__ = (Index("ix_summaries_peers", "peers", "started"),)
+
+
+class Finding(Row):
+    __tablename__ = "findings"
+    session: Mapped[Name]
+    number: Mapped[Number]
+    kind: Mapped[str]  # "incident" or "anomaly".
+    machine: Mapped[Indexed]
+    rank: Mapped[int]
+    time: Mapped[str]
+    body: Mapped[str]
+    __table_args__ = (Index("ix_findings_order", "kind", "rank", "time"),)
+
+
+class Event(Row):
+    """Its words are in `event_words`, which each database has in its own form."""
+
+    __tablename__ = "events"
+    id: Mapped[int] = mapped_column(primary_key=True)
+    session: Mapped[Indexed]
+    seq: Mapped[int]
+    time: Mapped[int]  # In microseconds.
+    kind: Mapped[str]
+    tool: Mapped[str]
+    text: Mapped[str]
+
+
+# What was decided. Replaying the archive's own ledgers fills these.
+
+
+class Setting(Row):
+    __tablename__ = "settings"
+    name: Mapped[Name]
+    value: Mapped[str]
+
+
+class Token(Row):
+    __tablename__ = "tokens"
+    id: Mapped[Name]
+    sha256: Mapped[str] = mapped_column(unique=True)
+    role: Mapped[str]
+    owner: Mapped[str]
+    label: Mapped[str]
+    created: Mapped[str]
+    revoked: Mapped[str]
+
+
+class Person(Row):
+    __tablename__ = "people"
+    subject: Mapped[Name]
+    name: Mapped[str]
+    role: Mapped[str]
+    since: Mapped[str]
+
+
+class Hold(Row):
+    __tablename__ = "holds"
+    session: Mapped[Name]  # Empty for the whole archive.
+    reason: Mapped[str]
+    by: Mapped[str]
+    since: Mapped[str]
+
+
+class Alert(Row):
+    __tablename__ = "alerts"
+    id: Mapped[Name]
+    kind: Mapped[str]
+    severity: Mapped[str]
+    machine: Mapped[str]
+    reason: Mapped[str]
+    evidence: Mapped[str]
+    time: Mapped[Indexed]
+    dismissed: Mapped[str]
+
+
+class SignIn(Row):
+    """A browser's cookie. These are not rebuilt: people sign in again."""
+
+    __tablename__ = "sign_ins"
+    sha256: Mapped[Name]
+    subject: Mapped[Indexed]  # Of a person, or else
+    token: Mapped[str]  # the id of the token that was typed in.
+    expires: Mapped[float]

@@ -1,0 +1,66 @@
+"""Tokens, and the machines that are bound to them. The archive keeps only a token's hash."""
+
+from __future__ import annotations
+
+import secrets
+
+from sqlalchemy import select
+
+from keelmark.index.search import storable
+from keelmark.proof.errors import KeelmarkError
+from keelmark.team.archive.archive import Archive
+from keelmark.team.archive.database import Transaction
+from keelmark.team.archive.reading import NotFoundError
+from keelmark.team.archive.tables import Machine, Token
+from keelmark.team.roles import PUSH, ROLES
+from keelmark.team.upload import digest_of
+
+TOKEN_PREFIX = "kmt_"
+
+
+def hash_of(secret: str) -> str:
+    """It has 256 random bits, so a slow hash would add nothing."""
+    return digest_of(secret.encode(errors="replace"))
+
+
+def create_token(archive: Archive, by: str, role: str, owner: str = "", label: str = "") -> str:
+    """Returns the token: `kmt_`, its id, `_`, and the secret part."""
+    if role not in ROLES:
+        raise KeelmarkError(f"there is no role {role!r}; use one of {', '.join(ROLES)}")
+    if max(len(owner), len(label)) > 200:
+        raise KeelmarkError("an owner or a label may have at most 200 characters")
+    token_id = secrets.token_hex(6)
+    token = f"{TOKEN_PREFIX}{token_id}_{secrets.token_hex(32)}"
+    archive.record(by, "token", id=token_id, sha256=hash_of(token), role=role, owner=owner.strip().lower(), label=label)
+    return token
+
+
+def find_token(db: Transaction, name: str) -> Token:
+    """By its id, or as the token itself."""
+    token = db.get(Token, storable(name.strip().removeprefix(TOKEN_PREFIX).partition("_")[0]))
+    if token is None:
+        raise NotFoundError("there is no such token; `keelmark team tokens` lists their ids")
+    return token
+
+
+def revoke_token(archive: Archive, by: str, name: str) -> Token:
+    with archive.database.open() as db:
+        token = find_token(db, name)
+    if not token.revoked:
+        archive.record(by, "revoke", id=token.id, role=token.role, owner=token.owner)
+    return token
+
+
+def bind_machine(archive: Archive, by: str, machine_name: str, token_name: str) -> Machine:
+    """From now on only this token may push the machine, and its sessions are those of the token's owner."""
+    with archive.database.open() as db:
+        token, name = find_token(db, token_name), storable(machine_name)
+        found = db.scalars(
+            select(Machine).where((Machine.id == name) | (Machine.name == name), ~Machine.is_ledger)
+        ).all()
+    if len(found) != 1:
+        raise NotFoundError(f"{len(found) or 'no'} machines go by that name; `keelmark team machines` lists their ids")
+    if token.revoked or PUSH not in ROLES[token.role]:
+        raise KeelmarkError("that token cannot push; make one with `keelmark team token --role writer`")
+    archive.record(by, "bind", machine=found[0].id, token=token.id, owner=token.owner or found[0].owner)
+    return found[0]

@@ -1,0 +1,1 @@
+"""The machine's side: sends an archive what it does not have yet."""

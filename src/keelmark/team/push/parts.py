@@ -1,0 +1,77 @@
+"""Packs a range of a session's records for upload, with secrets withheld as in a bundle."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from itertools import islice
+from tempfile import SpooledTemporaryFile
+from typing import IO, NamedTuple
+
+from keelmark.export.withholding import Withholding
+from keelmark.proof.errors import BadRecordError
+from keelmark.proof.record import Record
+from keelmark.store.heads import add_head
+from keelmark.store.masking.cover import Cover, cover_session
+from keelmark.store.store import Session
+from keelmark.team.upload import Part, digest_of, pack
+
+PART_BYTES = 4 << 20  # Of records, before packing.
+
+
+class Packed(NamedTuple):
+    part: Part
+    frame: bytes
+    size: int  # Of the records, before packing.
+
+
+def pack_session(session: Session, start: int, end: int, *, include_secrets: bool) -> Iterator[Packed]:
+    """Of a damaged session it yields the records before the damage, and then raises TamperedError.
+
+    All is packed before any is yielded: the whole range must pass its checks, and no lock waits on the network.
+    """
+    if not session.folder.is_dir():
+        raise BadRecordError(start, "it is missing: the session's folder is gone")
+    with SpooledTemporaryFile(4 * PART_BYTES, dir=str(session.folder)) as spool:
+        with session.masking_lock():
+            cover = cover_session(session)
+            if any(original < end <= copy for original, copy in cover.chosen.items()):
+                add_head(session, cover.size)  # A secret was recognised late. Its copy follows in the next round.
+            damage, readable = None, cover.size
+            if readable < end:
+                damage = BadRecordError(readable, f"it is missing: {end} records were signed")
+            while True:
+                try:
+                    parts = list(_spool_parts(session, cover, range(start, end), readable, include_secrets, spool))
+                    break
+                except BadRecordError as error:
+                    damage, readable = error, min(error.seq, readable - 1)
+        spool.seek(0)
+        for part, length, size in parts:
+            yield Packed(part, spool.read(length), size)
+    if damage and readable < end:
+        raise damage
+
+
+def _spool_parts(
+    session: Session, cover: Cover, wanted: range, readable: int, include_secrets: bool, spool: IO[bytes]
+) -> Iterator[tuple[Part, int, int]]:
+    """Reads on past the range, up to `readable`, since what allows an erasure comes after what it erased."""
+    spool.seek(0)
+    start, end = wanted.start, min(wanted.stop, readable)
+    if start >= end:
+        return
+    withholding = Withholding(cover._replace(chosen={}) if include_secrets else cover, None)
+    records = (Record(line, seq) for seq, line in enumerate(islice(session.lines(start), readable - start), start))
+    exposed = [pair for pair in cover.chosen.items() if include_secrets or pair[0] < start]
+    block, size = [], 0
+    for count, line in enumerate(withholding.apply(records), start + 1):
+        if count > end:
+            continue
+        block.append(line)
+        size += len(line)
+        if size >= PART_BYTES or count == end:
+            frame, first = pack(block), count - len(block)
+            spool.write(frame)
+            masked = [pair for pair in exposed if first <= pair[1] < count]
+            yield Part(session.id, first, count, digest_of(frame), masked), len(frame), size
+            block, size = [], 0

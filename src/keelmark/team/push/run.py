@@ -1,0 +1,87 @@
+"""Pushes a store: at the user's word, or as the detached process that follows each head."""
+
+from __future__ import annotations
+
+import os
+import sys
+import time
+from contextlib import suppress
+from dataclasses import replace
+
+from keelmark.proof.errors import KeelmarkError, TamperedError, explain
+from keelmark.store.background import Backoff, job_file, run_job
+from keelmark.store.heads import add_heads
+from keelmark.store.layout import LIVE_FILE, make_folders, write_file
+from keelmark.store.lock import FileLock
+from keelmark.store.store import WORK_PATIENCE, Session, Store
+from keelmark.team.push.client import Channel, HttpChannel
+from keelmark.team.push.destination import JOB, TOKEN_VARIABLE, Destination, configured_destination, remember
+from keelmark.team.push.pusher import Pushed, Pusher
+from keelmark.team.upload import FORGED, REWRITTEN, UploadError
+
+_CLOCK_MARGIN_NS = 2 * 10**9  # Some disks keep times coarsely.
+
+
+def push_turn(store: Store) -> FileLock:
+    """Two pushes at once would only send everything twice."""
+    make_folders(str(job_file(store, JOB).parent))
+    return FileLock(str(job_file(store, f"{JOB}.turn")), WORK_PATIENCE)
+
+
+def push(store: Store, destination: Destination) -> Pushed:
+    """Sign what is new, and send it. A history that the archive refuses raises TamperedError."""
+    try:
+        pushed = push_through(store, HttpChannel(destination), destination)
+    except UploadError as refusal:
+        raise TamperedError(str(refusal)) if refusal.code in (FORGED, REWRITTEN) else refusal from None
+    Backoff(store, JOB).record(destination.url, "")
+    return pushed
+
+
+def push_through(store: Store, channel: Channel, destination: Destination) -> Pushed:
+    pusher = Pusher(store, channel, destination)
+    with push_turn(store):
+        stamp, started = job_file(store, f"{JOB}.signed"), time.time_ns()
+        changed = _changed_sessions(store, stamp.read_text("ascii", "replace") if stamp.exists() else "")
+        refused = add_heads(store, changed)
+        for session in changed:
+            if session.id in refused:
+                pusher.give_up_on(session, refused[session.id])
+        if not refused:
+            write_file(str(stamp), str(started - _CLOCK_MARGIN_NS).encode(), durable=False)
+        return pusher.run()
+
+
+def _changed_sessions(store: Store, stamp: str) -> list[Session]:
+    since = int(stamp) if stamp.isdecimal() and int(stamp) < time.time_ns() else 0
+    parent, changed = store.path / "sessions", []
+    for name in os.listdir(parent) if parent.is_dir() else ():
+        with suppress(FileNotFoundError, NotADirectoryError):
+            if os.stat(f"{parent}/{name}/{LIVE_FILE}").st_ctime_ns >= since:
+                changed.append(store.session_at(parent / name))
+    return changed
+
+
+def push_what_is_due(store: Store) -> float | None:
+    """Returns the seconds after which to try again, or None if all is sent."""
+    destination, backoff = configured_destination(store), Backoff(store, JOB)
+    if destination is None:
+        return None
+    if not backoff.wait(destination.url):
+        try:
+            sender = replace(destination, token=destination.token or os.environ.get(TOKEN_VARIABLE, "").strip())
+            with push_turn(store):
+                pushed = Pusher(store, HttpChannel(sender), sender).run(retry_damaged=False)
+            if not destination.key and destination == configured_destination(store):
+                remember(store, replace(destination, key=pushed.archive))
+            problem = next((f"the session {name}: {why}" for name, why in pushed.problems.items()), "")
+        except (KeelmarkError, OSError) as error:
+            problem = explain(error)
+        if problem and problem != backoff.error(destination.url):
+            store.note_error(f"pushing failed: {problem}")
+        backoff.record(destination.url, problem)
+    return backoff.wait(destination.url) if backoff.error(destination.url) else None
+
+
+if __name__ == "__main__":
+    run_job(Store(sys.argv[1]), JOB, push_what_is_due)

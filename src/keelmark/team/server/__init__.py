@@ -1,0 +1,1 @@
+"""The archive over HTTP: pushes, sign-in, the UI and administration."""

@@ -1,0 +1,123 @@
+"""The replay UI's view of the archive, for one caller at a time."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from pathlib import Path
+
+from sqlalchemy import select
+from starlette.requests import Request
+
+from keelmark.forensics.analysis import Analysis
+from keelmark.index.catalogue import Page
+from keelmark.index.evidence import Evidence
+from keelmark.index.investigation import analyse
+from keelmark.index.search import Found, storable
+from keelmark.proof.seqs import Seqs
+from keelmark.sources.events import Json
+from keelmark.team.archive.archive import Archive
+from keelmark.team.archive.listing import find_session, list_findings, list_sessions
+from keelmark.team.archive.reading import ArchivedSession
+from keelmark.team.archive.sealing import ArchivedEvidence, seal_archived
+from keelmark.team.archive.search import search_events
+from keelmark.team.archive.tables import Machine, Recorded
+from keelmark.team.roles import READ, READ_ALL
+from keelmark.team.server.access import Caller, Gate
+from keelmark.team.server.pages import PAGES
+from keelmark.team.server.upkeep import Upkeep
+from keelmark.verify.result import Result
+from keelmark.verify.trust import Trust
+from keelmark.web.backend import Action, Backend, Listing, Recording, Stamp
+from keelmark.web.responses import text_of
+
+
+class TeamHost:
+    def __init__(self, archive: Archive, gate: Gate, upkeep: Upkeep) -> None:
+        self.archive, self.gate, self.upkeep = archive, gate, upkeep
+
+    def admit(self, request: Request, action: Action, key: str | None) -> Backend:
+        wants_secrets = action == "export" and bool(text_of(request, "secrets"))
+        return _TeamBackend(self, self.gate.admit(request, READ_ALL if wants_secrets else READ), request, action)
+
+
+class _TeamBackend:
+    def __init__(self, host: TeamHost, caller: Caller, request: Request, action: Action) -> None:
+        self._archive, self._gate, self._upkeep = host.archive, host.gate, host.upkeep
+        self._caller, self._request, self._action = caller, request, action
+
+    def about(self) -> Json:
+        pages = [{"name": name, "title": name.title()} for name in PAGES if self._caller.may(PAGES[name].permission)]
+        user = f"{self._caller.owner or self._caller.name} ({self._caller.role})"
+        return {"title": "Team archive", "user": user, "sign_out": "/auth/logout", "pages": pages}
+
+    def _machines(self) -> list[str] | None:
+        """Those that the caller may see, and has asked for. It also waits a moment for what was just pushed."""
+        self._upkeep.wait_for_index()
+        asked = {Machine.id: text_of(self._request, "machine"), Machine.owner: text_of(self._request, "owner")}
+        tests = [column == storable(value) for column, value in asked.items() if value]
+        with self._archive.database.open() as db:
+            allowed = self._caller.machines(db)
+            if not tests:
+                return allowed
+            return [each for each in db.scalars(select(Machine.id).where(*tests)) if allowed is None or each in allowed]
+
+    def sessions(self, listing: Listing) -> Page:
+        self._gate.note(self._caller, "list", what="sessions")
+        machines = self._machines()
+        with self._archive.database.open() as db:
+            return list_sessions(
+                db, machines, listing.where, listing.order, listing.descending, listing.offset, listing.limit
+            )
+
+    def search(self, text: str, limit: int) -> Found:
+        machines = self._machines()
+        with self._archive.database.open() as db:
+            found = search_events(db, text, limit, machines)
+        # Not the words: one searches for what is to be erased, and the ledger cannot be.
+        self._gate.note(self._caller, "search", always=True, sessions=sorted({hit.session for hit in found.hits}))
+        return found
+
+    def incidents(self) -> list[Json]:
+        return self._findings("incident")
+
+    def anomalies(self) -> list[Json]:
+        return self._findings("anomaly")
+
+    def _findings(self, kind: str) -> list[Json]:
+        self._gate.note(self._caller, "list", what=self._action)
+        machines = self._machines()
+        with self._archive.database.open() as db:
+            return list_findings(db, machines, kind)
+
+    def open(self, key: str) -> Recording:
+        with self._archive.database.open() as db:
+            session = find_session(db, self._caller.machines(db), key)
+        is_export = self._action == "export"
+        how = {name: self._request.query_params.get(name, "")[:1000] for name in ("only", "secrets") if is_export}
+        self._gate.note(self._caller, self._action, always=is_export, session=session.key, **how)
+        return _TeamRecording(self._archive, session, include_secrets=bool(how.get("secrets")))
+
+
+class _TeamRecording:
+    can_excerpt = True
+
+    def __init__(self, archive: Archive, row: Recorded, *, include_secrets: bool) -> None:
+        self._archive, self._row, self._include_secrets = archive, row, include_secrets
+        self.key = row.key
+
+    def stamp(self) -> Stamp:
+        row = self._row
+        return Stamp(f"{row.readable} {row.erased} {row.masked}", f"{row.signed} {row.epoch}")
+
+    def evidence(self) -> Evidence:
+        return ArchivedEvidence(ArchivedSession(self._archive, self.key))
+
+    def analyse(self, evidence: Evidence) -> Analysis:
+        return analyse(evidence)
+
+    def verify(self) -> Result:
+        return self.evidence().verify(Trust.given([str(self._archive.key.key)], None))
+
+    def write_bundle(self, path: Path, only: Iterable[int] | None) -> None:
+        session, excerpt = ArchivedSession(self._archive, self.key), None if only is None else Seqs.of(only)
+        seal_archived(session, path, excerpt, include_secrets=self._include_secrets)

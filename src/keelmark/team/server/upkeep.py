@@ -1,0 +1,96 @@
+"""What a server does between requests: indexing, storing its ledger, expiry, and checking the storage."""
+
+from __future__ import annotations
+
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+
+from sqlalchemy import select
+
+from keelmark.proof.errors import KeelmarkError
+from keelmark.store.erasure.policy import parse_period
+from keelmark.team.archive.archive import Archive
+from keelmark.team.archive.erasure import expire, load_policy
+from keelmark.team.archive.indexing import Indexer
+from keelmark.team.archive.inspection import check_storage
+from keelmark.team.archive.tables import Recorded, Setting
+from keelmark.witness.server import log_event
+
+LEDGER_SECONDS = 5
+EXPIRY_SECONDS = 3600
+QUIET_SECONDS = 0.1  # Indexing waits for a pause this long in the pushes,
+MAX_DELAY = 15  # but no longer than this.
+_FEW_SESSIONS, _FEW_RECORDS, _READER_PATIENCE = 30, 5000, 2.0
+
+
+class Upkeep:
+    """Every process runs it. They share the work through the catalogue."""
+
+    def __init__(self, archive: Archive) -> None:
+        self._archive, self._indexer = archive, Indexer(archive)
+        self._check_every = parse_period(archive.settings.check_every)
+        self._stopping, self._news = threading.Event(), threading.Event()
+        self._last_push = self._last_idle = time.monotonic()
+
+    def start(self) -> None:
+        for work, pause in ((self._index, 0.0), (self._store_ledger, LEDGER_SECONDS), (self._tend, 60)):
+            threading.Thread(target=self._repeat, args=(work, pause), daemon=True).start()
+
+    def stop(self) -> None:
+        self._stopping.set()
+        with suppress(KeelmarkError, OSError):  # It is on this disk, and the next start stores it.
+            self._store_ledger()
+
+    def _repeat(self, work: Callable[[], None], pause: float) -> None:
+        while not self._stopping.is_set():
+            try:
+                work()
+            except Exception as error:
+                log_event({"event": "error", "in": work.__name__.strip("_"), "error": repr(error)[:500]})
+                self._stopping.wait(2)
+            self._stopping.wait(pause)
+
+    def note_push(self) -> None:
+        self._last_push = time.monotonic()
+        self._news.set()
+
+    def _index(self) -> None:
+        present = time.monotonic()
+        if present < self._last_push + QUIET_SECONDS and present < self._last_idle + MAX_DELAY:
+            time.sleep(QUIET_SECONDS / 2)
+        elif not self._indexer.index_next():
+            self._news.wait(0.5)
+            self._news.clear()
+            self._last_idle = time.monotonic()
+
+    def wait_for_index(self) -> None:
+        """So that whoever has just pushed a turn finds it. Nobody waits for a long backlog."""
+        deadline = time.time() + _READER_PATIENCE
+        soon = Recorded.rest_until < deadline - 1, Recorded.readable - Recorded.indexed < _FEW_RECORDS
+        backlog = select(Recorded.key).where(Recorded.due > 0, *soon).limit(_FEW_SESSIONS + 1)
+        with self._archive.database.open() as db:
+            keys = db.scalars(backlog).all()
+            while 0 < len(keys) <= _FEW_SESSIONS and time.time() < deadline:
+                time.sleep(0.02)
+                keys = db.scalars(backlog.where(Recorded.key.in_(keys))).all()
+
+    def _store_ledger(self) -> None:
+        if self._archive.ledger.has_news:
+            self._archive.ledger.flush()
+
+    def _tend(self) -> None:
+        if self._take_turn("expired", EXPIRY_SECONDS):
+            for outcome in expire(self._archive, load_policy(self._archive).maximum):
+                log_event({"event": "expiry", **outcome._asdict()})
+        if self._check_every and self._take_turn("checked", self._check_every):
+            found = check_storage(self._archive)
+            log_event({"event": "check", "objects": found.objects, "problems": len(found.problems)})
+
+    def _take_turn(self, name: str, seconds: int) -> bool:
+        if time.time() < float(self._archive.setting(name) or 0) + seconds:
+            return False
+        with self._archive.database.change() as db:
+            db.merge(Setting(name=name, value=str(time.time())))
+        return True

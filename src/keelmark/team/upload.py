@@ -1,0 +1,211 @@
+"""What a machine and an archive say to each other (docs/format/push.md)."""
+
+from __future__ import annotations
+
+import json
+import re
+import sys
+from collections.abc import Sequence
+from hashlib import sha256
+from typing import Any, NamedTuple
+
+from keelmark.proof.errors import KeelmarkError, UnreadableError
+from keelmark.proof.head import HEAD_BYTES
+from keelmark.proof.line import MAX_LINE_BYTES
+from keelmark.proof.note import Key, Note, parse_store_key
+from keelmark.proof.spelling import parse_statement
+from keelmark.store.layout import MAX_SESSION_ID_CHARS
+
+if sys.version_info >= (3, 14):
+    from compression import zstd
+else:
+    from backports import zstd
+
+PUSH_PATH = "/api/push"
+MAX_UPLOAD_BYTES = MAX_LINE_BYTES + (32 << 20)  # Packed, and also unpacked. The longest record must fit.
+MAX_STATEMENT_BYTES = 16 << 20
+MAX_HEADS = 20_000
+MAX_PARTS = 1000
+MAX_RECORDS = 500_000
+
+# Why an upload is refused, and the HTTP status of each.
+MALFORMED, DENIED, STALE, TOO_LARGE = "malformed", "denied", "stale", "too_large"
+FORGED, REWRITTEN, BUSY = "forged", "rewritten", "busy"
+STATUSES = {MALFORMED: 400, DENIED: 403, STALE: 409, TOO_LARGE: 413, FORGED: 422, REWRITTEN: 422, BUSY: 503}
+
+_FIELDS: dict[str, type] = {
+    "key": str, "archive": str, "machine": str, "start": int, "heads": str, "checkpoint": str,
+    "consistency": list, "handover": str, "custody": str, "parts": list, "damaged": dict,
+}  # fmt: skip
+_HEX64 = re.compile(r"[0-9a-f]{64}")
+_PACKING: dict[int, int] = {
+    zstd.CompressionParameter.compression_level: 1,
+    zstd.CompressionParameter.window_log: 22,  # Wide enough to match a hook's content with its row's.
+}
+
+
+class UploadError(KeelmarkError):
+    """The archive refused an upload, and kept nothing of it. `session` is the hash of the one at fault, in hex."""
+
+    def __init__(self, code: str, reason: str, session: str = "") -> None:
+        super().__init__(reason)
+        self.code, self.session = code, session
+
+
+class Part(NamedTuple):
+    """A session's records from `start` up to `end`.
+
+    `masked` pairs each record that the archive holds with a secret in it, with the copy to show instead.
+    """
+
+    session: str
+    start: int
+    end: int
+    sha256: str  # Of the zstd frame that holds the lines.
+    masked: Sequence[Sequence[int]] = ()
+
+
+class Statement(NamedTuple):
+    """The signed front of an upload. Without a `checkpoint` the upload has only records."""
+
+    key: Key
+    archive: str
+    machine: str = ""
+    start: int = 0  # How many of this key's heads the archive said that it holds.
+    heads: str = ""  # The SHA-256 of those that follow.
+    checkpoint: str = ""
+    consistency: Sequence[str] = ()  # From the upload's last head to the checkpoint, if it stops short of that.
+    handover: str = ""
+    custody: str = ""
+    parts: Sequence[Part] = ()
+    damaged: dict[str, str] = {}  # noqa: RUF012  By session hash: why the machine cannot send it.
+
+    @classmethod
+    def parse(cls, text: str) -> Statement:
+        fields = parse_statement(text, "push", _FIELDS)
+        if max(len(fields["parts"]), len(fields["damaged"])) > MAX_PARTS:
+            raise UploadError(TOO_LARGE, f"an upload may have at most {MAX_PARTS:,} parts")
+        texts = [
+            *fields["consistency"],
+            *fields["damaged"].values(),
+            *(fields[n] for n in _FIELDS if _FIELDS[n] is str),
+        ]
+        if not all(type(each) is str and not re.search("[\0\ud800-\udfff]", each) for each in texts):
+            raise UnreadableError("its statement has something other than text where text belongs")
+        if not all(map(_HEX64.fullmatch, fields["damaged"])):
+            raise UnreadableError("its list of damaged sessions is not by session hash")
+        parts = [_parse_part(each) for each in fields["parts"]]
+        if sum(part.end - part.start for part in parts) > MAX_RECORDS:
+            raise UploadError(TOO_LARGE, f"an upload may have at most {MAX_RECORDS:,} records")
+        return cls(**{**fields, "key": parse_store_key(fields["key"]), "parts": parts})
+
+    def text(self) -> str:
+        fields = self._asdict() | {"key": str(self.key), "parts": [part._asdict() for part in self.parts]}
+        return f"keelmark push v1\n{json.dumps(fields, separators=(',', ':'))}\n"
+
+
+def _parse_part(fields: Any) -> Part:
+    if isinstance(fields, dict) and fields.keys() == set(Part._fields):
+        part = Part(**fields)
+        if (
+            list(map(type, part)) == [str, int, int, str, list]
+            and 0 < len(part.session) <= MAX_SESSION_ID_CHARS
+            and 0 <= part.start < part.end
+            and all(type(pair) is list and list(map(type, pair)) == [int, int] for pair in part.masked)
+            and all(0 <= original < copy < part.end for original, copy in part.masked)
+        ):
+            return part
+    raise UnreadableError("a part of it is not described as docs/format/push.md says")
+
+
+class Upload(NamedTuple):
+    """`note` is signed by the statement's key. A retired key no longer exists, so its heads come with no signature."""
+
+    statement: Statement
+    note: Note
+    heads: bytes = b""
+    frames: Sequence[bytes] = ()
+
+    @classmethod
+    def parse(cls, sections: Sequence[bytes]) -> Upload:
+        """Checks the shape, and nothing that is signed."""
+        if len(sections) < 2:
+            raise UnreadableError("it must start with a statement and a list of heads")
+        front, heads, *frames = sections
+        if len(front) > MAX_STATEMENT_BYTES or len(heads) > MAX_HEADS * HEAD_BYTES:
+            raise UploadError(TOO_LARGE, f"an upload may have a statement of 16 MiB and {MAX_HEADS:,} heads at most")
+        note = Note(front[:-1].decode(errors="replace"), {}) if front.endswith(b"}\n\n") else Note.parse(front)
+        statement = Statement.parse(note.text)
+        if len(heads) % HEAD_BYTES or len(frames) != len(statement.parts) or (heads and not statement.checkpoint):
+            raise UnreadableError("its sections are not those that its statement describes")
+        return cls(statement, note, heads, frames)
+
+    def sections(self) -> list[bytes]:
+        return [self.note.encode(), self.heads, *self.frames]
+
+
+class HeldLog(NamedTuple):
+    """What the archive has of one key's log. `cosigned` is the last checkpoint that it has all the heads of."""
+
+    size: int
+    root: str
+    cosigned: str
+    has_custody: bool
+
+
+class Status(NamedTuple):
+    """What the archive has of one store. Sessions are by hash, each as [records held, records signed]."""
+
+    archive: str
+    logs: dict[str, HeldLog]
+    wanted: dict[str, list[int]]  # At most MAX_PARTS at a time.
+    damaged: dict[str, list[int]]  # Those that the machine has said it cannot send.
+
+    @classmethod
+    def from_json(cls, fields: dict[str, Any]) -> Status:
+        logs = {name: HeldLog(**each) for name, each in fields["logs"].items()}
+        return cls(fields["archive"], logs, fields["wanted"], fields["damaged"])
+
+    def to_json(self) -> dict[str, Any]:
+        return self._asdict() | {"logs": {name: each._asdict() for name, each in self.logs.items()}}
+
+
+def join_sections(sections: Sequence[bytes]) -> bytes:
+    return b"".join(piece for section in sections for piece in (len(section).to_bytes(4), section))
+
+
+def split_sections(data: bytes) -> list[bytes]:
+    sections: list[bytes] = []
+    at = 0
+    while at < len(data):
+        start = at + 4
+        at = start + int.from_bytes(data[at:start])
+        if at > len(data):
+            raise UnreadableError("it is cut short, or is not a keelmark upload")
+        if len(sections) > MAX_PARTS + 2:
+            raise UploadError(TOO_LARGE, f"an upload may have at most {MAX_PARTS:,} parts")
+        sections.append(data[start:at])
+    return sections
+
+
+def pack(lines: Sequence[bytes]) -> bytes:
+    return zstd.compress(b"".join(lines), options=_PACKING)
+
+
+def unpack(frame: bytes, limit: int = MAX_UPLOAD_BYTES) -> bytes:
+    """A frame must state its size, so that one that would be too large is refused before any work."""
+    try:
+        size = zstd.get_frame_info(frame).decompressed_size
+        if size is not None and size > limit:
+            raise UploadError(TOO_LARGE, f"an upload may hold at most {MAX_UPLOAD_BYTES >> 20} MiB of records")
+        reader = zstd.ZstdDecompressor()
+        data = reader.decompress(frame, (size or 0) + 1)
+    except zstd.ZstdError:
+        raise UnreadableError("its records are not in a sound zstd frame") from None
+    if len(data) != size or not reader.eof or reader.unused_data:
+        raise UnreadableError("its records are not in one zstd frame that states its size")
+    return data
+
+
+def digest_of(data: bytes) -> str:
+    return sha256(data).hexdigest()

@@ -1,0 +1,66 @@
+"""Listing, search, anomalies and quiet machines, across machines."""
+
+from alembic.autogenerate import compare_metadata
+from alembic.migration import MigrationContext
+from sqlalchemy import update
+
+from keelmark.store.store import Store
+from keelmark.team.archive.tables import Machine, Row
+from support.planted import Agent
+from support.team import notes
+
+
+def test_search_and_listing_give_the_same_answers_in_both_databases(any_team, store):
+    team, long = any_team, " ".join(f"word{n}" for n in range(9000))
+    first = Agent(store).prompt("Straße öffnen, 東京へ行く").call("cat big", f"{long} needle at the end").finish()
+    second = Agent(store).prompt("Mail o'brien@shop.example").call("ls", "a").call("ls", "b").finish()
+    team.push(store)
+    keys = {each["key"]: each["id"] for each in team.sessions()}
+    for text, sessions in [
+        ("STRASSE", [first]),
+        ("東京", [first]),
+        ("word8999 needl", [first]),
+        ('"needle at the end"', [first]),
+        ('"end the at needle"', []),
+        ("o'brien@shop.example", [second]),
+        ("brien@shop.other", []),
+        ("Done", [first, second]),
+        ('x" OR "done', []),
+        ("done:* | !x & (\0", []),
+    ]:
+        assert {keys[hit["session"]] for hit in team.hits(text)} == {each.id for each in sessions}, text
+    assert [each["id"] for each in team.sessions(order="calls")] == [second.id, first.id]
+    assert [each["id"] for each in team.sessions(order="calls", start=1)] == [first.id]
+    assert [each["id"] for each in team.sessions(text="ÖFFNEN", source="claude-code", since="2020")] == [first.id]
+    assert team.sessions(until="2020") == team.sessions(risk="high") == team.sessions(text="%") == []
+    page = team.get("sessions", count=1, text="srv/shop")
+    assert (page["total"], page["sources"], page["sessions"][0]["grade"]) == (2, {"claude-code": 2}, "D2")
+
+    with team.archive.database.engine.connect() as connection:
+        options = {"include_name": lambda name, kind, _: not str(name).startswith("event_words")}
+        assert compare_metadata(MigrationContext.configure(connection, opts=options), Row.metadata) == []
+
+
+def test_a_session_is_unusual_against_the_history_of_the_whole_team(team, tmp_path):
+    from keelmark.forensics.anomalies import MIN_HISTORY
+
+    usual, newcomer = Store(tmp_path / "usual"), Store(tmp_path / "newcomer")
+    for _ in range(MIN_HISTORY):
+        Agent(usual).prompt("Test").call("pytest", "ok").finish()
+    team.push(usual)
+    team.index()
+    session = Agent(newcomer).prompt("Test").call("drop", "ok", tool="DropTables").finish()
+    team.push(newcomer)
+    (key,) = (each["key"] for each in team.sessions(text=session.id))
+    assert [(each["session"], each["subject"]) for each in team.get("anomalies")["items"]] == [(key, "DropTables")]
+
+
+def test_a_machine_that_stops_pushing_is_quiet_until_its_token_is_revoked(team, store, tmp_path):
+    team.push(notes(store, "s", 1).store, name="busy")
+    team.push(notes(Store(tmp_path / "other"), "s", 1).store, token := team.token("writer", "x@y.test"), name="silent")
+    with team.archive.database.change() as db:
+        db.execute(update(Machine).where(Machine.name == "silent").values(last_push="2020-01-01T00:00:00.000000Z"))
+    assert [(each["name"], each["state"]) for each in team.get("machines")] == [("silent", "quiet"), ("busy", "active")]
+    assert "several sessions have that id" in team.ask("GET", "/api/session/state?key=s").json()["error"]
+    team.post("tokens/revoke", id=token)
+    assert [each["state"] for each in team.get("machines")] == ["active", "retired"]
