@@ -288,7 +288,7 @@ class WitnessAudit:
         return list(proved.items())
 
     def _open_receipt(self, origin: Origin, file: AnchorFile, witness: Key) -> list[Seen]:
-        """The head under which the receipt shows the cosignature. Nothing, if an earlier key at this address gave it."""
+        """The head that the receipt leads to. Nothing, if an earlier key at this address gave it."""
         if not origin.anchors.is_cosigned_by(file, witness):
             return []
         entry = origin.anchors.read(file.name())

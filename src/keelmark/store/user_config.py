@@ -24,7 +24,7 @@ def config_file() -> Path:
 
 def state_folder() -> Path:
     """What this machine remembers about other parties, whichever store it was working for."""
-    return Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local" / "state", "keelmark")
+    return Path(os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state"), "keelmark")
 
 
 def store_name(store: Store) -> str:
