@@ -2,6 +2,7 @@
 
 import shutil
 import sqlite3
+import threading
 from contextlib import closing
 from pathlib import Path
 
@@ -136,6 +137,14 @@ def test_a_false_head_or_tile_is_caught(path, lie, reason, store, witness, front
     front.answer = lambda asked: (lie if asked.path == path else lambda it: it)(forward(asked, witness.url))
     state, said = outcome(audited(store, front.url))
     assert state == "caught" and reason in said
+
+
+def test_a_witness_that_hangs_fails_the_audit_by_name(store, front):
+    release = threading.Event()
+    front.answer = lambda asked: release.wait(60) and Answer(200)
+    report = audited(store, front.url, timeout=0.1)
+    release.set()
+    assert outcome(report) == ("failed", "it did not answer within 0.1 s") and front.url in report.subject
 
 
 def test_a_witness_that_forgot_the_store_is_caught(store, session, witness):

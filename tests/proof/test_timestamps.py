@@ -13,6 +13,7 @@ from cryptography.x509.oid import ExtendedKeyUsageOID as Purpose
 
 from keelmark.proof.ecdsa import P256, P384, ecdsa_verifies
 from keelmark.proof.errors import KeelmarkError, TamperedError
+from keelmark.proof.multiples import signed_bits
 from keelmark.proof.rfc3161 import Timestamp
 from keelmark.proof.rsa import RsaKey
 from keelmark.proof.x509 import UntrustedError
@@ -141,3 +142,9 @@ def test_a_refusal_and_trailing_bytes_are_named(tmp_path):
         Timestamp(bytes.fromhex("3009300702010203020780"))
     with pytest.raises(TamperedError, match="bytes follow the end"):
         Timestamp(Authority(tmp_path / "tsa").stamp(MESSAGE) + b"\0")
+
+
+@pytest.mark.parametrize("factor", [0, 1, -1, 3, 7, -7, 2**256 - 1, 1 - 2**253, int("10" * 128, 2), int("110" * 85, 2)])
+def test_signed_bits_add_up_and_fit_the_doublings(factor):
+    pairs = signed_bits(factor)
+    assert sum(sign << bit for bit, sign in pairs) == factor and all(bit <= factor.bit_length() for bit, _ in pairs)

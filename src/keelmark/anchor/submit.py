@@ -79,6 +79,8 @@ class _Submitter:
                 return self._anchor_origins()
         except DryRun:
             return Outcome(self._service, NOT_SENT, StoreLog(self._store).current.checkpoint.size)
+        except TimeoutError:
+            return Outcome(self._service, FAILED, error=f"{self._service}: another process is still waiting for it")
         except (KeelmarkError, OSError) as error:
             return Outcome(self._service, CAUGHT if isinstance(error, TamperedError) else FAILED, error=explain(error))
 

@@ -5,6 +5,8 @@ from __future__ import annotations
 from functools import lru_cache
 from typing import NamedTuple
 
+from keelmark.proof.multiples import doublings, signed_bits
+
 Jacobian = tuple[int, int, int]  # (X, Y, Z), where x = X/Z² and y = Y/Z³. Z = 0 is infinity.
 
 
@@ -45,10 +47,12 @@ class Curve(NamedTuple):
         inverse = pow(s, -1, n)
         u = int.from_bytes(digest[: n.bit_length() // 8], "big") * inverse % n
         v = r * inverse % n
-        base, key, point = (self.base_x, self.base_y, 1), (x, y, 1), (1, 1, 0)
-        addends = (point, base, key, self.add(base, key))
-        for bit in reversed(range(n.bit_length())):
-            point = self.add(self.double(point), addends[(u >> bit & 1) | (v >> bit & 1) << 1])
+        point = (1, 1, 0)
+        for factor, start in ((u, (self.base_x, self.base_y, 1)), (v, (x, y, 1))):
+            multiples = doublings(start, self.double, n.bit_length())
+            for bit, sign in signed_bits(factor):
+                x2, y2, z2 = multiples[bit]
+                point = self.add(point, (x2, sign * y2, z2))
         return point[2] != 0 and point[0] * pow(point[2], -2, p) % p % n == r
 
 

@@ -8,6 +8,8 @@ from __future__ import annotations
 from functools import lru_cache
 from hashlib import sha512
 
+from keelmark.proof.multiples import doublings, signed_bits
+
 _ED_PRIME = 2**255 - 19
 _ED_ORDER = 2**252 + 27742317777372353535851937790883648493
 _ED_D = -121665 * pow(121666, -1, _ED_PRIME) % _ED_PRIME
@@ -26,6 +28,10 @@ def _ed_add(one: EdPoint, other: EdPoint) -> EdPoint:
     c, d = 2 * _ED_D * t1 * t2 % p, 2 * z1 * z2 % p
     e, f, g, h = b - a, d - c, d + c, b + a
     return e * f % p, g * h % p, f * g % p, e * h % p
+
+
+def _ed_double(point: EdPoint) -> EdPoint:
+    return _ed_add(point, point)
 
 
 def _ed_decode(encoded: bytes) -> EdPoint | None:
@@ -64,15 +70,13 @@ def ed25519_verifies(public: bytes, message: bytes, signature: bytes, *, prehash
     domain = b"SigEd25519 no Ed25519 collisions\1\0" if prehashed else b""
     k = int.from_bytes(sha512(domain + signature[:32] + public + message).digest(), "little") % _ED_ORDER
 
-    # R must equal sB - kA. Both products share one run of doublings.
-    minus_key = (-key[0], key[1], key[2], -key[3])
-    addends = (None, _ED_BASE, minus_key, _ed_add(_ED_BASE, minus_key))
+    # R must equal sB - kA.
     point = (0, 1, 1, 0)
-    for bit in reversed(range(_ED_ORDER.bit_length())):
-        point = _ed_add(point, point)
-        addend = addends[(s >> bit & 1) | (k >> bit & 1) << 1]
-        if addend:
-            point = _ed_add(point, addend)
+    for factor, start in ((s, _ED_BASE), (-k, key)):
+        multiples = doublings(start, _ed_double, _ED_ORDER.bit_length())
+        for bit, sign in signed_bits(factor):
+            x, y, z, t = multiples[bit]
+            point = _ed_add(point, (sign * x, y, z, sign * t))
     inverse = pow(point[2], -1, _ED_PRIME)
     x, y = point[0] * inverse % _ED_PRIME, point[1] * inverse % _ED_PRIME
     return (y | (x & 1) << 255).to_bytes(32, "little") == signature[:32]

@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from datetime import datetime
 from functools import cache
-from hashlib import sha256
 from typing import NamedTuple
 
 from keelmark.proof.checkpoint import Checkpoint, TlogProof
@@ -34,17 +33,6 @@ class Chosen(NamedTuple):
 class _Candidate(NamedTuple):
     signed: SignedHead
     file: AnchorFile
-
-
-def anchors_stamp(heads: list[SignedHead], trust: Trust) -> str:
-    """For a cache of grades: it changes whenever anchors, or the trust in them, could change this session's."""
-    services = heads[-1].origin.anchors.by_service if heads else {}
-    covering = sorted(name for name, files in services.items() if files[-1].size > heads[-1].position)
-    if not covering:
-        return ""
-    policy, roots = trust.policy, [(each.root.data, each.period) for each in trust.authorities]
-    trusted = policy.witnesses, policy.groups, policy.quorum, roots, trust.rekor_logs
-    return sha256(repr((covering, trusted)).encode()).hexdigest()[:16]
 
 
 def open_anchors(
