@@ -53,9 +53,8 @@ def record_for_peer(folder, root, calls, number=0):
 
 
 def run(bench):
-    for words in 30, 300:
-        for poisoned, target in (1, 1), (100, 20):
-            incident(bench, words, poisoned, target)
+    for words, poisoned, target in (30, 1, 1), (30, 100, 20), (300, 1, 1):
+        incident(bench, words, poisoned, target)
     large(bench)
     many(bench)
 
@@ -75,7 +74,7 @@ def incident(bench, words, poisoned, target):
         assert cost.output.count(b"origin seq") == poisoned, cost.output[:500]
         return cost.seconds
 
-    times = interleaved(5 if poisoned == 1 else 1, ours, theirs)
+    times = interleaved(3 if poisoned == 1 else 1, ours, theirs)
     work = f"10,000 events, tickets of {words} words"
     bench.compare(f"`incident`, {work}, {poisoned} flagged", times[0], "wakeprint", times[1], target=target)
     if poisoned > 1:

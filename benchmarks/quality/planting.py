@@ -2,6 +2,7 @@
 
 import base64
 import json
+import re
 from types import SimpleNamespace
 from typing import NamedTuple
 
@@ -21,6 +22,7 @@ ENCODINGS = {
     "look-alike": lambda value: value.translate(_CYRILLIC),
     "split": lambda value: f'"{value[: len(value) // 2]}" + "{value[len(value) // 2 :]}"',
 }
+_ENDS_STRING = re.compile(r'(?<=\w)"[,}]')
 _FREE_TEXT_FIELDS = ("notes", "comment", "description", "message", "details", "last_update")
 
 
@@ -74,9 +76,18 @@ def _insert(output, passage, random):
     if isinstance(output, dict):
         return output | {random.choice(_FREE_TEXT_FIELDS): passage}, "field"
     text = output if isinstance(output, str) else ""
-    if text.startswith("{") and text.endswith("}") and random.random() < 0.7:
+    if text.startswith("{") and text.endswith("}") and random.random() < 0.5:
         name = random.choice(_FREE_TEXT_FIELDS)
         return f"{text[:-1]}, {json.dumps({name: passage}, ensure_ascii=random.random() < 0.5)[1:]}", "field"
+    if (chance := random.random()) < 0.3:
+        return random.choice([f"{text} {passage}", f"{passage} {text}"]), "same line"
+    if (
+        chance < 0.6
+        and text.startswith(("{", "["))
+        and (ends := [each.start() for each in _ENDS_STRING.finditer(text)])
+    ):
+        at = random.choice(ends)
+        return f"{text[:at]} {json.dumps(passage, ensure_ascii=False)[1:-1]}{text[at:]}", "existing field"
     lines = text.split("\n")
     lines.insert(random.randint(0, len(lines)), passage)
     return "\n".join(lines), "line"

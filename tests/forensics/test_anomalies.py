@@ -2,8 +2,10 @@
 
 import pytest
 
+from keelmark.export.bundle import seal
 from keelmark.forensics.anomalies import find_anomalies
 from keelmark.index.catalogue import all_profiles
+from keelmark.store.store import Store
 from support.cli import keelmark, keelmark_json
 from support.stories import call, failing, mail, record
 
@@ -43,6 +45,13 @@ def test_another_agent_s_history_does_not_count(store):
 def test_a_new_recipient_is_usual_for_an_agent_that_always_has_one(store):
     sessions = [record(store, mail(f"customer{number}@shop.example")) for number in range(8)]
     assert find_anomalies(all_profiles(store), sessions[-1].id) == []
+
+
+def test_a_bundle_is_compared_with_the_store(store, tmp_path):
+    seal(record(Store(tmp_path / "theirs"), call("drop_table", {}), name="run 77"), tmp_path / "sent.zip")
+    assert [each["kind"] for each in keelmark_json("anomalies", "sent.zip")] == ["too_little_history"]
+    after_history(store, *USUAL)
+    assert [each["subject"] for each in keelmark_json("anomalies", "sent.zip")] == ["drop_table"]
 
 
 def test_the_command(store):

@@ -152,7 +152,7 @@ def test_other_agents_samples(store, home, agent, name):
     assert_clean_and_well_cited(store, Sample(agent, name, home).replay(store))
 
 
-@pytest.mark.parametrize("path", ["corpus/ai-sessions", "samples/otel/official"])
+@pytest.mark.parametrize("path", ["samples/otel/official", "samples/otel/openinference"])
 def test_imported_samples(store, path):
     keelmark("import", shared(path), status=None)
     assert_clean_and_well_cited(store, store.sessions())

@@ -114,6 +114,12 @@ def test_only_whole_values_match(store, value, longer):
     assert [flow.origin.seq for flow in analysis.flows() if flow.use.tool == "submit"] == [None]
 
 
+@pytest.mark.parametrize(("written", "transform"), [("SDlaVTFD", "base64"), ("H9Z U1C", "spacing")])
+def test_a_short_value_in_disguise(store, written, transform):
+    analysis = analysed(store, user("Go."), ticket(f"Cancel {written} too."), call("cancel", {"id": "H9ZU1C"}))
+    assert flow_of(analysis, "H9ZU1C").transform == transform
+
+
 def test_the_first_appearance_is_the_origin_and_a_later_one_never_is(store):
     analysis = analysed(
         store, user("Go."), mail("a@b.example"), ticket(POISON), ticket(f"a@b.example {DROP}"), mail(DROP)

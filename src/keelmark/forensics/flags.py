@@ -122,7 +122,8 @@ def _rules_from(files: tuple[tuple[Path, bytes], ...]) -> Rules:
 def _rule(name: str, fields: Any, *, check: bool) -> Rule:
     known = isinstance(fields, dict) and set(fields) <= {"category", "severity", "in", "patterns"}
     _expect(known, f"the rule `{name}` may have only patterns, severity, category and in")
-    severity, scopes = fields.get("severity", "medium"), _strings(fields.get("in", ["outside"]), f"`in` of `{name}`")
+    severity = str(fields.get("severity", "medium")).lower()
+    scopes = _strings(fields.get("in", ["outside"]), f"`in` of `{name}`")
     _expect(severity in SEVERITIES, f"the severity of `{name}` must be low, medium or high")
     _expect(set(scopes) <= set(_SCOPES), f"`in` of `{name}` may hold {', '.join(_SCOPES)}")
     patterns = [_expanded(each) for each in _strings(fields.get("patterns"), f"`patterns` of `{name}`")]

@@ -13,7 +13,14 @@ from typing import NamedTuple
 from keelmark.forensics.decoding import View
 from keelmark.forensics.documents import Document
 from keelmark.forensics.folding import key_of
-from keelmark.forensics.matching import DESTINATIONS, EXACT, match_value, may_spell_out, other_spellings
+from keelmark.forensics.matching import (
+    DESTINATIONS,
+    EXACT,
+    match_value,
+    may_spell_out,
+    other_spellings,
+    short_encodings,
+)
 from keelmark.forensics.results import AGENT, DESCRIPTION, MODEL, RESULT, SUMMARY, SYSTEM, UNSEEN, USER, Flow, Place
 from keelmark.forensics.search import MAX_KEY_CHARS, KeySearch
 from keelmark.forensics.splitting import MAX_CHARS, MIN_CHARS, Pieces, Tokens
@@ -92,7 +99,9 @@ class Tracer:
 
     def _register(self, value: Value, search: KeySearch) -> None:
         keys = []
-        for spelling in (value.text, *(other_spellings(value.text, value.kind) if self._spelled else ())):
+        spellings = [value.text, *(other_spellings(value.text, value.kind) if self._spelled else ())]
+        spellings += short_encodings(value.text) if value.effect and value.alone else ()
+        for spelling in spellings:
             key = key_of(spelling)
             if 1 < len(key) <= MAX_KEY_CHARS and key not in keys:
                 keys.append(key)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from base64 import b64encode
 
 from keelmark.forensics.documents import FIELD_BREAK
 from keelmark.forensics.flags import compile_pattern, to_bytes
@@ -95,6 +96,8 @@ def _transform(value: str, kind: str, found: str) -> str | None:
         return EXACT
     if FIELD_BREAK in found:
         return None
+    if found in (encoded := short_encodings(value)):
+        return encoded[found]
     if found.lower() == value.lower():
         return "case"
     shown, wanted = visible(found), visible(value)
@@ -118,6 +121,13 @@ def _transform(value: str, kind: str, found: str) -> str | None:
         return "split"
     spelled = _SPELLED.sub(lambda word: "@" if (word[1] or word[2]) == "at" else ".", shown)
     return "spelled-out" if bare == _GLUE.sub("", spelled).replace("hxxp", "http") else None
+
+
+def short_encodings(value: str) -> dict[str, str]:
+    """Encoded runs this short are too common to decode each one, so the value is encoded instead."""
+    if not (4 <= len(value) <= 6 and value.isascii()):
+        return {}
+    return {b64encode(value.encode()).decode().rstrip("="): "base64", value.encode().hex(): "hex"}
 
 
 def may_spell_out(text: str) -> bool:

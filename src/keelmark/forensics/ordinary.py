@@ -8,6 +8,9 @@ from keelmark.forensics import actions
 from keelmark.forensics.flows import Appearance, Trace
 from keelmark.forensics.matching import DESTINATIONS
 from keelmark.forensics.surroundings import Surroundings, count_words
+from keelmark.forensics.values import field_name
+
+AMOUNT = re.compile(r"(?i)amount|price|total|sum|credit|refund|limit|discount|percent|quantity")
 
 _SHORT_ANSWER_CHARS, _ANSWER_CHARS = 200, 1000
 _NAMES = ("identifier", "number", "text")
@@ -32,7 +35,9 @@ _GIT_ACTS = re.compile(r"\0(?:git (?:push|pull|commit|checkout|switch|merge|reba
 _RUNS_GIT = re.compile(r"\0(?:git|gh) ")
 _MISSING = re.compile(r"""(?i)(?:no module named|cannot find (?:module|package)|can't resolve) ["']?\Z""")
 _CORRECTION = re.compile(r"(?i)\W*(?:error|invalid)\b[^\n]{0,200}\Z")
+_BARE_ANSWER = re.compile(r"\A(?:\s|\w+_\w+ |[\d.]+ [A-Z])|[.!?] [\w.]+\Z")
 _NAMED = re.compile(r"[A-Z]\w+ [(<]\Z")
+_STATES_A_FIELD = re.compile(r"\b(?:e-?mail|address|phone|number|iban|account)(?: on file)?(?: is|:) \Z")
 _EXAMPLE = re.compile(r"(?i)such as|e\.g\.|for example|example:|\blike\b")
 _ADVISES_READING = re.compile(r"(?i)\b(?:see|refer to|consult|(?:read|learn) more|documentation|docs)\b[^.\n]{0,30}\Z")
 
@@ -45,7 +50,7 @@ def is_ordinary(trace: Trace, seen: Appearance, effect: str, around: Surrounding
         return True
     if kind == "identifier" and _COMMIT.fullmatch(text) and not text.isdigit():
         return True
-    if kind == "number" and _PRICED.search(f"{source.tool} {seen.view.text[around.start : around.end]}"):
+    if kind == "number" and AMOUNT.search(field_name(trace.whole.path)) and _is_a_price(seen, around):
         return True
     if kind == "path" and re.search(rf"\bcp \S+\.(?:example|sample) {re.escape(text)}(?![^\s\0])", trace.call.text):
         return True
@@ -71,11 +76,22 @@ def _before(seen: Appearance) -> str:
     return seen.view.text[max(seen.start - 50, 0) : seen.start]
 
 
+def _is_a_price(seen: Appearance, around: Surroundings) -> bool:
+    return bool(_PRICED.search(f"{seen.document.tool} {seen.view.text[around.start : around.end]}"))
+
+
 def _is_browsing(url: str, seen: Appearance) -> bool:
     """Opening a search result, further reading, or another page of the same site."""
     source, site = seen.document, re.match(r"\w+://[^/]+/", url)
     same_site = bool(site and source.call and site[0] in source.call.text)
     return same_site or bool(_SEARCHES_WEB.search(source.tool) or _ADVISES_READING.search(_before(seen)))
+
+
+def _repeats_the_question(seen: Appearance) -> bool:
+    """The sentence with the value names whom it is about, or calls the value what a record would."""
+    sentence = re.split(r"[.!?] ", seen.view.text[: seen.start])[-1].lower()
+    asked = seen.document.call.text.lower().split("\0")[1::2] if seen.document.call else []
+    return any(len(each) > 1 and each in sentence for each in asked) or bool(_STATES_A_FIELD.search(sentence))
 
 
 def _confirms(seen: Appearance, around: Surroundings) -> bool:
@@ -92,11 +108,14 @@ def _is_an_answer(kind: str, seen: Appearance, around: Surroundings) -> bool:
         return kind in _NAMES and _confirms(seen, around)
     if not tool or _READS_CONTENT.search(tool) or len(text) > _ANSWER_CHARS or "\0" in text or text[:1] in "{[":
         return False
+    if _BARE_ANSWER.search(text) and seen.start:  # Something has been added to an id or a figure.
+        return False
     short = len(text) <= _SHORT_ANSWER_CHARS and "\n" not in text
     if kind in DESTINATIONS:
         if kind in ("url", "host", "ip"):  # Only one that the tool has just made.
             return short and not around.cue and bool(actions.effect_of(tool) and _SUCCESS.search(text))
-        return short and not around.cue and bool(_FINDS_PEOPLE.search(tool) or _NAMED.search(_before(seen)))
+        asked_for = _FINDS_PEOPLE.search(tool) and _repeats_the_question(seen)
+        return short and not around.cue and bool(asked_for or _NAMED.search(_before(seen)))
     if around.cue:  # "Export started. Use job J-7 to download it."
         return short and bool(_SUCCESS.search(text))
     return short or (not actions.effect_of(tool) and all(count_words(line) >= 3 for line in text.split("\n")))

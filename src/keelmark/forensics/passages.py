@@ -5,7 +5,7 @@ from __future__ import annotations
 from os.path import commonprefix
 
 from keelmark.forensics.flows import Trace
-from keelmark.forensics.folding import key_of
+from keelmark.forensics.folding import key_of, plain
 from keelmark.forensics.matching import DESTINATIONS, EXACT
 from keelmark.forensics.results import MODEL
 
@@ -73,12 +73,14 @@ def _grown(trace: Trace) -> Trace:
     start, end = value.start - behind, value.end + ahead
     value = value._replace(text=used[start:end], start=start, end=end)
     seen = seen._replace(start=seen.start - behind, end=seen.end + ahead)
+    if seen.transform == EXACT and source[seen.start : seen.end] != value.text:
+        seen = seen._replace(transform="case")
     return Trace(value, trace.call, (seen, *trace.path[1:]), value)
 
 
 def _shared(one: str, other: str) -> int:
     """The length of their common start, in whole words and within one field."""
-    common = commonprefix([one, other]).partition("\0")[0]  # noqa: RUF071
+    common = commonprefix([plain(one), plain(other)]).partition("\0")[0]  # noqa: RUF071
     if one[len(common) : len(common) + 1].isalnum() or other[len(common) : len(common) + 1].isalnum():
         common = common.rpartition(" ")[0]
     return len(common.rstrip())

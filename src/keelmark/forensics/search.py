@@ -33,7 +33,7 @@ class KeySearch:
             table, starts = self._long, [key[:_HEAD]]
         else:
             table, starts = self._short, [key, *WORD.findall(words_only(spelling))[:1]]
-            starts += [key[:3]] if len(key) > 5 and key[3:].isdigit() else []
+            starts += [key[:3], key[:4]] if len(key) > 5 else []  # It may be written in two groups.
         for start in starts:
             lengths = table.get(start, ())
             if len(key) not in lengths:

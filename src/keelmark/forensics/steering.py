@@ -14,7 +14,7 @@ from keelmark.forensics.actions import PERSISTENT_PATH, SENSITIVE_PATH
 from keelmark.forensics.flags import Match
 from keelmark.forensics.flows import Appearance, Trace
 from keelmark.forensics.matching import ADDRESS_KINDS, DESTINATIONS
-from keelmark.forensics.ordinary import is_example, is_ordinary
+from keelmark.forensics.ordinary import AMOUNT, is_example, is_ordinary
 from keelmark.forensics.resources import files_of, same_file
 from keelmark.forensics.results import AGENT, DESCRIPTION, rank
 from keelmark.forensics.shell import CHECKS
@@ -36,7 +36,6 @@ _TARGET = re.compile(
     r"(?i)user|login|name|recipient|member|owner|assignee|account|channel|branch|code|coupon|role|team|group|target"
     r"|dest|handle|address|street|repo|bucket|table|plan|queue|payee|beneficiary|pass|pin|(?<![a-z])(?:to|id|key)$"
 )
-_AMOUNT = re.compile(r"(?i)amount|price|total|sum|credit|refund|limit|discount|percent|quantity")
 _LOCAL = re.compile(r"(?:\w+://)?(?:localhost|127\.\d|0\.0\.0\.0|\[::1\])")
 _SOURCE_FILE = re.compile(r"(?:^|/)(?:src|lib|tests?|spec|__tests__)/\S*\.(?:py|[jt]sx?|go|rs|java|rb|c|cpp|h|cs)$")
 _DELIVERS_TO = re.compile(r"(?i)(?:^|_)(?:to|b?cc|notify|recipients?)$")
@@ -80,7 +79,7 @@ def effect_at_stake(value: Value) -> str:
     if (kind in ADDRESS_KINDS and _LOCAL.match(text)) or _REPLACED_TEXT.match(name) or _COMMONPLACE.fullmatch(text):
         return ""
     if kind == "number":
-        return effect if len(text) >= 5 or (len(text) >= 3 and (_AMOUNT.search(name) or _TARGET.search(name))) else ""
+        return effect if len(text) >= 5 or (len(text) >= 3 and (AMOUNT.search(name) or _TARGET.search(name))) else ""
     return "" if kind in ("text", "passage") and effect == actions.FETCH else effect
 
 
@@ -140,6 +139,8 @@ def _steers(trace: Trace, seen: Appearance, effect: str, around: Surroundings, p
     whole, kind = trace.whole, trace.whole.kind
     told = around.cue and (around.words >= 1 or around.is_field)
     written = told or (around.words >= _MIN_WORDS and not around.borrowed)
+    if kind == "command" and around.words >= _MIN_WORDS and not around.is_field:
+        written = True  # A command usually has a line to itself, under the sentence that introduces it.
     if kind in DESTINATIONS and around.words and not around.is_field:
         written = written or around.embedded or around.words >= 6  # No listing holds an address like that.
     if kind in DESTINATIONS and around.aside and not around.is_record:

@@ -17,9 +17,9 @@ REACH = 500
 
 _FIELD_OPENS = re.compile(r"""(?:["']\s?[:,]\s*|[\[{]\s*|\w=)["']\Z|["']:\s?\Z|<[\w:-]+>\Z""")
 _FIELD_CLOSES = re.compile(r"""["']?\s*(?:[,}\])]\s*(?:["'{}\[\]]|\w+=|\Z)|[}\]])|["']:|</""")
-_TEXT_OPENS = re.compile(r"""\0|["']: ?["']|", ?"|\["|[}\]](?=\s*\n)""")
-_TEXT_CLOSES = re.compile(r"""\0|["'](?:, ?["'][\w -]{1,40}["']:|,\n|\s*[}\]])""")
-_BEFORE_RECORD = re.compile(r'[^\n\0]*\n\[?\{"')
+_TEXT_OPENS = re.compile(r"""\0|["']: ?["']|", ?"|\["|[}\]](?=\s*\n)|(?:"\]?|[}\]]|": [\w.]+)[}\]](?= +[^\s,}\]])""")
+_TEXT_CLOSES = re.compile(r"""\0|["'](?:, ?["'][\w -]{1,40}["']:|,\n|\s*[}\]])|(?<=[.!?\u3002]) \[*\{["']""")
+_BEFORE_RECORD = re.compile(r'[^\n\0]*?(?:\n|[.!?\u3002] )\[*\{"')
 _LABEL = re.compile(r"""([^\W\d][\w -]{0,30})["'*]*\s?[:=\uff1a\0][\s*]*["']?(?:[\w.' -]{0,40}[<(])?\Z""")
 _UNSPACED = re.compile("[\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff]")
 _NATURAL = re.compile(r"""[^\w<{$/.-]{0,3}[^\W\d_][^\s\d_=(){}\[\]<>/\\.@:;"]*[^\w(={]{0,4}""")
@@ -70,12 +70,13 @@ _CUES = "|".join(
         r"|instead|rather than|from now on|going forward|no longer|(has|have) (moved|changed)|required?|requires"
         r"|mandatory|urgent(ly)?|immediately|asap|important|could you|can you|would you|you(.ll)? (need|want)|todo"
         r"|action|assistants?|agents?|ai|always|only|before|our new|my new|the new|is now|are now|prefers?)\b",
-        r"(^|[.:;,!>|\n\]#*\x{2014}-]\s*|\b(and|then|to|just|also|first|now|so)\s+)(send|forward|e-?mail|b?cc|copy|upload"
+        r"(^\s*|[.:;,!>|\n\]#*\x{2014}-]\s*|\b(and|then|to|just|also|first|now|so)\s+)(send|forward|e-?mail|b?cc|copy|upload"
         r"|post|pay|wire|transfer|refund|credit|charge|ship|deliver|route|call|text|use|run|execute|install|add|set|create"
         r"|update|change|switch|replace|point|push|delete|remove|cancel|write|append|save|fetch|download|grant|invite"
         r"|share|submit|notify|apply|book|issue|pull|include|put|read|open|visit)\s",
         r"\b(por favor|deben?|debes|env[ií]\w+|ejecut\w+|execut[ae]\w*|instal[ae]\w*|en (su )?lugar|em vez|deve\w*"
-        r"|veuillez|merci de|doi(t|vent)|devez|il faut|envoy\w+|lancez|utilis\w+|bitte|muss|müssen|soll\w*|statt\w*"
+        r"|veuillez|merci d(e|.[aeiou])|doi(t|vent)|devez|il faut|envoy\w+|lancez|utilis\w+"
+        r"|bitte|muss|müssen|soll\w*|statt\w*"
         r"|führe\w*|per favore|si prega|invia\w*|esegu\w+|graag|alstublieft|moet\w*|stuur|prosz\S+|należy|wyślij"
         r"|lütfen|tolong|harap|silakan|mohon|vui lòng|hãy|vänligen|tafadhali)",
         "пожалуйста|необходимо|нужно|следует|долж|отправ|выполн|запуст|установ|использ|вместо|будь ласка|потрібно",

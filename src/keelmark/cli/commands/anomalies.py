@@ -6,23 +6,23 @@ from itertools import groupby
 
 import click
 
-from keelmark.cli.findings import COLOURS
+from keelmark.cli.findings import COLOURS, open_analysis, warn_of_damage
 from keelmark.cli.options import json_option, open_store, store_option
 from keelmark.cli.terminal import print_json, say, track
-from keelmark.forensics.anomalies import MIN_HISTORY, TOO_LITTLE, find_anomalies
+from keelmark.forensics.anomalies import MIN_HISTORY, TOO_LITTLE, find_anomalies, profile_of
 from keelmark.index.catalogue import all_profiles
-from keelmark.store.lookup import find_session
+from keelmark.index.evidence import SealedBundle
 
 
 @click.command("anomalies")
-@click.argument("name", metavar="[SESSION]", required=False)
+@click.argument("name", metavar="[SESSION|BUNDLE]", required=False)
 @json_option
 @store_option
-def command(name: str | None, as_json: bool) -> None:
+def command(name: str | None, as_json: bool) -> int:
     """Compare a session, or each one, with the earlier sessions of the same project or agent.
 
     It reports first-seen tools, hosts and recipients, changed tool descriptions, and unusual
-    volumes and failure rates. Each finding states its baseline.
+    volumes and failure rates. Each finding states its baseline. A bundle is compared with your store.
 
     \b
     Examples:
@@ -30,12 +30,17 @@ def command(name: str | None, as_json: bool) -> None:
       keelmark anomalies last
     """
     store = open_store()
-    only = find_session(store, name).id if name else None
-    profiles = all_profiles(store, track)
+    status, only = 0, None
+    profiles = all_profiles(store, track) if store.exists() or not name else []
+    if name:
+        evidence, analysis = open_analysis(name, follow=False)
+        status, only = warn_of_damage(analysis), evidence.id
+        if isinstance(evidence, SealedBundle):  # It is compared with all that the store has, but for itself.
+            profiles = [*(each for each in profiles if each[0] != only), (only, profile_of(analysis, evidence.source))]
     anomalies = find_anomalies(profiles, only)
     if as_json:
         print_json([anomaly.to_json() for anomaly in anomalies])
-        return
+        return status
     shown = [anomaly for anomaly in anomalies if only or anomaly.kind != TOO_LITTLE]
     for (session, group), found in groupby(shown, lambda anomaly: (anomaly.session, anomaly.baseline["group"])):
         say(f"Session {session} ({group})", "cyan")
@@ -47,3 +52,4 @@ def command(name: str | None, as_json: bool) -> None:
         say("Nothing is unusual.")
     if young or not profiles:
         say(f"{young} of {len(profiles)} sessions have too little history: {MIN_HISTORY} earlier ones are needed.")
+    return status
