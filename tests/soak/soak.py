@@ -1,0 +1,157 @@
+"""Runs everything against one store at once, while processes are killed and the disk fills and empties.
+
+`scripts/soak` starts it in mount and process namespaces of its own, so that the disk is a real, small one, and every
+process that it can see is one that it started.
+"""
+
+import itertools
+import os
+import random
+import re
+import signal
+import subprocess
+import sys
+import time
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from pathlib import Path
+
+from soak.writers import SECRET, WRITERS
+
+import keelmark as api
+from keelmark.store.store import Store
+from support.cli import keelmark, keelmark_json
+from support.services import witness_thread
+from support.team import team_thread
+
+KILLED = -signal.SIGKILL
+MIN_ROUNDS = 2  # Of each activity, however slow the machine is.
+
+
+class Soak:
+    def __init__(self, seconds, seed):
+        self.store, self.seed, self.end = Store(Path("disk/store")), seed, time.monotonic() + seconds
+        self.marks, self.erased, self.full, self.counts = [], [], [], Counter()
+
+    def run(self):
+        upkeep = [self.sync, self.erase, self.seal, self.anchor, self.push]
+        activities = [lambda chance, write=write: self.marks.extend(write(self.store, chance)) for write in WRITERS]
+        with ThreadPoolExecutor(20) as pool:
+            work = [pool.submit(self.repeat, number, each) for number, each in enumerate(activities + upkeep)]
+            harm = [pool.submit(self.harass, each, work) for each in (self.kill, self.fill)]
+        for each in work + harm:
+            each.result()
+
+    def repeat(self, number, activity):
+        chance = random.Random(f"{self.seed} {number}")
+        for done in itertools.count():
+            if done >= MIN_ROUNDS and time.monotonic() > self.end:
+                return
+            activity(chance)
+            time.sleep(chance.random())
+
+    def harass(self, harm, work):
+        chance = random.Random(f"{self.seed} {harm.__name__}")
+        while not all(each.done() for each in work):
+            harm(chance)
+
+    def kill(self, chance):
+        time.sleep(chance.random())
+        with suppress(OSError, IndexError):
+            victim = chance.choice([each for each in Path("/proc").glob("[0-9]*") if self._uses_store(each)])
+            os.kill(int(victim.name), signal.SIGKILL)
+            self.counts["kills"] += 1
+
+    def _uses_store(self, process):
+        with suppress(OSError):
+            return bytes(self.store.path) in (process / "cmdline").read_bytes()
+
+    def fill(self, chance):
+        time.sleep(chance.uniform(3, 8))
+        began, ballast = time.monotonic(), Path("disk/ballast")
+        with ballast.open("wb", buffering=0) as file:
+            for _ in range(chance.randint(10, 100)):  # Others free some room meanwhile.
+                for size in (1 << 22, 1 << 12):
+                    with suppress(OSError):
+                        while True:
+                            file.write(bytes(size))
+                time.sleep(0.01)
+        ballast.unlink()
+        self.full.append((began, time.monotonic()))
+
+    def command(self, *arguments):
+        """True if it succeeded. It may be killed or run out of room, but never find the store tampered with."""
+        done = keelmark(*arguments, "--store", self.store.path, status=None)
+        if done.returncode not in (0, KILLED):
+            said = done.stdout + done.stderr
+            assert re.search("No space left|disk is full", said), f"{arguments}: {said}"
+            assert not re.search("damaged|tamper|repair", said), f"{arguments}: {said}"
+        self.counts[arguments[0]] += done.returncode == 0
+        return done.returncode == 0
+
+    def sync(self, _chance):
+        self.command("sync")
+
+    def anchor(self, _chance):
+        self.command("anchor")
+
+    def push(self, _chance):
+        self.command("push")
+
+    def erase(self, chance):
+        if self.marks:
+            mark = chance.choice(self.marks)
+            if not self._met_full_disk(mark) and self.command("erase", "--value", mark.private, "--yes"):
+                self.erased.append(mark.private)
+
+    def seal(self, chance):
+        session = chance.choice(self.store.sessions())
+        if session.size() and self.command("seal", session.id, "-o", "bundle.zip"):
+            result = api.verify("bundle.zip")
+            assert result, result.failure
+            assert SECRET.encode() not in subprocess.check_output([sys.executable, "-c", UNZIP, "bundle.zip"])
+
+    def _met_full_disk(self, mark):
+        """An SDK tries the disk again within a second."""
+        return any(mark.began < emptied + 1 and mark.ended > filled for filled, emptied in self.full)
+
+    def check(self, team):
+        for last in ("sync", "anchor", "push"):
+            assert self.command(last), last
+        results = keelmark_json("verify", "--all", "--store", self.store.path)
+        assert results and {result["verdict"] for result in results} == {"verified"}
+        assert team.alerts() == []
+        for session in self.store.sessions():
+            assert team.verified(session).records == session.size(), session.id
+
+        stored = set()
+        for line in (line for session in self.store.sessions() for line in session.lines()):
+            stored.update(map(bytes.decode, re.findall(rb"mark-\w+|private-\w+-\w+", line)))
+        due = [mark for mark in self.marks if not self._met_full_disk(mark)]
+        assert [mark for mark in due if mark.text not in stored] == [], "acknowledged records were lost"
+        assert stored.isdisjoint(self.erased), f"erased values came back: {stored.intersection(self.erased)}"
+        self.counts.update(f"{mark.writer} records" for mark in due)
+        self.counts["full disks"] = len(self.full)
+
+
+UNZIP = "import sys, zipfile; sys.stdout.buffer.write(zipfile.ZipFile(sys.argv[1]).read('records.jsonl'))"
+
+
+def main(seconds, seed):
+    assert os.getpid() == 1, "start this through scripts/soak"
+    os.mkdir("disk")
+    subprocess.run(["mount", "-t", "tmpfs", "-o", f"size={64 + seconds}m", "soak", "disk"], check=True)
+    soak = Soak(seconds, seed)
+    with witness_thread(Path("witness")) as witness, team_thread(Path("team")) as team:
+        with api.Recorder(soak.store.path).session("first"):
+            pass
+        os.environ["KEELMARK_TOKEN"] = team.token("writer")
+        assert soak.command("anchor", "--witness", witness.url) and soak.command("push", "--to", team.url)
+        soak.run()
+        soak.check(team)
+    print(", ".join(f"{name}: {count}" for name, count in sorted(soak.counts.items())))
+
+
+if __name__ == "__main__":
+    main(*map(int, sys.argv[1:]))
