@@ -1,5 +1,8 @@
 import json
 
+import pytest
+
+from support.cli import keelmark_json
 from support.foreign_files import events, fields, take_in, write_lines
 from support.outside import shared
 
@@ -25,3 +28,15 @@ def test_anthropic_messages_and_rows_that_are_only_numbered(store):
     first, second = take_in(store, write_lines("rows", *rows)).new
     assert fields(store, first, "tool.result", "tool", "output", "error") == [("find", "no", True)]
     assert fields(store, second, "config", "system_prompt") == [("Be kind.",)]
+
+
+@pytest.mark.parametrize("indent", [None, 2])
+def test_a_bare_array_of_messages_is_one_conversation(indent, tmp_path):
+    messages = [{"role": "user", "content": "Hello"}, {"role": "assistant", "content": "Hi"}]
+    (tmp_path / "chat.json").write_text("\n".join(json.dumps(each, indent=indent) for each in (messages, messages[:1])))
+    said = [
+        [event["text"] for event in keelmark_json("show", session_id) if "text" in event]
+        for session_id in keelmark_json("import", "chat.json")["new"]
+    ]
+    assert sorted(said) == [["Hello"], ["Hello", "Hi"]]
+    assert keelmark_json("import", "chat", "chat.json")["unchanged"] == 2
