@@ -108,6 +108,7 @@ class Cell(NamedTuple):
     text: str
     tone: Literal["", "good", "warn", "bad"] = ""  # Shown as a badge.
     session: str = ""  # Links to the session with this key.
+    href: str = ""  # Links to an address of the UI's own, such as "#/sessions?machine=7".
     time: bool = False  # The text is a time in ISO 8601.
     post: str = ""  # Shown as a button that POSTs to this path, and then loads the page again.
 

@@ -8,6 +8,7 @@ import time
 from collections import OrderedDict
 from collections.abc import Callable
 from contextlib import suppress
+from copy import copy
 from dataclasses import replace
 from hashlib import sha256
 from typing import Any
@@ -109,7 +110,8 @@ class Watch:
             found["result"] = recording.verify()
         if is_long:
             self._publish("verdict", result=found["result"])
-        analysis = analysis or recording.analyse(recording.evidence())
+        # The copy knows the same secrets and records, and leaves alone what the requests are reading.
+        analysis = analysis or recording.analyse(copy(evidence))
         _ = analysis.risk
         found["analysis"] = analysis
 

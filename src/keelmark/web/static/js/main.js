@@ -80,7 +80,7 @@ function drawTop() {
     !about.only && h("nav", { "aria-label": "Pages" }, links),
     h("span.where", { title: about.title }, about.title),
     !about.only && searchBox(),
-    about.user && h("span.faint", about.user),
+    about.user && h("span.who", { title: about.user }, about.user),
     about.sign_out && h("button.button", { onclick: signOut }, "Sign out"),
     iconButton("theme", "Switch between light and dark", switchTheme),
     iconButton("help", "Keyboard shortcuts", showShortcuts),

@@ -15,6 +15,8 @@ export async function tablePage(root, route) {
     );
   const content = (cell) => {
     const text = cell.time ? dateTime(cell.text) : cell.text;
+    if (cell.href) return h("a", { href: cell.href }, text);
+    if (cell.time) return h("time", text);
     if (cell.post) return h("button.button", { onclick: () => post(cell.post) }, text);
     if (cell.session) return h("a", { href: sessionLink(cell.session) }, text);
     return cell.tone ? badge(cell.tone, text) : text;
