@@ -129,7 +129,8 @@ class Soak:
         for line in (line for session in self.store.sessions() for line in session.lines()):
             stored.update(map(bytes.decode, re.findall(rb"mark-\w+|private-\w+-\w+", line)))
         due = [mark for mark in self.marks if not self._met_full_disk(mark)]
-        assert [mark for mark in due if mark.text not in stored] == [], "acknowledged records were lost"
+        lost = [mark for mark in due if mark.text not in stored]
+        assert not lost, f"acknowledged records were lost: {lost}. The disk was full during {self.full}"
         assert stored.isdisjoint(self.erased), f"erased values came back: {stored.intersection(self.erased)}"
         self.counts.update(f"{mark.writer} records" for mark in due)
         self.counts["full disks"] = len(self.full)
@@ -148,8 +149,12 @@ def main(seconds, seed):
             pass
         os.environ["KEELMARK_TOKEN"] = team.token("writer")
         assert soak.command("anchor", "--witness", witness.url) and soak.command("push", "--to", team.url)
-        soak.run()
-        soak.check(team)
+        try:
+            soak.run()
+            soak.check(team)
+        except BaseException:
+            subprocess.run(["cp", "-a", soak.store.path, "store"])  # The disk goes when this process does.
+            raise
     print(", ".join(f"{name}: {count}" for name, count in sorted(soak.counts.items())))
 
 
