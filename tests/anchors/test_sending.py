@@ -1,6 +1,7 @@
 """What leaves the machine, when it does, and what happens when a service misbehaves."""
 
 import os
+import socket
 import subprocess
 import sys
 import threading
@@ -20,10 +21,17 @@ from keelmark.store.log import StoreLog
 from keelmark.witness.key import WitnessKey
 from support.anchoring import anchor
 from support.cli import eventually, keelmark, keelmark_json
-from support.postgres import free_port
 from support.rekor import Rekor
 from support.services import Answer, forward, scripted
 from support.toy_log import ToyLog
+
+
+@pytest.fixture
+def dead_url():
+    """Bound, so that nothing else can be there, and not listening."""
+    with socket.socket() as held:
+        held.bind(("127.0.0.1", 0))
+        yield f"http://127.0.0.1:{held.getsockname()[1]}"
 
 
 def anchor_count(store):
@@ -77,14 +85,13 @@ def test_new_heads_are_anchored_in_the_background_and_after_an_outage(store, ses
         forget(store, tsa.url)
 
 
-def test_seal_goes_on_without_a_service_that_is_down(store, session):
-    remember(store, Service("tsa", f"http://127.0.0.1:{free_port()}"))
+def test_seal_goes_on_without_a_service_that_is_down(store, session, dead_url):
+    remember(store, Service("tsa", dead_url))
     assert "Not yet anchored with the timestamp authority" in keelmark("seal", "last").stdout
 
 
-def test_a_service_that_does_not_answer_is_not_remembered(store, session):
-    url = f"http://127.0.0.1:{free_port()}"
-    assert url in keelmark("anchor", "--witness", url, status=2).stderr and configured_services(store) == []
+def test_a_service_that_does_not_answer_is_not_remembered(store, session, dead_url):
+    assert dead_url in keelmark("anchor", "--witness", dead_url, status=2).stderr and configured_services(store) == []
     assert "there is no default" in keelmark("anchor", status=2).stderr
 
 
@@ -99,8 +106,8 @@ def test_garbage_a_flood_a_redirect_or_a_hang_is_named_and_nothing_is_kept(kind,
     ]:
         with scripted(answer) as server:
             error = anchor(store, kind, server.url, timeout).error
-            release.set() if timeout < 1 else None
         assert server.url in error and reason in error
+    release.set()
     assert anchor_count(store) == 0
 
 
@@ -143,8 +150,8 @@ def test_a_witness_that_signs_badly_or_hides_its_cosignature_is_caught(store, se
     assert anchor_count(store) == 1
 
 
-def test_a_proxy_setting_that_cannot_be_used_is_named_without_its_password(store, session, tsa, monkeypatch):
-    monkeypatch.setenv("ALL_PROXY", "nonsense://me:sesame@127.0.0.1:1")
+def test_a_proxy_setting_that_cannot_be_used_is_named_without_its_password(store, session, tsa, dead_url, monkeypatch):
+    monkeypatch.setenv("ALL_PROXY", dead_url.replace("http://", "nonsense://me:sesame@"))
     error = anchor(store, "tsa", tsa.url).error
     assert "ALL_PROXY" in error and "sesame" not in error
 

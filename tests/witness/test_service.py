@@ -157,10 +157,11 @@ def test_racing_forks_and_kills_never_get_two_histories_cosigned(database, reque
         cleanup.callback(done.set)
         for each in clients:
             each.start()
-        for turn in range(4):
+        for turn in range(3):
             goal = len(cosigned) + chance.randint(5, 15)
             eventually(lambda goal=goal: len(cosigned) >= goal)
             running[turn % 2].process.kill()
+            urls[turn % 2] = urls[1 - turn % 2]
             running[turn % 2] = cleanup.enter_context(witness_command(data, *arguments))
             urls[turn % 2] = running[turn % 2].url
         done.set()

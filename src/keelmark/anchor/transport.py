@@ -6,7 +6,7 @@ import queue
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
 from urllib.parse import urlsplit
@@ -111,13 +111,13 @@ class Transport:
                 outcomes.put(error)
 
         threading.Thread(target=exchange, daemon=True).start()
-        try:
+        with suppress(queue.Empty):
             outcome = outcomes.get(timeout=self.timeout)
-        except queue.Empty:
-            raise UnavailableError(f"it did not answer within {self.timeout:g} s") from None
-        if isinstance(outcome, Exception):
-            raise outcome
-        return outcome
+            if isinstance(outcome, Reply):
+                return outcome
+            if time.monotonic() < deadline:
+                raise outcome
+        raise UnavailableError(f"it did not answer within {self.timeout:g} s")
 
 
 def _exchange(client: httpx2.Client, request: Request, deadline: float) -> Reply:
