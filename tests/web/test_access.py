@@ -14,10 +14,11 @@ from keelmark.verify.api import load_trust
 from keelmark.web.app import ACTIONS, create_app
 from keelmark.web.backend import Refusal
 from keelmark.web.local import StoreBackend
+from support.anchoring import sealed
 from support.browser import served
 from support.cli import KEELMARK, keelmark
 from support.outside import PROJECT
-from support.presented import poisoned, sealed
+from support.presented import poisoned
 
 
 @pytest.mark.parametrize("path", ACTIONS)

@@ -12,9 +12,10 @@ from keelmark.index.glimpse import Opening
 from keelmark.proof.record import Record
 from keelmark.web.watching import LONG_RECORDS
 from support import cli
+from support.anchoring import sealed
 from support.ledgers import append
 from support.planted import Agent, bundle_bytes, noise, token
-from support.presented import forget_trust, poisoned, sealed, tampered
+from support.presented import forget_trust, poisoned, tampered
 from support.replay import Api, edit_by_hand, long_session
 
 

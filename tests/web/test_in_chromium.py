@@ -9,11 +9,11 @@ from playwright.sync_api import expect
 import keelmark
 from keelmark.capture.example_agent import record_example, record_poisoned_ticket
 from keelmark.witness.key import WitnessKey
-from support.anchoring import cosign_at, signer_of
+from support.anchoring import cosign_at, sealed, signer_of
 from support.browser import served
 from support.foreign_files import take_in, write_lines
 from support.planted import Agent, bundle_bytes
-from support.presented import ATTACKER, forget_trust, hostile, poisoned, sealed
+from support.presented import ATTACKER, forget_trust, hostile, poisoned
 from support.replay import edit_by_hand, long_session
 
 DROP = "records@ledger-sync.example"
