@@ -53,7 +53,7 @@ def record_for_peer(folder, root, calls, number=0):
 
 
 def run(bench):
-    for words, poisoned, target in (30, 1, 1), (30, 100, 20), (300, 1, 1):
+    for words, poisoned, target in (30, 1, 1), (30, 100, 20), (300, 1, 1), (300, 100, 20):
         incident(bench, words, poisoned, target)
     large(bench)
     many(bench)
