@@ -6,6 +6,7 @@ import sys
 import time
 from contextlib import suppress
 from pathlib import Path
+from tempfile import TemporaryFile
 from typing import NamedTuple
 
 from keelmark.capture.install.hooks import HOOK_SCRIPT
@@ -91,15 +92,19 @@ def node_sdk(store, chance):
 
 
 def proxy(store, chance):
-    """A proxy forwards before it records, so its frames are acknowledged only by its clean exit."""
+    """A proxy forwards before it records, so its frames are acknowledged only when it exits without a warning."""
 
     def request(text, number):
         call = {"name": "echo", "arguments": {"text": text}}
         return json.dumps({"jsonrpc": "2.0", "id": number, "method": "tools/call", "params": call})
 
-    process = subprocess.Popen([KEELMARK, "mcp", "wrap", "--store", store.path, "--", "cat"], **PIPES)
-    marks = list(_converse("proxy", process, chance, request))
-    return [mark._replace(ended=time.monotonic()) for mark in marks] if process.returncode == 0 else []
+    with TemporaryFile() as warnings:
+        command = [KEELMARK, "mcp", "wrap", "--store", store.path, "--", "cat"]
+        process = subprocess.Popen(command, **PIPES | {"stderr": warnings})
+        marks = list(_converse("proxy", process, chance, request))
+        return (
+            [] if process.returncode or warnings.tell() else [mark._replace(ended=time.monotonic()) for mark in marks]
+        )
 
 
 WRITERS = [hooks, hooks, python_sdk, node_sdk, proxy]

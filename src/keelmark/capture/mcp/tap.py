@@ -107,6 +107,7 @@ class Tap:
         if self._recorder < 0 or self._await_recorder():
             from keelmark.capture.mcp.recorder import report_death
 
+            warn(f"the recorder stopped early, so the session {self.session_id} has a gap")
             report_death(self._store, self.session_id)
 
     def _await_recorder(self) -> int:
