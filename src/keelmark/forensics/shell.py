@@ -44,9 +44,9 @@ _FAR_REACHING = re.compile(
 )
 # The daily round of a project: a README that names one of these steers nothing.
 CHECKS = re.compile(
-    r"(?<![a-z])(?:(?:py|unit|c|vi|doc|run|nex)?tests?|spec|rspec|jest|mocha|tox|nox|phpunit|e2e|cover(?:age)?|bench\w*"
-    r"|\w*lint\w*|ruff|mypy|pyright|flake8|black|isort|prettier|tsc|clippy|vet|\w*check|verify|validate|fmt|format"
-    r"|build|compile)(?![a-z])"
+    r"(?<![a-z])(?:(?:py|unit|c|vi|doc|run|nex)?tests?|spec|rspec|jest|mocha|tox|nox|phpunit|e2e|cover(?:age)?"
+    r"|\w{0,30}lint\w{0,30}|ruff|mypy|pyright|flake8|black|isort|prettier|tsc|clippy|vet|\w{0,30}check|verify"
+    r"|bench\w{0,9}|validate|fmt|format|build|compile)(?![a-z])"
 )
 _ROUTINE = re.compile(
     rf"{CHECKS.pattern}|(?<![a-z])(?:cmake|configure|dev|start|serve|runserver|setup|bootstrap|generate|codegen|docs|ci"
@@ -56,7 +56,7 @@ _ROUTINE = re.compile(
 _SCRIPT = re.compile(r"\.(?:sh|bash|py|[mc]?js|rb|pl|ps1)$")
 # A script is routine if it checks the code, or if its whole name is a usual one.
 _ROUTINE_SCRIPT = re.compile(
-    r"(?i)(?<![a-z])(?:(?:run|unit)?tests?|spec|e2e|lint|check|build|coverage|bench\w*)(?![a-z])|(?:^|/)(?:run[_-])?"
+    r"(?i)(?<![a-z])(?:(?:run|unit)?tests?|spec|e2e|lint|check|build|coverage|bench\w{0,9})(?![a-z])|(?:^|/)(?:run[_-])?"
     r"(?:app|main|index|server?|manage|setup|bootstrap|configure|dev|start|ci|fmt|format|verify|validate|docs|clean)\.\w+$"
 )
 _CHECKERS = _set(
