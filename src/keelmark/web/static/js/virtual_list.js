@@ -143,7 +143,7 @@ export class VirtualList {
       const hadFocus = old[at]?.contains(document.activeElement);
       if (old[at]) old[at].replaceWith(row);
       else element.append(row);
-      if (hadFocus) (row.querySelector("[tabindex]") ?? row).focus({ preventScroll: true });
+      if (hadFocus) (row.querySelector("[tabindex], a") ?? row).focus({ preventScroll: true });
     });
     for (const row of old.slice(items.length)) row.remove();
     element.style.height = "";

@@ -31,6 +31,12 @@ const INTEGRITIES = [
   ["damaged", "Tampered or damaged"],
 ];
 
+function integrityBadge({ integrity, verdict, isChecked }) {
+  if (integrity !== "intact")
+    return badge("alarm", icon("broken"), verdict === "unreadable" ? "UNREADABLE" : "TAMPERED");
+  return isChecked ? badge("plain", icon("check"), "Intact") : badge("plain", "Checking");
+}
+
 function sessionRow(session, index) {
   const cell = (...content) => h("div", { role: "cell" }, content);
   const isIntact = session.integrity === "intact";
@@ -54,11 +60,7 @@ function sessionRow(session, index) {
       session.incidents > 0 && h("div.sub", countOf(session.incidents, "incident")),
     ),
     cell(h("span.grade", session.grade)),
-    cell(
-      isIntact
-        ? badge("plain", icon("check"), "Intact")
-        : badge("alarm", icon("broken"), session.verdict === "unreadable" ? "UNREADABLE" : "TAMPERED"),
-    ),
+    cell(integrityBadge(session)),
   );
 }
 
@@ -85,6 +87,7 @@ function nothingHere(isFiltered, text) {
 export function sessionsPage(root, { values, setTitle, signal }) {
   setTitle("Sessions");
   let firstPage, asked;
+  let isChecked = false; // The list is first drawn from the index as it stands, which may be out of date.
   const total = h("span.count", { role: "status" });
   const heading = h("div.session-row.heading", { role: "row" });
   const body = h("div", { role: "rowgroup" });
@@ -95,8 +98,10 @@ export function sessionsPage(root, { values, setTitle, signal }) {
     scroller,
     body,
     rowHeight: 58,
-    load: async (start, count) =>
-      (start ? await get("sessions", { ...values, start, count, cached: true }) : firstPage).sessions,
+    load: async (start, count) => {
+      const page = start ? await get("sessions", { ...values, start, count, cached: true }) : firstPage;
+      return page.sessions.map((session) => ({ ...session, isChecked }));
+    },
     render: sessionRow,
     onError: (error) => toast(error.message),
   });
@@ -153,6 +158,8 @@ export function sessionsPage(root, { values, setTitle, signal }) {
     try {
       const page = await get("sessions", { ...values, count: FIRST_ROWS, cached });
       if (turn !== asked) return;
+      isChecked ||= !cached;
+      if (!isChecked && !Object.keys(page.sources).length) return;
       firstPage = page;
       const known = Object.entries(page.sources).filter(([name]) => name);
       fillIfChanged(
@@ -186,6 +193,7 @@ export function sessionsPage(root, { values, setTitle, signal }) {
   }
 
   async function poll() {
+    await load({ cached: true });
     while (!signal.aborted) {
       const started = performance.now();
       await load({ cached: false });
