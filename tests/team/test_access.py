@@ -3,6 +3,8 @@ import re
 import pytest
 from starlette.routing import Route
 
+from keelmark import verify
+from keelmark.capture.example_agent import record_poisoned_ticket
 from keelmark.store.store import Store
 from keelmark.team.archive.ledger import read_ledger
 from keelmark.team.roles import ROLES
@@ -49,8 +51,6 @@ def test_every_route_with_every_role_and_with_none(team, store):
 
 
 def test_a_viewer_sees_only_the_sessions_of_their_own_machines(any_team, store, tmp_path):
-    from keelmark.capture.example_agent import record_poisoned_ticket
-
     team, mine = any_team, Agent(store).prompt("Answer my own ticket").finish()
     theirs = record_poisoned_ticket(Store(tmp_path / "theirs"), tmp_path)
     team.push(store, name="jos-laptop")
@@ -100,8 +100,6 @@ def test_a_browser_signs_in_with_a_token_and_is_out_once_that_is_revoked(team):
 
 
 def test_views_exports_and_changes_go_into_a_ledger_that_verifies_and_cannot_be_erased(team, store):
-    from keelmark import verify
-
     session, auditor = (
         Agent(store).prompt("Write to dana@customer.example").finish(),
         team.token("auditor", "al@x.test"),

@@ -1,13 +1,19 @@
 """Listing, search, anomalies and quiet machines, across machines."""
 
+import time
+
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
-from sqlalchemy import update
+from sqlalchemy import delete, update
 
+from keelmark.forensics.anomalies import MIN_HISTORY
 from keelmark.store.store import Store
-from keelmark.team.archive.tables import Machine, Row
+from keelmark.team.archive import search
+from keelmark.team.archive.erasure import set_retention
+from keelmark.team.archive.tables import Machine, Row, Setting
+from keelmark.team.server.upkeep import Upkeep
 from support.planted import Agent
-from support.team import notes
+from support.team import notes, team_thread
 
 
 def test_search_and_listing_give_the_same_answers_in_both_databases(any_team, store):
@@ -41,9 +47,33 @@ def test_search_and_listing_give_the_same_answers_in_both_databases(any_team, st
         assert compare_metadata(MigrationContext.configure(connection, opts=options), Row.metadata) == []
 
 
-def test_a_session_is_unusual_against_the_history_of_the_whole_team(team, tmp_path):
-    from keelmark.forensics.anomalies import MIN_HISTORY
+def test_a_servers_upkeep_thins_the_search_index_and_expires_and_checks_in_turn(tmp_path, store):
+    with team_thread(tmp_path / "archive", search_period="1s") as team:
+        session = Agent(store).prompt("Tidy the garden").finish()
+        team.push(store)
+        assert team.hits("garden")
+        time.sleep(1)
+        (upkeep := Upkeep(team.archive)).tend()
+        assert team.hits("garden") == [] and team.verified(session).withheld == {}
 
+        set_retention(team.archive, "a test", None, 1)
+        (team.data / "objects" / "stray").write_text("x")
+        upkeep.tend()
+        assert team.verified(session).withheld == {} and team.alerts() == []
+        with team.archive.database.change() as db:
+            db.execute(delete(Setting).where(Setting.name.in_(["expired", "checked"])))
+        upkeep.tend()
+        assert team.verified(session).withheld and team.alerts() == ["storage"]
+
+
+def test_a_common_word_does_not_hide_the_longer_words_that_start_with_it(team, store, monkeypatch):
+    monkeypatch.setattr(search, "COMMON", 1)
+    agent = Agent(store).prompt("test one").prompt("test two").prompt("test done").prompt("testing three")
+    team.push(agent.finish().store)
+    assert [len(team.hits(text)) for text in ("test", "test three", "test don")] == [4, 1, 1]
+
+
+def test_a_session_is_unusual_against_the_history_of_the_whole_team(team, tmp_path):
     usual, newcomer = Store(tmp_path / "usual"), Store(tmp_path / "newcomer")
     for _ in range(MIN_HISTORY):
         Agent(usual).prompt("Test").call("pytest", "ok").finish()

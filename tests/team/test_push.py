@@ -147,6 +147,17 @@ def test_a_restored_backup_is_refused_with_an_alert_until_it_is_repaired(team, s
         team.push(store)
 
 
+def test_a_backup_from_before_a_change_of_key_can_be_repaired_and_pushed(team, store, tmp_path):
+    team.push(notes(store, "s", 1).store)
+    restored = Store(shutil.copytree(store.path, tmp_path / "backup"))
+    rotate_key(store)
+    team.push(notes(store, "s", 1).store)
+    session = notes(restored, "s", 2)
+    repair(restored, plan_repair(restored, restored_backup=True))
+    assert not team.push(restored).problems and team.alerts() == ["repaired", "rewritten"]
+    assert sorted(each["records"] for each in team.sessions()) == [2, session.size()]
+
+
 def test_a_store_is_bound_to_the_token_that_first_pushed_it(team, store):
     session, other = notes(store, "s", 1), team.token("writer", "sam@example.test")
     team.push(store)

@@ -1,5 +1,6 @@
 """Single sign-on against a real OpenID Connect provider."""
 
+import json
 import re
 import time
 from urllib.parse import parse_qs, urlsplit
@@ -89,8 +90,6 @@ def test_groups_decide_the_role_and_only_the_browser_that_started_can_finish(tea
     ],
 )
 def test_an_id_token_must_be_signed_current_and_for_this_sign_in(tmp_path, change, reason):
-    import json
-
     key, other = (OKPKey.generate_key(parameters={"kid": "1"}) for _ in range(2))
     pages = {"/jwks": KeySet([key]).as_dict(private=False)}
     with scripted(lambda asked: Answer(200, json.dumps(pages[asked.path]).encode())) as server:

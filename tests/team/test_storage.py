@@ -1,6 +1,7 @@
 """Write-once storage, erasure, retention, holds, and rebuilding the catalogue."""
 
 import shutil
+import sqlite3
 import time
 from contextlib import closing
 from dataclasses import replace
@@ -183,9 +184,16 @@ def test_the_catalogue_is_rebuilt_from_the_bucket_and_the_key_alone(services, po
         assert team.verified(session).withheld and team.push(notes(store, other.id, 1).store).records == 1
 
 
-def test_a_database_that_was_restored_from_a_backup_catches_up_without_a_false_alert(tmp_path, store):
-    import sqlite3
+def test_a_folder_that_moves_to_postgresql_and_s3_keeps_its_tokens_but_neither_moves_alone(team, services, store):
+    team.push(notes(store, "s", 1).store)
+    settings = team.archive.settings
+    with pytest.raises(KeelmarkError, match="the storage has none; name the right --bucket"):
+        Archive(replace(settings, **services | {"database": ""}))
+    with team_thread(team.data, **services) as moved:
+        assert moved.push(store, team.token("writer")).records == 1
 
+
+def test_a_database_that_was_restored_from_a_backup_catches_up_without_a_false_alert(tmp_path, store):
     with team_thread(tmp_path / "archive") as team, closing(sqlite3.connect(":memory:")) as backup:
         team.push(notes(store, "s", 2).store)
         with closing(sqlite3.connect(team.data / "catalogue.sqlite")) as live:

@@ -1,4 +1,4 @@
-"""`keelmark team serve` and `key`."""
+"""`keelmark team serve`, `key` and `hooks`."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ from typing import Any
 
 import click
 
+from keelmark.cli.options import json_option, store_option
 from keelmark.cli.team_commands.opening import open_archive, storage_options, team_options
 from keelmark.cli.terminal import print_json, say
 from keelmark.proof.errors import KeelmarkError
@@ -85,4 +86,22 @@ def key(data: Path, as_json: bool) -> None:
             say(str(archive.key.key))
 
 
-COMMANDS = [serve_, key]
+@click.command()
+@click.option("--agent", required=True, type=click.Choice(["claude-code", "codex"]))
+@json_option
+@store_option
+def hooks(agent: str, as_json: bool) -> None:
+    """Print hooks for an agent's managed settings. They record into the default store of whoever runs the agent.
+
+    They name this installation of keelmark, so run it from where keelmark will be on each machine.
+
+    \b
+    Example:
+      keelmark team hooks --agent claude-code > /etc/claude-code/managed-settings.d/keelmark.json
+    """
+    from keelmark.team.managed_hooks import managed_hooks
+
+    print_json(managed_hooks(agent))
+
+
+COMMANDS = [serve_, key, hooks]

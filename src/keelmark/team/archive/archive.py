@@ -6,6 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from sqlalchemy import select
 from sqlalchemy.exc import IntegrityError
 
 from keelmark.index.search import storable
@@ -13,11 +14,11 @@ from keelmark.proof.errors import KeelmarkError
 from keelmark.store.layout import make_folders
 from keelmark.team.archive.alerts import Notice
 from keelmark.team.archive.database import Database
-from keelmark.team.archive.decisions import apply_decision
-from keelmark.team.archive.ledger import Ledger
+from keelmark.team.archive.decisions import NOT_REPLAYED, apply_decision
+from keelmark.team.archive.ledger import Ledger, read_ledger
 from keelmark.team.archive.objects import Files, Objects
 from keelmark.team.archive.settings import Settings
-from keelmark.team.archive.tables import Alert, Setting
+from keelmark.team.archive.tables import Alert, Setting, StoredObject
 from keelmark.witness.key import WitnessKey
 
 KEY_FILE = "archive.key"
@@ -35,8 +36,17 @@ class Archive:
         self.objects.check()
         self.database = Database(settings.data, settings.database)
         self.database.migrate()
+        is_new = not self.setting("key")
         self.key = self._open_key(Path(settings.data, settings.key_file or KEY_FILE), rebuilding)
         self.ledger = Ledger(self, settings.data)
+        with self.database.open() as db:
+            if db.scalar(select(StoredObject.size).limit(1)) and self._is_storage_empty():
+                raise KeelmarkError("the database lists uploads, and the storage has none; name the right --bucket")
+        if is_new and not rebuilding and self.ledger.store.exists():
+            self.replay_decisions()  # The folder has moved to other storage, and keeps its tokens.
+
+    def _is_storage_empty(self) -> bool:
+        return next(self.objects.everything(), None) is None
 
     def _open_key(self, path: Path, rebuilding: bool) -> WitnessKey:
         known = self.setting("key")
@@ -51,7 +61,7 @@ class Archive:
 
     def _start_catalogue(self, path: Path, rebuilding: bool) -> str:
         """An archive that forgot what it holds could cosign a fork, and would forget its holds."""
-        is_used = next(self.objects.everything(), None) is not None
+        is_used = not self._is_storage_empty()
         if is_used and not path.exists():
             raise KeelmarkError(f"the storage holds an archive, and its key is not at {path}; restore it from a backup")
         if is_used and not rebuilding:
@@ -77,6 +87,15 @@ class Archive:
         when = self.ledger.append(kind, entry)
         with self.database.change() as db:
             apply_decision(db, kind, when, entry)
+
+    def replay_decisions(self) -> None:
+        with self.database.exclusive():
+            self.ledger.flush()
+            entries = [each for each in read_ledger(self) if each["kind"] not in NOT_REPLAYED]
+            with self.database.change() as db:
+                # Servers' clocks differ, and a revocation must never come before its token.
+                for entry in sorted(entries, key=lambda each: each["kind"] != "token"):
+                    apply_decision(db, entry["kind"], entry["time"], entry)
 
     def alert(self, notice: Notice, *, again: bool = True) -> None:
         """With `again`, one that was dismissed comes back."""

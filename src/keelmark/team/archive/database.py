@@ -117,7 +117,8 @@ def _postgres_engine(url: str) -> Engine:
         raise KeelmarkError("the database must be a URL like postgresql://USER@HOST/NAME; leave it out to use SQLite")
     return create_engine(
         parsed.set(drivername="postgresql+psycopg"),
-        connect_args={"connect_timeout": 10},
+        # A prepared search would be planned without its words, and could read every event.
+        connect_args={"connect_timeout": 10, "prepare_threshold": None},
         isolation_level="READ COMMITTED",
         pool_pre_ping=True,
         pool_size=8,

@@ -25,6 +25,8 @@ from keelmark.team.archive.tables import (
     Token,
 )
 
+NOT_REPLAYED = ("view", "list", "search", "export", "denied", "sign-in", "sign-out")
+
 
 def apply_decision(db: Transaction, kind: str, when: str, entry: Json) -> None:
     """Each can be applied twice. Views and exports change nothing."""

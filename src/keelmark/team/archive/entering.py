@@ -55,6 +55,7 @@ from keelmark.team.upload import (
 )
 
 MAX_NAME_CHARS = 100
+MAX_NOTICES = 10
 _CLOSED = -1  # The epoch of a session that a repair wrote off.
 _WAY_ON = "The archive keeps what it has. If a backup was restored, run `keelmark repair --restored-backup`"
 
@@ -283,7 +284,9 @@ class Entering:
         name = storable(json.loads(session.id)) if session and session.id else f"@{hashed[:16]}"
         held = f"The archive has {session.stored:,} of its {session.signed:,} signed records. " if session else ""
         text = f"The machine's copy of the session {name} is damaged. {held}It says: {reason}"
-        self.notices.append(Notice("damaged", "high", self._machine.id, text, about=hashed))
+        if len(self.notices) >= MAX_NOTICES:
+            hashed, text = "", f"The machine reports {len(self._statement.damaged):,} damaged sessions at once."
+        self.notices[MAX_NOTICES:] = [Notice("damaged", "high", self._machine.id, text, about=hashed)]
 
     def enter(self, kept: Kept, version: str) -> None:
         """Once the object is stored."""

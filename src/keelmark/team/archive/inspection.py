@@ -10,9 +10,7 @@ from sqlalchemy import select, update
 from keelmark.proof.errors import KeelmarkError
 from keelmark.team.archive.alerts import Notice
 from keelmark.team.archive.archive import Archive
-from keelmark.team.archive.decisions import apply_decision
 from keelmark.team.archive.intake import enter_object
-from keelmark.team.archive.ledger import read_ledger
 from keelmark.team.archive.objects import MissingObjectError, UnavailableError, Version, object_name, parse_object_name
 from keelmark.team.archive.tables import Machine, Setting, StoredObject
 from keelmark.team.upload import digest_of
@@ -106,11 +104,8 @@ def _check_object(archive: Archive, found: Inspection, place: tuple[str, int]) -
 def rebuild(archive: Archive, by: str) -> Inspection:
     """Enter every object, and then replay the ledgers. It carries on where an earlier run, or a backup, stopped."""
     found = check_storage(archive)
-    archive.ledger.flush()  # What this disk has that storage lacks.
-    with archive.database.exclusive(), archive.database.change() as db:
-        for entry in read_ledger(archive):
-            if entry["kind"] != "sign-out":
-                apply_decision(db, entry["kind"], entry["time"], entry)
+    archive.replay_decisions()
+    with archive.database.change() as db:
         db.execute(update(Setting).where(Setting.name == "rebuilding").values(value=""))
     archive.record(by, "rebuild", objects=found.objects, entered=found.entered, problems=len(found.problems))
     return found

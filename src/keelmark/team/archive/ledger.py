@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import json
 import socket
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -72,7 +72,7 @@ class Ledger:
             raise
 
 
-def ledger_days(archive: Archive) -> dict[str, list[str]]:
+def _days(archive: Archive) -> dict[str, list[str]]:
     """The keys of each day's sessions, oldest day first."""
     query = select(Recorded.id, Recorded.key).where(Recorded.readable > 0)
     days: dict[str, list[str]] = {}
@@ -83,25 +83,42 @@ def ledger_days(archive: Archive) -> dict[str, list[str]]:
     return days
 
 
-def read_ledger(archive: Archive, *, newest_first: bool = False, since: str = "") -> Iterator[Json]:
-    """Every entry that has reached storage, from all processes, with `time`, `kind` and `ledger` added."""
-    for day, keys in sorted(ledger_days(archive).items(), reverse=newest_first):
-        entries = {}
-        for key in keys if day >= since[:10] else ():
-            for record in _records(ArchivedSession(archive, key)):
-                if record.copy_of is None and isinstance(record.value, dict) and "by" in record.value:
-                    entries[record.time, record.body] = {
-                        "time": record.time,
-                        "kind": record.kind,
-                        "ledger": key,
-                    } | record.value
-        yield from (entries[each] for each in sorted(entries, reverse=newest_first) if each[0] >= since)
+def read_ledger(archive: Archive, since: str = "") -> Iterator[Json]:
+    """Every entry that has reached storage, from all processes, checked against the signed heads. Oldest first."""
+    for day, keys in _days(archive).items():
+        if day >= since[:10]:
+            entries = _entries({key: ArchivedSession(archive, key).checked_records() for key in keys})
+            yield from (each for each in entries if each["time"] >= since)
 
 
-def _records(session: ArchivedSession) -> Iterator[Record]:
-    for record in session.checked_records():
-        record.parse_body()
-        yield record
+def latest_entries(archive: Archive, count: int) -> list[Json]:
+    """Newest first. It reads only the ends of the ledgers."""
+
+    def tail(session: ArchivedSession) -> Iterator[Record]:
+        start = max(0, session.size() - count)
+        return (Record(line, seq) for seq, line in enumerate(session.lines(start), start))
+
+    found: list[Json] = []
+    for keys in reversed(_days(archive).values()):
+        found += _entries({key: tail(ArchivedSession(archive, key)) for key in keys})[::-1]
+        if len(found) >= count:
+            break
+    return found[:count]
+
+
+def _entries(ledgers: dict[str, Iterable[Record]]) -> list[Json]:
+    """Each gains `time`, `kind` and `ledger`. After a repair, two ledgers can have the same one."""
+    entries = {}
+    for key, records in ledgers.items():
+        for record in records:
+            record.parse_body()
+            if record.copy_of is None and isinstance(record.value, dict) and "by" in record.value:
+                entries[record.time, record.body] = {
+                    "time": record.time,
+                    "kind": record.kind,
+                    "ledger": key,
+                } | record.value
+    return [entries[each] for each in sorted(entries)]
 
 
 def details(entry: Json) -> str:

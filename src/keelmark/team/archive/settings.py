@@ -34,6 +34,7 @@ class Settings:
     oidc_groups_claim: str = "groups"
     quiet_after: str = "3d"
     check_every: str = "1d"
+    search_period: str = "none"  # How long events stay searchable. Their text is most of the database.
     roles: dict[str, str] = field(default_factory=dict)  # By group.
 
     @classmethod

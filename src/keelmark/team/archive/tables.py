@@ -176,7 +176,7 @@ class Event(Row):
     id: Mapped[int] = mapped_column(primary_key=True)
     session: Mapped[Indexed]
     seq: Mapped[int]
-    time: Mapped[int]  # In microseconds.
+    time: Mapped[int] = mapped_column(index=True)  # In microseconds.
     kind: Mapped[str]
     tool: Mapped[str]
     text: Mapped[str]

@@ -37,9 +37,15 @@ class HttpChannel:
 
     @cached_property
     def _client(self) -> httpx2.Client:
+        import ssl
+
         import httpx2
 
+        is_plain = self._destination.url.lower().startswith("http:")
         return httpx2.Client(
+            # Plain HTTP goes through no proxy, which would see the token, and needs no certificates loaded.
+            trust_env=not is_plain,
+            verify=ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT) if is_plain else True,
             headers={"authorization": f"Bearer {self._destination.token}", "user-agent": "keelmark"},
             timeout=httpx2.Timeout(120, connect=10),
         )

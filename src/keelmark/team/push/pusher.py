@@ -23,7 +23,17 @@ from keelmark.store.store import Session, Store
 from keelmark.team.push.client import Channel
 from keelmark.team.push.destination import Destination, anchor_tag
 from keelmark.team.push.parts import PART_BYTES, Packed, pack_session
-from keelmark.team.upload import MAX_HEADS, MAX_PARTS, STALE, Statement, Status, Upload, UploadError, digest_of
+from keelmark.team.upload import (
+    MAX_HEADS,
+    MAX_PARTS,
+    REWRITTEN,
+    STALE,
+    Statement,
+    Status,
+    Upload,
+    UploadError,
+    digest_of,
+)
 from keelmark.verify.render import printable
 
 UPLOAD_BYTES = 2 * PART_BYTES
@@ -130,8 +140,11 @@ class Pusher:
             held = self._status.logs
             is_passed = any(later.key.name in held for later in log.origins if later.number > retired.number)
             if not is_passed and not _is_held(retired, self._status) and _extends(retired, self._status):
-                self._send(retired, *self._log_part(retired), is_retired=True)
-                return
+                try:
+                    return self._send(retired, *self._log_part(retired), is_retired=True)
+                except UploadError as refusal:
+                    if refusal.code != REWRITTEN:  # Nothing can mend a retired log. The archive has its alert.
+                        raise
         # A bundle needs a last head by a key that has named the archive, and a retired key no longer can.
         with StoreLog.locked(self._store) as log:
             if heads := [each[-1].head for each in log.audit().values() if each[-1].origin is not log.current]:

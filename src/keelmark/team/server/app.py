@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import gc
 import socket
+import sys
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from functools import partial
@@ -113,6 +115,9 @@ def _refuse(request: Request, error: Exception) -> Response:
 
 def serve(app: Starlette, listener: socket.socket, certificate: str | None, private_key: str | None) -> None:
     """Until SIGINT or SIGTERM."""
+    sys.setswitchinterval(0.001)  # A request gets its turn sooner while a session is being indexed.
+    gc.freeze()
+    gc.set_threshold(50_000, 20, 100)
     config = uvicorn.Config(
         app,
         ws="none",

@@ -48,7 +48,7 @@ class _TeamBackend:
     def about(self) -> Json:
         pages = [{"name": name, "title": name.title()} for name in PAGES if self._caller.may(PAGES[name].permission)]
         user = f"{self._caller.owner or self._caller.name} ({self._caller.role})"
-        return {"title": "Team archive", "user": user, "sign_out": "/auth/logout", "pages": pages}
+        return {"title": "", "user": user, "sign_out": "/auth/logout", "pages": pages}
 
     def _machines(self) -> list[str] | None:
         """Those that the caller may see, and has asked for. It also waits a moment for what was just pushed."""

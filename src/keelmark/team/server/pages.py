@@ -3,16 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from itertools import islice
 from typing import NamedTuple
-from urllib.parse import quote
+from urllib.parse import urlencode
 
 from keelmark.sources.events import Json
 from keelmark.store.erasure.policy import format_period
 from keelmark.team.archive import overview
 from keelmark.team.archive.archive import Archive
 from keelmark.team.archive.erasure import load_policy
-from keelmark.team.archive.ledger import details, read_ledger
+from keelmark.team.archive.ledger import details, latest_entries
 from keelmark.team.roles import ADMINISTER, READ, READ_ALL
 from keelmark.team.server.access import Caller
 from keelmark.web.backend import Cell, Table
@@ -39,12 +38,16 @@ def _time(text: str) -> Cell:
     return Cell(text, time=bool(text))
 
 
+def _sessions_link(text: str, **filters: str) -> Cell:
+    return Cell(text, href=f"#/sessions?{urlencode(filters)}")
+
+
 def _machine(item: Json) -> list[Cell]:
     state = Cell(item["state"], "good" if item["state"] == "active" else "warn" if item["state"] == "quiet" else "")
     alerts = Cell(str(item["alerts"]), "bad") if item["alerts"] else Cell("")
     counts = [Cell(f"{item[name]:,}") for name in ("sessions", "records")]
     return [
-        Cell(item["name"]),
+        _sessions_link(item["name"], machine=item["id"]),
         Cell(item["owner"]),
         state,
         _time(item["last_push"]),
@@ -57,7 +60,7 @@ def _machine(item: Json) -> list[Cell]:
 def _person(item: Json) -> list[Cell]:
     role = item["role"] or ("none" if item["subject"] else "has not signed in")
     counts = [Cell(f"{item[name]:,}") for name in ("machines", "sessions")]
-    return [Cell(item["name"]), Cell(role), *counts, _time(item["last_push"])]
+    return [_sessions_link(item["name"], owner=item["name"]), Cell(role), *counts, _time(item["last_push"])]
 
 
 def _alert(item: Json) -> list[Cell]:
@@ -91,12 +94,12 @@ def _token(item: Json) -> list[Cell]:
 
 
 def _button(text: str, path: str, **parameters: str) -> Cell:
-    return Cell(text, post=f"/api/{path}?" + "&".join(f"{name}={quote(value)}" for name, value in parameters.items()))
+    return Cell(text, post=f"/api/{path}?{urlencode(parameters)}")
 
 
 def _recent_entries(archive: Archive, caller: Caller) -> list[Json]:
     archive.ledger.flush()
-    return list(islice(read_ledger(archive, newest_first=True), MAX_LEDGER_ENTRIES))
+    return latest_entries(archive, MAX_LEDGER_ENTRIES)
 
 
 def _retention(archive: Archive) -> str:

@@ -15,6 +15,7 @@ from keelmark.team.archive.archive import Archive
 from keelmark.team.archive.erasure import expire, load_policy
 from keelmark.team.archive.indexing import Indexer
 from keelmark.team.archive.inspection import check_storage
+from keelmark.team.archive.search import forget_old_events
 from keelmark.team.archive.tables import Recorded, Setting
 from keelmark.witness.server import log_event
 
@@ -31,11 +32,12 @@ class Upkeep:
     def __init__(self, archive: Archive) -> None:
         self._archive, self._indexer = archive, Indexer(archive)
         self._check_every = parse_period(archive.settings.check_every)
+        self._search_period = parse_period(archive.settings.search_period)
         self._stopping, self._news = threading.Event(), threading.Event()
         self._last_push = self._last_idle = time.monotonic()
 
     def start(self) -> None:
-        for work, pause in ((self._index, 0.0), (self._store_ledger, LEDGER_SECONDS), (self._tend, 60)):
+        for work, pause in ((self._index, 0.0), (self._store_ledger, LEDGER_SECONDS), (self.tend, 60)):
             threading.Thread(target=self._repeat, args=(work, pause), daemon=True).start()
 
     def stop(self) -> None:
@@ -80,7 +82,11 @@ class Upkeep:
         if self._archive.ledger.has_news:
             self._archive.ledger.flush()
 
-    def _tend(self) -> None:
+    def tend(self) -> None:
+        while self._search_period:
+            with self._archive.database.change() as db:
+                if not forget_old_events(db, self._search_period):
+                    break
         if self._take_turn("expired", EXPIRY_SECONDS):
             for outcome in expire(self._archive, load_policy(self._archive).maximum):
                 log_event({"event": "expiry", **outcome._asdict()})

@@ -42,6 +42,7 @@ def upgrade() -> None:
         sa.Column("text", sa.Text(), nullable=False),
         sa.PrimaryKeyConstraint("id"),
     )
+    op.create_index(op.f("ix_events_time"), "events", ["time"], unique=False)
     op.create_index(op.f("ix_events_session"), "events", ["session"], unique=False)
     op.create_table(
         "findings",

@@ -1,0 +1,227 @@
+"""The team archive: 50 stores at once, the cost of one turn, and listing and search among 100,000 sessions.
+
+It runs on SQLite and files, and then on PostgreSQL and S3 if `scripts/install-tools postgresql minio` has.
+"""
+
+import os
+import random
+import statistics
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing
+from functools import partial
+
+from sqlalchemy import func, insert, select, text
+
+from benchmarks.coding_session import CodingSession
+from benchmarks.harness import KEELMARK, PROJECT, command, timed
+from keelmark.store.check import StoreCheck
+from keelmark.store.store import Store
+from keelmark.team.archive import tables
+from keelmark.team.archive.archive import Archive
+from keelmark.team.archive.search import add_words
+from keelmark.team.archive.settings import Settings, save_settings
+from keelmark.team.push.client import HttpChannel, UnreachableError
+from keelmark.team.push.run import push_through
+from keelmark.team.upload import PUSH_PATH, join_sections
+from support.postgres import Postgres, new_database
+from support.team import Team, team_command
+from support.team_services import AWS_ENVIRONMENT, S3Server
+
+STORES, CALLS = 50, 400
+TURN_CALLS = 10
+SESSIONS, MACHINES = 100_000, 1000
+
+
+def cpu_seconds(process):
+    with open(f"/proc/{process.pid}/stat") as status:
+        return sum(map(int, status.read().split()[13:15])) / os.sysconf("SC_CLK_TCK")
+
+
+def next_upload(team, store):
+    """The bytes that a push would send first."""
+
+    class Keeping(HttpChannel):
+        def send(self, upload):
+            raise UnreachableError(join_sections(upload.sections()))
+
+    try:
+        push_through(store, Keeping(team.destination()), team.destination())
+    except UnreachableError as kept:
+        return kept.args[0]
+
+
+def send_all(team, bodies):
+    token = team.token("writer")
+    with ThreadPoolExecutor(len(bodies)) as pool:
+        answers = list(pool.map(lambda body: team.ask("POST", PUSH_PATH, token, content=body), bodies))
+    assert all(each.status_code == 200 for each in answers)
+
+
+def verify_all(stores):
+    for store in stores:
+        check = StoreCheck(store)
+        assert all(check.check(session).intact for session in check.sessions)
+
+
+def open_team(running, data, settings):
+    save_settings(data, **settings)
+    archive = running.enter_context(closing(Archive(Settings.load(data))))
+    server = running.enter_context(team_command(data))
+    return Team(archive, server.url), server
+
+
+def wait_for_index(team):
+    while "index_backlog 0" not in team.ask("GET", "/metrics").text:
+        time.sleep(0.5)
+
+
+def many_at_once(bench, name, stores, new_settings):
+    records = sum(session.size() for store in stores for session in store.sessions())
+    alone, rate = records / timed(verify_all, stores), {"unit": "records/s", "higher_is_better": True}
+    with ExitStack() as running:
+        team, _ = open_team(running, bench.folder / f"{name} ready", new_settings())
+        seconds = timed(send_all, team, [next_upload(team, store) for store in stores])
+        assert sum(each["records"] for each in team.get("machines")) == records
+        work = f"{name}: verify and store {STORES} uploads at once, {records:,} records"
+        bench.compare(work, records / seconds, "`verify` in one process", alone, target=0.25, **rate)
+    with ExitStack() as running, ThreadPoolExecutor(STORES) as pool:
+        team, _ = open_team(running, bench.folder / f"{name} commands", new_settings())
+        argv, environment = [KEELMARK, "push", "--to", team.url, "--once"], {"KEELMARK_TOKEN": team.token("writer")}
+        seconds = timed(
+            list, pool.map(lambda each: command(*argv, "--store", each.path, env=os.environ | environment), stores)
+        )
+        work = f"{name}: the same with {STORES} `push` commands on the same cores"
+    with ThreadPoolExecutor(STORES) as pool:
+        verifying = timed(
+            list, pool.map(lambda each: command(KEELMARK, "verify", "--all", "--store", each.path), stores)
+        )
+    bench.compare(work, records / seconds, f"{STORES} `verify` commands", records / verifying, target=0.25, **rate)
+
+
+def catalogue_bytes(archive):
+    with archive.database.open() as db:
+        if archive.database.is_postgres:
+            return db.scalar(text("SELECT pg_database_size(current_database())"))
+        return db.scalar(text("SELECT page_count * page_size FROM pragma_page_count, pragma_page_size"))
+
+
+def add_turn(store, coding, calls=TURN_CALLS):
+    coding.hooks.clear()
+    coding.turn(calls)
+    coding.record_in(store)
+
+
+def turns(bench, name, team, server):
+    """Ten sessions of ten turns, each turn pushed and then indexed, as in daily use."""
+    stores = [Store(bench.folder / f"{name} turns {n}") for n in range(10)]
+    codings = [CodingSession(bench.folder, f"{name} {n}") for n in range(10)]
+    for store, coding in zip(stores, codings):
+        coding.record_in(store)
+        team.push(store)
+    wait_for_index(team)
+    before, taking, indexing = catalogue_bytes(team.archive), 0, 0
+    for _ in range(10):
+        for store, coding in zip(stores, codings):
+            add_turn(store, coding)
+        bodies, started = [next_upload(team, store) for store in stores], cpu_seconds(server)
+        send_all(team, bodies)
+        taken = cpu_seconds(server)
+        wait_for_index(team)
+        taking, indexing = taking + taken - started, indexing + cpu_seconds(server) - taken
+    with team.archive.database.open() as db:
+        stored = db.scalar(select(func.avg(tables.StoredObject.size)).where(tables.StoredObject.size > 10_000))
+    bench.measure(f"{name}: server CPU to take a turn of {TURN_CALLS} calls", taking / 100)
+    bench.measure(f"{name}: server CPU to index it, in a session of up to 100 calls", indexing / 100)
+    bench.measure(f"{name}: its object", float(stored), unit="B")
+    bench.measure(f"{name}: its share of the database", (catalogue_bytes(team.archive) - before) / 100, unit="B")
+
+
+def growing(bench, team):
+    for calls in (100, 10_000):
+        store, coding, seconds = Store(bench.folder / f"after {calls}"), CodingSession(bench.folder, calls), []
+        coding.play(calls).record_in(store)
+        team.push(store)
+        argv = [KEELMARK, "push", "--to", team.url, "--once", "--store", store.path]
+        for _ in range(5):
+            add_turn(store, coding)
+            seconds.append(command(*argv, env=os.environ | {"KEELMARK_TOKEN": team.token("writer")}).seconds)
+        bench.measure(f"`push` of one turn, after {calls:,} calls", statistics.median(seconds))
+
+
+def multiply(archive):
+    """Copy the rows of the sessions that were really pushed. Each copy gets five events, of random passages."""
+    chance, names = random.Random(1), ("Machine", "Recorded", "Listed", "Summary", "Event")
+    with archive.database.change() as db:
+        read = {
+            name: [dict(row) for row in db.execute(select(getattr(tables, name).__table__)).mappings()]
+            for name in names
+        }
+        machine = next(each for each in read["Machine"] if not each["is_ledger"])
+        words = " ".join(each["text"] for each in read["Event"]).split()
+        machines = [machine | {"id": f"{n:032x}", "name": f"host-{n}", "owner": f"{n}@x.test"} for n in range(MACHINES)]
+        db.connection().execute(insert(tables.Machine), machines)
+        session = next(each for each in read["Recorded"] if each["key"] == read["Listed"][0]["key"])
+        for start in range(0, SESSIONS, 1000):
+            rows = {name: [] for name in names[1:]}
+            for number in range(start, start + 1000):
+                key = {"key": f"{chance.getrandbits(128):032x}"}
+                place, title = (
+                    key | {"machine": f"{number % MACHINES:032x}"},
+                    " ".join(chance.choices(words, k=8)).lower(),
+                )
+                when = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(1.79e9 + number * 60))
+                figures = {"started": when, "active": when, "risk": chance.choice([0] * 20 + [40, 80]), "name": title}
+                rows["Recorded"].append(session | place | {"hash": key["key"]})
+                rows["Listed"].append(read["Listed"][0] | place | figures | {"words": f"{key['key']}\n{title}"})
+                rows["Summary"].append(read["Summary"][0] | key)
+                for seq in range(5):
+                    at = chance.randrange(len(words) - 15)
+                    event = {"id": 10**7 + number * 5 + seq, "session": key["key"], "machine": place["machine"]}
+                    rows["Event"].append(read["Event"][0] | event | {"seq": seq, "text": " ".join(words[at : at + 15])})
+            for name, each in rows.items():
+                db.connection().execute(insert(getattr(tables, name)), each)
+            add_words(db, [(each["id"], each["machine"], each["text"]) for each in rows["Event"]])
+    if archive.database.is_postgres:
+        with archive.database.engine.connect().execution_options(isolation_level="AUTOCOMMIT") as connection:
+            connection.execute(text("VACUUM ANALYZE"))  # As autovacuum would have, while they arrived.
+
+
+def finding(bench, name, team):
+    multiply(team.archive)
+    viewer = team.token("viewer", "7@x.test")
+    lists = [{}, {"order": "risk"}, {"order": "name", "ascending": 1}, {"start": 50_000}, {"text": "return"}]
+    lists += [{"text": "nowhere"}, {"text": "host-77"}, {"risk": "high", "since": "2026-10"}]
+    searches = [
+        {"text": each} for each in ("self", "return none", "ret", '"if not"', "deprecated", "nowhere", "self nowhere")
+    ]
+    for verb, path, queries in (("list", "sessions", lists), ("search", "search", searches)):
+        cases = [partial(team.get, path, token, **query) for query in queries for token in (None, viewer)]
+        slowest = max(statistics.median(timed(case) for _ in range(3)) for case in cases)
+        bench.measure(f"{name}: {verb} {SESSIONS:,} sessions, slowest of {len(cases)} queries", slowest, limit=0.3)
+
+
+def run(bench):
+    os.environ.update(AWS_ENVIRONMENT)
+    stores = [Store(bench.folder / f"store {n}") for n in range(STORES)]
+    for number, store in enumerate(stores):
+        CodingSession(bench.folder, number).play(CALLS).record_in(store)
+    with ExitStack() as services:
+        backends, programs = {"SQLite and files": dict}, (PROJECT / ".tools").resolve()
+        if (programs / "postgresql/env").exists() and (programs / "minio/env").exists():
+            postgres = services.enter_context(closing(Postgres(programs / "postgresql/env/bin")))
+            postgres.start()
+            s3 = services.enter_context(closing(S3Server(programs / "minio/env/bin/minio", bench.folder)))
+            s3.start()
+            fixed = {"s3_endpoint": s3.url, "lock": "1d"}
+            backends["PostgreSQL and S3"] = lambda: (
+                fixed | {"database": new_database(postgres.url), "bucket": s3.new_bucket()}
+            )
+        for name, new_settings in backends.items():
+            many_at_once(bench, name, stores, new_settings)
+            with ExitStack() as running:
+                team, server = open_team(running, bench.folder / f"{name} daily", new_settings())
+                turns(bench, name, team, server)
+                finding(bench, name, team)
+                if new_settings is dict:
+                    growing(bench, team)
