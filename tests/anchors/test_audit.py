@@ -13,10 +13,10 @@ from keelmark.anchor.audit import audit, read_published
 from keelmark.anchor.services import Service
 from keelmark.anchor.transport import Transport
 from keelmark.capture.example_agent import record_example
+from keelmark.folders import state_path
 from keelmark.proof.errors import UnreadableError
 from keelmark.store.heads import add_head
 from keelmark.store.log import StoreLog
-from keelmark.store.user_config import state_folder
 from keelmark.witness.publishing import Publisher
 from support.anchoring import anchor, member, reseal, sealed
 from support.bundles import members_of
@@ -82,7 +82,7 @@ def test_a_rewritten_history_is_caught_and_stays_caught(entries, fault, store, s
 
 def test_a_receipt_is_enough_when_the_journal_is_lost(store, session, twin, front):
     anchor(store, "witness", front.url)
-    shutil.rmtree(state_folder())
+    shutil.rmtree(state_path())
     fill(twin.witness, 3)
     front.answer = lambda asked: forward(asked, twin.url)
     done = keelmark("audit", "--witness", front.url, status=1)
@@ -100,7 +100,7 @@ def test_a_split_view_is_exposed_by_a_file_or_a_second_witness(store, witness, t
         assert "cosigned 4 heads of this log, which has 3" in events[-1]["error"]
         for view, expected in ((witness, "consistent"), (twin, "caught")):
             for published, against in ((read_published(places[0]), []), ([], [second.url])):
-                shutil.rmtree(state_folder(), ignore_errors=True)
+                shutil.rmtree(state_path(), ignore_errors=True)
                 report = audited(store, view.url, published, against)
                 assert report.state == expected and "published" in [each.name for each in report.checks]
         assert "it shows a split view" in report.checks[-1].reason
@@ -170,7 +170,7 @@ def rewrite(store, session, *, keep=()):
     """The owner replaces the session and signs it afresh with the same key, leaving no trace but those in `keep`."""
     origin = StoreLog(store).current
     shutil.rmtree(session.folder)
-    for name, folder in {"anchors": origin.anchors.path, "memory": state_folder()}.items():
+    for name, folder in {"anchors": origin.anchors.path, "memory": Path(state_path())}.items():
         if name not in keep:
             shutil.rmtree(folder, ignore_errors=True)
     empty = origin.checkpoint._replace(size=0, root=origin.consistency(0)[0])

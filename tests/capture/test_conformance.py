@@ -7,7 +7,7 @@ from keelmark.capture.conformance.suite import FIXTURES, check_sources
 from keelmark.sources.agents.claude_code import ClaudeCode
 from keelmark.sources.imports.numbat import Numbat
 from keelmark.sources.imports.wakeprint import Wakeprint
-from keelmark.sources.registry import SOURCES
+from keelmark.sources.registry import SOURCES, source_named
 from keelmark.verify.completeness import CrossCheck
 from support.cli import keelmark, keelmark_json
 from support.outside import PROJECT
@@ -21,7 +21,7 @@ def faults(source, fixtures=FIXTURES):
 
 @pytest.mark.parametrize("name", SOURCES)
 def test_every_source_conforms(name):
-    assert faults(SOURCES[name]) == ""
+    assert source_named(name).name == name and faults(source_named(name)) == ""
 
 
 @pytest.mark.parametrize(

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from pathlib import Path
 from typing import NamedTuple
 
 from keelmark.anchor.outgoing import WITNESS_REQUEST
@@ -11,12 +12,12 @@ from keelmark.anchor.protocol import LOG_KEY_HEADER, RECEIPT_HEADER, SIZE_TYPE, 
 from keelmark.anchor.services import Service
 from keelmark.anchor.transport import Reply, Transport, UnavailableError
 from keelmark.anchor.tsa import check_plausible
+from keelmark.folders import state_path
 from keelmark.proof.checkpoint import Checkpoint, TlogProof
 from keelmark.proof.errors import TamperedError
 from keelmark.proof.note import COSIGNER_KEY, Key, Note, cosigned_at
 from keelmark.proof.spelling import parse_base64, parse_count, to_base64
 from keelmark.store.layout import make_folders, write_file
-from keelmark.store.user_config import state_folder
 
 SIZE_ATTEMPTS = 3
 _COSIGNATURE_BYTES = 72
@@ -48,7 +49,7 @@ def witness_key(transport: Transport, service: Service) -> Key | None:
 
     It serves to check that witness's answers, and is not trust.
     """
-    pin = state_folder() / "addresses" / f"{service.tag}.vkey"
+    pin = Path(state_path("addresses", f"{service.tag}.vkey"))
     pinned = _cosigner_key(pin.read_bytes()) if pin.exists() else None
     key = service.witness_key() or pinned
     if transport.dry_run:

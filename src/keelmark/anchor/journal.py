@@ -9,13 +9,13 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from keelmark.folders import state_path
 from keelmark.proof.checkpoint import Checkpoint
 from keelmark.proof.errors import TamperedError, UnreadableError
 from keelmark.proof.note import Key, Note
 from keelmark.store.anchor_memory import state_name
 from keelmark.store.layout import make_folders, sync_folder
 from keelmark.store.lock import FileLock
-from keelmark.store.user_config import state_folder
 
 _HEAD = re.compile(
     "^(?:# from (?P<source>.*)\n)?(?P<note>\\S+\n[0-9]+\n\\S{44}\n\n(?:\u2014 \\S+ \\S+\n)+)".encode(), re.MULTILINE
@@ -66,7 +66,7 @@ class HeadJournal:
     """Every signed head of one witness's log that this machine has seen. It is never pruned."""
 
     def __init__(self, witness: Key) -> None:
-        self.folder = state_folder() / "witnesses" / state_name(str(witness))
+        self.folder = Path(state_path("witnesses", state_name(str(witness))))
         self.path = self.folder / "heads.txt"
 
     def _lock(self) -> FileLock:

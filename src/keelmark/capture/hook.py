@@ -27,9 +27,9 @@ def main(agent: str, store: str) -> None:
             while rest := stdin.read(MAX_PAYLOAD_BYTES):
                 _keep(appender, appender.gap("oversized_event", rest))
         if settling:
-            from keelmark.capture.detach import settle_detached
+            from keelmark.store.detach import SETTLE, fork_detached
 
-            settle_detached(store, appender.folder, settling)
+            fork_detached(SETTLE, store, appender.folder, settling)
     except Exception as error:
         note_error(store, f"a hook could not record an event: {error}")
     posix._exit(0)  # Skips the interpreter's shutdown.

@@ -12,6 +12,7 @@ ENTRY_MODULE = "verify.standalone"
 
 _PACKAGE = Path(__file__).parent.parent
 _OWN_IMPORT = re.compile(r"^from keelmark\.([\w.]+) import (?:\([^)]*\)|.*)\n", re.MULTILINE)
+_LAZY_CLASS = re.compile(r'"keelmark\.([\w.]+):\w+"')  # As `load_class` takes it.
 _FUTURE_IMPORT = "from __future__ import annotations\n"
 
 _OPENING = f'''#!/usr/bin/env python3
@@ -34,7 +35,7 @@ def verifier_modules() -> dict[str, str]:
     def add(name: str) -> None:
         if name not in modules:
             source = (_PACKAGE / f"{name.replace('.', '/')}.py").read_text("utf-8")
-            for imported in _OWN_IMPORT.findall(source):
+            for imported in _OWN_IMPORT.findall(source) + _LAZY_CLASS.findall(source):
                 add(imported)
             modules[name] = re.sub(r"\n{4,}", "\n\n\n", _OWN_IMPORT.sub("", source).replace(_FUTURE_IMPORT + "\n", ""))
 

@@ -5,12 +5,12 @@ from __future__ import annotations
 import re
 import sqlite3
 from collections.abc import Iterator
-from datetime import UTC, datetime, timedelta
 from functools import lru_cache
 from typing import Any, NamedTuple
 
 from keelmark.index.evidence import Evidence, StoredSession
 from keelmark.index.search import storable, symbol_tags, tag, tokenisable
+from keelmark.index.times import microseconds_of
 from keelmark.proof.errors import KeelmarkError, explain
 from keelmark.sources.bookkeeping import OWN_SOURCE
 from keelmark.sources.events import Event, text_field
@@ -18,7 +18,6 @@ from keelmark.store.masking.settings import load_settings
 from keelmark.store.store import Store
 from keelmark.store.tracking import Track
 
-_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _NOT_CONTENT = frozenset({"tool", "type", "role", "usage", "reply_id", "agent", "permission"})
 _BLOB = re.compile(r"(?:data:[\w/+.-]+;base64,)?[A-Za-z0-9+/]{2000,}+=*")  # An image or the like.
 _EVENTS_PER_COMMIT = 50_000
@@ -98,7 +97,7 @@ def searchable_rows(evidence: Evidence) -> tuple[str, list[tuple[int, SearchRow]
         tool = storable(text_field(event.data, "tool"))
         text = files.get(event.seq) or " ".join([tool] * (event.kind == "tool.call") + list(_content(event)))
         if text := storable(" ".join(text.split())):
-            rows.append((_microseconds(event.time), SearchRow(event.seq, event.kind, tool, text)))
+            rows.append((microseconds_of(event.time), SearchRow(event.seq, event.kind, tool, text)))
     return evidence.source or OWN_SOURCE, rows
 
 
@@ -133,10 +132,3 @@ def _leaves(value: Any) -> Iterator[str]:
             yield from _leaves(each)
     elif value is not None and not _BLOB.fullmatch(text := str(value)):
         yield text
-
-
-def _microseconds(time: str) -> int:
-    try:
-        return max(0, (datetime.fromisoformat(time) - _EPOCH) // timedelta(microseconds=1))
-    except (ValueError, TypeError):  # Recorded times can be anything.
-        return 0

@@ -5,7 +5,7 @@ from __future__ import annotations
 from keelmark.proof.record import Record
 from keelmark.sources.bookkeeping import BOOKKEEPING_KINDS, OWN_SOURCE, read_bookkeeping
 from keelmark.sources.events import Sighting
-from keelmark.sources.registry import SOURCES
+from keelmark.sources.registry import source_named
 from keelmark.sources.source import Source
 
 
@@ -20,7 +20,7 @@ class SessionReader:
             return read_bookkeeping(record)
         source = self.sources.get(record.source)
         if source is None:
-            source = self.sources[record.source] = SOURCES.get(record.source, Source)(self.session_id)
+            source = self.sources[record.source] = source_named(record.source)(self.session_id)
         if record.withheld or record.kind in BOOKKEEPING_KINDS:
             return read_bookkeeping(record)
         return source.read(record)

@@ -1,33 +1,26 @@
-"""The known sources, by the name that their records carry."""
+"""The known sources, by the name that their records carry. Each is loaded when a session needs it."""
 
 from __future__ import annotations
 
-from keelmark.sources.agents.claude_code import ClaudeCode
-from keelmark.sources.agents.codex import Codex
-from keelmark.sources.agents.cursor import Cursor
-from keelmark.sources.agents.gemini import Gemini
-from keelmark.sources.agents.gemini_telemetry import GeminiTelemetry
-from keelmark.sources.imports.attestroot import Attestroot
-from keelmark.sources.imports.chat import Chat
-from keelmark.sources.imports.numbat import Numbat
-from keelmark.sources.imports.otel import Otel
-from keelmark.sources.imports.wakeprint import Wakeprint
-from keelmark.sources.mcp.source import Mcp
-from keelmark.sources.sdk.source import Sdk
+from keelmark.proof.lazy import load_class
 from keelmark.sources.source import Source
 
-_KNOWN_SOURCES: tuple[type[Source], ...] = (
-    ClaudeCode,
-    Codex,
-    Cursor,
-    Gemini,
-    GeminiTelemetry,
-    Mcp,
-    Sdk,
-    Otel,
-    Numbat,
-    Wakeprint,
-    Attestroot,
-    Chat,
-)
-SOURCES: dict[str, type[Source]] = {source.name: source for source in _KNOWN_SOURCES}
+SOURCES = {
+    "claude-code": "keelmark.sources.agents.claude_code:ClaudeCode",
+    "codex": "keelmark.sources.agents.codex:Codex",
+    "cursor": "keelmark.sources.agents.cursor:Cursor",
+    "gemini": "keelmark.sources.agents.gemini:Gemini",
+    "gemini-telemetry": "keelmark.sources.agents.gemini_telemetry:GeminiTelemetry",
+    "mcp": "keelmark.sources.mcp.source:Mcp",
+    "sdk": "keelmark.sources.sdk.source:Sdk",
+    "otel": "keelmark.sources.imports.otel:Otel",
+    "numbat": "keelmark.sources.imports.numbat:Numbat",
+    "wakeprint": "keelmark.sources.imports.wakeprint:Wakeprint",
+    "attestroot": "keelmark.sources.imports.attestroot:Attestroot",
+    "chat": "keelmark.sources.imports.chat:Chat",
+}
+
+
+def source_named(name: str) -> type[Source]:
+    """The base class stands in for a source that this version does not know."""
+    return load_class(SOURCES[name]) if name in SOURCES else Source

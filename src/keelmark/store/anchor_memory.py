@@ -8,6 +8,7 @@ from __future__ import annotations
 from hashlib import sha256
 from pathlib import Path
 
+from keelmark.folders import state_path
 from keelmark.proof.checkpoint import Checkpoint
 from keelmark.proof.errors import TamperedError, UnreadableError
 from keelmark.proof.note import Note
@@ -15,7 +16,7 @@ from keelmark.store.layout import make_folders, write_file
 from keelmark.store.lock import FileLock
 from keelmark.store.origin import Origin
 from keelmark.store.store import Store
-from keelmark.store.user_config import state_folder, store_name
+from keelmark.store.user_config import store_name
 
 
 class BehindAnchorError(TamperedError):
@@ -28,7 +29,7 @@ def state_name(text: str) -> str:
 
 class AnchorMemory:
     def __init__(self, store: Store) -> None:
-        self.folder = state_folder() / "stores" / state_name(store_name(store))
+        self.folder = Path(state_path("stores", state_name(store_name(store))))
 
     def path(self, origin: str) -> Path:
         return self.folder / f"{state_name(origin)}.checkpoint"

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import json
 import os
-import sys
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -16,6 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from keelmark.proof.errors import KeelmarkError, explain
+from keelmark.store.detach import spawn_detached
 from keelmark.store.layout import make_folders, write_file
 from keelmark.store.lock import FileLock
 from keelmark.store.store import Store
@@ -26,7 +26,6 @@ JOBS = {"anchor": "keelmark.anchor.background", "push": "keelmark.team.push.run"
 
 FIRST_RETRY, LONGEST_RETRY = 2.0, 300.0  # Seconds.
 GIVE_UP_AFTER = 86400.0  # Seconds without a new head. The next head starts the job again.
-_PASSED_ON = ("HOME", "PATH", "PYTHONPATH", "XDG_", "KEELMARK_", "SSL_CERT_", "HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY")
 
 
 def job_file(store: Store, name: str) -> Path:
@@ -42,25 +41,14 @@ def start_jobs(store: Store) -> None:
             with suppress(TimeoutError):  # A process that is already running will see the mark.
                 with _running(store, job):
                     pass
-                _spawn(JOBS[job], store)
+                if not spawn_detached(JOBS[job], str(store.path)):
+                    raise KeelmarkError(f"this program has no Python to run it with; run `keelmark {job}`")
     except (KeelmarkError, OSError) as error:
         store.note_error(f"the background work on a new head was not started: {explain(error)}")
 
 
 def _running(store: Store, job: str) -> FileLock:
     return FileLock(str(job_file(store, f"{job}.lock")), 0.002)
-
-
-def _spawn(module: str, store: Store) -> None:
-    """The shell exits at once, so the caller, which may be an agent, is left no child and shares no secret."""
-    import subprocess
-
-    subprocess.run(
-        ["/bin/sh", "-c", '"$@" </dev/null >/dev/null 2>&1 &', "sh", sys.executable, "-P", "-m", module, store.path],
-        env={name: value for name, value in os.environ.items() if name.upper().startswith(_PASSED_ON)},
-        cwd="/",
-        start_new_session=True,
-    )
 
 
 def run_job(store: Store, job: str, work: Callable[[Store], float | None]) -> None:

@@ -16,10 +16,10 @@ from keelmark.proof.spelling import HASH_BYTES
 from keelmark.store.layout import LIVE_FILE, write_file
 from keelmark.store.log import SignedHead, StoreLog
 from keelmark.store.masking.cover import cover_turn
+from keelmark.store.side_by_side import side_by_side
 from keelmark.store.store import Session, Store
 from keelmark.verify.examine import follow_heads
 
-SYNC_THREADS = 16
 TREE_CACHE = "tree.cache"
 MIN_CACHED_RECORDS = 200  # Below this, reading the whole ledger is as quick, and saves a file.
 
@@ -113,15 +113,10 @@ def _sync_ledgers(sessions: list[Session]) -> dict[str, Exception]:
         except OSError as error:
             failures[session.id] = error
 
-    if len(sessions) >= SYNC_THREADS:
-        with suppress(RuntimeError):  # An SDK also signs while Python exits, when no pool can start.
-            from concurrent.futures import ThreadPoolExecutor
-
-            with ThreadPoolExecutor(SYNC_THREADS) as pool:
-                list(pool.map(sync, sessions))
-            return failures
-    for session in sessions:
-        sync(session)
+    try:
+        list(side_by_side(sync, sessions))
+    except RuntimeError:  # An SDK also signs while Python exits, when no pool can start.
+        list(map(sync, sessions))
     return failures
 
 

@@ -9,6 +9,7 @@ from contextlib import suppress
 from hashlib import sha256
 from pathlib import Path
 
+from keelmark.folders import store_folder
 from keelmark.proof.errors import UnreadableError
 from keelmark.proof.head import session_hash
 from keelmark.proof.line import format_time
@@ -23,11 +24,6 @@ POLICY_LEDGER = "keelmark-policy"
 WORK_PATIENCE = 600  # Seconds. Another process may be importing a very large transcript.
 
 
-def default_store_path() -> Path:
-    data = os.environ.get("XDG_DATA_HOME") or Path.home() / ".local" / "share"
-    return Path(os.environ.get("KEELMARK_STORE") or Path(data) / "keelmark")
-
-
 def now() -> str:
     return format_time(time.time_ns())
 
@@ -36,7 +32,7 @@ class Store:
     """Opening one writes nothing. With `trust_new_keys`, a key it creates goes into the user's trust file."""
 
     def __init__(self, path: str | os.PathLike[str] | None = None, *, trust_new_keys: bool = True) -> None:
-        self.path = Path(os.path.abspath(os.path.expanduser(path or default_store_path())))
+        self.path = Path(store_folder(path))
         self.trust_new_keys = trust_new_keys
         try:
             found = (self.path / "format").read_bytes()

@@ -5,26 +5,20 @@ They are kept outside the store, so that a store copied from someone else cannot
 
 from __future__ import annotations
 
-import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from keelmark.folders import config_path
 from keelmark.proof.errors import UnreadableError
 from keelmark.store.layout import make_folders, write_file
 from keelmark.store.lock import FileLock
 from keelmark.store.store import Store
-from keelmark.verify.api import user_config_folder
 
 
 def config_file() -> Path:
-    return Path(user_config_folder(), "config.toml")
-
-
-def state_folder() -> Path:
-    """What this machine remembers about other parties, whichever store it was working for."""
-    return Path(os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state"), "keelmark")
+    return Path(config_path("config.toml"))
 
 
 def store_name(store: Store) -> str:

@@ -6,6 +6,7 @@ import os
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 
+from keelmark.folders import config_path
 from keelmark.proof.errors import KeelmarkError
 from keelmark.verify.bundle import verify_bundle
 from keelmark.verify.result import Result
@@ -14,18 +15,13 @@ from keelmark.verify.trust import Trust
 StrPath = str | os.PathLike[str]
 
 
-def user_config_folder() -> str:
-    return os.path.join(os.environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config"), "keelmark")
-
-
 def user_trust_file() -> str:
-    """It lives in the user's config folder and never in a store, so evidence cannot vouch for itself."""
-    return os.path.join(user_config_folder(), "trust.policy")
+    return config_path("trust.policy")
 
 
 def user_roots_folder() -> str:
     """Holds what tlog-policy cannot express: authorities' certificates (.pem) and Sigstore roots (.json)."""
-    return os.path.join(user_config_folder(), "roots")
+    return config_path("roots")
 
 
 def user_roots(suffix: str) -> list[str]:

@@ -6,18 +6,20 @@ from collections import Counter
 from collections.abc import Hashable
 from typing import NamedTuple
 
+from keelmark.proof.lazy import load_class
 from keelmark.proof.record import Record
 from keelmark.sources.bookkeeping import MAIN_FILE
 from keelmark.sources.events import HOOK, TRANSCRIPT, Sighting, object_field, text_field
 from keelmark.sources.fingerprint import fingerprint
 from keelmark.sources.source import Source
 from keelmark.verify.comparisons.claude_code import CallsById
-from keelmark.verify.comparisons.codex import CodexCalls
 from keelmark.verify.comparisons.comparison import DIFFERENCES, EXPLAINED, GAP, PENDING, Comparison
-from keelmark.verify.comparisons.gemini import GeminiCalls
 from keelmark.verify.findings import Finding
 
-_COMPARISONS: dict[str, type[Comparison]] = {"codex": CodexCalls, "gemini": GeminiCalls}
+_COMPARISONS = {
+    "codex": "keelmark.verify.comparisons.codex:CodexCalls",
+    "gemini": "keelmark.verify.comparisons.gemini:GeminiCalls",
+}
 
 
 class Completeness(NamedTuple):
@@ -73,7 +75,8 @@ class CrossCheck:
         kind, data = sighting.kind, sighting.data
         if kind in ("tool.call", "tool.result", "llm.response", "message"):
             if source.name not in self._comparisons:
-                self._comparisons[source.name] = _COMPARISONS.get(source.name, CallsById)(source)
+                place = _COMPARISONS.get(source.name)
+                self._comparisons[source.name] = (load_class(place) if place else CallsById)(source)
             self._comparisons[source.name].see(sighting)
         if kind == "message":
             if sighting.view == HOOK:

@@ -31,7 +31,7 @@ def test_the_example_source_conforms_once_added_as_the_page_says(tmp_path, monke
     for name, code in re.findall(r"```python\n# (\S+)\n(.*?)```", page, re.DOTALL):
         Path(name).write_text(code)
     with open(package / "sources/registry.py", "a") as registry:
-        registry.write("from keelmark.sources.imports.acme import Acme\nSOURCES['acme'] = Acme\n")
+        registry.write("SOURCES['acme'] = 'keelmark.sources.imports.acme:Acme'\n")
     formats, last = package / "capture/importers/formats.py", "    ChatImporter(),\n"
     listed = formats.read_text().replace(last, last + "    AcmeImporter(),\n")
     formats.write_text(

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import re
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -12,12 +11,13 @@ from typing import Any
 from keelmark.capture.agents.agent import Agent
 from keelmark.capture.transcripts.files import opening_rows, regular_files_under
 from keelmark.proof.errors import UnreadableError
+from keelmark.proof.lazy import lazy_pattern
 from keelmark.proof.record import parse_padded_json
 from keelmark.sources.agents.coding_agent import SUBAGENT_PREFIX
 from keelmark.sources.bookkeeping import MAIN_FILE
 from keelmark.sources.events import text_field
 
-_UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
+_UUID = lazy_pattern(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 _MANAGED_SETTINGS = ("/etc/claude-code", "/Library/Application Support/ClaudeCode")
 _ROWS_WITHOUT_SESSION = ("summary", "file-history-snapshot")
 

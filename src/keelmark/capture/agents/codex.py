@@ -14,13 +14,14 @@ from keelmark.capture.agents.agent import Agent
 from keelmark.capture.install.hooks import our_handlers
 from keelmark.capture.transcripts.files import files_ending_in, open_transcript, opening_rows
 from keelmark.proof.errors import UnreadableError
+from keelmark.proof.lazy import lazy_pattern
 from keelmark.sources.agents.coding_agent import SUBAGENT_PREFIX
 from keelmark.sources.bookkeeping import MAIN_FILE
 from keelmark.sources.events import object_field, text_field
 
 _UUID = "[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}"
-_ROLLOUT_NAME = re.compile(rf"rollout-(\d{{4}})-(\d\d)-(\d\d)T[\d-]+-({_UUID})\.jsonl")
-_CHILD = re.compile(rf'"(?:agent|new)_thread_id": ?"({_UUID})"'.encode())
+_ROLLOUT_NAME = lazy_pattern(rf"rollout-(\d{{4}})-(\d\d)-(\d\d)T[\d-]+-({_UUID})\.jsonl")
+_CHILD = lazy_pattern(rf'"(?:agent|new)_thread_id": ?"({_UUID})"'.encode())
 _SUFFIXES = (".jsonl", ".jsonl.zst")
 _REQUIREMENTS = Path("/etc/codex/requirements.toml")
 _EXIT_TIMEOUT_SECONDS = 3  # Codex warns about a longer one.

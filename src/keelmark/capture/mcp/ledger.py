@@ -7,13 +7,14 @@ import time
 from contextlib import suppress
 from hashlib import sha256
 
-from keelmark.capture.detach import settle_detached
 from keelmark.capture.mcp.tap import warn
+from keelmark.folders import store_folder
 from keelmark.proof.errors import KeelmarkError, explain
 from keelmark.proof.line import encode_payload, format_time
 from keelmark.store.append import Appender, Entry
+from keelmark.store.detach import SETTLE, fork_detached
 from keelmark.store.spool import spool
-from keelmark.store.store import Store, default_store_path
+from keelmark.store.store import Store
 
 SYNC_SECONDS = 0.03
 RETRY_SECONDS = 0.5
@@ -27,7 +28,7 @@ _NEVER = float("inf")
 
 class Ledger:
     def __init__(self, store: str | None, session_id: str) -> None:
-        self._store = os.path.abspath(os.path.expanduser(store or default_store_path()))
+        self._store = store_folder(store)
         self._appender = Appender(self._store, session_id, "mcp", sha256)
         self._held: list[Entry] = []
         self._held_bytes = self._lost = self._lost_since = 0
@@ -106,4 +107,4 @@ class Ledger:
             os.waitpid(-1, os.WNOHANG)
         with suppress(OSError):
             if os.path.isdir(self._appender.folder):
-                settle_detached(self._store, self._appender.folder, reason)
+                fork_detached(SETTLE, self._store, self._appender.folder, reason)

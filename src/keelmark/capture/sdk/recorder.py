@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from keelmark.capture.sdk.wrapping import Wrapping
+from keelmark.folders import store_folder
 
 if TYPE_CHECKING:
     from keelmark.capture.sdk.session import Session
@@ -16,10 +17,7 @@ class Recorder(Wrapping):
     """Records sessions into `store`, or else $KEELMARK_STORE, or else the store that the command line uses."""
 
     def __init__(self, store: str | os.PathLike[str] | None = None) -> None:
-        data = os.environ.get("XDG_DATA_HOME") or "~/.local/share"
-        self.store = os.path.abspath(
-            os.path.expanduser(store or os.environ.get("KEELMARK_STORE") or f"{data}/keelmark")
-        )
+        self.store = store_folder(store)
 
     def session(self, name: str = "", *, config: Mapping[str, Any] | None = None, id: str | None = None) -> Session:
         """Start a session. `config` is a snapshot of the agent: `model`, `system_prompt`, `tools` and anything else.

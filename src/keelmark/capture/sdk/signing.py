@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import atexit
 import os
-import sys
 import threading
 import time
 from collections import deque
@@ -87,33 +86,19 @@ class Signer:
 
 def _add_heads(path: str, folders: dict[str, str]) -> dict[str, Exception]:
     from keelmark.capture.sdk.heads import sign_sessions
+    from keelmark.store.detach import SETTLE, spawn_detached
     from keelmark.store.store import Store
 
     small = []
     for session_id, folder in folders.items():
         with suppress(FileNotFoundError, NotADirectoryError):  # Never written, or removed since.
-            if os.path.getsize(f"{folder}/{LIVE_FILE}") < LARGE_LEDGER_BYTES or not _settle_apart(path, folder):
+            is_large = os.path.getsize(f"{folder}/{LIVE_FILE}") >= LARGE_LEDGER_BYTES
+            if not (is_large and spawn_detached(SETTLE, path, folder, "closed")):
                 small.append(session_id)
     if not small:
         return {}
     store = Store(path)
     return sign_sessions(store, [store.session(session_id) for session_id in small])
-
-
-def _settle_apart(store: str, folder: str) -> bool:
-    """Compress and sign a ledger in a process that may outlive the agent. False if there is no Python to run."""
-    import subprocess
-
-    from keelmark.capture.detach import _PASSED_ON
-
-    if not os.path.basename(sys.executable or "").startswith("python"):  # A frozen or embedding program.
-        return False
-    command = [sys.executable, "-P", "-m", "keelmark.capture.settle", store, folder, "closed"]
-    quiet = subprocess.DEVNULL
-    env = {name: value for name, value in os.environb.items() if name.upper().startswith(_PASSED_ON)}
-    process = subprocess.Popen(command, stdin=quiet, stdout=quiet, stderr=quiet, env=env, start_new_session=True)
-    threading.Thread(target=process.wait, name="keelmark-reap", daemon=True).start()
-    return True
 
 
 signer = Signer()

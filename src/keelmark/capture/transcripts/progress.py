@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import re
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from hashlib import sha256
@@ -11,6 +10,7 @@ from itertools import islice
 from typing import Any, BinaryIO
 
 from keelmark.capture.transcripts.files import hash_range
+from keelmark.proof.lazy import lazy_pattern
 from keelmark.proof.record import Record
 from keelmark.sources.events import object_field, text_field
 from keelmark.store.layout import write_file
@@ -19,7 +19,7 @@ from keelmark.store.store import Session
 COPY_CACHE = "copy.cache"
 SPAN_BYTES = 1 << 20
 
-_NAMED_PATH = re.compile(rb'"transcript_path\\?": ?\\?"([^"]*)')
+_NAMED_PATH = lazy_pattern(rb'"transcript_path\\?": ?\\?"([^"]*)')
 
 
 @dataclass

@@ -11,7 +11,7 @@ from keelmark.capture.conformance.suite import FIXTURES, check_sources
 from keelmark.capture.conformance.table import sources_page
 from keelmark.cli.options import json_option, store_option
 from keelmark.cli.terminal import print_json, say
-from keelmark.sources.registry import SOURCES
+from keelmark.sources.registry import SOURCES, source_named
 from keelmark.verify.verdict import count_of
 
 
@@ -34,7 +34,7 @@ def command(names: tuple[str, ...], fixtures: Path, table: bool, as_json: bool) 
     Example:
       keelmark conformance otel codex
     """
-    sources = [SOURCES[name] for name in names or SOURCES]
+    sources = [source_named(name) for name in names or SOURCES]
     if table:
         for line in sources_page(sources):
             say(line)

@@ -22,7 +22,7 @@ from keelmark.export.report.blocks import (
 from keelmark.index.phrases import one_line
 from keelmark.sources.bookkeeping import ERASURE_KIND
 from keelmark.sources.events import text_field
-from keelmark.sources.registry import SOURCES
+from keelmark.sources.registry import source_named
 from keelmark.verify.verdict import count_of
 
 Step = tuple[str, str, Rich, str]  # Its name, its time, what happened, and on whose word.
@@ -51,8 +51,7 @@ def _capture(checked: Checked, limit: int | None) -> Iterator[Step]:
     hooks, rows, imports, erasures = (
         [link for link in links if link.kind == kind] for kind in ("hook", "line", "import", ERASURE_KIND)
     )
-    capabilities = SOURCES[source].capabilities if source in SOURCES else None
-    if hooks and capabilities and capabilities.live_capture:
+    if hooks and source_named(source).capabilities.live_capture:
         yield _step("Captured", hooks, f"Hooks in {source} reported {count_of(len(hooks), 'event')} as it ran.")
     elif links and not (imports or rows):
         yield _step("Captured", links, f"The source {source} wrote the records.")

@@ -14,8 +14,8 @@ from keelmark.export.telemetry.entries import (
     content_of,
     outcome_of,
     summary_of,
-    time_text,
 )
+from keelmark.proof.line import format_time
 from keelmark.sources.events import Json, object_field, text_field
 
 _CONSTANT = {"ecs": {"version": "8.11.0"}, "agent": {"type": "keelmark", "version": __version__}}
@@ -87,7 +87,13 @@ def _document(name: str, microseconds: int, message: str, fields: Json, category
     }
     if "seq" in fields:
         event["sequence"], event["hash"] = fields["seq"], fields["hash"]
-    return {"@timestamp": time_text(microseconds), "message": message, "event": event, **_CONSTANT, "keelmark": fields}
+    return {
+        "@timestamp": format_time(microseconds * 1000),
+        "message": message,
+        "event": event,
+        **_CONSTANT,
+        "keelmark": fields,
+    }
 
 
 def _raise(document: Json, severity: str, rule: str, category: str) -> None:

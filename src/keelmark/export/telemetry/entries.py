@@ -5,7 +5,6 @@ from __future__ import annotations
 import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
-from datetime import UTC, datetime, timedelta
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -13,15 +12,13 @@ from keelmark.export.checked import Checked
 from keelmark.export.telemetry.json_text import json_bytes
 from keelmark.forensics.results import Flag, Flow, Incident, worst
 from keelmark.index.phrases import argument_name, describe_event, one_line
+from keelmark.index.times import microseconds_of
 from keelmark.sources.events import Event, Json, text_field
 from keelmark.store.store import now
 
 MAX_CONTENT_CHARS = 8000  # Lucene refuses a term of over 32,766 bytes, and a character takes up to four.
 SUMMARY_CHARS = 200
 
-_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
-_LAST_MOMENT = datetime(2262, 1, 1, tzinfo=UTC)  # Nanoseconds no longer fit 63 bits.
-_MICROSECOND = timedelta(microseconds=1)
 _CONTENT = {"tool.call": "input", "tool.result": "output"}
 _DATE = re.compile(r"[0-9]{4}[-/][0-9][0-9TZ:./+ -]*")
 
@@ -46,19 +43,6 @@ class Alert(NamedTuple):
     title: str
     description: str
     fields: Json
-
-
-def microseconds_of(time: str) -> int:
-    """0 for what is not a time that the formats can hold."""
-    try:
-        moment = datetime.fromisoformat(time)
-        return (moment - _EPOCH) // _MICROSECOND if _EPOCH < moment < _LAST_MOMENT else 0
-    except (ValueError, TypeError):
-        return 0
-
-
-def time_text(microseconds: int) -> str:
-    return (_EPOCH + _MICROSECOND * microseconds).isoformat(timespec="microseconds")[:26] + "Z"
 
 
 class Entries:

@@ -7,10 +7,10 @@ the script makes are in the hooks and the second layer alone.
 
 from __future__ import annotations
 
-import re
 import shlex
 from typing import Any
 
+from keelmark.proof.lazy import lazy_pattern
 from keelmark.proof.record import Record, parse_padded_json
 from keelmark.sources.agents.codex_script import typed_by
 from keelmark.sources.agents.coding_agent import (
@@ -29,10 +29,10 @@ CODEX_NESTED_ID = "exec-"  # How the id of a call that a script made begins.
 
 _CODEX_HOSTED = {"web_search_call": "action", "image_generation_call": "revised_prompt"}
 _CODEX_OLD_ITEMS = {"exec_command_end": "CommandExecution", "patch_apply_end": "FileChange"}
-_CODEX_CONTEXT = re.compile(r"<[a-z_]+>\n|# AGENTS\.md instructions")
-_CODEX_IMAGE_TAG = re.compile(r"</?image\b[^>]*>")
-_CODEX_ORDERED_ID = re.compile(r"[0-9a-f]{8}-[0-9a-f]{4}-7")
-_CODEX_FAILED = re.compile(
+_CODEX_CONTEXT = lazy_pattern(r"<[a-z_]+>\n|# AGENTS\.md instructions")
+_CODEX_IMAGE_TAG = lazy_pattern(r"</?image\b[^>]*>")
+_CODEX_ORDERED_ID = lazy_pattern(r"[0-9a-f]{8}-[0-9a-f]{4}-7")
+_CODEX_FAILED = lazy_pattern(
     r"Script failed|aborted|Command blocked|Tool call blocked|failed to parse|unsupported |unable to |"
     r"approval request failed|\w+ (?:verification )?failed: |Exit code: [1-9]|"
     r"Chunk ID: .*\n.*\nProcess exited with code -?[1-9]"

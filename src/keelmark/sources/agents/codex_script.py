@@ -3,20 +3,21 @@
 from __future__ import annotations
 
 import json
-import re
 from typing import Any
+
+from keelmark.proof.lazy import lazy_pattern
 
 _JS_STRING = r'"(?:[^"\\\n]|\\.)*"'
 _JS_ANY_STRING = _JS_STRING + r"|'(?:[^'\\\n]|\\.)*'|`(?:[^`\\]|\\.)*`"
-_JS_FIRST_CALL = re.compile(
+_JS_FIRST_CALL = lazy_pattern(
     r"(?:\s*//[^\n]*\n)*\s*(?:(?:const|let|var) [\w${}, ]{1,200}= ?|text\()?await tools\.(\w+)\(\s*"
     rf"(?:\{{\s*\"?cmd\"?:\s*({_JS_STRING})\s*[,}}]|({_JS_STRING})\s*\))?"
 )
-_JS_TYPING = re.compile(r"tools\.write_stdin\s*\(")
-_JS_CHARS = re.compile(rf"[^()]{{0,200}}?\bchars[\"']?\s*:\s*({_JS_ANY_STRING})\s*[,}}]")
-_JS_POLL = re.compile(r"\s*\{(?:(?!chars|\.\.\.)[^(){}]){0,200}\}")
-_JS_YIELD = re.compile(r"yield_time_ms[\"']?\s*(?::\s*([0-9_]{1,12})\s*[,}])?")
-_JS_TOOL = re.compile(r"\btools(?:\.(\w+)|\b)")
+_JS_TYPING = lazy_pattern(r"tools\.write_stdin\s*\(")
+_JS_CHARS = lazy_pattern(rf"[^()]{{0,200}}?\bchars[\"']?\s*:\s*({_JS_ANY_STRING})\s*[,}}]")
+_JS_POLL = lazy_pattern(r"\s*\{(?:(?!chars|\.\.\.)[^(){}]){0,200}\}")
+_JS_YIELD = lazy_pattern(r"yield_time_ms[\"']?\s*(?::\s*([0-9_]{1,12})\s*[,}])?")
+_JS_TOOL = lazy_pattern(r"\btools(?:\.(\w+)|\b)")
 _JS_MOST_TYPED = 100  # Calls of `write_stdin` that are looked at in one script.
 
 

@@ -7,11 +7,12 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
+from keelmark.proof.lazy import lazy_pattern
 from keelmark.proof.line import parse_json
 from keelmark.sources.events import Json, object_field, objects_in, text_field
 
-_STREAM_DATA = re.compile(rb"^data: ?([^\r\n]*)", re.MULTILINE)
-_STREAM_PIECE = re.compile(
+_STREAM_DATA = lazy_pattern(rb"^data: ?([^\r\n]*)", re.MULTILINE)
+_STREAM_PIECE = lazy_pattern(
     rb'"(content|text|delta|arguments|partial_json|thinking|refusal|reasoning|reasoning_content|transcript|token)"'
     rb'\s*:\s*"([^"\\]*(?:\\.[^"\\]*)*)'
     rb'|"\w{0,20}index"\s*:\s*([0-9]+)'

@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 from keelmark.proof.errors import KeelmarkError
+from keelmark.proof.lazy import lazy_pattern
 from keelmark.store.masking.detector import CANDIDATE, VAGUE_KINDS, Span, compile_re2, detect, starts_word
 from keelmark.store.masking.forms import base64_cores, readings, spellings
 from keelmark.store.masking.overwrite import overwrite
@@ -23,8 +24,8 @@ MIN_SPREAD_BYTES = 6  # A shorter secret is masked only where a rule finds it.
 _KEY_BYTES = 12  # re2 looks for this much of each form, and a dictionary confirms the rest.
 _BINARY_MARK = rb',"base64":"'
 _TEXT_MARK = rb'(?:[0-9a-f]{8}"|\}),"text":"'  # Such a line spells its payload with one more level of escapes.
-_BASE64_LETTER = re.compile(rb"[A-Za-z0-9+/_-]")
-_STRUCTURE_BEFORE = re.compile(rb'"(?:type|role|name|method|hook_event_name|tool_name|tool|kind|status)": ?"$')
+_BASE64_LETTER = lazy_pattern(rb"[A-Za-z0-9+/_-]")
+_STRUCTURE_BEFORE = lazy_pattern(rb'"(?:type|role|name|method|hook_event_name|tool_name|tool|kind|status)": ?"$')
 
 
 class Secret(NamedTuple):

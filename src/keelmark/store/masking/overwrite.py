@@ -5,10 +5,11 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 
+from keelmark.proof.lazy import lazy_pattern
 from keelmark.store.masking.detector import Span
 
-_JSON_TOKEN = re.compile(rb'"(?:[^"\\]++|\\.)*+"|[-0-9][-+.0-9eE]*+|true|false|null', re.DOTALL)
-_ESCAPE = re.compile(rb"\\++(?:u[0-9a-fA-F]{4}|[^\\])?")
+_JSON_TOKEN = lazy_pattern(rb'"(?:[^"\\]++|\\.)*+"|[-0-9][-+.0-9eE]*+|true|false|null', re.DOTALL)
+_ESCAPE = lazy_pattern(rb"\\++(?:u[0-9a-fA-F]{4}|[^\\])?")
 _REACH = 24  # Of an escape, however deeply it is nested.
 
 

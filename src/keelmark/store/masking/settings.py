@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from keelmark import __version__
+from keelmark.folders import config_path
 from keelmark.proof.errors import KeelmarkError
-from keelmark.verify.api import user_trust_file
 
 
 class Settings(NamedTuple):
@@ -17,7 +17,7 @@ class Settings(NamedTuple):
 
 
 def settings_path() -> Path:
-    return Path(user_trust_file()).with_name("masking.toml")
+    return Path(config_path("masking.toml"))
 
 
 def settings_stamp() -> str:
