@@ -1,9 +1,13 @@
 import json
 import os
+import random
+import re
 import shutil
 import subprocess
 import sys
+import threading
 import zipfile
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -80,7 +84,8 @@ def test_a_secret_that_is_recognised_after_it_was_pushed_is_hidden_from_then_on(
     session = agent.call("cat .env", f"DB_PASSWORD={password}").finish()
     team.push(store)
     assert team.verified(session).statements and password.encode() not in bundle_bytes(team.download(session.id))
-    assert team.hits(password) == [] and team.hits("please")
+    assert team.hits(password) == [] and team.hits("please") and team.alerts() == ["masked"]
+    assert password.encode() in bundle_bytes(team.download(session.id, secrets=1))
 
 
 def test_a_push_sends_only_what_is_new(team, store):
@@ -195,6 +200,35 @@ def test_erasing_on_the_machine_neither_stops_pushing_nor_reaches_the_archive(te
     assert not team.push(store).problems and team.alerts() == []
     assert team.verified(pushed).withheld == {} and team.hits("dana")
     assert set(team.verified(unpushed).withheld.values()) == {"erased"} and b"lee@" not in team.stored_records()
+
+
+def test_no_order_of_honest_steps_beside_a_running_push_stops_it_or_raises_an_alert(team, store):
+    chance, agents, finished = random.Random(7), [Agent(store) for _ in range(3)], threading.Event()
+    steps = [
+        lambda agent: agent.call("env", f"GITHUB_TOKEN={token(chance.random())}").end_turn(),
+        lambda agent: agent.prompt("Write to dana@customer.example").end_turn(),
+        lambda agent: agent.call("sleep 1", "No head follows this yet"),
+        lambda agent: erase(agent.session, Request(values=["dana@customer.example"])),
+        lambda agent: erase(agent.session, Request()),
+        lambda agent: rotate_key(store),
+    ]
+
+    def keep_pushing():
+        while not finished.is_set():
+            assert not team.push(store).problems
+
+    team.token("writer")
+    with ThreadPoolExecutor() as pool:
+        pushing = pool.submit(keep_pushing)
+        try:
+            for _ in range(30):
+                chance.choice(steps)(chance.choice(agents))
+        finally:
+            finished.set()
+        pushing.result()
+    assert not team.push(store).problems and team.alerts() == []
+    assert [team.verified(each.session).records for each in agents] == [each.session.size() for each in agents]
+    assert not re.search(rb"ghp_\w", team.stored_records())
 
 
 def edit_record(session):

@@ -10,6 +10,8 @@ import pytest
 from botocore.exceptions import ClientError
 
 from keelmark.proof.errors import KeelmarkError
+from keelmark.store.erasure.erase import erase
+from keelmark.store.erasure.plan import Request
 from keelmark.store.log import rotate_key
 from keelmark.team.archive import erasure
 from keelmark.team.archive.archive import Archive
@@ -50,6 +52,15 @@ def test_erased_content_is_nowhere_in_the_archive_and_the_bundle_still_verifies(
     notes(store, session.id, 1)
     assert team.push(store).records == 1 and team.verified(session).records == session.size()
     assert check_storage(team.archive, deep=True).problems == [] == team.alerts()
+
+
+def test_a_copy_that_arrives_later_does_not_bring_an_erased_record_back(team, store):
+    session, _ = two_sessions(team, store)
+    team.post("erase", session=session.id)
+    erase(session, Request(values=[ADDRESS]))
+    assert team.push(store).records and b"Write to" not in bundle_bytes(team.download(session.id))
+    erasure.expire(team.archive, None)
+    assert b"Write to" not in team.stored_records() and team.verified(session)
 
 
 def test_holds_and_the_minimum_period_block_erasure_and_the_maximum_expires(team, store):

@@ -91,7 +91,7 @@ def bind(machine: str, token_name: str, data: Path, as_json: bool) -> None:
     say(f"Only that token may now push {bound.name}.", err=as_json)
 
 
-@click.command()
+@click.command(short_help="List the alerts, or dismiss one.")
 @team_options
 @click.option("--dismiss", metavar="ID", multiple=True, help="Mark an alert as dealt with.")
 @click.option("--all", "everything", is_flag=True, help="Also those that were dismissed.")
@@ -106,7 +106,7 @@ def alerts(data: Path, dismiss: tuple[str, ...], everything: bool, as_json: bool
     print_items(found, ("id", "time", "severity", "kind", "machine_name", "reason"), "There are no alerts.", as_json)
 
 
-@click.command()
+@click.command(short_help="List every view, export and change.")
 @team_options
 @click.option("--since", default="", metavar="TIME", help="In UTC, such as 2027-01 or 2027-01-15T09.")
 def ledger(data: Path, since: str, as_json: bool) -> None:

@@ -25,7 +25,7 @@ def _key_of(archive: Archive, name: str) -> str:
         return find_session(db, None, name).key
 
 
-@click.command("list")
+@click.command("list", short_help="List the sessions.")
 @click.argument("text", required=False)
 @team_options
 @click.option("--limit", type=click.IntRange(1, 10_000), default=100, show_default=True)
@@ -42,7 +42,7 @@ def list_(text: str | None, data: Path, limit: int, as_json: bool) -> None:
     print_items(shown, ("key", "id", "machine", "records", "risk", "name"), "There is no such session.", as_json)
 
 
-@click.command()
+@click.command(short_help="Seal a session into a bundle.")
 @click.argument("name", metavar="SESSION")
 @click.option("-o", "--output", type=click.Path(dir_okay=False, path_type=Path), help="Default: KEY.keelmark.zip.")
 @only_option("Only these records stay readable.")
@@ -106,7 +106,7 @@ def erase(
     return print_problems(outcomes)
 
 
-@click.command()
+@click.command(short_help="Place, release or list legal holds.")
 @click.argument("name", metavar="[SESSION]", required=False)
 @click.option("--all", "everything", is_flag=True, help="Every session, including those still to come.")
 @click.option("--reason", default="", metavar="TEXT", help="Recorded with the hold or its release.")

@@ -75,7 +75,7 @@ def _check_certificate(certificate: str | None, private_key: str | None) -> None
         raise KeelmarkError("--tls-cert and --tls-key must be a PEM certificate and its unencrypted key") from None
 
 
-@click.command()
+@click.command(short_help="Print the key that the archive cosigns with.")
 @team_options
 def key(data: Path, as_json: bool) -> None:
     """Print the key that the archive cosigns with, to hand to those who will trust it."""

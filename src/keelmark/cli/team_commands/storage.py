@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from keelmark.team.archive.inspection import Inspection
 
 
-@click.command()
+@click.command(short_help="Compare the storage with the catalogue.")
 @team_options
 @click.option("--quick", is_flag=True, help="Only list the storage, as the server does each day. Read no object.")
 def check(data: Path, quick: bool, as_json: bool) -> int:
@@ -25,7 +25,7 @@ def check(data: Path, quick: bool, as_json: bool) -> int:
         return _report(check_storage(archive, deep=not quick), as_json)
 
 
-@click.command()
+@click.command(short_help="Rebuild the catalogue from the storage.")
 @team_options
 @storage_options
 def rebuild(data: Path, as_json: bool, **given: Any) -> int:

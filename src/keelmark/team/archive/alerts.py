@@ -10,7 +10,7 @@ from keelmark.team.upload import digest_of
 class Notice(NamedTuple):
     """Those with the same kind, machine and `about` are one alert, however often it happens."""
 
-    kind: str  # rewritten, forged, wrong_token, damaged, repaired or storage.
+    kind: str  # rewritten, forged, wrong_token, damaged, repaired, masked or storage.
     severity: str
     machine: str
     reason: str

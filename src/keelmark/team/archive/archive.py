@@ -14,7 +14,7 @@ from keelmark.proof.errors import KeelmarkError
 from keelmark.store.layout import make_folders
 from keelmark.team.archive.alerts import Notice
 from keelmark.team.archive.database import Database
-from keelmark.team.archive.decisions import NOT_REPLAYED, apply_decision
+from keelmark.team.archive.decisions import ITSELF, NOT_REPLAYED, apply_decision
 from keelmark.team.archive.ledger import Ledger, read_ledger
 from keelmark.team.archive.objects import Files, Objects
 from keelmark.team.archive.settings import Settings
@@ -22,7 +22,6 @@ from keelmark.team.archive.tables import Alert, Setting, StoredObject
 from keelmark.witness.key import WitnessKey
 
 KEY_FILE = "archive.key"
-ITSELF = "the archive"
 
 
 class Archive:

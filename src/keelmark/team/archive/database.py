@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from sqlalchemy import URL, Engine, create_engine, event, func, inspect, make_url, select, text
-from sqlalchemy.exc import ArgumentError, InterfaceError, OperationalError
+from sqlalchemy.exc import ArgumentError, DBAPIError, IntegrityError
 from sqlalchemy.exc import TimeoutError as PoolTimeoutError
 from sqlalchemy.orm import Session as Transaction
 
@@ -40,7 +40,9 @@ class Database:
         try:
             with Transaction(self.engine, autoflush=False, expire_on_commit=False) as db:
                 yield db
-        except (OperationalError, InterfaceError, PoolTimeoutError) as error:
+        except IntegrityError:
+            raise
+        except (DBAPIError, PoolTimeoutError) as error:
             cause = " ".join(str(getattr(error, "orig", error)).split())[:300]
             raise UnavailableError(f"the archive's database failed: {cause}") from None
 

@@ -25,6 +25,7 @@ from keelmark.team.archive.tables import (
     Token,
 )
 
+ITSELF = "the archive"  # Who made an entry that no person asked for.
 NOT_REPLAYED = ("view", "list", "search", "export", "denied", "sign-in", "sign-out")
 
 
@@ -40,7 +41,10 @@ def apply_decision(db: Transaction, kind: str, when: str, entry: Json) -> None:
         db.execute(update(Machine).where(Machine.id == entry["machine"]).values(bound))
     elif kind == "role":
         db.merge(Person(subject=entry["subject"], name=entry["name"], role=entry["role"], since=when))
-    elif kind == "sign-out" and "subject" in entry:
+    elif kind == "groups":
+        db.merge(Setting(name="groups", value=json.dumps(entry["roles"], sort_keys=True)))
+        db.execute(delete(SignIn).where(SignIn.subject != ""))  # Their roles came from the old table.
+    elif kind == "sign-out":
         db.execute(delete(SignIn).where(SignIn.subject == entry["subject"]))
     elif kind == "retention":
         for name in ("minimum", "maximum"):

@@ -25,6 +25,7 @@ from keelmark.proof.head import HEAD_BYTES, Head, session_hash
 from keelmark.proof.merkle import Tree, check_consistency, leaf_hash
 from keelmark.proof.note import Key, Note, cosigned_at
 from keelmark.proof.record import Record
+from keelmark.proof.seqs import Seqs
 from keelmark.proof.spelling import HASH_BYTES, parse_hash
 from keelmark.sources.bookkeeping import OWN_SOURCE
 from keelmark.store.store import POLICY_LEDGER
@@ -53,6 +54,7 @@ from keelmark.team.upload import (
     digest_of,
     unpack,
 )
+from keelmark.verify.verdict import count_of
 
 MAX_NAME_CHARS = 100
 MAX_NOTICES = 10
@@ -80,6 +82,7 @@ class Entering:
         self._db, self._upload, self._statement, self._receipt = db, upload, upload.statement, receipt
         self._archive_key = archive_key
         self.notices: list[Notice] = []
+        self.revived: dict[tuple[str, str], list[int]] = {}  # By key and reason: new copies of erased records.
         self.checkpoint: Note | None = None  # Set if the archive now has every head of it, and so can cosign.
         self.sessions: dict[str, Recorded] = {}  # By hash: the present version of each one that is named.
         self._heads: dict[str, list[Head]] = {}  # By key: those that the records have yet to reach, largest first.
@@ -250,8 +253,8 @@ class Entering:
         for line in io.BytesIO(data):
             record = chain.add(line)
             record.parse_body()
-            if record.copy_of is not None and record.copy_of >= record.seq:
-                raise BadRecordError(record.seq, "it claims to be a copy of a record that does not come before it")
+            if record.copy_of is not None:
+                self._check_copy(session, record, record.copy_of)
             source = record.source if source == OWN_SOURCE else source
             while heads and heads[-1].size == record.seq + 1:
                 heads.pop().check(chain.tree)
@@ -261,12 +264,30 @@ class Entering:
         if part.masked:
             copies = {pair[0]: pair[1] for pair in (*json.loads(session.masked), *part.masked)}
             session.masked = json.dumps(list(copies.items()))
+            self._note_late_masking(session, part, was_readable)
         self._machine.records += part.end - part.start
         self._parts.append({"session": session.key, "start": part.start, "stop": part.end})
         if readable > was_readable and not self._machine.is_ledger and part.session != POLICY_LEDGER:
             session.due = max(time.time(), session.rest_until)
             if not was_readable:
                 self._list(session, part.session, source, record)
+
+    def _check_copy(self, session: Recorded, copy: Record, original: int) -> None:
+        if original >= copy.seq:
+            raise BadRecordError(copy.seq, "it claims to be a copy of a record that does not come before it")
+        for reason, records in json.loads(session.erased).items():
+            if original in Seqs.parse(records) and not copy.withheld:
+                self.revived.setdefault((session.key, reason), []).append(copy.seq)
+
+    def _note_late_masking(self, session: Recorded, part: Part, shown: int) -> None:
+        """It is how a secret is taken off the screen, but an agent could use it to hide what it did."""
+        late = sum(original < shown for original, _ in part.masked)
+        if late and len(self.notices) < MAX_NOTICES:
+            text = (
+                f"The machine now says that {count_of(late, 'record')} which it had already pushed, of the session "
+                f"{session.key}, held a secret. `keelmark team export --include-secrets` still shows what was sent."
+            )
+            self.notices.append(Notice("masked", "low", session.machine, text, about=f"{session.key} {part.end}"))
 
     def _list(self, session: Recorded, session_id: str, source: str, last: Record) -> None:
         """So that it shows at once. The indexer fills in the rest."""

@@ -18,7 +18,8 @@ from keelmark.store.erasure.erase import Outcome
 from keelmark.store.erasure.plan import Plan, Request
 from keelmark.store.erasure.policy import BlockedError, Policy, check_periods, time_ago
 from keelmark.store.store import POLICY_LEDGER
-from keelmark.team.archive.archive import ITSELF, Archive
+from keelmark.team.archive.archive import Archive
+from keelmark.team.archive.decisions import ITSELF
 from keelmark.team.archive.indexing import Indexer
 from keelmark.team.archive.objects import object_name
 from keelmark.team.archive.reading import ArchivedSession

@@ -15,9 +15,11 @@ from sqlalchemy.orm.exc import StaleDataError
 
 from keelmark.anchor.protocol import is_signed
 from keelmark.proof.errors import TamperedError, UnreadableError
+from keelmark.proof.seqs import Seqs
 from keelmark.store.store import now
 from keelmark.team.archive.alerts import Notice
 from keelmark.team.archive.database import Transaction, in_batches
+from keelmark.team.archive.decisions import ITSELF
 from keelmark.team.archive.entering import Entering, machine_of, tree_of
 from keelmark.team.archive.objects import UnavailableError, object_name
 from keelmark.team.archive.receipt import Kept, Receipt, genuine_versions
@@ -189,6 +191,8 @@ def _commit(archive: Archive, db: Transaction, entering: Entering, kept: Kept, v
             db.rollback()
             if _uploads_of(db, kept.receipt.machine) <= kept.receipt.number:
                 raise
+    for (key, reason), copies in entering.revived.items():
+        archive.record(ITSELF, "erase", session=key, records=str(Seqs.of(copies)), reason=reason, scope="copies")
 
 
 def _uploads_of(db: Transaction, machine: str) -> int:

@@ -12,7 +12,7 @@ from functools import cached_property
 from keelmark.anchor.protocol import is_signed, log_key_of
 from keelmark.proof.checkpoint import Checkpoint
 from keelmark.proof.custody import Custody
-from keelmark.proof.errors import KeelmarkError, TamperedError, explain
+from keelmark.proof.errors import KeelmarkError, TamperedError, UnreadableError, explain
 from keelmark.proof.head import HEAD_BYTES, Head, session_hash
 from keelmark.proof.note import COSIGNER_KEY, Key, Note, cosigned_at
 from keelmark.proof.spelling import to_base64
@@ -80,8 +80,9 @@ class Pusher:
     def run(self, *, retry_damaged: bool = True) -> Pushed:
         self._ask()
         while True:
+            log = StoreLog(self._store)  # Read after the status, so never behind it.
             try:
-                if not self._round(StoreLog(self._store), retry_damaged):  # Read after the status, so never behind it.
+                if not self._round(log, retry_damaged):
                     break
             except UploadError as refusal:
                 if refusal.code == STALE and self._stale_rounds < MAX_STALE_ROUNDS:
@@ -91,6 +92,9 @@ class Pusher:
                 else:
                     raise
                 self._ask()
+            except UnreadableError:
+                if StoreLog(self._store).current.number == log.current.number:
+                    raise  # Otherwise the key was rotated meanwhile, and the next round has the new one.
         self._keep_cosignatures()
         return self.pushed
 
@@ -146,7 +150,10 @@ class Pusher:
                     if refusal.code != REWRITTEN:  # Nothing can mend a retired log. The archive has its alert.
                         raise
         # A bundle needs a last head by a key that has named the archive, and a retired key no longer can.
+        known = len(log.origins)
         with StoreLog.locked(self._store) as log:
+            if len(log.origins) != known:  # One more key was retired meanwhile, and comes first.
+                return
             if heads := [each[-1].head for each in log.audit().values() if each[-1].origin is not log.current]:
                 log.current.append(heads, log.current.signer())
         self._send(log.current, *self._log_part(log.current))

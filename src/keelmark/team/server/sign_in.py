@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import secrets
 from pathlib import Path
 from urllib.parse import parse_qs
@@ -11,6 +12,7 @@ from starlette.requests import Request
 from starlette.responses import HTMLResponse, RedirectResponse, Response
 
 from keelmark.team.archive.archive import Archive
+from keelmark.team.archive.decisions import ITSELF
 from keelmark.team.archive.tables import Person
 from keelmark.team.roles import READ
 from keelmark.team.server.access import COOKIE, SIGN_IN_PATH, SIGN_IN_SECONDS, Caller, Gate
@@ -29,6 +31,9 @@ class SignInRoutes:
             from keelmark.team.server.oidc import Provider  # Slow to import.
 
             self._provider = Provider(archive.settings, url)
+        roles = archive.settings.roles if self._provider else {}
+        if json.loads(archive.setting("groups") or "{}") != roles:
+            archive.record(ITSELF, "groups", roles=roles)
 
     def page(self, request: Request, refusal: Refusal | None = None) -> Response:
         html = self._page.render(problem=refusal and str(refusal), has_provider=bool(self._provider))
