@@ -88,6 +88,10 @@ FOUND = [
     ("authorization", "Authorization: Bearer {}", "my-secret-token-value"),
     ("url-password", "postgres://app:{}@db.test/shop", "a/b+" + noise(8)),
     ("url-password", "git clone https://{}@git.test/shop.git", noise(40)),
+    ("password", 'sql.Open("mysql", "app:{}@tcp(db.test:3306)/shop")', "s3cr:t@" + noise(6)),
+    ("password", "A=b:c\nDSN=root:{}@unix(/run/mysqld.sock)/shop", "swordfish"),
+    ("password", '[{{"user":"jo","password":{}}},{{"user":"al"}}]', "48291746"),
+    ("password", '{{\n  "passcode": {}\n}}', "4829"),
     ("private-key", "tls.key: {}", base64.b64encode(private_key().encode()).decode()),
     ("telegram-token", "https://api.test/bot{}/send", "7123456789:A" + "A" + noise(33)),
     ("mailchimp-key", "use {}", noise(32, letters="0123456789abcdef") + "-us14"),
@@ -120,6 +124,8 @@ HARMLESS = [
     "OLDPWD=/home/jo PWD=/srv/shop GOOGLE_APPLICATION_CREDENTIALS=/etc/gcp/key.json",
     "task-management-and-planning-for-teams, disk-usage-by-folder-and-by-owner",
     "https://example.test:8443/a@b and git@example.test:jo/shop.git",
+    'user:password@tcp(localhost)/db, "%s:%s@tcp(%s)/%s", root@tcp(db:3306), app:${PW}@tcp(db)',
+    '{"tests_pass": 12345, "token": 12345678, "password": 0}',
     "Authorization: Bearer $TOKEN, or use Bearer authentication",
 ]
 

@@ -1,5 +1,7 @@
 """Masking and erasure in the real clients' recorded sessions."""
 
+import json
+import re
 from pathlib import Path
 
 import pytest
@@ -44,3 +46,29 @@ def test_a_real_session_keeps_its_grade_when_masked_and_loses_the_value_when_era
     settle(session)
     keelmark("sync")
     assert files_holding(store, word) == [] and check(session).grade == "D2"
+
+
+@pytest.mark.parametrize(
+    ("name", "old", "new"),
+    [
+        ("basic", "echo hello", """echo DB_PASSWORD='xq"7v\\Lw9'"""),
+        ("direct-basic", "echo hello", """echo DB_PASSWORD='xq"7v\\Lw9'"""),
+        ("direct-mcp", {"text": "hi"}, {"password": 48291746}),
+    ],
+)
+def test_codex_escapes_a_secret_differently_in_each_record_and_masking_makes_no_gap(name, old, new, store, home):
+    def spellings(value):
+        once = json.dumps(value).removeprefix('"').removesuffix('"')
+        compact = json.dumps(value, separators=(",", ":")).removeprefix('"').removesuffix('"')
+        return json.dumps(once)[1:-1], compact, once
+
+    sample = Sample("codex", name, home)
+    hooks = json.loads(json.dumps(sample.hooks).replace(spellings(old)[2], spellings(new)[2]))
+    rows = []
+    for row in sample.files[0].read_text().splitlines(keepends=True):
+        depth = 0 if json.loads(row)["payload"].get("type") in ("function_call", "custom_tool_call") else 1
+        rows.append(row.replace(spellings(old)[depth], spellings(new)[depth]))
+    sample.files[0].write_text("".join(rows))
+    [session] = sample.replay(store, hooks)
+    assert check(session).gaps == [] and seal(session, OUT).masked == {"password": 1}
+    assert api.verify(OUT).gaps == [] and not re.search(rb"Lw9\W|48291746", bundle_bytes(OUT))

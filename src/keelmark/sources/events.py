@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Hashable
 from typing import Any
 
+from keelmark.proof.lazy import lazy_pattern
+from keelmark.proof.line import parse_json
 from keelmark.proof.record import Record
 
 EVENT_KINDS = (
@@ -17,6 +20,9 @@ HOOK, TRANSCRIPT = "hook", "transcript"
 IMPORT_VIEW = "import"  # A file from elsewhere, which is shown but not compared.
 
 Json = dict[str, Any]
+
+# Inside JSON text, masking leaves bare asterisks where a number was. Strings are matched only to pass over them.
+_MASKED_NUMBER = lazy_pattern(r'"[^"\\]*(?:\\.[^"\\]*)*"?|(?<=[:,\[\s])\*{3,}')
 
 
 class Sighting:
@@ -80,3 +86,17 @@ def object_field(value: Json, name: str) -> Json:
 
 def objects_in(value: Any) -> list[Json]:
     return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
+
+
+def parsed_if_json(value: Any) -> Any:
+    """What JSON text stands for, such as a call's arguments. Anything else is returned as it is."""
+    if not isinstance(value, str):
+        return value
+    try:
+        return parse_json(_MASKED_NUMBER.sub(_as_string, value.strip()) if "***" in value else value.strip())
+    except ValueError:
+        return value
+
+
+def _as_string(found: re.Match[str]) -> str:
+    return found[0] if found[0][0] == '"' else f'"{found[0][2:]}"'

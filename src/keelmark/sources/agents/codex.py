@@ -11,7 +11,7 @@ import shlex
 from typing import Any
 
 from keelmark.proof.lazy import lazy_pattern
-from keelmark.proof.record import Record, parse_padded_json
+from keelmark.proof.record import Record
 from keelmark.sources.agents.codex_script import typed_by
 from keelmark.sources.agents.coding_agent import (
     INSIDE_TOOLS,
@@ -22,7 +22,7 @@ from keelmark.sources.agents.coding_agent import (
     reply_sighting,
     text_blocks,
 )
-from keelmark.sources.events import HOOK, TRANSCRIPT, Json, Sighting, object_field, text_field
+from keelmark.sources.events import HOOK, TRANSCRIPT, Json, Sighting, object_field, parsed_if_json, text_field
 from keelmark.sources.source import Capabilities
 
 CODEX_NESTED_ID = "exec-"  # How the id of a call that a script made begins.
@@ -156,9 +156,8 @@ def _read_response_item(record: Record, rollout: _Rollout, kind: str, item: Json
     given = item.get(
         _CODEX_HOSTED.get(kind) or next((name for name in ("input", "action") if name in item), "arguments")
     )
-    if kind == "function_call" and isinstance(given, str):
-        parsed = parse_padded_json(given.encode(errors="surrogatepass"))
-        given = given if parsed is None else parsed
+    if kind == "function_call":
+        given = parsed_if_json(given)
     tool = "__".join(filter(None, (text_field(item, "namespace"), text_field(item, "name")))) or kind[:-5]
     calls = [_codex_call(record, TRANSCRIPT, call_id, tool, given, None)]
     if tool == "exec" and isinstance(given, str):

@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-from typing import Any
-
-from keelmark.proof.record import Record, parse_padded_json
+from keelmark.proof.record import Record
 from keelmark.sources.agents.coding_agent import stated_time, text_blocks
-from keelmark.sources.events import IMPORT_VIEW, Json, Sighting, object_field, objects_in, text_field
+from keelmark.sources.events import IMPORT_VIEW, Json, Sighting, object_field, objects_in, parsed_if_json, text_field
 from keelmark.sources.imports.file_source import NOT_LIVE, FileSource
 from keelmark.sources.source import Capabilities
 
@@ -57,7 +55,7 @@ class GeminiTelemetry(FileSource):
 
 def _telemetry_call(call_id: str, fields: Json) -> list[tuple[str, Json]]:
     named = {"tool": text_field(fields, "function_name"), "call_id": call_id}
-    events = [("tool.call", {**named, "input": _json_in(fields, "function_args")})]
+    events = [("tool.call", {**named, "input": parsed_if_json(fields.get("function_args"))})]
     logged = text_field(fields, "decision")
     if logged:
         decision, by = _TELEMETRY_DECISIONS.get(logged, (logged, "unknown"))
@@ -69,7 +67,7 @@ def _telemetry_call(call_id: str, fields: Json) -> list[tuple[str, Json]]:
 
 
 def _telemetry_reply(fields: Json) -> Json:
-    chunks, texts = _json_in(fields, "response_text"), []
+    chunks, texts = parsed_if_json(fields.get("response_text")), []
     for chunk in objects_in(chunks if isinstance(chunks, list) else [chunks]):
         for candidate in objects_in(chunk.get("candidates"))[:1]:
             parts = objects_in(object_field(candidate, "content").get("parts"))
@@ -77,9 +75,3 @@ def _telemetry_reply(fields: Json) -> Json:
     usage = {"input_tokens": fields.get("input_token_count"), "output_tokens": fields.get("output_token_count")}
     text = chunks if isinstance(chunks, str) else "".join(texts)
     return {"model": text_field(fields, "model"), "text": text, "usage": usage}
-
-
-def _json_in(fields: Json, name: str) -> Any:
-    """Attributes hold JSON as text, which may have been cut."""
-    value = parse_padded_json(text_field(fields, name).encode(errors="replace"))
-    return fields.get(name) if value is None else value

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
-from keelmark.sources.events import Json, objects_in, text_field
-from keelmark.sources.sdk.messages import Said, parsed_if_json, said_in
+from keelmark.sources.events import Json, objects_in, parsed_if_json, text_field
+from keelmark.sources.sdk.messages import Said, said_in
 
 _PART_ROLES = {
     "human": "user", "ai": "assistant", "model": "assistant", "developer": "system", "function": "tool",

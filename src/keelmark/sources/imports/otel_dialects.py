@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from keelmark.sources.events import Json, object_field, text_field
+from keelmark.sources.events import Json, object_field, parsed_if_json, text_field
 from keelmark.sources.imports.message_parts import (
     MessagePart,
     first_present,
@@ -14,7 +14,6 @@ from keelmark.sources.imports.message_parts import (
     structure_in,
 )
 from keelmark.sources.imports.otel_spans import OtelSpan
-from keelmark.sources.sdk.messages import parsed_if_json
 
 CitedParts = list[tuple[int, MessagePart]]  # Each with the record that holds it.
 

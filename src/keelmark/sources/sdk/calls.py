@@ -7,8 +7,8 @@ from hashlib import sha256
 from typing import Any
 
 from keelmark.proof.record import Record
-from keelmark.sources.events import Json, Sighting, objects_in, text_field
-from keelmark.sources.sdk.messages import Said, parsed_if_json, plain_text
+from keelmark.sources.events import Json, Sighting, objects_in, parsed_if_json, text_field
+from keelmark.sources.sdk.messages import Said, plain_text
 
 CODE_VIEW, MODEL_VIEW = "code", "model"
 MAX_AWAITED_CALLS = 1000  # Bounds the work of matching when a model's calls are never answered.

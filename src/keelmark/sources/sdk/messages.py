@@ -5,8 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from keelmark.proof.line import parse_json
-from keelmark.sources.events import Json, object_field, objects_in, text_field
+from keelmark.sources.events import Json, object_field, objects_in, parsed_if_json, text_field
 
 _SAID_TEXT_TYPES = ("text", "input_text", "output_text", "summary_text", "reasoning_text")
 _SAID_ITEM_FIELDS = ("type", "id", "call_id", "status")
@@ -106,10 +105,3 @@ def plain_text(content: Any) -> str:
         elif any(word in kind for word in ("image", "file", "document", "audio")):
             texts.append(f"[{kind}]")
     return "\n".join(texts)
-
-
-def parsed_if_json(value: Any) -> Any:
-    try:
-        return parse_json(value.strip()) if isinstance(value, str) else value
-    except ValueError:
-        return value

@@ -53,6 +53,7 @@ _CANDIDATES = {
     "password": rules.BEFORE_PASSWORD,
     "signature": f"(?:{rules.BEFORE_SIGNATURE})[A-Za-z0-9%+/_-]{{20}}",
     "marked": "|".join(mark for _, mark, _ in rules.MARKED_TOKENS),
+    "dsn": rules.GO_ADDRESS,
     "hinted": f"{rules.HINT}{rules.HINT_GLUE}{_NOT_A_WORD}",
     "token": "|".join(_TOKEN_STARTS),
 }
@@ -220,8 +221,18 @@ def _url_password(data: bytes, start: int, end: int) -> Iterator[Span]:
     value = data[start : end - 1]
     if len(value) > MAX_VALUE_BYTES or (colon < 0 and _is_words(value)):
         return
-    if len(value) > 1 and not _is_placeholder(value) and value.lower() not in (b"pass", b"passwd", b"password"):
+    if _is_password_in_address(value):
         yield Span(start, end - 1, "url-password")
+
+
+def _dsn(data: bytes, at: int, _end: int) -> Iterator[Span]:
+    found = _re(r"""\w:(?!//)([^\s"'`\\]+)$""").search(data, max(0, at - 200), at)
+    if found and _is_password_in_address(found[1]):
+        yield Span(*found.span(1), "password")
+
+
+def _is_password_in_address(value: bytes) -> bool:
+    return len(value) > 1 and not _is_placeholder(value) and value.lower() not in (b"pass", b"passwd", b"password")
 
 
 def _basic_flag(data: bytes, _start: int, at: int) -> Iterator[Span]:
@@ -267,6 +278,8 @@ def _assigned(data: bytes, start: int) -> Iterator[Span]:
         end = _quoted_end(data, at, quote)
         opens = data[at : at + 1] not in b",}]:)"  # Or else the quote closed a string that ends in the name.
         sound = opens and _is_literal(data[at:end], name, may_be_words=is_password or is_setting or is_phrase)
+    elif sign[:1] in b'"\\' and (number := _re(r"[0-9]+(?=\s*[,}])").match(data, at)):
+        end, sound = number.end(), _is_bare_literal(data, at, number.end(), name, sign)
     elif words := _re(_PHRASE if is_phrase else _APP_PASSWORD).match(data, at):
         end, sound = words.end(), is_phrase or is_password
     else:
@@ -327,8 +340,8 @@ def _is_bare_literal(data: bytes, at: int, end: int, name: bytes, sign: bytes) -
         return _is_generated(value)
     if is_element and data[end : end + 2] != b"</":
         return False
-    if value.isdigit():
-        return is_password and sign[:1] not in b'"\\'  # Overwriting a JSON number would change its type.
+    if value.isdigit():  # In JSON, a name such as `tests_pass` holds a count.
+        return is_password and (sign[:1] not in b'"\\' or not name.lower().endswith(b"pass"))
     if not _is_words(value):
         return len(value) >= 8 or (is_password and not value.isalpha())
     if is_element:
@@ -349,5 +362,5 @@ def _is_setting(name: bytes, sign: bytes) -> bool:
 
 
 _READERS: list[Callable[[bytes, int, int], Iterator[Span]]] = [
-    _named, _header, _private_key, _basic_flag, _cookie, _password, _signature, _marked, _hinted,
+    _named, _header, _private_key, _basic_flag, _cookie, _password, _signature, _marked, _dsn, _hinted,
 ]  # fmt: skip

@@ -82,8 +82,9 @@ class Masker:
 
     def counts(self) -> dict[str, int]:
         """How many different values there are of each kind. One that the user named counts if it was met."""
-        met = (kind for value, kind in self.values.items() if kind != CHOSEN or value in self.met)
-        return dict(Counter(met).most_common())
+        met = ((value, kind) for value, kind in self.values.items() if kind != CHOSEN or value in self.met)
+        distinct = {value if kind == CHOSEN else readings(value, "")[-1]: kind for value, kind in met}
+        return dict(Counter(distinct.values()).most_common())
 
     def learn(self, data: bytes) -> bool:
         """Remember the secrets that the rules find in `data`. True if there are any."""

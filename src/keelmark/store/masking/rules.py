@@ -116,6 +116,7 @@ PRIVATE_KEY = "PRIVATE KEY(?: BLOCK)?-----|Private-Lines: "
 URL_PASSWORD = (
     r"""://[^\s/:@"'\\]*:(?:[^\s/"\\]+|[0-9]*[^\s/"'\\@0-9][^\s"'\\@:,]*[^\s/"'\\@:,])@|://[A-Za-z0-9_-]{20,}@"""
 )
+GO_ADDRESS = r"@(?:tcp[46]?|unix|cloudsql)\("  # As Go's MySQL driver has it, after the user and the password.
 
 _QUOTE = r"""\\{0,15}["'`]"""
 _SPACE = r"(?: |\\{0,8}\t|\\{1,8}t){0,40}"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import re
 from collections import Counter
 from typing import Any
@@ -16,6 +17,7 @@ _CODEX_CUTS = (" truncated…", " omitted ...\n")
 _CODEX_UNCUT_CHARS = 16_000  # A longer output may have been cut, each copy in its own way.
 _CODEX_TAIL_CHARS = 1000
 _PATCH_FILE = re.compile(r"\*\*\* (?:Add|Update|Delete) File: (.*)")
+_MASKED_RUN = re.compile(r"\*{5,}")
 _NOT_A_WORD = re.compile(r"[^A-Za-z0-9]+")
 
 
@@ -27,7 +29,9 @@ def codex_tool_key(tool: str) -> str:
 def codex_input(tool: str, given: Any) -> bytes:
     if tool in _CODEX_TEXT_FIELDS and isinstance(given, dict):
         given = given.get(_CODEX_TEXT_FIELDS[tool], given.get("input"))
-    return fingerprint(given.strip() if isinstance(given, str) else given or {})
+    text = json.dumps(given.strip() if isinstance(given, str) else given or {}, sort_keys=True)
+    # The rollout escapes an input once more than a hook does, so a masked value can be longer there.
+    return fingerprint(_MASKED_RUN.sub("****", text))
 
 
 def effect_of_patch(patch: str) -> bytes:
