@@ -230,3 +230,8 @@ def test_a_mistake_in_the_settings_is_named(text, reason):
     write_settings(text)
     with pytest.raises(KeelmarkError, match=reason):
         Masker()
+
+
+def test_half_of_a_surrogate_pair_does_not_shift_the_place_of_a_secret():
+    text = f"cut \ud83d here, caf\u00e9 {token()} \udcb2 {token(1)}"
+    assert [text[each.start : each.end] for each in Masker().find(text)] == [token(), token(1)]

@@ -21,6 +21,7 @@ CHOSEN = "chosen"  # The kind of a value that the user named.
 MIN_CHOSEN_CHARS = 3
 MIN_SPREAD_BYTES = 6  # A shorter secret is masked only where a rule finds it.
 
+_CONTINUATION_BYTES = bytes(range(0x80, 0xC0))
 _KEY_BYTES = 12  # re2 looks for this much of each form, and a dictionary confirms the rest.
 _BINARY_MARK = rb',"base64":"'
 _TEXT_MARK = rb'(?:[0-9a-f]{8}"|\}),"text":"'  # Such a line spells its payload with one more level of escapes.
@@ -47,6 +48,11 @@ class _Form(NamedTuple):
 
 def _to_bytes(text: str) -> bytes:
     return text.encode("utf-8", "surrogatepass")
+
+
+def _count_chars(data: bytes) -> int:
+    """Those that begin in `data`. Decoding would take half of a surrogate pair for three."""
+    return len(data.translate(None, _CONTINUATION_BYTES))
 
 
 def _to_text(data: bytes) -> str:
@@ -196,8 +202,8 @@ class Masker:
         done = chars = 0
         for (start, end, kind), value in found:
             if start >= done:
-                first = chars + len(data[done:start].decode(errors="replace"))
-                done, chars = end, first + len(data[start:end].decode(errors="replace"))
+                first = chars + _count_chars(data[done:start])
+                done, chars = end, first + _count_chars(data[start:end])
                 secrets.append(Secret(kind, first, chars, readings(value, "")[-1].decode(errors="replace")))
         return secrets
 

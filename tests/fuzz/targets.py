@@ -1,0 +1,58 @@
+"""Every parser that we wrote. A check may return or raise a KeelmarkError; anything else is a fault."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from typing import NamedTuple
+
+from fuzz import proofs, pushes, sessions, texts
+from fuzz.mutations import mutate_bytes, mutate_der, mutate_json
+
+from keelmark.anchor.journal import parse_heads
+from keelmark.proof.errors import KeelmarkError
+from keelmark.sources.registry import SOURCES
+
+
+class Target(NamedTuple):
+    check: Callable[[bytes], object]
+    seeds: Callable[[], list[bytes]]
+    mutate: Callable = mutate_bytes
+
+    def run(self, data):
+        with suppress(KeelmarkError):
+            self.check(data)
+
+
+def _every_session():
+    return [seed for source in SOURCES for seed in sessions.session_seeds(source)]
+
+
+TARGETS = {
+    "record": Target(proofs.check_record, proofs.record_seeds),
+    "note": Target(proofs.check_note, lambda: [proofs.NOTE.encode()]),
+    "tlog-proof": Target(proofs.check_tlog_proof, lambda: [proofs.PROOF.encode()]),
+    "policy": Target(proofs.check_policy, lambda: [proofs.POLICY]),
+    "journal": Target(lambda data: parse_heads(data, "heads"), lambda: [proofs.NOTE.encode() * 2]),
+    "witness-request": Target(proofs.check_witness_request, lambda: [proofs.LOG.request(3, 9)]),
+    "timestamp": Target(proofs.check_timestamp, lambda: [proofs.authority()[0]], mutate_der),
+    "sigstore-bundle": Target(proofs.check_sigstore_bundle, lambda: [b for b, _ in proofs.rekor_files()], mutate_json),
+    "sigstore-root": Target(proofs.check_sigstore_root, lambda: [r for _, r in proofs.rekor_files()], mutate_json),
+    "zip": Target(proofs.check_zip, lambda: [proofs.sealed()[1]]),
+    "member": Target(proofs.check_member, proofs.member_seeds),
+    "statement": Target(proofs.check_statement, proofs.statement_seeds, mutate_json),
+    "push-body": Target(pushes.check_body, pushes.body_seeds),
+    "push-statement": Target(pushes.check_statement, pushes.statement_seeds, mutate_json),
+    "hook": Target(sessions.check_hook, sessions.hook_seeds, mutate_json),
+    "deltas": Target(sessions.check_deltas, sessions.delta_seeds, mutate_json),
+    **{name: Target(sessions.check_session, partial(sessions.session_seeds, name), mutate_json) for name in SOURCES},
+    "stored": Target(sessions.check_stored, _every_session, mutate_json),
+    "import": Target(sessions.check_import, sessions.import_seeds, mutate_json),
+    "search": Target(sessions.check_search, lambda: ['orders "49.00 EUR" a* -b OR \u6f6e'.encode()]),
+    "framing": Target(texts.check_framing, lambda: texts.FRAMES),
+    "stream": Target(texts.check_stream, texts.stream_seeds, mutate_json),
+    "masking": Target(texts.check_masking, texts.masking_seeds),
+    "command": Target(texts.check_command, lambda: texts.COMMANDS),
+    "codex-script": Target(texts.check_script, lambda: texts.SCRIPTS),
+    "hook-settings": Target(texts.check_hook_settings, lambda: texts.HOOK_SETTINGS),
+    "mcp-config": Target(texts.check_mcp_config, lambda: texts.MCP_CONFIGS),
+}
