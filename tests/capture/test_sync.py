@@ -286,3 +286,14 @@ def test_many_sessions_are_taken_in_side_by_side_and_one_failure_costs_only_itse
     for number in set(range(40)) - {3}:
         session = store.session(paths[number].stem)
         assert prompts_of(session)[0] == f"prompt {number}" and check(session).verdict == "verified"
+
+
+def test_an_odd_record_of_copying_does_not_stop_the_copying(store, home, sync):
+    transcript = claude_transcript(home, "one")
+    sync()
+    session = store.session(transcript.stem)
+    odd = {"paths": {"a": []}, "after": [], "files": {"b": "gone", "c": {"status": "copied", "bytes": {}}}}
+    append(session, odd, source="claude-code", kind="copy")
+    grow(transcript, prompt_row(transcript.stem, "two"))
+    sync()
+    assert prompts_of(session) == ["one", "two"]

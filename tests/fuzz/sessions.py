@@ -8,7 +8,7 @@ from functools import cache, cached_property
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from fuzz.proofs import body_of, line_of
+from fuzz.proofs import LOG, body_of, line_of
 
 from keelmark import verify
 from keelmark.capture.conformance.fixture import Fixture
@@ -29,14 +29,18 @@ from keelmark.proof.chain import Chain
 from keelmark.proof.errors import KeelmarkError
 from keelmark.proof.head import session_hash
 from keelmark.proof.line import build_stamp, encode_payload
-from keelmark.proof.record import Record
+from keelmark.proof.record import Record, withhold
 from keelmark.sources.sdk.deltas import Requests
 from keelmark.store.check import StoreCheck
 from keelmark.store.masking.masker import Masker
 from keelmark.store.masking.survey import Survey
 from keelmark.store.store import Store
+from keelmark.verify.erasures import check_erasures
 from keelmark.verify.examine import Examination
+from keelmark.verify.render import render_json, render_text
+from keelmark.verify.result import Result
 from keelmark.verify.trust import Trust
+from keelmark.verify.verdict import grade, vouch
 from keelmark.web.conversation import Conversation
 from keelmark.web.rows import brief, in_full
 from support import model_server
@@ -69,17 +73,26 @@ def entries_in(data):
 
 
 class InMemory(Evidence):
+    """A row's `meta` may say that it is withheld, or a copy. No writer would, but a bundle's sealer can."""
+
     id = "fuzzed"
 
-    def __init__(self, data):
+    def __init__(self, data, *, forged=False):
         self.lines, prev = [], session_hash(self.id)
         for seq, (source, kind, meta, payload) in enumerate(entries_in(data)):
             stamp = build_stamp(f"2027-01-01T10:00:00.{seq:06}Z", source, kind)
-            self.lines.append(line_of(body_of(payload, meta), seq, stamp, prev))
-            prev = Record(self.lines[-1], seq).leaf
+            fields = json.loads(meta) if forged else {}
+            stamp += f',"copy_of":{fields["copy_of"]!a}'.encode() if "copy_of" in fields else b""
+            line = line_of(body_of(payload, meta), seq, stamp, prev)
+            self.lines.append(withhold(line, ascii(fields["withheld"])[1:-1]) if "withheld" in fields else line)
+            prev = Record(line, seq).leaf
 
     def verify(self, trust=None, min_grade=None):
-        return Examination(self.id).run(lambda: self.lines, [])
+        exam, result = Examination(self.id), Result()
+        grade(result, exam, exam.run(lambda: self.lines, []), [], len(self.lines))
+        vouch(result, Trust(), LOG.key, [], [], None)
+        render_text(result).encode(), render_json(result).encode()
+        check_erasures(exam.stand_ins.withheld, exam.stand_ins.erasures, len(self.lines))
 
     @cached_property
     def _survey(self):
@@ -99,21 +112,44 @@ def never_refused():
         raise AssertionError(f"refused: {error}") from error
 
 
+def _read_every_way(evidence):
+    evidence.verify()
+    analysis = analyse(evidence)
+    json.dumps([each.to_json() for each in (*analysis.events, *analysis.flows(), *analysis.incidents)])
+    _ = analysis.graph, analysis.risk, session_name(analysis.events)
+    for event in analysis.events:
+        describe_event(event)
+    for each in Conversation(analysis.events, everything=True).rows:
+        brief(each), in_full(each, whole=False)
+    return analysis
+
+
 def check_session(data):
     evidence = InMemory(data)
     with never_refused():
-        evidence.verify()
-        analysis = analyse(evidence)
-        assert not analysis.damage
-        json.dumps([each.to_json() for each in (*analysis.events, *analysis.flows(), *analysis.incidents)])
-        _ = analysis.graph, analysis.risk, session_name(analysis.events)
-        for event in analysis.events:
-            describe_event(event)
-        for each in Conversation(analysis.events, everything=True).rows:
-            brief(each), in_full(each, whole=False)
+        assert not _read_every_way(evidence).damage
     requests = Requests(evidence.unmasked_records())
     for seq in requests:
         requests.rebuild(seq)
+
+
+def check_withholding(data):
+    evidence = InMemory(data, forged=True)
+    _read_every_way(evidence)
+    evidence.events()
+
+
+def withholding_seeds():
+    call = json.dumps({"call_id": "1", "tool": "Bash", "input": {"command": f"env TOKEN={token()}"}}).encode()
+    rows = [
+        row("sdk", "tool.call", call, withheld="erased"),
+        row("sdk", "tool.call", call, copy_of=0),
+        row("sdk", "tool.result", call, withheld="erased"),
+        row("sdk", "gap", b"cut", gap="torn_write"),
+        row("keelmark", "erasure", b'{"reason":"erased","records":"0,2-2"}'),
+        row("keelmark", "copy", b'{"files":{"a":{"status":"rewritten"}},"after":1}'),
+    ]
+    return [b"\n".join(rows)]
 
 
 @contextmanager
@@ -190,6 +226,16 @@ def check_import(data):
 def import_seeds():
     files = sorted(FIXTURES.glob("*/*/input/*"))
     return [gzip.decompress(path.read_bytes()) if path.suffix == ".gz" else path.read_bytes() for path in files]
+
+
+def packed_import_seeds():
+    """Gzip, and OTLP protobuf as we export it."""
+    with scratch_store() as store:
+        blocks = encode(Checked(StoredSession(poisoned(store)), Trust()), "otlp", "protobuf")
+        return [
+            b"".join(block for _, block in blocks),
+            *(each.read_bytes() for each in FIXTURES.glob("*/*/input/*.gz")),
+        ]
 
 
 def check_hook(data):

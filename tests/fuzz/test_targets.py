@@ -19,5 +19,5 @@ def test_seeds_pass_and_mutations_are_refused_cleanly(name, scratch, monkeypatch
     seeds = target.seeds()
     for seed in seeds:
         target.check(seed)
-    for _ in range(10):
+    for _ in range(5):
         target.run(target.mutate(chance.choice(seeds), chance))

@@ -158,24 +158,33 @@ class Progress:
         return True
 
     def _replay_copying(self, record: Record) -> None:
+        """A field of the wrong type counts as missing, so that one odd record cannot stop all copying."""
         fields = record.value if isinstance(record.value, dict) else {}
+        file, offset = text_field(record.meta, "file"), _count_field(record.meta, "offset")
         if record.kind == "import":
             self.imported.append(text_field(fields, "sha256"))
         elif record.kind == "copy":
-            self.paths.update(object_field(fields, "paths"))
+            paths, files = object_field(fields, "paths"), object_field(fields, "files")
+            self.paths.update({name: path for name in paths if (path := text_field(paths, name))})
             self.active = max(self.active, text_field(fields, "active"))
-            self.unsettled &= fields.get("after", -1) <= self.last_hook
-            for name, change in object_field(fields, "files").items():
-                copied = self.file(name)
-                copied.deleted, copied.fingerprint = change["status"] == "deleted", []
-                if change["status"] == "rewritten":
+            self.unsettled &= _count_field(fields, "after", -1) <= self.last_hook
+            for name in files:
+                copied, change = self.file(name), object_field(files, name)
+                status, size = change.get("status"), _count_field(change, "bytes")
+                copied.deleted, copied.fingerprint = status == "deleted", []
+                if status == "rewritten":
                     copied.restart()
                 elif "sha256" in change:
                     copied.restart()
-                    copied.spans = [[change["bytes"], change["sha256"]]]
-                elif change["status"] == "copied":
-                    copied.skip_to(change["bytes"])  # So that erased content is not copied again.
-        elif record.kind == "fragment" and "file" in record.meta:
-            self.file(record.meta["file"]).fragment = record.meta["offset"] + len(record.payload())
-        elif "file" in record.meta:
-            self.file(record.meta["file"]).add(record.meta["offset"], record.payload())
+                    copied.spans = [[size, change["sha256"]]]
+                elif status == "copied":
+                    copied.skip_to(size)  # So that erased content is not copied again.
+        elif record.kind == "fragment" and file:
+            self.file(file).fragment = offset + len(record.payload())
+        elif file:
+            self.file(file).add(offset, record.payload())
+
+
+def _count_field(fields: dict[str, Any], name: str, missing: int = 0) -> int:
+    found = fields.get(name)
+    return found if type(found) is int and 0 <= found < 1 << 62 else missing
