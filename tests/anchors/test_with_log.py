@@ -2,7 +2,7 @@
 
 import pytest
 
-from keelmark import verify
+from keelmark import Recorder, verify
 from keelmark.capture.example_agent import record_example
 from keelmark.proof.head import HEAD_BYTES
 from keelmark.store.heads import add_head
@@ -73,4 +73,12 @@ def test_a_log_that_drops_what_was_anchored_is_exposed(store, session, witness, 
     anchor(store, "witness", witness.url)
     older = {name: content for name, content in before.items() if name.startswith("log/")}
     forged = reseal(store, sealed(session, with_log=True), lambda members: members.update(older))
-    assert "does not extend a checkpoint of it that was anchored" in verify(forged).failure
+    assert "does not extend a checkpoint of it that the bundle carries" in verify(forged).failure
+
+
+def test_the_log_must_extend_the_checkpoint_that_proves_the_head(store, session):
+    older = {name: content for name, content in members_of(sealed(session, with_log=True)) if name.startswith("log/")}
+    with Recorder().session("another"):
+        pass
+    forged = reseal(store, sealed(session, with_log=True), lambda members: members.update(older))
+    assert "does not extend a checkpoint of it that the bundle carries" in verify(forged).failure

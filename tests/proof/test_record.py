@@ -64,6 +64,16 @@ def test_a_body_cannot_repeat_or_add_a_key(rest):
         parsed(line_with(SALT + rest))
 
 
+def test_base64_must_decode():
+    with pytest.raises(TamperedError, match=r"the payload of record 0 .*base64"):
+        parsed(line_with(SALT + b',"base64":"!"}'))
+
+
+def test_an_integer_past_the_limit_is_unreadable_and_not_tampered():
+    with pytest.raises(UnreadableError, match="too many digits"):
+        parsed(line_with(SALT + b',"json":%b}' % (b"1" * 4301)))
+
+
 @pytest.mark.parametrize(("old", "new"), [(b'"seq":0', b'"seq":00'), (b'"test"', b'"Test"'), (b'{"v"', b'{ "v"')])
 def test_a_header_has_one_spelling(old, new):
     with pytest.raises(BadRecordError, match="its header does not follow the record grammar"):

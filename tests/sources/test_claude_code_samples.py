@@ -5,6 +5,7 @@ import json
 import pytest
 
 from keelmark.index.evidence import StoredSession
+from keelmark.sources.agents.claude_code import ClaudeCode
 from support.claude_samples import INSTALLED_EVENTS, place_transcripts, replay, sample_hooks
 from support.cli import keelmark, keelmark_json
 from support.ledgers import check, gap_kinds, records
@@ -90,6 +91,19 @@ def test_content_changed_on_one_side_is_a_named_gap(side, old, new, gap, store, 
     else:
         edit(transcript, old.encode(), new.encode())
     assert named_gaps(*replay(store, home, hooks)) == [gap]
+
+
+def test_a_call_that_ran_and_failed_needs_the_hook_before_it(store, home):
+    place_transcripts("failing", home)
+    hooks = sample_hooks("failing")
+    failed = next(hook["tool_use_id"] for hook in hooks if hook["hook_event_name"] == "PostToolUseFailure")
+    kept = [hook for hook in hooks if (hook["hook_event_name"], hook.get("tool_use_id")) != ("PreToolUse", failed)]
+    assert named_gaps(*replay(store, home, kept)) == [("attempt_not_hooked", failed)]
+
+
+def test_an_attempt_with_true_for_1_differs():
+    assert ClaudeCode("s").same_attempt({"n": [1], "added": 2}, {"n": [1]})
+    assert not ClaudeCode("s").same_attempt({"n": [True]}, {"n": [1]})
 
 
 def test_a_call_cut_from_the_transcript_is_a_named_gap(store, home):

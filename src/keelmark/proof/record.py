@@ -80,7 +80,9 @@ class Record:
             self._parse_members(self.body.decode())
         except RecursionError:
             raise UnreadableError(f"record {self.seq} is nested too deeply") from None
-        except (ValueError, StopIteration, IndexError):
+        except (ValueError, StopIteration, IndexError) as error:
+            if "integer string conversion" in str(error):
+                raise UnreadableError(f"record {self.seq} holds a number with too many digits") from None
             raise BadRecordError(self.seq, "its body does not follow the record grammar") from None
 
     def _parse_members(self, text: str) -> None:
@@ -98,6 +100,8 @@ class Record:
         self.form, self.value, self._text = key[1], value, text
         if text[end:] != "}" or (self.form != "json" and type(value) is not str):
             raise ValueError
+        if self.form == "base64":
+            self.payload()
 
     def payload(self) -> bytes:
         """The bytes as they came, with the final newline that the writer took off put back."""

@@ -13,3 +13,8 @@ def fingerprint(value: Any) -> bytes:
     """Stands in for content, so that memory does not grow with the size of results."""
     text = "s" + value if type(value) is str else _encode_sorted(value)
     return sha256(text.encode("utf-8", "surrogatepass")).digest()
+
+
+def same_json(one: Any, other: Any) -> bool:
+    """Python's own comparison takes 1 for true."""
+    return bool(one == other) and (type(one) is str or fingerprint(one) == fingerprint(other))

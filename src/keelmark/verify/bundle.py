@@ -62,7 +62,7 @@ class Bundle:
             self.keys = sealer_keys(signer, self.handovers)
             self.anchored = open_anchored(self.members, self.keys, last)
         with checking(result, "log"):
-            self.log = DisclosedLog(self.members, signer, self.handovers, self.anchored, last)
+            self.log = DisclosedLog(self.members, signer, self.handovers, last)
         self.heads = list(dict.fromkeys([*self.heads, *(each.head for each in self.anchored), *self.log.heads]))
         self._cleanup = cleanup
 

@@ -57,9 +57,7 @@ def open_anchored(members: dict[str, bytes], keys: list[Key], last: Head) -> lis
 class DisclosedLog:
     """The store's whole log, from `seal --with-log`. `heads` is every head that it has of this session."""
 
-    def __init__(
-        self, members: dict[str, bytes], signer: Key, handovers: list[Handover], anchored: list[Anchored], last: Head
-    ) -> None:
+    def __init__(self, members: dict[str, bytes], signer: Key, handovers: list[Handover], last: Head) -> None:
         self.heads: list[Head] = []
         self.checkpoint: Checkpoint | None = None
         self._entries, self._session = 0, last.session
@@ -70,13 +68,15 @@ class DisclosedLog:
         joins = handovers[max((n + 1 for n, each in enumerate(handovers) if not each.checkpoint), default=0) :]
         if len(folders) != len(joins) + 1:
             raise TamperedError("it does not hold one log for each key that the store has had")
+        proofs = [content for name, content in members.items() if name.endswith(".tlog-proof")]
+        carried = {Checkpoint.parse(TlogProof.parse(proof).note.text) for proof in proofs}
         for files, handover in zip(folders, [*joins, None]):
             key = handover.old if handover else signer
             note = Note.parse(files.pop("checkpoint", b""))
             if key is None or (handover and handover.checkpoint != note.text):
                 raise TamperedError("an earlier log in it is not the one that was handed over")
             self.checkpoint = Checkpoint.open(note, key)
-            self._read_leaves(b"".join(files.values()), self.checkpoint, [a for a in anchored if a.key == key])
+            self._read_leaves(b"".join(files.values()), self.checkpoint, {c for c in carried if c.origin == key.name})
             if handover and last.session.hex() in handover.lost:
                 self.heads = [head for head in self.heads if head.size <= handover.lost[last.session.hex()]]
         if any(before.new != after.old for before, after in zip(joins, joins[1:])) or (
@@ -88,10 +88,10 @@ class DisclosedLog:
         if last not in self.heads:
             raise TamperedError("the log does not hold the bundle's last head")
 
-    def _read_leaves(self, data: bytes, checkpoint: Checkpoint, anchored: list[Anchored]) -> None:
+    def _read_leaves(self, data: bytes, checkpoint: Checkpoint, carried: set[Checkpoint]) -> None:
         if len(data) != checkpoint.size * HEAD_BYTES:
             raise TamperedError("the log does not have as many heads as its checkpoint signed")
-        signed = {checkpoint, *(each.checkpoint for each in anchored)}
+        signed = {checkpoint, *carried}
         sizes, tree, wanted = {each.size for each in signed}, Tree(), self._session.hex().encode()
         found = {Checkpoint(checkpoint.origin, 0, tree.root())}
         for at in range(0, len(data), HEAD_BYTES):
@@ -104,7 +104,7 @@ class DisclosedLog:
         if checkpoint not in found:
             raise TamperedError("the log's heads are not the ones that its checkpoint signed")
         if signed - found:
-            raise TamperedError("the log does not extend a checkpoint of it that was anchored")
+            raise TamperedError("the log does not extend a checkpoint of it that the bundle carries")
         self._entries += checkpoint.size
 
     def finding(self, anchoring: Anchoring) -> str:

@@ -15,6 +15,7 @@ from keelmark.sources.agents.coding_agent import (
     text_blocks,
 )
 from keelmark.sources.events import HOOK, TRANSCRIPT, Json, Sighting, object_field, objects_in, text_field
+from keelmark.sources.fingerprint import same_json
 from keelmark.sources.source import Capabilities
 
 _CLAUDE_PATH_FIELDS = ("file_path", "notebook_path", "path")
@@ -43,12 +44,11 @@ class ClaudeCode(CodingAgent):
 
     def same_attempt(self, attempted: Any, asked: Any) -> bool:
         """Before a call, the client makes paths absolute and may add fields of its own."""
-        if attempted == asked:
-            return True
         if not isinstance(attempted, dict) or not isinstance(asked, dict):
-            return False
+            return same_json(attempted, asked)
         return all(
-            attempted.get(name) == value or (name in _CLAUDE_PATH_FIELDS and _expands_to(value, attempted.get(name)))
+            same_json(attempted.get(name), value)
+            or (name in _CLAUDE_PATH_FIELDS and _expands_to(value, attempted.get(name)))
             for name, value in asked.items()
         )
 

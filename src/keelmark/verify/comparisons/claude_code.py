@@ -103,7 +103,7 @@ class Call:
             if self.hook_seq > settled:
                 return PENDING, "in_flight"
             return GAP, "result_not_in_transcript" if self.input else "call_not_in_transcript"
-        if attempts and not self.attempted and not self.failed:
+        if attempts and not self.attempted and (self.hook_failed or not self.failed):
             return GAP, "attempt_not_hooked"
         if self.hook_output:
             return None
