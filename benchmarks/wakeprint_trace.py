@@ -24,7 +24,11 @@ def _payload(event):
     data = event.data
     if event.kind == "tool.call":
         arguments = data.get("input")
-        return {"tool": data["tool"], "args": [], "kwargs": arguments if isinstance(arguments, dict) else {"input": arguments}}
+        return {
+            "tool": data["tool"],
+            "args": [],
+            "kwargs": arguments if isinstance(arguments, dict) else {"input": arguments},
+        }
     if event.kind == "tool.result":
         return {"tool": data.get("tool"), "result": data.get("output")}
     message = {"role": data.get("role", "assistant"), "content": data.get("text")}

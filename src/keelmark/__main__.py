@@ -9,6 +9,16 @@ _BUNDLE_OPTIONS = ("--key", "--trust", "--tsa-ca", "--sigstore-root", "--min-gra
 
 
 def main() -> None:
+    for name in ("stdin", "stdout", "stderr"):
+        if getattr(sys, name) is None:  # The caller closed it.
+            setattr(sys, name, open(os.devnull, "r+"))  # noqa: SIM115
+    try:
+        _run()
+    except KeyboardInterrupt:  # While modules were loading. Later ones are handled by the command line.
+        sys.exit(130)
+
+
+def _run() -> None:
     if sys.argv[1:] == ["--version"]:
         print(f"keelmark {__version__}")
         return
@@ -31,10 +41,10 @@ def main() -> None:
 def _verify_if_bundle(words: list[str]) -> None:
     """Check it as the one-file verifier does, and exit. Any other use of `verify` is left to the full command."""
     if words and os.path.isfile(words[0]) and all(word in _BUNDLE_OPTIONS for word in words if word[:1] == "-"):
-        import signal
+        if os.isatty(2):
+            from keelmark.cli.progress import start_progress
 
-        for number in (signal.SIGINT, signal.SIGPIPE):
-            signal.signal(number, signal.SIG_DFL)
+            start_progress()
         from keelmark.verify.api import load_trust
         from keelmark.verify.standalone import run_verifier
 

@@ -79,7 +79,13 @@ def _observe_store(store: Store, sessions: list[Session], recent: str) -> Iterat
         line for line in read_config(store.path / ERRORS_FILE).decode(errors="replace").split("\n") if line > recent
     ]
     if errors:
-        text = f"{count_of(len(errors), 'error')} this week, in {store.path / ERRORS_FILE}. The last: {errors[-1]}"
+        from keelmark.store.masking.masker import Masker
+
+        text = f"{count_of(len(errors), 'error')} this week, in {store.path / ERRORS_FILE}."
+        try:
+            text += f" The last: {Masker().text(errors[-1])}"
+        except KeelmarkError as error:
+            text += f" They cannot be masked: {error}."
         yield Observation("errors", WARNING, text)
 
 

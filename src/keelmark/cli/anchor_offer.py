@@ -36,5 +36,8 @@ def offer_anchoring(store: Store, *, ask: bool) -> None:
 def _answer(question: str) -> str:
     sys.stdout.flush()
     print(question, end="", file=sys.stderr, flush=True)
-    answer = sys.stdin.readline().strip()
+    line = sys.stdin.readline()
+    if not line:
+        print(file=sys.stderr)
+    answer = line.strip()
     return "" if answer.lower() in ("n", "no", "none") else answer

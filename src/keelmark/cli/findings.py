@@ -5,14 +5,15 @@ from __future__ import annotations
 import atexit
 import gc
 from collections.abc import Iterable
-from itertools import groupby
+from itertools import groupby, pairwise
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
 
 from keelmark.cli.options import store_path
-from keelmark.cli.terminal import line_width, say, shorten, track
+from keelmark.cli.progress import track
+from keelmark.cli.terminal import line_width, say, shorten
 from keelmark.forensics.results import Place, describe
 from keelmark.index.phrases import OUTCOMES, argument_name, one_line
 from keelmark.sources.events import Json
@@ -116,4 +117,7 @@ def print_incident(number: int, incident: Json) -> None:
             place = hop["place"]
             say(f"     {_STEPS.get(hop['step'], hop['step']):<9}  {cite(place, incident['session'])}")
             say(shorten(f"{'':18}{hop['excerpt']}", max(line_width(), 400)))
+    order = [hop["place"] for hop in incident["chain"] if hop["place"]["seq"] is not None]
+    if any(one["session"] == after["session"] and one["seq"] > after["seq"] for one, after in pairwise(order)):
+        say("   Numbers go by arrival, not by time: a transcript's lines arrive when the turn ends.")
     say()

@@ -6,18 +6,25 @@ import io
 import os
 import sys
 from importlib import import_module
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from keelmark import __version__
-from keelmark.cli.options import store_option
+from keelmark.cli.options import group_json_option, store_option
+from keelmark.cli.progress import start_progress
 from keelmark.proof.errors import KeelmarkError, TamperedError, explain
+
+if TYPE_CHECKING:
+    from click.shell_completion import CompletionItem
+
+INTERRUPTED, CLOSED_PIPE = 130, 141  # As a shell reports SIGINT and SIGPIPE.
 
 _COMMANDS = os.path.join(os.path.dirname(__file__), "commands")
 _SECTIONS = {
     "Record": "demo init status sync import mcp",
-    "Investigate": "list show search why incident flags graph anomalies serve",
-    "Prove": "seal verify grade verifier anchor audit keys trust",
+    "Investigate": "list show request search why incident flags graph anomalies serve",
+    "Prove": "seal verify grade verifier sign anchor audit keys trust",
     "Share": "report export push",
     "Keep and remove": "erase retain hold repair",
     "Run a service": "witness team",
@@ -30,7 +37,32 @@ def _modules() -> dict[str, str]:
     return {name.rstrip("_"): name for name in names}
 
 
+def _summaries() -> dict[str, str]:
+    """Read from each module's first line, since importing them all is slow."""
+    summaries = {}
+    for name, module in _modules().items():
+        with open(os.path.join(_COMMANDS, f"{module}.py"), encoding="utf-8") as source:
+            summaries[name] = source.readline().strip('"\n')
+    return summaries
+
+
 class _LazyCommands(click.Group):
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            status = super().invoke(ctx)
+            sys.stdout.flush()
+        except BrokenPipeError:  # Left to click, the status would be 1, which means "tampered".
+            for stream in (1, 2):
+                os.dup2(os.open(os.devnull, os.O_WRONLY), stream)
+            return CLOSED_PIPE
+        return status
+
+    def shell_complete(self, ctx: click.Context, incomplete: str) -> list[CompletionItem]:
+        from click.shell_completion import CompletionItem
+
+        names = [CompletionItem(name, help=text) for name, text in _summaries().items() if name.startswith(incomplete)]
+        return names + click.Command.shell_complete(self, ctx, incomplete)
+
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(_modules())
 
@@ -47,11 +79,7 @@ class _LazyCommands(click.Group):
         return command
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        """Reads each summary from its module's first line, since importing them all is slow."""
-        summaries = {}
-        for name, module in _modules().items():
-            with open(os.path.join(_COMMANDS, f"{module}.py"), encoding="utf-8") as source:
-                summaries[name] = source.readline().strip('"\n')
+        summaries = _summaries()
         width = max(map(len, summaries))
         for title, names in {**_SECTIONS, "Other": " ".join(summaries)}.items():
             with formatter.section(title):
@@ -61,12 +89,20 @@ class _LazyCommands(click.Group):
 
 @click.group(cls=_LazyCommands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
 @click.version_option(__version__, message="keelmark %(version)s")
+@group_json_option
 @store_option
-def keelmark() -> None:
+@click.pass_context
+def keelmark(context: click.Context) -> None:
     """A flight recorder for AI agents. Try `keelmark demo`, then `keelmark init`.
 
     Name a session by its id, by a unique prefix of that, or as `last`.
+
+    \b
+    Example:
+      keelmark seal last -o evidence.zip
     """
+    if context.invoked_subcommand != "mcp":  # A proxy's streams belong to its client and server.
+        start_progress()
 
 
 def main() -> None:
@@ -75,15 +111,11 @@ def main() -> None:
             stream.reconfigure(errors="backslashreplace")
     try:
         status = keelmark.main(prog_name="keelmark", standalone_mode=False)
-        sys.stdout.flush()
     except click.ClickException as error:
         error.show()
         status = 2
     except click.Abort:
-        status = 130
-    except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        status = 141
+        status = INTERRUPTED
     except Exception as error:
         status = _report(error)
     sys.exit(status if isinstance(status, int) else 0)

@@ -14,22 +14,36 @@ if TYPE_CHECKING:
 Function = TypeVar("Function", bound=Callable[..., Any])
 Strings = tuple[str, ...]
 
-_STORE_KEY = "keelmark.store"
+PATH = click.Path(readable=False)  # A shell completes it. Whoever opens it says what is wrong with it.
+
+_STORE_KEY, _JSON_KEY = "keelmark.store", "keelmark.json"
 
 
 def _remember_store(context: click.Context, _option: click.Parameter, value: str | None) -> None:
+    if value == "":  # As from an unset variable. The default store is unlikely to be the one meant.
+        raise click.BadParameter("it is empty; name a folder")
     if value is not None:
         context.meta[_STORE_KEY] = value
+
+
+def _remember_json(context: click.Context, _option: click.Parameter, value: bool) -> bool:
+    """So that --json also counts before the command."""
+    context.meta[_JSON_KEY] = wanted = bool(value or context.meta.get(_JSON_KEY))
+    return wanted
 
 
 store_option = click.option(
     "--store",
     metavar="DIR",
+    type=PATH,
     expose_value=False,
     callback=_remember_store,
     help="The store. Default: $KEELMARK_STORE, else ~/.local/share/keelmark.",
 )
-json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+json_option = click.option("--json", "as_json", is_flag=True, callback=_remember_json, help="Print JSON.")
+group_json_option = click.option(
+    "--json", is_flag=True, expose_value=False, callback=_remember_json, help="Print JSON, if the command reports."
+)
 yes_option = click.option("--yes", "-y", is_flag=True, help="Do not ask first.")
 
 
@@ -37,9 +51,11 @@ def trust_options(function: Callable[..., Any]) -> Callable[..., Any]:
     """Passes `trust`: exactly what these options give, or with none of them, what `keelmark trust` lists."""
 
     @click.option("--key", "keys", metavar="VKEY", multiple=True, help="Demand this signer, or count this witness.")
-    @click.option("--trust", "policy_file", metavar="FILE", help="Demand a signer in this tlog-policy file.")
-    @click.option("--tsa-ca", metavar="PEM", multiple=True, help="Count timestamps under this root certificate.")
-    @click.option("--sigstore-root", metavar="FILE", multiple=True, help="Count Rekor entries under this trusted root.")
+    @click.option("--trust", "policy_file", metavar="FILE", type=PATH, help="Demand a signer in this tlog-policy file.")
+    @click.option("--tsa-ca", metavar="PEM", type=PATH, multiple=True, help="Count timestamps under this root CA.")
+    @click.option(
+        "--sigstore-root", metavar="FILE", type=PATH, multiple=True, help="Count Rekor entries under this trusted root."
+    )
     @wraps(function)
     def with_trust(
         *, keys: Strings, policy_file: str | None, tsa_ca: Strings, sigstore_root: Strings, **others: Any

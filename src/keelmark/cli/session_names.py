@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Callable
 from contextlib import suppress
+from glob import escape, glob
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -15,12 +16,14 @@ from keelmark.proof.errors import KeelmarkError
 if TYPE_CHECKING:
     from click.shell_completion import CompletionItem
 
+_PLAIN = r"[\w.-]+"  # A shell inserts a completion unquoted, and the agent chose the id.
+
 
 def session_argument(name: str, metavar: str, **settings: Any) -> Callable[[Function], Function]:
-    return click.argument(name, metavar=metavar, shell_complete=_complete, **settings)
+    return click.argument(name, metavar=metavar, shell_complete=complete_session, **settings)
 
 
-def _complete(context: click.Context, argument: click.Parameter, typed: str) -> list[CompletionItem]:
+def complete_session(context: click.Context, argument: click.Parameter, typed: str) -> list[CompletionItem]:
     from click.shell_completion import CompletionItem
 
     from keelmark.store.store import Store
@@ -28,6 +31,9 @@ def _complete(context: click.Context, argument: click.Parameter, typed: str) -> 
     names = ["last"]
     with context.scope(cleanup=False), suppress(KeelmarkError, OSError):
         names += [session.id for session in Store(store_path()).sessions()]
-    # A shell inserts a completion unquoted, and the agent chose the id.
-    found = [CompletionItem(name) for name in names if name.startswith(typed) and re.fullmatch(r"[\w.-]+", name)]
-    return found or [CompletionItem(typed, type="file")] * ("BUNDLE" in (argument.metavar or ""))
+    found = [CompletionItem(name) for name in names if name.startswith(typed) and re.fullmatch(_PLAIN, name)]
+    if "BUNDLE" not in (argument.metavar or ""):
+        return found
+    if not found:
+        return [CompletionItem(typed, type="file")]
+    return found + [CompletionItem(name) for name in glob(f"{escape(typed)}*.zip") if re.fullmatch(_PLAIN, name)]

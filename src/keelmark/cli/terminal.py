@@ -10,10 +10,9 @@ from typing import Any
 
 import click
 
+from keelmark.cli.progress import working
 from keelmark.proof.errors import KeelmarkError
 from keelmark.verify.render import printable
-
-MIN_TRACKED = 10  # Less work than this needs no progress bar.
 
 
 def say(line: str = "", colour: str | None = None, *, err: bool = False) -> None:
@@ -66,8 +65,12 @@ def print_diff(lines: list[str], *, err: bool = False) -> None:
 
 def confirm(question: str, yes: bool) -> None:
     """Returns only if the answer is yes."""
-    if yes:
-        return
+    if not yes:
+        _ask(question)
+    working()
+
+
+def _ask(question: str) -> None:
     sys.stdout.flush()
     print(f"{question} [y/N] ", end="", file=sys.stderr, flush=True)
     answer = sys.stdin.readline()
@@ -79,9 +82,13 @@ def confirm(question: str, yes: bool) -> None:
         raise click.exceptions.Exit(1)
 
 
-def track(work: list[Any], label: str) -> Iterable[Any]:
-    if len(work) < MIN_TRACKED or not sys.stderr.isatty():
-        yield from work
-        return
-    with click.progressbar(work, label=label, file=sys.stderr, show_pos=True) as bar:
-        yield from bar
+def read_values(values: Iterable[str]) -> list[str]:
+    """Each `-` is a line of input, which keeps a secret out of the shell's history."""
+    return [_read_value() if value == "-" else value for value in values]
+
+
+def _read_value() -> str:
+    if sys.stdin.isatty():
+        say("Type the value. It is not shown.", err=True)
+        return str(click.prompt("Value", hide_input=True, err=True))
+    return sys.stdin.readline().rstrip("\r\n")

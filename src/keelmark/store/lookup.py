@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections import deque
 from contextlib import suppress
 
@@ -16,11 +17,13 @@ _OWN = f'"source":"{OWN_SOURCE}"'.encode()
 
 
 def find_session(store: Store, name: str) -> Session:
-    store.require()
     exact = store.session(name)
     if exact.folder.is_dir():
         return exact
     sessions = store.sessions()
+    if name != "last" and os.path.exists(name) and not any(each.id.startswith(name) for each in sessions):
+        raise KeelmarkError(_not_a_session(name))
+    store.require()
     if not sessions:
         raise KeelmarkError(f"the store {store.path} has no sessions yet; `keelmark status` says if capture works")
     if name == "last":
@@ -33,6 +36,15 @@ def find_session(store: Store, name: str) -> Session:
         raise KeelmarkError(f"{len(matches)} sessions start with {name!r}, such as {some}; type more of the id")
     nearest = _nearest(name, [session.id for session in sessions])
     raise KeelmarkError(f"no session is named {name!r}. Did you mean {nearest}? `keelmark list` shows them all")
+
+
+def _not_a_session(path: str) -> str:
+    if os.path.isfile(os.path.join(path, "manifest.note")):
+        return f"{path} is an unpacked bundle; name the zip file itself"
+    if os.path.isdir(os.path.join(path, "sessions")):
+        return f"{path} is a store; pass it with --store, and name a session in it, such as `last`"
+    kind = "folder" if os.path.isdir(path) else "file"
+    return f"{path} is a {kind}, not a session in the store; `keelmark list` shows those"
 
 
 def _nearest(name: str, ids: list[str]) -> str:

@@ -72,7 +72,8 @@ class Bundle:
             if count > 1:
                 raise TamperedError(f"the member {name[:100]} is repeated")
             if name != MANIFEST_MEMBER and name not in self.manifest.members:
-                raise TamperedError(f"the member {name[:100]} was added after sealing")
+                hint = ", as by zipping an unpacked bundle; get the original file" * name.endswith("/")
+                raise TamperedError(f"the member {name[:100]} was added after sealing{hint}")
         for name in sorted({*signed, RECORDS_MEMBER} - set(found)):
             raise TamperedError(f"the member {name} is missing")
         if found != signed:

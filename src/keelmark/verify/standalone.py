@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import argparse
+import os
+import signal
 import sys
 from collections.abc import Callable
 from hashlib import sha256
@@ -16,6 +18,9 @@ from keelmark.verify.trust import Trust
 
 def run_verifier(words: list[str] | None = None, load_trust: Callable[..., Trust] = Trust.given) -> int:
     """`keelmark verify BUNDLE` runs this too, with the user's own trust."""
+    for name in ("SIGINT", "SIGPIPE"):  # Ctrl-C or a closed pipe ends it quietly. Windows has no SIGPIPE.
+        if hasattr(signal, name):
+            signal.signal(getattr(signal, name), signal.SIG_DFL)
     parser = argparse.ArgumentParser(
         description="Check a keelmark bundle. No key is trusted unless you name it.",
         epilog="exit status: 0 verified, 1 tampered or rejected, 2 unreadable, 3 intact but the signer is unknown",
@@ -38,7 +43,7 @@ def run_verifier(words: list[str] | None = None, load_trust: Callable[..., Trust
         with open(__file__, "rb") as file:
             print(sha256(file.read()).hexdigest())
         return 0
-    if arguments.bundle is None:
+    if arguments.bundle is None or os.path.isdir(arguments.bundle):
         parser.error("name the bundle to check: the zip file itself, not a folder that it was unpacked to")
     try:
         trust = load_trust(arguments.key, arguments.trust, arguments.tsa_ca, arguments.sigstore_root)

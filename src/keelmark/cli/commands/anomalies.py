@@ -8,14 +8,16 @@ import click
 
 from keelmark.cli.findings import COLOURS, open_analysis, warn_of_damage
 from keelmark.cli.options import json_option, open_store, store_option
-from keelmark.cli.terminal import print_json, say, track
+from keelmark.cli.progress import track
+from keelmark.cli.session_names import session_argument
+from keelmark.cli.terminal import print_json, say
 from keelmark.forensics.anomalies import MIN_HISTORY, TOO_LITTLE, find_anomalies, profile_of
 from keelmark.index.catalogue import all_profiles
 from keelmark.index.evidence import SealedBundle
 
 
 @click.command("anomalies")
-@click.argument("name", metavar="[SESSION|BUNDLE]", required=False)
+@session_argument("name", "[SESSION|BUNDLE]", required=False)
 @json_option
 @store_option
 def command(name: str | None, as_json: bool) -> int:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 from contextlib import suppress
 
 import click
@@ -11,7 +10,9 @@ from keelmark.capture.settle import catch_up
 from keelmark.cli.erasure_report import print_outcomes, print_problems
 from keelmark.cli.options import json_option, open_store, store_option, yes_option
 from keelmark.cli.privacy_options import only_option
-from keelmark.cli.terminal import confirm, print_json, say, track
+from keelmark.cli.progress import track
+from keelmark.cli.session_names import session_argument
+from keelmark.cli.terminal import confirm, print_json, read_values, say
 from keelmark.proof.errors import KeelmarkError
 from keelmark.proof.seqs import Seqs
 from keelmark.store.erasure.erase import BEYOND_REACH, erase_each, finish_erasures, preview
@@ -21,7 +22,7 @@ from keelmark.store.lookup import find_session
 
 
 @click.command("erase")
-@click.argument("name", metavar="[SESSION]", required=False)
+@session_argument("name", "[SESSION]", required=False)
 @only_option("Only the events at these records.")
 @click.option("--value", "values", metavar="TEXT", multiple=True, help="Only this text. `-` reads a line of input.")
 @click.option("--all", "everywhere", is_flag=True, help="With --value: in every session, as when none is named.")
@@ -53,7 +54,7 @@ def command(
         raise click.UsageError("Name one session, or give --value alone to erase it from every session.")
     store = open_store()
     store.require()
-    request = Request(only, [sys.stdin.readline().rstrip("\r\n") if each == "-" else each for each in values])
+    request = Request(only, read_values(values))
     sessions = store.sessions() if name is None else [find_session(store, name)]
     for finished in [] if dry_run else finish_erasures(store):
         say(f"Finished an erasure in {finished} that had been cut off.", err=as_json)

@@ -12,6 +12,7 @@ from keelmark.cli.findings import follow_option
 from keelmark.cli.options import json_option, store_option, trust_options
 from keelmark.cli.presenting import check_evidence, say_verdict
 from keelmark.cli.privacy_options import secrets_option
+from keelmark.cli.session_names import session_argument
 from keelmark.cli.terminal import print_json, say
 from keelmark.export.output_file import write_whole
 from keelmark.export.telemetry.formats import encode, usual_encoding
@@ -21,7 +22,7 @@ from keelmark.verify.verdict import count_of
 
 
 @click.command("export")
-@click.argument("target", metavar="SESSION|BUNDLE")
+@session_argument("target", "SESSION|BUNDLE")
 @click.option("--format", "-f", "form", type=click.Choice(["otlp", "ecs", "ocsf"], case_sensitive=False), required=True)
 @click.option("--output", "-o", type=click.Path(dir_okay=False, path_type=Path), help="Default: standard output.")
 @click.option("--endpoint", metavar="URL", help="Send the spans to this OTLP/HTTP collector.")

@@ -8,12 +8,13 @@ import click
 
 from keelmark.cli.findings import follow_option, open_analysis, print_flags, rules_option, warn_of_damage
 from keelmark.cli.options import json_option, store_option
+from keelmark.cli.session_names import session_argument
 from keelmark.cli.terminal import print_json, say
 from keelmark.verify.verdict import count_of
 
 
 @click.command("flags")
-@click.argument("target", metavar="SESSION|BUNDLE")
+@session_argument("target", "SESSION|BUNDLE")
 @rules_option
 @follow_option
 @json_option

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import click
 
-from keelmark.cli.commands.verify import min_grade_option, print_result
-from keelmark.cli.options import json_option, store_option, store_path, trust_options
-from keelmark.index.evidence import open_evidence
+from keelmark.cli.commands.verify import min_grade_option, verify_one
+from keelmark.cli.options import json_option, store_option, trust_options
+from keelmark.cli.session_names import session_argument
 from keelmark.verify.trust import Trust
 
 
 @click.command("grade")
-@click.argument("target", metavar="BUNDLE|SESSION")
+@session_argument("target", "BUNDLE|SESSION")
 @trust_options
 @min_grade_option
 @json_option
@@ -23,5 +23,4 @@ def command(target: str, trust: Trust, min_grade: str | None, as_json: bool) -> 
     Example:
       keelmark grade last
     """
-    result = open_evidence(target, store_path()).verify(trust, min_grade)
-    return print_result(result, as_json, checks=False)
+    return verify_one(target, trust, min_grade, as_json, checks=False)

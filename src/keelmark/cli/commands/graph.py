@@ -8,6 +8,7 @@ import click
 
 from keelmark.cli.findings import COLOURS, follow_option, open_analysis, warn_of_damage
 from keelmark.cli.options import json_option, store_option
+from keelmark.cli.session_names import session_argument
 from keelmark.cli.terminal import print_json, print_table, say
 from keelmark.index.phrases import one_line
 
@@ -19,7 +20,7 @@ _HEADINGS = {
 
 
 @click.command("graph")
-@click.argument("target", metavar="SESSION|BUNDLE")
+@session_argument("target", "SESSION|BUNDLE")
 @click.option("--format", "form", type=click.Choice(["text", "json", "dot"]), default="text", help="Default: text.")
 @click.option("--dot", is_flag=True, help="Print DOT, for Graphviz.")
 @follow_option

@@ -5,6 +5,7 @@ from __future__ import annotations
 import click
 
 from keelmark.cli.options import json_option, open_store, store_option
+from keelmark.cli.session_names import session_argument
 from keelmark.cli.terminal import print_json, print_table, say
 from keelmark.store.erasure.policy import Policy, place_hold, release_hold
 from keelmark.store.lookup import find_session
@@ -12,7 +13,7 @@ from keelmark.store.masking.masker import Masker
 
 
 @click.command("hold")
-@click.argument("name", metavar="[SESSION]", required=False)
+@session_argument("name", "[SESSION]", required=False)
 @click.option("--all", "whole_store", is_flag=True, help="Every session, including those still to come.")
 @click.option("--reason", default="", metavar="TEXT", help="Recorded with the hold or its release.")
 @click.option("--release", is_flag=True, help="Lift the hold.")

@@ -2,25 +2,28 @@
 
 from __future__ import annotations
 
+from contextlib import ExitStack
 from pathlib import Path
 
 import click
 
 from keelmark.capture.importers.formats import SOURCE_NAMES
+from keelmark.capture.importers.piped import as_path
 from keelmark.capture.importers.run import Import, ImportReport
-from keelmark.cli.options import json_option, open_store, store_option
+from keelmark.cli.options import PATH, json_option, open_store, store_option
+from keelmark.cli.progress import track
 from keelmark.cli.sync_report import print_sync_report
-from keelmark.cli.terminal import say, track
+from keelmark.cli.terminal import say
 from keelmark.verify.verdict import count_of
 
 
 @click.command("import", epilog=f"SOURCE is one of: {', '.join(SOURCE_NAMES)}.")
-@click.argument("words", metavar="[SOURCE] PATH...", nargs=-1, required=True)
+@click.argument("words", metavar="[SOURCE] PATH...", nargs=-1, required=True, type=PATH)
 @click.option("--session", metavar="ID", help="Put everything in this one session, such as a conversation's traces.")
 @json_option
 @store_option
 def command(words: tuple[str, ...], session: str | None, as_json: bool) -> int:
-    """Import files or folders. With no SOURCE, each file's format is recognised.
+    """Import files, folders, or `-` for standard input. With no SOURCE, each file's format is recognised.
 
     Importing twice adds nothing, a file that grew adds its new part, and an import grades D1 at most. The exit
     status is 1 if a file failed its own format's integrity check, and 2 if one could not be imported.
@@ -29,9 +32,11 @@ def command(words: tuple[str, ...], session: str | None, as_json: bool) -> int:
     Examples:
       keelmark import traces.otlp.jsonl.gz logs.otlp.jsonl
       keelmark import claude-code ~/backup/.claude/projects
+      ssh build cat traces.jsonl | keelmark import -
     """
     source, paths = _split_off_source(words)
-    report = Import(open_store(), source, session, track).run(map(Path, paths))
+    with ExitStack() as cleanup:
+        report = Import(open_store(), source, session, track).run([as_path(path, cleanup) for path in paths])
     status = print_sync_report(report, as_json)
     if not as_json:
         _print_findings(report)

@@ -8,14 +8,16 @@ import click
 
 from keelmark.cli.findings import follow_option, open_analysis, print_incident, rules_option, warn_of_damage
 from keelmark.cli.options import json_option, open_store, store_option
-from keelmark.cli.terminal import print_json, say, track
+from keelmark.cli.progress import track
+from keelmark.cli.session_names import session_argument
+from keelmark.cli.terminal import print_json, say
 from keelmark.forensics.results import SEVERITIES, rank
 from keelmark.sources.events import Json
 from keelmark.verify.verdict import count_of
 
 
 @click.command("incident")
-@click.argument("target", metavar="[SESSION|BUNDLE]", required=False)
+@session_argument("target", "[SESSION|BUNDLE]", required=False)
 @click.option("--all", "everything", is_flag=True, help="Every session in the store.")
 @click.option("--fail-on", type=click.Choice(SEVERITIES), help="Exit with 1 if an incident is at least this severe.")
 @click.option(

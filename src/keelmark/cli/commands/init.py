@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import asdict
 
 import click
 
 from keelmark.capture.agents import AGENTS, find_agents
+from keelmark.capture.install.config_change import ConfigChange
 from keelmark.capture.install.hooks import plan_hooks, steps_left
 from keelmark.capture.sync import Intake
 from keelmark.cli.anchor_offer import offer_anchoring
 from keelmark.cli.options import json_option, open_store, store_option, yes_option
+from keelmark.cli.progress import track
 from keelmark.cli.sync_report import print_sync_report
-from keelmark.cli.terminal import confirm, print_diff, print_json, say, track
+from keelmark.cli.terminal import confirm, print_diff, print_json, say
 from keelmark.store.log import StoreLog
 
 
@@ -37,7 +40,7 @@ def command(names: tuple[str, ...], uninstall: bool, yes: bool, as_json: bool) -
         say(f"Found {', '.join(agent.title for agent in agents)}.", err=as_json)
     changes = [change for agent in agents if (change := plan_hooks(agent, store, uninstall=uninstall))]
     for change in changes:
-        print_diff(change.diff(), err=as_json)
+        _print_change(change, as_json)
     if changes:
         confirm("Make this change?", yes)
     else:
@@ -60,3 +63,15 @@ def command(names: tuple[str, ...], uninstall: bool, yes: bool, as_json: bool) -
         for step in steps:
             say(f"Still to do: {step}", "yellow")
     return 0
+
+
+def _print_change(change: ConfigChange, as_json: bool) -> None:
+    """One long command repeats for every event, so it is spelled out once."""
+    lines = change.diff()
+    commands = dict.fromkeys(re.findall(r'"((?:[^"\\]|\\.)*run_hook\.py(?:[^"\\]|\\.)*)"', "\n".join(lines)))
+    names = {text: f"<hook {number}>" if len(commands) > 1 else "<hook>" for number, text in enumerate(commands, 1)}
+    for text, name in names.items():
+        lines = [line.replace(f'"{text}"', name) for line in lines]
+    print_diff(lines, err=as_json)
+    for text, name in names.items():
+        say(f'{name} is "{text}"', err=as_json)

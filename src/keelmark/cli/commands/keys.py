@@ -28,7 +28,12 @@ def command(context: click.Context, as_json: bool) -> None:
 @json_option
 @store_option
 def show(as_json: bool) -> None:
-    """Print the public key, for others to pass to `verify --key`."""
+    """Print the public key, for others to pass to `verify --key`.
+
+    \b
+    Example:
+      keelmark keys show
+    """
     store = open_store()
     store.require()
     log = StoreLog(store)
@@ -42,7 +47,12 @@ def show(as_json: bool) -> None:
 @json_option
 @store_option
 def rotate(as_json: bool) -> None:
-    """Move to a new key and delete the old one. Whoever trusts the old key trusts the new."""
+    """Move to a new key and delete the old one. Whoever trusts the old key trusts the new.
+
+    \b
+    Example:
+      keelmark keys rotate
+    """
     store = open_store()
     store.require()
     _print_key(rotate_key(store), as_json)

@@ -2,56 +2,63 @@
 
 from __future__ import annotations
 
-import re
 import sys
+from datetime import datetime
 from os.path import commonprefix
 from typing import Any
 
 import click
 
+from keelmark.cli.filters import limit_option, since_option, until_option
 from keelmark.cli.options import json_option, open_store, store_option
-from keelmark.cli.terminal import print_table, say, track
+from keelmark.cli.progress import track
+from keelmark.cli.terminal import print_table, say
 from keelmark.index.catalogue import ORDERS, RISK_LEVELS, Filter, find_sessions
 
 SHORT_ID_CHARS = 8
 
 
-def _time(_context: click.Context, _option: click.Parameter, value: str | None) -> str | None:
-    if value and not re.fullmatch(r"\d{4}(-\d\d(-\d\d([T ]\d\d(:\d\d){0,2}Z?)?)?)?", value):
-        raise click.BadParameter("give a UTC date or time, such as 2027-01-31 or 2027-01-31T14:00")
-    return value and value.replace(" ", "T").rstrip("Z")
-
-
 @click.command("list")
-@click.option("--source", help="Only sessions from this source.")
+@click.option("--source", metavar="NAME", help="Only sessions from this source.")
 @click.option("--grep", "text", metavar="TEXT", help="Only those with this in their id, name or project.")
 @click.option("--risk", type=click.Choice(list(RISK_LEVELS)), help="Only those with at least this risk.")
 @click.option("--integrity", type=click.Choice(["intact", "damaged"]), help="Only those in this state.")
-@click.option("--since", metavar="TIME", callback=_time, help="Only those active at or after this UTC date or time.")
-@click.option("--until", metavar="TIME", callback=_time, help="Only those started by this UTC date or time.")
+@since_option
+@until_option
 @click.option("--sort", "order", type=click.Choice(list(ORDERS)), default="active", help="Default: active.")
-@click.option("--limit", "-n", type=click.IntRange(1, 1 << 31), metavar="N", help="Only the first N.")
+@limit_option(0)
 @click.option("--offset", type=click.IntRange(0, 1 << 31), default=0, metavar="N", help="Skip the first N.")
 @json_option
 @store_option
-def command(order: str, limit: int | None, offset: int, as_json: bool, **where: str | None) -> None:
+def command(
+    order: str,
+    limit: int | None,
+    offset: int,
+    since: datetime | None,
+    until: datetime | None,
+    as_json: bool,
+    **where: str | None,
+) -> None:
     """List the sessions, most recently active first. Times are in UTC.
+
+    --since and --until keep the sessions that overlap that period.
 
     \b
     Examples:
       keelmark list -n 10
-      keelmark list --risk medium --sort risk --since 2027-01-01
+      keelmark list --risk medium --sort risk --since 7d
     """
     store = open_store()
+    where |= {name: f"{time:%Y-%m-%dT%H:%M:%S.%f}" for name, time in (("since", since), ("until", until)) if time}
     page = find_sessions(
         store, Filter(**where), order=order, descending=order != "name", limit=limit, offset=offset, track=track
     )
     if as_json:
         sys.stdout.write("[\n" + ",\n".join(page.rows) + "\n]\n" if page.rows else "[]\n")
     elif not page.sources:
-        say(f"There are no sessions in {store.path}. Run `keelmark init` to start recording.")
+        say(f"There are no sessions in {store.path}. Run `keelmark init` to record, or name another with --store.")
     elif not page.rows:
-        say(f"None of the {sum(page.sources.values()):,} sessions in {store.path} matches.")
+        say(f"No session matches. {store.path} holds {sum(page.sources.values()):,}.")
     else:
         sessions = page.sessions
         short = _short_ids([each["id"] for each in sessions] + [path.name for path in store.path.glob("sessions/*")])

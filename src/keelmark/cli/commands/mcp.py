@@ -8,7 +8,7 @@ import click
 
 from keelmark.capture.mcp import DEFAULT_PORT
 from keelmark.capture.mcp.clients import CLIENTS, find_configs, named_config
-from keelmark.cli.options import json_option, open_store, store_option, store_path
+from keelmark.cli.options import PATH, group_json_option, json_option, open_store, store_option, store_path
 
 if TYPE_CHECKING:
     from keelmark.capture.mcp.install import FilePlan
@@ -17,6 +17,7 @@ name_option = click.option("--name", metavar="NAME", help="What to call the serv
 
 
 @click.group("mcp")
+@group_json_option
 @store_option
 def command() -> None:
     """Record what passes between any MCP client and its servers.
@@ -66,7 +67,7 @@ def serve(upstream: str, port: int, name: str | None) -> None:
 @click.option("--apply", is_flag=True, help="Write the changes, after backing each file up.")
 @click.option("--uninstall", is_flag=True, help="Start the servers directly again. The store is kept.")
 @click.option("--client", "clients", type=click.Choice(CLIENTS), multiple=True, help="Only this client. Repeatable.")
-@click.option("--config", "paths", metavar="FILE", multiple=True, help="Only this file. Repeatable.")
+@click.option("--config", "paths", metavar="FILE", type=PATH, multiple=True, help="Only this file. Repeatable.")
 @click.option("--portable", is_flag=True, help="Write no path of this machine: use PATH and the default store.")
 @json_option
 @store_option

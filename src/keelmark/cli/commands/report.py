@@ -11,6 +11,7 @@ from keelmark.cli.commands.verify import min_grade_option
 from keelmark.cli.options import json_option, store_option, trust_options
 from keelmark.cli.presenting import check_evidence, say_verdict
 from keelmark.cli.privacy_options import secrets_option
+from keelmark.cli.session_names import session_argument
 from keelmark.cli.terminal import print_json, say
 from keelmark.export.output_file import write_whole
 from keelmark.export.report.compose import compose
@@ -25,7 +26,7 @@ _TRUST_PARAMETERS = ("keys", "policy_file", "tsa_ca", "sigstore_root", "min_grad
 
 
 @click.command("report")
-@click.argument("target", metavar="BUNDLE|SESSION")
+@session_argument("target", "BUNDLE|SESSION")
 @click.option(
     "--output",
     "-o",

@@ -6,22 +6,25 @@ import sys
 
 import click
 
-from keelmark.cli.options import store_option, store_path
+from keelmark.cli.options import json_option, store_option, store_path
 from keelmark.cli.privacy_options import secrets_option
+from keelmark.cli.session_names import session_argument
 from keelmark.cli.terminal import say
 from keelmark.index.evidence import open_evidence
 from keelmark.sources.sdk.deltas import Requests
 
 
 @click.command("request")
-@click.argument("target", metavar="SESSION|BUNDLE")
+@session_argument("target", "SESSION|BUNDLE")
 @click.argument("seq", type=int, required=False)
 @secrets_option
+@json_option
 @store_option
-def command(target: str, seq: int | None, include_secrets: bool) -> None:
+def command(target: str, seq: int | None, include_secrets: bool, as_json: bool) -> None:
     """Rebuild the request in record SEQ, or the last one, with all the history that it repeated.
 
     Into a file or a pipe it goes byte for byte as it was sent, except that secrets are masked.
+    A body is JSON already, so --json changes nothing.
 
     \b
     Examples:

@@ -11,7 +11,8 @@ import click
 from keelmark.anchor.progress import anchor_progress
 from keelmark.cli.options import json_option, open_store, store_option
 from keelmark.cli.privacy_options import only_option, secrets_option
-from keelmark.cli.terminal import print_json, say
+from keelmark.cli.session_names import session_argument
+from keelmark.cli.terminal import print_json, read_values, say
 from keelmark.export.bundle import Sealed, seal
 from keelmark.proof.seqs import Seqs
 from keelmark.store.lookup import find_session
@@ -20,10 +21,10 @@ from keelmark.verify.verdict import count_of
 
 
 @click.command("seal")
-@click.argument("name", metavar="SESSION")
+@session_argument("name", "SESSION")
 @click.option("--output", "-o", type=click.Path(dir_okay=False, path_type=Path), help="Default: ID.keelmark.zip.")
 @only_option("Make an excerpt: only these records stay readable.")
-@click.option("--mask", metavar="VALUE", multiple=True, help="Also mask this, wherever it occurs. Repeatable.")
+@click.option("--mask", metavar="VALUE", multiple=True, help="Also mask this. Repeatable. `-` reads a line of input.")
 @secrets_option
 @click.option(
     "--with-log", is_flag=True, help="Add the store's log of hashes, to show that it has no other version of this."
@@ -48,6 +49,9 @@ def command(
       keelmark seal last -o evidence.zip
       keelmark seal last --only 12-20,31 --mask jo@example.com
     """
+    if output == Path("-"):
+        raise click.UsageError("A bundle cannot go to standard output. Name a file.")
+    mask = tuple(read_values(mask))
     session = find_session(open_store(), name)
     path = output or Path(re.sub(r"^\W|[^\w.-]", "_", session.id[:100], flags=re.ASCII) + ".keelmark.zip")
     sealed = seal(session, path, only=only, mask=mask, include_secrets=include_secrets, with_log=with_log)

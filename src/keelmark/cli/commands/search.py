@@ -3,40 +3,34 @@
 from __future__ import annotations
 
 import re
-import time
-from datetime import UTC, datetime
+from datetime import datetime
+from itertools import pairwise
 
 import click
 
+from keelmark.cli.filters import limit_option, since_option, until_option
 from keelmark.cli.options import json_option, open_store, store_option
-from keelmark.cli.terminal import print_json, print_table, say, track
+from keelmark.cli.progress import track
+from keelmark.cli.session_names import complete_session
+from keelmark.cli.terminal import print_json, print_table, say
 from keelmark.index.search import Filters, Hit, search
 from keelmark.sources.events import EVENT_KINDS
 from keelmark.store.lookup import find_session
 
-_AGO_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400, "y": 365 * 86400}
-
-
-def _parse_time(_context: click.Context, option: click.Parameter, text: str | None) -> int | None:
-    """In microseconds. A day that ends a period is part of it."""
-    if text is None:
-        return None
-    if ago := re.fullmatch(r"([0-9]{1,5})([smhdwy])", text):
-        return int((time.time() - int(ago[1]) * _AGO_SECONDS[ago[2]]) * 1e6)
-    try:
-        moment = datetime.fromisoformat(text)
-    except ValueError:
-        raise click.BadParameter("write a day or time such as 2027-01-31 or 2027-01-31T09:00, or an age: 7d") from None
-    whole_day = 86400 * (option.name == "until" and len(text) <= 10)
-    return round((moment.replace(tzinfo=moment.tzinfo or UTC).timestamp() + whole_day) * 1e6)
-
 
 class _FreeText(click.Command):
-    """Text that starts with a dash, such as -rf, is text unless it is exactly one of the options."""
+    """Text that starts with a dash, such as -rf, is text unless it is exactly one of the options.
+
+    So is -n with no number after it, as in `grep -n main`.
+    """
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        if ctx.resilient_parsing:  # A shell is completing a word.
+            return super().parse_args(ctx, args)
         options = {name: each for each in self.get_params(ctx) if isinstance(each, click.Option) for name in each.opts}
         named, text, rest = [], [], iter(args)
+        if not any(word == "-n" and after.isdecimal() for word, after in pairwise(args)):
+            del options["-n"]
         for word in rest:
             if option := options.get(word.partition("=")[0] if word.startswith("--") else word):
                 takes_value = not option.is_flag and "=" not in word
@@ -51,12 +45,12 @@ class _FreeText(click.Command):
 @click.option("--source", "sources", metavar="NAME", multiple=True, help="Only this source, such as claude-code.")
 @click.option("--tool", "tools", metavar="NAME", multiple=True, help="Only this tool's calls and results.")
 @click.option("--kind", "kinds", type=click.Choice(EVENT_KINDS), metavar="KIND", multiple=True, help="Only this kind.")
-@click.option("--session", "names", metavar="SESSION", multiple=True, help="Only this session.")
-@click.option("--since", metavar="TIME", callback=_parse_time, help="From this day or time (UTC), or age, like 7d.")
-@click.option("--until", metavar="TIME", callback=_parse_time, help="Up to this time, or through this day.")
 @click.option(
-    "--limit", type=click.IntRange(0), default=50, metavar="N", help="At most N hits; 0 for all. Default: 50."
+    "--session", "names", metavar="SESSION", multiple=True, shell_complete=complete_session, help="Only this session."
 )
+@since_option
+@until_option
+@limit_option(50)
 @json_option
 @store_option
 def command(
@@ -65,9 +59,9 @@ def command(
     tools: tuple[str, ...],
     kinds: tuple[str, ...],
     names: tuple[str, ...],
-    since: int | None,
-    until: int | None,
-    limit: int,
+    since: datetime | None,
+    until: datetime | None,
+    limit: int | None,
     as_json: bool,
 ) -> None:
     """Find the events that hold every word of TEXT, in any case, newest first. Secrets are masked.
@@ -81,8 +75,10 @@ def command(
     """
     store = open_store()
     sessions = [find_session(store, name).id for name in names]
-    filters = Filters(sources, tools, kinds, sessions, since or 0, Filters().until if until is None else until)
-    found = search(store, " ".join(words), filters, limit or None, track)
+    start = round(since.timestamp() * 1e6) if since else Filters().since
+    end = round(until.timestamp() * 1e6) + 1 if until else Filters().until
+    filters = Filters(sources, tools, kinds, sessions, start, end)
+    found = search(store, " ".join(words), filters, limit, track)
     if as_json:
         print_json([hit._asdict() for hit in found.hits])
     elif found.hits:

@@ -10,6 +10,7 @@ from urllib.parse import quote
 import click
 
 from keelmark.cli.options import json_option, open_store, store_option, store_path, trust_options
+from keelmark.cli.session_names import session_argument
 from keelmark.cli.terminal import say
 from keelmark.index.evidence import SealedBundle, open_evidence
 from keelmark.proof.errors import TamperedError
@@ -20,7 +21,7 @@ from keelmark.web.server import DEFAULT_PORT, LocalServer
 
 
 @click.command("serve")
-@click.argument("target", metavar="[BUNDLE|SESSION]", required=False)
+@session_argument("target", "[BUNDLE|SESSION]", required=False)
 @click.option("--port", type=click.IntRange(0, 65535), help=f"Default: {DEFAULT_PORT}, or any free one. 0 for any.")
 @trust_options
 @json_option

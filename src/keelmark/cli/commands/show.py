@@ -8,6 +8,7 @@ import click
 
 from keelmark.cli.options import json_option, store_option, store_path
 from keelmark.cli.privacy_options import secrets_option
+from keelmark.cli.session_names import session_argument
 from keelmark.cli.terminal import print_json, say
 from keelmark.cli.timeline import print_timeline
 from keelmark.index.evidence import open_evidence
@@ -16,7 +17,7 @@ from keelmark.verify.verdict import count_of
 
 
 @click.command("show")
-@click.argument("target", metavar="SESSION|BUNDLE")
+@session_argument("target", "SESSION|BUNDLE")
 @click.option("--kind", "kinds", type=click.Choice(EVENT_KINDS), metavar="KIND", multiple=True, help="Only this kind.")
 @click.option("--tool", "tools", metavar="NAME", multiple=True, help="Only this tool's calls and results.")
 @click.option("--grep", metavar="TEXT", help="Only events that contain this text, in any case.")

@@ -5,14 +5,18 @@ from __future__ import annotations
 import click
 
 from keelmark.capture.sdk.heads import sign_sessions
-from keelmark.cli.options import open_store, store_option
+from keelmark.cli.options import json_option, open_store, store_option
+from keelmark.cli.session_names import session_argument
+from keelmark.cli.terminal import print_json, say
 from keelmark.store.lookup import find_session
+from keelmark.verify.verdict import count_of
 
 
 @click.command("sign")
-@click.argument("names", metavar="SESSION...", nargs=-1, required=True)
+@session_argument("names", "SESSION...", nargs=-1, required=True)
+@json_option
 @store_option
-def command(names: tuple[str, ...]) -> None:
+def command(names: tuple[str, ...], as_json: bool) -> None:
     """Add a head for each session, under one checkpoint. The TypeScript SDK runs this when sessions close.
 
     \b
@@ -24,3 +28,7 @@ def command(names: tuple[str, ...]) -> None:
     sessions = [store.session_at(by_folder[name]) if name in by_folder else find_session(store, name) for name in names]
     for error in sign_sessions(store, sessions).values():
         raise error
+    if as_json:
+        print_json([{"id": session.id} for session in sessions])
+    else:
+        say(f"Signed {count_of(len(sessions), 'session')}.")

@@ -7,8 +7,8 @@ import click
 from keelmark.capture.sync import Intake
 from keelmark.cli.erasure_report import print_outcomes, print_problems
 from keelmark.cli.options import json_option, open_store, store_option
+from keelmark.cli.progress import track
 from keelmark.cli.sync_report import print_sync_report
-from keelmark.cli.terminal import track
 from keelmark.store.erasure.erase import enforce
 
 

@@ -7,7 +7,7 @@ import re
 
 import click
 
-from keelmark.cli.options import json_option, store_option
+from keelmark.cli.options import PATH, json_option, store_option
 from keelmark.cli.terminal import print_json, say
 from keelmark.proof.errors import KeelmarkError
 from keelmark.proof.note import COSIGNER_KEY, Key
@@ -40,11 +40,16 @@ def command(context: click.Context, as_json: bool) -> None:
 @json_option
 @store_option
 def list_trusted(as_json: bool) -> None:
-    """List whom you trust."""
+    """List whom you trust.
+
+    \b
+    Example:
+      keelmark trust list
+    """
     policy, roots = load_trust().policy, [root for root, _ in trusted_roots()]
     keys, witnesses = list(map(str, policy.logs)), list(map(str, policy.witnesses.values()))
     if as_json:
-        listed = [{"kind": root.kind, "name": root.name, "id": root.id} for root in roots]
+        listed = [_to_json(root) for root in roots]
         print_json({"file": user_trust_file(), "keys": keys, "witnesses": witnesses, "roots": listed})
         return
     rows = [("signer", key) for key in keys] + [("witness", key) for key in witnesses]
@@ -55,24 +60,39 @@ def list_trusted(as_json: bool) -> None:
 
 
 @command.command()
-@click.argument("given", metavar="VKEY|FILE")
+@click.argument("given", metavar="VKEY|FILE", type=PATH)
 @click.option("--label", default="", help="A comment to keep beside a key.")
+@json_option
 @store_option
-def add(given: str, label: str) -> None:
+def add(given: str, label: str, as_json: bool) -> None:
     """Trust a signer's or a witness's key, an authority's root certificate, or a Sigstore trusted_root.json.
 
     Get it from its owner, never from the bundle.
+
+    \b
+    Example:
+      keelmark trust add keelmark/... --label "build server"
     """
+    added = []
     for each in _read(given):
         is_new = trust_key(each, label) if isinstance(each, Key) else trust_root(each)
-        say(f"You {'now' if is_new else 'already'} trust {_describe(each)}.")
+        added.append(_to_json(each) | {"new": is_new})
+        say(f"You {'now' if is_new else 'already'} trust {_describe(each)}.", err=as_json)
+    if as_json:
+        print_json(added)
 
 
 @command.command()
-@click.argument("given", metavar="VKEY|FILE|ID")
+@click.argument("given", metavar="VKEY|FILE|ID", type=PATH)
+@json_option
 @store_option
-def remove(given: str) -> None:
-    """Stop trusting a key, or a root: name its file, or its id from `keelmark trust list`."""
+def remove(given: str, as_json: bool) -> None:
+    """Stop trusting a key, or a root: name its file, or its id from `keelmark trust list`.
+
+    \b
+    Example:
+      keelmark trust remove authority-root.pem
+    """
     if re.fullmatch(r"[0-9a-f]{8,64}", given):
         gone: list[Key | Root] = [*distrust_roots([given])]
     else:
@@ -82,7 +102,15 @@ def remove(given: str) -> None:
     if not gone:
         raise KeelmarkError("that is not in your trust file or roots; `keelmark trust list` shows what is")
     for each in gone:
-        say(f"You no longer trust {_describe(each)}.")
+        say(f"You no longer trust {_describe(each)}.", err=as_json)
+    if as_json:
+        print_json([_to_json(each) for each in gone])
+
+
+def _to_json(each: Key | Root) -> dict[str, object]:
+    if isinstance(each, Key):
+        return {"kind": "witness" if each.algorithm == COSIGNER_KEY else "signer", "name": each.name, "key": str(each)}
+    return {"kind": each.kind, "name": each.name, "id": each.id}
 
 
 def _read(given: str) -> list[Key | Root]:

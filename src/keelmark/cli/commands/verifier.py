@@ -24,6 +24,7 @@ def command(output: Path | None, as_json: bool) -> None:
     Example:
       keelmark verifier -o verify.py
     """
+    output = None if output == Path("-") else output
     source = generate_verifier()
     digest = sha256(source).hexdigest()
     if output:

@@ -7,8 +7,11 @@ import sys
 import click
 
 from keelmark.cli.options import json_option, open_store, store_option, store_path, trust_options
-from keelmark.cli.terminal import print_json, print_table, say, track
+from keelmark.cli.progress import track
+from keelmark.cli.session_names import session_argument
+from keelmark.cli.terminal import print_json, print_table, say
 from keelmark.index.evidence import open_evidence
+from keelmark.proof.errors import KeelmarkError, TamperedError
 from keelmark.verify.render import LIMITS_NOTICE, render_json, render_text
 from keelmark.verify.result import GRADES, Result, worst_exit_code
 from keelmark.verify.trust import Trust
@@ -20,7 +23,7 @@ min_grade_option = click.option(
 
 
 @click.command("verify")
-@click.argument("target", metavar="BUNDLE|SESSION", required=False)
+@session_argument("target", "BUNDLE|SESSION", required=False)
 @click.option("--all", "everything", is_flag=True, help="Check the store's log and every session in it.")
 @trust_options
 @min_grade_option
@@ -42,10 +45,18 @@ def command(target: str | None, everything: bool, trust: Trust, min_grade: str |
         raise click.UsageError("Name one bundle or session, or pass --all.")
     if target is None:
         return _verify_all(trust, min_grade, as_json)
-    return print_result(open_evidence(target, store_path()).verify(trust, min_grade), as_json)
+    return verify_one(target, trust, min_grade, as_json)
 
 
-def print_result(result: Result, as_json: bool, *, checks: bool = True) -> int:
+def verify_one(target: str, trust: Trust, min_grade: str | None, as_json: bool, *, checks: bool = True) -> int:
+    try:
+        result = open_evidence(target, store_path()).verify(trust, min_grade)
+    except KeelmarkError as error:
+        if as_json and not isinstance(error, TamperedError):  # A script gets its usual keys, beside the error.
+            result = Result()
+            result.failed("target", str(error), "unreadable")
+            print(render_json(result))
+        raise
     sys.stdout.buffer.write((render_json(result) if as_json else render_text(result, checks=checks)).encode() + b"\n")
     return result.exit_code
 
@@ -60,6 +71,7 @@ def _verify_all(trust: Trust, min_grade: str | None, as_json: bool) -> int:
     if as_json:
         print_json([result.to_json() for result in results])
     else:
+        results.sort(key=lambda result: not result)  # Failures go last, where they do not scroll away.
         rows = [[result.verdict, result.grade, result.session or "", result.failure] for result in results]
         print_table([["VERDICT", "GRADE", "SESSION", "REASON"], *rows], [None if each else "red" for each in results])
         for handover in [] if check.log_error else check.log.handovers():

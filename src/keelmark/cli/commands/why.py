@@ -6,11 +6,12 @@ import click
 
 from keelmark.cli.findings import follow_option, open_analysis, print_flows, warn_of_damage
 from keelmark.cli.options import json_option, store_option
+from keelmark.cli.session_names import session_argument
 from keelmark.cli.terminal import print_json, say
 
 
 @click.command("why")
-@click.argument("target", metavar="SESSION|BUNDLE")
+@session_argument("target", "SESSION|BUNDLE")
 @click.argument("seq", type=click.IntRange(0), required=False)
 @follow_option
 @json_option

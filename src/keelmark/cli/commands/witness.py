@@ -11,7 +11,7 @@ import click
 
 from keelmark.anchor.protocol import log_key_of
 from keelmark.anchor.services import Service
-from keelmark.cli.options import json_option, store_option
+from keelmark.cli.options import group_json_option, json_option, store_option
 from keelmark.cli.terminal import print_json, say
 from keelmark.verify.trust import parse_given_key
 from keelmark.witness.app import DEFAULT_RATE, Access, WitnessApp
@@ -33,6 +33,7 @@ name_option = click.option("--name", help="Its key's name, fixed on first use. D
 
 
 @click.group("witness")
+@group_json_option
 @store_option
 def command() -> None:
     """A witness cosigns a store's checkpoint only if it extends the last one, and logs all that it signs.
@@ -98,7 +99,12 @@ def serve_(data: Path, host: str, port: int, database: str | None, as_json: bool
 @json_option
 @store_option
 def key(data: Path, of_log: bool, as_json: bool) -> None:
-    """Print its public key, to hand to those who will trust it."""
+    """Print its public key, to hand to those who will trust it.
+
+    \b
+    Example:
+      keelmark witness key --data ./witness
+    """
     public = read_public_key(data)
     if as_json:
         print_json({"key": str(public), "log_key": str(log_key_of(public))})
@@ -112,10 +118,18 @@ def key(data: Path, of_log: bool, as_json: bool) -> None:
 @data_option
 @database_option
 @name_option
+@json_option
 @store_option
-def add_log(vkey: str, origin: str | None, data: Path, database: str | None, name: str | None) -> None:
-    """Accept a log that cannot enrol itself. The witness may be running."""
+def add_log(vkey: str, origin: str | None, data: Path, database: str | None, name: str | None, as_json: bool) -> None:
+    """Accept a log that cannot enrol itself. The witness may be running.
+
+    \b
+    Example:
+      keelmark witness add-log keelmark/... --data ./witness
+    """
     log_key = parse_given_key(vkey)
     with closing(Witness(data, database, name=name)) as witness:
         is_new = witness.add_log(log_key, origin)
-    say(f"The witness {'now' if is_new else 'already'} accepts {origin or log_key.name}.")
+    say(f"The witness {'now' if is_new else 'already'} accepts {origin or log_key.name}.", err=as_json)
+    if as_json:
+        print_json({"origin": origin or log_key.name, "key": str(log_key), "new": is_new})
