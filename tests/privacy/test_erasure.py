@@ -21,7 +21,7 @@ from keelmark.store.erasure.plan import Request
 from keelmark.store.erasure.policy import place_hold, set_retention, time_ago
 from keelmark.store.heads import add_head
 from keelmark.store.spool import spool
-from keelmark.store.store import Store
+from keelmark.store.store import Store, search_part
 from support.cli import eventually, keelmark, keelmark_json
 from support.ledgers import append, check, records
 from support.planted import Agent, bundle_bytes, files_holding, noise, token
@@ -53,7 +53,7 @@ def test_a_value_leaves_every_file_and_does_not_come_back(store, agent):
     appender = session.appender("keelmark")
     spool(appender, appender.entry("note", encode_payload(NAME.encode())[0]))
     (session.folder / ".ledger.jsonl.0.tmp").write_text(NAME)
-    (store.path / "index/search.sqlite-journal").write_text(NAME)
+    (store.path / f"index/{search_part(session.folder.name)}.sqlite-journal").write_text(NAME)
     store.note_error(f"about {NAME}")
 
     printed = keelmark("erase", "--value", "-", stdin=f"{NAME}\ny\n").stdout

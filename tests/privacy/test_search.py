@@ -1,11 +1,17 @@
+import os
 import random
 import shutil
 
 import pytest
 
+from keelmark import Recorder
+from keelmark.index import search_update
 from keelmark.index.search import Filters, search
+from keelmark.store.erasure.erase import erase
+from keelmark.store.erasure.plan import Request
+from keelmark.store.store import search_part
 from support.cli import keelmark, keelmark_json
-from support.planted import Agent, noise
+from support.planted import Agent, files_holding, noise
 
 
 @pytest.fixture
@@ -73,7 +79,7 @@ def test_the_index_follows_the_store(store, agent):
     agent.call("cat .env", f"DB_PASSWORD={password}").finish()
     assert kinds(store, "aboard") == ["tool.result"] and kinds(store, password) == []
     assert password not in repr(search(store, "login", Filters()))
-    (store.path / "index/search.sqlite").write_bytes(b"damaged" * 1000)
+    (store.path / f"index/{search_part(agent.session.folder.name)}.sqlite").write_bytes(b"damaged" * 1000)
     assert kinds(store, "aboard") == ["tool.result"]
     shutil.rmtree(agent.session.folder)
     assert kinds(store, "aboard") == kinds(store, "") == []
@@ -85,3 +91,18 @@ def test_a_damaged_session_is_named_and_the_rest_are_searched(store, agent):
     ledger.write_bytes(ledger.read_bytes().replace(b"and that", b"and more"))
     done = keelmark("search", "build")
     assert done.stdout.count("\n") == 4 and f"{damaged.id} was searched only in part: record 2" in done.stderr
+
+
+def test_parts_built_side_by_side_give_one_order_and_an_erasure_costs_only_its_own(store, monkeypatch):
+    monkeypatch.setattr(search_update, "MIN_SHARED_RECORDS", 0)
+    monkeypatch.setattr(os, "cpu_count", lambda: 2)
+    for number in range(6):
+        with Recorder(store.path).session(id=f"s{number}") as session:
+            session.log("message", role="user", text=f"parcel for owner{number}x")
+    with monkeypatch.context() as patch:
+        patch.delattr(search_update, "searchable_rows")  # So that only the other processes can do the work.
+        assert [hit.session for hit in search(store, "parcel", Filters(), 3).hits] == ["s5", "s4", "s3"]
+    before = set(os.listdir(store.path / "index"))
+    erase(store.session("s3"), Request())
+    assert before - set(os.listdir(store.path / "index")) == {f"{search_part('s3')}.sqlite"} != before
+    assert files_holding(store, "owner3x") == [] and len(search(store, "parcel", Filters()).hits) == 5

@@ -1,6 +1,7 @@
 """Full-text search over every session's events. The index holds only masked text.
 
 A hit's row id is its time in microseconds, so the newest come first without sorting, and a period is a range.
+The sessions are spread over several files, which can be built side by side and thrown away one at a time.
 """
 
 from __future__ import annotations
@@ -9,7 +10,9 @@ import os
 import re
 import sqlite3
 import unicodedata
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager
 from functools import lru_cache
 from hashlib import sha256
 from itertools import islice
@@ -19,7 +22,7 @@ from keelmark.index.database import open_index
 from keelmark.proof.line import format_time
 from keelmark.store.layout import LIVE_FILE
 from keelmark.store.masking.settings import settings_stamp
-from keelmark.store.store import POLICY_LEDGER, Store
+from keelmark.store.store import INDEX_FOLDER, POLICY_LEDGER, Store, search_part
 from keelmark.store.tracking import Track, untracked
 
 SNIPPET_CHARS = 160
@@ -38,6 +41,8 @@ CREATE VIRTUAL TABLE IF NOT EXISTS words USING fts5 (
 # Scripts that put no spaces between words: Thai to Myanmar, Khmer, kana, Han and Hangul.
 _UNSPACED = "[\u0e00-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af]"
 _SYMBOLS = re.compile(r"[^\w\s](?:[^\w\s]|(?<![!-~]))[^\w\s]*")  # Any run but a lone ASCII mark.
+
+Changes = dict[str, str | None]  # By session's folder: its new stamp, or None if it is gone.
 
 
 class Filters(NamedTuple):
@@ -100,27 +105,55 @@ def _tags_of_run(run: str) -> str:
 def search(store: Store, text: str, filters: Filters, limit: int | None = None, track: Track = untracked) -> Found:
     """Events that hold every word or "quoted phrase" of `text`, in any case, newest first."""
     store.require()
-    with open_index(store, "search", _SCHEMA) as index:
-        _refresh(index, store, track)
-        hits = list(islice(_hits(index, parse_terms(text), filters), limit and limit + 1))
-        problems = dict(index.execute("SELECT id, problem FROM sessions WHERE problem != ''"))
+    stamps, terms = current_stamps(store), parse_terms(text)
+    hits: list[Hit] = []
+    problems: dict[str, str] = {}
+
+    def search_in(part: sqlite3.Connection) -> None:
+        hits.extend(islice(_hits(part, terms, filters), limit and limit + 1))
+        problems.update(part.execute("SELECT id, problem FROM sessions WHERE problem != ''"))
+
+    behind = {}
+    for name in sorted(stamps):
+        with open_part(store, name) as part:
+            if changes := changes_in(part, stamps[name]):
+                behind[name] = changes
+            else:
+                search_in(part)
+    if behind:
+        from keelmark.index.search_update import share_work, update_part  # Most searches need to read no session.
+
+        share_work(store, behind, track)
+        for name in track(list(behind), "Indexing"):
+            with open_part(store, name) as part:
+                update_part(part, store, stamps[name])
+                search_in(part)
+    hits.sort(key=lambda hit: (hit.time, hit.session), reverse=True)
     return Found(hits[:limit], len(hits) > (limit or len(hits)), problems)
 
 
-def _refresh(index: sqlite3.Connection, store: Store, track: Track) -> None:
-    known = dict(index.execute("SELECT folder, stamp FROM sessions"))
-    stamps, settings, parent = {}, settings_stamp(), f"{store.path}/sessions"
+def open_part(store: Store, name: str) -> AbstractContextManager[sqlite3.Connection]:
+    return open_index(store, name, _SCHEMA)
+
+
+def current_stamps(store: Store) -> dict[str, dict[str, str]]:
+    """By part and by session's folder: text that differs whenever the session must be read again."""
+    stamps: dict[str, dict[str, str]] = defaultdict(dict)
+    for path in (store.path / INDEX_FOLDER).glob("search-*.sqlite"):  # All of its sessions may be gone.
+        stamps[path.stem] = {}
+    settings, parent = settings_stamp(), f"{store.path}/sessions"
     for folder in set(os.listdir(parent) if os.path.isdir(parent) else ()) - {POLICY_LEDGER}:
         try:  # Whatever changes a ledger also changes its live file.
             status = os.stat(f"{parent}/{folder}/{LIVE_FILE}")
         except (FileNotFoundError, NotADirectoryError):
             continue
-        stamps[folder] = f"{settings} {status.st_size} {status.st_ctime_ns}"
-    if stamps != known:
-        from keelmark.index.search_update import update_sessions  # Most searches need to read no session.
+        stamps[search_part(folder)][folder] = f"{settings} {status.st_size} {status.st_ctime_ns}"
+    return stamps
 
-        changed = {folder: stamps.get(folder) for folder in known | stamps if known.get(folder) != stamps.get(folder)}
-        update_sessions(index, store, changed, track)
+
+def changes_in(part: sqlite3.Connection, stamps: dict[str, str]) -> Changes:
+    known = dict(part.execute("SELECT folder, stamp FROM sessions"))
+    return {folder: stamps.get(folder) for folder in known | stamps if known.get(folder) != stamps.get(folder)}
 
 
 def _match_expression(terms: list[str], filters: Filters) -> str:

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from hashlib import sha256
 from pathlib import Path
+from zlib import crc32
 
 from keelmark.folders import store_folder
 from keelmark.proof.errors import UnreadableError
@@ -19,9 +20,15 @@ from keelmark.store.lock import FileLock
 from keelmark.store.segments import last_line, read_lines, seq_of
 
 FORMAT_LINE = b"keelmark store v1\n"
-INDEX_FOLDER = "index"  # All that is derived and spans sessions. An erasure empties it.
+INDEX_FOLDER = "index"  # All that is derived and spans sessions.
+SEARCH_PARTS = [f"search-{number:02}" for number in range(16)]  # Files there. An erasure spares all but its own.
 POLICY_LEDGER = "keelmark-policy"
 WORK_PATIENCE = 600  # Seconds. Another process may be importing a very large transcript.
+
+
+def search_part(folder: str) -> str:
+    """The part of the search index that holds the session in the folder of this name."""
+    return SEARCH_PARTS[crc32(os.fsencode(folder)) % len(SEARCH_PARTS)]
 
 
 def now() -> str:

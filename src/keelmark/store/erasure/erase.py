@@ -28,7 +28,7 @@ from keelmark.store.masking.masker import Masker
 from keelmark.store.masking.memory import keep_secrets, prune_kept_secrets
 from keelmark.store.repair import QUARANTINE_FOLDER
 from keelmark.store.segments import list_segments, rotate, segment_lines, write_segment
-from keelmark.store.store import INDEX_FOLDER, POLICY_LEDGER, Session, Store
+from keelmark.store.store import INDEX_FOLDER, POLICY_LEDGER, SEARCH_PARTS, Session, Store, search_part
 
 BEYOND_REACH = (
     "Beyond its reach: the agent's own transcript and files, bundles and exports that were already made, "
@@ -177,8 +177,10 @@ def _delete_derived(session: Session) -> None:
         shutil.rmtree(session.folder / QUARANTINE_FOLDER)
     index = session.store.path / INDEX_FOLDER
     if index.is_dir():
+        spared = set(SEARCH_PARTS) - {search_part(session.folder.name)}  # They never held anything of this session.
         for path in index.iterdir():
-            path.unlink(missing_ok=True)
+            if path.stem not in spared:
+                path.unlink(missing_ok=True)
         sync_folder(str(index))
 
 

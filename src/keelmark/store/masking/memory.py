@@ -68,7 +68,8 @@ def survey_session(session: Session) -> Survey:
 
 def keep_secrets(session: Session) -> None:
     """Before an erasure, which may take the only record in which a rule can tell that a value is secret."""
-    if values := survey_session(session).masker.values:
+    memory = Memory.load(session)
+    if values := Survey(memory.teach(Masker()), partial(session.lines, memory.size), memory.size).learn().masker.values:
         write_file(str(session.folder / KEPT_SECRETS), json.dumps(in_hex(values)).encode())
     (session.folder / SECRETS_CACHE).unlink(missing_ok=True)
 
