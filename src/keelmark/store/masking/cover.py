@@ -57,7 +57,8 @@ def cover_session(session: Session, values: Sequence[str] = (), *, secrets: bool
     """Make whatever copies a bundle needs. The caller holds the session's masking lock."""
     memory, masker = Memory.load(session), Masker(detects=secrets)
     if secrets and not values:
-        return _remembering(session, memory, masker, memory.size if memory.swept else 0)
+        is_current = memory.swept and not read_intent(session)  # An erasure changes which copies stand in.
+        return _remembering(session, memory, masker, memory.size if is_current else 0)
     masker.choose(values)
     return _cover(session, memory.teach(masker) if secrets else masker, 0, {}, ON_REQUEST)[0]
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
@@ -71,7 +72,6 @@ def keep_secrets(session: Session) -> None:
     memory = Memory.load(session)
     if values := Survey(memory.teach(Masker()), partial(session.lines, memory.size), memory.size).learn().masker.values:
         write_file(str(session.folder / KEPT_SECRETS), json.dumps(in_hex(values)).encode())
-    (session.folder / SECRETS_CACHE).unlink(missing_ok=True)
 
 
 def prune_kept_secrets(session: Session) -> None:
@@ -79,8 +79,12 @@ def prune_kept_secrets(session: Session) -> None:
     path = session.folder / KEPT_SECRETS
     if path.exists():
         searcher = Memory(values=json.loads(path.read_bytes())).teach(Masker(detects=False))
-        Survey(searcher, session.lines).locate()
-        found = Survey(Masker(), session.lines).learn().masker.values if searcher.met else {}
+        holders = Survey(searcher, session.lines).locate().spans
+
+        def lines() -> Iterator[bytes]:
+            return (line for seq, line in enumerate(session.lines()) if seq in holders)
+
+        found = Survey(Masker(), lines).learn().masker.values if searcher.met else {}
         if kept := {value: searcher.values[value] for value in searcher.met if value not in found}:
             write_file(str(path), json.dumps(in_hex(kept)).encode())
         else:
