@@ -17,7 +17,7 @@ from keelmark.index.search import Filters, search
 from keelmark.proof.line import encode_payload
 from keelmark.store import segments
 from keelmark.store.erasure.erase import enforce, erase, finish_erasures
-from keelmark.store.erasure.plan import Request
+from keelmark.store.erasure.plan import Plan, Request
 from keelmark.store.erasure.policy import place_hold, set_retention, time_ago
 from keelmark.store.heads import add_head
 from keelmark.store.spool import spool
@@ -67,6 +67,14 @@ def test_a_value_leaves_every_file_and_does_not_come_back(store, agent):
     keelmark("verify", "--all")
     seal(session, OUT)
     assert api.verify("earlier.zip") and api.verify(OUT) and token().encode() not in bundle_bytes(OUT)
+
+
+def test_a_plan_is_made_again_if_the_session_grew_after_the_preview(store, agent):
+    plan = Plan(agent.session, Request(values=[NAME]))
+    assert plan.still_holds()
+    agent.prompt(f"and tell {NAME}")
+    erase(agent.session, Request(values=[NAME]), plan)
+    assert files_holding(store, NAME) == []
 
 
 def test_erasing_a_detected_secret_keeps_d2(store, agent):
@@ -181,7 +189,10 @@ def killed_at(step, store_path, request):
 
 
 @pytest.mark.parametrize("asked", [Request(values=[NAME]), Request()], ids=["value", "session"])
-def test_an_erasure_killed_at_any_point_verifies_and_is_finished_by_the_next_run(store, agent, tmp_path, asked):
+def test_an_erasure_killed_at_any_point_verifies_and_is_finished_later(store, agent, tmp_path, asked, monkeypatch):
+    monkeypatch.setattr("keelmark.store.masking.cover.MIN_REMEMBERED_BYTES", 0)
+    seal(agent.session, OUT)
+    assert (agent.session.folder / "secrets.cache").exists()
     search(store, NAME, Filters())
     step = 0
     while killed_at(step, copy := shutil.copytree(store.path, tmp_path / f"store-{step}"), asked):

@@ -15,7 +15,7 @@ from keelmark.cli.session_names import session_argument
 from keelmark.cli.terminal import confirm, print_json, read_values, say
 from keelmark.proof.errors import KeelmarkError
 from keelmark.proof.seqs import Seqs
-from keelmark.store.erasure.erase import BEYOND_REACH, erase_each, finish_erasures, preview
+from keelmark.store.erasure.erase import BEYOND_REACH, Plans, erase_each, finish_erasures, preview
 from keelmark.store.erasure.plan import Request
 from keelmark.store.erasure.policy import Policy
 from keelmark.store.lookup import find_session
@@ -63,13 +63,14 @@ def command(
             catch_up(session)
         if any(value and value in session.id for value in request.values):
             say(f"The value is part of the id {session.id}, which cannot be erased.", "yellow", err=True)
-    outcomes = preview(track(sessions, "Reading sessions"), request, Policy.load(store))
+    plans: Plans = {}
+    outcomes = preview(track(sessions, "Reading sessions"), request, Policy.load(store), plans)
     print_outcomes("This would erase:" if dry_run else "This will erase, for good:", outcomes, err=as_json)
     if not outcomes:
         say("There is nothing to erase." + " Case and spacing must match." * bool(values), err=as_json)
     elif not dry_run and not all(outcome.problem for outcome in outcomes):
         confirm("Erase?", yes)
-        outcomes = erase_each(store, outcomes, request)
+        outcomes = erase_each(store, outcomes, request, plans)
         print_outcomes("Erased, and recorded the erasure:", outcomes, err=as_json)
     say(BEYOND_REACH, err=as_json)
     if as_json:

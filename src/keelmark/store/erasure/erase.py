@@ -37,6 +37,9 @@ BEYOND_REACH = (
 _EXPIRY_STAMP = "expiry.stamp"
 _BACKGROUND_PAUSE = 3600  # Seconds between looks for expired content.
 _STALE_SECONDS = 60
+_PLANS_KEPT = 4  # Each takes memory for every record of its session.
+
+Plans = dict[str, Plan]  # By session id. An erasure uses its preview's plan if nothing has changed since.
 
 
 class Outcome(NamedTuple):
@@ -48,8 +51,8 @@ class Outcome(NamedTuple):
     problem: str = ""
 
 
-def preview(sessions: Iterable[Session], request: Request, policy: Policy) -> list[Outcome]:
-    """What `erase` would do. Sessions that it would leave as they are, are left out."""
+def preview(sessions: Iterable[Session], request: Request, policy: Policy, plans: Plans | None = None) -> list[Outcome]:
+    """What `erase` would do. Sessions that it would leave as they are, are left out. `plans` is filled in."""
     outcomes = []
     for session in sessions:
         outcome = Outcome(session.id)
@@ -58,12 +61,14 @@ def preview(sessions: Iterable[Session], request: Request, policy: Policy) -> li
                 outcome = Outcome(session.id, len(plan.whole), len(plan.masked))
                 _check(plan, policy)
                 outcomes.append(outcome)
+                if plans is not None and len(plans) < _PLANS_KEPT:
+                    plans[session.id] = plan
         except (BlockedError, TamperedError, OSError) as error:
             outcomes.append(outcome._replace(problem=_explain(error)))
     return outcomes
 
 
-def erase(session: Session, request: Request) -> Outcome:
+def erase(session: Session, request: Request, plan: Plan | None = None) -> Outcome:
     """On return the content is in no file of the store. Raises BlockedError if the policy forbids that."""
     with policy_lock(session.store), session.work_lock():
         policy = Policy.load(session.store)
@@ -71,7 +76,9 @@ def erase(session: Session, request: Request) -> Outcome:
         session.appender(OWN_SOURCE).append([])  # Takes in what is spooled or torn, so that the plan sees it.
         add_head(session)
         with session.masking_lock():
-            if not (plan := Plan(session, request)):
+            if plan is None or not plan.still_holds():
+                plan = Plan(session, request)
+            if not plan:
                 return Outcome(session.id)
             _check(plan, policy)
             if plan.copies:
@@ -85,12 +92,13 @@ def erase(session: Session, request: Request) -> Outcome:
     return Outcome(session.id, len(plan.whole), len(plan.masked))
 
 
-def erase_each(store: Store, planned: Iterable[Outcome], request: Request) -> list[Outcome]:
+def erase_each(store: Store, planned: Iterable[Outcome], request: Request, plans: Plans | None = None) -> list[Outcome]:
     """One session's failure does not stop the others."""
     outcomes = []
     for outcome in planned:
         try:
-            outcomes.append(outcome if outcome.problem else erase(store.session(outcome.session), request))
+            plan = plans.pop(outcome.session, None) if plans else None
+            outcomes.append(outcome if outcome.problem else erase(store.session(outcome.session), request, plan))
         except (KeelmarkError, OSError) as error:
             outcomes.append(outcome._replace(problem=_explain(error)))
     return outcomes
