@@ -76,3 +76,13 @@ def open_store() -> Store:
     from keelmark.store.store import Store
 
     return Store(store_path())
+
+
+def say_if_blank(store: Store, as_json: bool) -> bool:
+    """An empty folder is a store with nothing in it. A missing one stays an error, as its name may be mistyped."""
+    from keelmark.cli.terminal import say
+
+    is_blank = store.path.is_dir() and not any(store.path.iterdir())
+    if is_blank:
+        say("[]" if as_json else f"There are no sessions in {store.path}.")
+    return is_blank

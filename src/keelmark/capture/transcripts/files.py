@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from hashlib import sha256
@@ -16,9 +17,12 @@ from keelmark.store.segments import zstd  # type: ignore[attr-defined]
 
 OPENING_LINES = 1000
 READ_BYTES = 1 << 20
+TAIL_BYTES = 64 << 10
 MAX_EXPANSION = 500  # Times a compressed file's size, beyond the first FREE_EXPANSION_BYTES.
 FREE_EXPANSION_BYTES = 64 << 20
 MAX_EXPANDED_BYTES = 8 << 30
+
+_STATED_TIME = re.compile(rb'"timestamp": ?"(\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d)(?:\.(\d{1,6})\d*)?Z"')
 
 
 @contextmanager
@@ -91,3 +95,10 @@ def hash_range(file: BinaryIO, start: int, end: int) -> str:
     for at in range(start, end, READ_BYTES):
         digest.update(os.pread(file.fileno(), min(READ_BYTES, end - at), at))
     return digest.hexdigest()
+
+
+def latest_time_in(file: BinaryIO, end: int) -> str:
+    """Of the rows near its end, if they state one. A file's own time changes when it is copied or restored."""
+    start = file.seek(max(0, end - TAIL_BYTES))
+    times = _STATED_TIME.findall(file.read(end - start))
+    return max((f"{second.decode()}.{fraction.decode():0<6}Z" for second, fraction in times), default="")

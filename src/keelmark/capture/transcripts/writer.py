@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from keelmark.capture.transcripts.document import document_pieces
-from keelmark.capture.transcripts.files import fingerprint_of, hash_range, open_transcript
+from keelmark.capture.transcripts.files import fingerprint_of, hash_range, latest_time_in, open_transcript
 from keelmark.capture.transcripts.progress import Progress
 from keelmark.proof.line import MAX_PAYLOAD_BYTES, encode_payload, format_time
 from keelmark.proof.record import Record, parse_padded_json
@@ -78,7 +78,9 @@ class FileWriter:
         if end != progress.file(name).fragment and (not progress.live or name.startswith(IMPORTED_PREFIX)):
             progress.imported.append(digest := hash_range(file, 0, end))
             self._add_note("import", {"file": name, "path": str(path), "bytes": end, "sha256": digest})
-            progress.active = max(progress.active, min(format_time(path.stat().st_mtime_ns), now()))
+            if name.endswith(".jsonl") or not progress.active:
+                changed = min(format_time(path.stat().st_mtime_ns), now())
+                progress.active = max(progress.active, min(latest_time_in(file, end) or changed, changed))
 
     def _copy_rest(self, name: str, file: BinaryIO, end: int, *, keep_unfinished: bool) -> None:
         copied = self._progress.file(name)

@@ -7,7 +7,7 @@ from itertools import groupby
 import click
 
 from keelmark.cli.findings import COLOURS, open_analysis, warn_of_damage
-from keelmark.cli.options import json_option, open_store, store_option
+from keelmark.cli.options import json_option, open_store, say_if_blank, store_option
 from keelmark.cli.progress import track
 from keelmark.cli.session_names import session_argument
 from keelmark.cli.terminal import print_json, say
@@ -32,6 +32,8 @@ def command(name: str | None, as_json: bool) -> int:
       keelmark anomalies last
     """
     store = open_store()
+    if not name and say_if_blank(store, as_json):
+        return 0
     status, only = 0, None
     profiles = all_profiles(store, track) if store.exists() or not name else []
     if name:

@@ -7,7 +7,7 @@ from pathlib import Path
 import click
 
 from keelmark.cli.findings import follow_option, open_analysis, print_incident, rules_option, warn_of_damage
-from keelmark.cli.options import json_option, open_store, store_option
+from keelmark.cli.options import json_option, open_store, say_if_blank, store_option
 from keelmark.cli.progress import track
 from keelmark.cli.session_names import session_argument
 from keelmark.cli.terminal import print_json, say
@@ -73,6 +73,8 @@ def _of_store(as_json: bool) -> tuple[list[Json], int]:
     from keelmark.index.catalogue import Filter, all_incidents, find_sessions
 
     store = open_store()
+    if say_if_blank(store, as_json):
+        return [], 0
     incidents = all_incidents(store, track)
     page = find_sessions(store, Filter(integrity="damaged"), refresh=False)
     damaged = [session for session in page.sessions if not session["written_off"]]

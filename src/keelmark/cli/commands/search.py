@@ -9,7 +9,7 @@ from itertools import pairwise
 import click
 
 from keelmark.cli.filters import limit_option, since_option, until_option
-from keelmark.cli.options import json_option, open_store, store_option
+from keelmark.cli.options import json_option, open_store, say_if_blank, store_option
 from keelmark.cli.progress import track
 from keelmark.cli.session_names import complete_session
 from keelmark.cli.terminal import print_json, print_table, say
@@ -74,6 +74,8 @@ def command(
       keelmark search '"connection refused"' --source codex
     """
     store = open_store()
+    if not names and say_if_blank(store, as_json):
+        return
     sessions = [find_session(store, name).id for name in names]
     start = round(since.timestamp() * 1e6) if since else Filters().since
     end = round(until.timestamp() * 1e6) + 1 if until else Filters().until
