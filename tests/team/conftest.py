@@ -1,9 +1,11 @@
+import uuid
 from contextlib import closing
 
+import psycopg
 import pytest
 
 from support.outside import tool
-from support.postgres import Postgres, new_database
+from support.postgres import Postgres
 from support.team import team_thread
 from support.team_services import AWS_ENVIRONMENT, S3Server
 
@@ -29,10 +31,23 @@ def s3(tmp_path_factory):
 
 
 @pytest.fixture
-def services(postgres, s3):
+def empty_database(postgres):
+    """Makes one each time it is called. A schema is much quicker to make, and to delete, than a database."""
+
+    def make():
+        name, url = f"test_{uuid.uuid4().hex}", f"{postgres.url}/postgres"
+        with psycopg.connect(url, autocommit=True) as connection:
+            connection.execute(f"CREATE SCHEMA {name}")
+        return f"{url}?options=-csearch_path%3D{name}"
+
+    return make
+
+
+@pytest.fixture
+def services(empty_database, s3):
     """The settings of an archive on an empty database and an empty bucket, which locks nothing by itself."""
     bucket = f"s3://{s3.new_bucket()}/evidence"
-    return {"database": new_database(postgres.url), "bucket": bucket, "s3_endpoint": s3.url, "lock": "none"}
+    return {"database": empty_database(), "bucket": bucket, "s3_endpoint": s3.url, "lock": "none"}
 
 
 @pytest.fixture

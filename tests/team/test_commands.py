@@ -5,6 +5,8 @@ import os
 import re
 import subprocess
 
+import httpx2
+
 from keelmark.store.store import Store
 from keelmark.team.archive.settings import Settings
 from support.cli import KEELMARK, eventually, keelmark, keelmark_json
@@ -12,7 +14,6 @@ from support.ledgers import check
 from support.outside import PROJECT
 from support.planted import Agent
 from support.postgres import free_port
-from support.services import fetch
 from support.team import notes, team_command, team_thread
 
 GUIDE = (PROJECT / "docs/team.md").read_text()
@@ -36,7 +37,7 @@ def test_the_guides_commands_run_in_order_and_later_turns_follow_in_the_backgrou
         assert "Not yet at" in keelmark("status", status=None).stdout
         with team_command(data, port=port) as server:
             eventually(lambda: check(session).grade == "D4")
-            eventually(lambda: b"turn ends" in fetch(f"{server.url}/api/sessions", headers=auditor).body)
+            eventually(lambda: httpx2.get(f"{server.url}/api/search?text=away", headers=auditor).json()["hits"])
     finally:
         keelmark("push", "--off")
     keelmark("team", "export", session.id, "-o", "bundle.zip", "--data", data)

@@ -19,7 +19,6 @@ from keelmark.team.archive.inspection import check_storage, rebuild
 from keelmark.team.archive.objects import UnavailableError, object_name
 from keelmark.team.archive.settings import Settings
 from support.planted import Agent, bundle_bytes
-from support.postgres import new_database
 from support.team import notes, team_thread
 
 ADDRESS = "dana@customer.example"
@@ -164,7 +163,7 @@ def test_a_file_that_was_changed_or_removed_is_reported_and_never_shown_as_verif
     assert [each.reason[-11:] for each in check_storage(team.archive).problems] == ["is missing."]
 
 
-def test_the_catalogue_is_rebuilt_from_the_bucket_and_the_key_alone(services, postgres, store, tmp_path):
+def test_the_catalogue_is_rebuilt_from_the_bucket_and_the_key_alone(services, empty_database, store, tmp_path):
     def everything(team):
         lists = [team.get(name) for name in ("machines", "holds", "tokens", "alerts")]
         return [team.sessions(), team.hits("garden"), erasure.load_policy(team.archive), *lists]
@@ -181,7 +180,7 @@ def test_the_catalogue_is_rebuilt_from_the_bucket_and_the_key_alone(services, po
         team.post("retain", minimum="none", maximum="7y")
         before, tokens = everything(team), team.token
 
-    fresh, settings = tmp_path / "fresh", services | {"database": new_database(postgres.url)}
+    fresh, settings = tmp_path / "fresh", services | {"database": empty_database()}
     with pytest.raises(KeelmarkError, match="its key is not at"):
         Archive(Settings(fresh, **settings))
     shutil.copy(team.data / "archive.key", fresh)

@@ -2,6 +2,7 @@
 
 import json
 import random
+import shutil
 import socket
 from hashlib import sha256
 from urllib.parse import urlsplit
@@ -12,7 +13,7 @@ from keelmark.proof.line import build_header, build_stamp
 from keelmark.proof.note import Note
 from keelmark.store.log import StoreLog
 from keelmark.store.signer import Signer
-from keelmark.store.store import now
+from keelmark.store.store import Store, now
 from keelmark.team.push.client import HttpChannel, UnreachableError
 from keelmark.team.push.run import push_through
 from keelmark.team.upload import MAX_UPLOAD_BYTES, PUSH_PATH, digest_of, join_sections, pack, unpack, zstd
@@ -85,6 +86,20 @@ def test_forged_uploads_are_refused_with_the_reason_and_leave_nothing_behind(tea
     body = join_sections(upload.sections())
     assert [send(team, body)[0] for _ in range(2)] == [200, 409]
     assert team.verified(session).records == 4 and team.stored_records() == b"".join(lines)
+
+
+def test_an_upload_that_loses_a_race_is_not_acknowledged_even_by_storage_that_takes_both(team, store):
+    team.push(notes(store, "s", 1).store)
+    rival = Store(shutil.copytree(store.path, "rival"))
+    bodies = [join_sections(intercept(team, notes(each, "s", 1).store).sections()) for each in (store, rival)]
+
+    def let_the_rival_in_first(name, data, **lock):
+        del team.archive.objects.create
+        assert send(team, bodies[1])[0] == 200
+        return team.archive.objects.revise(name, data, hold=False)
+
+    team.archive.objects.create = let_the_rival_in_first
+    assert send(team, bodies[0])[0] == 409
 
 
 def test_a_signed_record_that_no_verifier_could_read_is_refused(team, store):

@@ -23,7 +23,7 @@ from keelmark.team.archive.decisions import ITSELF
 from keelmark.team.archive.entering import Entering, machine_of, tree_of
 from keelmark.team.archive.objects import UnavailableError, object_name
 from keelmark.team.archive.receipt import Kept, Receipt, genuine_versions
-from keelmark.team.archive.tables import Hold, Log, Machine, Recorded, Setting
+from keelmark.team.archive.tables import Hold, Log, Machine, Recorded, Setting, StoredObject
 from keelmark.team.upload import (
     DENIED,
     FORGED,
@@ -151,8 +151,7 @@ class Intake:
             keep, hold = _protection(db, entering, upload)
             version = archive.objects.create(object_name(machine_id, receipt.number), kept.data, keep=keep, hold=hold)
             if version is not None:
-                _commit(archive, db, entering, kept, version)
-                return machine_id
+                return machine_id if _commit(archive, db, entering, kept, version) else None
         if not catch_up(archive, machine_id, receipt.number):
             name = object_name(machine_id, receipt.number)
             text = f"The object {name} was not written by this archive, and stands in the way of this machine's pushes."
@@ -180,7 +179,8 @@ def _protection(db: Transaction, entering: Entering, upload: Upload) -> tuple[in
     return int(minimum.value or 0) if minimum else 0, held
 
 
-def _commit(archive: Archive, db: Transaction, entering: Entering, kept: Kept, version: str) -> None:
+def _commit(archive: Archive, db: Transaction, entering: Entering, kept: Kept, version: str) -> bool:
+    """False if a rival upload has its number, which only storage that ignores conditional writes lets happen."""
     for notice in entering.notices:  # First, so that a crash cannot lose one.
         archive.alert(notice, again=False)
     with archive.database.writing():
@@ -189,10 +189,13 @@ def _commit(archive: Archive, db: Transaction, entering: Entering, kept: Kept, v
             db.commit()
         except (IntegrityError, StaleDataError):  # Another process found the object, and entered it.
             db.rollback()
-            if _uploads_of(db, kept.receipt.machine) <= kept.receipt.number:
+            entered = db.get(StoredObject, (kept.receipt.machine, kept.receipt.number))
+            if entered is None:
                 raise
+            return entered.version == version
     for (key, reason), copies in entering.revived.items():
         archive.record(ITSELF, "erase", session=key, records=str(Seqs.of(copies)), reason=reason, scope="copies")
+    return True
 
 
 def _uploads_of(db: Transaction, machine: str) -> int:

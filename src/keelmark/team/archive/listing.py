@@ -76,6 +76,7 @@ def _summary(listed: Listed, session: Recorded, machine: Machine, summary: str |
         "before a repair": session.superseded,
         "damaged on its machine": session.damage,
         "still arriving": session.stored < session.signed and session.wanted_from and not session.damage,
+        "not indexed yet": not summary,
         "on hold": held,
     }
     labels = [machine.name, *filter(None, [machine.owner]), *(note for note, holds in notes.items() if holds)]

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import io
 import json
+from bisect import bisect_right
 from collections import deque
 from collections.abc import Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from functools import cached_property
 from itertools import islice
 from typing import TYPE_CHECKING, Any
 
@@ -86,19 +88,23 @@ class ArchivedSession(Session):
             return self.lines()
         return self.withholding().apply(Record(line, seq) for seq, line in enumerate(self.lines()))
 
-    def _places(self, start: int) -> list[Any]:
+    @cached_property
+    def _places(self) -> list[Any]:
         part, stored = StoredPart, StoredObject
         query = (
             select(part.start, part.machine, part.number, stored.version, part.at, part.length)
             .join(stored, (stored.machine == part.machine) & (stored.number == part.number))
-            .where(part.session == self.key, part.stop > start, part.start < self.size())
+            .where(part.session == self.key, part.start < self.size())
             .order_by(part.start)
         )
         with self.archive.database.open() as db:
             return list(db.execute(query))
 
     def _stored_lines(self, start: int) -> Iterator[bytes]:
-        for first, frame in self._each_frame(self._places(start)):
+        if start >= self.size():
+            return
+        skipped = max(0, bisect_right(self._places, start, key=lambda place: place.start) - 1)
+        for first, frame in self._each_frame(self._places[skipped:]):
             try:
                 data = unpack(frame)
             except KeelmarkError:
@@ -123,7 +129,8 @@ class ArchivedSession(Session):
             try:
                 frame = self.archive.objects.read(object_name(machine, number), version, at, length)
             except TamperedError:
-                if (present := self._places(first)[0]) == place:
+                vars(self).pop("_places", None)
+                if (present := next(each for each in self._places if each.start == first)) == place:
                     raise
                 return self._frame(present)  # An erasure has just rewritten the object.
             if self._cached + length > CACHED_BYTES:

@@ -35,8 +35,10 @@ class Upkeep:
         self._search_period = parse_period(archive.settings.search_period)
         self._stopping, self._news = threading.Event(), threading.Event()
         self._last_push = self._last_idle = time.monotonic()
+        self._is_running = False
 
     def start(self) -> None:
+        self._is_running = True
         for work, pause in ((self._index, 0.0), (self._store_ledger, LEDGER_SECONDS), (self.tend, 60)):
             threading.Thread(target=self._repeat, args=(work, pause), daemon=True).start()
 
@@ -68,13 +70,15 @@ class Upkeep:
             self._last_idle = time.monotonic()
 
     def wait_for_index(self) -> None:
-        """So that whoever has just pushed a turn finds it. Nobody waits for a long backlog."""
-        deadline = time.time() + _READER_PATIENCE
+        """So that whoever has just pushed a turn finds it. Nobody waits for a long backlog, or in a busy archive."""
+        if not self._is_running:
+            return
+        deadline, last_push = time.time() + _READER_PATIENCE, self._last_push
         soon = Recorded.rest_until < deadline - 1, Recorded.readable - Recorded.indexed < _FEW_RECORDS
         backlog = select(Recorded.key).where(Recorded.due > 0, *soon).limit(_FEW_SESSIONS + 1)
         with self._archive.database.open() as db:
             keys = db.scalars(backlog).all()
-            while 0 < len(keys) <= _FEW_SESSIONS and time.time() < deadline:
+            while 0 < len(keys) <= _FEW_SESSIONS and time.time() < deadline and self._last_push == last_push:
                 time.sleep(0.02)
                 keys = db.scalars(backlog.where(Recorded.key.in_(keys))).all()
 
