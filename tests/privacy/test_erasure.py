@@ -16,8 +16,8 @@ from keelmark.index.evidence import StoredSession
 from keelmark.index.search import Filters, search
 from keelmark.proof.line import encode_payload
 from keelmark.store import segments
-from keelmark.store.erasure.erase import enforce, erase, finish_erasures
-from keelmark.store.erasure.plan import Plan, Request
+from keelmark.store.erasure.erase import Plans, enforce, erase, finish_erasures
+from keelmark.store.erasure.plan import Request
 from keelmark.store.erasure.policy import place_hold, set_retention, time_ago
 from keelmark.store.heads import add_head
 from keelmark.store.spool import spool
@@ -70,10 +70,11 @@ def test_a_value_leaves_every_file_and_does_not_come_back(store, agent):
 
 
 def test_a_plan_is_made_again_if_the_session_grew_after_the_preview(store, agent):
-    plan = Plan(agent.session, Request(values=[NAME]))
-    assert plan.still_holds()
+    plans, asked = Plans(), Request(values=[NAME])
+    assert plans.get(agent.session, asked) is plans.get(agent.session, asked)
+    plans.get(agent.session, asked)
     agent.prompt(f"and tell {NAME}")
-    erase(agent.session, Request(values=[NAME]), plan)
+    erase(agent.session, asked, plans)
     assert files_holding(store, NAME) == []
 
 

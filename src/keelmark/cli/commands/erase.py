@@ -63,7 +63,7 @@ def command(
             catch_up(session)
         if any(value and value in session.id for value in request.values):
             say(f"The value is part of the id {session.id}, which cannot be erased.", "yellow", err=True)
-    plans: Plans = {}
+    plans = Plans()
     outcomes = preview(track(sessions, "Reading sessions"), request, Policy.load(store), plans)
     print_outcomes("This would erase:" if dry_run else "This will erase, for good:", outcomes, err=as_json)
     if not outcomes:

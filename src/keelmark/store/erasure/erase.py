@@ -39,8 +39,6 @@ _BACKGROUND_PAUSE = 3600  # Seconds between looks for expired content.
 _STALE_SECONDS = 60
 _PLANS_KEPT = 4  # Each takes memory for every record of its session.
 
-Plans = dict[str, Plan]  # By session id. An erasure uses its preview's plan if nothing has changed since.
-
 
 class Outcome(NamedTuple):
     """How many records lost everything, and how many only a value. With a `problem`, that is what stays."""
@@ -51,24 +49,42 @@ class Outcome(NamedTuple):
     problem: str = ""
 
 
+class Plans:
+    """Remembers a preview's plans, for the erasure to use where a ledger has not changed since."""
+
+    def __init__(self) -> None:
+        self._kept: dict[str, tuple[object, Plan]] = {}
+
+    def get(self, session: Session, request: Request) -> Plan:
+        stamp, (earlier, plan) = (request, _ledger_stamp(session)), self._kept.pop(session.id, (None, None))
+        if plan is None or earlier != stamp:
+            plan = Plan(session, request)
+            if plan and len(self._kept) < _PLANS_KEPT:
+                self._kept[session.id] = stamp, plan
+        return plan
+
+
+def _ledger_stamp(session: Session) -> list[tuple[str, int, int]]:
+    files = ((path.name, path.stat()) for path in session.folder.glob("[!.]*.jsonl*"))
+    return sorted((name, status.st_size, status.st_ctime_ns) for name, status in files)
+
+
 def preview(sessions: Iterable[Session], request: Request, policy: Policy, plans: Plans | None = None) -> list[Outcome]:
-    """What `erase` would do. Sessions that it would leave as they are, are left out. `plans` is filled in."""
+    """What `erase` would do. Sessions that it would leave as they are, are left out."""
     outcomes = []
     for session in sessions:
         outcome = Outcome(session.id)
         try:
-            if plan := Plan(session, request):
+            if plan := (plans or Plans()).get(session, request):
                 outcome = Outcome(session.id, len(plan.whole), len(plan.masked))
                 _check(plan, policy)
                 outcomes.append(outcome)
-                if plans is not None and len(plans) < _PLANS_KEPT:
-                    plans[session.id] = plan
         except (BlockedError, TamperedError, OSError) as error:
             outcomes.append(outcome._replace(problem=_explain(error)))
     return outcomes
 
 
-def erase(session: Session, request: Request, plan: Plan | None = None) -> Outcome:
+def erase(session: Session, request: Request, plans: Plans | None = None) -> Outcome:
     """On return the content is in no file of the store. Raises BlockedError if the policy forbids that."""
     with policy_lock(session.store), session.work_lock():
         policy = Policy.load(session.store)
@@ -76,9 +92,7 @@ def erase(session: Session, request: Request, plan: Plan | None = None) -> Outco
         session.appender(OWN_SOURCE).append([])  # Takes in what is spooled or torn, so that the plan sees it.
         add_head(session)
         with session.masking_lock():
-            if plan is None or not plan.still_holds():
-                plan = Plan(session, request)
-            if not plan:
+            if not (plan := (plans or Plans()).get(session, request)):
                 return Outcome(session.id)
             _check(plan, policy)
             if plan.copies:
@@ -97,8 +111,7 @@ def erase_each(store: Store, planned: Iterable[Outcome], request: Request, plans
     outcomes = []
     for outcome in planned:
         try:
-            plan = plans.pop(outcome.session, None) if plans else None
-            outcomes.append(outcome if outcome.problem else erase(store.session(outcome.session), request, plan))
+            outcomes.append(outcome if outcome.problem else erase(store.session(outcome.session), request, plans))
         except (KeelmarkError, OSError) as error:
             outcomes.append(outcome._replace(problem=_explain(error)))
     return outcomes

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from typing import Any, NamedTuple
 
 from keelmark.proof.chain import Chain
@@ -45,7 +44,6 @@ class Request(NamedTuple):
 class Plan:
     def __init__(self, session: Session, request: Request) -> None:
         self.session = session
-        self._stamp = self._ledger_stamp()
         self.whole: set[int] = set()  # Originals that go with all their copies.
         self.copies: Copies | None = None  # For originals that lose only a value.
         self._times: dict[int, str] = {}  # Of every original that may be touched.
@@ -64,16 +62,6 @@ class Plan:
         elif not request.values:
             self.whole = {seq for seq, time in self._times.items() if time < (request.before or "~")} - kept
         self.whole &= set(self._readable.values())
-
-    def _ledger_stamp(self) -> list[tuple[str, int, int]]:
-        with suppress(FileNotFoundError):
-            files = ((path.name, path.stat()) for path in self.session.folder.glob("[!.]*.jsonl*"))
-            return sorted((name, status.st_size, status.st_ctime_ns) for name, status in files)
-        return []
-
-    def still_holds(self) -> bool:
-        """Whether the ledger is as it was when the plan was begun."""
-        return bool(self._stamp) and self._stamp == self._ledger_stamp()
 
     def _records(self) -> Iterator[Record]:
         return follow_heads(Chain(self.session.hash), self.session.lines(), [])
