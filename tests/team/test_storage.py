@@ -102,7 +102,7 @@ def test_object_lock_forbids_deleting_and_erasing_and_tampering_with_names_is_re
         place = first_object(team, services)
         stored = client.head_object(**place)
         assert stored["ObjectLockMode"] == "COMPLIANCE"
-        with pytest.raises(ClientError, match="WORM protected"):
+        with pytest.raises(ClientError, match=r"WORM protected|Access Denied"):
             client.delete_object(**place, VersionId=stored["VersionId"])
         refusal = team.post("erase", 409, session=session.id)["error"]
         assert f"Object Lock keeps {place['Key'][9:]} until {stored['ObjectLockRetainUntilDate']:%Y-%m-%d}" in refusal

@@ -41,7 +41,12 @@ def token(data: Path, role: str, owner: str, label: str, as_json: bool, **given:
 @click.command()
 @team_options
 def tokens(data: Path, as_json: bool) -> None:
-    """List the tokens by their ids."""
+    """List the tokens by their ids.
+
+    \b
+    Example:
+      keelmark team tokens --data ./archive
+    """
     with open_archive(data) as archive:
         from keelmark.team.archive.overview import list_tokens
 
@@ -53,7 +58,12 @@ def tokens(data: Path, as_json: bool) -> None:
 @click.argument("name", metavar="ID|TOKEN")
 @team_options
 def revoke(name: str, data: Path, as_json: bool) -> None:
-    """Revoke a token, at once. What it pushed stays."""
+    """Revoke a token, at once. What it pushed stays.
+
+    \b
+    Example:
+      keelmark team revoke ID --data ./archive
+    """
     with open_archive(data) as archive:
         from keelmark.team.archive.tokens import revoke_token
 
@@ -67,7 +77,12 @@ def revoke(name: str, data: Path, as_json: bool) -> None:
 @team_options
 @click.option("--quiet", is_flag=True, help="Only those that have gone quiet.")
 def machines(data: Path, quiet: bool, as_json: bool) -> None:
-    """List the machines that have pushed. --json adds each one's key."""
+    """List the machines that have pushed. --json adds each one's key.
+
+    \b
+    Example:
+      keelmark team machines --quiet --data ./archive
+    """
     with open_archive(data) as archive:
         from keelmark.team.archive.overview import list_machines
 
@@ -81,7 +96,12 @@ def machines(data: Path, quiet: bool, as_json: bool) -> None:
 @click.option("--token", "token_name", required=True, metavar="ID", help="The token that may push it from now on.")
 @team_options
 def bind(machine: str, token_name: str, data: Path, as_json: bool) -> None:
-    """Move a machine to another token, as after revoking its old one."""
+    """Move a machine to another token, as after revoking its old one.
+
+    \b
+    Example:
+      keelmark team bind MACHINE --token ID --data ./archive
+    """
     with open_archive(data) as archive:
         from keelmark.team.archive.tokens import bind_machine
 
@@ -96,7 +116,12 @@ def bind(machine: str, token_name: str, data: Path, as_json: bool) -> None:
 @click.option("--dismiss", metavar="ID", multiple=True, help="Mark an alert as dealt with.")
 @click.option("--all", "everything", is_flag=True, help="Also those that were dismissed.")
 def alerts(data: Path, dismiss: tuple[str, ...], everything: bool, as_json: bool) -> None:
-    """List refused pushes, repairs, and changes to the storage that the archive did not make."""
+    """List refused pushes, repairs, and changes to the storage that the archive did not make.
+
+    \b
+    Example:
+      keelmark team alerts --data ./archive
+    """
     with open_archive(data) as archive:
         from keelmark.team.archive.overview import dismiss_alert, list_alerts
 
@@ -113,6 +138,10 @@ def ledger(data: Path, since: str, as_json: bool) -> None:
     """List every view, export, erasure and change of role, from the archive's own ledger.
 
     Each entry's `ledger` is the key of a session, which `keelmark team export` seals like any other.
+
+    \b
+    Example:
+      keelmark team ledger --since 2027-01 --data ./archive
     """
     with open_archive(data) as archive:
         from keelmark.team.archive.ledger import details, read_ledger

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -11,7 +10,7 @@ import click
 from keelmark.cli.options import yes_option
 from keelmark.cli.privacy_options import only_option
 from keelmark.cli.team_commands.opening import open_archive, operator, print_items, team_options
-from keelmark.cli.terminal import confirm, print_json, say
+from keelmark.cli.terminal import confirm, print_json, read_values, say
 from keelmark.proof.seqs import Seqs
 
 if TYPE_CHECKING:
@@ -28,9 +27,14 @@ def _key_of(archive: Archive, name: str) -> str:
 @click.command("list", short_help="List the sessions.")
 @click.argument("text", required=False)
 @team_options
-@click.option("--limit", type=click.IntRange(1, 10_000), default=100, show_default=True)
+@click.option("--limit", "-n", type=click.IntRange(1, 10_000), default=100, show_default=True)
 def list_(text: str | None, data: Path, limit: int, as_json: bool) -> None:
-    """List the most recently active sessions, or those with TEXT in their id, name, project, machine or owner."""
+    """List the most recently active sessions, or those with TEXT in their id, name, project, machine or owner.
+
+    \b
+    Example:
+      keelmark team list -n 20 --data ./archive
+    """
     with open_archive(data) as archive:
         from keelmark.index.catalogue import Filter
         from keelmark.team.archive.listing import list_sessions
@@ -49,7 +53,12 @@ def list_(text: str | None, data: Path, limit: int, as_json: bool) -> None:
 @click.option("--include-secrets", is_flag=True, help="Leave in those that the machine sent.")
 @team_options
 def export(name: str, output: Path | None, only: Seqs | None, include_secrets: bool, data: Path, as_json: bool) -> None:
-    """Seal a session into a bundle that verifies with its machine's key. Name it by its id or its key."""
+    """Seal a session into a bundle that verifies with its machine's key. Name it by its id or its key.
+
+    \b
+    Example:
+      keelmark team export SESSION -o evidence.zip --data ./archive
+    """
     with open_archive(data) as archive:
         from keelmark.team.archive.reading import ArchivedSession
         from keelmark.team.archive.sealing import seal_archived
@@ -89,7 +98,7 @@ def erase(
         from keelmark.store.erasure.plan import Request
         from keelmark.team.archive import erasure
 
-        request = Request(only, [sys.stdin.readline().rstrip("\r\n") if each == "-" else each for each in values])
+        request = Request(only, read_values(values))
         keys = erasure.all_sessions(archive) if name is None else [_key_of(archive, name)]
         outcomes = erasure.erase(archive, operator(), keys, request, dry_run=True)
         print_outcomes("This would erase:" if dry_run else "This will erase, for good:", outcomes, err=as_json)
@@ -113,7 +122,12 @@ def erase(
 @click.option("--release", is_flag=True, help="Lift the hold.")
 @team_options
 def hold(name: str | None, everything: bool, reason: str, release: bool, data: Path, as_json: bool) -> None:
-    """Keep a session from being erased or expiring; in a bucket, by a legal hold. With no argument, list the holds."""
+    """Keep a session from being erased or expiring; in a bucket, by a legal hold. With no argument, list the holds.
+
+    \b
+    Example:
+      keelmark team hold SESSION --reason "case 2027-14" --data ./archive
+    """
     if (name is not None and everything) or (name is None and not everything and (release or reason)):
         raise click.UsageError("Name one session, or give --all.")
     with open_archive(data) as archive:
@@ -136,6 +150,10 @@ def retain(minimum: str | None, maximum: str | None, yes: bool, data: Path, as_j
 
     A period is like 12h, 90d, 6w or 7y, or `none`. It counts from when a record reached the archive.
     In a bucket, each later upload is locked for at least the minimum, and that cannot be undone.
+
+    \b
+    Example:
+      keelmark team retain --min 180d --max 2y --data ./archive
     """
     with open_archive(data) as archive:
         from keelmark.cli.erasure_report import print_outcomes, print_problems

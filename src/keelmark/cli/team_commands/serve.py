@@ -78,7 +78,12 @@ def _check_certificate(certificate: str | None, private_key: str | None) -> None
 @click.command(short_help="Print the key that the archive cosigns with.")
 @team_options
 def key(data: Path, as_json: bool) -> None:
-    """Print the key that the archive cosigns with, to hand to those who will trust it."""
+    """Print the key that the archive cosigns with, to hand to those who will trust it.
+
+    \b
+    Example:
+      keelmark team key --data ./archive
+    """
     with open_archive(data) as archive:
         if as_json:
             print_json({"key": str(archive.key.key)})

@@ -18,7 +18,12 @@ if TYPE_CHECKING:
 @team_options
 @click.option("--quick", is_flag=True, help="Only list the storage, as the server does each day. Read no object.")
 def check(data: Path, quick: bool, as_json: bool) -> int:
-    """Report overwrites, delete markers, and objects that are changed, missing or stray. Exits with 1 on any."""
+    """Report overwrites, delete markers, and objects that are changed, missing or stray. Exits with 1 on any.
+
+    \b
+    Example:
+      keelmark team check --data ./archive
+    """
     with open_archive(data) as archive:
         from keelmark.team.archive.inspection import check_storage
 

@@ -104,6 +104,12 @@ class _Whole(ArchivedSession):
         return self.row.stored
 
 
+class _Plan(Plan):
+    def _ledger_stamp(self) -> list[tuple[str, int, int]]:
+        """There are no files to look at, and a plan is never used twice."""
+        return []
+
+
 def all_sessions(archive: Archive) -> Sequence[str]:
     query = (
         select(Recorded.key).join(Machine, Machine.id == Recorded.machine).where(~Machine.is_ledger, Recorded.id != "")
@@ -148,7 +154,7 @@ def _erase_one(archive: Archive, by: str, key: str, request: Request, expire_to:
     try:
         with archive.database.exclusive():
             session, policy = _Whole(archive, key), load_policy(archive)
-            plan = Plan(session, request)
+            plan = _Plan(session, request)
             if expire_to is not None:
                 plan.whole = {seq for seq in plan.whole if seq < expire_to and session.id != POLICY_LEDGER}
             records = plan.records() if plan else Seqs()
