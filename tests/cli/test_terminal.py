@@ -82,6 +82,15 @@ def test_ctrl_c_erases_the_bar_and_prints_nothing_else():
         assert terminal.expect("\n").endswith("\r\x1b[K\r\n") and not terminal.seen
 
 
+def test_a_narrow_terminal_still_shows_what_each_session_was_about(home, run):
+    claude_transcript(home, "Explain why the nightly build is slow, and fix it " * 3)
+    run("sync")
+    with on_terminal("keelmark", "list") as terminal:
+        *_, heading, row = terminal.expect("…").splitlines()
+    assert "Explain why the nightly build is slow" in row and len(row) == 80 and "INTEGRITY" not in heading
+    assert "INTEGRITY" in run("list").out
+
+
 def test_colour_is_for_terminals_without_no_color(session):
     for variables, coloured in ({}, True), ({"NO_COLOR": "1"}, False):
         with on_terminal("keelmark", "show", "last", **variables) as terminal:

@@ -14,6 +14,8 @@ from keelmark.cli.progress import working
 from keelmark.proof.errors import KeelmarkError
 from keelmark.verify.render import printable
 
+MIN_LAST_COLUMN = 40
+
 
 def say(line: str = "", colour: str | None = None, *, err: bool = False) -> None:
     stream, text = sys.stderr if err else sys.stdout, printable(line)
@@ -41,13 +43,24 @@ def _strict_json(value: Any) -> str:
         return json.dumps(json.loads(json.dumps(value), parse_constant=str))
 
 
-def print_table(rows: Sequence[Sequence[str]], colours: Sequence[str | None] = ()) -> None:
-    """The first row is the heading. On a terminal, the last column is cut to fit."""
-    cells = [[printable(cell) for cell in row] for row in rows]
-    widths = [max(map(len, column)) for column in zip(*cells)]
-    for number, row in enumerate(cells):
-        line = "  ".join([*(cell.ljust(width) for cell, width in zip(row[:-1], widths)), row[-1]]).rstrip()
-        say(shorten(line, line_width()), colours[number - 1] if colours and number else None)
+def print_table(
+    rows: Sequence[Sequence[str]], colours: Sequence[str | None] = (), *, spare: Sequence[str] | None = None
+) -> None:
+    """The first row is the heading.
+
+    With `spare`, each row keeps to one line: the last column is cut, and to leave it room on a narrow terminal the
+    columns with these headings are left out, in order.
+    """
+    columns = [[printable(cell) for cell in column] for column in zip(*rows)]
+    widths = {column[0]: max(map(len, column)) + 2 for column in columns[:-1]}
+    room = line_width() - min(max(map(len, columns[-1])), MIN_LAST_COLUMN)
+    for heading in spare or ():
+        if sys.stdout.isatty() and sum(widths.values()) > room:
+            del widths[heading]
+    padded = [[cell.ljust(widths[column[0]]) for cell in column] for column in columns[:-1] if column[0] in widths]
+    for number, row in enumerate(zip(*padded, columns[-1])):
+        line = "".join(row).rstrip()
+        say(line if spare is None else shorten(line, line_width()), colours[number - 1] if colours and number else None)
 
 
 def line_width() -> int:

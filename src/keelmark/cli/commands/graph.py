@@ -52,6 +52,6 @@ def command(target: str, form: str, dot: bool, follow: bool, as_json: bool) -> i
                 ends = labels[edge.source], f"-> {labels[edge.target]}"
                 rows.append([*ends, str(edge.count), edge.severity or "-", ", ".join(examples)])
             if edges:
-                print_table(rows, [COLOURS.get(edge.severity or "") for edge in edges])
+                print_table(rows, [COLOURS.get(edge.severity or "") for edge in edges], spare=())
                 say()
     return warn_of_damage(analysis)

@@ -17,6 +17,8 @@ from keelmark.index.catalogue import ORDERS, RISK_LEVELS, Filter, find_sessions
 
 SHORT_ID_CHARS = 8
 
+_SPARE = ("INTEGRITY", "CALLS", "SOURCE")  # Damage also shows in the grade and the last column.
+
 
 @click.command("list")
 @click.option("--source", metavar="NAME", help="Only sessions from this source.")
@@ -64,7 +66,7 @@ def command(
         short = _short_ids([each["id"] for each in sessions] + [path.name for path in store.path.glob("sessions/*")])
         heading = ["ID", "STARTED", "SOURCE", "CALLS", "GRADE", "INTEGRITY", "RISK", "NAME"]
         colours = ["red" if each["problem"] or each["risk_level"] == "high" else None for each in sessions]
-        print_table([heading, *(_row(each, short[each["id"]]) for each in sessions)], colours)
+        print_table([heading, *(_row(each, short[each["id"]]) for each in sessions)], colours, spare=_SPARE)
 
 
 def _row(session: dict[str, Any], short_id: str) -> list[str]:

@@ -84,7 +84,8 @@ def command(
     if as_json:
         print_json([hit._asdict() for hit in found.hits])
     elif found.hits:
-        print_table([["TIME (UTC)", "SESSION", "SEQ", "EVENT", "TEXT"], *map(_row, found.hits)])
+        heading = ["TIME (UTC)", "SESSION", "SEQ", "EVENT", "TEXT"]
+        print_table([heading, *map(_row, found.hits)], spare=("EVENT", "TIME (UTC)"))
     else:
         say("Nothing matches. Secrets are not searched: `keelmark erase --value TEXT --dry-run` finds one.", err=True)
     if found.has_more:
