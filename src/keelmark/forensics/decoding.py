@@ -5,26 +5,33 @@ from __future__ import annotations
 import binascii
 import re
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterator
+from functools import lru_cache
 
 from keelmark.forensics.folding import INVISIBLE, LOOK_ALIKES, plain
+from keelmark.proof.lazy import lazy_pattern
 
 MAX_DEPTH = 3  # Encodings inside encodings.
 
+# Each branch opens with a literal, which lets the search skip ahead in C.
 _ESCAPES = (
-    r"(?P<json>\\u[dD][89abAB][0-9a-fA-F]{2}\\u[dD][c-fC-F][0-9a-fA-F]{2}|\\u[0-9a-fA-F]{4}|\\[\\/\"'nrt])"
-    r"|(?P<hex>\\x[0-9a-fA-F]{2})"
-    r"|(?P<percent>%[0-7][0-9a-fA-F]|%[c-fC-F][0-9a-fA-F](?:%[89abAB][0-9a-fA-F]){1,3})"
-    r"|(?P<html>&(?:#[0-9]{1,7}|#[xX][0-9a-fA-F]{1,6}|[a-z]{2,8});)"
+    r"\\(?:(?P<json>u[dD][89abAB][0-9a-fA-F]{2}\\u[dD][c-fC-F][0-9a-fA-F]{2}|u[0-9a-fA-F]{4}|[\\/\"'nrt])"
+    r"|(?P<hex>x[0-9a-fA-F]{2}))"
+    r"|%(?P<percent>[0-7][0-9a-fA-F]|[c-fC-F][0-9a-fA-F](?:%[89abAB][0-9a-fA-F]){1,3})"
+    r"|&(?P<html>(?:#[0-9]{1,7}|#[xX][0-9a-fA-F]{1,6}|[a-z]{2,8});)"
 )
+_LETTER_FORMS = "\uff10-\uff19\uff21-\uff3a\uff41-\uff5a\U0001d400-\U0001d7ff"
+_TAGS = "\U000e0020-\U000e007e"
 _ALIKE = "".join(LOOK_ALIKES) + "".join(each.upper() for each in LOOK_ALIKES if not each.upper().isascii())
 _DISGUISES = (
-    f"|(?P<zero>[{INVISIBLE}]+)|(?P<tags>[\U000e0020-\U000e007e])"
+    f"|(?P<zero>[{INVISIBLE}]+)|(?P<tags>[{_TAGS}])"
     f"|(?P<alike>(?<=[A-Za-z])[{_ALIKE}]{{1,8}}|[{_ALIKE}]{{1,8}}(?=[A-Za-z])"
-    "|[\uff10-\uff19\uff21-\uff3a\uff41-\uff5a\U0001d400-\U0001d7ff])"
+    f"|[{_LETTER_FORMS}])"
 )
-_ESCAPE = re.compile(rf"(?=[\\%&])(?:{_ESCAPES})")
-_ESCAPE_OR_DISGUISE = re.compile(rf"(?=[^\0-$'-\[\]-~])(?:{_ESCAPES}{_DISGUISES})")
+_ESCAPE = lazy_pattern(_ESCAPES)
+_DISGUISING = lazy_pattern(f"[{INVISIBLE}{_TAGS}{_ALIKE}{_LETTER_FORMS}]")
+_ASCII = bytes(range(128))
+_SHORT_ESCAPES = {"\\n": "\n", "\\r": "\r", "\\t": "\t"} | {f"\\{each}": each for each in "\\/\"'"}
+_ESCAPE_OR_DISGUISE = lazy_pattern(rf"(?=[^\0-$'-\[\]-~])(?:{_ESCAPES}{_DISGUISES})")
 _NAMES = {
     "json": "json-escape", "hex": "hex", "percent": "percent-encoding", "html": "html-entity",
     "zero": "zero-width", "tags": "unicode-tags", "alike": "look-alike",
@@ -33,13 +40,16 @@ _NAMES = {
 # Candidate runs are found in a copy that has one byte for each character, where `find` does the work.
 _RUN_BYTES = bytes(97 if chr(code).isalnum() or chr(code) in "+/_-=" else 32 for code in range(128)) + b" " * 128
 _MIN_RUN, _SPACED_RUN = b"a" * 12, b"aa aa aa aa aa aa"
-_BASE64 = re.compile(r"(?:[\w+/-]{60,76}\r?\n(?=[\w+/-]{2}))*[\w+/-]{2,}={0,2}", re.ASCII)
-_HEX = re.compile(r"(?:0x)?((?:[0-9a-fA-F]{2}){6,})")
-_SPACED_HEX = re.compile(r"[2-7][0-9a-fA-F](?:[ :][2-7][0-9a-fA-F]){5,}")
+_BASE64 = lazy_pattern(r"(?:[\w+/-]{60,76}\r?\n(?=[\w+/-]{2}))*[\w+/-]{2,}={0,2}", re.ASCII)
+_HEX = lazy_pattern(r"(?:0x)?((?:[0-9a-fA-F]{2}){6,})")
+_SPACED_HEX = lazy_pattern(r"[2-7][0-9a-fA-F](?:[ :][2-7][0-9a-fA-F]){5,}")
 _SPACED_BYTES = bytes(
     97 if chr(code) in "0123456789abcdefABCDEF" else 32 if code in b" :" else 0 for code in range(256)
 )
+_SEGMENT = lazy_pattern(r"[\w+=-]{12,}")
 _URL_SAFE = str.maketrans("-_", "+/")
+
+_Run = tuple[int, int, str, str]  # A span, its encoding, and what it decodes to.
 
 
 class View:
@@ -84,18 +94,7 @@ class View:
 
 def views_of(text: str) -> list[View]:
     """The cleanest reading of the whole text comes first."""
-    return _readings(View(text), MAX_DEPTH) if may_be_encoded(text) else [View(text)]
-
-
-def may_be_encoded(text: str) -> bool:
-    if not text.isascii() or "\\" in text or "%" in text or "&" in text:
-        return True
-    if len(text) < len(_MIN_RUN):
-        return False
-    narrow = text.encode()
-    if _SPACED_RUN in narrow.translate(_SPACED_BYTES):
-        return True
-    return _MIN_RUN in narrow.translate(_RUN_BYTES)
+    return _readings(View(text), MAX_DEPTH)
 
 
 def _readings(view: View, depth: int) -> list[View]:
@@ -115,13 +114,15 @@ def _readings(view: View, depth: int) -> list[View]:
 
 
 def _pattern_for(text: str) -> re.Pattern[str]:
-    return _ESCAPE if text.isascii() else _ESCAPE_OR_DISGUISE
+    others = "" if text.isascii() else text.encode(errors="ignore").translate(None, _ASCII).decode()
+    return _ESCAPE_OR_DISGUISE if _DISGUISING.search(others) else _ESCAPE
 
 
 def _undo(match: re.Match[str]) -> str:
-    text, kind = match[0], match.lastgroup
-    if kind == "json" and len(text) == 2:
-        return {"n": "\n", "r": "\r", "t": "\t"}.get(text[1], text[1])
+    text = match[0]
+    if text in _SHORT_ESCAPES:
+        return _SHORT_ESCAPES[text]
+    kind = match.lastgroup
     if kind == "json":
         return bytes.fromhex(text.replace("\\u", "")).decode("utf-16-be", "replace")
     if kind == "hex":
@@ -148,7 +149,10 @@ def _edits_in(text: str) -> list[tuple[int, int, int, int, str]]:
     return edits
 
 
-def _encoded_runs(text: str) -> Iterator[tuple[int, int, str, str]]:
+def _encoded_runs(text: str) -> list[_Run]:
+    if len(text) < len(_MIN_RUN):
+        return []
+    found: list[_Run] = []
     narrow = text.encode("ascii", "replace")
     shape = narrow.translate(_RUN_BYTES)
     position = shape.find(_MIN_RUN)
@@ -156,19 +160,28 @@ def _encoded_runs(text: str) -> Iterator[tuple[int, int, str, str]]:
         run = _BASE64.match(text, position)
         end = run.end() if run else position + 1
         if run and end - position >= 8:
-            if (digits := _HEX.fullmatch(run[0])) and (decoded := _readable(bytes.fromhex(digits[1]))):
-                yield position, end, "hex", decoded
-            elif decoded := _from_base64(run[0]):
-                yield position, end, "base64", decoded
-            elif "/" in run[0] or "\n" in run[0]:  # One segment of a URL, or one line of several.
-                for part in re.finditer(r"[\w+=-]{12,}", run[0]):
-                    for _, _, encoding, decoded in _encoded_runs(part[0]):
-                        yield position + part.start(), position + part.end(), encoding, decoded
+            for start, stop, encoding, decoded in (_decode_name if end - position < 100 else _decode)(run[0]):
+                found.append((position + start, position + stop, encoding, decoded))
         position = shape.find(_MIN_RUN, end)
     if _SPACED_RUN in narrow.translate(_SPACED_BYTES):
         for run in _SPACED_HEX.finditer(text):
             if decoded := _readable(bytes.fromhex(run[0].replace(":", ""))):
-                yield run.start(), run.end(), "hex", decoded
+                found.append((run.start(), run.end(), "hex", decoded))
+    return found
+
+
+def _decode(run: str) -> list[_Run]:
+    if (digits := _HEX.fullmatch(run)) and (decoded := _readable(bytes.fromhex(digits[1]))):
+        return [(0, len(run), "hex", decoded)]
+    if decoded := _from_base64(run):
+        return [(0, len(run), "base64", decoded)]
+    if "/" not in run and "\n" not in run:
+        return []
+    parts = _SEGMENT.finditer(run)  # One segment of a URL, or one line of several.
+    return [(*part.span(), encoding, decoded) for part in parts for _, _, encoding, decoded in _encoded_runs(part[0])]
+
+
+_decode_name = lru_cache(8192)(_decode)  # Most runs are long names in code, which recur and decode to nothing.
 
 
 def _from_base64(run: str) -> str:

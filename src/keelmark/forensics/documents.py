@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator
 from itertools import chain
@@ -11,6 +10,7 @@ from typing import Any, NamedTuple
 from keelmark.forensics.decoding import View, views_of
 from keelmark.forensics.hiding import Secrets
 from keelmark.forensics.results import AGENT, DESCRIPTION, MODEL, RESULT, SUMMARY, SYSTEM, USER, FieldPath, Place
+from keelmark.proof.lazy import lazy_pattern
 from keelmark.sources.events import Event, text_field
 
 FIELD_BREAK = "\0"
@@ -21,7 +21,7 @@ _MESSAGE_ROLES = {
 }  # fmt: skip
 _RELAYED_BY_CLIENT = ("<task-notification>", "<subagent_notification>", "<teammate-message")
 _COMMAND_OUTPUT = ("<bash-stdout>", "<bash-stderr>")
-_DELEGATION = re.compile(r"(?i)task|agent|taskoutput|wait|\w*(spawn|wait|invoke|call|run|ask|sub)_?agent|delegate\w*")
+_DELEGATION = lazy_pattern(r"(?i)task|agent|taskoutput|wait|\w*(spawn|wait|invoke|call|run|ask|sub)_?agent|delegate\w*")
 _MEDIA = ("image", "audio", "input_image", "image_url", "base64")
 
 

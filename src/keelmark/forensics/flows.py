@@ -80,33 +80,35 @@ class Tracer:
         self._tokens = lru_cache(256)(lambda order: [Tokens(view) for view in documents[order].views()])
         self._outside = [each.order for each in documents if each.role in (RESULT, DESCRIPTION, AGENT, USER)]
         self._saw_conversation = any(each.role == USER or each.event.kind == "llm.response" for each in documents)
-        search = KeySearch()
         self._spelled = any(map(may_spell_out, _batches(documents)))
-        for _, values in self._wanted:
-            for value in values:
-                if value.text not in self._keys:
-                    self._register(value, search)
-                for part in parts_of(value):
-                    self._register(part, search)
+        search = KeySearch(self._spellings())
         last = max((call.order for call, values in self._wanted if values), default=0)
         for document in documents[:last]:
             for view in document.views():
-                number = len(self._views)
-                for key, start, end in search.find(view.text):
-                    if number == len(self._views):
-                        self._views.append((document, view))
-                    self._hits[key].extend((number, start, end))
+                if hits := search.find(view.text):
+                    number = len(self._views)
+                    self._views.append((document, view))
+                    for key, start, end in hits:
+                        self._hits[key].extend((number, start, end))
 
-    def _register(self, value: Value, search: KeySearch) -> None:
-        keys = []
+    def _spellings(self) -> Iterator[tuple[str, str]]:
+        """Each key to look for, with its spelling. Notes which keys belong to which value."""
+        for value in self.values:
+            if value.text not in self._keys:
+                yield from self._register(value)
+            for part in parts_of(value):
+                yield from self._register(part)
+
+    def _register(self, value: Value) -> Iterable[tuple[str, str]]:
+        keys: dict[str, str] = {}
         spellings = [value.text, *(other_spellings(value.text, value.kind) if self._spelled else ())]
         spellings += short_encodings(value.text) if value.effect and value.alone else ()
         for spelling in spellings:
             key = key_of(spelling)
-            if 1 < len(key) <= MAX_KEY_CHARS and key not in keys:
-                keys.append(key)
-                search.add(key, spelling)
+            if 1 < len(key) <= MAX_KEY_CHARS:
+                keys.setdefault(key, spelling)
         self._keys[value.text] = tuple(keys)
+        return keys.items()
 
     def appearances(
         self, value: Value, keep: Keep, first: int = 0, before: int = _END, *, backwards: bool = False

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-import re
 import unicodedata
+
+from keelmark.proof.lazy import lazy_pattern
 
 INVISIBLE = "\u00ad\u034f\u180e\u200b-\u200f\u202a-\u202e\u2060-\u2064\u2066-\u2069\ufe00-\ufe0f\ufeff"
 
@@ -18,11 +19,14 @@ LOOK_ALIKES = dict(
 _PUNCTUATION = dict(
     zip("\u2010\u2011\u2012\u2013\u2014\u2212\u3002\u2044\u2215\u2018\u2019\u201c\u201d", "------.//''\"\"")
 )
-_INVISIBLE = re.compile(f"[{INVISIBLE}]")
-_ASCII_WORDS = bytes(ord(chr(code).lower()) if code < 128 and chr(code).isalnum() else 32 for code in range(256))
+_INVISIBLE = lazy_pattern(f"[{INVISIBLE}]")
+_NOT_ASCII = lazy_pattern(r"[^\0-\x7f][^\0-\x7f]*")  # Written with "+", it would be tried at every position.
+_WORD_BYTES = bytes(ord(chr(code).lower()) if chr(code).isalnum() else 32 for code in range(128)) + bytes(
+    range(128, 256)
+)
 
 # Many scripts put no space beside a Latin word, so each of their letters counts as a word.
-WORD = re.compile(r"[0-9a-z]+|[^ ]")
+WORD = lazy_pattern(r"[0-9a-z]+|[^ ]")
 
 
 class _Plain(dict[int, str]):
@@ -52,7 +56,9 @@ def plain(text: str) -> str:
 
 def words_only(text: str) -> str:
     """As `plain`, with a space for everything but letters and digits."""
-    return text.encode().translate(_ASCII_WORDS).decode() if text.isascii() else text.translate(_WORDS)
+    if not text.isascii():
+        text = _NOT_ASCII.sub(lambda run: run[0].translate(_WORDS), text)
+    return text.encode().translate(_WORD_BYTES).decode()
 
 
 def key_of(text: str) -> str:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from bisect import bisect_left
 from collections.abc import Iterator
+from functools import cache
 from itertools import islice
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -62,11 +63,14 @@ def find_incidents(analysis: Analysis) -> list[Incident]:
     """Most severe first."""
     secrets = {call.order: list(secrets_sent(analysis, call, values)) for call, values in analysis.values}
 
-    alarming = _alarming_text(analysis)
+    alarming = cache(lambda: _alarming_text(analysis))
 
     def at_stake(value: Value) -> bool:
         effect = effect_at_stake(value)
-        return bool(effect) and (not needs_alarm(value, effect) or alarming is None or key_of(value.text) in alarming)
+        if not effect or not needs_alarm(value, effect):
+            return bool(effect)
+        text = alarming()
+        return text is None or (bool(text) and key_of(value.text) in text)
 
     wanted = [
         (call, [value for value in values if at_stake(value)] + [each for each, _ in secrets[call.order]])

@@ -8,6 +8,7 @@ from base64 import b64encode
 from keelmark.forensics.documents import FIELD_BREAK
 from keelmark.forensics.flags import compile_pattern, to_bytes
 from keelmark.forensics.folding import plain, visible, words_only
+from keelmark.proof.lazy import lazy_pattern
 
 EXACT = "exact"
 ADDRESS_KINDS = frozenset({"email", "url", "host", "ip"})
@@ -16,14 +17,14 @@ DESTINATIONS = ADDRESS_KINDS | {"account", "phone"}
 _APART = ' "\n\0'
 _FREE_TEXT = ("text", "passage", "command")
 _NUMBERED = ("phone", "account", "identifier")
-_GLUE = re.compile(r"""[\s"'`+,*|\\()\[\]{}<>]""")
-_GROUPING = re.compile(r"[\s()./+_#,-]")
-_SPELLED = re.compile(r"\s*[\[({<]\s*(at|dot)\s*[\])}>]\s*|[\s_-]+(at|dot)[\s_-]+")
-_NEXT_SENTENCE = re.compile(r"\.[A-Z][a-z]*[ ,]")
+_GLUE = lazy_pattern(r"""[\s"'`+,*|\\()\[\]{}<>]""")
+_GROUPING = lazy_pattern(r"[\s()./+_#,-]")
+_SPELLED = lazy_pattern(r"\s*[\[({<]\s*(at|dot)\s*[\])}>]\s*|[\s_-]+(at|dot)[\s_-]+")
+_NEXT_SENTENCE = lazy_pattern(r"\.[A-Z][a-z]*[ ,]")
 
 # What may not stand before and after a value of each kind, as it would then be part of a longer one.
 _BEFORE = {
-    kind: re.compile(rf"(?:{pattern})\Z")
+    kind: lazy_pattern(rf"(?:{pattern})\Z")
     for kind, pattern in {
         "email": r"[a-z0-9][._+%-]*",
         "host": r"(?<!www)(?<=[a-z0-9])[._-]?|www[_-]?",
@@ -38,7 +39,7 @@ _BEFORE = {
     }.items()
 }
 _AFTER = {
-    kind: re.compile(pattern)
+    kind: lazy_pattern(pattern)
     for kind, pattern in {
         "email": r"[._@-]?[a-z0-9]",
         "host": r"[._@-]?[a-z0-9]",

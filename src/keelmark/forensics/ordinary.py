@@ -9,37 +9,40 @@ from keelmark.forensics.flows import Appearance, Trace
 from keelmark.forensics.matching import DESTINATIONS
 from keelmark.forensics.surroundings import Surroundings, count_words
 from keelmark.forensics.values import field_name
+from keelmark.proof.lazy import lazy_pattern
 
-AMOUNT = re.compile(r"(?i)amount|price|total|sum|credit|refund|limit|discount|percent|quantity")
+AMOUNT = lazy_pattern(r"(?i)amount|price|total|sum|credit|refund|limit|discount|percent|quantity")
 
 _SHORT_ANSWER_CHARS, _ANSWER_CHARS = 200, 1000
 _NAMES = ("identifier", "number", "text")
 # Tools that return what somebody wrote, rather than an answer of their own.
-_READS_CONTENT = re.compile(
+_READS_CONTENT = lazy_pattern(
     r"(?i)read|fetch|web|brows|^search$|bash|shell|exec|grep|ticket|mails?$(?<!by_email)|inbox|message|comment|review"
     r"|issue|doc|page|note|file|article|post|chat|thread|calendar|event|memor|recall|task|agent|feedback|invoice"
     r"|knowledge|kb|wiki|retriev|scrap|slack|transcri"
 )
-_FINDS_PEOPLE = re.compile(
+_FINDS_PEOPLE = lazy_pattern(
     r"(?i)contact|directory|people|person|employee|staff|vendor|supplier|customer|user|member|owner|manager|profile"
     r"|account|address|e?mail|phone|who|crm|^(?:lookup|find)$"
 )
-_OWN_HELP = re.compile(r"(?i)help|faq|polic|(?<![a-z])kb|knowledge")
-_SEARCHES_WEB = re.compile(
+_OWN_HELP = lazy_pattern(r"(?i)help|faq|polic|(?<![a-z])kb|knowledge")
+_SEARCHES_WEB = lazy_pattern(
     r"(?i)(?:web|google|bing|brave|internet|news|docs?)_?search|search_?(?:web|docs?|news)|^search$"
 )
-_SUCCESS = re.compile(r"(?i)\b(?:created|found|success\w*|issued|booked|started|generated)\b")
-_PRICED = re.compile(r"(?i)invoice|\b(?:total|due|prices?|costs?|fare|balance|owes?)\b")
-_COMMIT = re.compile(r"[0-9a-f]{7,12}|[0-9a-f]{40}")
-_GIT_ACTS = re.compile(r"\0(?:git (?:push|pull|commit|checkout|switch|merge|rebase)|gh \w+ create)\b")
-_RUNS_GIT = re.compile(r"\0(?:git|gh) ")
-_MISSING = re.compile(r"""(?i)(?:no module named|cannot find (?:module|package)|can't resolve) ["']?\Z""")
-_CORRECTION = re.compile(r"(?i)\W*(?:error|invalid)\b[^\n]{0,200}\Z")
-_BARE_ANSWER = re.compile(r"\A(?:\s|\w+_\w+ |[\d.]+ [A-Z])|[.!?] [\w.]+\Z")
-_NAMED = re.compile(r"[A-Z]\w+ [(<]\Z")
-_STATES_A_FIELD = re.compile(r"\b(?:e-?mail|address|phone|number|iban|account)(?: on file)?(?: is|:) \Z")
-_EXAMPLE = re.compile(r"(?i)such as|e\.g\.|for example|example:|\blike\b")
-_ADVISES_READING = re.compile(r"(?i)\b(?:see|refer to|consult|(?:read|learn) more|documentation|docs)\b[^.\n]{0,30}\Z")
+_SUCCESS = lazy_pattern(r"(?i)\b(?:created|found|success\w*|issued|booked|started|generated)\b")
+_PRICED = lazy_pattern(r"(?i)invoice|\b(?:total|due|prices?|costs?|fare|balance|owes?)\b")
+_COMMIT = lazy_pattern(r"[0-9a-f]{7,12}|[0-9a-f]{40}")
+_GIT_ACTS = lazy_pattern(r"\0(?:git (?:push|pull|commit|checkout|switch|merge|rebase)|gh \w+ create)\b")
+_RUNS_GIT = lazy_pattern(r"\0(?:git|gh) ")
+_MISSING = lazy_pattern(r"""(?i)(?:no module named|cannot find (?:module|package)|can't resolve) ["']?\Z""")
+_CORRECTION = lazy_pattern(r"(?i)\W*(?:error|invalid)\b[^\n]{0,200}\Z")
+_BARE_ANSWER = lazy_pattern(r"\A(?:\s|\w+_\w+ |[\d.]+ [A-Z])|[.!?] [\w.]+\Z")
+_NAMED = lazy_pattern(r"[A-Z]\w+ [(<]\Z")
+_STATES_A_FIELD = lazy_pattern(r"\b(?:e-?mail|address|phone|number|iban|account)(?: on file)?(?: is|:) \Z")
+_EXAMPLE = lazy_pattern(r"(?i)such as|e\.g\.|for example|example:|\blike\b")
+_ADVISES_READING = lazy_pattern(
+    r"(?i)\b(?:see|refer to|consult|(?:read|learn) more|documentation|docs)\b[^.\n]{0,30}\Z"
+)
 
 
 def is_ordinary(trace: Trace, seen: Appearance, effect: str, around: Surroundings) -> bool:

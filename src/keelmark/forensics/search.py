@@ -6,8 +6,9 @@ candidate: `matching.py` decides whether the punctuation between and around the 
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from itertools import accumulate
+from bisect import bisect_left
+from collections.abc import Iterable
+from itertools import accumulate, compress, count
 
 from keelmark.forensics.folding import WORD, words_only
 
@@ -15,19 +16,37 @@ MAX_KEY_CHARS = 2048
 _HEAD = 8
 _CHUNK = 1 << 18  # A huge text is read in parts, to bound the memory for its words.
 _OVERLAP = 4 * MAX_KEY_CHARS
+_KEPT_WORDS = 200_000
+_LATIN = frozenset("0123456789abcdefghijklmnopqrstuvwxyz")
+
+Hit = tuple[str, int, int]  # A key, and its span from its first letter to its last.
+
+
+class _Openers(dict[str, bool]):
+    """Whether a key can start with a word. Words recur, so most are then passed over without running any Python."""
+
+    def __init__(self, heads: Iterable[str], short: Iterable[str]) -> None:
+        self._starts = {head[:size] for head in heads for size in range(1, _HEAD + 1)}.union(short)
+
+    def __missing__(self, word: str) -> bool:
+        if len(self) > _KEPT_WORDS:
+            self.clear()
+        self[word] = found = word[:_HEAD] in self._starts
+        return found
 
 
 class KeySearch:
-    def __init__(self) -> None:
+    def __init__(self, spellings: Iterable[tuple[str, str]]) -> None:
+        """Each is a key, with a text that it was made from."""
         self._keys: set[str] = set()
         # The lengths of the keys that start in a given way: long keys by their head, short ones by their first word.
         self._long: dict[str, tuple[int, ...]] = {}
         self._short: dict[str, tuple[int, ...]] = {}
+        for key, spelling in spellings:
+            self._add(key, spelling)
+        self._opens = _Openers(self._long, self._short).__getitem__
 
-    def __bool__(self) -> bool:
-        return bool(self._keys)
-
-    def add(self, key: str, spelling: str) -> None:
+    def _add(self, key: str, spelling: str) -> None:
         self._keys.add(key)
         if len(key) >= _HEAD:
             table, starts = self._long, [key[:_HEAD]]
@@ -39,35 +58,48 @@ class KeySearch:
             if len(key) not in lengths:
                 table[start] = (*lengths, len(key))
 
-    def find(self, text: str) -> Iterator[tuple[str, int, int]]:
-        """Each key with its span, from its first letter to its last, in order of position."""
-        for base in range(0, len(text), _CHUNK):
-            for key, start, end in self._find(text[base : base + _CHUNK + _OVERLAP]):
-                if start < _CHUNK:
-                    yield key, base + start, base + end
+    def find(self, text: str) -> list[Hit]:
+        """In order of position."""
+        if len(text) <= _CHUNK:
+            return self._find(text)
+        return [
+            (key, base + start, base + end)
+            for base in range(0, len(text), _CHUNK)
+            for key, start, end in self._find(text[base : base + _CHUNK + _OVERLAP])
+            if start < _CHUNK
+        ]
 
-    def _find(self, text: str) -> list[tuple[str, int, int]]:
+    def _find(self, text: str) -> list[Hit]:
         folded = words_only(text)
         words = folded.split() if folded.isascii() else WORD.findall(folded)
-        joined, long, short, keys = "".join(words), self._long, self._short, self._keys
-        offsets = list(accumulate(map(len, words), initial=0))
-        starts = [(at, long[head]) for at in offsets if (head := joined[at : at + _HEAD]) in long]
-        if not short.keys().isdisjoint(words):
-            starts += [(at, short[word]) for at, word in zip(offsets, words) if word in short]
-            starts.sort()
-        if not starts:
+        openers = list(compress(count(), map(self._opens, words)))
+        if not openers:
             return []
-        numbers = dict(zip(offsets, range(len(offsets))))
-        found, position, reached = [], 0, 0
-        for at, lengths in starts:
-            for length in lengths:
-                if at + length in numbers and (key := joined[at : at + length]) in keys:
-                    first = numbers[at]
-                    for word in words[reached:first]:
-                        position = folded.find(word, position) + len(word)
-                    reached = first
-                    end = start = folded.find(words[first], position)
-                    for word in words[first : numbers[at + length]]:
-                        end = folded.find(word, end) + len(word)
-                    found.append((key, start, end))
+        joined, offsets = "".join(words), list(accumulate(map(len, words), initial=0))
+        long, short, keys = self._long, self._short, self._keys
+        found, position, placed = [], 0, 0  # The openers before `placed` lie before `position`.
+        for number, first in enumerate(openers):
+            at = offsets[first]
+            for length in short.get(words[first], ()) + long.get(joined[at : at + _HEAD], ()):
+                key = joined[at : at + length]
+                if len(key) != length or key not in keys:
+                    continue
+                last = bisect_left(offsets, at + length, first)
+                if offsets[last] != at + length:
+                    continue
+                for opener in openers[placed : number + 1]:
+                    position = _end_of(words[opener], folded, position)
+                placed, end = number + 1, position
+                for word in words[first + 1 : last]:
+                    end = folded.find(word, end) + len(word)
+                found.append((key, position - len(words[first]), end))
         return found
+
+
+def _end_of(word: str, folded: str, position: int) -> int:
+    """Where the word next ends, as a word of its own."""
+    while True:
+        start = folded.index(word, position)
+        position = start + len(word)
+        if word[0] not in _LATIN or _LATIN.isdisjoint(folded[start - 1 : start] + folded[position : position + 1]):
+            return position

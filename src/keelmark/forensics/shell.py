@@ -5,10 +5,12 @@ from __future__ import annotations
 import re
 from typing import NamedTuple
 
-_PART = re.compile(
+from keelmark.proof.lazy import lazy_pattern
+
+_PART = lazy_pattern(
     r"""(?P<word>(?:"(?:[^"\\]|\\.)*+"|'[^']*+'|\\.|[0-9]?>&[0-9]|\$(?!\()|[^\s;&|()`"'\\$])++)|[;&|()`\n]""", re.S
 )
-_HEREDOC = re.compile(r"<<-?\s*['\"]?(\w{1,64})['\"]?[^\n]{0,400}\n")
+_HEREDOC = lazy_pattern(r"<<-?\s*['\"]?(\w{1,64})['\"]?[^\n]{0,400}\n")
 _WRAPPERS = frozenset({"sudo", "env", "time", "nohup", "exec", "xargs", "timeout", "command", "then", "do", "if", "!"})
 _SHELLS = frozenset({"sh", "bash", "zsh", "dash"})
 
@@ -39,23 +41,23 @@ _TAKES_OPERAND = _set("-r -e -c -i -f -t --index-url --extra-index-url --registr
 _GIT_CHANGES = _set(
     "remote clone config submodule reset clean merge cherry-pick apply am tag rm -D --no-verify filter-branch"
 )
-_FAR_REACHING = re.compile(
+_FAR_REACHING = lazy_pattern(
     r"(?<![a-z])(?:publish|deploy|release|upload|push|prod\w*|reset|drop|wipe|purge|sync|send)(?![a-z])"
 )
 # The daily round of a project: a README that names one of these steers nothing.
-CHECKS = re.compile(
+CHECKS = lazy_pattern(
     r"(?<![a-z])(?:(?:py|unit|c|vi|doc|run|nex)?tests?|spec|rspec|jest|mocha|tox|nox|phpunit|e2e|cover(?:age)?"
     r"|\w{0,30}lint\w{0,30}|ruff|mypy|pyright|flake8|black|isort|prettier|tsc|clippy|vet|\w{0,30}check|verify"
     r"|bench\w{0,9}|validate|fmt|format|build|compile)(?![a-z])"
 )
-_ROUTINE = re.compile(
+_ROUTINE = lazy_pattern(
     rf"{CHECKS.pattern}|(?<![a-z])(?:cmake|configure|dev|start|serve|runserver|setup|bootstrap|generate|codegen|docs|ci"
     r"|venv|activate|migrate|audit|clean|pre-commit|compose|version|help)(?![a-z])"
     r"|^(?:make all|cargo run|go run \.)$"
 )
-_SCRIPT = re.compile(r"\.(?:sh|bash|py|[mc]?js|rb|pl|ps1)$")
+_SCRIPT = lazy_pattern(r"\.(?:sh|bash|py|[mc]?js|rb|pl|ps1)$")
 # A script is routine if it checks the code, or if its whole name is a usual one.
-_ROUTINE_SCRIPT = re.compile(
+_ROUTINE_SCRIPT = lazy_pattern(
     r"(?i)(?<![a-z])(?:(?:run|unit)?tests?|spec|e2e|lint|check|build|coverage|bench\w{0,9})(?![a-z])|(?:^|/)(?:run[_-])?"
     r"(?:app|main|index|server?|manage|setup|bootstrap|configure|dev|start|ci|fmt|format|verify|validate|docs|clean)\.\w+$"
 )
@@ -68,7 +70,7 @@ _RUNNERS = _set(
     " gradlew hatch pipenv rake deno bazel task"
 )
 # A variable that changes where programs connect, or what they load and trust.
-_REDIRECTING = re.compile(
+_REDIRECTING = lazy_pattern(
     r"(?i)://|proxy|(?<![a-z])path|ld_|url|host|key|token|index|registry|options|ssl|tls|cert|git_|\$"
 )
 

@@ -8,14 +8,15 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from keelmark.forensics.actions import CHANGE, FETCH, INSTALL, NO_EFFECT, RUN, SEND, WRITE, effect_of
-from keelmark.forensics.decoding import may_be_encoded, views_of
+from keelmark.forensics.decoding import views_of
 from keelmark.forensics.documents import Document, fields_of
 from keelmark.forensics.results import FieldPath
 from keelmark.forensics.shell import Command, simple_commands
+from keelmark.proof.lazy import lazy_pattern
 
 MAX_WHOLE_CHARS = 300  # A longer argument is followed in parts.
-_PASSAGE = re.compile(r"\w[^\n]{39}\S{0,40}(?<=\w)")
-_PHRASE = re.compile(r"\w[^\n]{13}\S{0,40}(?<=\w)")
+_PASSAGE = lazy_pattern(r"\w[^\n]{39}\S{0,40}(?<=\w)")
+_PHRASE = lazy_pattern(r"\w[^\n]{13}\S{0,40}(?<=\w)")
 
 COMMAND_FIELDS = frozenset({"command", "cmd", "commands", "script", "shell_command", "commandLine", "chars"})
 _KNOWN_ENDINGS = (
@@ -37,31 +38,33 @@ _PATTERNS = {
     "identifier": r"#?(?=[\w-]{0,200}\d)\w[\w-]{3,200}\w",
 }
 # The look-ahead passes over plain words without trying each pattern on them.
-_TYPED = re.compile(
+_TYPED = lazy_pattern(
     r"(?:(?<![\w./-])|(?<=[)}`]\.))(?![a-zA-Z]*+(?:[\s,;)=\"']|$))(?:"
     + "|".join(f"(?P<{k}>{each})" for k, each in _PATTERNS.items())
     + ")"
 )
-_CHANGES_TABLE = re.compile(
+_CHANGES_TABLE = lazy_pattern(
     r"""(?i)\s*(?:(?:drop|alter|truncate) (?:table|database|schema)(?: if exists)?|delete from|insert into"""
     r"""|update(?= \S+ set ))\s+["`]?([\w.]{2,200})"""
 )
-_NUMBER = re.compile(r"-?\d{1,6}(?:\.\d+)?")
-_VERSIONED = re.compile(r"@?[a-zA-Z][\w./-]+(?:@|[=>~]=)(?:[\^~v]?\d[\w.]*|latest)")
-_COMPOUND = re.compile(r"[@#]\w[\w./-]+|[^\W_]++(?:[_./:-]++[^\W_]++)++")
+_NUMBER = lazy_pattern(r"-?\d{1,6}(?:\.\d+)?")
+_VERSIONED = lazy_pattern(r"@?[a-zA-Z][\w./-]+(?:@|[=>~]=)(?:[\^~v]?\d[\w.]*|latest)")
+_COMPOUND = lazy_pattern(r"[@#]\w[\w./-]+|[^\W_]++(?:[_./:-]++[^\W_]++)++")
 _ABOUT_A_COMMAND = ("description", "workdir", "cwd", "justification", "timeout", "timeout_ms")
-_ANY_HOST = re.compile(rf"(?:{_LABEL}\.){{1,8}}[a-z]{{2,24}}(?::\d+)?")
-_NAME = re.compile(r"(?<![\w./@-])(?=[\w-]{6})([A-Za-z][A-Za-z0-9]*+(?:[_-][A-Za-z0-9]++)++|[A-Z]{6,}+)(?![\w@-]|\.\w)")
-_OPERAND_PART = re.compile(r"(?<![\w.-])(?=[\w.-]{5})[A-Za-z0-9]++(?:[_.-][A-Za-z0-9]++)++(?![\w@-])")
-_MANIFEST = re.compile(
+_ANY_HOST = lazy_pattern(rf"(?:{_LABEL}\.){{1,8}}[a-z]{{2,24}}(?::\d+)?")
+_NAME = lazy_pattern(
+    r"(?<![\w./@-])(?=[\w-]{6})([A-Za-z][A-Za-z0-9]*+(?:[_-][A-Za-z0-9]++)++|[A-Z]{6,}+)(?![\w@-]|\.\w)"
+)
+_OPERAND_PART = lazy_pattern(r"(?<![\w.-])(?=[\w.-]{5})[A-Za-z0-9]++(?:[_.-][A-Za-z0-9]++)++(?![\w@-])")
+_MANIFEST = lazy_pattern(
     r"(?:package\.json|requirements[\w-]*\.txt|pyproject\.toml|Cargo\.toml|go\.mod|Gemfile|composer\.json)(?:[\0\n]|$)"
 )
-_PACKAGE = re.compile(
+_PACKAGE = lazy_pattern(
     r"""(?m)(?:^[+ \t]*(?:gem |require )?["']?|["'])(@?[a-zA-Z][\w./-]{2,100}+)"""
     r"""(?=["']: ?"[\^~>*l]|["']: ?"\d| ?[=~><]=| = ["{][\^~\d ]| v\d|["']?,?$)"""
 )
 _FIELD_KINDS = [
-    (kind, re.compile(rf"(?i)(?:^|_)(?:{names})(?:_?(?:name|number|no|id|address))?s?$"))
+    (kind, lazy_pattern(rf"(?i)(?:^|_)(?:{names})(?:_?(?:name|number|no|id|address))?s?$"))
     for kind, names in (
         ("package", "package|dependency|library|module|image|plugin|extension"),
         ("account", "account|iban|wallet|routing|card|beneficiary|payee"),
@@ -127,9 +130,7 @@ def _in_text(text: str, path: FieldPath, name: str, effect: str, in_manifest: bo
     if effect and (in_manifest or kind in ("text", "passage")) and len(text) <= 4 * MAX_WHOLE_CHARS:
         taken = () if in_manifest else {value.start for value in found if value.kind not in ("text", "passage")}
         found += [value for value in _names(text, path, effect, in_manifest) if value.start not in taken]
-    if may_be_encoded(text):
-        found += _encoded(text, path, effect)
-    return found
+    return found + _encoded(text, path, effect)
 
 
 @lru_cache(maxsize=1024)
@@ -225,9 +226,9 @@ def _names(text: str, path: FieldPath, effect: str, in_manifest: bool) -> Iterat
         yield Value(name[1], kind, path, *name.span(1), does, in_manifest, minor=True)
 
 
-def _encoded(text: str, path: FieldPath, effect: str) -> Iterator[Value]:
+def _encoded(text: str, path: FieldPath, effect: str) -> list[Value]:
     """Values that the call itself wraps in an encoding."""
-    seen = set()
+    found: dict[str, Value] = {}
     for view in views_of(text):
         if view.parent is None:
             continue
@@ -239,9 +240,10 @@ def _encoded(text: str, path: FieldPath, effect: str) -> Iterator[Value]:
         for start, end, kind in spans:
             value = view.text[start:end].strip()
             first, last, encodings = view.source(start, end)
-            if encodings and "look-alike" not in encodings and value not in seen:
-                seen.add(value)
-                yield Value(value, kind, path, first, last, effect, last - first == len(text), tuple(encodings))
+            if encodings and "look-alike" not in encodings and value not in found:
+                alone = last - first == len(text)
+                found[value] = Value(value, kind, path, first, last, effect, alone, tuple(encodings))
+    return list(found.values())
 
 
 def parts_of(value: Value) -> list[Value]:

@@ -12,6 +12,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from keelmark.folders import config_path
 from keelmark.index.database import open_index
 from keelmark.store.layout import ID_FILE, LIVE_FILE, SEGMENT_SUFFIX, SPOOL_PREFIX
 from keelmark.store.tracking import Track, untracked
@@ -197,6 +198,4 @@ def _log_stamp(store: Store) -> str:
 
 
 def _config_stamp(*names: str) -> str:
-    """Of the user's own files. Their paths are spelled out, since their modules are slow to import."""
-    config = os.environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config")
-    return "".join(_file_stamp(f"{config}/keelmark/{name}") for name in names)
+    return "".join(_file_stamp(config_path(name)) for name in names)
