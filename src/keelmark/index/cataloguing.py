@@ -15,6 +15,7 @@ from keelmark.forensics.links import Earlier
 from keelmark.index.evidence import StoredSession
 from keelmark.index.investigation import StoreHistory, analysis_of
 from keelmark.index.phrases import session_name
+from keelmark.index.workers import shared_map
 from keelmark.proof.errors import KeelmarkError
 from keelmark.store.check import StoreCheck
 from keelmark.store.log import SignedHead
@@ -53,14 +54,16 @@ def update_catalogue(
     marks = {name: (stamps[name], f"{heads[name]} {log}") for name in present}
     changed = [name for name in present if known.get(name) != marks[name]]
     update.list_missing(known.keys() - present.keys())
-    for name in track([name for name in changed if name != skip], "Reading sessions"):
-        update.read(present[name], marks[name], None)
+    unread = [name for name in changed if name != skip]
+    read = shared_map(lambda name: update.read(present[name], marks[name], None), unread)
+    for rows, name in zip(read, track(unread, "Reading sessions"), strict=True):
+        update.add(name, rows, first_pass=True)
     history = StoreHistory(store, update.rules, index=index)
     update.save()
     # Those that read what another session stored are analysed again, now that all the writes are known.
     stale = {name for (name,) in index.execute("SELECT folder FROM sessions WHERE stamp = ''")}
     for name in track(sorted(stale.intersection(present) - {skip}), "Following values between sessions"):
-        update.read(present[name], marks[name], history.without(present[name]))
+        update.add(name, update.read(present[name], marks[name], history.without(present[name])))
     update.save()
     if skip in changed:
         index.execute("UPDATE sessions SET stamp = '' WHERE folder = ?", [skip])
@@ -83,7 +86,8 @@ class _Update:
         self._waiting: list[tuple[str, bool, _Rows]] = []
         self._saved = time.monotonic()
 
-    def read(self, session: Session, marks: tuple[str, str], earlier: Earlier | None) -> None:
+    def read(self, session: Session, marks: tuple[str, str], earlier: Earlier | None) -> _Rows:
+        """It leaves the index alone, so that another process can do it."""
         folder, result = session.folder.name, self.check.check(session)
         summary = summary_of(result)
         rows: _Rows = {}
@@ -98,8 +102,10 @@ class _Update:
         except (KeelmarkError, OSError):
             if result.intact:
                 raise
-        rows |= _listing(folder, marks, session.hash.hex(), summary)
-        self._waiting.append((folder, earlier is None, rows))
+        return rows | _listing(folder, marks, session.hash.hex(), summary)
+
+    def add(self, folder: str, rows: _Rows, *, first_pass: bool = False) -> None:
+        self._waiting.append((folder, first_pass, rows))
         if time.monotonic() - self._saved > _COMMIT_SECONDS:
             self.save()
 
@@ -144,12 +150,12 @@ class _Update:
             deleted[digest]["written_off"] = digest in lost
             deleted[digest]["problem"] = _WRITTEN_OFF if digest in lost else problem
         for digest, summary in deleted.items():
-            self._add(f"/{digest}", digest, summary | known.get(digest, {}))
+            self._add_failure(f"/{digest}", digest, summary | known.get(digest, {}))
         for number, summary in enumerate(failures[len(missing) :]):
-            self._add(f"/store-{number}", "", summary | {"id": summary["id"] or "(the store)"})
+            self._add_failure(f"/store-{number}", "", summary | {"id": summary["id"] or "(the store)"})
         self.save()
 
-    def _add(self, name: str, digest: str, summary: dict[str, Any]) -> None:
+    def _add_failure(self, name: str, digest: str, summary: dict[str, Any]) -> None:
         self._waiting.append((name, False, _listing(name, (None, None), digest, summary)))
 
 

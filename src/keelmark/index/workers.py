@@ -1,0 +1,60 @@
+"""Shares the reading of many sessions among the machine's cores."""
+
+from __future__ import annotations
+
+import os
+import pickle
+import sys
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack
+from typing import BinaryIO, NoReturn, TypeVar
+
+Item = TypeVar("Item")
+Outcome = TypeVar("Outcome")
+
+ITEMS_PER_WORKER = 16  # Fewer do not repay starting one.
+_MAX_WORKERS = 4  # Each holds a whole session in memory.
+
+
+def shared_map(work: Callable[[Item], Outcome], items: Sequence[Item]) -> Iterator[Outcome]:
+    """As `map`. What a worker fails to deliver is done here, so errors are raised as if there were no workers."""
+    with ExitStack() as cleanup:
+        count, pipes = _worker_count(len(items)), list[BinaryIO]()
+        for number in range(count):
+            reading, writing = os.pipe()
+            pipes.append(os.fdopen(reading, "rb"))
+            try:
+                if (worker := os.fork()) == 0:
+                    _serve(work, items[number::count], writing, pipes)
+                cleanup.callback(os.waitpid, worker, 0)
+            except OSError:
+                pass
+            finally:
+                os.close(writing)
+                cleanup.enter_context(pipes[-1])  # Closing it ends the worker at its next write.
+        for number, item in enumerate(items):
+            try:
+                outcome = pickle.load(pipes[number % count]) if pipes else None
+            except (EOFError, pickle.UnpicklingError):
+                outcome = None
+            yield work(item) if outcome is None else outcome
+
+
+def _worker_count(items: int) -> int:
+    if sys.platform != "linux" or threading.active_count() > 1:  # Elsewhere, or beside a thread, a fork is not safe.
+        return 0
+    count = min(len(os.sched_getaffinity(0)), _MAX_WORKERS, items // ITEMS_PER_WORKER)
+    return count if count > 1 else 0
+
+
+def _serve(work: Callable[[Item], Outcome], items: Sequence[Item], writing: int, others: list[BinaryIO]) -> NoReturn:
+    try:
+        for pipe in others:
+            pipe.close()
+        with os.fdopen(writing, "wb") as results:
+            for item in items:
+                results.write(pickle.dumps(work(item)))
+                results.flush()
+    finally:
+        os._exit(0)

@@ -1,0 +1,37 @@
+"""Each case runs in a process of its own, since the test runner may have threads, beside which nothing forks."""
+
+import subprocess
+import sys
+
+import pytest
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="work is shared only on Linux")
+
+PRELUDE = """
+import os
+from keelmark.index.workers import shared_map
+os.sched_getaffinity = lambda _: {0, 1}
+parent = os.getpid()
+"""
+
+
+def printed(program):
+    done = subprocess.run([sys.executable, "-c", PRELUDE + program], capture_output=True, text=True, timeout=60)
+    return (done.stdout + done.stderr).strip()
+
+
+def test_results_come_in_order_from_other_processes():
+    program = """
+found = list(shared_map(lambda n: (n, os.getpid()), range(100)))
+print([n for n, _ in found] == list(range(100)), len({pid for _, pid in found} - {parent}))"""
+    assert printed(program) == "True 2"
+
+
+def test_the_work_of_a_worker_that_dies_is_still_done():
+    program = "print(sum(shared_map(lambda n: os._exit(1) if n == 7 and os.getpid() != parent else n, range(100))))"
+    assert printed(program) == "4950"
+
+
+def test_an_error_reaches_the_caller_once():
+    output = printed("list(shared_map(lambda n: 'x' * 100_000 * (1 // (n - 7) + 2), range(100)))")
+    assert output.count("ZeroDivisionError") == 1
