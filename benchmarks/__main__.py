@@ -6,6 +6,8 @@ import os
 import socket
 import sys
 import tempfile
+import time
+import traceback
 from pathlib import Path
 
 from benchmarks.harness import PROJECT, TABLE_HEAD, Bench
@@ -18,15 +20,22 @@ def main(wanted):
     if unknown := set(wanted) - set(known):
         sys.exit(f"There is no benchmark {', '.join(unknown)}. Choose from: {', '.join(known)}")
     sys.path.append(str(PROJECT / "tests"))  # For the client rigs.
-    modules = [importlib.import_module(f"benchmarks.{name}") for name in wanted or known]
-    path = os.environ["PATH"]
+    path, failed = os.environ["PATH"], []
     print(TABLE_HEAD)
-    for module in modules:
+    for name in wanted or known:
+        started = time.perf_counter()
         with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder, contextlib.chdir(folder):
             os.environ.clear()
             os.environ.update(PATH=path, HOME=f"{folder}/home", LANG="C.UTF-8")
             os.mkdir("home")
-            module.run(Bench(folder))
+            try:
+                importlib.import_module(f"benchmarks.{name}").run(Bench(folder))
+            except Exception:  # The others are still worth having.
+                traceback.print_exc()
+                failed.append(name)
+        print(f"{name} took {time.perf_counter() - started:.0f} s", file=sys.stderr)
+    if failed:
+        sys.exit(f"These failed: {', '.join(failed)}")
 
 
 if __name__ == "__main__":

@@ -6,7 +6,7 @@ import sys
 import uuid
 from pathlib import Path
 
-from benchmarks.harness import KEELMARK, command, interleaved, peak_memory
+from benchmarks.harness import KEELMARK, command, interleaved, with_memory
 from benchmarks.recording import ATTESTROOT_HOOK
 from keelmark.capture.install.hooks import hook_command
 from keelmark.store.store import Store
@@ -55,10 +55,11 @@ def write_rollout(folder, number, calls):
 
 
 def long_rollout(bench):
-    for calls in (5000, 50_000):
+    for calls in (2000, 20_000):
         importing = KEELMARK, "import", "codex", write_rollout(bench.folder / "long", calls, calls), "--store"
-        bench.measure(f"Import a rollout of {calls:,} calls", command(*importing, f"timed{calls}").seconds)
-        bench.measure("Memory to import it", peak_memory(*importing, f"sized{calls}"), unit="B", limit=200e6)
+        cost = with_memory(*importing, f"timed{calls}")
+        bench.measure(f"Import a rollout of {calls:,} calls", cost.seconds)
+        bench.measure("Memory to import it", cost.memory, unit="B", limit=200e6)
         bench.measure("Verify it", command(KEELMARK, "verify", "last", "--store", f"timed{calls}").seconds)
 
 

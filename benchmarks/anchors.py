@@ -1,6 +1,7 @@
 """The witness beside someone else's, what anchors add to verifying, and how an audit's cost grows."""
 
 import asyncio
+import math
 import os
 import sys
 import time
@@ -72,7 +73,7 @@ def cosigning(bench, clients, keep_alive):
     keys = [log.key for log in logs]
     with witness_command(folder / "data") as ours, foreign_witness(folder, keys) as theirs:
         before = [_cpu_seconds(each.process) for each in (ours, theirs)]
-        rates = interleaved(ROUNDS, load(ours), load(theirs))
+        rates = interleaved(ROUNDS, load(ours), load(theirs), patience=math.inf)
         cpu = [(_cpu_seconds(it.process) - was) / (clients * each * ROUNDS) for it, was in zip((ours, theirs), before)]
     work = f"Durable cosignatures, {clients} at a time, on {'kept' if keep_alive else 'new'} connections"
     bench.compare(work, rates[0], "aics-witness", rates[1], unit="/s", target=2, higher_is_better=True)
@@ -116,5 +117,5 @@ def auditing(bench):
         for goal in AUDIT_SIZES:
             fill(witness, goal - size)
             bench.measure(f"First audit of {goal:,} entries", seconds(full=True))
-            bench.measure(f"Next audit, of {AUDIT_NEW} more", interleaved(3, after_more)[0])
+            bench.measure(f"Next audit, of {AUDIT_NEW} more", interleaved(3, after_more, patience=math.inf)[0])
             size = goal + 3 * AUDIT_NEW

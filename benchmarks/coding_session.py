@@ -15,6 +15,7 @@ from benchmarks.harness import PEERS
 from keelmark.capture.agents import AGENTS
 from keelmark.capture.settle import settle
 from keelmark.proof.line import encode_payload
+from support.planted import noise, token
 
 CALLS_PER_TURN = 25
 
@@ -105,3 +106,18 @@ class CodingSession:
     def record_in_attestroot(self):
         events = self.take_hooks(("SessionStart", "PostToolUse", "Stop", "SessionEnd"))
         subprocess.run([PEERS / "python", "-c", _FILL_ATTESTROOT], input=b"".join(events), check=True)
+
+
+class LeakySession(CodingSession):
+    """One call in 500 reads a file of secrets."""
+
+    _calls = 0
+
+    def _call(self):
+        self._calls += 1
+        hooks, rows = len(self.hooks), super()._call()
+        if self._calls % 500:
+            return rows
+        leak = f"GITHUB_TOKEN={token(self._calls)} DB_PASSWORD={noise(20, self._calls)} sed -n".encode()
+        self.hooks[hooks:] = [(name, payload.replace(b"sed -n", leak)) for name, payload in self.hooks[hooks:]]
+        return rows.replace(b"sed -n", leak)

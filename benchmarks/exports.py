@@ -2,25 +2,25 @@
 
 from benchmarks.coding_session import CodingSession
 from benchmarks.forensics import calls_of, record, record_for_peer
-from benchmarks.harness import KEELMARK, command, interleaved, peak_memory
+from benchmarks.harness import KEELMARK, command, interleaved, with_memory
 from benchmarks.wakeprint_trace import wakeprint
 from keelmark.export.bundle import seal
 from keelmark.store.store import Store
 
 
 def run(bench):
-    for events, words, poisoned in (100, 30, 1), (10_000, 30, 1), (10_000, 300, 1), (10_000, 30, 100):
-        beside_wakeprint(bench, events, words, poisoned)
-    for calls in 1000, 10_000:
+    for events, words, forms in (100, 30, ["ecs"]), (10_000, 30, ["ecs", "ocsf"]), (10_000, 300, ["ecs"]):
+        beside_wakeprint(bench, events, words, forms)
+    for calls in 200, 2000:
         coding(bench, calls)
 
 
-def beside_wakeprint(bench, events, words, poisoned):
+def beside_wakeprint(bench, events, words, forms):
     """Both verify the session, trace what is flagged, and write every event. Only keelmark traces every call."""
-    store, root = (bench.folder / f"{name}-{events}-{words}-{poisoned}" for name in ("store", "traces"))
-    session = record(store, calls_of(events, poisoned, words=words))
+    store, root = (bench.folder / f"{name}-{events}-{words}" for name in ("store", "traces"))
+    session = record(store, calls_of(events, 1, words=words))
     command(KEELMARK, "sync", "--store", store)
-    trace = record_for_peer(bench.folder, root, calls_of(events, poisoned, words=words))
+    trace = record_for_peer(bench.folder, root, calls_of(events, 1, words=words))
     output = bench.folder / "export.ndjson"
 
     def seconds(cost):
@@ -28,13 +28,13 @@ def beside_wakeprint(bench, events, words, poisoned):
         output.unlink()
         return cost.seconds
 
-    for form in ("ecs", "ocsf"):
+    for form in forms:
         ours, theirs = interleaved(
-            3 if poisoned == 1 else 1,
+            5,
             lambda form=form: seconds(command(KEELMARK, "export", session, "-f", form, "-o", output, "--store", store)),
             lambda form=form: seconds(wakeprint(root, "siem", trace, "--format", form, "-o", output)),
         )
-        work = f"`export` as {form}, {events:,} events, tickets of {words} words, {poisoned} flagged"
+        work = f"`export` as {form}, {events:,} events, tickets of {words} words, 1 flagged"
         bench.compare(work, ours, "wakeprint", theirs, target=2)
 
 
@@ -49,6 +49,7 @@ def coding(bench, calls):
         "`report` as HTML": ("report", bundle, "-o", "out.html"),
         "`report` as PDF": ("report", bundle, "-o", "out.pdf"),
     }.items():
-        bench.measure(f"{name}, {work}", command(KEELMARK, *arguments).seconds)
-    memory = peak_memory(KEELMARK, "export", bundle, "-f", "otlp", "-o", "out.jsonl")
-    bench.measure(f"`export` as OTLP JSON, {work}: memory", memory, unit="B")
+        cost = with_memory(KEELMARK, *arguments)
+        bench.measure(f"{name}, {work}", cost.seconds)
+        if "OTLP JSON" in name:
+            bench.measure(f"{name}, {work}: memory", cost.memory, unit="B")

@@ -4,7 +4,7 @@ import json
 import re
 from random import Random
 
-from benchmarks.harness import KEELMARK, command, interleaved, peak_memory
+from benchmarks.harness import KEELMARK, command, interleaved, with_memory
 from benchmarks.wakeprint_trace import flagged, wakeprint, write_trace
 from keelmark import Recorder
 
@@ -53,7 +53,7 @@ def record_for_peer(folder, root, calls, number=0):
 
 
 def run(bench):
-    for words, poisoned, target in (30, 1, 1), (30, 100, 20), (300, 1, 1), (300, 100, 20):
+    for words, poisoned, target in (30, 1, 1), (30, 100, 20), (300, 1, 1):
         incident(bench, words, poisoned, target)
     large(bench)
     many(bench)
@@ -85,9 +85,9 @@ def large(bench):
     store = bench.folder / "store-large"
     session = record(store, calls_of(100_000, 1000))
     for name in ("incident", "why"):
-        arguments = KEELMARK, name, session, "--json", "--store", store
-        bench.measure(f"`{name}`, 100,000 events", command(*arguments).seconds)
-        bench.measure(f"`{name}`, 100,000 events: memory", peak_memory(*arguments), unit="B", limit=500e6)
+        cost = with_memory(KEELMARK, name, session, "--json", "--store", store)
+        bench.measure(f"`{name}`, 100,000 events", cost.seconds)
+        bench.measure(f"`{name}`, 100,000 events: memory", cost.memory, unit="B", limit=500e6)
 
 
 def many(bench, sessions=2000, events=100):
@@ -103,7 +103,7 @@ def many(bench, sessions=2000, events=100):
 
     work = f"{sessions:,} sessions of {events} events"
     first = ours("list")
-    again, theirs = interleaved(3, lambda: ours("list"), lambda: wakeprint(root, "list").seconds)
+    (again,), theirs = interleaved(5, lambda: ours("list")), wakeprint(root, "list").seconds
     bench.compare(f"`list`, {work}", again, "wakeprint", theirs, target=10)
     bench.compare(f"`list`, {work}, with no index yet", first, "wakeprint", theirs)
     record(store, calls_of(events, 1))

@@ -16,6 +16,8 @@ PROJECT = Path(__file__).resolve().parents[1]
 PEERS = PROJECT / ".tools/peers/bin"  # Has `python`, `attestroot`, `wakeprint`, `aileron` and so on.
 KEELMARK = Path(sys.executable).with_name("keelmark")
 
+PATIENCE = 4  # Seconds.
+
 TABLE_HEAD = "| Work | keelmark | Beside | Ratio | Target |\n|---|---|---|---|---|"
 _SCALES = {"s": [(1, "s"), (1e-3, "ms"), (1e-6, "µs")], "B": [(1e9, "GB"), (1e6, "MB"), (1e3, "kB"), (1, "B")]}
 
@@ -43,13 +45,21 @@ def command(*argv, stdin=b"", status=0, **options):
     return Cost(seconds, usage.ru_maxrss * 1024, output)
 
 
-def peak_memory(*argv, **options):
-    """Linux counts the parent's memory in a child's peak, so a small process starts the program."""
+def with_memory(*argv, **options):
+    """As `command`. Linux counts the parent's memory in a child's peak, so a small process starts the program."""
     launcher = (
-        "import os, sys; child = os.posix_spawn(sys.argv[1], sys.argv[1:], os.environ);"
-        "_, status, usage = os.wait4(child, 0); print('\\n', usage.ru_maxrss); sys.exit(status != 0)"
+        "import os, sys, time; started = time.perf_counter();"
+        "_, status, usage = os.wait4(os.posix_spawn(sys.argv[1], sys.argv[1:], os.environ), 0);"
+        "print('\\n', time.perf_counter() - started, usage.ru_maxrss); sys.exit(status != 0)"
     )
-    return int(command(sys.executable, "-I", "-S", "-c", launcher, *argv, **options).output.split()[-1]) * 1024
+    output, seconds, kilobytes = command(sys.executable, "-I", "-S", "-c", launcher, *argv, **options).output.rsplit(
+        b" ", 2
+    )
+    return Cost(float(seconds), int(kilobytes) * 1024, output)
+
+
+def peak_memory(*argv, **options):
+    return with_memory(*argv, **options).memory
 
 
 def timed(function, *arguments):
@@ -58,9 +68,14 @@ def timed(function, *arguments):
     return time.perf_counter() - started
 
 
-def interleaved(rounds, *contenders):
-    """The median of what each function returns. They take turns, so that a busy machine slows all alike."""
-    results = [[contender() for contender in contenders] for _ in range(rounds)]
+def interleaved(rounds, *contenders, patience=PATIENCE):
+    """The median of what each function returns. They take turns, so that a busy machine slows all alike.
+
+    No round begins after `patience` seconds: what takes that long varies little.
+    """
+    results, deadline = [], time.perf_counter() + patience
+    while len(results) < rounds and (not results or time.perf_counter() < deadline):
+        results.append([contender() for contender in contenders])
     return [statistics.median(column) for column in zip(*results)]
 
 

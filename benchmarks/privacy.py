@@ -1,19 +1,16 @@
-"""Scanning for secrets, sealing and erasing with them, and search over a million records."""
+"""Scanning for secrets, and search over a million records."""
 
 import itertools
-import os
 import random
 import time
 
-from benchmarks.coding_session import CodingSession, compact, library_text
-from benchmarks.harness import KEELMARK, PEERS, command, interleaved, peak_memory, timed
-from keelmark.capture.settle import settle
+from benchmarks.coding_session import compact, library_text
+from benchmarks.harness import KEELMARK, command, interleaved
 from keelmark.proof.line import encode_payload
 from keelmark.store.masking.masker import Masker
 from keelmark.store.store import Store
-from support.planted import noise, token
+from support.planted import token
 
-CALLS = 20_000
 SEARCH_SESSIONS, SEARCH_RECORDS = 1000, 1000
 
 # Text that makes a rule look closer at every step, or that is nothing but secrets.
@@ -32,7 +29,6 @@ HARD_TEXTS = {
 
 def run(bench):
     scanning(bench)
-    sealing(bench)
     searching(bench)
 
 
@@ -50,49 +46,6 @@ def scanning(bench):
     growth = {name: mask(make(1_000_000)) / max(mask(make(100_000)), 1e-3) for name, make in HARD_TEXTS.items()}
     worst = max(growth, key=growth.get)
     bench.measure(f"Time for ten times the text, worst of {len(growth)} hard texts ({worst})", growth[worst], unit="x")
-
-
-class LeakySession(CodingSession):
-    """One call in 500 reads a file of secrets."""
-
-    _calls = 0
-
-    def _call(self):
-        self._calls += 1
-        hooks, rows = len(self.hooks), super()._call()
-        if self._calls % 500:
-            return rows
-        leak = f"GITHUB_TOKEN={token(self._calls)} DB_PASSWORD={noise(20, self._calls)} sed -n".encode()
-        self.hooks[hooks:] = [(name, payload.replace(b"sed -n", leak)) for name, payload in self.hooks[hooks:]]
-        return rows.replace(b"sed -n", leak)
-
-
-def sealing(bench):
-    os.environ["ATTESTROOT_HOME"] = str(bench.folder / "attestroot")
-    command(PEERS / "attestroot", "init", status=None)
-    coding = LeakySession(bench.folder).play(CALLS)
-    coding.record_in(Store())
-    coding.record_in_attestroot()
-    for verb, ours, theirs, target in [
-        ("Seal", ["seal", coding.id, "-o", "out.zip"], ["seal", coding.id, "-o", "out.tar"], 2),
-        ("Verify", ["verify", "out.zip", "--min-grade", "D2"], ["verify", "out.tar"], 3),
-    ]:
-        mine, peers = interleaved(
-            3,
-            lambda ours=ours: command(KEELMARK, *ours).seconds,
-            lambda theirs=theirs: command(PEERS / "attestroot", *theirs).seconds,
-        )
-        bench.compare(f"{verb} {CALLS:,} calls with 80 secrets masked", mine, "attestroot", peers, target=target)
-        bench.measure(f"Memory to {verb.lower()} them", peak_memory(KEELMARK, *ours), unit="B", limit=100e6)
-
-    def end_a_turn():
-        coding.hooks.clear()
-        coding.turn()
-        session = coding.append_to(Store())
-        return timed(lambda: settle(session, thorough=False))
-
-    bench.measure("End a turn of 25 calls after them", *interleaved(5, end_a_turn))
-    bench.measure("Erase one value from them", command(KEELMARK, "erase", "--value", token(500), "--yes").seconds)
 
 
 def searching(bench):

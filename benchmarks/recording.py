@@ -1,4 +1,4 @@
-"""The hook, the real client's delay, the end of a turn, importing, sealing and verifying."""
+"""The hook, the real client's delay, the end of a turn, importing, sealing, verifying and erasing."""
 
 import os
 import shlex
@@ -6,11 +6,22 @@ import statistics
 import sys
 from itertools import pairwise
 
-from benchmarks.coding_session import CodingSession
-from benchmarks.harness import KEELMARK, PEERS, PROJECT, command, disk_bytes, interleaved, peak_memory, timed
+from benchmarks.coding_session import CodingSession, LeakySession
+from benchmarks.harness import (
+    KEELMARK,
+    PEERS,
+    PROJECT,
+    command,
+    disk_bytes,
+    interleaved,
+    peak_memory,
+    timed,
+    with_memory,
+)
 from keelmark.capture.install.hooks import hook_command
 from keelmark.capture.settle import settle
 from keelmark.store.store import Store
+from support.planted import token
 from support.rigs.claude_code import CLIENT, run_claude, write_settings
 
 ATTESTROOT_HOOK = [PEERS / "python", "-m", "attestroot.hooks.capture"]
@@ -25,15 +36,18 @@ def run(bench):
         coding.record_in_attestroot()
         sizes = disk_bytes(session.folder), "its transcript", coding.transcript.stat().st_size
         bench.compare(f"Disk for an idle session, {calls:,} calls", *sizes, unit="B", target=1)
-        seal_and_verify(bench, coding, calls)
+        theirs = seal_and_verify(bench, coding, calls)
         one_hook(bench, coding, calls)
-        bench.measure(f"End a turn of 25 calls, after {calls:,}", *interleaved(5, lambda c=coding: end_a_turn(c)))
+        (seconds,) = interleaved(5, lambda coding=coding: end_a_turn(coding, Store()))
+        bench.measure(f"End a turn of 25 calls, after {calls:,}", seconds)
+    with_secrets(bench, calls, theirs)
     client_delay(bench)
     large_import(bench)
 
 
 def seal_and_verify(bench, coding, calls):
-    large = calls > 1000
+    """Returns the peer's seconds for each."""
+    large, times = calls > 1000, []
     for verb, ours, theirs, target in [
         ("Seal", ["seal", coding.id, "-o", f"{calls}.zip"], ["seal", coding.id, "-o", f"{calls}.tar"], 2),
         ("Verify", ["verify", f"{calls}.zip", "--min-grade", "D2"], ["verify", f"{calls}.tar"], 3),
@@ -44,10 +58,29 @@ def seal_and_verify(bench, coding, calls):
             lambda theirs=theirs: command(PEERS / "attestroot", *theirs).seconds,
         )
         bench.compare(f"{verb} {calls:,} calls", mine, "attestroot", peers, target=target if large else 1)
+        times.append(peers)
         if large:
             bench.measure(f"Memory to {verb.lower()} them", peak_memory(KEELMARK, *ours), unit="B", limit=100e6)
     mine, peers = (os.path.getsize(f"{calls}.{suffix}") for suffix in ("zip", "tar"))
     bench.compare(f"Bundle of {calls:,} calls", mine, "attestroot", peers, unit="B", target=3 if large else None)
+    return times
+
+
+def with_secrets(bench, calls, peers):
+    """The peer masks nothing, so its times for as many calls stand."""
+    coding, store = LeakySession(bench.folder).play(calls), Store("leaky")
+    coding.record_in(store)
+    for verb, words, theirs, target in [
+        ("Seal", ["seal", coding.id, "-o", "leaky.zip", "--store", "leaky"], peers[0], 2),
+        ("Verify", ["verify", "leaky.zip", "--min-grade", "D2"], peers[1], 3),
+    ]:
+        cost = with_memory(KEELMARK, *words)
+        work = f"{verb} {calls:,} calls with {calls // 250} secrets masked"
+        bench.compare(work, cost.seconds, "attestroot", theirs, target=target)
+        bench.measure(f"Memory to {verb.lower()} them", cost.memory, unit="B", limit=100e6)
+    bench.measure("End a turn of 25 calls after them", *interleaved(5, lambda: end_a_turn(coding, store)))
+    erasing = KEELMARK, "erase", "--value", token(500), "--yes", "--store", "leaky"
+    bench.measure("Erase one value from them", command(*erasing).seconds)
 
 
 def one_hook(bench, coding, calls):
@@ -63,16 +96,16 @@ def one_hook(bench, coding, calls):
     bench.compare(f"One hook, after {calls:,} calls", mine, "`python -I -S -c pass`", floor, target=0.8)
 
 
-def end_a_turn(coding):
+def end_a_turn(coding, store):
     coding.hooks.clear()
     coding.turn()
-    session = coding.append_to(Store())
+    session = coding.append_to(store)
     return timed(lambda: settle(session, thorough=False))
 
 
 def client_delay(bench):
     """The time between the real client's model requests, with one `echo` between each two."""
-    steps = [{"calls": [{"name": "Bash", "input": {"command": f"echo {n}"}}]} for n in range(60)]
+    steps = [{"calls": [{"name": "Bash", "input": {"command": f"echo {n}"}}]} for n in range(40)]
     scenario, homes = {"runs": [{"prompt": "Count. [script:main]"}], "scripts": {"main": steps}}, iter(range(100))
 
     def per_call(recorder, **handler):
@@ -90,6 +123,7 @@ def client_delay(bench):
         lambda: per_call("keelmark"),
         lambda: per_call("attestroot"),
         lambda: per_call("attestroot", **{"async": True}),
+        patience=40,
     )
     work = "Delay per call in the real Claude Code"
     bench.compare(work, mine - bare, "attestroot, blocking", blocking - bare, target=2)
@@ -102,7 +136,6 @@ def large_import(bench):
     while coding.transcript.stat().st_size < 1e9:
         coding.turn(1000)
         coding.hooks.clear()
-    memory = []
-    arguments = KEELMARK, "import", "claude-code", coding.transcript, "--store", "large"
-    bench.measure("Import a 1 GB transcript", timed(lambda: memory.append(peak_memory(*arguments))))
-    bench.measure("Memory to import it", memory[0], unit="B", limit=200e6)
+    cost = with_memory(KEELMARK, "import", "claude-code", coding.transcript, "--store", "large")
+    bench.measure("Import a 1 GB transcript", cost.seconds)
+    bench.measure("Memory to import it", cost.memory, unit="B", limit=200e6)

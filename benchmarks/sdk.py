@@ -92,7 +92,9 @@ def tool_calls(bench, calls, rounds):
         finally:
             shutil.rmtree(folder)
 
-    mine, aileron, witness, node = interleaved(rounds, *(lambda n=name: per_call(n) for name in [*RECORDERS, "node"]))
+    mine, aileron, witness, node = interleaved(
+        rounds, *(lambda n=name: per_call(n) for name in [*RECORDERS, "node"]), patience=12
+    )
     work = f"Tool call with a 2 kB result, {2 * calls:,} records"
     bench.compare(work, mine, "aileron, content on", aileron, target=2)
     bench.compare(work, mine, "witness-log, no content", witness, target=1)
