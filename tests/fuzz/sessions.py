@@ -14,6 +14,8 @@ from keelmark import verify
 from keelmark.capture.conformance.fixture import Fixture
 from keelmark.capture.conformance.suite import FIXTURES
 from keelmark.capture.hook import record_event
+from keelmark.capture.importers.formats import IMPORTERS, recognise
+from keelmark.capture.importers.input_file import InputFile
 from keelmark.capture.importers.run import Import
 from keelmark.capture.sdk.history import History
 from keelmark.export.bundle import seal
@@ -221,6 +223,15 @@ def check_import(data):
         assert not (again.new or again.updated)
         for session in store.sessions():
             assert StoreCheck(store).check(session).intact
+
+
+def check_pieces(data):
+    """The importers alone, which is many times quicker."""
+    Path("input.json").write_bytes(data)
+    with InputFile(Path("input.json")) as file:
+        form = recognise(file, None, named=True)
+        for piece in form.pieces(file) if form in IMPORTERS else ():
+            assert piece.session and isinstance(json.loads(piece.meta or b"{}"), dict)
 
 
 def import_seeds():

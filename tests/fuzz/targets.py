@@ -48,6 +48,7 @@ TARGETS = {
     "withholding": Target(sessions.check_withholding, sessions.withholding_seeds, mutate_json),
     "stored": Target(sessions.check_stored, _every_session, mutate_json),
     "import": Target(sessions.check_import, sessions.import_seeds, mutate_json),
+    "pieces": Target(sessions.check_pieces, sessions.import_seeds, mutate_json),
     "packed-import": Target(sessions.check_import, sessions.packed_import_seeds),
     "search": Target(sessions.check_search, lambda: ['orders "49.00 EUR" a* -b OR \u6f6e'.encode()]),
     "framing": Target(texts.check_framing, lambda: texts.FRAMES),

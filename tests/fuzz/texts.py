@@ -58,7 +58,7 @@ def stream_seeds():
 
 
 def check_masking(data):
-    """Masking keeps the length, and keeps JSON and UTF-8 valid."""
+    """Masking keeps the length, keeps JSON and UTF-8 valid, and finds a token whatever comes before it."""
     masker, (member, value) = Masker(), encode_payload(data)
     masker.learn(data)
     masked = overwrite(data, masker.spans(data), is_json=member.startswith(b'"json"'))
@@ -66,9 +66,11 @@ def check_masking(data):
     assert member.startswith(b'"base64"') or not encode_payload(masked)[0].startswith(b'"base64"')
     assert not member.startswith(b'"json"') or encode_payload(masked)[0].startswith(b'"json"')
     masker.value(value)
-    text = data.decode(errors="surrogateescape")
-    masker.text(text)
-    assert all(0 <= secret.start < secret.end <= len(text) for secret in masker.find(text))
+    text = f"{data.decode(errors='surrogateescape')} {token(7)} "
+    assert token(7)[-12:] not in masker.text(text)
+    found = masker.find(text)
+    assert all(0 <= secret.start < secret.end <= len(text) for secret in found)
+    assert found[-1].end >= len(text) - 1
 
 
 def masking_seeds():
