@@ -60,24 +60,26 @@ def _headline(result: Result) -> str:
     return f"{result.verdict.upper()}: {result.source} session {result.session}"
 
 
-def _answers(result: Result) -> list[str]:
-    grade = f"  Grade      {result.grade} {GRADES[result.grade]}"
+def three_answers(result: Result) -> tuple[str, str, str]:
+    """Whether it is intact, complete and vouched for. The replay UI shows the same words."""
     if not result.intact:
-        return ["  Intact?    no", "  Complete?  unknown", "  Vouched?   no", grade]
+        return "no" if result.intact is False else "unknown", "unknown", "no"
     intact = f"yes, through record {result.records - 1}"
     for reason, count in Counter(result.withheld.values()).items():
         intact += f"; {count_of(count, 'record')} withheld ({reason})"
     complete = f"yes: hooks and transcript agree on {count_of(result.tool_calls, 'tool call')}"
     signer = next(check for check in result.checks if check.name == "signer")
-    return [
-        f"  Intact?    {intact}",
-        f"  Complete?  {complete if result.complete else 'no' if result.gaps else 'not shown'}",
-        f"  Vouched?   {'yes' if signer.ok else 'no'}: {signer.reason}",
-        *([f"             {result.signer}"] if result.signer else []),
-        f"             {since_when(result)}",
-        *([_SEALED_BY.format(result.sealed_by.partition("+")[0][:100])] if result.sealed_by else []),
-        grade,
-    ]
+    vouched = f"{'yes' if signer.ok else 'no'}: {signer.reason}"
+    return intact, complete if result.complete else "no" if result.gaps else "not shown", vouched
+
+
+def _answers(result: Result) -> list[str]:
+    intact, complete, vouched = three_answers(result)
+    lines = [f"  Intact?    {intact}", f"  Complete?  {complete}", f"  Vouched?   {vouched}"]
+    if result.intact:
+        lines += [f"             {each}" for each in (result.signer, since_when(result)) if each]
+        lines += [_SEALED_BY.format(result.sealed_by.partition("+")[0][:100])] if result.sealed_by else []
+    return [*lines, f"  Grade      {result.grade} {GRADES[result.grade]}"]
 
 
 def _withheld(result: Result) -> list[str]:

@@ -13,9 +13,8 @@ from keelmark.index.evidence import Evidence
 from keelmark.index.phrases import one_line, session_name
 from keelmark.sources.events import Event, Json, text_field
 from keelmark.verify.anchor_report import since_when
-from keelmark.verify.render import LIMITS_NOTICE
+from keelmark.verify.render import LIMITS_NOTICE, three_answers
 from keelmark.verify.result import GRADES, Result
-from keelmark.verify.verdict import count_of
 from keelmark.web.conversation import Conversation
 from keelmark.web.rows import brief
 
@@ -106,22 +105,17 @@ def _verdict(result: Result, reading: Reading | None) -> Json:
 
 
 def _answers(result: Result) -> Iterator[tuple[str, str, str]]:
+    intact, complete, vouched = (answer[0].upper() + answer[1:] for answer in three_answers(result))
     if not result.intact:
-        yield "Intact?", "bad", f"{'No' if result.intact is False else 'Unknown'}: {result.failure}."
-        yield "Complete?", "warn", "Unknown."
-        yield "Vouched for?", "bad", "No."
+        yield "Intact?", "bad", f"{intact}: {result.failure}."
+        yield "Complete?", "warn", f"{complete}."
+        yield "Vouched for?", "bad", f"{vouched}."
         return
-    withheld = f", with {count_of(len(result.withheld), 'record')} withheld" if result.withheld else ""
-    yield "Intact?", "good", f"Yes, through record {result.records - 1}{withheld}."
-    if result.complete:
-        yield "Complete?", "good", f"Yes: hooks and transcript agree on {count_of(result.tool_calls, 'tool call')}."
-    elif result.gaps:
-        yield "Complete?", "bad", f"No: {count_of(len(result.gaps), 'gap')}."
-    else:
-        yield "Complete?", "warn", "Not shown. The grade says why."
-    signer = next(check for check in result.checks if check.name == "signer")
-    tone = "good" if signer.ok else "bad" if result.verdict == "rejected" else "warn"
-    yield "Vouched for?", tone, f"{'Yes' if signer.ok else 'No'}: {signer.reason}. {since_when(result)}"
+    yield "Intact?", "good", f"{intact}."
+    yield "Complete?", "good" if result.complete else "bad" if result.gaps else "warn", f"{complete}."
+    signed = any(check.ok for check in result.checks if check.name == "signer")
+    tone = "good" if signed else "bad" if result.verdict == "rejected" else "warn"
+    yield "Vouched for?", tone, f"{vouched}. {since_when(result)}"
 
 
 def _findings(analysis: Analysis) -> Json:
