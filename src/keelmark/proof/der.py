@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from keelmark.proof.errors import TamperedError
 
-DER_BOOLEAN, DER_INTEGER, DER_BITS, DER_OCTETS, DER_NULL, DER_OID = 1, 2, 3, 4, 5, 6
+DER_BOOLEAN, DER_INTEGER, DER_BITS, DER_OCTETS, DER_OID = 1, 2, 3, 4, 6
 DER_UTC_TIME, DER_TIME, DER_SEQUENCE, DER_SET = 0x17, 0x18, 0x30, 0x31
 DER_FIELD = 0xA0  # Plus n: the constructed field [n].
 DER_ANY = -1

@@ -89,8 +89,7 @@ def _withheld(result: Result) -> list[str]:
         (result.statements, "read as masked copies that are only the owner's later statement"),
         (result.unreadable, "not readable"),
     ):
-        for reason in sorted({result.withheld[seq] for seq in seqs}):
-            some = [seq for seq in seqs if result.withheld[seq] == reason]
+        for reason, some in result.by_reason(seqs):
             listed = str(Seqs.of(some))
             listed = listed if len(listed) <= 60 else listed[:60].rpartition(",")[0] + " and more"
             lines.append(f"  {reason}: {count_of(len(some), 'record')} ({listed}), {meaning}")

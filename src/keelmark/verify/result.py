@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import Any
 
 from keelmark.verify.findings import Anchor, Cap, Check, Finding
@@ -53,6 +54,13 @@ class Result:
     def failure(self) -> str:
         """The reason of the first check that failed, or an empty string."""
         return next((check.reason for check in self.checks if not check.ok), "")
+
+    def by_reason(self, seqs: Iterable[int]) -> list[tuple[str, list[int]]]:
+        """Groups withheld records by why they are."""
+        groups: dict[str, list[int]] = {}
+        for seq in seqs:
+            groups.setdefault(self.withheld[seq], []).append(seq)
+        return sorted(groups.items())
 
     def passed(self, name: str, reason: str) -> None:
         self.checks.append(Check(name, True, reason))

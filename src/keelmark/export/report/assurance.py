@@ -124,8 +124,7 @@ def _withheld(result: Result, limit: int | None) -> Iterator[list[Rich]]:
         (result.masked, "A masked copy that was signed together with the original."),
         ([seq for seq in result.withheld if seq not in with_original], "Nothing. They are copies of other records."),
     ):
-        for reason in sorted({result.withheld[seq] for seq in seqs}):
-            some = [seq for seq in seqs if result.withheld[seq] == reason]
+        for reason, some in result.by_reason(seqs):
             listed = str(Seqs.of(some)).replace(",", ", ")
             yield [_WITHHELD_BECAUSE[reason], f"{len(some):,}", one_line(listed, 400) if limit else listed, meaning]
 

@@ -28,6 +28,7 @@ from keelmark.store.masking.masker import Masker
 from keelmark.store.masking.memory import keep_secrets, prune_kept_secrets
 from keelmark.store.repair import QUARANTINE_FOLDER
 from keelmark.store.segments import list_segments, rotate, segment_lines, write_segment
+from keelmark.store.stamps import folder_stamp
 from keelmark.store.store import INDEX_FOLDER, POLICY_LEDGER, SEARCH_PARTS, Session, Store, search_part
 
 BEYOND_REACH = (
@@ -56,17 +57,12 @@ class Plans:
         self._kept: dict[str, tuple[object, Plan]] = {}
 
     def get(self, session: Session, request: Request) -> Plan:
-        stamp, (earlier, plan) = (request, _ledger_stamp(session)), self._kept.pop(session.id, (None, None))
+        stamp, (earlier, plan) = (request, folder_stamp(session.folder)), self._kept.pop(session.id, (None, None))
         if plan is None or earlier != stamp:
             plan = Plan(session, request)
             if plan and len(self._kept) < _PLANS_KEPT:
                 self._kept[session.id] = stamp, plan
         return plan
-
-
-def _ledger_stamp(session: Session) -> list[tuple[str, int, int]]:
-    files = ((path.name, path.stat()) for path in session.folder.glob("[!.]*.jsonl*"))
-    return sorted((name, status.st_size, status.st_ctime_ns) for name, status in files)
 
 
 def preview(sessions: Iterable[Session], request: Request, policy: Policy, plans: Plans | None = None) -> list[Outcome]:

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from keelmark import __version__
 from keelmark.folders import config_path
 from keelmark.proof.errors import KeelmarkError
+from keelmark.store.stamps import file_stamp
 
 
 class Settings(NamedTuple):
@@ -22,11 +23,7 @@ def settings_path() -> Path:
 
 def settings_stamp() -> str:
     """Differs whenever the same records could be masked differently."""
-    try:
-        status = os.stat(settings_path())
-    except OSError:
-        return __version__
-    return f"{__version__} {status.st_size} {status.st_mtime_ns}"
+    return f"{__version__} {file_stamp(settings_path())}"
 
 
 def load_settings() -> Settings:
