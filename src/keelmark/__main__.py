@@ -48,6 +48,7 @@ def _verify_if_bundle(words: list[str]) -> None:
         from keelmark.verify.api import load_trust
         from keelmark.verify.standalone import run_verifier
 
+        sys.argv[0] = "keelmark verify"  # As a usage error names it.
         sys.exit(run_verifier(words, load_trust))
 
 

@@ -1,22 +1,18 @@
 """Runs every command in docs/anchors.md and docs/witness.md. Only addresses and keys are swapped for local ones."""
 
-import os
-import re
 import shlex
 import shutil
-import subprocess
 import sys
 from pathlib import Path
 
-from support.cli import KEELMARK, eventually
-from support.outside import PROJECT
+from support.cli import eventually
+from support.manual import code_in, run_code
 from support.rekor import Rekor
 from support.services import scripted, witness_command
 
 
 def commands_in(page):
-    blocks = re.findall(r"^```sh\n(.*?)^```", (PROJECT / "docs" / page).read_text(), re.DOTALL | re.MULTILINE)
-    return "".join(blocks).splitlines()
+    return code_in(f"docs/{page}", "sh").splitlines()
 
 
 def test_every_command_works(session, tsa, tmp_path):
@@ -27,20 +23,15 @@ def test_every_command_works(session, tsa, tmp_path):
     with witness_command(tmp_path / "witness", *arguments) as witness, scripted(Rekor(2).answer) as rekor:
 
         def run(lines):
-            script = "\n".join(lines)
-            for written, local in {
+            local = {
                 "https://tsa.example.com": tsa.url,
                 "https://witness.example.com": witness.url,
                 "http://127.0.0.1:7380": witness.url,
                 "https://rekor.example.com": rekor.url,
                 "WITNESS_KEY": str(witness.key),
                 "unzip -q evidence.zip -d": f"{sys.executable} -m zipfile -e evidence.zip",
-            }.items():
-                script = script.replace(written, local)
-            environment = os.environ | {"PATH": f"{KEELMARK.parent}:{os.environ['PATH']}"}
-            done = subprocess.run(["sh", "-ec", script], env=environment, capture_output=True, text=True)
-            assert done.returncode == 0, done.stdout + done.stderr
-            return done.stdout
+            }
+            return run_code("sh", "\n".join(lines), local)
 
         assert str(witness.key) in run(with_witness)
         eventually(Path("heads.txt").exists)

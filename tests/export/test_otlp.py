@@ -25,7 +25,8 @@ from keelmark.store.store import Store
 from keelmark.verify.api import load_trust
 from support import ledgers
 from support.cli import keelmark, keelmark_json
-from support.outside import PROJECT, shared
+from support.manual import code_in
+from support.outside import shared
 from support.presented import ATTACKER, hostile, poisoned
 
 
@@ -192,8 +193,7 @@ def test_protobuf_without_the_extra_says_what_to_do(monkeypatch):
 
 def test_the_examples_in_the_docs_run(store, collector):
     poisoned(store)
-    pages = "".join((PROJECT / "docs" / name).read_text() for name in ("export.md", "reports.md"))
-    for line in "".join(re.findall(r"^```sh\n(.*?)^```", pages, re.DOTALL | re.MULTILINE)).splitlines():
+    for line in (code_in("docs/export.md", "sh") + code_in("docs/reports.md", "sh")).splitlines():
         arguments = shlex.split(line.replace("http://localhost:4318", collector.url))[1:]
         keelmark(*arguments)
         assert "-o" not in arguments or Path(arguments[arguments.index("-o") + 1]).stat().st_size > 1000

@@ -1,13 +1,12 @@
 """Runs the commands and the rule file in docs/forensics.md."""
 
-import re
 import shlex
 
 from keelmark.capture.example_agent import record_poisoned_ticket
 from support.cli import keelmark
-from support.outside import PROJECT
+from support.manual import blocks
 
-BLOCKS = re.findall(r"^```(\w+)\n(.*?)^```", (PROJECT / "docs/forensics.md").read_text(), re.DOTALL | re.MULTILINE)
+BLOCKS = blocks("docs/forensics.md")
 
 
 def test_the_examples(store, home, tmp_path):

@@ -9,19 +9,15 @@ from keelmark.proof.record import Record
 from keelmark.store.masking.masker import Masker
 from keelmark.store.masking.settings import settings_path
 from support.cli import keelmark
+from support.manual import code_in
 from support.outside import PROJECT
 from support.planted import Agent, bundle_bytes, files_holding
-
-MANUAL = (PROJECT / "docs/privacy.md").read_text()
-
-
-def blocks(language):
-    return re.findall(rf"^```{language}\n(.*?)^```", MANUAL, re.DOTALL | re.MULTILINE)
 
 
 def test_the_commands_do_what_the_manual_says(store):
     Agent(store).prompt("Refund jo@example.com").call("cat orders", "order 1234").finish()
-    printed = "".join(keelmark(*shlex.split(line)[1:]).stdout for line in "".join(blocks("sh")).splitlines())
+    lines = code_in("docs/privacy.md", "sh").splitlines()
+    printed = "".join(keelmark(*shlex.split(line)[1:]).stdout for line in lines)
     assert [api.verify(name).grade for name in ("masked.zip", "excerpt.zip")] == ["D1", "D1"]
     assert b"jo@example.com" not in bundle_bytes("masked.zip") and files_holding(store, "order 1234") == []
     assert "order 1234" in printed and "case 2027-14" in printed
@@ -29,7 +25,7 @@ def test_the_commands_do_what_the_manual_says(store):
 
 def test_the_example_rules_apply():
     settings_path().parent.mkdir(parents=True)
-    settings_path().write_text(*blocks("toml"))
+    settings_path().write_text(code_in("docs/privacy.md", "toml"))
     text = "badge B-123456, jo@example.com, PASSWORD=demo-password"
     assert Masker().text(text) == "badge ********, **************, PASSWORD=demo-password"
 

@@ -13,10 +13,10 @@ from urllib.request import ProxyHandler, Request, build_opener
 import pytest
 
 from support.cli import KEELMARK, keelmark
+from support.manual import blocks
 from support.mcp import rig
-from support.outside import PROJECT
 
-BLOCKS = re.findall(r"^```(\w+)\n(.*?)^```", (PROJECT / "docs/mcp.md").read_text(), re.DOTALL | re.MULTILINE)
+BLOCKS = blocks("docs/mcp.md")
 COMMANDS = [shlex.split(line)[1:] for kind, text in BLOCKS if kind == "sh" for line in text.splitlines()]
 CONFIGS = [{"json": json.loads, "toml": tomllib.loads}[kind](text) for kind, text in BLOCKS if kind != "sh"]
 ENTRIES = [entry for config in CONFIGS for table in config.values() for entry in table.values()]

@@ -11,10 +11,11 @@ import pytest
 from keelmark.sources.sdk.deltas import Requests
 from support.cli import keelmark, keelmark_json
 from support.ledgers import records
+from support.manual import blocks
 from support.node import run_node
 from support.outside import PROJECT
 
-BLOCKS = re.findall(r"^```(\w+)\n(.*?)^```", (PROJECT / "docs/sdk.md").read_text(), re.DOTALL | re.MULTILINE)
+BLOCKS = blocks("docs/sdk.md")
 
 
 def in_node(source, folder):

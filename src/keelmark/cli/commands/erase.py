@@ -72,7 +72,8 @@ def command(
         confirm("Erase?", yes)
         outcomes = erase_each(store, outcomes, request, plans)
         print_outcomes("Erased, and recorded the erasure:", outcomes, err=as_json)
-    say(BEYOND_REACH, err=as_json)
+    if not outcomes or not all(outcome.problem for outcome in outcomes):
+        say(BEYOND_REACH, err=as_json)
     if as_json:
         print_json({"dry_run": dry_run, "sessions": [each._asdict() for each in outcomes], "notice": BEYOND_REACH})
     return print_problems(outcomes)

@@ -83,7 +83,9 @@ def command(
 
 def _say_masked(sealed: Sealed) -> None:
     if sealed.masked:
-        kinds = ", ".join(f"{count} {kind}" for kind, count in sealed.masked.items())
+        kinds = ", ".join(
+            f"{count} {kind}" + " with --mask" * (kind == CHOSEN) for kind, count in sealed.masked.items()
+        )
         say(f"Masked in {count_of(sealed.masked_records, 'record')}: {kinds}.")
     if sealed.statements:
         count = count_of(sealed.statements, "record")
