@@ -13,7 +13,6 @@ from keelmark.capture.transcripts.copier import Copier
 from keelmark.proof.errors import KeelmarkError, UnreadableError
 from keelmark.proof.record import Record
 from keelmark.sources.bookkeeping import OWN_SOURCE
-from keelmark.store.erasure.erase import enforce
 from keelmark.store.heads import add_head
 from keelmark.store.layout import LIVE_FILE, note_error
 from keelmark.store.segments import last_line, rotate
@@ -55,6 +54,8 @@ def settle(session: Session, *, thorough: bool = True) -> None:
 
 
 def main(store_path: str, folder: str, reason: str) -> None:
+    from keelmark.store.erasure.erase import enforce  # The commands that import this module do without it.
+
     try:
         settle(Store(store_path).session_at(Path(folder)), thorough=reason == "SessionEnd")
         enforce(Store(store_path), in_background=True)

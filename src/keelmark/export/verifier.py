@@ -11,7 +11,7 @@ from keelmark import __version__
 ENTRY_MODULE = "verify.standalone"
 
 _PACKAGE = Path(__file__).parent.parent
-_OWN_IMPORT = re.compile(r"^from keelmark\.([\w.]+) import (?:\([^)]*\)|.*)\n", re.MULTILINE)
+_OWN_IMPORT = re.compile(r"\nfrom keelmark\.([\w.]+) import (?:\([^)]*\)|.*)")
 _LAZY_CLASS = re.compile(r'"keelmark\.([\w.]+):\w+"')  # As `load_class` takes it.
 _FUTURE_IMPORT = "from __future__ import annotations\n"
 
@@ -37,7 +37,9 @@ def verifier_modules() -> dict[str, str]:
             source = (_PACKAGE / f"{name.replace('.', '/')}.py").read_text("utf-8")
             for imported in _OWN_IMPORT.findall(source) + _LAZY_CLASS.findall(source):
                 add(imported)
-            modules[name] = re.sub(r"\n{4,}", "\n\n\n", _OWN_IMPORT.sub("", source).replace(_FUTURE_IMPORT + "\n", ""))
+            modules[name] = re.sub(
+                r"\n\n\n\n+", "\n\n\n", _OWN_IMPORT.sub("", source).replace(_FUTURE_IMPORT + "\n", "")
+            )
 
     add(ENTRY_MODULE)
     return modules

@@ -8,7 +8,6 @@ from contextlib import suppress
 
 from keelmark.folders import config_path
 from keelmark.proof.errors import KeelmarkError
-from keelmark.verify.bundle import verify_bundle
 from keelmark.verify.result import Result
 from keelmark.verify.trust import Trust
 
@@ -65,6 +64,8 @@ def verify(
 
     A bad bundle is a result, not an exception. Any other bad argument raises KeelmarkError.
     """
+    from keelmark.verify.bundle import verify_bundle  # Whatever signs or lists loads this module too, for its trust.
+
     given = load_trust(_one_or_more(key), trust, _one_or_more(tsa_ca), _one_or_more(sigstore_root))
     return verify_bundle(os.fspath(path), given, min_grade)
 

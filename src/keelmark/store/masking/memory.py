@@ -14,6 +14,7 @@ from keelmark.store.layout import write_file
 from keelmark.store.masking.masker import Masker
 from keelmark.store.masking.settings import settings_stamp
 from keelmark.store.masking.survey import Survey
+from keelmark.store.segments import last_line, seq_of
 from keelmark.store.store import Session
 
 SECRETS_CACHE = "secrets.cache"
@@ -49,7 +50,10 @@ class Memory:
 
 
 def _stamp(session: Session, size: int) -> str:
-    return f"{settings_stamp()} {Record(next(session.lines(size - 1), b''), size - 1).leaf.hex()}"
+    line = last_line(session.folder)  # Mostly the one, and then no segment need be unpacked.
+    if seq_of(line) != size - 1:
+        line = next(session.lines(size - 1), b"")
+    return f"{settings_stamp()} {Record(line, size - 1).leaf.hex()}"
 
 
 def in_hex(values: dict[bytes, str]) -> dict[str, str]:
