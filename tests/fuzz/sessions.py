@@ -46,6 +46,7 @@ from keelmark.verify.verdict import grade, vouch
 from keelmark.web.conversation import Conversation
 from keelmark.web.rows import brief, in_full
 from support import model_server
+from support.bundles import pack
 from support.planted import Agent, token
 from support.presented import poisoned
 
@@ -94,7 +95,6 @@ class InMemory(Evidence):
         grade(result, exam, exam.run(lambda: self.lines, []), [], len(self.lines))
         vouch(result, Trust(), LOG.key, [], [], None)
         render_text(result).encode(), render_json(result).encode()
-        check_erasures(exam.stand_ins.withheld, exam.stand_ins.erasures, len(self.lines))
 
     @cached_property
     def _survey(self):
@@ -139,6 +139,7 @@ def check_withholding(data):
     evidence = InMemory(data, forged=True)
     _read_every_way(evidence)
     evidence.events()
+    check_erasures(evidence.stand_ins.withheld, evidence.stand_ins.erasures, len(evidence.lines))
 
 
 def withholding_seeds():
@@ -240,10 +241,12 @@ def import_seeds():
 
 
 def packed_import_seeds():
-    """Gzip, and OTLP protobuf as we export it."""
+    """Gzip, a wakeprint zip, and OTLP protobuf as we export it."""
     with scratch_store() as store:
         blocks = encode(Checked(StoredSession(poisoned(store)), Trust()), "otlp", "protobuf")
+        trace = (FIXTURES / "wakeprint/refund/input/trace.jsonl").read_bytes()[:300]
         return [
+            pack(store.path / "evidence.zip", [("events.jsonl", trace), ("manifest.json", b"{}")]).read_bytes(),
             b"".join(block for _, block in blocks),
             *(each.read_bytes() for each in FIXTURES.glob("*/*/input/*.gz")),
         ]

@@ -49,7 +49,7 @@ TARGETS = {
     "stored": Target(sessions.check_stored, _every_session, mutate_json),
     "import": Target(sessions.check_import, sessions.import_seeds, mutate_json),
     "pieces": Target(sessions.check_pieces, sessions.import_seeds, mutate_json),
-    "packed-import": Target(sessions.check_import, sessions.packed_import_seeds),
+    "packed-import": Target(sessions.check_pieces, sessions.packed_import_seeds),
     "search": Target(sessions.check_search, lambda: ['orders "49.00 EUR" a* -b OR \u6f6e'.encode()]),
     "framing": Target(texts.check_framing, lambda: texts.FRAMES),
     "stream": Target(texts.check_stream, texts.stream_seeds, mutate_json),

@@ -3,10 +3,13 @@ import shutil
 import zipfile
 from base64 import b64encode
 from hashlib import sha256
+from pathlib import Path
 
 import pytest
 
 from keelmark.capture.conformance.suite import FIXTURES
+from keelmark.capture.importers.run import Import
+from support.bundles import pack
 from support.cli import keelmark
 from support.foreign_files import events, fields, gap_kinds, take_in, verdict, write_lines
 from support.outside import shared
@@ -99,3 +102,22 @@ def test_a_trace_caught_in_mid_write_is_no_failure_and_is_finished_later(store):
         [("find_order",), ("refund",)],
         [],
     )
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        [(b"PK\x05\x06", 16, b"\xff\xff")],  # The members would start before the file does.
+        [(b"PK\x03\x04", 7, b"\x08"), (b"PK\x03\x04", 30, b"\xff")],  # A name that is not the UTF-8 it claims to be.
+        [(b"PK\x01\x02", 10, b"\x0e"), (b"PK\x03\x04", 44, b"\x05\x00\xff")],  # Data that is not the LZMA it claims.
+    ],
+)
+def test_a_damaged_zip_is_refused_with_the_cause(store, changes):
+    path = pack(Path("evidence.zip"), [("events.jsonl", b"".join(LINES)), ("manifest.json", b"{}")])
+    data = bytearray(path.read_bytes())
+    for mark, offset, new in changes:
+        at = data.index(mark) + offset
+        data[at : at + len(new)] = new
+    path.write_bytes(data)
+    [error] = Import(store).run([path]).errors
+    assert "evidence.zip" in error and "its zip data cannot be read" in error

@@ -22,6 +22,9 @@ ANCHORS_FOLDER = "anchors"
 EVENTS = "events.jsonl"
 MAX_SIDE_FILE_BYTES = 16 << 20
 
+# zipfile passes on whatever comes of a bad name or offset.
+_ZIP_ERRORS = (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, OSError, ValueError, OverflowError)
+
 
 class WakeprintImporter(Importer):
     name = "wakeprint"
@@ -38,7 +41,7 @@ class WakeprintImporter(Importer):
         if file.opening.startswith(b"PK"):
             try:
                 yield from _evidence_pieces(file)
-            except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError) as error:
+            except _ZIP_ERRORS as error:
                 raise UnreadableError(f"its zip data cannot be read ({error})") from None
             return
         session = next(text_field(row, "session_id") for row in file.first_objects if "prev_hash" in row)
@@ -53,6 +56,8 @@ def _evidence_pieces(file: InputFile) -> Iterator[Piece]:
     with zipfile.ZipFile(file.raw) as archive:
         if sum(each.file_size for each in archive.infolist()) > max(ALWAYS_INFLATED_BYTES, file.size * MAX_INFLATION):
             raise UnreadableError(f"it unpacks to over {MAX_INFLATION} times its size")
+        if any(each.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED) for each in archive.infolist()):
+            raise zipfile.BadZipFile("it is compressed, and not with deflate")
         stated = archive.read("manifest.json")
         manifest = _object_in(stated)
         anchors = {name: archive.read(name) for name in archive.namelist() if name.startswith(f"{ANCHORS_FOLDER}/")}
