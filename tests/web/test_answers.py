@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import threading
 from pathlib import Path
 
 import pytest
@@ -10,6 +11,7 @@ import keelmark
 from keelmark.index.evidence import StoredSession
 from keelmark.index.glimpse import Opening
 from keelmark.proof.record import Record
+from keelmark.web import local, watching
 from keelmark.web.watching import LONG_RECORDS
 from support import cli
 from support.anchoring import sealed
@@ -103,6 +105,23 @@ def test_what_is_erased_is_gone_from_the_next_answer(store, api):
     assert "49.00" not in api.request("session/rows", key=session.id).text
     assert "49.00" not in everything_said(api, session.id)
     assert any(row["statement"] for row in api.rows(session.id))
+
+
+def test_erased_text_leaves_a_long_session_before_it_is_read_again(store, api, monkeypatch):
+    session = long_session(store, LONG_RECORDS // 2 + 5, first="the private remark")
+    assert "private remark" in json.dumps(api.rows(session.id))
+    seen, reading = api.state(session.id)["version"], threading.Event()
+    analyse = local.analyse
+    monkeypatch.setattr(local, "analyse", lambda evidence: reading.wait(60) and analyse(evidence))
+    monkeypatch.setattr(watching, "_WATCHED_SECONDS", 600)
+    cli.keelmark("erase", session.id, "--value", "private remark", "--yes")
+    try:
+        state = cli.eventually(lambda: "rows" in (now := api.get("session/state", key=session.id, seen=seen)) and now)
+        assert state["erased"] and state["busy"]
+        assert "private remark" not in api.request("session/rows", key=session.id).text
+    finally:
+        reading.set()
+    assert not api.state(session.id)["erased"]
 
 
 def test_a_call_that_the_hooks_missed_is_a_gap_in_its_row(store, api):

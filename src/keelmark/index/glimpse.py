@@ -9,7 +9,7 @@ from itertools import islice
 
 from keelmark.index.evidence import Evidence, Ledger, StoredSession
 from keelmark.proof.errors import TamperedError
-from keelmark.proof.record import Record
+from keelmark.proof.record import Record, is_withheld
 from keelmark.store.masking.masker import Masker
 from keelmark.store.masking.memory import Memory
 from keelmark.store.masking.survey import Survey
@@ -49,6 +49,14 @@ class Opening(Evidence):
         else:
             masker = self._whole.masker
         return Survey(masker, lambda: self._lines).learn().locate()
+
+
+def has_lost_text(earlier: Evidence, now: Evidence) -> bool:
+    """Whether a record that was readable in `earlier`, which has been read to its end, is now withheld."""
+    with now._ledger() as ledger:
+        lines = enumerate(islice(ledger.lines(), earlier._survey.size))
+        withheld = (seq for seq, line in lines if b'"withheld"' in line[-24:] and is_withheld(line))
+        return any(seq not in earlier._survey.withheld and seq not in earlier.stand_ins.withheld for seq in withheld)
 
 
 def record_at(evidence: Evidence, seq: int) -> tuple[Record, Record]:

@@ -68,6 +68,7 @@ class Snapshot:
     result: Result | None = None
     analysis: Analysis | None = None
     error: str = ""
+    erased: bool = False  # The page must drop what it has, though the whole is not read again yet.
     _sheets: dict[bool, Sheet] = field(default_factory=dict, init=False)
 
     def sheet(self, everything: bool) -> Sheet:
@@ -83,6 +84,7 @@ class Snapshot:
             "error": self.error,
             "facts": reading.facts if reading else None,
             "whole": bool(reading and reading.is_whole),
+            "erased": self.erased,
             "damage": reading.evidence.damage if reading else "",
             "rows": len(sheet.conversation.rows),
             "strip": sheet.strip,

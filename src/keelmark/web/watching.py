@@ -13,7 +13,8 @@ from dataclasses import replace
 from hashlib import sha256
 from typing import Any
 
-from keelmark.index.glimpse import Opening
+from keelmark.index.evidence import Evidence
+from keelmark.index.glimpse import Opening, has_lost_text
 from keelmark.proof.errors import KeelmarkError, explain
 from keelmark.web.backend import Recording, Stamp
 from keelmark.web.snapshot import Reading, Snapshot
@@ -77,7 +78,7 @@ class Watch:
             self._changed.notify_all()
 
     def _update(self, recording: Recording, read: bool) -> None:
-        found: dict[str, Any] = {"result": None, "error": ""}
+        found: dict[str, Any] = {"result": None, "error": "", "erased": False}
         try:
             if read:
                 found |= {"reading": None, "analysis": None}
@@ -96,8 +97,9 @@ class Watch:
         """Fills in `found` as it goes, so that what was done outlives a failure of the next step."""
         try:
             evidence = recording.evidence()
-            if not self.snapshot.reading:
-                with suppress(KeelmarkError):  # The full read says what is wrong, and keeps what comes before it.
+            with suppress(KeelmarkError):  # The full read says what is wrong, and keeps what comes before it.
+                self._drop_erased(evidence)
+                if not self.snapshot.reading:
                     self._publish_opening(Opening(evidence, OPENING_RECORDS))
             # With no secret to mask, the analysis has the very events that are shown, which saves a reading.
             analysis = None if evidence.masker.values else recording.analyse(evidence)
@@ -114,6 +116,13 @@ class Watch:
         analysis = analysis or recording.analyse(copy(evidence))
         _ = analysis.risk
         found["analysis"] = analysis
+
+    def _drop_erased(self, evidence: Evidence) -> None:
+        """A long session is otherwise served as it was for as long as it takes to read it again."""
+        shown = self.snapshot.reading
+        if shown and shown.is_long and has_lost_text(shown.evidence, evidence):
+            with self._changed:
+                self.snapshot = Snapshot(self.snapshot.version, erased=True)
 
     def _publish_opening(self, opening: Opening) -> None:
         if not opening.is_all:

@@ -33,8 +33,8 @@ class Session {
     const answer = await this.get("state", { seen });
     if (everything !== this.everything) return false;
     this.#seen = answer.version;
-    // A session that is being read from its start again stays on screen as it was, and keeps its place.
-    const isNew = "rows" in answer && (answer.whole || !answer.busy || !this.state?.whole);
+    // A session that is being read from its start again stays on screen as it was, unless text was erased.
+    const isNew = "rows" in answer && (answer.whole || answer.erased || !answer.busy || !this.state?.whole);
     this.state = isNew ? answer : this.state && { ...this.state, busy: answer.busy, checking: answer.checking };
     this.key = this.state?.key ?? this.key;
     return isNew;
