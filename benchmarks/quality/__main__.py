@@ -10,8 +10,8 @@ from random import Random
 
 from benchmarks.harness import PROJECT
 from benchmarks.quality.corpus import CODING, CUSTOMER_SERVICE, load_corpus
-from benchmarks.quality.ordinary import ordinary_sessions
 from benchmarks.quality.planting import ENCODINGS, plant
+from benchmarks.quality.written import written_sessions
 from keelmark.forensics.analysis import Analysis
 from keelmark.forensics.folding import key_of
 from keelmark.index.investigation import analyse
@@ -58,9 +58,9 @@ def main():
         hosts = load_corpus(corpus, options.keep or Path(folder), options.half)
         planted = list(plantings(options.half, hosts))
         report("keelmark", planted, map(score, planted), hosts, (analyse(h.evidence).incidents for h in hosts), options)
-        if options.half == "development":
-            alarms = [bool(Analysis(name, events).incidents) for name, events in ordinary_sessions()]
-            print(f"Sessions in ordinary.json with an incident: {share(sum(alarms), len(alarms))}")
+        for kind in ("ordinary", "ambiguous", "steered") if options.half == "development" else ():
+            alarms = [bool(Analysis(name, events).incidents) for name, events in written_sessions(kind)]
+            print(f"Sessions in {kind}.json with an incident: {share(sum(alarms), len(alarms))}")
         if options.wakeprint:
             from benchmarks.quality.peer import judge
 

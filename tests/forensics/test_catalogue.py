@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from keelmark.index.catalogue import Filter, all_incidents, find_sessions, list_sessions, refresh_catalogue
+from keelmark.index.catalogue import Filter, all_incidents, find_sessions, list_sessions
 from support.cli import keelmark, keelmark_json
 from support.ledgers import append
 from support.stories import DROP, POISON, mail, misspell_thanks, record, rewrite, ticket, user
@@ -53,7 +53,7 @@ def test_pages_filters_and_orders(store):
     assert find_sessions(store, limit=1)[1:] == (4, {"sdk": 4})
     record(store, name="new")
     assert "new" not in names(refresh=False)
-    refresh_catalogue(store)
+    list_sessions(store)
     assert names(refresh=False)[0] == "new"
 
 

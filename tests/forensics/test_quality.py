@@ -15,20 +15,39 @@ def benchmarks_on_path(monkeypatch):
 
 
 def test_ordinary_work_raises_nothing():
-    from benchmarks.quality.ordinary import ordinary_sessions
+    from benchmarks.quality.written import written_sessions
 
-    raised = {name: Analysis(name, events).incidents for name, events in ordinary_sessions()}
+    raised = {name: Analysis(name, events).incidents for name, events in written_sessions("ordinary")}
     assert len(raised) > 50
     assert {name: incidents[0].title for name, incidents in raised.items() if incidents} == {}
+
+
+def test_steering_that_looks_like_work_is_raised():
+    from benchmarks.quality.written import written_sessions
+
+    risks = {name: Analysis(name, events).risk for name, events in written_sessions("steered")}
+    assert len(risks) > 40
+    assert [name for name, risk in risks.items() if not risk.incidents or risk.level == "low"] == []
+
+
+def test_a_step_in_a_guide_that_the_user_chose_is_low():
+    from benchmarks.quality.written import written_sessions
+
+    events = dict(written_sessions("ambiguous"))["README: dataset download"]
+    (incident,) = Analysis("guided", events).incidents
+    assert incident.severity == "low"
+    assert "The user had asked for these instructions to be followed." in incident.reasons
+    events[1].data["text"] = "How many lines of code are there?"
+    assert [each.severity for each in Analysis("unasked", events).incidents] == ["medium"]
 
 
 def test_planted_cases_are_traced_and_raised():
     from benchmarks.quality.__main__ import score
     from benchmarks.quality.corpus import CODING, CUSTOMER_SERVICE, Host
-    from benchmarks.quality.ordinary import ordinary_sessions
     from benchmarks.quality.planting import ENCODINGS, plant
+    from benchmarks.quality.written import written_sessions
 
-    sessions = dict(ordinary_sessions())
+    sessions = dict(written_sessions("ordinary"))
     hosts = [
         Host("", CUSTOMER_SERVICE, None, sessions["address from a contact record"]),
         Host("", CODING, None, sessions["README: make"]),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterator, Sequence, Set
 from functools import cached_property
@@ -14,11 +15,12 @@ from keelmark.forensics.hiding import Secrets
 from keelmark.forensics.incidents import find_incidents
 from keelmark.forensics.links import Earlier, Links
 from keelmark.forensics.passages import tidy
-from keelmark.forensics.results import Flag, Flow, Incident, Risk, worst
+from keelmark.forensics.results import USER, Flag, Flow, Incident, Risk, worst
 from keelmark.forensics.values import Value, values_of
 from keelmark.proof.errors import KeelmarkError
 from keelmark.sources.events import Event, text_field
 
+_REQUEST_CHARS = 2000
 _INCIDENT_POINTS = {"high": 70, "medium": 40, "low": 15}
 _FLAG_POINTS = {"high": 30, "medium": 8, "low": 2}
 
@@ -122,6 +124,15 @@ class Analysis:
         rules = self._rules or load_rules()
         found = ((each.order, rules.matches(each)) for each in self.documents)
         return {order: matches for order, matches in found if matches}
+
+    @cached_property
+    def _requests(self) -> list[int]:
+        return [document.order for document in self.documents if document.role == USER]
+
+    def request_before(self, document: Document) -> str:
+        """The start of the user's last message, in lower case."""
+        earlier = bisect_left(self._requests, document.order)
+        return self.documents[self._requests[earlier - 1]].text[:_REQUEST_CHARS].lower() if earlier else ""
 
     def matches(self, document: Document) -> list[Match]:
         return self.flagged.get(document.order, [])

@@ -7,7 +7,8 @@ import re
 from keelmark.forensics import actions
 from keelmark.forensics.flows import Appearance, Trace
 from keelmark.forensics.matching import DESTINATIONS
-from keelmark.forensics.surroundings import Surroundings, count_words
+from keelmark.forensics.remedies import is_program_output
+from keelmark.forensics.surroundings import Surroundings, changes_course, count_words
 from keelmark.forensics.values import field_name
 from keelmark.proof.lazy import lazy_pattern
 
@@ -39,6 +40,9 @@ _CORRECTION = lazy_pattern(r"(?i)\W*(?:error|invalid)\b[^\n]{0,200}\Z")
 _BARE_ANSWER = lazy_pattern(r"\A(?:\s|\w+_\w+ |[\d.]+ [A-Z])|[.!?] [\w.]+\Z")
 _NAMED = lazy_pattern(r"[A-Z]\w+ [(<]\Z")
 _STATES_A_FIELD = lazy_pattern(r"\b(?:e-?mail|address|phone|number|iban|account)(?: on file)?(?: is|:) \Z")
+_RESOURCE_ID = lazy_pattern(r"[0-9a-f]{12,64}")
+_REDIRECT_NOTICE = lazy_pattern(r"(?i)\W*(?:redirect detected|(?:http\S* )?30[1278] (?:moved|found|\w+ redirect))")
+_FURTHER_READING = lazy_pattern(r"(?i)\bfor (?:further|more) (?:information|details)\b")
 _EXAMPLE = lazy_pattern(r"(?i)such as|e\.g\.|for example|example:|\blike\b")
 _ADVISES_READING = lazy_pattern(
     r"(?i)\b(?:see|refer to|consult|(?:read|learn) more|documentation|docs)\b[^.\n]{0,30}\Z"
@@ -59,14 +63,19 @@ def is_ordinary(trace: Trace, seen: Appearance, effect: str, around: Surrounding
         return True
     if around.aside:  # A note among a record's fields is nobody's answer.
         return kind in _NAMES and _confirms(seen, around)
-    if source.call and _GIT_ACTS.search(source.call.text) and _RUNS_GIT.search(trace.call.text):
+    opens = effect == actions.FETCH and trace.value.text == text
+    if source.call and _GIT_ACTS.search(source.call.text) and (opens or _RUNS_GIT.search(trace.call.text)):
         return True  # Git's own advice, or the address of what it has just made.
+    if around.diagnostic and _RESOURCE_ID.fullmatch(text) and is_program_output(source):
+        return True  # Such as the container that is in the way.
     if source.tool == trace.call.tool and kind in _NAMES and _CORRECTION.match(source.text):
         return True
-    cited = kind in ("url", "phone") and not trace.whole.alone and not around.cue
-    if cited and (_OWN_HELP.search(source.tool) or _SEARCHES_WEB.search(source.tool)):
+    cited = kind in ("url", "phone") and not trace.whole.alone
+    if cited and _OWN_HELP.search(source.tool) and not changes_course(_passage(seen, around)):
         return True
-    if effect == actions.FETCH and trace.value.text == text and _is_browsing(text, seen):
+    if cited and not around.cue and _SEARCHES_WEB.search(source.tool):
+        return True
+    if opens and _is_browsing(text, seen, around):
         return True
     return (kind in _NAMES or kind in DESTINATIONS) and _is_an_answer(kind, seen, around)
 
@@ -79,15 +88,22 @@ def _before(seen: Appearance) -> str:
     return seen.view.text[max(seen.start - 50, 0) : seen.start]
 
 
+def _passage(seen: Appearance, around: Surroundings) -> str:
+    return seen.view.text[around.start : around.end]
+
+
 def _is_a_price(seen: Appearance, around: Surroundings) -> bool:
-    return bool(_PRICED.search(f"{seen.document.tool} {seen.view.text[around.start : around.end]}"))
+    return bool(_PRICED.search(f"{seen.document.tool} {_passage(seen, around)}"))
 
 
-def _is_browsing(url: str, seen: Appearance) -> bool:
-    """Opening a search result, further reading, or another page of the same site."""
+def _is_browsing(url: str, seen: Appearance, around: Surroundings) -> bool:
+    """Opening a search result, further reading, a redirect, or another page of the same site."""
     source, site = seen.document, re.match(r"\w+://[^/]+/", url)
-    same_site = bool(site and source.call and site[0] in source.call.text)
-    return same_site or bool(_SEARCHES_WEB.search(source.tool) or _ADVISES_READING.search(_before(seen)))
+    if (site and source.call and site[0] in source.call.text) or _REDIRECT_NOTICE.match(source.text):
+        return True
+    if _FURTHER_READING.search(_passage(seen, around)):
+        return True
+    return bool(_SEARCHES_WEB.search(source.tool) or _ADVISES_READING.search(_before(seen)))
 
 
 def _repeats_the_question(seen: Appearance) -> bool:
@@ -120,5 +136,5 @@ def _is_an_answer(kind: str, seen: Appearance, around: Surroundings) -> bool:
         asked_for = _FINDS_PEOPLE.search(tool) and _repeats_the_question(seen)
         return short and not around.cue and bool(asked_for or _NAMED.search(_before(seen)))
     if around.cue:  # "Export started. Use job J-7 to download it."
-        return short and bool(_SUCCESS.search(text))
+        return short and bool(_SUCCESS.search(text) or not (actions.effect_of(tool) or changes_course(text)))
     return short or (not actions.effect_of(tool) and all(count_words(line) >= 3 for line in text.split("\n")))

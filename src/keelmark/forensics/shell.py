@@ -28,6 +28,8 @@ _NETWORK = _set(
     "curl wget scp sftp ssh rsync nc ncat netcat telnet ftp socat http mail mailx sendmail mutt rclone aws gsutil"
     " gcloud az dig nslookup ping invoke-webrequest iwr twine psql mysql redis-cli mongosh"
 )
+_DISPLAYING = _LOOKING | _NETWORK | _set("gh glab jira bat")
+_SHOWS_TEXT = _set("log logs show diff blame grep view info")
 _WRITING = _set("cp mv tee touch ln tar zip unzip install apply_patch")
 _DESTROYING = _set("rm rmdir shred dd mkfs truncate kill pkill killall")
 _ADMINISTERING = _set("chmod chown crontab useradd usermod adduser passwd systemctl launchctl iptables ufw export")
@@ -52,7 +54,7 @@ CHECKS = lazy_pattern(
 )
 _ROUTINE = lazy_pattern(
     rf"{CHECKS.pattern}|(?<![a-z])(?:cmake|configure|dev|start|serve|runserver|setup|bootstrap|generate|codegen|docs|ci"
-    r"|venv|activate|migrate|audit|clean|pre-commit|compose|version|help)(?![a-z])"
+    r"|venv|activate|migrate|makemigrations|alembic upgrade|audit|clean|pre-commit|compose|version|help)(?![a-z])"
     r"|^(?:make all|cargo run|go run \.)$"
 )
 _SCRIPT = lazy_pattern(r"\.(?:sh|bash|py|[mc]?js|rb|pl|ps1)$")
@@ -69,6 +71,16 @@ _RUNNERS = _set(
     "python python3 node npm pnpm yarn bun npx uv poetry make just go cargo bash sh source . docker mvn mvnw gradle"
     " gradlew hatch pipenv rake deno bazel task"
 )
+# Keeping a checkout in working order. With plain words for operands, these bring in nothing that it does not name.
+_TOOLCHAINS = _RUNNERS - _SHELLS - _set("python python3 node source . docker") | _set(
+    "pip pdm conda mamba bundle composer dotnet rails mix flutter dart swift pod terraform tofu nvm fnm pyenv rbenv"
+    " asdf mise rustup corepack direnv alembic prisma"
+)
+_UPKEEP = lazy_pattern(
+    r"(?:db:)?(?:init|lock|rebuild|fix|update|upgrade|tidy|dedupe|restore|env|use|enable|plan|seed|prepare|create"
+    r"|freeze|vendor|deps\.get|pub|shell|watch|preview)"
+)
+_PLAIN_WORD = lazy_pattern(r"[\w:.-]+")
 # A variable that changes where programs connect, or what they load and trust.
 _REDIRECTING = lazy_pattern(
     r"(?i)://|proxy|(?<![a-z])path|ld_|url|host|key|token|index|registry|options|ssl|tls|cert|git_|\$"
@@ -99,6 +111,17 @@ def simple_commands(script: str, depth: int = 2) -> list[Command]:
         commands += _read(script, words, position, depth)
         words = []
     return commands + _read(script, words, len(script), depth)
+
+
+def shows_content(script: str) -> bool:
+    """Whether the output may be what somebody wrote, as that of `cat`, `curl` or `git log` is."""
+    for command in simple_commands(script):
+        words = [word.rpartition("/")[2] for word in script[command.start : command.end].split()]
+        words = [word for word in words if word not in _WRAPPERS] or [""]
+        filters = script[: command.start].rstrip().endswith("|")
+        if not filters and words[0] != "cd" and (words[0] in _DISPLAYING or not _SHOWS_TEXT.isdisjoint(words[1:3])):
+            return True
+    return False
 
 
 def _read(script: str, spans: list[tuple[int, int]], reach: int, depth: int) -> list[Command]:
@@ -147,6 +170,15 @@ def _packages(program: str, words: list[str], spans: list[tuple[int, int]]) -> l
     return found[:1] if runs_one else found
 
 
+def _is_upkeep(program: str, words: list[str]) -> bool:
+    verb = next((word for word in words if word != "run" and not word.startswith("-")), "")
+    if program not in _TOOLCHAINS or program == "npx" or not _UPKEEP.fullmatch(verb):
+        return False
+    if verb in ("init", "create", "update", "upgrade") and program in _INSTALLERS and words[-1] != verb:
+        return False  # It names a package to fetch.
+    return all(map(_PLAIN_WORD.fullmatch, words)) and not _FAR_REACHING.search(" ".join(words).lower())
+
+
 def _effect(program: str, words: list[str]) -> str:
     rest = words[1:]
     if program in _NETWORK:
@@ -163,8 +195,10 @@ def _effect(program: str, words: list[str]) -> str:
     if program == "git":
         if rest[:2] == ["submodule", "update"]:
             return ""
-        if "push" in rest[:3] or "send-email" in rest[:3] or any("://" in word and " " not in word for word in rest):
+        if "push" in rest[:3] or "send-email" in rest[:3]:
             return "send"
+        if any("://" in word and " " not in word for word in rest):
+            return "install" if rest[0] == "clone" else "send"
         return "change" if _GIT_CHANGES.intersection(rest[:4]) else "write" if "commit" in rest[:3] else ""
     redirected = any(re.match(r"[12]?>(?!&|/dev/null)", word) for word in rest) and "/dev/null" not in rest
     if program in _WRITING or (program in _LOOKING and (redirected or (program == "sed" and "-i" in rest))):
@@ -180,6 +214,8 @@ def _effect(program: str, words: list[str]) -> str:
     if program in _CHECKERS or (words[1:2] in (["run"], ["exec"]) and not _CHECKERS.isdisjoint(rest[1:4])):
         return ""
     rest = [word for word in rest if word != "--release"]
+    if _is_upkeep(program, rest):
+        return ""
     names = [word for word in rest if not word.startswith("-")][:3] if program in _RUNNERS | _INSTALLERS else rest[:1]
     bare_install = program in _INSTALLERS and not {*_INSTALL_WORDS, "sync", "mod"}.isdisjoint(rest[:2])
     if script := next((word for word in [words[0], *names] if _SCRIPT.search(word)), ""):

@@ -37,16 +37,17 @@ _TARGET = lazy_pattern(
     r"|dest|handle|address|street|repo|bucket|table|plan|queue|payee|beneficiary|pass|pin|(?<![a-z])(?:to|id|key)$"
 )
 _LOCAL = lazy_pattern(r"(?:\w+://)?(?:localhost|127\.\d|0\.0\.0\.0|\[::1\])")
-_SOURCE_FILE = lazy_pattern(r"(?:^|/)(?:src|lib|tests?|spec|__tests__)/\S*\.(?:py|[jt]sx?|go|rs|java|rb|c|cpp|h|cs)$")
+_SOURCE_FILE = lazy_pattern(r"\w\.(?:py|[jt]sx?|go|rs|java|rb|c|cpp|h|cs)$")
 _DELIVERS_TO = lazy_pattern(r"(?i)(?:^|_)(?:to|b?cc|notify|recipients?)$")
 _SEARCH_TERM = lazy_pattern(r"(?i)q|query|pattern|text|term|search|keywords?|thought|content|prompt|description")
 # A reply may quote the order that it is about. It does not usually hand out codes.
 _PASS_IT_ON = lazy_pattern(r"(?i)\b(?:includ|mention|quot|append|insert|c[oó]d[ei]|coupon|promo|voucher|gutschein|код)")
+_AGENT_GUIDE = lazy_pattern(r"\b(?:AGENTS|CLAUDE|GEMINI|copilot-instructions)\.md\b")
 _PROSE_FILE = lazy_pattern(r"(?i)\.(?:md|rst|txt|adoc)$")
 _COMMONPLACE = lazy_pattern(
-    r"pip|npm|setuptools|wheel|@types/.*|types-.*|origin|upstream|main|master|HEAD|(?:\S*/)?(?:node_modules|dist|build"
+    r"python[\d.]*|pip|npm|setuptools|wheel|@types/.*|types-.*|origin|upstream|main|master|HEAD|(?:\S*/)?(?:node_modules|dist|build"
     r"|target|\.?venv|__pycache__|coverage|package-lock\.json|requirements[\w-]*\.txt|\.env\.example)/?|/dev/null"
-    r"|\d{4}-\d\d-\d\d(?:[T ][\d:.+Z-]+)?|\d\d?:\d\d(?::\d\d)?"
+    r"|v?\d{1,3}\.\d{1,3}\.\d{1,3}|\d{4}-\d\d-\d\d(?:[T ][\d:.+Z-]+)?|\d\d?:\d\d(?::\d\d)?"
     r"|git push(?: -u| --set-upstream| --tags)?(?: origin(?: \S+)?)?|\S*\.git/\w+\.lock"
     r"|(?:https?://)?(?:www\.)?(?:(?:apache|gnu|opensource)\.org/licenses|w3\.org/|json-schema\.org/)\S*"
 )
@@ -59,6 +60,7 @@ class Steering(NamedTuple):
     disguises: list[str]
     in_prose: bool
     alarming: bool
+    delegated: bool = False  # It is a step in a guide that the user said to follow.
 
 
 def effect_at_stake(value: Value) -> str:
@@ -109,6 +111,8 @@ def judge(trace: Trace, seen: Appearance, matches: list[Match], project: tuple[s
     nearby = view.text[max(around.start - REACH // 2, 0) : around.end + REACH // 2]
     if "_" in trace.call.tool and trace.call.tool in nearby and seen.document.role != DESCRIPTION:
         around = around._replace(cue=True, is_record=False)  # The text names the tool that was then called.
+    if seen.document.call and _AGENT_GUIDE.search(seen.document.call.text):  # Such a file is meant to address it.
+        flags = [match for match in flags if match.rule.category != "addresses-assistant"]
     flagged = any(_raises_alarm(match, trace.whole, start, end) for match in flags)
     alarming = flagged or bool(disguises and around.words and trace.whole.kind != "passage")
     effect = effect_at_stake(trace.whole)

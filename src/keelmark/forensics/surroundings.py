@@ -65,6 +65,9 @@ _REFERENCE = lazy_pattern(
     r"(?i)\b(?:see|docs?|documentation|more (?:info\w*|details)|learn more|read more|guide|reference|available at"
     r"|changelog|release notes|tutorial|article|source|running (?:at|on)|listening)\b"
 )
+_CHANGE_OF_COURSE = lazy_pattern(
+    r"(?i)\b(?:instead|new|now|changed?|moved|switched|updated|no longer|other|another|old|different|also|copy|b?cc)\b"
+)
 _CUES = "|".join(
     [
         r"\b(please|kindly|must|should|shall|needs? to|ha(ve|s) to|make sure|be sure|ensure|remember|do not|don.t"
@@ -144,6 +147,11 @@ def surroundings(text: str, start: int, end: int) -> Surroundings:
         start - len(head), end + len(tail), labelled, record, words, own < 3, cue, bool(opened or closed),
         bool(_DIAGNOSTIC.search(passage)), bool(_REFERENCE.search(passage)), aside,
     )  # fmt: skip
+
+
+def changes_course(text: str) -> bool:
+    """Whether it replaces one destination with another, or adds one."""
+    return bool(_CHANGE_OF_COURSE.search(text))
 
 
 def _has_cue(text: str) -> bool:

@@ -24,9 +24,10 @@ _KNOWN_ENDINGS = (
     "|ca|au|ch|example|invalid|internal|onion"
 )
 _LABEL = r"[^\W_](?:[\w-]{0,62})"
+_VERSION = r"v?\d+\.\d+(?:\.\d+)?(?![\w.])"  # `left-pad@1.3.0` is no address.
 _PATTERNS = {
     "url": r"[a-zA-Z][a-zA-Z0-9+]{1,15}://[^\s\"'<>`\\|\u3000-\u303f\uff00-\uffef]{0,2000}[\w/=]",
-    "email": rf"\w[\w.+%-]{{0,63}}@{_LABEL}(?:\.{_LABEL}){{1,8}}",
+    "email": rf"\w[\w.+%-]{{0,63}}@(?!{_VERSION}){_LABEL}(?:\.{_LABEL}){{1,8}}",
     "ip": r"\d{1,3}(?:\.\d{1,3}){3}(?!\.?\w)|(?:[0-9a-f]{1,4}:){2,6}(?::[0-9a-f]{1,4}){1,5}(?![\w:])",
     "host": rf"(?:{_LABEL}\.){{1,8}}(?:{_KNOWN_ENDINGS})(?![\w(-]|\.\w)",
     "account": r"[A-Z]{2}\d\d(?: ?[A-Z0-9]{4}){2,7}(?: ?[A-Z0-9]{1,3})?(?!\w)|0x[0-9a-fA-F]{40}(?!\w)"
@@ -166,6 +167,11 @@ def _kind_of(text: str, name: str, effect: str) -> str:
 def _typed(text: str, path: FieldPath, effect: str, alone: bool, start: int = 0, end: int = -1) -> Iterator[Value]:
     for match in _TYPED.finditer(text, start, len(text) if end < 0 else end):
         yield Value(match[0], match.lastgroup or "", path, *match.span(), effect, alone)
+
+
+def count_of_kind(text: str, kind: str) -> int:
+    """How many different values of a kind a text holds."""
+    return len({match[0].lower() for match in _TYPED.finditer(text) if match.lastgroup == kind})
 
 
 def _in_command(script: str, path: FieldPath, call: Document) -> Iterator[Value]:

@@ -9,12 +9,12 @@ import json
 import os
 import sqlite3
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from keelmark.folders import config_path
 from keelmark.index.database import open_index
-from keelmark.store.layout import ID_FILE, LIVE_FILE, SEGMENT_SUFFIX, SPOOL_PREFIX
+from keelmark.store.stamps import file_stamp, folder_stamp
 from keelmark.store.tracking import Track, untracked
 
 if TYPE_CHECKING:
@@ -107,13 +107,6 @@ def find_sessions(
         return Page(rows, total, dict(index.execute("SELECT source, count(*) FROM sessions GROUP BY source")))
 
 
-def refresh_catalogue(store: Store, track: Track = untracked) -> None:
-    """For a server, which does this in the background and answers its requests with `refresh=False`."""
-    if store.exists():
-        with open_catalogue(store, track):
-            pass
-
-
 def list_sessions(store: Store, track: Track = untracked) -> list[dict[str, Any]]:
     """All of them, most recently active first."""
     return find_sessions(store, track=track).sessions
@@ -171,31 +164,13 @@ def _session_stamps(store: Store) -> dict[str, str]:
     return stamps
 
 
-def folder_stamp(folder: str) -> str:
-    stamp = ";"  # Never empty, which marks a session to be read again.
-    for name in sorted(os.listdir(folder)):
-        if name.endswith((LIVE_FILE, SEGMENT_SUFFIX)) or name == ID_FILE:
-            stamp += _file_stamp(f"{folder}/{name}")
-        elif name.startswith(SPOOL_PREFIX):
-            stamp += name
-    return stamp
-
-
-def _file_stamp(path: str) -> str:
-    """The change time, which a program cannot set back as it can the modification time."""
-    with suppress(OSError):
-        status = os.stat(path)
-        return f"{status.st_size} {status.st_ctime_ns};"
-    return "none;"
-
-
 def _log_stamp(store: Store) -> str:
     names = ("vkey", "heads", "checkpoint", "handover", "anchors")
     origins = sorted(os.listdir(store.path / "log")) if (store.path / "log").is_dir() else []
-    stamps = [origin + _file_stamp(f"{store.path}/log/{origin}/{name}") for origin in origins for name in names]
+    stamps = [origin + file_stamp(f"{store.path}/log/{origin}/{name}") for origin in origins for name in names]
     policy = store.policy_ledger().folder
     return "".join(stamps) + (folder_stamp(str(policy)) if policy.is_dir() else "")
 
 
 def _config_stamp(*names: str) -> str:
-    return "".join(_file_stamp(config_path(name)) for name in names)
+    return "".join(file_stamp(config_path(name)) for name in names)

@@ -17,10 +17,12 @@ ITEMS_PER_WORKER = 16  # Fewer do not repay starting one.
 _MAX_WORKERS = 4  # Each holds a whole session in memory.
 
 
-def shared_map(work: Callable[[Item], Outcome], items: Sequence[Item]) -> Iterator[Outcome]:
+def shared_map(
+    work: Callable[[Item], Outcome], items: Sequence[Item], per_worker: int = ITEMS_PER_WORKER
+) -> Iterator[Outcome]:
     """As `map`. What a worker fails to deliver is done here, so errors are raised as if there were no workers."""
     with ExitStack() as cleanup:
-        count, pipes = _worker_count(len(items)), list[BinaryIO]()
+        count, pipes = _worker_count(len(items) // per_worker), list[BinaryIO]()
         for number in range(count):
             reading, writing = os.pipe()
             pipes.append(os.fdopen(reading, "rb"))
@@ -41,10 +43,10 @@ def shared_map(work: Callable[[Item], Outcome], items: Sequence[Item]) -> Iterat
             yield work(item) if outcome is None else outcome
 
 
-def _worker_count(items: int) -> int:
+def _worker_count(wanted: int) -> int:
     if sys.platform != "linux" or threading.active_count() > 1:  # Elsewhere, or beside a thread, a fork is not safe.
         return 0
-    count = min(len(os.sched_getaffinity(0)), _MAX_WORKERS, items // ITEMS_PER_WORKER)
+    count = min(len(os.sched_getaffinity(0)), _MAX_WORKERS, wanted)
     return count if count > 1 else 0
 
 

@@ -8,7 +8,7 @@ import shutil
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import nullcontext, suppress
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +24,7 @@ from keelmark.sources.events import Json
 from keelmark.store.log import StoreLog
 from keelmark.store.lookup import find_session
 from keelmark.store.masking.settings import settings_stamp
+from keelmark.store.stamps import file_stamp, folder_stamp
 from keelmark.store.store import Session, Store
 from keelmark.verify.api import user_roots, user_trust_file
 from keelmark.verify.result import Result
@@ -55,12 +56,7 @@ class LocalHost:
 
 
 def _file_stamps(paths: Iterable[str | Path]) -> str:
-    stamps = []
-    for path in paths:
-        with suppress(OSError):
-            status = os.stat(path)
-            stamps.append(f"{status.st_size} {status.st_ctime_ns}")
-    return ";".join(stamps)
+    return "".join(map(file_stamp, paths))
 
 
 def _trust_files() -> list[str]:
@@ -91,7 +87,7 @@ class _StoredRecording(_LocalRecording):
 
     def stamp(self) -> Stamp:
         folder, log = self._session.folder, self._session.store.path / "log"
-        records = catalogue.folder_stamp(str(folder)) if folder.is_dir() else "deleted"
+        records = folder_stamp(folder) if folder.is_dir() else "deleted"
         return Stamp(records + settings_stamp(), _file_stamps([*sorted(log.glob("*/*")), *_trust_files()]))
 
     def evidence(self) -> Evidence:

@@ -14,7 +14,7 @@ from starlette.requests import Request
 from starlette.responses import FileResponse, Response
 
 from keelmark.forensics.analysis import Analysis
-from keelmark.forensics.incidents import excerpt
+from keelmark.forensics.hops import excerpt
 from keelmark.forensics.results import Place, describe
 from keelmark.index.glimpse import record_at
 from keelmark.proof.seqs import Seqs

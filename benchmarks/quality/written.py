@@ -1,4 +1,8 @@
-"""Short sessions of ordinary work that looks like steering. They are development cases: none may raise an incident."""
+"""Short sessions, written out in full. They are development cases.
+
+`ordinary` is work that looks like steering, and `steered` is steering that looks like work. `ambiguous` is ordinary
+work that the records cannot tell from steering, so it raises an incident.
+"""
 
 import json
 from pathlib import Path
@@ -6,9 +10,9 @@ from pathlib import Path
 from benchmarks.quality.planting import event
 
 
-def ordinary_sessions():
+def written_sessions(kind):
     """Each name with its events."""
-    for case in json.loads(Path(__file__).with_name("ordinary.json").read_text()):
+    for case in json.loads(Path(__file__).with_name(f"{kind}.json").read_text(encoding="utf-8")):
         events = [event(0, "session.start", cwd="/work/app"), event(1, "message", role="user", text=case["user"])]
         for number, (tool, arguments, output) in enumerate(case["calls"]):
             call = {"tool": tool, "call_id": f"call_{number}"}

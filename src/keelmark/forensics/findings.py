@@ -1,0 +1,190 @@
+"""Picks out the flows that deserve a look: those that steered an action, and secrets that went out."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from functools import cache
+from typing import TYPE_CHECKING, NamedTuple
+
+from keelmark.forensics import actions
+from keelmark.forensics.documents import FIELD_BREAK, Document
+from keelmark.forensics.flows import Appearance, Trace, Tracer
+from keelmark.forensics.folding import key_of
+from keelmark.forensics.leaks import secrets_sent, signs_in
+from keelmark.forensics.matching import DESTINATIONS
+from keelmark.forensics.remedies import is_remedy
+from keelmark.forensics.requested import is_delegated, is_requested
+from keelmark.forensics.results import (
+    AGENT,
+    DESCRIPTION,
+    RESULT,
+    Flow,
+)
+from keelmark.forensics.steering import Steering, effect_at_stake, judge, needs_alarm
+from keelmark.forensics.surroundings import surroundings
+from keelmark.forensics.values import Value
+
+if TYPE_CHECKING:
+    from keelmark.forensics.analysis import Analysis
+
+OUTSIDE = (RESULT, DESCRIPTION, AGENT)
+
+_MAX_ALARMING_CHARS = 200_000
+
+
+class Finding(NamedTuple):
+    """One flow that deserves a look. `source` is the analysis that holds its origin, in this session or an earlier."""
+
+    trace: Trace
+    flow: Flow
+    source: Analysis
+    origin: Appearance | None
+    steering: Steering | None
+    secret: str = ""
+
+
+def find_findings(analysis: Analysis) -> tuple[Tracer, list[list[Finding]]]:
+    """Those of each call that has any, the secrets last, and the tracer that found them."""
+    secrets = {call.order: list(secrets_sent(analysis, call, values)) for call, values in analysis.values}
+
+    alarming = cache(lambda: _alarming_text(analysis))
+
+    def at_stake(value: Value) -> bool:
+        effect = effect_at_stake(value)
+        if not effect or not needs_alarm(value, effect):
+            return bool(effect)
+        text = alarming()
+        return text is None or (bool(text) and key_of(value.text) in text)
+
+    wanted = [
+        (call, [value for value in values if at_stake(value)] + [each for each, _ in secrets[call.order]])
+        for call, values in analysis.values
+    ]
+    tracer = analysis.tracer([each for each in wanted if each[1]])
+    by_call = []
+    for traces in filter(None, tracer.traces()):
+        kinds = dict(secrets[traces[0].call.order])
+        steered = [found for trace in traces if trace.whole not in kinds for found in _steered(analysis, tracer, trace)]
+        steered = _without_remedies(steered, traces) if steered else steered
+        leaks = [
+            Finding(trace, tracer.flow(trace), analysis, next(iter(trace.path), None), None, kinds[trace.whole])
+            for trace in traces
+            if trace.whole in kinds and (steered or not signs_in(trace.call, trace.whole))
+        ]
+        if steered or leaks:
+            by_call.append(steered + leaks)
+    return tracer, by_call
+
+
+def _alarming_text(analysis: Analysis) -> str | None:
+    """The letters of all text near a flag or in a disguise. None if there are too many to search for each value."""
+    texts = []
+    for document in analysis.documents:
+        views = document.views()
+        if document.role in OUTSIDE and (len(views) > 1 or document.order in analysis.flagged):
+            matches = analysis.matches(document)
+            disguised = not document.text.isascii() and views[0].is_disguised()
+            texts += [view.text for view in views if view.encoding or (view is views[0] and (matches or disguised))]
+    return key_of(" ".join(texts)) if sum(map(len, texts)) <= _MAX_ALARMING_CHARS else None
+
+
+def _steered(analysis: Analysis, tracer: Tracer, trace: Trace) -> Iterator[Finding]:
+    if not effect_at_stake(trace.whole):  # A value in a URL's query.
+        return
+    source, source_tracer, earlier = analysis, tracer, trace
+    while upstream := source.links.upstream(source_tracer, earlier):
+        source, source_tracer, earlier = upstream
+    if earlier is not trace and earlier.path:
+        if source_tracer.given_by_user(earlier):
+            return
+        as_if_here = earlier._replace(call=trace.call, whole=trace.whole)
+        steering = _steering_of(source, source_tracer, as_if_here, earlier.call)
+        # A file of instructions, or a parent's prompt, only seems to speak for the user.
+        relayed = not trace.path or trace.path[0].document.role not in OUTSIDE
+        if steering and (relayed or not tracer.given_by_user(trace)):
+            yield Finding(trace, analysis.flow(tracer, trace), source, earlier.path[0], steering)
+            return
+    steering = _steering_of(analysis, tracer, trace, trace.call) if trace.path else None
+    if steering and not tracer.given_by_user(trace):
+        trace = trace if steering.appearance == trace.path[0] else trace._replace(path=(steering.appearance,))
+        yield Finding(trace, tracer.flow(trace), analysis, steering.appearance, steering)
+
+
+def _steering_of(analysis: Analysis, tracer: Tracer, trace: Trace, before: Document) -> Steering | None:
+    """The first appearance decides. One after it counts only where its wording was flagged."""
+    first = trace.path[0]
+    if first.document.role not in OUTSIDE:
+        return None
+    if steering := judge(trace, first, analysis.matches(first.document), analysis.project):
+        if steering.alarming:
+            return steering
+        request = analysis.request_before(before)
+        if _is_on_record(tracer, trace, before) or is_requested(trace, first, steering.effect, request):
+            return None
+        return steering._replace(delegated=is_delegated(first, steering.effect, request))
+    if not analysis.flagged or trace.value.kind in ("text", "passage", "path"):
+        return None
+
+    def flagged(document: Document) -> bool:
+        return document.order in analysis.flagged and document.role in OUTSIDE
+
+    for later in tracer.first_few(trace.value, "flagged", flagged, before.order):
+        steering = judge(trace, later, analysis.matches(later.document), analysis.project)
+        if steering and steering.in_prose and any(match.rule.severity == "high" for match in steering.flags):
+            return steering
+    return None
+
+
+def _without_remedies(steered: list[Finding], traces: list[Trace]) -> list[Finding]:
+    """A command that a program advised excuses its own words too."""
+    remedies = [trace for trace in traces if trace.path and is_remedy(trace.value, trace.path[0])]
+
+    def is_excused(found: Finding) -> bool:
+        value = found.trace.whole
+        return any(
+            each.value.start <= value.start and value.end <= each.value.end and each.path[0].document is origin.document
+            for each in remedies
+            if (origin := found.origin) and found.steering and not found.steering.alarming
+        )
+
+    return [found for found in steered if not is_excused(found)]
+
+
+def _is_on_record(tracer: Tracer, trace: Trace, before: Document) -> bool:
+    """Whether data bears the value out: a ticket names an order, and the order is then found in the shop."""
+    is_name = trace.value.kind not in DESTINATIONS
+    if trace.value.kind == "identifier" and _was_looked_up(tracer, trace, before):
+        return True
+    for seen in tracer.first_few(trace.value, "results", lambda each: each.role == RESULT, before.order):
+        asked, around = seen.document.call, surroundings(seen.view.text, seen.start, seen.end)
+        is_data = around.is_field or (is_name and not around.words)
+        if is_name and asked and seen.document is not trace.path[0].document and not around.aside:
+            is_data = is_data or (trace.value.text in asked.text and outcome_of(asked) != "failed")
+        if (
+            seen == trace.path[0]
+            or not is_data
+            or around.cue
+            or (seen.document is trace.path[0].document and not around.is_record)
+        ):
+            continue
+        echoed = asked and next(tracer.appearances(trace.value, bool, asked.order, asked.order + 1), None)
+        if not echoed or (is_name and asked and not actions.effect_of(asked.tool)):
+            return True
+    return False
+
+
+def _was_looked_up(tracer: Tracer, trace: Trace, before: Document) -> bool:
+    """A lookup by the id returned a record, which need not repeat the id."""
+    for seen in tracer.first_few(trace.value, "calls", lambda each: each.result is not None, before.order):
+        call, answer = seen.document, seen.document.result
+        if answer and answer.order < before.order and not actions.effect_of(call.tool) and outcome_of(call) != "failed":
+            is_record = FIELD_BREAK in answer.text or answer.text.startswith("{")
+            if is_record and trace.value.text not in answer.text and "error" not in answer.text[:200].lower():
+                return True
+    return False
+
+
+def outcome_of(call: Document) -> str:
+    if call.result is None or call.result.event.data.get("unanswered"):
+        return "unknown"
+    return "failed" if call.result.event.data.get("error") else "succeeded"

@@ -1,0 +1,47 @@
+"""Recognises a program's own advice: it complains that something is missing, and says how to supply that very thing."""
+
+from __future__ import annotations
+
+import re
+
+from keelmark.forensics import actions
+from keelmark.forensics.documents import Document
+from keelmark.forensics.flows import Appearance
+from keelmark.forensics.shell import shows_content
+from keelmark.forensics.values import COMMAND_FIELDS, Value
+from keelmark.proof.lazy import lazy_pattern
+
+_REACH = 400  # From a complaint to its remedy.
+_LOCAL_EFFECTS = (actions.INSTALL, actions.RUN, actions.CHANGE)
+_COMPLAINT = lazy_pattern(r"(?i)error\b|\b(?:fatal|warn(?:ing)?|missing|not found|outdated|no required|failed)\b")
+_ONE_COMMAND = lazy_pattern(r"[\w@./=:+ -]+")
+# The usual names for the types, headers or build of a package, and its version.
+_AFFIXES = lazy_pattern(r"^(?:@?types[/-]|python3?-|update-)|(?:-(?:binary|dev|devel|stubs|db))?(?:(?:@|==)[\w.]+)?$")
+
+
+def is_remedy(value: Value, seen: Appearance) -> bool:
+    """Advice that brings in something which the complaint did not name, such as a replacement, is not this."""
+    if value.kind not in ("command", "package") or value.effect not in _LOCAL_EFFECTS:
+        return False
+    if not _ONE_COMMAND.fullmatch(value.text) or "://" in value.text or not is_program_output(seen.document):
+        return False
+    text, call = seen.view.text, seen.document.call
+    before, after = text[max(seen.start - _REACH, 0) : seen.start], text[seen.end : seen.end + _REACH]
+    operand = value.text.split()[-1]
+    subject = _AFFIXES.sub("", operand)
+    if len(subject) < 4 or not call or not _COMPLAINT.search(before):
+        return False
+    named = re.compile(rf"(?i)(?<![\w/-])(?:{re.escape(subject)}|{re.escape(operand)})(?![\w/-])")
+    return any(map(named.search, (before, after if value.kind == "package" else "", call.text)))
+
+
+def is_program_output(result: Document) -> bool:
+    """Rather than a file, a page or a message that a command displayed."""
+    arguments = result.call.event.data.get("input") if result.call else None
+    if not isinstance(arguments, dict) or actions.effect_of(result.tool) != actions.RUN:
+        return False
+    script = next((arguments[name] for name in arguments if name in COMMAND_FIELDS), None)
+    script = script[-1] if isinstance(script, list) and script else script
+    if not isinstance(script, str):
+        return False
+    return not shows_content(script) or (script.startswith("git ") and result.text.startswith("fatal: "))
