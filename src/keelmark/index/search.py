@@ -12,7 +12,6 @@ import sqlite3
 import unicodedata
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager
 from functools import lru_cache
 from hashlib import sha256
 from itertools import islice
@@ -105,38 +104,33 @@ def _tags_of_run(run: str) -> str:
 def search(store: Store, text: str, filters: Filters, limit: int | None = None, track: Track = untracked) -> Found:
     """Events that hold every word or "quoted phrase" of `text`, in any case, newest first."""
     store.require()
-    stamps, terms = current_stamps(store), parse_terms(text)
-    hits: list[Hit] = []
-    problems: dict[str, str] = {}
+    stamps, terms = _current_stamps(store), parse_terms(text)
 
-    def search_in(part: sqlite3.Connection) -> None:
-        hits.extend(islice(_hits(part, terms, filters), limit and limit + 1))
-        problems.update(part.execute("SELECT id, problem FROM sessions WHERE problem != ''"))
+    def look_in(part: sqlite3.Connection) -> tuple[list[Hit], list[tuple[str, str]]]:
+        problems = part.execute("SELECT id, problem FROM sessions WHERE problem != ''").fetchall()
+        return list(islice(_hits(part, terms, filters), limit and limit + 1)), problems
 
-    behind = {}
+    found, behind = [], {}
     for name in sorted(stamps):
-        with open_part(store, name) as part:
-            if changes := changes_in(part, stamps[name]):
+        with open_index(store, name, _SCHEMA) as part:
+            if changes := _changes_in(part, stamps[name]):
                 behind[name] = changes
             else:
-                search_in(part)
+                found.append(look_in(part))
     if behind:
-        from keelmark.index.search_update import share_work, update_part  # Most searches need to read no session.
+        from keelmark.index.search_update import map_parts, update_part  # Most searches need to read no session.
 
-        share_work(store, behind, track)
-        for name in track(list(behind), "Indexing"):
-            with open_part(store, name) as part:
-                update_part(part, store, stamps[name])
-                search_in(part)
-    hits.sort(key=lambda hit: (hit.time, hit.session), reverse=True)
-    return Found(hits[:limit], len(hits) > (limit or len(hits)), problems)
+        def update_and_look(name: str) -> tuple[list[Hit], list[tuple[str, str]]]:
+            with open_index(store, name, _SCHEMA) as part:
+                update_part(part, store, _changes_in(part, stamps[name]))
+                return look_in(part)
 
-
-def open_part(store: Store, name: str) -> AbstractContextManager[sqlite3.Connection]:
-    return open_index(store, name, _SCHEMA)
+        found += map_parts(update_and_look, store, behind, track)
+    hits = sorted((hit for some, _ in found for hit in some), key=lambda hit: (hit.time, hit.session), reverse=True)
+    return Found(hits[:limit], len(hits) > (limit or len(hits)), dict(each for _, some in found for each in some))
 
 
-def current_stamps(store: Store) -> dict[str, dict[str, str]]:
+def _current_stamps(store: Store) -> dict[str, dict[str, str]]:
     """By part and by session's folder: text that differs whenever the session must be read again."""
     stamps: dict[str, dict[str, str]] = defaultdict(dict)
     for path in (store.path / INDEX_FOLDER).glob("search-*.sqlite"):  # All of its sessions may be gone.
@@ -151,7 +145,7 @@ def current_stamps(store: Store) -> dict[str, dict[str, str]]:
     return stamps
 
 
-def changes_in(part: sqlite3.Connection, stamps: dict[str, str]) -> Changes:
+def _changes_in(part: sqlite3.Connection, stamps: dict[str, str]) -> Changes:
     known = dict(part.execute("SELECT folder, stamp FROM sessions"))
     return {folder: stamps.get(folder) for folder in known | stamps if known.get(folder) != stamps.get(folder)}
 

@@ -2,40 +2,27 @@
 
 from __future__ import annotations
 
-import gc
-import os
 import re
 import sqlite3
-import subprocess
-import sys
-from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterator
 from functools import lru_cache
 from typing import Any, NamedTuple
 
 from keelmark.index.evidence import Evidence, StoredSession
-from keelmark.index.search import (
-    Changes,
-    changes_in,
-    current_stamps,
-    open_part,
-    storable,
-    symbol_tags,
-    tag,
-    tokenisable,
-)
+from keelmark.index.search import Changes, storable, symbol_tags, tag, tokenisable
 from keelmark.index.times import microseconds_of
+from keelmark.index.workers import Outcome, shared_map
 from keelmark.proof.errors import KeelmarkError, explain
 from keelmark.sources.bookkeeping import OWN_SOURCE
 from keelmark.sources.events import Event, text_field
 from keelmark.store.masking.settings import load_settings
-from keelmark.store.store import INDEX_FOLDER, Store
+from keelmark.store.store import Store
 from keelmark.store.tracking import Track
 
 _NOT_CONTENT = frozenset({"tool", "type", "role", "usage", "reply_id", "agent", "permission"})
 _BLOB = re.compile(r"(?:data:[\w/+.-]+;base64,)?[A-Za-z0-9+/]{2000,}+=*")  # An image or the like.
 _EVENTS_PER_COMMIT = 50_000
-MIN_SHARED_RECORDS = 100_000  # For fewer, starting the processes costs about as much as it saves.
+MIN_SHARED_RECORDS = 5000  # Fewer do not repay starting other processes.
 
 _tag = lru_cache(4096)(tag)
 
@@ -47,27 +34,18 @@ class SearchRow(NamedTuple):
     text: str
 
 
-def share_work(store: Store, behind: dict[str, Changes], track: Track) -> None:
-    """Has a process for each core update the parts, if there is much to do. What they leave undone is still to do."""
+def map_parts(work: Callable[[str], Outcome], store: Store, behind: dict[str, Changes], track: Track) -> list[Outcome]:
+    """Runs `work` for each part that is behind; on every core, if there is much to read."""
     folders = (folder for changes in behind.values() for folder, stamp in changes.items() if stamp)
     records = sum(store.session_at(store.path / "sessions" / folder).size() for folder in folders)
-    workers = min(os.cpu_count() or 1, len(behind))
-    if workers == 1 or records < MIN_SHARED_RECORDS or not os.access(store.path / INDEX_FOLDER, os.W_OK):
-        return
-    command = [sys.executable, "-P", "-m", __name__, str(store.path)]
-    pool = ThreadPoolExecutor(workers)
-    try:
-        jobs = [pool.submit(subprocess.run, [*command, name], capture_output=True) for name in behind]
-        for job in track(jobs, "Indexing on every core"):
-            job.result()
-    finally:
-        pool.shutdown(cancel_futures=True)
+    names = list(behind)
+    outcomes = shared_map(work, names, 1) if records >= MIN_SHARED_RECORDS else map(work, names)
+    return [outcome for _, outcome in zip(track(names, "Indexing"), outcomes, strict=True)]
 
 
-def update_part(index: sqlite3.Connection, store: Store, current: dict[str, str]) -> None:
+def update_part(index: sqlite3.Connection, store: Store, stamps: Changes) -> None:
     """Work that was committed survives an interruption."""
     load_settings()  # A mistake in them is the user's to hear of, not a problem of each session.
-    stamps = changes_in(index, current)
     index.execute("PRAGMA cache_size = -32000")
     uncommitted = 0
     for folder in sorted(stamps):
@@ -165,14 +143,3 @@ def _leaves(value: Any) -> Iterator[str]:
             yield from _leaves(each)
     elif value is not None and not _BLOB.fullmatch(text := str(value)):
         yield text
-
-
-def main(path: str, name: str) -> None:
-    gc.set_threshold(50_000)
-    store = Store(path)
-    with open_part(store, name) as part:
-        update_part(part, store, current_stamps(store)[name])
-
-
-if __name__ == "__main__":
-    main(*sys.argv[1:])
