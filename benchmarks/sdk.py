@@ -67,8 +67,7 @@ server.serve_forever()
 
 
 def run(bench):
-    tool_calls(bench, 20_000, rounds=7)
-    tool_calls(bench, 500_000, rounds=1)
+    tool_calls(bench)
     with subprocess.Popen([sys.executable, "-c", SERVER], cwd=PROJECT / "tests", stdout=subprocess.PIPE) as server:
         try:
             url = server.stdout.readline().decode().strip()
@@ -81,8 +80,8 @@ def run(bench):
     imports(bench)
 
 
-def tool_calls(bench, calls, rounds):
-    def per_call(name):
+def tool_calls(bench):
+    def per_call(name, calls=20_000):
         folder = bench.folder / "calls"
         try:
             if name == "node":
@@ -93,12 +92,17 @@ def tool_calls(bench, calls, rounds):
             shutil.rmtree(folder)
 
     mine, aileron, witness, node = interleaved(
-        rounds, *(lambda n=name: per_call(n) for name in [*RECORDERS, "node"]), patience=12
+        7, *(lambda name=name: per_call(name) for name in [*RECORDERS, "node"]), patience=12
     )
-    work = f"Tool call with a 2 kB result, {2 * calls:,} records"
-    bench.compare(work, mine, "aileron, content on", aileron, target=2)
-    bench.compare(work, mine, "witness-log, no content", witness, target=1)
-    bench.compare(f"{work}, in Node", node, "Python", mine, target=1)
+    # The peers would take minutes over a million records, so their times for the short ledger stand for both.
+    for records, python, in_node in (
+        (40_000, mine, node),
+        (1_000_000, per_call("keelmark", 500_000), per_call("node", 500_000)),
+    ):
+        work = f"Tool call with a 2 kB result, {records:,} records"
+        bench.compare(work, python, "aileron, content on, 40,000 records", aileron, target=2)
+        bench.compare(work, python, "witness-log, no content, 40,000 records", witness, target=1)
+        bench.compare(f"{work}, in Node", in_node, "Python", python, target=1)
 
 
 def prose(rng, size=1000):
