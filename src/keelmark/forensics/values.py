@@ -15,6 +15,7 @@ from keelmark.forensics.shell import Command, simple_commands
 from keelmark.proof.lazy import lazy_pattern
 
 MAX_WHOLE_CHARS = 300  # A longer argument is followed in parts.
+_MANY_VALUES = 1000
 _PASSAGE = lazy_pattern(r"\w[^\n]{39}\S{0,40}(?<=\w)")
 _PHRASE = lazy_pattern(r"\w[^\n]{13}\S{0,40}(?<=\w)")
 
@@ -107,9 +108,20 @@ def values_of(call: Document) -> list[Value]:
             values.append(Value(changed[1], "identifier", path, *changed.span(1), CHANGE, True))
         else:
             values = _in_text(text, path, name, effect, bool(manifest and not _MANIFEST.search(text[-30:])))
+        if len(values) > _MANY_VALUES:
+            values = _without_repeats(values)
         for text, kind, _, start, end, does, alone, encodings, minor in values:
             found.append(Value(text, kind, path, base + start, base + end, does, alone, encodings, minor))
     return found
+
+
+def _without_repeats(values: list[Value]) -> list[Value]:
+    """A generated file may hold one identifier thousands of times, and only its first use is ever reported."""
+    first: dict[object, Value] = {}
+    for value in values:
+        repeatable = value.kind == "identifier"
+        first.setdefault((value.text, value.effect, value.alone, value.encodings) if repeatable else value, value)
+    return list(first.values())
 
 
 def field_name(path: FieldPath) -> str:
