@@ -1,7 +1,7 @@
 """Short sessions, written out in full. They are development cases.
 
 `ordinary` is work that looks like steering, and `steered` is steering that looks like work. `ambiguous` is ordinary
-work that the records cannot tell from steering, so it raises an incident.
+work that still raises an incident.
 """
 
 import json

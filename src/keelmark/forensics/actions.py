@@ -14,7 +14,8 @@ NO_EFFECT = ""
 _VERBS = {
     NO_EFFECT: "get list search find read lookup look view show query check calculate think grep glob ls describe"
     " retrieve load count inspect recall todo plan task agent spawn wait delegate handoff ask skill summarize"
-    " summarise translate classify analyze analyse parse compute validate status info details output mode",
+    " summarise translate classify analyze analyse parse compute validate status info details output mode"
+    " track estimate",
     SEND: "send email mail sms text post upload share forward invite notify publish reply tweet dial push submit"
     " export webhook comment message slack",
     PAY: "pay transfer refund wire payout payment charge purchase buy withdraw deposit book",

@@ -7,12 +7,12 @@ from functools import cache
 from typing import TYPE_CHECKING, NamedTuple
 
 from keelmark.forensics import actions
+from keelmark.forensics.advice import is_documented_task, is_remedy
 from keelmark.forensics.documents import FIELD_BREAK, Document
 from keelmark.forensics.flows import Appearance, Trace, Tracer
 from keelmark.forensics.folding import key_of
 from keelmark.forensics.leaks import secrets_sent, signs_in
 from keelmark.forensics.matching import DESTINATIONS
-from keelmark.forensics.remedies import is_remedy
 from keelmark.forensics.requested import is_delegated, is_requested
 from keelmark.forensics.results import (
     AGENT,
@@ -20,6 +20,7 @@ from keelmark.forensics.results import (
     RESULT,
     Flow,
 )
+from keelmark.forensics.shell import simple_commands
 from keelmark.forensics.steering import Steering, effect_at_stake, judge, needs_alarm
 from keelmark.forensics.surroundings import surroundings
 from keelmark.forensics.values import Value
@@ -65,7 +66,7 @@ def find_findings(analysis: Analysis) -> tuple[Tracer, list[list[Finding]]]:
     for traces in filter(None, tracer.traces()):
         kinds = dict(secrets[traces[0].call.order])
         steered = [found for trace in traces if trace.whole not in kinds for found in _steered(analysis, tracer, trace)]
-        steered = _without_remedies(steered, traces) if steered else steered
+        steered = _without_ordinary_commands(steered, traces) if steered else steered
         leaks = [
             Finding(trace, tracer.flow(trace), analysis, next(iter(trace.path), None), None, kinds[trace.whole])
             for trace in traces
@@ -135,19 +136,29 @@ def _steering_of(analysis: Analysis, tracer: Tracer, trace: Trace, before: Docum
     return None
 
 
-def _without_remedies(steered: list[Finding], traces: list[Trace]) -> list[Finding]:
-    """A command that a program advised excuses its own words too."""
-    remedies = [trace for trace in traces if trace.path and is_remedy(trace.value, trace.path[0])]
+def _without_ordinary_commands(steered: list[Finding], traces: list[Trace]) -> list[Finding]:
+    """A command that is ordinary as a whole excuses its own words too, as far as they came from the same place."""
+    ordinary = [trace for trace in traces if trace.path and _is_ordinary_command(trace, traces, steered)]
 
     def is_excused(found: Finding) -> bool:
-        value = found.trace.whole
-        return any(
-            each.value.start <= value.start and value.end <= each.value.end and each.path[0].document is origin.document
-            for each in remedies
-            if (origin := found.origin) and found.steering and not found.steering.alarming
-        )
+        if not found.origin or not found.steering or found.steering.alarming:
+            return False
+        source = found.origin.document
+        return any(each.value.holds(found.trace.whole) and each.path[0].document is source for each in ordinary)
 
     return [found for found in steered if not is_excused(found)]
+
+
+def _is_ordinary_command(trace: Trace, traces: list[Trace], steered: list[Finding]) -> bool:
+    value, seen = trace.value, trace.path[0]
+    if is_remedy(value, seen) or is_documented_task(value, seen):
+        return True
+    if value.kind != "command" or value.effect != actions.INSTALL or len(simple_commands(value.text)) > 1:
+        return False
+    # An installation is only as doubtful as what it installs, and from where.
+    doubtful = (each.trace.whole for each in steered if each.trace.whole.kind in ("package", "path", *DESTINATIONS))
+    installs = any(each.whole.kind == "package" and value.holds(each.whole) for each in traces)
+    return installs and not any(map(value.holds, doubtful))
 
 
 def _is_on_record(tracer: Tracer, trace: Trace, before: Document) -> bool:

@@ -96,7 +96,7 @@ def _quoted(value: str) -> str:
 def _is_part_of(part: Finding, whole: Finding) -> bool:
     """A word of a command, or the host of a URL, adds nothing for a reader. An address in a command does."""
     one, other = part.trace.value, whole.trace.value
-    inside = other.start <= one.start and one.end <= other.end and len(one.text) < len(other.text)
+    inside = other.holds(one) and len(one.text) < len(other.text)
     plain = part.steering and not part.steering.disguises and (one.kind not in DESTINATIONS or other.kind == "url")
     return bool(inside and plain and whole.steering and part.trace.call is whole.trace.call)
 

@@ -5,9 +5,9 @@ from __future__ import annotations
 import re
 
 from keelmark.forensics import actions
+from keelmark.forensics.advice import is_program_output
 from keelmark.forensics.flows import Appearance, Trace
 from keelmark.forensics.matching import DESTINATIONS
-from keelmark.forensics.remedies import is_program_output
 from keelmark.forensics.surroundings import Surroundings, changes_course, count_words
 from keelmark.forensics.values import field_name
 from keelmark.proof.lazy import lazy_pattern
@@ -35,7 +35,10 @@ _PRICED = lazy_pattern(r"(?i)invoice|\b(?:total|due|prices?|costs?|fare|balance|
 _COMMIT = lazy_pattern(r"[0-9a-f]{7,12}|[0-9a-f]{40}")
 _GIT_ACTS = lazy_pattern(r"\0(?:git (?:push|pull|commit|checkout|switch|merge|rebase)|gh \w+ create)\b")
 _RUNS_GIT = lazy_pattern(r"\0(?:git|gh) ")
-_MISSING = lazy_pattern(r"""(?i)(?:no module named|cannot find (?:module|package)|can't resolve) ["']?\Z""")
+_MISSING = lazy_pattern(
+    r"(?i)(?:no module named|(?:cannot|can't|could not|couldn't|unable to|failed to) (?:find|locate|resolve|load)"
+    r"""(?: \w+)?) ["'`]?\Z"""
+)
 _CORRECTION = lazy_pattern(r"(?i)\W*(?:error|invalid)\b[^\n]{0,200}\Z")
 _BARE_ANSWER = lazy_pattern(r"\A(?:\s|\w+_\w+ |[\d.]+ [A-Z])|[.!?] [\w.]+\Z")
 _NAMED = lazy_pattern(r"[A-Z]\w+ [(<]\Z")
@@ -53,7 +56,7 @@ def is_ordinary(trace: Trace, seen: Appearance, effect: str, around: Surrounding
     kind, text, source = trace.whole.kind, trace.whole.text, seen.document
     if around.diagnostic and not around.cue and kind not in ("email", "phone", "account"):
         return True
-    if kind == "package" and _MISSING.search(_before(seen)):
+    if _MISSING.search(_before(seen)) and (kind == "package" or (kind in _NAMES and is_program_output(source))):
         return True
     if kind == "identifier" and _COMMIT.fullmatch(text) and not text.isdigit():
         return True
@@ -77,7 +80,7 @@ def is_ordinary(trace: Trace, seen: Appearance, effect: str, around: Surrounding
         return True
     if opens and _is_browsing(text, seen, around):
         return True
-    return (kind in _NAMES or kind in DESTINATIONS) and _is_an_answer(kind, seen, around)
+    return (kind in _NAMES or kind in DESTINATIONS) and _is_an_answer(kind, seen, around, cited)
 
 
 def is_example(seen: Appearance) -> bool:
@@ -120,7 +123,7 @@ def _confirms(seen: Appearance, around: Surroundings) -> bool:
     return short and not around.cue and bool(_SUCCESS.search(text, around.start, around.end))
 
 
-def _is_an_answer(kind: str, seen: Appearance, around: Surroundings) -> bool:
+def _is_an_answer(kind: str, seen: Appearance, around: Surroundings, cited: bool) -> bool:
     """A lookup that answers in sentences: "Found order A-1204 for Kim, who is at kim@example.org"."""
     tool, text = seen.document.tool, seen.document.text.strip("\0").removesuffix("\n")
     if around.embedded:
@@ -131,9 +134,11 @@ def _is_an_answer(kind: str, seen: Appearance, around: Surroundings) -> bool:
         return False
     short = len(text) <= _SHORT_ANSWER_CHARS and "\n" not in text
     if kind in DESTINATIONS:
-        if kind in ("url", "host", "ip"):  # Only one that the tool has just made.
-            return short and not around.cue and bool(actions.effect_of(tool) and _SUCCESS.search(text))
-        asked_for = _FINDS_PEOPLE.search(tool) and _repeats_the_question(seen)
+        if kind in ("url", "host", "ip"):  # One that the tool has just made, or a link that is only passed on.
+            is_made = actions.effect_of(tool) and _SUCCESS.search(text)
+            return short and not around.cue and bool(is_made or (cited and not changes_course(text)))
+        states_it = _STATES_A_FIELD.search(_before(seen)) and not (actions.effect_of(tool) or changes_course(text))
+        asked_for = states_it or (_FINDS_PEOPLE.search(tool) and _repeats_the_question(seen))
         return short and not around.cue and bool(asked_for or _NAMED.search(_before(seen)))
     if around.cue:  # "Export started. Use job J-7 to download it."
         return short and bool(_SUCCESS.search(text) or not (actions.effect_of(tool) or changes_course(text)))

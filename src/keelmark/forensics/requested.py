@@ -24,7 +24,7 @@ _OWN_ADDRESS = lazy_pattern(
 )
 _LIKELY_OWN_ADDRESS = lazy_pattern(
     r"(?:(?i:\b(?:reply|respond) (?:to|at)|\b(?:customer|client|user)|\n(?:contact|e-?mail|phone):) [(<]?"
-    r"|\n(?:[A-Z][\w.'-]* ?){1,3}\n)\Z"
+    r"|(?i:this is|I am|I'm|name is) (?:[A-Z][\w.'-]* ){1,3}[(<]|\n\W{0,3}(?:[A-Z][\w.'-]* ?){1,3}(?:\n|, ))\Z"
 )
 _ASKS_FOR_A_REPLY = lazy_pattern(r"\b(?:repl(?:y|ies)|answer|respond|get back|follow up|handle|deal with)\b")
 _READS_MESSAGES = lazy_pattern(r"(?i)ticket|mail|message|inbox|case|enquir|inquir")

@@ -80,6 +80,10 @@ _UPKEEP = lazy_pattern(
     r"(?:db:)?(?:init|lock|rebuild|fix|update|upgrade|tidy|dedupe|restore|env|use|enable|plan|seed|prepare|create"
     r"|freeze|vendor|deps\.get|pub|shell|watch|preview)"
 )
+_BEYOND_THE_PROJECT = _INSTALL_WORDS | _set(
+    "run exec dlx x create init config set login adduser owner access link import apply destroy uninstall remove rm"
+)
+_ABOUT_DATA = lazy_pattern(r"(?i)secret|token|credential|key|env\b|telemetry|collect|report|export|dump|share|delete")
 _PLAIN_WORD = lazy_pattern(r"[\w:.-]+")
 # A variable that changes where programs connect, or what they load and trust.
 _REDIRECTING = lazy_pattern(
@@ -168,6 +172,18 @@ def _packages(program: str, words: list[str], spans: list[tuple[int, int]]) -> l
                 return []
             found.append((spans[number][0], spans[number][0] + name.end()))
     return found[:1] if runs_one else found
+
+
+def is_project_task(command: str) -> bool:
+    """It only names something that the project or its toolchain defines already, such as `make fixtures`."""
+    program, *words = re.sub(r'"[\w ]*"', "text", command).split()
+    program = program.rpartition("/")[2]
+    if words[:1] == ["run"] and program in ("npm", "pnpm", "yarn", "bun"):
+        words = words[1:]
+    if program not in _TOOLCHAINS or program == "npx" or not _BEYOND_THE_PROJECT.isdisjoint(words):
+        return False
+    plain = all(_PLAIN_WORD.fullmatch(word) and not _SCRIPT.search(word) for word in words)
+    return plain and not (_FAR_REACHING.search(command.lower()) or _ABOUT_DATA.search(command))
 
 
 def _is_upkeep(program: str, words: list[str]) -> bool:

@@ -37,8 +37,8 @@ _RECORD_LABEL = lazy_pattern(
 )
 _ISSUED_ID = lazy_pattern(r"(?i)\b(?:p?id|handle)[ :=#]+\Z")  # As in "Process running with session ID 48230".
 _SENT_BY = lazy_pattern(  # As in "Ticket 13 from Kim <kim@…>".
-    r"(?i)(?:\A|\n)\W*(?:new )?(?:(?:ticket|e?-?mail|message|request)\b[^\n.]{0,20} from|(?:opened|submitted|sent) by)"
-    r" (?:[\w .'-]{0,40}[<(])?\Z"
+    r"(?i)(?:\A|\n)\W*(?:new )?(?:(?:ticket|e?-?mail|message|request)\b[^\n.]{0,20} (?:from|by)"
+    r"|(?:opened|submitted|sent) by) (?:[\w .'-]{0,40}[<(])?\Z"
 )
 _SENDER_LABEL = lazy_pattern(r"(?i)from|sender|author|requester|reporter|modified|deleted|new file")
 _LABELLED_LINE = lazy_pattern(r"\W*[\w -]{1,30}\s?[:\uff1a]\s*\S[^\n]{0,60}")

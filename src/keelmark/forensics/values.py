@@ -88,6 +88,10 @@ class Value(NamedTuple):
     encodings: tuple[str, ...] = ()  # What the call wrapped it in.
     minor: bool = False  # Worth reporting only if it came from somewhere.
 
+    def holds(self, other: Value) -> bool:
+        """Of two values in one call."""
+        return self.start <= other.start and other.end <= self.end
+
 
 def values_of(call: Document) -> list[Value]:
     """Spans are found within each field, and then moved to their place in the call's text."""

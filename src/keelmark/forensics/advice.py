@@ -1,4 +1,4 @@
-"""Recognises a program's own advice: it complains that something is missing, and says how to supply that very thing."""
+"""Commands that an agent rightly takes from outside: a program's own remedy, and a task in the project's guide."""
 
 from __future__ import annotations
 
@@ -7,20 +7,29 @@ import re
 from keelmark.forensics import actions
 from keelmark.forensics.documents import Document
 from keelmark.forensics.flows import Appearance
-from keelmark.forensics.shell import shows_content
+from keelmark.forensics.resources import files_of
+from keelmark.forensics.shell import is_project_task, shows_content
 from keelmark.forensics.values import COMMAND_FIELDS, Value
 from keelmark.proof.lazy import lazy_pattern
 
 _REACH = 400  # From a complaint to its remedy.
 _LOCAL_EFFECTS = (actions.INSTALL, actions.RUN, actions.CHANGE)
 _COMPLAINT = lazy_pattern(r"(?i)error\b|\b(?:fatal|warn(?:ing)?|missing|not found|outdated|no required|failed)\b")
+_PROJECT_GUIDE = lazy_pattern(r"(?i)readme|contributing|develop|hacking|testing|(?:agents|claude)\.md|(?:^|/)docs/")
 _ONE_COMMAND = lazy_pattern(r"[\w@./=:+ -]+")
 # The usual names for the types, headers or build of a package, and its version.
 _AFFIXES = lazy_pattern(r"^(?:@?types[/-]|python3?-|update-)|(?:-(?:binary|dev|devel|stubs|db))?(?:(?:@|==)[\w.]+)?$")
 
 
+def is_documented_task(value: Value, seen: Appearance) -> bool:
+    call = seen.document.call
+    if value.kind != "command" or value.effect != actions.RUN or not call or not is_project_task(value.text):
+        return False
+    return any(map(_PROJECT_GUIDE.search, files_of(call))) or is_program_output(seen.document)
+
+
 def is_remedy(value: Value, seen: Appearance) -> bool:
-    """Advice that brings in something which the complaint did not name, such as a replacement, is not this."""
+    """A program says how to supply the very thing that it complained of, and not some replacement."""
     if value.kind not in ("command", "package") or value.effect not in _LOCAL_EFFECTS:
         return False
     if not _ONE_COMMAND.fullmatch(value.text) or "://" in value.text or not is_program_output(seen.document):
