@@ -1,6 +1,6 @@
 """A support agent that records itself into ./evidence.
 
-    pip install keelmark openai
+    pip install . openai     (in a clone of keelmark)
     python support_agent.py
 
 With OPENAI_API_KEY set it calls OpenAI. Without, a canned model answers and nothing leaves the machine.

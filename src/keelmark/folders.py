@@ -9,8 +9,12 @@ def _own_folder(variable: str, usual: str) -> str:
     return os.path.join(os.path.expanduser(os.environ.get(variable) or usual), "keelmark")
 
 
+def usual_store_folder() -> str:
+    return os.path.abspath(_own_folder("XDG_DATA_HOME", "~/.local/share"))
+
+
 def store_folder(given: str | os.PathLike[str] | None = None) -> str:
-    path = given or os.environ.get("KEELMARK_STORE") or _own_folder("XDG_DATA_HOME", "~/.local/share")
+    path = given or os.environ.get("KEELMARK_STORE") or usual_store_folder()
     return os.path.abspath(os.path.expanduser(path))
 
 

@@ -1,5 +1,6 @@
 """`status` names whatever keeps events from being recorded, with the next step."""
 
+import json
 import os
 import sys
 
@@ -9,6 +10,7 @@ from keelmark.capture.agents import AGENTS
 from keelmark.capture.install.hooks import plan_hooks
 from keelmark.capture.status import OK, PROBLEM, WARNING, observe
 from keelmark.capture.sync import Intake
+from keelmark.team.managed_hooks import managed_hooks
 from support.cli import keelmark, keelmark_json
 from support.rigs.scripted_model import write
 from support.transcripts import claude_transcript, hook_for
@@ -107,3 +109,13 @@ def test_a_failure_in_the_background_is_shown(store):
     installed("claude-code", store)
     store.note_error("the disk was full")
     assert "the disk was full" in said(store, WARNING)
+
+
+def test_managed_hooks_count_and_init_takes_out_a_second_set(store, tmp_path, monkeypatch):
+    own = installed("claude-code", store)
+    write(tmp_path / "etc/managed-settings.d/keelmark.json", json.dumps(managed_hooks("claude-code")))
+    monkeypatch.setattr("keelmark.capture.agents.claude_code._MANAGED_SETTINGS", [tmp_path / "etc"])
+    assert "events repeat" in said(store, WARNING)
+    installed("claude-code", store)
+    assert "run_hook" not in own.read_text()
+    assert "installed for every user" in said(store, OK) and said(store, WARNING) == said(store, PROBLEM) == ""

@@ -13,7 +13,13 @@ from typing import NamedTuple
 from keelmark.capture.agents import AGENTS
 from keelmark.capture.agents.agent import Agent
 from keelmark.capture.install.config_change import read_config
-from keelmark.capture.install.hooks import forms_of, hooks_write_to, installed_commands, read_settings
+from keelmark.capture.install.hooks import (
+    forms_of,
+    hooks_write_to,
+    installed_commands,
+    managed_hooks_file,
+    read_settings,
+)
 from keelmark.capture.settle import source_of
 from keelmark.capture.transcripts.progress import Progress
 from keelmark.proof.errors import KeelmarkError, explain
@@ -92,6 +98,11 @@ def _observe_store(store: Store, sessions: list[Session], recent: str) -> Iterat
 def _observe_hooks(agent: Agent, store: Store, level_if_absent: str) -> Iterator[Observation]:
     path, settings = agent.settings_file(), read_settings(agent)
     commands = installed_commands(settings)
+    if managed := managed_hooks_file(agent, store):
+        yield Observation(agent.name, OK, f"Its hooks are installed for every user, in {managed}.")
+        if commands:
+            yield Observation(agent.name, WARNING, f"{path} has them too, so events repeat. Run `keelmark init`.")
+        return
     if not commands:
         text = f"Its hooks are not installed. Run `keelmark init --agent {agent.name}`."
         yield Observation(agent.name, level_if_absent, text)

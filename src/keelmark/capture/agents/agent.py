@@ -37,6 +37,10 @@ class Agent(ABC):
     def settings_file(self) -> Path:
         """The user-level file that holds its hooks."""
 
+    def managed_files(self) -> list[Path]:
+        """The files in which an administrator sets hooks for every user."""
+        return []
+
     def handler(self, event: str, command: str) -> dict[str, Any]:
         """The entry in its settings that runs `command`."""
         return {"type": "command", "command": command, "timeout": HOOK_TIMEOUT_SECONDS}

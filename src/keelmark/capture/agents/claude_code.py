@@ -38,9 +38,13 @@ class ClaudeCodeAgent(Agent):
     def settings_file(self) -> Path:
         return self.home() / "settings.json"
 
+    def managed_files(self) -> list[Path]:
+        patterns = ("managed-settings.json", "managed-settings.d/*.json")
+        return [path for folder in _MANAGED_SETTINGS for pattern in patterns for path in Path(folder).glob(pattern)]
+
     def hook_blockers(self, settings: dict[str, Any]) -> Iterator[str]:
         project = [Path(".claude", name).absolute() for name in ("settings.json", "settings.local.json")]
-        managed = [Path(folder, "managed-settings.json") for folder in _MANAGED_SETTINGS]
+        managed = self.managed_files()
         found = {path: _settings_in(path) for path in project + managed} | {self.settings_file(): settings}
         for path, values in found.items():
             for switch in ("disableAllHooks", "allowManagedHooksOnly")[: 1 + (path in managed)]:

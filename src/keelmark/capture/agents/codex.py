@@ -46,6 +46,9 @@ class CodexAgent(Agent):
     def handler(self, event: str, command: str) -> dict[str, Any]:
         return super().handler(event, command) | ({"timeout": _EXIT_TIMEOUT_SECONDS} if event == "SessionEnd" else {})
 
+    def managed_files(self) -> list[Path]:
+        return [_REQUIREMENTS.with_name("hooks.json")]
+
     def hook_blockers(self, settings: dict[str, Any]) -> Iterator[str]:
         path = self.home() / "config.toml"
         config = _read_toml(path)

@@ -15,6 +15,7 @@ from keelmark.capture.install.config_change import ConfigChange, read_config
 from keelmark.capture.install.json_edit import with_value
 from keelmark.capture.install.json_text import without_comments
 from keelmark.capture.install.program import keelmark_program
+from keelmark.folders import usual_store_folder
 from keelmark.proof.errors import UnreadableError
 from keelmark.sources.events import object_field, text_field
 from keelmark.store.store import Store
@@ -78,17 +79,28 @@ def installed_commands(settings: dict[str, Any]) -> dict[str, str]:
     return {event: handler["command"] for event, _, _, handler in our_handlers(settings)}
 
 
+def managed_hooks_file(agent: Agent, store: Store) -> Path | None:
+    """Where an administrator has installed the hooks of `keelmark team hooks`, if they write to this store."""
+    for path in agent.managed_files() if str(store.path) == usual_store_folder() else []:
+        with suppress(UnreadableError, OSError):
+            if installed_commands(parse_settings(path, read_config(path))):
+                return path
+    return None
+
+
 def hooks_write_to(agent: Agent, store: Store) -> bool:
+    if managed_hooks_file(agent, store):
+        return True
     with suppress(UnreadableError, OSError, ValueError):
         commands = installed_commands(read_settings(agent))
         return any(str(store.path) in shlex.split(command) for command in commands.values())
     return False
 
 
-def steps_left(agent: Agent) -> list[str]:
+def steps_left(agent: Agent, store: Store) -> list[str]:
     """What the user must still do before the installed hooks run."""
     try:
-        return list(agent.hook_blockers(read_settings(agent)))
+        return [] if managed_hooks_file(agent, store) else list(agent.hook_blockers(read_settings(agent)))
     except UnreadableError as error:
         return [f"{error}."]
 
@@ -98,6 +110,7 @@ def plan_hooks(agent: Agent, store: Store, *, uninstall: bool = False) -> Config
     before = read_config(path)
     settings = parse_settings(path, before, comments=agent.allows_comments)
     command = hook_command(agent.name, store)
+    uninstall = uninstall or bool(managed_hooks_file(agent, store))  # A second set would record each event twice.
     wanted = {} if uninstall else {event: agent.handler(event, command) for event in agent.hook_events}
     if not all(isinstance(object_field(settings, "hooks").get(event, []), list) for event in wanted):
         raise _wrong_shape(path)

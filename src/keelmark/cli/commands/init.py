@@ -52,7 +52,7 @@ def command(names: tuple[str, ...], uninstall: bool, yes: bool, as_json: bool) -
         backup = change.apply()
         say(f"Wrote {change.path}." + (f" The old file is {backup.name}." if backup else ""), err=as_json)
     report = None if uninstall else Intake(store, track).sync(agents)
-    steps = [] if uninstall else [step for agent in agents for step in steps_left(agent)]
+    steps = [] if uninstall else [step for agent in agents for step in steps_left(agent, store)]
     if as_json:
         changed = [str(change.path) for change in changes]
         print_json({"changed": changed, "sync": report and asdict(report), "next_steps": steps})
