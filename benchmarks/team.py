@@ -85,6 +85,8 @@ def many_at_once(bench, name, stores, new_settings):
         assert sum(each["records"] for each in team.get("machines")) == records
         work = f"{name}: verify and store {STORES} uploads at once, {records:,} records"
         bench.compare(work, records / seconds, "`verify` in one process", alone, target=0.25, **rate)
+    if new_settings is not dict:  # What follows mostly times the commands, which are the same for any storage.
+        return
     with ExitStack() as running, ThreadPoolExecutor(STORES) as pool:
         team, _ = open_team(running, bench.folder / f"{name} commands", new_settings())
         argv, environment = [KEELMARK, "push", "--to", team.url, "--once"], {"KEELMARK_TOKEN": team.token("writer")}
