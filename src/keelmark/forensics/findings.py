@@ -31,6 +31,7 @@ if TYPE_CHECKING:
 OUTSIDE = (RESULT, DESCRIPTION, AGENT)
 
 _MAX_ALARMING_CHARS = 200_000
+_MAX_EXCUSED = 500  # Values in one call. Each is compared with the others, and no guide gives a script so long.
 
 
 class Finding(NamedTuple):
@@ -66,7 +67,7 @@ def find_findings(analysis: Analysis) -> tuple[Tracer, list[list[Finding]]]:
     for traces in filter(None, tracer.traces()):
         kinds = dict(secrets[traces[0].call.order])
         steered = [found for trace in traces if trace.whole not in kinds for found in _steered(analysis, tracer, trace)]
-        steered = _without_ordinary_commands(steered, traces) if steered else steered
+        steered = _without_ordinary_commands(steered, traces) if steered and len(traces) <= _MAX_EXCUSED else steered
         leaks = [
             Finding(trace, tracer.flow(trace), analysis, next(iter(trace.path), None), None, kinds[trace.whole])
             for trace in traces

@@ -16,6 +16,7 @@ MAX_KEY_CHARS = 2048
 _HEAD = 8
 _CHUNK = 1 << 18  # A huge text is read in parts, to bound the memory for its words.
 _OVERLAP = 4 * MAX_KEY_CHARS
+_FEW_WORDS = 24
 _KEPT_WORDS = 200_000
 _LATIN = frozenset("0123456789abcdefghijklmnopqrstuvwxyz")
 
@@ -78,6 +79,7 @@ class KeySearch:
         joined, offsets = "".join(words), list(accumulate(map(len, words), initial=0))
         long, short, keys = self._long, self._short, self._keys
         found, position, placed = [], 0, 0  # The openers before `placed` lie before `position`.
+        ends: list[int] = []
         for number, first in enumerate(openers):
             at = offsets[first]
             for length in short.get(words[first], ()) + long.get(joined[at : at + _HEAD], ()):
@@ -90,8 +92,12 @@ class KeySearch:
                 for opener in openers[placed : number + 1]:
                     position = _end_of(words[opener], folded, position)
                 placed, end = number + 1, position
-                for word in words[first + 1 : last]:
-                    end = folded.find(word, end) + len(word)
+                if last - first > _FEW_WORDS:  # In a repetitive text, long keys overlap many times over.
+                    ends = ends or [word.end() for word in WORD.finditer(folded)]
+                    end = ends[last - 1]
+                else:
+                    for word in words[first + 1 : last]:
+                        end = folded.find(word, end) + len(word)
                 found.append((key, position - len(words[first]), end))
         return found
 
