@@ -18,7 +18,6 @@ _CHUNK = 1 << 18  # A huge text is read in parts, to bound the memory for its wo
 _OVERLAP = 4 * MAX_KEY_CHARS
 _FEW_WORDS = 24
 _KEPT_WORDS = 200_000
-_LATIN = frozenset("0123456789abcdefghijklmnopqrstuvwxyz")
 
 Hit = tuple[str, int, int]  # A key, and its span from its first letter to its last.
 
@@ -78,9 +77,14 @@ class KeySearch:
             return []
         joined, offsets = "".join(words), list(accumulate(map(len, words), initial=0))
         long, short, keys = self._long, self._short, self._keys
-        found, position, placed = [], 0, 0  # The openers before `placed` lie before `position`.
+        starts = [
+            first
+            for first in openers
+            if joined[offsets[first] : offsets[first] + _HEAD] in long or words[first] in short
+        ]
+        found, position, placed = [], 0, 0  # The words before `placed` end at `position`.
         ends: list[int] = []
-        for number, first in enumerate(openers):
+        for first in starts:
             at = offsets[first]
             for length in short.get(words[first], ()) + long.get(joined[at : at + _HEAD], ()):
                 key = joined[at : at + length]
@@ -89,23 +93,18 @@ class KeySearch:
                 last = bisect_left(offsets, at + length, first)
                 if offsets[last] != at + length:
                     continue
-                for opener in openers[placed : number + 1]:
-                    position = _end_of(words[opener], folded, position)
-                placed, end = number + 1, position
+                position, placed = _past(words[placed : first + 1], folded, position), first + 1
                 if last - first > _FEW_WORDS:  # In a repetitive text, long keys overlap many times over.
                     ends = ends or [word.end() for word in WORD.finditer(folded)]
                     end = ends[last - 1]
                 else:
-                    for word in words[first + 1 : last]:
-                        end = folded.find(word, end) + len(word)
+                    end = _past(words[placed:last], folded, position)
                 found.append((key, position - len(words[first]), end))
         return found
 
 
-def _end_of(word: str, folded: str, position: int) -> int:
-    """Where the word next ends, as a word of its own."""
-    while True:
-        start = folded.index(word, position)
-        position = start + len(word)
-        if word[0] not in _LATIN or _LATIN.isdisjoint(folded[start - 1 : start] + folded[position : position + 1]):
-            return position
+def _past(words: list[str], folded: str, position: int) -> int:
+    """Where the words end that come next after a position."""
+    for word in words:
+        position = folded.find(word, position) + len(word)
+    return position
