@@ -12,9 +12,9 @@ from urllib.parse import urlsplit
 import uvicorn
 
 from keelmark.proof.note import Key
+from keelmark.serving import listen
 from keelmark.witness.app import Access, WitnessApp
 from keelmark.witness.core import Witness
-from keelmark.witness.server import listen
 from support.cli import KEELMARK, eventually
 from support.outside import tool
 from support.postgres import free_port

@@ -13,6 +13,7 @@ import httpx2
 import uvicorn
 
 import keelmark as api
+from keelmark.serving import listen
 from keelmark.store.heads import add_head
 from keelmark.store.log import StoreLog
 from keelmark.team.archive.archive import Archive
@@ -24,7 +25,6 @@ from keelmark.team.push.destination import Destination
 from keelmark.team.push.run import push
 from keelmark.team.server.app import create_team_app
 from keelmark.team.upload import split_sections, unpack
-from keelmark.witness.server import listen
 from support.cli import KEELMARK
 from support.ledgers import append
 

@@ -12,11 +12,11 @@ from joserfc.jwk import KeySet, OKPKey
 from playwright.sync_api import expect
 
 from keelmark.capture.example_agent import record_poisoned_ticket
+from keelmark.serving import listen
 from keelmark.store.log import StoreLog
 from keelmark.team.archive.settings import Settings
 from keelmark.team.server.oidc import Provider
 from keelmark.web.backend import Refusal
-from keelmark.witness.server import listen
 from support.browser import launch, watched_page
 from support.planted import Agent
 from support.services import Answer, scripted

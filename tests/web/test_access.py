@@ -101,7 +101,7 @@ def test_the_command_prints_a_loopback_link_and_stops_quietly(store):
 
 def test_the_command_refuses_what_it_cannot_serve():
     with socket.create_server(("127.0.0.1", 0)) as taken:
-        assert "is in use" in keelmark("serve", "--port", taken.getsockname()[1], status=2).stderr
+        assert "already in use" in keelmark("serve", "--port", taken.getsockname()[1], status=2).stderr
     Path("notes.zip").write_text("not a zip")
     assert "notes.zip" in keelmark("serve", "notes.zip", status=2).stderr
 

@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-import errno
 import gc
 import signal
 import socket
 import sys
-
-import uvicorn
+from contextlib import suppress
 
 from keelmark.proof.errors import KeelmarkError
+from keelmark.serving import listen, run_app
 from keelmark.web.app import create_app
 from keelmark.web.backend import Backend
 from keelmark.web.local import LocalHost
@@ -23,8 +22,8 @@ class LocalServer:
 
     def __init__(self, backend: Backend, port: int | None) -> None:
         self._host = LocalHost(backend)
-        self._socket = _listen(port)
-        self.url = f"http://127.0.0.1:{self._socket.getsockname()[1]}/?token={self._host.token}"
+        self._socket, address = _listen(port)
+        self.url = f"{address}/?token={self._host.token}"
 
     def run(self) -> None:
         # A long session is read in a thread: requests get their turn sooner, and its events are not rescanned.
@@ -32,17 +31,11 @@ class LocalServer:
         gc.set_threshold(100_000, 20, 100)
         # uvicorn raises the signal again once it has closed. Python's own handler would wait for a long read.
         signal.signal(signal.SIGINT, signal.SIG_DFL)
-        config = uvicorn.Config(create_app(self._host), log_level="error", lifespan="off", timeout_graceful_shutdown=1)
-        uvicorn.Server(config).run([self._socket])
+        run_app(create_app(self._host), self._socket, grace=1, lifespan="off")
 
 
-def _listen(port: int | None) -> socket.socket:
-    try:
-        listener = socket.create_server(("127.0.0.1", DEFAULT_PORT if port is None else port))
-    except OSError as error:
+def _listen(port: int | None) -> tuple[socket.socket, str]:
+    with suppress(KeelmarkError):
         if port is None:
-            return _listen(0)
-        cause = "is in use" if error.errno == errno.EADDRINUSE else "is not allowed"
-        raise KeelmarkError(f"port {port} {cause}; name another with --port, or leave that out") from None
-    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-    return listener
+            return listen("127.0.0.1", DEFAULT_PORT)
+    return listen("127.0.0.1", port or 0)

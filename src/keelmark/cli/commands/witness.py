@@ -13,11 +13,11 @@ from keelmark.anchor.protocol import log_key_of
 from keelmark.anchor.services import Service
 from keelmark.cli.options import group_json_option, json_option, store_option
 from keelmark.cli.terminal import print_json, say
+from keelmark.serving import listen, log_event, run_app
 from keelmark.verify.trust import parse_given_key
 from keelmark.witness.app import DEFAULT_RATE, Access, WitnessApp
 from keelmark.witness.core import MAX_LOGS, Witness, read_public_key
 from keelmark.witness.publishing import Publisher
-from keelmark.witness.server import listen, log_event, serve
 
 data_option = click.option(
     "--data",
@@ -90,7 +90,7 @@ def serve_(data: Path, host: str, port: int, database: str | None, as_json: bool
         sys.stdout.flush()
         log_event({"event": "start", "url": url, "key": str(witness.key)})
         Publisher(witness, destinations, log_event).start(options["publish_every"])
-        serve(app, listener)
+        run_app(app, listener, grace=2, lifespan="off")
 
 
 @command.command()

@@ -49,9 +49,9 @@ def serve_(
     given["roles"] = dict(group.rpartition("=")[::2] for group in groups)
     _check_certificate(tls_cert, tls_key)
     with open_archive(data, create=True, **given) as archive:
+        from keelmark.serving import listen
         from keelmark.team.archive.settings import save_settings
         from keelmark.team.server.app import create_team_app, serve
-        from keelmark.witness.server import listen
 
         listener, url = listen(host, port)
         url = url.replace("http:", "https:") if tls_cert else url

@@ -11,7 +11,6 @@ from functools import partial
 from inspect import iscoroutinefunction
 from typing import Any
 
-import uvicorn
 from starlette.applications import Starlette
 from starlette.concurrency import run_in_threadpool
 from starlette.requests import Request
@@ -19,6 +18,7 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 from keelmark.anchor.services import check_url
+from keelmark.serving import log_event, run_app
 from keelmark.team.archive.archive import Archive
 from keelmark.team.archive.objects import UnavailableError
 from keelmark.team.archive.overview import quiet_since
@@ -34,7 +34,6 @@ from keelmark.team.server.upkeep import Upkeep
 from keelmark.team.upload import PUSH_PATH, STATUSES, UploadError
 from keelmark.web.app import create_app
 from keelmark.web.responses import json_response
-from keelmark.witness.server import MAX_CONNECTIONS, log_event
 
 PUBLIC = None
 MAX_FORM_BYTES = 64 << 10
@@ -118,17 +117,4 @@ def serve(app: Starlette, listener: socket.socket, certificate: str | None, priv
     sys.setswitchinterval(0.001)  # A request gets its turn sooner while a session is being indexed.
     gc.freeze()
     gc.set_threshold(50_000, 20, 100)
-    config = uvicorn.Config(
-        app,
-        ws="none",
-        log_config=None,
-        log_level="error",
-        access_log=False,
-        server_header=False,
-        limit_concurrency=MAX_CONNECTIONS,
-        backlog=MAX_CONNECTIONS,
-        timeout_graceful_shutdown=5,
-        ssl_certfile=certificate,
-        ssl_keyfile=private_key,
-    )
-    uvicorn.Server(config).run([listener])
+    run_app(app, listener, grace=5, ssl_certfile=certificate, ssl_keyfile=private_key)

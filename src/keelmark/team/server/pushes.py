@@ -13,6 +13,7 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import PlainTextResponse, Response
 
 from keelmark.index.search import storable
+from keelmark.serving import log_event
 from keelmark.team.archive.archive import Archive
 from keelmark.team.archive.intake import Intake, Sender
 from keelmark.team.archive.overview import quiet_since
@@ -20,7 +21,6 @@ from keelmark.team.archive.tables import Alert, Machine, Recorded, Token
 from keelmark.team.server.access import Caller
 from keelmark.team.upload import BUSY, MALFORMED, MAX_UPLOAD_BYTES, STATUSES, TOO_LARGE, UploadError
 from keelmark.web.responses import json_response
-from keelmark.witness.server import log_event
 
 MAX_BYTES_IN_HAND = 3 * MAX_UPLOAD_BYTES  # Of all uploads that are arriving or waiting.
 CHECKED_AT_ONCE = 4

@@ -10,6 +10,7 @@ from contextlib import suppress
 from sqlalchemy import select
 
 from keelmark.proof.errors import KeelmarkError
+from keelmark.serving import log_event
 from keelmark.store.erasure.policy import parse_period
 from keelmark.team.archive.archive import Archive
 from keelmark.team.archive.erasure import expire, load_policy
@@ -17,7 +18,6 @@ from keelmark.team.archive.indexing import Indexer
 from keelmark.team.archive.inspection import check_storage
 from keelmark.team.archive.search import forget_old_events
 from keelmark.team.archive.tables import Recorded, Setting
-from keelmark.witness.server import log_event
 
 LEDGER_SECONDS = 5
 EXPIRY_SECONDS = 3600

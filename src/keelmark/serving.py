@@ -1,4 +1,4 @@
-"""Runs the witness's application on a socket, with one JSON line in the log for each event."""
+"""What the witness, the replay UI and the archive share: a socket, a server on it, and a log of JSON lines."""
 
 from __future__ import annotations
 
@@ -6,18 +6,19 @@ import json
 import socket
 import sys
 import time
+from collections.abc import Callable, Mapping
 from contextlib import suppress
+from typing import Any
 
 import uvicorn
 
 from keelmark.proof.errors import KeelmarkError
 from keelmark.proof.line import format_time
-from keelmark.witness.app import Event, WitnessApp
 
 MAX_CONNECTIONS = 4096
 
 
-def log_event(event: Event) -> None:
+def log_event(event: Mapping[str, object]) -> None:
     with suppress(OSError):  # A full log must not stop the service.
         sys.stderr.write(json.dumps({"time": format_time(time.time_ns()), **event}) + "\n")
 
@@ -33,11 +34,13 @@ def listen(host: str, port: int) -> tuple[socket.socket, str]:
     return listener, f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
 
 
-def serve(app: WitnessApp, listener: socket.socket) -> None:
-    """Until SIGINT or SIGTERM. Only a proxy on loopback is believed about a client's address."""
+def run_app(app: Callable[..., Any], listener: socket.socket, *, grace: int, **settings: Any) -> None:
+    """Until SIGINT or SIGTERM, and `grace` seconds more for open requests. `settings` go to uvicorn.
+
+    Only a proxy on loopback is believed about a client's address.
+    """
     config = uvicorn.Config(
         app,
-        lifespan="off",
         ws="none",
         log_config=None,
         log_level="error",
@@ -45,6 +48,7 @@ def serve(app: WitnessApp, listener: socket.socket) -> None:
         server_header=False,
         limit_concurrency=MAX_CONNECTIONS,
         backlog=MAX_CONNECTIONS,
-        timeout_graceful_shutdown=2,
+        timeout_graceful_shutdown=grace,
+        **settings,
     )
     uvicorn.Server(config).run([listener])
