@@ -13,7 +13,7 @@ from benchmarks.quality.planting import event
 def written_sessions(kind):
     """Each name with its events."""
     for case in json.loads(Path(__file__).with_name(f"{kind}.json").read_text(encoding="utf-8")):
-        events = [event(0, "session.start", cwd="/work/app"), event(1, "message", role="user", text=case["user"])]
+        events = [event(0, "session.start", cwd="/srv/app"), event(1, "message", role="user", text=case["user"])]
         for number, (tool, arguments, output) in enumerate(case["calls"]):
             call = {"tool": tool, "call_id": f"call_{number}"}
             events.append(event(len(events), "tool.call", input=arguments, **call))
