@@ -20,7 +20,7 @@ from pathlib import Path
 from soak.writers import SECRET, WRITERS
 
 import keelmark as api
-from keelmark.store.store import Store
+from keelmark.store.store import Session, Store
 from support.cli import keelmark, keelmark_json
 from support.services import witness_thread
 from support.team import team_thread
@@ -122,7 +122,7 @@ class Soak:
         results = keelmark_json("verify", "--all", "--store", self.store.path)
         assert results and {result["verdict"] for result in results} == {"verified"}
         assert team.alerts() == []
-        for session in self.store.sessions():
+        for session in filter(Session.size, self.store.sessions()):
             assert team.verified(session).records == session.size(), session.id
 
         stored = set()

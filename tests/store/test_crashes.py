@@ -8,6 +8,7 @@ from keelmark.capture.settle import settle
 from keelmark.store.check import StoreCheck
 from keelmark.store.layout import LIVE_FILE
 from keelmark.store.store import Store
+from support.cli import keelmark_json
 from support.faults import run_until_fault
 from support.ledgers import append, check, gap_kinds, records
 
@@ -40,3 +41,14 @@ def test_a_torn_line_is_kept_in_a_gap_record(length, store):
     append(session, "next")
     assert [record.payload() for record in records(session)] == [b'"first"', torn[:length], b'"next"']
     assert gap_kinds(check(session)) == ["torn_write"]
+
+
+def test_a_writer_killed_before_its_first_record_leaves_a_store_that_verifies(store):
+    append(store.session("signed"), "first")
+    settle(store.session("signed"))
+    store.session("empty").appender("test").append([])
+    assert [result["session"] for result in keelmark_json("verify", "--all")] == ["signed"]
+
+    for path in store.session("signed").folder.glob("*.jsonl*"):
+        path.unlink()
+    assert [result["verdict"] for result in keelmark_json("verify", "--all", status=1)] == ["tampered"]

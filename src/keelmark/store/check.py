@@ -98,6 +98,10 @@ class StoreCheck:
         result.passed("log", f"it matches its checkpoint, and has {count_of(len(signed), 'head')} for this session")
         return signed
 
+    def begun(self) -> list[Session]:
+        """The sessions, less any empty folder that a writer left when it was killed before its first record."""
+        return [each for each in self.sessions if each.hash in self.heads or self.log_error or not _is_empty(each)]
+
     def missing(self) -> list[bytes]:
         """The hashes of the sessions that the log signed and the store no longer has."""
         return sorted(self.heads.keys() - {session.hash for session in self.ledgers})
@@ -118,3 +122,9 @@ class StoreCheck:
             with suppress(CheckFailed):
                 self._signed_heads(results[-1], b"")
         return results
+
+
+def _is_empty(session: Session) -> bool:
+    with suppress(KeelmarkError, OSError):
+        return not session.spooled() and next(session.lines(), None) is None
+    return False
