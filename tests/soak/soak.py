@@ -77,7 +77,7 @@ class Soak:
                         while True:
                             file.write(bytes(size))
                 time.sleep(0.01)
-        ballast.unlink()
+            file.truncate(0)  # Deleting it would free nothing while a child that is just starting has it open.
         self.full.append((began, time.monotonic()))
 
     def command(self, *arguments):
@@ -113,7 +113,7 @@ class Soak:
             assert SECRET.encode() not in subprocess.check_output([sys.executable, "-c", UNZIP, "bundle.zip"])
 
     def _met_full_disk(self, mark):
-        """An SDK tries the disk again within a second."""
+        """Or the second after it, in which the writers are catching up."""
         return any(mark.began < emptied + 1 and mark.ended > filled for filled, emptied in self.full)
 
     def check(self, team):
