@@ -5,8 +5,7 @@ from __future__ import annotations
 from keelmark.proof.record import Record
 from keelmark.sources.agents.coding_agent import stated_time, text_blocks
 from keelmark.sources.events import IMPORT_VIEW, Json, Sighting, object_field, objects_in, parsed_if_json, text_field
-from keelmark.sources.imports.file_source import NOT_LIVE, FileSource
-from keelmark.sources.source import Capabilities
+from keelmark.sources.imports.file_source import FileSource, file_capabilities
 
 # The client logs `accept` both when a person allowed a call and when nobody was asked.
 _TELEMETRY_DECISIONS = {
@@ -19,17 +18,10 @@ _TELEMETRY_DECISIONS = {
 
 class GeminiTelemetry(FileSource):
     name = "gemini-telemetry"
-    capabilities = Capabilities(
-        live_capture=False,
-        has_ground_truth=False,
-        stable_ids=False,
-        view="partial",
-        blind_spots=(
-            NOT_LIVE,
-            ("approvals", "The log says `accept` whether a person or a rule allowed a call."),
-            ("tool_output", "The log of a call has the length of its result, and not the result."),
-            ("prompts_off", "With telemetry.logPrompts off, prompts and replies are left out."),
-        ),
+    capabilities = file_capabilities(
+        ("approvals", "The log says `accept` whether a person or a rule allowed a call."),
+        ("tool_output", "The log of a call has the length of its result, and not the result."),
+        ("prompts_off", "With telemetry.logPrompts off, prompts and replies are left out."),
     )
 
     def read_object(self, record: Record, value: Json) -> list[Sighting]:

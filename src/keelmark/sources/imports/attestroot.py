@@ -8,25 +8,17 @@ from keelmark.proof.record import Record
 from keelmark.sources.agents.claude_code import ClaudeCode
 from keelmark.sources.events import HOOK, Json, Sighting, gap_sighting, object_field, text_field
 from keelmark.sources.imports.dialogue import Moment, imported_sighting, time_of_text
-from keelmark.sources.imports.file_source import NOT_LIVE, FileSource
+from keelmark.sources.imports.file_source import FileSource, file_capabilities
 from keelmark.sources.imports.message_parts import first_present
 from keelmark.sources.imports.numbat import Numbat
 from keelmark.sources.imports.otel import Otel
-from keelmark.sources.source import Capabilities
 
 
 class Attestroot(FileSource):
     name = "attestroot"
-    capabilities = Capabilities(
-        live_capture=False,
-        has_ground_truth=False,
-        stable_ids=False,
-        view="partial",
-        blind_spots=(
-            NOT_LIVE,
-            ("own_key", "The bundle was checked against the key inside it, which says nothing of who sealed it."),
-            ("unsigned_index", "No signature covers the bundle's index, so its times and its gap file are unproven."),
-        ),
+    capabilities = file_capabilities(
+        ("own_key", "The bundle was checked against the key inside it, which says nothing of who sealed it."),
+        ("unsigned_index", "No signature covers the bundle's index, so its times and its gap file are unproven."),
     )
 
     def __init__(self, session_id: str) -> None:

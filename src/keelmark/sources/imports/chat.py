@@ -5,22 +5,14 @@ from __future__ import annotations
 from keelmark.proof.record import Record
 from keelmark.sources.events import Json, Sighting, text_field
 from keelmark.sources.imports.dialogue import Moment
-from keelmark.sources.imports.file_source import NOT_LIVE, FileSource
+from keelmark.sources.imports.file_source import FileSource, file_capabilities
 from keelmark.sources.imports.message_parts import parts_of_messages
-from keelmark.sources.source import Capabilities
 
 
 class Chat(FileSource):
     name = "chat"
-    capabilities = Capabilities(
-        live_capture=False,
-        has_ground_truth=False,
-        stable_ids=False,
-        view="partial",
-        blind_spots=(
-            NOT_LIVE,
-            ("messages_only", "It holds the final list of messages: no times, retries, or messages that were dropped."),
-        ),
+    capabilities = file_capabilities(
+        ("messages_only", "It holds the final list of messages: no times, retries, or messages that were dropped."),
     )
 
     def read_object(self, record: Record, value: Json) -> list[Sighting]:

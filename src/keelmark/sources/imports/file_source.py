@@ -8,9 +8,20 @@ from typing import Any
 from keelmark.proof.record import Record
 from keelmark.sources.events import Json, Sighting, gap_sighting, objects_in, text_field
 from keelmark.sources.imports.dialogue import Dialogue
-from keelmark.sources.source import Source
+from keelmark.sources.source import Capabilities, Source
 
 NOT_LIVE = ("not_live", "It was imported, so nothing is known of what happened to the file before that.")
+
+
+def file_capabilities(*blind_spots: tuple[str, str]) -> Capabilities:
+    """All that any imported file can claim. Its sources differ only in their further blind spots."""
+    return Capabilities(
+        live_capture=False,
+        has_ground_truth=False,
+        stable_ids=False,
+        view="partial",
+        blind_spots=(NOT_LIVE, *blind_spots),
+    )
 
 
 class FileSource(Source):

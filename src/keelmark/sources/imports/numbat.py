@@ -7,9 +7,8 @@ from hashlib import sha256
 from keelmark.proof.record import Record
 from keelmark.sources.events import Json, Sighting, text_field
 from keelmark.sources.imports.dialogue import Moment, imported_sighting, time_of_text
-from keelmark.sources.imports.file_source import NOT_LIVE, FileSource
+from keelmark.sources.imports.file_source import FileSource, file_capabilities
 from keelmark.sources.imports.message_parts import first_present, first_text, structure_in
-from keelmark.sources.source import Capabilities
 
 _NUMBAT_CALLS = ("tool.call", "command.exec", "file.read", "file.write", "file.delete", "network.indicator")
 _NUMBAT_ARGUMENTS = ("command", "file_path", "url", "mcp_server", "mcp_tool", "diff_sha256", "diff_bytes")
@@ -19,16 +18,9 @@ _NUMBAT_ENVELOPE = ("schema_version", "record_type", "run_id", "endpoint", "kind
 
 class Numbat(FileSource):
     name = "numbat"
-    capabilities = Capabilities(
-        live_capture=False,
-        has_ground_truth=False,
-        stable_ids=False,
-        view="partial",
-        blind_spots=(
-            NOT_LIVE,
-            ("content_cut", "By default Numbat redacts content, cuts it to 200 characters, and keeps no tool output."),
-            ("findings_only", "A scan writes no events unless it is run with `--emit events` or `--emit all`."),
-        ),
+    capabilities = file_capabilities(
+        ("content_cut", "By default Numbat redacts content, cuts it to 200 characters, and keeps no tool output."),
+        ("findings_only", "A scan writes no events unless it is run with `--emit events` or `--emit all`."),
     )
 
     def __init__(self, session_id: str) -> None:

@@ -8,27 +8,19 @@ from __future__ import annotations
 from keelmark.proof.record import Record
 from keelmark.sources.events import Json, Sighting, object_field
 from keelmark.sources.imports.dialogue import DialogueCall, Moment
-from keelmark.sources.imports.file_source import NOT_LIVE, FileSource
+from keelmark.sources.imports.file_source import FileSource, file_capabilities
 from keelmark.sources.imports.message_parts import first_text
 from keelmark.sources.imports.otel_dialects import OTEL_CONTENT_NOTES, OtelModelCall, otel_role, otel_tool
 from keelmark.sources.imports.otel_spans import OtelNote, OtelSpan
-from keelmark.sources.source import Capabilities
 
 
 class Otel(FileSource):
     name = "otel"
-    capabilities = Capabilities(
-        live_capture=False,
-        has_ground_truth=False,
-        stable_ids=False,
-        view="partial",
-        blind_spots=(
-            NOT_LIVE,
-            ("undeclared_sampling", "The usual sampler drops whole traces and leaves no mark."),
-            ("content_optional", "Prompts, replies and arguments are there only if the instrumentation kept them."),
-            ("tool_runs", "Unless the application traces its tools, a call is known only as the model's request."),
-            ("unmarked_limits", "Values cut to a length limit are not marked, and console output has no drop counts."),
-        ),
+    capabilities = file_capabilities(
+        ("undeclared_sampling", "The usual sampler drops whole traces and leaves no mark."),
+        ("content_optional", "Prompts, replies and arguments are there only if the instrumentation kept them."),
+        ("tool_runs", "Unless the application traces its tools, a call is known only as the model's request."),
+        ("unmarked_limits", "Values cut to a length limit are not marked, and console output has no drop counts."),
     )
 
     def __init__(self, session_id: str) -> None:

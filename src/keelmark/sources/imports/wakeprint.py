@@ -8,25 +8,17 @@ from typing import Any
 from keelmark.proof.record import Record
 from keelmark.sources.events import Json, Sighting, object_field, text_field
 from keelmark.sources.imports.dialogue import DialogueCall, Moment, time_of_epoch
-from keelmark.sources.imports.file_source import NOT_LIVE, FileSource
+from keelmark.sources.imports.file_source import FileSource, file_capabilities
 from keelmark.sources.imports.message_parts import first_present, parts_of_messages, parts_of_said
 from keelmark.sources.sdk.messages import said_in_reply
-from keelmark.sources.source import Capabilities
 
 
 class Wakeprint(FileSource):
     name = "wakeprint"
-    capabilities = Capabilities(
-        live_capture=False,
-        has_ground_truth=False,
-        stable_ids=False,
-        view="partial",
-        blind_spots=(
-            NOT_LIVE,
-            ("unsigned_chain", "The trace's chain is unsigned, so anyone could have rewritten or shortened it."),
-            ("no_call_ids", "Results carry no call id, so each is paired with the latest open call of its tool."),
-            ("lost_model_calls", "wakeprint leaves out failed model calls, and the tool calls in a stream."),
-        ),
+    capabilities = file_capabilities(
+        ("unsigned_chain", "The trace's chain is unsigned, so anyone could have rewritten or shortened it."),
+        ("no_call_ids", "Results carry no call id, so each is paired with the latest open call of its tool."),
+        ("lost_model_calls", "wakeprint leaves out failed model calls, and the tool calls in a stream."),
     )
 
     def __init__(self, session_id: str) -> None:
