@@ -21,6 +21,7 @@ from soak.writers import SECRET, WRITERS
 
 import keelmark as api
 from keelmark.store.store import Session, Store
+from support.bundles import members_of
 from support.cli import keelmark, keelmark_json
 from support.services import witness_thread
 from support.team import team_thread
@@ -110,7 +111,7 @@ class Soak:
         if session.size() and self.command("seal", session.id, "-o", "bundle.zip"):
             result = api.verify("bundle.zip")
             assert result, result.failure
-            assert SECRET.encode() not in subprocess.check_output([sys.executable, "-c", UNZIP, "bundle.zip"])
+            assert SECRET.encode() not in dict(members_of("bundle.zip"))["records.jsonl"]
 
     def _met_full_disk(self, mark):
         """Or the second after it, in which the writers are catching up."""
@@ -135,9 +136,6 @@ class Soak:
         assert stored.isdisjoint(self.erased), f"erased values came back: {stored.intersection(self.erased)}"
         self.counts.update(f"{mark.writer} records" for mark in due)
         self.counts["full disks"] = len(self.full)
-
-
-UNZIP = "import sys, zipfile; sys.stdout.buffer.write(zipfile.ZipFile(sys.argv[1]).read('records.jsonl'))"
 
 
 def main(seconds, seed):
