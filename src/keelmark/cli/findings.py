@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import atexit
-import gc
 from collections.abc import Iterable
 from itertools import groupby, pairwise
 from pathlib import Path
@@ -45,8 +43,6 @@ def open_analysis(target: str, follow: bool, rule_files: tuple[Path, ...] = ()) 
     from keelmark.index.evidence import open_evidence
     from keelmark.index.investigation import analyse
 
-    gc.set_threshold(100_000, 20, 100)  # Nearly all that is read stays alive, so collecting often is wasted time.
-    atexit.register(gc.freeze)
     evidence = open_evidence(target, store_path())
     return evidence, analyse(evidence, rules=load_rules(*rule_files), follow=follow, track=track)
 

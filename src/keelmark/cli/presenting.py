@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import gc
 import os
 from pathlib import Path
 
@@ -25,7 +24,6 @@ def check_evidence(
 ) -> Checked:
     if output and output.exists() and os.path.exists(target) and output.samefile(target):
         raise KeelmarkError(f"{output} is the evidence itself; choose another --output")
-    gc.set_threshold(100_000, 20, 100)  # Nearly all that is read stays alive, so collecting often is wasted time.
     evidence = open_evidence(target, store_path(), include_secrets=include_secrets)
     return Checked(evidence, trust, min_grade, follow=follow)
 
