@@ -64,7 +64,7 @@ export function readAt(file: number, start: number, length: number): Buffer {
 }
 
 export function writeAt(file: number, data: Uint8Array, start: number): void {
-  for (let done = 0; done < data.length; ) done += fs.writeSync(file, data, done, data.length - done, start + done);
+  for (let done = 0; done < data.length;) done += fs.writeSync(file, data, done, data.length - done, start + done);
 }
 
 /** The offset just past the last newline before `end`, or 0. */

@@ -78,7 +78,7 @@ export class Request {
 
   /** Each of the base's messages is used at most once and in order, so one that is said again is stored again. */
   #compareMessages(base: Request, at: number): number {
-    for (let index = 0, searches = MAX_SEARCHES; ; ) {
+    for (let index = 0, searches = MAX_SEARCHES; ;) {
       const count = this.#runLength(base, index, at);
       const end = count ? this.#repeat(base, index, count, at) : this.#valueEnd(at);
       index += count;
