@@ -18,10 +18,10 @@ from keelmark.witness.core import Witness
 from support.anchoring import anchor, sealed, signer_of
 from support.authority import Authority
 from support.rekor import Rekor
-from support.services import foreign_witness, scripted, witness_command
+from support.services import fetch, foreign_witness, scripted, witness_command
 from support.toy_log import ToyLog, fill
 
-ROUNDS, REQUESTS_EACH = 3, 30
+ROUNDS, REQUESTS = 3, 960
 AUDIT_SIZES, AUDIT_NEW = (5_000, 50_000), 500
 
 
@@ -56,7 +56,7 @@ def _cpu_seconds(process):
 
 def cosigning(bench, clients, keep_alive):
     """Both keep their state in SQLite with synchronous=FULL, and get the same requests."""
-    each, folder = REQUESTS_EACH, bench.folder / f"cosigning-{clients}-{keep_alive}"
+    each, folder = REQUESTS // clients, bench.folder / f"cosigning-{clients}-{keep_alive}"
     logs, operator = [ToyLog(each * ROUNDS) for _ in range(clients)], Witness(folder / "data")
     for log in logs:
         operator.add_log(log.key)
@@ -77,8 +77,7 @@ def cosigning(bench, clients, keep_alive):
         cpu = [(_cpu_seconds(it.process) - was) / (clients * each * ROUNDS) for it, was in zip((ours, theirs), before)]
     work = f"Durable cosignatures, {clients} at a time, on {'kept' if keep_alive else 'new'} connections"
     bench.compare(work, rates[0], "aics-witness", rates[1], unit="/s", target=2, higher_is_better=True)
-    if clients > 1:  # The kernel counts it too coarsely for a few requests.
-        bench.compare(f"{work}: processor time for each", cpu[0], "aics-witness", cpu[1])
+    bench.compare(f"{work}: processor time for each", cpu[0], "aics-witness", cpu[1])
 
 
 def verifying(bench):
@@ -119,3 +118,10 @@ def auditing(bench):
             bench.measure(f"First audit of {goal:,} entries", seconds(full=True))
             bench.measure(f"Next audit, of {AUDIT_NEW} more", interleaved(3, after_more, patience=math.inf)[0])
             size = goal + 3 * AUDIT_NEW
+            for path in ("tile/0/003", "tile/1/000.p/19", "tile/entries/003"):
+                [median] = interleaved(21, lambda path=path: timed(_download, f"{running.url}/{path}"))
+                bench.measure(f"`witness serve`: GET /{path}, of {goal:,} entries", median)
+
+
+def _download(url):
+    assert fetch(url).status == 200

@@ -11,11 +11,13 @@ from contextlib import suppress
 from typing import Any
 
 import uvicorn
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from keelmark.proof.errors import KeelmarkError
 from keelmark.proof.line import format_time
 
 MAX_CONNECTIONS = 4096
+MAX_HEADER_BYTES = 64 << 10
 
 
 def log_event(event: Mapping[str, object]) -> None:
@@ -34,6 +36,26 @@ def listen(host: str, port: int) -> tuple[socket.socket, str]:
     return listener, f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
 
 
+class _BoundedHeaders(HttpToolsProtocol):
+    """httptools is the quicker of uvicorn's parsers, but would collect headers without end."""
+
+    _header_bytes = 0  # Received since the last byte of a body, or the end of the last request.
+
+    def data_received(self, data: bytes) -> None:
+        self._header_bytes += len(data)
+        super().data_received(data)
+        if self._header_bytes > MAX_HEADER_BYTES:
+            self.send_400_response("The request's headers are too long.")
+
+    def on_body(self, body: bytes) -> None:
+        self._header_bytes = 0
+        super().on_body(body)
+
+    def on_message_complete(self) -> None:
+        self._header_bytes = 0
+        super().on_message_complete()
+
+
 def run_app(app: Callable[..., Any], listener: socket.socket, *, grace: int, **settings: Any) -> None:
     """Until SIGINT or SIGTERM, and `grace` seconds more for open requests. `settings` go to uvicorn.
 
@@ -41,6 +63,8 @@ def run_app(app: Callable[..., Any], listener: socket.socket, *, grace: int, **s
     """
     config = uvicorn.Config(
         app,
+        loop="uvloop",
+        http=_BoundedHeaders,
         ws="none",
         log_config=None,
         log_level="error",

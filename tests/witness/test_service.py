@@ -2,11 +2,14 @@
 
 import json
 import random
+import shutil
+import socket
+import sqlite3
 import subprocess
 import sys
 import threading
 import time
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, closing, suppress
 from http.client import HTTPException
 from pathlib import Path
 
@@ -21,6 +24,7 @@ from keelmark.proof.errors import KeelmarkError
 from keelmark.proof.merkle import Tree
 from keelmark.proof.note import Note
 from keelmark.proof.spelling import parse_base64
+from keelmark.serving import MAX_HEADER_BYTES
 from keelmark.witness.core import Witness
 from keelmark.witness.request import MAX_REQUEST_BYTES, RefusedError
 from support.cli import eventually, keelmark, keelmark_json
@@ -66,6 +70,9 @@ def test_the_command_logs_json_and_manages_its_key_and_logs(tmp_path):
         keelmark("witness", "add-log", log.key, "--data", data)
         assert [log.send(witness.url, 0, 2).status, log.fork(1, 4).send(witness.url, 2, 4).status] == [200, 422]
         assert json.loads(fetch(f"{witness.url}/healthz").body) == {"ok": True, "name": "witness.example", "entries": 1}
+        with socket.create_connection(("127.0.0.1", witness.url.split(":")[-1]), 60) as endless:
+            endless.sendall(b"GET / HTTP/1.1\r\nx: ".ljust(MAX_HEADER_BYTES + 1, b"x"))
+            assert endless.makefile("rb").read().endswith(b"headers are too long.")
         taken = keelmark("witness", "serve", "--data", data, "--port", witness.url.split(":")[-1], status=2)
         assert "Try another --port" in taken.stderr
         witness.process.terminate()
@@ -91,6 +98,65 @@ def test_a_witness_that_lost_its_state_does_not_resume(tmp_path):
     (tmp_path / "data/witness.sqlite").unlink()
     with pytest.raises(KeelmarkError, match="could cosign a fork"):
         Witness(tmp_path / "data")
+
+
+def test_a_database_that_was_rolled_back_is_refused_at_the_start(tmp_path):
+    data, log = tmp_path / "data", ToyLog(3)
+    for size in (1, 2):
+        with closing(Witness(data)) as witness:
+            witness.cosign(log.submission(size - 1, size))
+        shutil.copy(data / "witness.sqlite", f"backup-{size}")
+    shutil.copy("backup-1", data / "witness.sqlite")
+    with pytest.raises(KeelmarkError, match="logged 2 cosignatures, but its database holds only 1"):
+        Witness(data)
+
+
+def test_a_database_that_is_rolled_back_under_a_running_witness_gets_no_fork_cosigned(witness):
+    log, backup = ToyLog(3), sqlite3.connect(":memory:")
+    with closing(sqlite3.connect(witness.witness.data / "witness.sqlite")) as live:
+        assert log.send(witness.url, 0, 1).status == 200
+        live.backup(backup)
+        assert log.send(witness.url, 1, 2).status == 200
+        backup.backup(live)
+    assert log.fork(1, 2).send(witness.url, 1, 2).status == 503
+
+
+def test_after_a_stop_the_database_file_holds_everything(tmp_path):
+    with witness_command(tmp_path / "data") as witness:
+        assert ToyLog(1).send(witness.url, 0, 1).status == 200
+        witness.process.terminate()
+        assert witness.process.wait(60) == 0
+    (tmp_path / "moved").mkdir()
+    for name in ("witness.key", "witness.sqlite"):
+        shutil.copy(tmp_path / "data" / name, tmp_path / "moved")
+    assert Witness(tmp_path / "moved").log.tree().size == 1
+
+
+def test_an_origin_that_gets_another_key_while_it_enrols_is_refused(tmp_path):
+    witness, log = Witness(tmp_path / "data"), ToyLog(1)
+
+    class Interrupted(list):
+        def __iter__(self):
+            yield from super().__iter__()
+            witness.add_log(ToyLog().key, log.key.name)
+
+    [refusal] = witness.cosign_many(Interrupted([log.submission(0, 1)]))
+    assert isinstance(refusal, RefusedError) and "no valid signature" in str(refusal)
+
+
+def test_other_signatures_cannot_crowd_the_evidence_of_a_fork_out_of_the_log(tmp_path):
+    witness, log = Witness(tmp_path / "data"), ToyLog(2)
+    witness.cosign(log.submission(0, 2))
+    fork = log.fork(1, 2).submission(2, 2)
+    padded = Note(fork.note.text, {("padding", b"1234"): bytes(5000), **fork.note.signatures})
+    [refusal] = witness.cosign_many([fork._replace(note=padded)])
+    assert (refusal.status, refusal.note) == (422, fork.note)
+
+
+@pytest.mark.parametrize("origin", ["two\nlines", "x" * 256, "\udcff"])
+def test_an_origin_that_no_checkpoint_could_have_is_not_added(tmp_path, origin):
+    with pytest.raises(KeelmarkError, match="one line of up to 255 bytes"):
+        Witness(tmp_path / "data").add_log(ToyLog().key, origin)
 
 
 def test_a_malformed_database_url_is_not_quoted(tmp_path):

@@ -56,8 +56,9 @@ class WitnessApp:
         path = scope["path"].removeprefix(scope.get("root_path", "")).removeprefix("/")
         event: Event = {"event": "request", "client": client, "method": scope["method"], "path": path[:200]}
         submitting = path == "add-checkpoint"
+        methods = ("POST",) if submitting else ("GET", "HEAD")
         try:
-            if scope["method"] not in (("POST",) if submitting else ("GET", "HEAD")):
+            if scope["method"] not in methods:
                 raise RefusedError(405, "that method is not allowed here")
             if not (self._submissions if submitting else self._reads).allows(client):
                 raise RefusedError(429, "too many requests from this address; try again shortly")
@@ -67,8 +68,9 @@ class WitnessApp:
                 response = await asyncio.to_thread(self._read, path)
         except RefusedError as refusal:
             event["reason"], response = str(refusal), _refusal_response(refusal)
+            response.headers["allow"] = ", ".join(methods)
         except DatabaseError as error:
-            event["reason"], response = str(error), PlainTextResponse("the witness cannot reach its database\n", 503)
+            event["reason"], response = str(error), PlainTextResponse("the witness cannot use its database\n", 503)
         await response(scope, receive, send)
         self._report(event | {"status": response.status_code, "ms": round((time.monotonic() - started) * 1000, 1)})
 
@@ -85,8 +87,8 @@ class WitnessApp:
         if isinstance(outcome, RefusedError):
             if outcome.status == 404 and offered and self._access.enrol and not admitted:
                 raise RefusedError(401, "a new log needs this witness's token to enrol")
-            if outcome.status == 422:  # Validly signed, so it may be evidence of a fork.
-                event["checkpoint"] = submission.note.encode().decode()[:2000]
+            if outcome.note:  # Validly signed, so it may be evidence of a fork.
+                event["checkpoint"] = outcome.note.encode().decode()
             raise outcome
         event["entry"] = outcome.receipt.position
         line = outcome.note.only(self._witness.key).encode().rpartition(b"\n\n")[2]

@@ -31,10 +31,16 @@ class Batcher:
         while self._waiting:
             batch, self._waiting = self._waiting[:MAX_BATCH], self._waiting[MAX_BATCH:]
             try:
-                results = await asyncio.to_thread(self._witness.cosign_many, [submission for submission, _ in batch])
+                results = await self._cosign_many([submission for submission, _ in batch])
             except Exception as error:
                 for _, outcome in batch:
                     outcome.set_exception(error)
             else:
                 for (_, outcome), result in zip(batch, results):
                     outcome.set_result(result)
+
+    async def _cosign_many(self, submissions: list[Submission]) -> list[Cosigned | RefusedError]:
+        if self._witness.is_remote:
+            return await asyncio.to_thread(self._witness.cosign_many, submissions)
+        # A local commit is over too soon to repay a thread's fight for the interpreter. Requests wait in the kernel.
+        return self._witness.cosign_many(submissions)

@@ -7,21 +7,24 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from keelmark.anchor.protocol import is_signed, may_enrol
+from keelmark.anchor.protocol import is_signed, may_enrol, origin_hash
 from keelmark.proof.checkpoint import Checkpoint, TlogProof
 from keelmark.proof.errors import KeelmarkError
-from keelmark.proof.merkle import EMPTY_ROOT
+from keelmark.proof.merkle import EMPTY_ROOT, Tree
 from keelmark.proof.note import ED25519_KEY, Key, Note
 from keelmark.store.layout import make_folders, sync_folder
 from keelmark.store.lock import FileLock
 from keelmark.witness.database import LOCK_PATIENCE, Database
+from keelmark.witness.high_water import HighWater
 from keelmark.witness.key import WitnessKey
 from keelmark.witness.own_log import OwnLog
-from keelmark.witness.request import RefusedError, Submission, origin_hash
+from keelmark.witness.request import MAX_ORIGIN_BYTES, RefusedError, Submission
 
-KEY_FILE, SQLITE_FILE = "witness.key", "witness.sqlite"
+KEY_FILE, SQLITE_FILE, HIGH_WATER_FILE = "witness.key", "witness.sqlite", "witness.size"
 MAX_LOGS = 100_000
 
+_NOT_SIGNED = "the checkpoint has no valid signature by the log's key"
+_LOG_KEY = "SELECT vkey FROM witness_logs WHERE origin_hash = ?"
 _SAVE_LOG = (
     "INSERT INTO witness_logs VALUES (?, ?, ?, ?, ?) ON CONFLICT (origin_hash)"
     " DO UPDATE SET size = excluded.size, root = excluded.root, note = excluded.note"
@@ -35,12 +38,22 @@ class Cosigned(NamedTuple):
     receipt: TlogProof
 
 
+class _Log(NamedTuple):
+    """A row of `witness_logs`: what was last cosigned for one origin."""
+
+    origin_hash: str
+    vkey: str
+    size: int = 0
+    root: bytes = EMPTY_ROOT
+    note: bytes = b""
+
+
 class _Signed(NamedTuple):
     """A submission whose signature holds."""
 
     submission: Submission
     checkpoint: Checkpoint
-    key: Key
+    blank: _Log  # The row that its log would start with.
 
 
 def read_public_key(data: Path) -> Key:
@@ -66,7 +79,11 @@ class Witness:
             self._writer.create_tables()
             self._signer = self._open_key(name)
         self.key = self._signer.key
-        self.log = OwnLog(self._reader, self._signer)
+        self.is_remote = self._writer.is_postgres
+        self.log, self._growing = OwnLog(self._reader, self._signer), OwnLog(self._writer, self._signer)
+        self._high_water = HighWater(self.data / HIGH_WATER_FILE)
+        with self._writer.transaction():
+            self._high_water.check(self._growing.tree().size)
 
     def _open_key(self, name: str | None) -> WitnessKey:
         """The key takes its final name only once the database knows it, so a lost database shows."""
@@ -96,18 +113,23 @@ class Witness:
     def close(self) -> None:
         self._writer.close()
         self._reader.close()
+        self._high_water.close()
 
     def add_log(self, key: Key, origin: str | None = None) -> bool:
         """Accept a log that cannot enrol itself. False if it was already known."""
         if key.algorithm != ED25519_KEY:
             raise KeelmarkError("a log's key must be an Ed25519 vkey of type 0x01")
-        hashed = origin_hash(origin or key.name)
+        origin = origin or key.name
+        if not all(each.isprintable() and len(each.encode()) <= MAX_ORIGIN_BYTES for each in (origin, key.name)):
+            raise KeelmarkError(
+                f"a log's origin and its key's name are each one line of up to {MAX_ORIGIN_BYTES} bytes"
+            )
         with self._writer.transaction():
-            known = self._writer.query("SELECT vkey FROM witness_logs WHERE origin_hash = ?", [hashed])
+            known = self._writer.query(_LOG_KEY, [origin_hash(origin)])
             if not known:
-                self._writer.query(_SAVE_LOG, [hashed, str(key), 0, EMPTY_ROOT, b""])
+                self._writer.query(_SAVE_LOG, _Log(origin_hash(origin), str(key)))
         if known and known != [(str(key),)]:
-            raise KeelmarkError(f"the log {origin or key.name} is already known, with another key")
+            raise KeelmarkError(f"the log {origin} is already known, with another key")
         return not known
 
     def latest(self, hashed_origin: str) -> bytes | None:
@@ -133,54 +155,60 @@ class Witness:
                 outcomes[number] = refusal
         if signed:
             with self._writer.transaction():
-                outcomes |= self._advance(signed)
+                tree = self._growing.tree()
+                self._high_water.check(tree.size)
+                outcomes |= self._advance(signed, tree)
+            self._high_water.note(tree.size)
         return [outcomes[number] for number in range(len(submissions))]
 
     def _authenticate(self, submission: Submission) -> _Signed:
-        checkpoint = submission.checkpoint()
-        key = self._known_key(checkpoint.origin) or submission.log_key
-        if key is None or (
-            checkpoint.origin not in self._keys and not (key.name == checkpoint.origin and may_enrol(key))
-        ):
+        checkpoint, offered = submission.checkpoint(), submission.log_key
+        key = self._known_key(checkpoint.origin)
+        if key is None and offered and offered.name == checkpoint.origin and may_enrol(offered):
+            key = offered
+        if key is None:
             raise RefusedError(404, "this witness does not know the log; its operator can add it")
         if not is_signed(submission.note, key):
-            raise RefusedError(403, "the checkpoint has no valid signature by the log's key")
-        return _Signed(submission, checkpoint, key)
+            raise RefusedError(403, _NOT_SIGNED)
+        submission = submission._replace(note=submission.note.only(key))
+        return _Signed(submission, checkpoint, _Log(origin_hash(checkpoint.origin), str(key)))
 
     def _known_key(self, origin: str) -> Key | None:
         if origin not in self._keys:
-            for (vkey,) in self._reader.query(
-                "SELECT vkey FROM witness_logs WHERE origin_hash = ?", [origin_hash(origin)]
-            ):
+            for (vkey,) in self._reader.query(_LOG_KEY, [origin_hash(origin)]):
                 self._keys[origin] = Key.parse(vkey)
         return self._keys.get(origin)
 
-    def _advance(self, signed: dict[int, _Signed]) -> dict[int, Cosigned | RefusedError]:
+    def _advance(self, signed: dict[int, _Signed], tree: Tree) -> dict[int, Cosigned | RefusedError]:
         """Inside the transaction: compare, cosign, and store."""
-        hashes = {number: origin_hash(each.checkpoint.origin) for number, each in signed.items()}
-        marks = ", ".join("?" * len(hashes))
-        rows = self._writer.query(f"SELECT * FROM witness_logs WHERE origin_hash IN ({marks})", [*hashes.values()])
-        logs, changed = {row[0]: row for row in rows}, {}
-        room = 0 if logs.keys() >= {*hashes.values()} else self._room()
+        hashes = {each.blank.origin_hash for each in signed.values()}
+        statement = f"SELECT * FROM witness_logs WHERE origin_hash IN ({', '.join('?' * len(hashes))})"
+        logs = {row[0]: _Log(*row) for row in self._writer.query(statement, [*hashes])}
+        room = self._room() if len(logs) < len(hashes) else 0
         outcomes: dict[int, Cosigned | RefusedError] = {}
         notes: dict[int, Note] = {}
-        for number, (submission, checkpoint, key) in signed.items():
-            hashed = hashes[number]
-            _, vkey, size, root, _ = logs.get(hashed) or (hashed, str(key), 0, EMPTY_ROOT, b"")
+        entries: list[bytes] = []
+        changed: dict[str, _Log] = {}
+        for number, (submission, checkpoint, blank) in signed.items():
+            log = logs.get(blank.origin_hash, blank)
             try:
-                if hashed not in logs and room <= 0:
+                if log is blank and room <= 0:
                     raise RefusedError(404, "this witness has as many logs as its operator allows")
-                submission.check_follows(checkpoint, size, root)
+                if log.vkey != blank.vkey:  # The origin was given another key after the signature was checked.
+                    raise RefusedError(403, _NOT_SIGNED)
+                submission.check_follows(checkpoint, log.size, log.root)
             except RefusedError as refusal:
                 outcomes[number] = refusal
                 continue
-            room -= hashed not in logs
-            notes[number] = self._signer.cosign(submission.note.only(key), int(time.time()))
-            logs[hashed] = changed[hashed] = hashed, vkey, checkpoint.size, checkpoint.root, notes[number].encode()
+            room -= log is blank
+            notes[number] = self._signer.cosign(submission.note, int(time.time()))
+            entries.append(notes[number].encode())
+            log = log._replace(size=checkpoint.size, root=checkpoint.root, note=entries[-1])
+            logs[log.origin_hash] = changed[log.origin_hash] = log
         if notes:
             self._writer.write_many(_SAVE_LOG, [*changed.values()])
-            receipts = OwnLog(self._writer, self._signer).append([note.encode() for note in notes.values()])
-            outcomes |= {number: Cosigned(notes[number], receipt) for number, receipt in zip(notes, receipts)}
+            for number, receipt in zip(notes, self._growing.append(tree, entries)):
+                outcomes[number] = Cosigned(notes[number], receipt)
         return outcomes
 
     def _room(self) -> int:

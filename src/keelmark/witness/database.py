@@ -34,7 +34,7 @@ class Database:
     def __init__(self, location: Path | str) -> None:
         """A path is an SQLite file, and a string a PostgreSQL URL."""
         self._location = location
-        self._postgres = isinstance(location, str)
+        self.is_postgres = isinstance(location, str)
         self._connection: Any = None
         self._turn = threading.RLock()
         self._errors: type[Exception] = _psycopg(location).Error if isinstance(location, str) else sqlite3.Error
@@ -52,7 +52,8 @@ class Database:
                 connection.execute("SET synchronous_commit = on")
             return connection
         connection = sqlite3.connect(self._location, LOCK_PATIENCE, isolation_level=None, check_same_thread=False)
-        for pragma in ("journal_mode = WAL", "synchronous = FULL", "fullfsync = ON"):
+        # The checkpoint syncs a commit that a killed process wrote but did not sync, before any of it is served.
+        for pragma in ("journal_mode = WAL", "synchronous = FULL", "fullfsync = ON", "wal_checkpoint"):
             connection.execute(f"PRAGMA {pragma}")
         return connection
 
@@ -67,7 +68,7 @@ class Database:
                 raise DatabaseError(f"the witness's database failed: {' '.join(str(error).split())}") from None
 
     def _dialect(self, statement: str) -> str:
-        return statement.replace("?", "%s") if self._postgres else statement
+        return statement.replace("?", "%s") if self.is_postgres else statement
 
     def query(self, statement: str, values: Sequence[Any] = ()) -> list[tuple[Any, ...]]:
         with self._cursor() as cursor:
@@ -83,7 +84,7 @@ class Database:
         """Excludes every other writer, in any process, from its first read to its commit."""
         with self._cursor() as cursor:
             cursor.execute(
-                f"BEGIN; SELECT pg_advisory_xact_lock({_WRITER_LOCK})" if self._postgres else "BEGIN IMMEDIATE"
+                f"BEGIN; SELECT pg_advisory_xact_lock({_WRITER_LOCK})" if self.is_postgres else "BEGIN IMMEDIATE"
             )
             try:
                 yield
@@ -95,7 +96,9 @@ class Database:
     def create_tables(self) -> None:
         with self.transaction():
             for table in _TABLES:
-                self.query(f"CREATE TABLE IF NOT EXISTS {table if self._postgres else table.replace('BYTEA', 'BLOB')}")
+                self.query(
+                    f"CREATE TABLE IF NOT EXISTS {table if self.is_postgres else table.replace('BYTEA', 'BLOB')}"
+                )
 
     def close(self) -> None:
         with self._turn, suppress(self._errors):

@@ -29,10 +29,13 @@ class OwnLog:
         """The signed checkpoint."""
         return bytes(self._database.query("SELECT note FROM witness_head")[0][0])
 
-    def append(self, entries: list[bytes]) -> list[TlogProof]:
-        """Inside a transaction. The proofs need only the old peaks and the new nodes, so nothing else is read."""
-        ((start, peaks),) = self._database.query("SELECT size, peaks FROM witness_head")
-        tree = Tree(start, [peaks[at : at + HASH_BYTES] for at in range(0, len(peaks), HASH_BYTES)])
+    def tree(self) -> Tree:
+        ((size, peaks),) = self._database.query("SELECT size, peaks FROM witness_head")
+        return Tree(size, [peaks[at : at + HASH_BYTES] for at in range(0, len(peaks), HASH_BYTES)])
+
+    def append(self, tree: Tree, entries: list[bytes]) -> list[TlogProof]:
+        """In the transaction that read `tree`, which grows. The proofs need only its peaks and the new nodes."""
+        start = tree.size
         levels = [level for level in reversed(range(start.bit_length())) if start >> level & 1]
         nodes = {(level, (start >> level) - 1): peak for level, peak in zip(levels, tree.peaks)}
         rows = []

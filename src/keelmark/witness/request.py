@@ -5,7 +5,6 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from keelmark.anchor.protocol import MAX_PROOF_LINES
-from keelmark.anchor.protocol import origin_hash as origin_hash
 from keelmark.proof.checkpoint import Checkpoint
 from keelmark.proof.errors import KeelmarkError, TamperedError
 from keelmark.proof.merkle import EMPTY_ROOT, check_consistency
@@ -18,11 +17,14 @@ MAX_TREE_SIZE = 2**63 - 1
 
 
 class RefusedError(KeelmarkError):
-    """`status` is the HTTP status. With 409, `size` is that of the last checkpoint cosigned for the origin."""
+    """`status` is the HTTP status.
 
-    def __init__(self, status: int, reason: str, size: int | None = None) -> None:
+    With 409, `size` is that of the last checkpoint cosigned for the origin. With 422, `note` is the one refused.
+    """
+
+    def __init__(self, status: int, reason: str, size: int | None = None, note: Note | None = None) -> None:
         super().__init__(reason)
-        self.status, self.size = status, size
+        self.status, self.size, self.note = status, size, note
 
 
 class Submission(NamedTuple):
@@ -64,9 +66,10 @@ class Submission(NamedTuple):
             raise RefusedError(409, f"the last checkpoint cosigned for this log has size {size}", size)
         if size == 0:
             if self.proof or (checkpoint.size == 0 and checkpoint.root != EMPTY_ROOT):
-                raise RefusedError(422, "an empty tree takes no proof, and has one root")
+                raise RefusedError(422, "an empty tree takes no proof, and has one root", note=self.note)
             return
         try:
             check_consistency(size, checkpoint.size, root, checkpoint.root, self.proof)
         except TamperedError as error:
-            raise RefusedError(422, f"the checkpoint does not extend the last one cosigned: {error}") from None
+            reason = f"the checkpoint does not extend the last one cosigned: {error}"
+            raise RefusedError(422, reason, note=self.note) from None

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import signal
 import sys
 from contextlib import closing
 from pathlib import Path
@@ -90,6 +91,8 @@ def serve_(data: Path, host: str, port: int, database: str | None, as_json: bool
         sys.stdout.flush()
         log_event({"event": "start", "url": url, "key": str(witness.key)})
         Publisher(witness, destinations, log_event).start(options["publish_every"])
+        # Closing the database moves its last commits into the one file that an operator would think to copy.
+        signal.signal(signal.SIGTERM, lambda *_: sys.exit())
         run_app(app, listener, grace=2, lifespan="off")
 
 
