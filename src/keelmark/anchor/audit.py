@@ -27,7 +27,7 @@ from keelmark.store.log import StoreLog
 from keelmark.store.origin import Origin
 from keelmark.store.store import Store
 from keelmark.verify.findings import Check
-from keelmark.verify.verdict import count_of
+from keelmark.verify.wording import count_of
 
 CONSISTENT, CAUGHT, FAILED = "consistent", "caught", "failed"
 MAX_PUBLISHED_BYTES = 64 << 20

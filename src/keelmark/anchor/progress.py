@@ -13,7 +13,7 @@ from keelmark.store.log import StoreLog
 from keelmark.store.store import Store
 from keelmark.verify.anchors import utc_text
 from keelmark.verify.api import load_trust
-from keelmark.verify.verdict import count_of
+from keelmark.verify.wording import count_of
 
 
 class Progress(NamedTuple):

@@ -28,7 +28,7 @@ from keelmark.sources.bookkeeping import MAIN_FILE
 from keelmark.store.layout import ERRORS_FILE
 from keelmark.store.log import StoreLog
 from keelmark.store.store import Session, Store
-from keelmark.verify.verdict import count_of
+from keelmark.verify.wording import count_of
 
 RECENT_SECONDS = 7 * 86400  # Older errors and missed sessions are history, not status.
 OK, WARNING, PROBLEM = "ok", "warning", "problem"

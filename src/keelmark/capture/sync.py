@@ -26,7 +26,7 @@ from keelmark.store.segments import rotate
 from keelmark.store.side_by_side import side_by_side
 from keelmark.store.store import Session, Store
 from keelmark.store.tracking import Track, untracked
-from keelmark.verify.verdict import count_of
+from keelmark.verify.wording import count_of
 
 _RESTING_BYTES = 1 << 16
 _SMALL_BYTES = 1 << 20

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from keelmark.cli.terminal import say
 from keelmark.store.erasure.erase import Outcome
-from keelmark.verify.verdict import count_of
+from keelmark.verify.wording import count_of
 
 SESSIONS_SHOWN = 20
 

@@ -134,7 +134,7 @@ def main() -> None:
 
 
 def _report(error: Exception) -> int:
-    from keelmark.verify.render import printable
+    from keelmark.verify.wording import printable
 
     if isinstance(error, (KeelmarkError, OSError)):
         message = explain(error)

@@ -6,7 +6,7 @@ from dataclasses import asdict
 
 from keelmark.capture.sync import SyncReport
 from keelmark.cli.terminal import print_json, say
-from keelmark.verify.verdict import count_of
+from keelmark.verify.wording import count_of
 
 NAMES_SHOWN = 5
 

@@ -12,7 +12,7 @@ import click
 
 from keelmark.cli.progress import working
 from keelmark.proof.errors import KeelmarkError
-from keelmark.verify.render import printable
+from keelmark.verify.wording import printable
 
 MIN_LAST_COLUMN = 40
 

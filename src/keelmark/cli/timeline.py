@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from keelmark.cli.terminal import line_width, say, shorten
 from keelmark.index.phrases import describe_event
 from keelmark.sources.events import Event
-from keelmark.verify.render import printable
+from keelmark.verify.wording import printable
 
 _COLOURS = {"user": "green", "call": "cyan", "failed": "red", "GAP": "red", "approval": "yellow", "CHANGED": "yellow"}
 _LABEL_WIDTH = 10

@@ -13,7 +13,7 @@ from keelmark.export.anchors import anchor_members
 from keelmark.export.verifier import generate_verifier
 from keelmark.export.withholding import Withholding
 from keelmark.export.zip_writer import write_zip
-from keelmark.proof.chain import Chain
+from keelmark.proof.chain import Chain, follow_heads
 from keelmark.proof.errors import KeelmarkError, TamperedError
 from keelmark.proof.note import Key, Note
 from keelmark.proof.seqs import Seqs
@@ -21,9 +21,8 @@ from keelmark.store.heads import add_head, current_head
 from keelmark.store.log import SignedHead, StoreLog
 from keelmark.store.masking.cover import cover_session
 from keelmark.store.store import Session, now
-from keelmark.verify.examine import follow_heads
 from keelmark.verify.manifest import MANIFEST_MEMBER, RECORDS_MEMBER, Manifest
-from keelmark.verify.render import LIMITS_NOTICE
+from keelmark.verify.wording import LIMITS_NOTICE
 
 
 class Sealed(NamedTuple):

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from keelmark.forensics.actions import effect_of
 from keelmark.forensics.results import AGENT, DESCRIPTION, MODEL, RESULT, SUMMARY, Flow, Place, worst
 from keelmark.sources.events import Json, text_field
-from keelmark.verify.render import printable
+from keelmark.verify.wording import printable
 
 if TYPE_CHECKING:
     from keelmark.forensics.analysis import Analysis

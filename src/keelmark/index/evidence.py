@@ -10,7 +10,7 @@ from functools import cached_property
 from itertools import islice
 from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
-from keelmark.proof.chain import Chain
+from keelmark.proof.chain import Chain, follow_heads
 from keelmark.proof.errors import TamperedError, UnreadableError
 from keelmark.proof.head import Head, session_hash
 from keelmark.proof.line import SALT_BYTES
@@ -19,7 +19,6 @@ from keelmark.sources.events import Event
 from keelmark.sources.timeline import Timeline
 from keelmark.verify.bundle import Bundle, verify_bundle
 from keelmark.verify.erasures import check_erasures
-from keelmark.verify.examine import follow_heads
 from keelmark.verify.result import Result
 from keelmark.verify.stand_ins import StandIns
 from keelmark.verify.trust import Trust

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Iterator
+
 from keelmark.proof.errors import BadRecordError
+from keelmark.proof.head import Head
 from keelmark.proof.merkle import Tree
 from keelmark.proof.record import Record
 
@@ -25,3 +28,14 @@ class Chain:
         self.last = record.leaf
         self.tree.append(record.leaf)
         return record
+
+
+def follow_heads(chain: Chain, lines: Iterable[bytes], heads: Iterable[Head]) -> Iterator[Record]:
+    """Yield each record once its link and digest hold. Each head is checked as the chain reaches it."""
+    waiting = sorted(heads, key=lambda head: -head.size)
+    for record in map(chain.add, lines):
+        while waiting and waiting[-1].size == record.seq + 1:
+            waiting.pop().check(chain.tree)
+        yield record
+    if waiting:
+        waiting[0].check(chain.tree)

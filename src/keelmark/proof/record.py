@@ -16,12 +16,13 @@ WITHHOLDING_REASONS = ("erased", "expired", "secret", "masked", "excerpt")
 MAX_META_CHARS = 1 << 20
 
 _HEADER = re.compile(
-    rb'\{"v":1,"seq":(0|[1-9][0-9]{0,14})'
-    rb',"time":"([0-9]{4}-[0-9][0-9]-[0-9][0-9]T[0-9][0-9]:[0-9][0-9]:[0-9][0-9]\.[0-9]{6}Z)"'
-    rb',"source":"([a-z][a-z0-9.-]{0,31})","kind":"([a-z][a-z0-9.-]{0,31})"'
-    rb'(?:,"copy_of":(0|[1-9][0-9]{0,14}))?'
-    rb',"prev":"([0-9a-f]{64})","digest":"([0-9a-f]{64})"'
+    r'\{"v":1,"seq":(0|[1-9][0-9]{0,14})'
+    r',"time":"([0-9]{4}-[0-9][0-9]-[0-9][0-9]T[0-9][0-9]:[0-9][0-9]:[0-9][0-9]\.[0-9]{6}Z)"'
+    r',"source":"([a-z][a-z0-9.-]{0,31})","kind":"([a-z][a-z0-9.-]{0,31})",'
+    r'(?:"copy_of":(0|[1-9][0-9]{0,14}),|)'
+    r'"prev":"([0-9a-f]{64})","digest":"([0-9a-f]{64})"'
 )
+_LONGEST_HEADER = 327
 _OTHER_VERSION = re.compile(rb'\{"v":([2-9]|[1-9][0-9]{1,8}),')
 _WITHHELD_BODIES = {f',"withheld":"{reason}"}}'.encode(): reason for reason in WITHHOLDING_REASONS}
 _BODY_START = re.compile(r',"salt":"[0-9a-f]{32}","(meta|json|text|base64)":')
@@ -41,24 +42,18 @@ class Record:
 
     def __init__(self, line: bytes, position: int) -> None:
         """`line` ends in a newline. `position` names the record if the line cannot."""
-        header = _HEADER.match(line)
+        header = _HEADER.match(line[:_LONGEST_HEADER].decode("latin-1"))
         if header is None:
             raise _header_error(line, position)
-        seq, when, source, kind, copy_of, prev, digest = header.groups()
+        seq, self.time, self.source, self.kind, copy_of, self.prev, digest = header.groups()
         split = header.end()
         self.line = line
         self.body = body = line[split:-1]
         self.seq = int(seq)
-        self.time = when.decode()
-        self.source = source.decode()
-        self.kind = kind.decode()
         self.copy_of = None if copy_of is None else int(copy_of)
-        self.prev = prev.decode()
         self.leaf = sha256(b"\0" + line[:split]).digest()
-        self.withheld: str | None = None
-        if len(body) < 32 and body in _WITHHELD_BODIES:
-            self.withheld = _WITHHELD_BODIES[body]
-        elif sha256(body).hexdigest() != digest.decode():
+        self.withheld = _WITHHELD_BODIES.get(body) if len(body) < 32 else None
+        if not self.withheld and sha256(body).hexdigest() != digest:
             raise BadRecordError(position, "its content does not match its digest")
 
     def with_body(self, body: bytes) -> Record:
@@ -77,29 +72,27 @@ class Record:
             self.form, self.value = "withheld", None
             return
         try:
-            self._parse_members(self.body.decode())
+            text = self._text = self.body.decode()
+            key = _BODY_START.match(text)
+            if key and key[1] == "meta":
+                start = key.end()
+                self.meta, end = scan_json(text[: start + MAX_META_CHARS], start)  # This copies only a huge body.
+                key = _PAYLOAD_KEY.match(text, end) if type(self.meta) is dict else None
+            if key is None:
+                raise ValueError
+            form = self.form = key[1]
+            start = self._payload_at = key.end()
+            if len(text) > MAX_JSON_PARTS and text[start] != '"' and has_too_many_parts(text[start:]):
+                raise UnreadableError(f"record {self.seq} holds too many JSON values")
+            self.value, end = scan_json(text, start)
+            if text[end:] != "}" or (form != "json" and type(self.value) is not str):
+                raise ValueError
         except RecursionError:
             raise UnreadableError(f"record {self.seq} is nested too deeply") from None
         except (ValueError, StopIteration, IndexError) as error:
             if "integer string conversion" in str(error):
                 raise UnreadableError(f"record {self.seq} holds a number with too many digits") from None
             raise BadRecordError(self.seq, "its body does not follow the record grammar") from None
-
-    def _parse_members(self, text: str) -> None:
-        key = _BODY_START.match(text)
-        if key and key[1] == "meta":
-            start = key.end()
-            self.meta, end = scan_json(text[: start + MAX_META_CHARS], start)  # This copies only a huge body.
-            key = _PAYLOAD_KEY.match(text, end)
-        if key is None or type(self.meta) is not dict:
-            raise ValueError
-        self._payload_at = start = key.end()
-        if len(text) > MAX_JSON_PARTS and text[start] != '"' and has_too_many_parts(text[start:]):
-            raise UnreadableError(f"record {self.seq} holds too many JSON values")
-        value, end = scan_json(text, start)
-        self.form, self.value, self._text = key[1], value, text
-        if text[end:] != "}" or (self.form != "json" and type(value) is not str):
-            raise ValueError
         if self.form == "base64":
             self.payload()
 
@@ -120,17 +113,22 @@ class Record:
         return parse_padded_json(self.payload())
 
 
+def _header_length(line: bytes) -> int:
+    header = _HEADER.match(line[:_LONGEST_HEADER].decode("latin-1"))
+    return header.end() if header else 0
+
+
 def withhold(line: bytes, reason: str) -> bytes:
     """The line with its body taken out. Its leaf, and so every proof, stays the same."""
-    header = _HEADER.match(line)
-    if header is None:
+    split = _header_length(line)
+    if not split:
         raise TamperedError("a record's header does not follow the record grammar")
-    return b'%b,"withheld":"%b"}\n' % (header[0], reason.encode())
+    return b'%b,"withheld":"%b"}\n' % (line[:split], reason.encode())
 
 
 def is_withheld(line: bytes) -> bool:
-    header = _HEADER.match(line)
-    return header is not None and len(line) - header.end() < 32 and line[header.end() : -1] in _WITHHELD_BODIES
+    split = _header_length(line)
+    return split > 0 and len(line) - split < 32 and line[split:-1] in _WITHHELD_BODIES
 
 
 def parse_padded_json(data: bytes) -> Any:

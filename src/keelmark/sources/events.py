@@ -60,8 +60,11 @@ class Event:
         self.time = first.time
         self.kind = first.kind
         self.data = first.data
-        self.records = [first.seq, *first.also]
-        self.views = [(first.view, first.exact)] * len(self.records)
+        self.records = [first.seq]
+        self.views = [(first.view, first.exact)]
+        if first.also:
+            self.records += first.also
+            self.views *= len(self.records)
 
     def to_json(self) -> Json:
         seen_by = sorted({view for view, _ in self.views if view})

@@ -13,6 +13,7 @@ class SessionReader:
     def __init__(self, session_id: str) -> None:
         self.session_id = session_id
         self.sources: dict[str, Source] = {}  # In order of first appearance.
+        self._last: list[Sighting] = []
 
     def read(self, record: Record) -> list[Sighting]:
         record.parse_body()
@@ -26,7 +27,10 @@ class SessionReader:
         return source.read(record)
 
     def finish(self) -> list[Sighting]:
-        return [sighting for source in self.sources.values() for sighting in source.finish()]
+        """What the sources give only once the records have run out. The verifier and a timeline may both ask."""
+        if not self._last:
+            self._last = [sighting for source in self.sources.values() for sighting in source.finish()]
+        return self._last
 
     @property
     def source_name(self) -> str:

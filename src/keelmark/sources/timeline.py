@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
-from collections import defaultdict, deque
+from collections import defaultdict
 from collections.abc import Hashable, Iterable
 from hashlib import sha256
 
 from keelmark.proof.record import Record
-from keelmark.sources.events import HOOK, Event, Sighting, text_field
+from keelmark.sources.events import HOOK, Event, Json, Sighting, text_field
 from keelmark.sources.reader import SessionReader
+from keelmark.sources.source import Source
+
+# The events that share a key, and for each way of seeing them, how many have been seen in that way.
+_Namesakes = tuple[list[Event], dict[str, int]]
 
 
 class Timeline:
@@ -19,115 +23,133 @@ class Timeline:
         self._keep_other = keep_other
         self._first_hook = -1
         self._events: list[Event] = []
-        self._by_key: dict[Hashable, list[Event]] = defaultdict(list)
-        self._next_match: dict[Hashable, int] = defaultdict(int)
+        self._by_key: dict[Hashable, _Namesakes] = {}
         self._replies: dict[Hashable, Event] = {}
         self._rows: dict[bytes, int] = {}  # The most times that one version of a file held each row.
         self._versions: dict[str, tuple[int, dict[bytes, int]]] = {}  # By file: the last offset, and its rows.
         self._file_times: dict[str, str] = {}
-        self._undated: dict[str, deque[Event]] = defaultdict(deque)
+        self._undated: dict[str, list[Event]] = defaultdict(list)
+        self._defaults: list[tuple[Json, str]] = []  # The fields that `events` filled in, for want of a sighting.
 
     def add(self, record: Record) -> None:
-        sightings = self.reader.read(record)
-        if record.kind == "hook" and self._first_hook < 0:
-            self._first_hook = record.seq
-        if sightings and record.kind == "line" and sightings[0].kind != "other" and self._repeats_a_row(record):
+        self.see(record, self.reader.read(record))
+
+    def see(self, record: Record, sightings: list[Sighting]) -> None:
+        """For a caller that has had `reader` read the record."""
+        while self._defaults:
+            data, name = self._defaults.pop()
+            del data[name]
+        is_row = record.kind == "line"
+        if is_row and sightings and sightings[0].kind != "other" and self._repeats_a_row(record):
             return
+        if self._first_hook < 0 and record.kind == "hook":
+            self._first_hook = record.seq
         for sighting in sightings:
             if sighting.kind != "other" or self._keep_other or "logged" in sighting.data:
-                self._place(record, sighting)
+                if is_row:
+                    self._date_row(text_field(record.meta, "file"), sighting)
+                event = self._merge(sighting)
+                if not event.time:
+                    event.time = record.time
+                    self._undated[text_field(record.meta, "file")].append(event)
 
     def _repeats_a_row(self, record: Record) -> bool:
         """A file that was rewritten or imported again holds the same rows a second time."""
         file, offset = text_field(record.meta, "file"), record.meta.get("offset")
         offset = offset if type(offset) is int else 0
-        last_offset, counts = self._versions.get(file, (-1, {}))
+        last_offset, counts = self._versions.get(file) or (-1, {})
         if offset <= last_offset:
             counts = {}
         self._versions[file] = offset, counts
         row = sha256(record.payload().strip()).digest()
         # Only where calls have no ids can a file hold the same row twice and mean it.
-        counts[row] = 1 if self.reader.source.rows_have_ids else counts.get(row, 0) + 1
-        if counts[row] <= self._rows.get(row, 0):
+        count = 1
+        if not self.reader.sources.get(record.source, Source).rows_have_ids:
+            count = counts[row] = counts.get(row, 0) + 1
+        if count <= self._rows.get(row, 0):
             return True
-        self._rows[row] = counts[row]
+        self._rows[row] = count
         return False
 
-    def _place(self, record: Record, sighting: Sighting) -> None:
-        file = text_field(record.meta, "file")
-        dated = bool(sighting.time)
-        if record.kind == "line":
-            # Rows stay in file order, whatever their clocks say. One with no time takes its neighbour's.
-            sighting.time = self._file_times[file] = max(sighting.time, self._file_times.get(file, ""))
-            while dated and self._undated[file]:
-                self._undated[file].pop().time = sighting.time
-        event = self._merge(sighting)
-        if not event.time:
-            event.time = record.time
-            self._undated[file].append(event)
+    def _date_row(self, file: str, sighting: Sighting) -> None:
+        """Rows stay in file order, whatever their clocks say. One with no time takes its neighbour's."""
+        stated, latest = sighting.time, self._file_times.get(file, "")
+        if stated > latest:
+            self._file_times[file] = stated
+        else:
+            sighting.time = latest
+        if stated and file in self._undated:
+            for event in self._undated.pop(file):
+                event.time = sighting.time
 
     def _merge(self, sighting: Sighting) -> Event:
+        namesakes = event = None
+        if sighting.key and "inherited_from" not in sighting.data:
+            namesakes = self._by_key.get(sighting.key) or self._by_key.setdefault(sighting.key, ([], {}))
+            event = self._match(sighting, namesakes)
         reply = sighting.data.get("reply_id") if sighting.kind == "llm.response" else None
-        earlier = self._replies.get(reply) if reply else None
-        event = self._match(sighting)
-        if earlier:
-            _extend_reply(earlier, sighting, event)
-            return earlier
+        if reply and reply in self._replies:
+            _extend_reply(self._replies[reply], sighting, event)
+            return self._replies[reply]
         if event:
             _add_view(event, sighting)
         else:
             event = Event(sighting)
             self._events.append(event)
-            if sighting.key:
-                self._by_key[sighting.key].append(event)
+            if namesakes:
+                namesakes[0].append(event)
         if reply:
             self._replies[reply] = event
         return event
 
-    def _match(self, sighting: Sighting) -> Event | None:
+    def _match(self, sighting: Sighting, namesakes: _Namesakes) -> Event | None:
         """The first event with this key that has not yet been seen in this way. Ids and prompts can recur."""
-        if not sighting.key or "inherited_from" in sighting.data:
-            sighting.key = None
-            return None
-        candidates, way = self._by_key[sighting.key], _way(sighting.kind, sighting.view, sighting.exact)
-        if sighting.revises and candidates:
-            return candidates[min(self._next_match[sighting.key, way], len(candidates)) - 1]
-        position = self._next_match[sighting.key, way]
-        if sighting.view == HOOK:  # A hook speaks of the latest event, but not of one from before there were hooks.
-            position = max(position, len(candidates) - 1)
-            position += position < len(candidates) and candidates[position].seq < self._first_hook
-        self._next_match[sighting.key, way] = position + 1
-        return candidates[position] if position < len(candidates) else None
+        events, positions = namesakes
+        way = sighting.view if sighting.exact or not sighting.kind.startswith("tool.") else sighting.view + "~"
+        position, count = positions.get(way, 0), len(events)
+        if sighting.revises and events:
+            return events[min(position, count) - 1]
+        if position < count and sighting.view == HOOK:
+            # A hook speaks of the latest event, but not of one from before there were hooks.
+            position = count if events[-1].seq < self._first_hook else count - 1
+        positions[way] = position + 1
+        return events[position] if position < count else None
 
     def events(self) -> list[Event]:
-        """Call this once, after the last record."""
+        """Call this after the last record. A live source's session may then go on, and be asked again."""
         for sighting in self.reader.finish():
             self._merge(sighting)
-        events = [event for event in self._events if event.records]
-        # What hooks alone saw must come before whatever they saw next, even if the clocks disagree.
-        places, ceiling = {}, "~"
-        for event in reversed(events):
-            hooked = event.views[0][0] == HOOK
-            ceiling = min(ceiling, event.time) if hooked else ceiling
-            only_hooked = all(view == HOOK for view, _ in event.views)
-            places[event] = (ceiling, 0, event.seq) if only_hooked else (event.time, 1, _row_of(event))
-        events.sort(key=places.__getitem__)
+        events = _in_order([event for event in self._events if event.records])
         tools: dict[str, str] = {}
         for event in events:
+            data = event.data
             if event.kind == "tool.call":
-                tools[event.data["call_id"]] = event.data["tool"]
+                tools[data["call_id"]] = data["tool"]
             elif event.kind == "tool.result":
-                event.data.setdefault("tool", tools.get(event.data["call_id"], ""))
-                event.data.setdefault("error", False)
+                if "tool" not in data:
+                    data["tool"] = tools.get(data["call_id"], "")
+                    self._defaults.append((data, "tool"))
+                if "error" not in data:
+                    data["error"] = False
+                    self._defaults.append((data, "error"))
         return events
 
 
-def _way(kind: str, view: str, exact: bool) -> Hashable:
-    return view, exact or not kind.startswith("tool.")
-
-
-def _row_of(event: Event) -> int:
-    return next(seq for seq, (view, _) in zip(event.records, event.views) if view != HOOK)
+def _in_order(events: list[Event]) -> list[Event]:
+    """What hooks alone saw must come before whatever they saw next, even if the clocks disagree."""
+    places, ceiling = {}, "~"
+    for event in reversed(events):
+        if event.views[0][0] != HOOK:
+            places[event] = event.time, 1, event.seq
+            continue
+        ceiling = min(ceiling, event.time)
+        for seq, (view, _) in zip(event.records, event.views):
+            if view != HOOK:
+                places[event] = event.time, 1, seq
+                break
+        else:
+            places[event] = ceiling, 0, event.seq
+    return sorted(events, key=places.__getitem__)
 
 
 def _add_view(event: Event, sighting: Sighting) -> None:

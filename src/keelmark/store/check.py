@@ -2,22 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from contextlib import suppress
 
 from keelmark.proof.errors import KeelmarkError, TamperedError
-from keelmark.sources.events import Sighting
 from keelmark.store.anchor_choice import open_anchors
 from keelmark.store.anchor_memory import AnchorMemory
 from keelmark.store.log import SignedHead, StoreLog
 from keelmark.store.store import Session, Store
 from keelmark.verify.bundle_anchors import sealer_keys
 from keelmark.verify.erasures import check_erasures
-from keelmark.verify.examine import Examination
+from keelmark.verify.examine import Examination, Onlooker
 from keelmark.verify.findings import Finding
 from keelmark.verify.result import Result
 from keelmark.verify.trust import Trust
-from keelmark.verify.verdict import CheckFailed, checking, count_of, grade, vouch
+from keelmark.verify.verdict import CheckFailed, checking, grade, vouch
+from keelmark.verify.wording import count_of
 
 
 class StoreCheck:
@@ -39,10 +38,10 @@ class StoreCheck:
         self._trust = trust or Trust()
         self._min_grade = min_grade
 
-    def check(self, session: Session, watch: Callable[[list[Sighting]], None] | None = None) -> Result:
-        result = self._check(session, watch)
+    def check(self, session: Session, onlooker: Onlooker | None = None) -> Result:
+        result = self._check(session, onlooker)
         while result.intact is False and not self.log_error and self._has_newer_head(session):
-            result = self._check(session, watch)
+            result = self._check(session, onlooker)
         if any(gap.seq is not None for gap in result.gaps):  # A reason may quote its record, such as an error's words.
             from keelmark.store.masking.memory import survey_session
 
@@ -61,7 +60,7 @@ class StoreCheck:
                 return True
         return False
 
-    def _check(self, session: Session, watch: Callable[[list[Sighting]], None] | None) -> Result:
+    def _check(self, session: Session, onlooker: Onlooker | None) -> Result:
         result = Result()
         result.session = session.id
         with suppress(CheckFailed):
@@ -70,7 +69,7 @@ class StoreCheck:
             with checking(result, "anchors"):
                 keys = sealer_keys(signer, handovers) if signer else []
                 _, anchoring = open_anchors(session, signed, self._trust, keys)
-            exam = Examination(session.id, watch)
+            exam = Examination(session.id, onlooker)
             with checking(result, "records"):
                 try:
                     found = exam.run(anchoring.watch(session.lines), [each.head for each in signed])

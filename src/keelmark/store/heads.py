@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from itertools import islice
 
-from keelmark.proof.chain import Chain
+from keelmark.proof.chain import Chain, follow_heads
 from keelmark.proof.errors import BadRecordError, KeelmarkError
 from keelmark.proof.head import Head
 from keelmark.proof.merkle import Tree
@@ -18,7 +18,6 @@ from keelmark.store.log import SignedHead, StoreLog
 from keelmark.store.masking.cover import cover_turn
 from keelmark.store.side_by_side import side_by_side
 from keelmark.store.store import Session, Store
-from keelmark.verify.examine import follow_heads
 
 TREE_CACHE = "tree.cache"
 MIN_CACHED_RECORDS = 200  # Below this, reading the whole ledger is as quick, and saves a file.

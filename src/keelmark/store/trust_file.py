@@ -10,7 +10,7 @@ from keelmark.proof.policy import Policy
 from keelmark.store.layout import make_folders, write_file
 from keelmark.store.lock import FileLock
 from keelmark.verify.api import user_trust_file
-from keelmark.verify.render import printable
+from keelmark.verify.wording import printable
 
 _NEW_FILE = ["# Whom you trust when you run `keelmark verify`. The format is C2SP tlog-policy.", "quorum none"]
 

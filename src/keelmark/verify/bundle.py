@@ -18,12 +18,13 @@ from keelmark.proof.record import split_lines
 from keelmark.verify.anchors import Anchoring
 from keelmark.verify.archive import Archive
 from keelmark.verify.bundle_anchors import DisclosedLog, open_anchored, sealer_keys
-from keelmark.verify.examine import Examination
+from keelmark.verify.examine import Examination, Onlooker
 from keelmark.verify.manifest import MANIFEST_MEMBER, RECORDS_MEMBER, Manifest
 from keelmark.verify.result import Result
 from keelmark.verify.stand_ins import COPIES_MEMBER
 from keelmark.verify.trust import Trust
-from keelmark.verify.verdict import CheckFailed, check_grade_name, checking, count_of, grade, vouch
+from keelmark.verify.verdict import CheckFailed, check_grade_name, checking, grade, vouch
+from keelmark.verify.wording import count_of
 
 MAX_HANDOVERS = 1000
 
@@ -45,6 +46,7 @@ class Bundle:
                 custody = Custody.open(Note.parse(self.archive.read(CUSTODY_MEMBER)))
             self.manifest = Manifest.open(self.archive.read(MANIFEST_MEMBER), custody)
         result.sealed_by = str(custody.archive) if custody else None
+        result.sealed_time = self.manifest.sealed
         result.session, result.signer = self.manifest.session, str(self.manifest.signer)
         result.passed("manifest", "its signature holds")
 
@@ -124,7 +126,7 @@ class Bundle:
             raise BadRecordError(seq, "its withholding is not what the signed manifest states")
 
 
-def verify_bundle(path: str, trust: Trust, min_grade: str | None = None) -> Result:
+def verify_bundle(path: str, trust: Trust, min_grade: str | None = None, onlooker: Onlooker | None = None) -> Result:
     check_grade_name(min_grade)
     result = Result()
     with suppress(CheckFailed), ExitStack() as cleanup:
@@ -133,7 +135,7 @@ def verify_bundle(path: str, trust: Trust, min_grade: str | None = None) -> Resu
         with checking(result, "anchors"):
             anchoring = Anchoring(bundle.anchored, trust, bundle.keys)
 
-        exam = Examination(bundle.manifest.session)
+        exam = Examination(bundle.manifest.session, onlooker)
         with checking(result, "records"):
             found = exam.run(anchoring.watch(bundle.lines), bundle.heads, bundle.members.get(COPIES_MEMBER))
             bundle.check_withheld(exam.stand_ins.withheld)

@@ -11,7 +11,7 @@ from keelmark.proof.record import Record
 from keelmark.sources.bookkeeping import MAIN_FILE
 from keelmark.sources.events import HOOK, TRANSCRIPT, Sighting, object_field, text_field
 from keelmark.sources.fingerprint import fingerprint
-from keelmark.sources.source import Source
+from keelmark.sources.reader import SessionReader
 from keelmark.verify.comparisons.claude_code import CallsById
 from keelmark.verify.comparisons.comparison import DIFFERENCES, EXPLAINED, GAP, PENDING, Comparison
 from keelmark.verify.findings import Finding
@@ -35,7 +35,8 @@ class Completeness(NamedTuple):
 class CrossCheck:
     """Takes each record with its sightings, in ledger order."""
 
-    def __init__(self) -> None:
+    def __init__(self, reader: SessionReader) -> None:
+        self._reader = reader
         self._comparisons: dict[str, Comparison] = {}
         self._other_calls: Counter[tuple[Hashable, str]] = Counter()  # By key and view: those that are not compared.
         self._hooked_prompts: set[bytes] = set()
@@ -46,17 +47,16 @@ class CrossCheck:
         self._notes: list[Finding] = []
         self._last_hook = self._last_end = self._settled = -1
 
-    def add(self, record: Record, sightings: list[Sighting], source: Source) -> None:
+    def add(self, record: Record, sightings: list[Sighting]) -> None:
         if record.kind == "hook":
             self._last_hook = record.seq
         elif record.kind in ("line", "file"):
             self._files.add(text_field(record.meta, "file"))
         elif record.kind == "copy" and isinstance(record.value, dict):
             self._see_copy(record)
-        self.add_sightings(sightings, source)
+        self._see(sightings, record.source)
 
-    def add_sightings(self, sightings: list[Sighting], source: Source) -> None:
-        """Also takes those that a source gives only when the records have run out."""
+    def _see(self, sightings: list[Sighting], source: str) -> None:
         for sighting in sightings:
             kind, data = sighting.kind, sighting.data
             if kind == "other":
@@ -71,13 +71,13 @@ class CrossCheck:
             else:
                 self._see_compared(sighting, source)
 
-    def _see_compared(self, sighting: Sighting, source: Source) -> None:
+    def _see_compared(self, sighting: Sighting, source: str) -> None:
         kind, data = sighting.kind, sighting.data
         if kind in ("tool.call", "tool.result", "llm.response", "message"):
-            if source.name not in self._comparisons:
-                place = _COMPARISONS.get(source.name)
-                self._comparisons[source.name] = (load_class(place) if place else CallsById)(source)
-            self._comparisons[source.name].see(sighting)
+            if source not in self._comparisons:
+                place = _COMPARISONS.get(source)
+                self._comparisons[source] = (load_class(place) if place else CallsById)(self._reader.sources[source])
+            self._comparisons[source].see(sighting)
         if kind == "message":
             if sighting.view == HOOK:
                 self._hooked_prompts.add(fingerprint(data["text"].strip()))
@@ -107,7 +107,9 @@ class CrossCheck:
         if type(after) is int and after > self._last_end:
             self._settled = self._last_end
 
-    def finish(self, source: Source) -> Completeness:
+    def finish(self) -> Completeness:
+        source = self._reader.source
+        self._see(self._reader.finish(), self._reader.source_name)
         live = self._last_hook >= 0
         end_seen = live and self._last_end == self._last_hook
         ended = end_seen and self._settled == self._last_hook

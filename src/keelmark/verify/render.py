@@ -9,22 +9,10 @@ from keelmark.proof.seqs import Seqs
 from keelmark.verify.anchor_report import anchor_lines, since_when
 from keelmark.verify.findings import Finding
 from keelmark.verify.result import GRADES, Result
-from keelmark.verify.verdict import count_of
+from keelmark.verify.wording import LIMITS_NOTICE, count_of, printable
 
 FINDINGS_SHOWN = 10
 _SEALED_BY = "  Sealed by  the signer's archive, which chose what is withheld: {}"
-
-LIMITS_NOTICE = """\
-This shows that the record has not changed since it was signed, not that it is true. Whoever
-controlled the machine, the agent included, could have recorded a lie or signed a rewrite. The
-transcript is the same client's second record, not an independent one. Later activity is not excluded."""
-
-
-def printable(text: str) -> str:
-    """Spell out what a terminal would act on or hide: escapes, line breaks, direction marks, surrogates."""
-    if text.isprintable():
-        return text
-    return "".join(char if char.isprintable() else char.encode("unicode_escape").decode() for char in text)
 
 
 def render_json(result: Result) -> str:
@@ -56,7 +44,7 @@ def _headline(result: Result) -> str:
     if not result.intact:
         return f"{result.verdict.upper()}: {result.failure}"
     if result.verdict == "rejected":
-        return f"REJECTED: {[check.reason for check in result.checks if not check.ok][-1]}"
+        return f"REJECTED: {result.last_failure}"
     return f"{result.verdict.upper()}: {result.source} session {result.session}"
 
 

@@ -21,10 +21,12 @@ class Result:
         self.session: str | None = None
         self.source: str | None = None
         self.records = 0
+        self.signed_records = 0  # From the first. A running session has more records than that.
         self.tool_calls = 0
         self.intact: bool | None = None
         self.complete: bool | None = None
         self.signer: str | None = None
+        self.sealed_time: str | None = None  # As the sealer of a bundle states it.
         self.sealed_by: str | None = None  # The archive that sealed the bundle, if the signer did not.
         self.proven_time: str | None = None  # By when every record existed.
         self.anchored_records = 0  # How many records, from the first, anchors that count have covered.
@@ -54,6 +56,15 @@ class Result:
     def failure(self) -> str:
         """The reason of the first check that failed, or an empty string."""
         return next((check.reason for check in self.checks if not check.ok), "")
+
+    @property
+    def last_failure(self) -> str:
+        """Why it was rejected, where an unknown signer may have failed an earlier check."""
+        return next((check.reason for check in reversed(self.checks) if not check.ok), "")
+
+    @property
+    def signer_trusted(self) -> bool:
+        return any(check.ok for check in self.checks if check.name == "signer")
 
     def by_reason(self, seqs: Iterable[int]) -> list[tuple[str, list[int]]]:
         """Groups withheld records by why they are."""

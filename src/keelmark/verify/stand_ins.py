@@ -11,6 +11,7 @@ from typing import IO
 from keelmark.proof.errors import BadRecordError, TamperedError
 from keelmark.proof.head import Head
 from keelmark.proof.record import Record, is_withheld
+from keelmark.sources.bookkeeping import OWN_SOURCE
 from keelmark.verify.erasures import is_erasure
 
 COPIES_MEMBER = "copies.jsonl"
@@ -52,7 +53,7 @@ class StandIns:
                     if record.copy_of is None:
                         copies = copies or self._collect(cleanup)
                         record = self._stand_in(record, copies)
-                elif is_erasure(record):
+                elif record.source == OWN_SOURCE and is_erasure(record):
                     self.erasures.append(record)
                 yield record
         unmet = [seq for seq, leaf in self._awaited.items() if leaf]

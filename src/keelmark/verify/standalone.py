@@ -11,9 +11,10 @@ from hashlib import sha256
 
 from keelmark.proof.errors import KeelmarkError
 from keelmark.verify.bundle import verify_bundle
-from keelmark.verify.render import printable, render_json, render_text
+from keelmark.verify.render import render_json, render_text
 from keelmark.verify.result import EXIT_CODES, GRADES
 from keelmark.verify.trust import Trust
+from keelmark.verify.wording import printable
 
 
 def run_verifier(words: list[str] | None = None, load_trust: Callable[..., Trust] = Trust.given) -> int:

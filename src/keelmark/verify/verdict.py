@@ -16,6 +16,7 @@ from keelmark.verify.findings import Cap, Finding
 from keelmark.verify.result import GRADES, Result
 from keelmark.verify.stand_ins import StandIns
 from keelmark.verify.trust import Trust
+from keelmark.verify.wording import count_of
 
 
 class CheckFailed(Exception):  # noqa: N818
@@ -51,7 +52,7 @@ def grade(result: Result, exam: Examination, found: Completeness, handovers: lis
     """Grade intact evidence up to D2. Its first `signed` records are under a head."""
     result.intact = True
     result.source, result.records = exam.reader.source_name, exam.chain.tree.size
-    result.tool_calls = found.tool_calls
+    result.signed_records, result.tool_calls = signed, found.tool_calls
     result.gaps, result.blind_spots, result.pending = found.gaps, found.blind_spots, found.pending
     _note_withheld(result, exam.stand_ins)
     session = session_hash(exam.reader.session_id).hex()
@@ -132,7 +133,3 @@ def vouch(
             result.verdict = "verified"
     if min_grade and result.grade < min_grade:
         result.failed("grade", f"the grade is {result.grade}, and you asked for {min_grade}", "rejected")
-
-
-def count_of(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"

@@ -12,7 +12,7 @@ from typing import Any
 
 from keelmark.index.phrases import as_text, main_argument, one_line
 from keelmark.sources.events import Event, Json, object_field, objects_in, text_field
-from keelmark.verify.verdict import count_of
+from keelmark.verify.wording import count_of
 from keelmark.web.conversation import Row
 from keelmark.web.diffs import Line, diff_of
 

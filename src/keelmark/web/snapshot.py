@@ -13,8 +13,9 @@ from keelmark.index.evidence import Evidence
 from keelmark.index.phrases import one_line, session_name
 from keelmark.sources.events import Event, Json, text_field
 from keelmark.verify.anchor_report import since_when
-from keelmark.verify.render import LIMITS_NOTICE, three_answers
+from keelmark.verify.render import three_answers
 from keelmark.verify.result import GRADES, Result
+from keelmark.verify.wording import LIMITS_NOTICE
 from keelmark.web.conversation import Conversation
 from keelmark.web.rows import brief
 

@@ -15,7 +15,7 @@ from keelmark.proof.line import MAX_PAYLOAD_BYTES
 from keelmark.store.layout import MAX_SESSION_ID_CHARS
 from keelmark.store.side_by_side import side_by_side
 from keelmark.store.store import Store
-from keelmark.verify.verdict import count_of
+from keelmark.verify.wording import count_of
 
 BUFFER_BYTES = 8 << 20
 PIECE_OVERHEAD_BYTES = 400

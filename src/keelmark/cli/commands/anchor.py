@@ -17,7 +17,7 @@ from keelmark.cli.terminal import print_json, say
 from keelmark.proof.errors import KeelmarkError
 from keelmark.store.background import start_jobs
 from keelmark.store.store import Store
-from keelmark.verify.verdict import count_of
+from keelmark.verify.wording import count_of
 
 _AUTHORITIES = "\b\nWell-known authorities:\n" + "\n".join(f"  {url}" for _, url, _ in WELL_KNOWN_AUTHORITIES)
 

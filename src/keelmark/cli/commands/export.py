@@ -18,7 +18,7 @@ from keelmark.export.output_file import write_whole
 from keelmark.export.telemetry.formats import encode, usual_encoding
 from keelmark.export.telemetry.otlp import require_protobuf
 from keelmark.verify.trust import Trust
-from keelmark.verify.verdict import count_of
+from keelmark.verify.wording import count_of
 
 
 @click.command("export")

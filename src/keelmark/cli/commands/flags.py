@@ -10,7 +10,7 @@ from keelmark.cli.findings import follow_option, open_analysis, print_flags, rul
 from keelmark.cli.options import json_option, store_option
 from keelmark.cli.session_names import session_argument
 from keelmark.cli.terminal import print_json, say
-from keelmark.verify.verdict import count_of
+from keelmark.verify.wording import count_of
 
 
 @click.command("flags")

@@ -14,7 +14,7 @@ from keelmark.cli.options import PATH, json_option, open_store, store_option
 from keelmark.cli.progress import track
 from keelmark.cli.sync_report import print_sync_report
 from keelmark.cli.terminal import say
-from keelmark.verify.verdict import count_of
+from keelmark.verify.wording import count_of
 
 
 @click.command("import", epilog=f"SOURCE is one of: {', '.join(SOURCE_NAMES)}.")

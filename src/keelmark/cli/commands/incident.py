@@ -13,7 +13,7 @@ from keelmark.cli.session_names import session_argument
 from keelmark.cli.terminal import print_json, say
 from keelmark.forensics.results import SEVERITIES, rank
 from keelmark.sources.events import Json
-from keelmark.verify.verdict import count_of
+from keelmark.verify.wording import count_of
 
 
 @click.command("incident")

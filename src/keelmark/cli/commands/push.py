@@ -15,7 +15,7 @@ from keelmark.team.push.destination import choose_destination, configured_destin
 from keelmark.team.push.pusher import Pushed
 from keelmark.team.push.run import push
 from keelmark.verify.api import load_trust
-from keelmark.verify.verdict import count_of
+from keelmark.verify.wording import count_of
 
 
 @click.command("push")

@@ -19,7 +19,7 @@ from keelmark.export.report.html import render_html
 from keelmark.export.report.pdf import render_pdf, require_typst
 from keelmark.verify.result import GRADES
 from keelmark.verify.trust import Trust
-from keelmark.verify.verdict import count_of
+from keelmark.verify.wording import count_of
 
 _FORMATS = {".html": "html", ".htm": "html", ".pdf": "pdf"}
 _TRUST_PARAMETERS = ("keys", "policy_file", "tsa_ca", "sigstore_root", "min_grade")

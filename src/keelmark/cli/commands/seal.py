@@ -17,7 +17,7 @@ from keelmark.export.bundle import Sealed, seal
 from keelmark.proof.seqs import Seqs
 from keelmark.store.lookup import find_session
 from keelmark.store.masking.masker import CHOSEN
-from keelmark.verify.verdict import count_of
+from keelmark.verify.wording import count_of
 
 
 @click.command("seal")

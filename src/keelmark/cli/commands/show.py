@@ -13,7 +13,7 @@ from keelmark.cli.terminal import print_json, say
 from keelmark.cli.timeline import print_timeline
 from keelmark.index.evidence import open_evidence
 from keelmark.sources.events import EVENT_KINDS
-from keelmark.verify.verdict import count_of
+from keelmark.verify.wording import count_of
 
 
 @click.command("show")

@@ -9,7 +9,7 @@ from keelmark.cli.options import json_option, open_store, store_option
 from keelmark.cli.session_names import session_argument
 from keelmark.cli.terminal import print_json, say
 from keelmark.store.lookup import find_session
-from keelmark.verify.verdict import count_of
+from keelmark.verify.wording import count_of
 
 
 @click.command("sign")

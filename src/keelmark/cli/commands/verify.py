@@ -12,10 +12,10 @@ from keelmark.cli.session_names import session_argument
 from keelmark.cli.terminal import print_json, print_table, say
 from keelmark.index.evidence import open_evidence
 from keelmark.proof.errors import KeelmarkError, TamperedError
-from keelmark.verify.render import LIMITS_NOTICE, render_json, render_text
+from keelmark.verify.render import render_json, render_text
 from keelmark.verify.result import GRADES, Result, worst_exit_code
 from keelmark.verify.trust import Trust
-from keelmark.verify.verdict import count_of
+from keelmark.verify.wording import LIMITS_NOTICE, count_of
 
 min_grade_option = click.option(
     "--min-grade", type=click.Choice(list(GRADES), case_sensitive=False), metavar="D0..D4", help="Reject a lower grade."

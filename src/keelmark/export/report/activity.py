@@ -33,7 +33,7 @@ from keelmark.export.report.blocks import (
 from keelmark.forensics.results import Flow, Hop, Incident, Place, describe
 from keelmark.index.phrases import OUTCOMES, argument_name, as_text, describe_event, main_argument, one_line
 from keelmark.sources.events import Event, text_field
-from keelmark.verify.verdict import count_of
+from keelmark.verify.wording import count_of
 
 MAX_STEPS = 1000
 MAX_INCIDENTS = 25

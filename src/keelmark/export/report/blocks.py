@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, NamedTuple, TypeVar
 
-from keelmark.verify.render import printable
+from keelmark.verify.wording import printable
 
 Item = TypeVar("Item")
 

@@ -23,7 +23,7 @@ from keelmark.index.phrases import one_line
 from keelmark.sources.bookkeeping import ERASURE_KIND
 from keelmark.sources.events import text_field
 from keelmark.sources.registry import source_named
-from keelmark.verify.verdict import count_of
+from keelmark.verify.wording import count_of
 
 Step = tuple[str, str, Rich, str]  # Its name, its time, what happened, and on whose word.
 

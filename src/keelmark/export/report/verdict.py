@@ -11,7 +11,7 @@ from keelmark.forensics.results import SEVERITIES
 from keelmark.index.phrases import one_line
 from keelmark.verify.anchor_report import since_when
 from keelmark.verify.result import GRADES, Result
-from keelmark.verify.verdict import count_of
+from keelmark.verify.wording import count_of
 
 GRADE_MEANINGS = {
     "D0": "A check failed, so the evidence earns no grade.",

@@ -123,7 +123,7 @@ class Otel(FileSource):
             if running.cut:
                 reason = f"{', '.join(running.cut)} of {span.name!r} is broken JSON, most likely cut by a length limit."
                 self.dialogue.gap(at, "truncated_value", reason)
-        elif running:
+        elif running and span.attributes.get("keelmark.unanswered") is not True:  # Our export of a call with no result.
             self.dialogue.ended(at, running, otel_tool(span)[3], bool(span.error))
         elif otel_role(span.attributes) == "agent":
             self.dialogue.add(at, "agent.end", _otel_agent(span))

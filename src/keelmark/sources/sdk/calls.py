@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import json
-from hashlib import sha256
 from typing import Any
 
 from keelmark.proof.record import Record
 from keelmark.sources.events import Json, Sighting, objects_in, parsed_if_json, text_field
+from keelmark.sources.fingerprint import fingerprint
 from keelmark.sources.sdk.messages import Said, plain_text
 
 CODE_VIEW, MODEL_VIEW = "code", "model"
@@ -16,7 +15,7 @@ MAX_AWAITED_CALLS = 1000  # Bounds the work of matching when a model's calls are
 
 def content_mark(*values: Any) -> bytes:
     """Stands in for content that has been shown, so that it need not be kept."""
-    return sha256(json.dumps(values, sort_keys=True).encode()).digest()[:16]
+    return fingerprint(values)[:16]
 
 
 def _result_mark(output: Any) -> bytes:
@@ -36,7 +35,6 @@ class SdkCall:
         self.result = b""
 
     def sighting(self, record: Record, view: str, kind: str, data: Json) -> Sighting:
-        data = {"tool": self.tool, "call_id": self.id, **data}
         return Sighting(record, view, kind, data, (kind, self.number) if self.number else None, view == CODE_VIEW)
 
 
@@ -56,15 +54,16 @@ class SdkCalls:
         call = self._awaited[said.call_id] = SdkCall(self._count, said.call_id, said.name, said.value)
         if len(self._awaited) > MAX_AWAITED_CALLS:
             del self._awaited[next(iter(self._awaited))]
-        data = {"input": said.value, "from_history": True} if history else {"input": said.value}
+        data = {"tool": call.tool, "call_id": call.id, "input": said.value}
+        if history:
+            data["from_history"] = True
         return [call.sighting(record, MODEL_VIEW, "tool.call", data)]
 
     def started(self, record: Record, fields: Json) -> Sighting:
-        call_id, tool, data = text_field(fields, "call_id"), text_field(fields, "tool"), {"input": fields.get("input")}
-        call = self._match(call_id, tool, data["input"]) if self._awaited else None
-        if call is None:
-            call = SdkCall(0, call_id, tool)
-        elif call.asked != data["input"]:
+        call_id, tool, given = text_field(fields, "call_id"), text_field(fields, "tool"), fields.get("input")
+        call = (self._awaited and self._match(call_id, tool, given)) or SdkCall(0, call_id, tool)
+        data = {"tool": call.tool, "call_id": call.id, "input": given}
+        if call.number and call.asked != given:
             data["asked"] = call.asked
         call.ran = True
         self._running[call_id] = call
@@ -86,7 +85,7 @@ class SdkCalls:
     def finished(self, record: Record, fields: Json) -> Sighting:
         call_id = text_field(fields, "call_id")
         call = self._running.pop(call_id, None) or SdkCall(0, call_id, text_field(fields, "tool"))
-        data = {"output": fields.get("output"), "error": "error" in fields}
+        data = {"tool": call.tool, "call_id": call.id, "output": fields.get("output"), "error": "error" in fields}
         if "error" in fields:
             data["exception"] = fields["error"]
             data["output"] = describe_failure(fields["error"])
@@ -106,7 +105,7 @@ class SdkCalls:
             return []
         self._shown.add(mark)
         call = self._awaited.pop(said.call_id, None) or SdkCall(0, said.call_id, "")
-        data = {"output": said.value, "error": said.error}
+        data = {"tool": call.tool, "call_id": call.id, "output": said.value, "error": said.error}
         if call.result and call.result != result:
             data["sent"] = said.value
         sighting = call.sighting(record, MODEL_VIEW, "tool.result", data)

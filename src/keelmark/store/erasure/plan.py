@@ -6,7 +6,7 @@ import json
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-from keelmark.proof.chain import Chain
+from keelmark.proof.chain import Chain, follow_heads
 from keelmark.proof.errors import KeelmarkError
 from keelmark.proof.record import Record
 from keelmark.proof.seqs import Seqs
@@ -18,7 +18,6 @@ from keelmark.store.masking.masker import MIN_CHOSEN_CHARS, Masker
 from keelmark.store.masking.pieces import strings_in
 from keelmark.store.masking.survey import Survey
 from keelmark.store.store import Session, now
-from keelmark.verify.examine import follow_heads
 from keelmark.verify.stand_ins import StandIns
 
 # They hold paths and sizes, and are what stops `sync` and `import` from bringing erased content back.

@@ -10,7 +10,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
-from keelmark.proof.chain import Chain
+from keelmark.proof.chain import Chain, follow_heads
 from keelmark.proof.errors import KeelmarkError, TamperedError
 from keelmark.proof.line import encode_payload, format_time
 from keelmark.sources.bookkeeping import OWN_SOURCE
@@ -18,7 +18,6 @@ from keelmark.store.heads import add_head
 from keelmark.store.lock import FileLock
 from keelmark.store.log import StoreLog
 from keelmark.store.store import WORK_PATIENCE, Store
-from keelmark.verify.examine import follow_heads
 
 _UNIT_SECONDS = {"y": 365 * 86400, "w": 7 * 86400, "d": 86400, "h": 3600, "s": 1}
 

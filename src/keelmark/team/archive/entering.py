@@ -54,7 +54,7 @@ from keelmark.team.upload import (
     digest_of,
     unpack,
 )
-from keelmark.verify.verdict import count_of
+from keelmark.verify.wording import count_of
 
 MAX_NAME_CHARS = 100
 MAX_NOTICES = 10

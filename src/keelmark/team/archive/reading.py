@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any
 from sqlalchemy import select
 
 from keelmark.export.withholding import Withholding
-from keelmark.proof.chain import Chain
+from keelmark.proof.chain import Chain, follow_heads
 from keelmark.proof.errors import KeelmarkError, TamperedError
 from keelmark.proof.head import Head, session_hash
 from keelmark.proof.record import Record
@@ -26,7 +26,6 @@ from keelmark.store.store import Session
 from keelmark.team.archive.objects import object_name
 from keelmark.team.archive.tables import LogEntry, Recorded, StoredObject, StoredPart
 from keelmark.team.upload import unpack
-from keelmark.verify.examine import follow_heads
 
 if TYPE_CHECKING:
     from keelmark.team.archive.archive import Archive

@@ -8,7 +8,7 @@ from keelmark.store.background import Backoff
 from keelmark.store.log import StoreLog
 from keelmark.store.store import Store
 from keelmark.team.push.destination import JOB, anchor_tag, configured_destination
-from keelmark.verify.verdict import count_of
+from keelmark.verify.wording import count_of
 
 
 def observe_push(store: Store) -> list[Observation]:

@@ -34,7 +34,7 @@ from keelmark.team.upload import (
     UploadError,
     digest_of,
 )
-from keelmark.verify.render import printable
+from keelmark.verify.wording import printable
 
 UPLOAD_BYTES = 2 * PART_BYTES
 MAX_STALE_ROUNDS = 20
