@@ -5,7 +5,7 @@ from contextlib import suppress
 from functools import partial
 from typing import NamedTuple
 
-from fuzz import proofs, pushes, sessions, texts
+from fuzz import proofs, pushes, routes, sessions, texts
 from fuzz.mutations import mutate_bytes, mutate_der, mutate_json
 
 from keelmark.anchor.journal import parse_heads
@@ -58,4 +58,6 @@ TARGETS = {
     "codex-script": Target(texts.check_script, lambda: texts.SCRIPTS),
     "hook-settings": Target(texts.check_hook_settings, lambda: texts.HOOK_SETTINGS, mutate_json),
     "mcp-config": Target(texts.check_mcp_config, lambda: texts.MCP_CONFIGS, mutate_json),
+    "replay-routes": Target(routes.check_replay_ui, routes.replay_ui_seeds),
+    "witness-routes": Target(routes.check_witness, routes.witness_seeds),
 }
