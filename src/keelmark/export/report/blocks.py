@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple, TypeVar
-
-from keelmark.verify.wording import printable
+from typing import NamedTuple, TypeVar
 
 Item = TypeVar("Item")
 
@@ -94,15 +92,6 @@ class Report(NamedTuple):
     limits: list[Rich]
     sections: list[Section]
     footer: str
-
-
-def as_data(part: Any, escapes: dict[int, str] | None = None) -> Any:
-    """Plain lists and objects for a template. Whatever could hide or reorder text is spelled out here."""
-    if isinstance(part, str):
-        return printable(part).translate(escapes) if escapes else printable(part)
-    if hasattr(part, "_fields"):
-        return {"type": type(part).__name__} | {name: as_data(each, escapes) for name, each in zip(part._fields, part)}
-    return [as_data(each, escapes) for each in part] if isinstance(part, (list, tuple)) else part
 
 
 def sentence(text: str) -> str:

@@ -1,21 +1,156 @@
-"""Lays a report out as one HTML file that has no script and asks for nothing."""
+"""Lays a report out as one HTML file that has no script and asks for nothing.
+
+Every string of the report reaches the page through `_text`. Tones, styles and section names are our own constants.
+"""
 
 from __future__ import annotations
 
 from base64 import b64encode
+from collections.abc import Iterable
 from hashlib import sha256
+from html import escape
 from pathlib import Path
 
-from jinja2 import Environment, StrictUndefined
-
-from keelmark.export.report.blocks import Report, as_data
-
-_FOLDER = Path(__file__).parent
+from keelmark.export.report.blocks import (
+    Answer,
+    Block,
+    Card,
+    Command,
+    Figures,
+    Heading,
+    Notice,
+    Paragraph,
+    Report,
+    Rich,
+    Section,
+    Table,
+    Text,
+)
+from keelmark.verify.render import printable
 
 
 def render_html(report: Report) -> bytes:
-    style = (_FOLDER / "report.css").read_text("utf-8")
-    environment = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
-    template = environment.from_string((_FOLDER / "report.html.jinja").read_text("utf-8"))
+    style = Path(__file__).with_name("report.css").read_text("utf-8")
     style_hash = b64encode(sha256(style.encode()).digest()).decode()
-    return template.render(report=as_data(report), style=style, style_hash=style_hash).encode()
+    policy = f"default-src 'none'; style-src 'sha256-{style_hash}'; base-uri 'none'; form-action 'none'"
+    verdict = report.verdict
+    links = "\n".join(f'<a href="#{each.name}">{_text(each.title)}</a>' for each in report.sections)
+    sections = "\n".join(_section(number, each) for number, each in enumerate(report.sections, 1))
+    return f"""<!doctype html>
+<html lang="en">
+<head>
+<meta charset="utf-8">
+<meta http-equiv="Content-Security-Policy" content="{policy}">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<meta name="color-scheme" content="light dark">
+<title>{_text(verdict.answer)}: evidence report {_text(report.session)}</title>
+<style>{style}</style>
+</head>
+<body>
+<nav aria-label="Contents">
+<p class="brand">keelmark</p>
+<p><span class="{verdict.tone}">{_text(verdict.answer)}</span></p>
+<a href="#summary">Summary</a>
+{links}
+</nav>
+<main>
+{_summary(report)}
+{sections}
+<footer>{_text(report.footer)}</footer>
+</main>
+</body>
+</html>
+""".encode()
+
+
+def _summary(report: Report) -> str:
+    verdict, grade = report.verdict, report.grade
+    subject = f'<p class="subject">“<bdi>{_text(report.title)}</bdi>”</p>' if report.title else ""
+    ladder = "".join(
+        f'<li class="{"reached" if each.reached else ""}">{_text(each.code)} {_text(each.name)}</li>'
+        for each in report.grades
+    )
+    return f"""<header id="summary">
+<h1>Evidence report on an AI agent&rsquo;s session</h1>
+{subject}
+{_table(report.facts)}
+</header>
+<div class="verdict tone-{verdict.tone}"><h2>{_text(verdict.answer)}</h2><p>{_text(verdict.reason)}</p></div>
+<div class="answers">
+{"".join(map(_answer, report.answers))}
+<div class="answer grade tone-{grade.tone}">
+<div><h3>{_text(grade.question)}</h3><strong>{_text(grade.answer)}</strong></div>
+<div><ol aria-hidden="true">{ladder}</ol><p>{_text(grade.reason)}</p></div>
+</div>
+</div>
+<div class="balance">
+{_points("What the evidence shows", report.findings)}
+{_points("What it does not establish", report.limits)}
+</div>"""
+
+
+def _answer(answer: Answer) -> str:
+    content = f"<h3>{_text(answer.question)}</h3><strong>{_text(answer.answer)}</strong><p>{_text(answer.reason)}</p>"
+    return f'<div class="answer tone-{answer.tone}">{content}</div>\n'
+
+
+def _points(title: str, points: list[Rich]) -> str:
+    items = "".join(f"<li>{_rich(point)}</li>\n" for point in points)
+    return f"<div><h2>{title}</h2><ul>{items}</ul></div>"
+
+
+def _section(number: int, section: Section) -> str:
+    heading = f"<h2><span>{number}</span>{_text(section.title)}</h2>"
+    return f'<section id="{section.name}">\n{heading}\n{_blocks(section.blocks)}\n</section>'
+
+
+def _blocks(blocks: Iterable[Block]) -> str:
+    return "\n".join(map(_block, blocks))
+
+
+def _block(block: Block) -> str:
+    match block:
+        case Paragraph(content):
+            return f"<p>{_rich(content)}</p>"
+        case Notice(tone, content):
+            return f'<p class="notice tone-{tone}">{_rich(content)}</p>'
+        case Heading(text):
+            return f"<h3>{_text(text)}</h3>"
+        case Table():
+            return _table(block)
+        case Figures(figures):
+            items = "".join(f"<div><dt>{_text(name)}</dt><dd>{_text(number)}</dd></div>" for number, name in figures)
+            return f'<dl class="figures">{items}</dl>'
+        case Command(lines):
+            return "<pre>" + "\n".join(map(_text, lines)) + "</pre>"
+        case Card(tone, label, title, blocks):
+            heading = f'<h3><span class="{tone}">{_text(label)}</span> {_text(title)}</h3>'
+            return f'<article class="card tone-{tone}">\n{heading}\n{_blocks(blocks)}\n</article>'
+
+
+def _table(table: Table) -> str:
+    columns = "".join(f'<col width="{width}%">' for width in table.widths)
+    headings = "".join(f'<th scope="col">{_text(heading)}</th>' for heading in table.headings)
+    head = f"<thead><tr>{headings}</tr></thead>" if headings else ""
+    rows = "".join(_row(row, is_named=not headings) for row in table.rows)
+    return f'<div class="table"><table><colgroup>{columns}</colgroup>{head}<tbody>\n{rows}</tbody></table></div>'
+
+
+def _row(row: list[Rich], *, is_named: bool) -> str:
+    cells = [f"<td>{_rich(cell)}</td>" for cell in row]
+    if is_named:
+        cells[0] = f'<th scope="row">{_rich(row[0])}</th>'
+    return f"<tr>{''.join(cells)}</tr>\n"
+
+
+def _rich(content: Rich) -> str:
+    if isinstance(content, str):
+        return _text(content)
+    if isinstance(content, Text):  # A <bdi> keeps right-to-left text from reordering its neighbours.
+        return f'<bdi class="{content.style}">{_text(content.text)}</bdi>' if content.text else ""
+    return "".join(map(_rich, content))
+
+
+def _text(text: str) -> str:
+    """Markup is escaped, and whatever could hide or reorder text is spelled out."""
+    return escape(printable(text))

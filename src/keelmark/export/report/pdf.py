@@ -8,10 +8,11 @@ from __future__ import annotations
 import json
 import re
 from pathlib import Path
-from typing import Final, NamedTuple
+from typing import Any, Final, NamedTuple
 
-from keelmark.export.report.blocks import Report, as_data
+from keelmark.export.report.blocks import Report
 from keelmark.proof.errors import KeelmarkError
+from keelmark.verify.render import printable
 
 _LAYOUT = Path(__file__).with_name("report.typ")
 _STANDARD: Final = "a-2b"  # It refuses a character that no font has, where a plain PDF shows an empty box.
@@ -38,7 +39,7 @@ def render_pdf(report: Report) -> Pdf:
     compiler = typst.Compiler(_LAYOUT)
     escapes: dict[int, str] = {}
     for _ in range(_MAX_ATTEMPTS):
-        data = as_data(report, escapes)
+        data = _as_data(report, escapes)
         inputs = {"report": json.dumps(data | {"spelled_out": bool(escapes)})}
         try:
             content = compiler.compile(format="pdf", sys_inputs=inputs, pdf_standards=_STANDARD)
@@ -53,3 +54,12 @@ def render_pdf(report: Report) -> Pdf:
             assert isinstance(content, bytes)
             return Pdf(content, len(escapes))
     raise KeelmarkError(f"the PDF could not be laid out ({failure}); write an .html report")
+
+
+def _as_data(part: Any, escapes: dict[int, str]) -> Any:
+    """Plain lists and objects. Whatever could hide or reorder text is spelled out, and so is each of `escapes`."""
+    if isinstance(part, str):
+        return printable(part).translate(escapes)
+    if hasattr(part, "_fields"):
+        return {"type": type(part).__name__} | {name: _as_data(each, escapes) for name, each in zip(part._fields, part)}
+    return [_as_data(each, escapes) for each in part] if isinstance(part, (list, tuple)) else part
