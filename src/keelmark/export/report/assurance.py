@@ -16,7 +16,7 @@ from keelmark.export.report.blocks import (
     Heading,
     Notice,
     Paragraph,
-    Rich,
+    Row,
     Table,
     Text,
     first_of,
@@ -24,13 +24,11 @@ from keelmark.export.report.blocks import (
     sentence,
     with_code,
 )
-from keelmark.export.report.verdict import GRADE_MEANINGS, passing_tone
+from keelmark.export.report.verdict import GRADE_MEANINGS, is_signer_trusted, passing_tone
 from keelmark.index.phrases import one_line
 from keelmark.proof.seqs import Seqs
 from keelmark.verify.findings import Finding
 from keelmark.verify.result import GRADES, Result
-
-MAX_ROWS = 100
 
 _CHECK_SUBJECTS = {
     "manifest": "The signed list of the bundle's files",
@@ -56,7 +54,7 @@ _WITHHELD_BECAUSE = {
 def checks(checked: Checked) -> Iterator[Block]:
     result = checked.result
     outcomes = {True: Text("Passed", passing_tone(result)), False: Text("Failed", BAD if checked.exit_code else WARN)}
-    rows: list[list[Rich]] = []
+    rows: list[Row] = []
     for check in result.checks:
         name, reason = Text(check.name.capitalize(), STRONG), sentence(checked.mask(check.reason))
         rows.append([name, Text(_CHECK_SUBJECTS.get(check.name, ""), MUTED), outcomes[check.ok], reason])
@@ -76,7 +74,7 @@ def checks(checked: Checked) -> Iterator[Block]:
         yield Table(["Grade", "Reason", "What would lift it"], [14, 43, 43], rows)
 
 
-def missing(checked: Checked, limit: int | None) -> Iterator[Block]:
+def missing(checked: Checked, full: bool) -> Iterator[Block]:
     result = checked.result
     if not result.intact:
         yield Notice(BAD, "Gaps and blind spots cannot be worked out from evidence that fails its checks.")
@@ -84,39 +82,40 @@ def missing(checked: Checked, limit: int | None) -> Iterator[Block]:
     yield Heading("Gaps")
     if result.gaps:
         yield Paragraph("A gap is something that should have been recorded and was not, or that two records dispute.")
-        yield from _findings(checked, result.gaps, limit)
+        yield from _findings(checked, result.gaps, full)
     else:
         yield Paragraph("None was found." + ("" if result.complete else " That does not show that there are none."))
     if result.pending:
         yield Heading("Still in progress")
-        yield from _findings(checked, result.pending, limit)
+        yield from _findings(checked, result.pending, full)
     yield Heading("Blind spots")
     yield Paragraph("What this way of recording is known not to see." if result.blind_spots else "None is known.")
-    yield from _findings(checked, result.blind_spots, limit)
+    yield from _findings(checked, result.blind_spots, full)
     yield Heading("Withheld records")
-    if rows := list(_withheld(result, limit)):
+    if rows := list(_withheld(result, full)):
         yield Paragraph("Their content is left out. Their place in the chain is still checked.")
         yield Table(["Why", "Count", "Records", "What can be read"], [24, 8, 28, 40], rows)
     else:
         yield Paragraph("None.")
 
 
-def _findings(checked: Checked, findings: list[Finding], limit: int | None) -> Iterator[Block]:
-    shown, note = first_of(findings, limit)
-    rows: list[list[Rich]] = []
-    for finding in shown:
-        kind, reason, call_id = checked.mask([finding.kind, finding.reason, finding.call_id])
-        cited = [f"record {finding.seq}"] * (finding.seq is not None) + [f"call {call_id}"] * bool(call_id)
-        where = Text(f" ({one_line(', '.join(cited), 120)})" if cited else "", MUTED)
-        rows.append(
-            [Text(one_line(str(kind), 60).replace("_", " ").capitalize(), STRONG), [one_line(str(reason), 600), where]]
-        )
-    if rows:
-        yield Table([], [28, 72], rows)
+def _findings(checked: Checked, findings: list[Finding], full: bool) -> Iterator[Block]:
+    shown, note = first_of(findings, full)
+    if shown:
+        yield Table([], [28, 72], [_finding(checked, finding) for finding in shown])
     yield from note
 
 
-def _withheld(result: Result, limit: int | None) -> Iterator[list[Rich]]:
+def _finding(checked: Checked, finding: Finding) -> Row:
+    cited = [] if finding.seq is None else [f"record {finding.seq}"]
+    if finding.call_id:
+        cited.append(f"call {checked.mask(finding.call_id)}")
+    kind = one_line(checked.mask(finding.kind), 60).replace("_", " ").capitalize()
+    where = Text(f" ({one_line(', '.join(cited), 120)})" if cited else "", MUTED)
+    return [Text(kind, STRONG), [one_line(checked.mask(finding.reason), 600), where]]
+
+
+def _withheld(result: Result, full: bool) -> Iterator[Row]:
     with_original = {*result.masked, *result.statements, *result.unreadable}
     for seqs, meaning in (
         (result.unreadable, "Nothing."),
@@ -126,27 +125,30 @@ def _withheld(result: Result, limit: int | None) -> Iterator[list[Rich]]:
     ):
         for reason, some in result.by_reason(seqs):
             listed = str(Seqs.of(some)).replace(",", ", ")
-            yield [_WITHHELD_BECAUSE[reason], f"{len(some):,}", one_line(listed, 400) if limit else listed, meaning]
+            yield [_WITHHELD_BECAUSE[reason], f"{len(some):,}", listed if full else one_line(listed, 400), meaning]
 
 
-def signers(checked: Checked, limit: int | None) -> Iterator[Block]:
+def signers(checked: Checked, full: bool) -> Iterator[Block]:
     result = checked.result
     if result.signer:
-        trusted = any(check.name == "signer" and check.ok for check in result.checks)
+        trusted = is_signer_trusted(result)
         standing = "Trusted by the maker of this report" if trusted else "Not trusted by the maker of this report"
         standing = standing if result.intact else "It did not sign the evidence as it now stands"
         tone = passing_tone(result) if trusted else BAD if checked.exit_code else WARN
         yield Paragraph(["The evidence names this key as its signer. ", Text(standing, tone)])
         yield Command([result.signer])
         yield Paragraph("A key does not name a person. To tie it to one, ask them for theirs by another channel.")
+        if result.sealed_by and result.intact:
+            yield Paragraph("With that key's leave, an archive sealed the bundle and chose what to withhold. Its key:")
+            yield Command([result.sealed_by])
     else:
         yield Paragraph("No signer is established.")
     yield Heading("Witnesses and timestamps")
     if not result.anchors:
         yield Paragraph("No independent party has signed over these records." if result.intact else "None counts.")
         return
-    shown, note = first_of(sorted(result.anchors, key=lambda each: (not each.counts, -each.records)), limit)
-    rows: list[list[Rich]] = []
+    shown, note = first_of(sorted(result.anchors, key=lambda each: (not each.counts, -each.records)), full)
+    rows: list[Row] = []
     for anchor in shown:
         badge = Text("Counts", passing_tone(result)) if anchor.counts else Text("Not counted", WARN)
         detail = moment(anchor.time) if anchor.time else sentence(anchor.reason or "it gives no time")

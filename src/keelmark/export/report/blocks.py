@@ -7,6 +7,8 @@ from typing import NamedTuple, TypeVar
 
 Item = TypeVar("Item")
 
+MAX_ROWS = 100
+
 # Tones. Only a verified result is ever given GOOD.
 GOOD, WARN, BAD, PLAIN = "good", "warn", "bad", "plain"
 # Styles of text. A tone is a style too, and makes a badge.
@@ -20,6 +22,7 @@ class Text(NamedTuple):
 
 
 Rich = str | Text | list[str | Text]
+Row = list[Rich]
 
 
 class Paragraph(NamedTuple):
@@ -40,7 +43,7 @@ class Table(NamedTuple):
 
     headings: list[str]
     widths: list[int]
-    rows: list[list[Rich]]
+    rows: list[Row]
 
 
 class Figures(NamedTuple):
@@ -107,10 +110,9 @@ def moment(time: str) -> str:
     return f"{time[:10]} {time[11:19]} UTC"
 
 
-def first_of(items: Sequence[Item], limit: int | None) -> tuple[Sequence[Item], list[Block]]:
+def first_of(items: Sequence[Item], full: bool, most: int = MAX_ROWS) -> tuple[Sequence[Item], list[Paragraph]]:
     """The items to show, and a note of how many were left out."""
-    if limit is None or len(items) <= limit:
+    if full or len(items) <= most:
         return items, []
-    return items[:limit], [
-        Paragraph(Text(f"{len(items) - limit:,} more are listed in a report made with --full.", MUTED))
-    ]
+    note = f"{len(items) - most:,} more are listed in a report made with --full."
+    return items[:most], [Paragraph(Text(note, MUTED))]

@@ -6,9 +6,11 @@ import os
 
 from keelmark import __version__
 from keelmark.export.checked import Checked
-from keelmark.export.report import activity, assurance, verdict
-from keelmark.export.report.blocks import CODE, Report, Rich, Section, Table, Text, moment
+from keelmark.export.report import assurance, verdict
+from keelmark.export.report.activity import activity
+from keelmark.export.report.blocks import CODE, Report, Row, Section, Table, Text, moment
 from keelmark.export.report.custody import custody
+from keelmark.export.report.incidents import incidents
 from keelmark.export.report.recheck import Options, recheck, terms
 from keelmark.index.phrases import one_line, session_name
 from keelmark.store.store import now
@@ -18,16 +20,16 @@ TITLE_CHARS = 110
 
 def compose(checked: Checked, options: Options = (), *, full: bool = False) -> Report:
     """`options` are the trust options that gave the verdict. Unless `full`, long lists are cut, and say so."""
-    limit, result = None if full else assurance.MAX_ROWS, checked.result
+    result = checked.result
     sections = {
-        "incidents": ("Incidents", activity.incidents(checked, limit)),
+        "incidents": ("Incidents", incidents(checked, full)),
         "checks": ("Checks and grade", assurance.checks(checked)),
-        "gaps": ("Gaps and blind spots", assurance.missing(checked, limit)),
-        "signers": ("Who signed and who witnessed", assurance.signers(checked, limit)),
-        "custody": ("Chain of custody", custody(checked, limit)),
+        "gaps": ("Gaps and blind spots", assurance.missing(checked, full)),
+        "signers": ("Who signed and who witnessed", assurance.signers(checked, full)),
+        "custody": ("Chain of custody", custody(checked, full)),
         "check": ("Check it yourself", recheck(checked, options)),
         "terms": ("Terms", terms()),
-        "activity": ("What the agent did", activity.activity(checked, limit)),
+        "activity": ("What the agent did", activity(checked, full)),
     }
     grade, ladder = verdict.grade_of(result)
     return Report(
@@ -45,11 +47,11 @@ def compose(checked: Checked, options: Options = (), *, full: bool = False) -> R
     )
 
 
-def _facts(checked: Checked) -> list[list[Rich]]:
+def _facts(checked: Checked) -> list[Row]:
     """What the evidence says of itself is marked as a claim where it has failed."""
     claimed = "" if checked.result.intact else " (claimed)"
     times = [event.time for event in checked.events if event.kind not in ("other", "gap")]
-    facts: list[list[Rich]] = []
+    facts: list[Row] = []
     if checked.session:
         source = f" recorded from {checked.source}" if checked.links else ""
         facts.append(["Session", [Text(one_line(checked.session, 200), CODE), source + claimed]])

@@ -14,6 +14,7 @@ from keelmark.export.report.blocks import (
     Notice,
     Paragraph,
     Rich,
+    Row,
     Table,
     Text,
     first_of,
@@ -30,12 +31,12 @@ Step = tuple[str, str, Rich, str]  # Its name, its time, what happened, and on w
 _MACHINE = "The machine's word"
 
 
-def custody(checked: Checked, limit: int | None) -> Iterator[Block]:
+def custody(checked: Checked, full: bool) -> Iterator[Block]:
     if not checked.result.intact:
         yield Notice(BAD, "The chain of custody is broken: at some point after capture, the evidence changed.")
         return
-    steps = [*_capture(checked, limit), *_sealing(checked)]
-    rows: list[list[Rich]] = [
+    steps = [*_capture(checked, full), *_sealing(checked)]
+    rows: list[Row] = [
         [Text(name, STRONG), moment(time) if time else "", what, Text(basis, MUTED)]
         for name, time, what, basis in steps
     ]
@@ -45,7 +46,7 @@ def custody(checked: Checked, limit: int | None) -> Iterator[Block]:
     yield Paragraph(f"The evidence does not say who has held it since. {since}")
 
 
-def _capture(checked: Checked, limit: int | None) -> Iterator[Step]:
+def _capture(checked: Checked, full: bool) -> Iterator[Step]:
     """From the records' headers, which even an excerpt keeps."""
     links, source = checked.links, checked.source
     hooks, rows, imports, erasures = (
@@ -59,12 +60,12 @@ def _capture(checked: Checked, limit: int | None) -> Iterator[Step]:
         yield _step("Imported", imports, "It was read from files after the fact. Nothing shows what they held before.")
         notes = (event.data for event in checked.events if "bookkeeping" in event.data and "sha256" in event.data)
         files = {text_field(note, "sha256"): text_field(note, "path").rpartition("/")[2] for note in notes}
-        for digest, name in first_of(list(files.items()), limit)[0]:
+        shown, notes_of_more = first_of(list(files.items()), full)
+        for digest, name in shown:
             yield "", "", [f"{one_line(name, 200)}, SHA-256 ", Text(digest[:64], CODE)], _MACHINE
+        yield from (("", "", note.content, "") for note in notes_of_more)
     if rows and (hooks or not imports):
-        yield _step(
-            "Copied", rows, f"{count_of(len(rows), 'line')} of the agent's own transcript went into the record."
-        )
+        yield _step("Copied", rows, f"The record took in {count_of(len(rows), 'line')} of the agent's transcript.")
     if erasures:
         yield _step("Erased", erasures, f"Content was removed, in {count_of(len(erasures), 'recorded erasure')}.")
 
@@ -77,23 +78,18 @@ def _step(name: str, links: list[Link], what: str) -> Step:
 def _sealing(checked: Checked) -> Iterator[Step]:
     result, manifest = checked.result, checked.manifest
     if checked.links:
-        chained = (
-            f"Each of {count_of(len(checked.links), 'record')} holds the hash of the one before. The last hash is "
-        )
-        yield "Chained", "", [chained, Text(checked.links[-1].hash, CODE)], "Recomputed"
+        what = f"Each of {count_of(len(checked.links), 'record')} holds the hash of the one before."
+        yield "Chained", "", [f"{what} The last hash is ", Text(checked.links[-1].hash, CODE)], "Recomputed"
     if checked.signed_records:
         whose = "a trusted key" if result else "a key"
-        yield (
-            "Signed",
-            "",
-            f"Records 0 to {checked.signed_records - 1} went into a log signed by {whose}.",
-            "Signature checked",
-        )
+        what = f"Records 0 to {checked.signed_records - 1} went into a log signed by {whose}."
+        yield "Signed", "", what, "Signature checked"
     if result.anchored_records:
         what = f"An independent party signed over records 0 to {result.anchored_records - 1}."
         yield "Witnessed", result.proven_time or "", what, "Signature checked"
     if manifest:
-        what = f"The bundle was written, with a signed list of its {len(manifest.members)} other files."
+        sealer = "The signer's archive" if result.sealed_by else "The signer"
+        what = f"{sealer} wrote the bundle, with a signed list of its files."
         if result.withheld:
             what += f" It declares {count_of(len(result.withheld), 'withheld record')}."
         yield "Sealed", manifest.sealed, what, "Signature checked, but not the time"

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 
 from keelmark.export.checked import Checked
 from keelmark.export.report.blocks import STRONG, Block, Command, Paragraph, Table, Text, with_code
+from keelmark.export.report.verdict import is_signer_trusted
 
 Options = Sequence[tuple[str, str]]
 
@@ -55,10 +56,11 @@ def recheck(checked: Checked, given: Options) -> Iterator[Block]:
 def _own_trust(checked: Checked) -> Iterator[tuple[str, str]]:
     """What our trust file supplied, as options: the reader has another. An untrusted key is left out."""
     result = checked.result
-    if any(check.name == "signer" and check.ok for check in result.checks):
-        yield "--key", str(result.signer)
-    counted = {(anchor.kind, anchor.name) for anchor in result.anchors if anchor.counts}
-    for key in checked.trust.policy.witnesses.values():
-        if ("witness", key.name) in counted:
-            yield "--key", str(key)
+    policy, counted = checked.trust.policy, {(anchor.kind, anchor.name) for anchor in result.anchors if anchor.counts}
+    if result.verdict == "rejected" and policy.quorum not in (None, "none"):
+        yield "--trust", "THE_MAKERS_TRUST.policy"  # No other option can demand witnesses.
+    else:
+        if is_signer_trusted(result):
+            yield "--key", str(result.signer)
+        yield from (("--key", str(key)) for key in policy.witnesses.values() if ("witness", key.name) in counted)
     yield from (option for kind, option in _ROOTS.items() if any(kind == each for each, _ in counted))

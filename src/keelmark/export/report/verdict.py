@@ -6,7 +6,21 @@ from collections import Counter
 from collections.abc import Iterator
 
 from keelmark.export.checked import Checked
-from keelmark.export.report.blocks import BAD, GOOD, PLAIN, STRONG, WARN, Answer, Grade, Rich, Text, moment, sentence
+from keelmark.export.report.blocks import (
+    BAD,
+    GOOD,
+    PLAIN,
+    STRONG,
+    WARN,
+    Answer,
+    Block,
+    Grade,
+    Notice,
+    Rich,
+    Text,
+    moment,
+    sentence,
+)
 from keelmark.forensics.results import SEVERITIES
 from keelmark.index.phrases import one_line
 from keelmark.verify.anchor_report import since_when
@@ -25,6 +39,22 @@ GRADE_MEANINGS = {
 def passing_tone(result: Result) -> str:
     """A check that passed proves little until someone trusted stands behind the evidence."""
     return GOOD if result else PLAIN
+
+
+def is_signer_trusted(result: Result) -> bool:
+    return any(check.name == "signer" and check.ok for check in result.checks)
+
+
+def caution(checked: Checked) -> Iterator[Block]:
+    """Opens each section that retells the session, since a reader may start there."""
+    result = checked.result
+    if not result.intact:
+        read = count_of(len(checked.links), "record")
+        yield Notice(BAD, f"Do not rely on this. It is what the altered evidence claims, in the {read} that were read.")
+    elif not result:
+        yield Notice(BAD if checked.exit_code else WARN, f"The evidence is {result.verdict}. This is what it claims.")
+    if result.unreadable:
+        yield Notice(WARN, f"This leaves out {count_of(len(result.unreadable), 'record')} that cannot be read.")
 
 
 def verdict_of(checked: Checked) -> Answer:
@@ -113,9 +143,8 @@ def findings_of(checked: Checked) -> Iterator[Rich]:
     calls = [event for event in checked.events if event.kind == "tool.call"]
     failed = sum(bool(ending.data.get("error")) for ending in checked.endings.values())
     shows = "The readable part shows" if result.unreadable else "It shows"
-    outcome = (
-        f"{failed:,} failed or were refused." if failed > 1 else f"{'One' if failed else 'None'} is shown to fail."
-    )
+    outcome = {0: "None is shown to fail.", 1: "One failed or was refused."}.get(failed)
+    outcome = outcome or f"{failed:,} failed or were refused."
     yield _point(f"{shows} {count_of(len(calls), 'tool call')}.", outcome if calls else "")
     if incidents:
         counts = Counter(incident.severity for incident in incidents)
@@ -124,7 +153,7 @@ def findings_of(checked: Checked) -> Iterator[Rich]:
         label = Text(f"{count_of(len(incidents), 'incident')} ({levels})", BAD if counts["high"] else WARN)
         yield [label, " " + sentence(one_line(checked.mask(incidents[0].title), 200))]
     else:
-        yield _point("No incident was found.", "No recorded action was traced to outside text or carried a secret out.")
+        yield _point("No incident was found.", "No call was seen to be steered by outside text, or to leak a secret.")
 
 
 def limits_of(checked: Checked) -> Iterator[Rich]:
@@ -148,6 +177,8 @@ def limits_of(checked: Checked) -> Iterator[Rich]:
         yield _point(f"That records from {checked.signed_records} on are unchanged.", "They are not signed yet.")
     if result.unreadable:
         yield _point("What is withheld.", f"{count_of(len(result.unreadable), 'record')} could change the picture.")
+    if result.sealed_by and result.withheld:
+        yield _point("That the signer chose what is withheld.", "The signer's archive sealed this, and chose that.")
     if result.statements:
         yield _point("That masked copies are faithful.", "Some were made after signing, and are the owner's own word.")
     if result.complete:

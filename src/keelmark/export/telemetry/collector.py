@@ -13,7 +13,7 @@ from urllib.parse import unquote
 import httpx2
 
 from keelmark import __version__
-from keelmark.export.telemetry.otlp import Blocks
+from keelmark.export.telemetry.json_text import Blocks
 from keelmark.proof.errors import KeelmarkError
 
 ATTEMPTS = 4
@@ -68,7 +68,7 @@ class Collector:
                 with client.stream("POST", self._url, content=request) as reply:
                     body = next(reply.iter_bytes(_MAX_REPLY_BYTES), b"")
             except httpx2.HTTPError as error:
-                trouble = f"could not be reached ({error or type(error).__name__}); it must speak OTLP over HTTP"
+                trouble = f"could not be reached ({str(error) or type(error).__name__}); it must speak OTLP over HTTP"
                 continue
             if reply.is_success:
                 return self._refusal(reply.headers.get("content-type", ""), body)
@@ -85,7 +85,7 @@ class Collector:
             return f"answered with a web page; {_ADVICE[404]}"
         count, message = 0, ""
         if "json" in content_type or self._encoding == "json":
-            with suppress(ValueError, KeyError, TypeError):
+            with suppress(ValueError, KeyError, TypeError, OverflowError, RecursionError):
                 partial = json.loads(body)["partialSuccess"]
                 count, message = int(partial["rejectedSpans"]), str(partial.get("errorMessage", ""))
         else:
@@ -99,7 +99,7 @@ class Collector:
 
 
 def _traces_url(endpoint: str) -> httpx2.URL:
-    with suppress(httpx2.InvalidURL):
+    with suppress(httpx2.InvalidURL, UnicodeError):
         url = httpx2.URL(endpoint)
         if url.scheme in ("http", "https") and url.host and (url.port or 0) < 1 << 16:
             return url.copy_with(path="/v1/traces") if url.path == "/" else url

@@ -7,7 +7,7 @@ from pathlib import Path
 from keelmark.export.checked import Checked
 from keelmark.export.telemetry import otlp
 from keelmark.export.telemetry.ecs import ecs_documents
-from keelmark.export.telemetry.json_text import json_lines
+from keelmark.export.telemetry.json_text import Blocks, json_lines
 from keelmark.export.telemetry.ocsf import ocsf_records
 
 _PROTOBUF_SUFFIXES = (".pb", ".binpb", ".protobuf", ".proto", ".bin")
@@ -18,8 +18,7 @@ def usual_encoding(path: Path | None, endpoint: str | None) -> str:
     return "protobuf" if endpoint or (path and path.suffix.lower() in _PROTOBUF_SUFFIXES) else "json"
 
 
-def encode(checked: Checked, form: str, encoding: str = "json", path: Path | None = None) -> otlp.Blocks:
-    """The export, a block at a time. Each block has the number of records or spans in it."""
+def encode(checked: Checked, form: str, encoding: str = "json", path: Path | None = None) -> Blocks:
     if form != "otlp":
         return json_lines({"ecs": ecs_documents, "ocsf": ocsf_records}[form](checked))
     if encoding == "protobuf":

@@ -10,6 +10,8 @@ from typing import Any
 
 import orjson
 
+Blocks = Iterator[tuple[int, bytes]]  # An export as it is made. Each block has the number of records or spans in it.
+
 _LINES_PER_BLOCK = 256
 # JSON allows these raw: C1 controls, the marks that change the direction of text, and Unicode's line breaks.
 # Patterns that start with a fixed byte are searched many times faster than one that joins them.
@@ -41,8 +43,7 @@ def inert(data: bytes) -> bytes:
     return data
 
 
-def json_lines(values: Iterable[Any]) -> Iterator[tuple[int, bytes]]:
-    """Blocks of lines, each with its number of lines."""
+def json_lines(values: Iterable[Any]) -> Blocks:
     lines = map(json_bytes, values)
     while block := list(islice(lines, _LINES_PER_BLOCK)):
         yield len(block), inert(b"\n".join(block) + b"\n")

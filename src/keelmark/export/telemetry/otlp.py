@@ -8,12 +8,10 @@ from typing import Any
 
 from keelmark import __version__
 from keelmark.export.checked import Checked
-from keelmark.export.telemetry.json_text import inert, json_bytes, well_formed
+from keelmark.export.telemetry.json_text import Blocks, inert, json_bytes, well_formed
 from keelmark.export.telemetry.spans import Span, spans_of, trace_id
 from keelmark.proof.errors import KeelmarkError
 from keelmark.sources.events import Json
-
-Blocks = Iterator[tuple[int, bytes]]  # Each with the number of records in it.
 
 BATCH_BYTES = 512 << 10  # The Collector reads lines of up to 1 MiB from a file.
 _MAX_DEPTH = 16  # Protobuf's readers stop at 100 messages deep, and each level here is up to three.
