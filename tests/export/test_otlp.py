@@ -51,7 +51,7 @@ def calls_of(session):
     endings = {call: (ending.data["output"], ending.data["error"]) for call, ending in checked.endings.items()}
     calls = [event for event in checked.events if event.kind == "tool.call"]
     return [
-        (*(call.data[name] for name in ("tool", "call_id", "input")), endings.get(call, (None, False)))
+        (*(call.data[name] for name in ("tool", "call_id", "input")), endings.get(call))
         for call in calls
     ]
 

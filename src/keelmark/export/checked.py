@@ -4,22 +4,16 @@ from __future__ import annotations
 
 import hashlib
 from collections import defaultdict, deque
-from contextlib import ExitStack, suppress
 from functools import cached_property
 from typing import NamedTuple, TypeVar
 
 from keelmark.forensics.analysis import Analysis
-from keelmark.index.evidence import Evidence, SealedBundle, StoredSession
+from keelmark.index.evidence import Evidence, SealedBundle
 from keelmark.index.investigation import analyse
 from keelmark.proof.errors import KeelmarkError, TamperedError, UnreadableError
 from keelmark.proof.record import Record
 from keelmark.sources.events import Event, text_field
-from keelmark.store.log import StoreLog
-from keelmark.verify.bundle import Bundle
-from keelmark.verify.manifest import Manifest
-from keelmark.verify.result import Result
 from keelmark.verify.trust import Trust
-from keelmark.verify.verdict import CheckFailed
 
 Value = TypeVar("Value")
 
@@ -92,22 +86,6 @@ class Checked:
     def exit_code(self) -> int:
         """An unknown signer does not fail a command that only presents. What it writes says so."""
         return int(self.result.exit_code == 1)
-
-    @cached_property
-    def manifest(self) -> Manifest | None:
-        if self.bundle:
-            with suppress(CheckFailed), ExitStack() as cleanup:
-                return Bundle(self.bundle.path, Result(), cleanup).manifest
-        return None
-
-    @cached_property
-    def signed_records(self) -> int:
-        """How many records, from the first, a signature is shown to cover. A running session has more."""
-        if self.result.intact and isinstance(self.evidence, StoredSession):
-            session = self.evidence.session
-            last = StoreLog(session.store).last_head(session.hash)
-            return last.head.size if last else 0
-        return self.result.records if self.result.intact else 0
 
     @cached_property
     def endings(self) -> dict[Event, Event]:

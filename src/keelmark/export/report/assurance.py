@@ -24,7 +24,7 @@ from keelmark.export.report.blocks import (
     sentence,
     with_code,
 )
-from keelmark.export.report.verdict import GRADE_MEANINGS, is_signer_trusted, passing_tone
+from keelmark.export.report.verdict import GRADE_MEANINGS, passing_tone
 from keelmark.index.phrases import one_line
 from keelmark.proof.seqs import Seqs
 from keelmark.verify.findings import Finding
@@ -131,7 +131,7 @@ def _withheld(result: Result, full: bool) -> Iterator[Row]:
 def signers(checked: Checked, full: bool) -> Iterator[Block]:
     result = checked.result
     if result.signer:
-        trusted = is_signer_trusted(result)
+        trusted = result.signer_trusted
         standing = "Trusted by the maker of this report" if trusted else "Not trusted by the maker of this report"
         standing = standing if result.intact else "It did not sign the evidence as it now stands"
         tone = passing_tone(result) if trusted else BAD if checked.exit_code else WARN

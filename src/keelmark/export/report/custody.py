@@ -76,22 +76,22 @@ def _step(name: str, links: list[Link], what: str) -> Step:
 
 
 def _sealing(checked: Checked) -> Iterator[Step]:
-    result, manifest = checked.result, checked.manifest
+    result = checked.result
     if checked.links:
         what = f"Each of {count_of(len(checked.links), 'record')} holds the hash of the one before."
         yield "Chained", "", [f"{what} The last hash is ", Text(checked.links[-1].hash, CODE)], "Recomputed"
-    if checked.signed_records:
+    if result.signed_records:
         whose = "a trusted key" if result else "a key"
-        what = f"Records 0 to {checked.signed_records - 1} went into a log signed by {whose}."
+        what = f"Records 0 to {result.signed_records - 1} went into a log signed by {whose}."
         yield "Signed", "", what, "Signature checked"
     if result.anchored_records:
         what = f"An independent party signed over records 0 to {result.anchored_records - 1}."
         yield "Witnessed", result.proven_time or "", what, "Signature checked"
-    if manifest:
+    if result.sealed_time:
         sealer = "The signer's archive" if result.sealed_by else "The signer"
         what = f"{sealer} wrote the bundle, with a signed list of its files."
         if result.withheld:
             what += f" It declares {count_of(len(result.withheld), 'withheld record')}."
-        yield "Sealed", manifest.sealed, what, "Signature checked, but not the time"
+        yield "Sealed", result.sealed_time, what, "Signature checked, but not the time"
     else:
         yield "Not sealed", "", "This report was made from the store, where the session can still grow.", ""

@@ -26,7 +26,7 @@ from keelmark.export.report.blocks import (
     Table,
     Text,
 )
-from keelmark.verify.render import printable
+from keelmark.verify.wording import printable
 
 
 def render_html(report: Report) -> bytes:

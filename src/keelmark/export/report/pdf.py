@@ -12,7 +12,7 @@ from typing import Any, Final, NamedTuple
 
 from keelmark.export.report.blocks import Report
 from keelmark.proof.errors import KeelmarkError
-from keelmark.verify.render import printable
+from keelmark.verify.wording import printable
 
 _LAYOUT = Path(__file__).with_name("report.typ")
 _STANDARD: Final = "a-2b"  # It refuses a character that no font has, where a plain PDF shows an empty box.

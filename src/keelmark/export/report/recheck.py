@@ -8,7 +8,6 @@ from collections.abc import Iterator, Sequence
 
 from keelmark.export.checked import Checked
 from keelmark.export.report.blocks import STRONG, Block, Command, Paragraph, Table, Text, with_code
-from keelmark.export.report.verdict import is_signer_trusted
 
 Options = Sequence[tuple[str, str]]
 
@@ -60,7 +59,7 @@ def _own_trust(checked: Checked) -> Iterator[tuple[str, str]]:
     if result.verdict == "rejected" and policy.quorum not in (None, "none"):
         yield "--trust", "THE_MAKERS_TRUST.policy"  # No other option can demand witnesses.
     else:
-        if is_signer_trusted(result):
+        if result.signer_trusted:
             yield "--key", str(result.signer)
         yield from (("--key", str(key)) for key in policy.witnesses.values() if ("witness", key.name) in counted)
     yield from (option for kind, option in _ROOTS.items() if any(kind == each for each, _ in counted))

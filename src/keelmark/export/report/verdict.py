@@ -41,10 +41,6 @@ def passing_tone(result: Result) -> str:
     return GOOD if result else PLAIN
 
 
-def is_signer_trusted(result: Result) -> bool:
-    return any(check.name == "signer" and check.ok for check in result.checks)
-
-
 def caution(checked: Checked) -> Iterator[Block]:
     """Opens each section that retells the session, since a reader may start there."""
     result = checked.result
@@ -63,8 +59,8 @@ def verdict_of(checked: Checked) -> Answer:
         reason = "The record is intact, and signed by a key that the maker of this report trusts."
         if result.unreadable:
             reason += f" Only part of it can be read: {len(result.unreadable):,} of {result.records:,} records cannot."
-        if checked.signed_records < result.records:
-            reason += f" Records from {checked.signed_records} on are not signed yet."
+        if result.signed_records < result.records:
+            reason += f" Records from {result.signed_records} on are not signed yet."
         word = "Verified excerpt" if "excerpt" in result.withheld.values() else "Verified"
         return Answer("Verdict", GOOD, word, f"{reason} This is a verdict on the record, not on the agent.")
     if result.verdict == "unvouched":
@@ -72,7 +68,7 @@ def verdict_of(checked: Checked) -> Answer:
         return Answer(
             "Verdict", WARN, "Unvouched", f"The record is consistent, but it {why}. Anyone could have made it."
         )
-    failure = sentence(checked.mask([check.reason for check in result.checks if not check.ok][-1]))
+    failure = sentence(checked.mask(result.last_failure))
     if result.verdict == "rejected":
         return Answer("Verdict", BAD, "Rejected", f"The record does not meet what was demanded of it. {failure}")
     return Answer("Verdict", BAD, "Tampered", f"This is not what was recorded. Do not rely on it. {failure}")
@@ -106,10 +102,10 @@ def _complete(result: Result) -> tuple[str, str, str]:
 
 
 def _vouched(result: Result) -> tuple[str, str, str]:
-    signer = next(check for check in result.checks if check.name == "signer")
-    if not signer.ok:
-        reason = sentence(signer.reason) if result.verdict == "rejected" else "No trusted key has signed it."
-        return BAD if result.verdict == "rejected" else WARN, "No one trusted", f"{reason} {since_when(result)}"
+    if not result.signer_trusted:
+        if result.verdict == "rejected":
+            return BAD, "No one trusted", f"{sentence(result.failure)} {since_when(result)}"
+        return WARN, "No one trusted", f"No trusted key has signed it. {since_when(result)}"
     if result.anchored_records == result.records:
         return passing_tone(result), "Signer and witness", since_when(result)
     return PLAIN, "Its signer alone", since_when(result)
@@ -132,10 +128,8 @@ def findings_of(checked: Checked) -> Iterator[Rich]:
         yield _point("Nothing else.", "Any activity in this report is only what the altered evidence claims.")
         return
     if result:
-        signed = checked.signed_records
-        yield _point(
-            "The record is unchanged.", f"Records 0 to {signed - 1} are exactly as the key's holder signed them."
-        )
+        last = result.signed_records - 1
+        yield _point("The record is unchanged.", f"Records 0 to {last} are exactly as the key's holder signed them.")
     else:
         yield _point("The record agrees with itself.", "Its hashes hold, as they would in a careful forgery.")
     if result.proven_time:
@@ -173,8 +167,8 @@ def limits_of(checked: Checked) -> Iterator[Rich]:
         )
     elif result.grade != "D4":
         yield _point("That it was made at the time.", "Until it was witnessed, the signer could have rewritten it.")
-    if checked.signed_records < result.records:
-        yield _point(f"That records from {checked.signed_records} on are unchanged.", "They are not signed yet.")
+    if result.signed_records < result.records:
+        yield _point(f"That records from {result.signed_records} on are unchanged.", "They are not signed yet.")
     if result.unreadable:
         yield _point("What is withheld.", f"{count_of(len(result.unreadable), 'record')} could change the picture.")
     if result.sealed_by and result.withheld:

@@ -125,7 +125,7 @@ class Entries:
             "kind": kind,
             "records": records,
             **self._verdict,
-            "signed": seq < self.checked.signed_records,
+            "signed": seq < self.checked.result.signed_records,
         }
 
     def _flow(self, flow: Flow) -> Json:
