@@ -10,13 +10,16 @@ import pytest
 
 from keelmark import verify
 from keelmark.anchor.audit import audit, read_published
+from keelmark.anchor.journal import HeadJournal, Seen
 from keelmark.anchor.services import Service
 from keelmark.anchor.transport import Transport
 from keelmark.capture.example_agent import record_example
 from keelmark.folders import state_path
 from keelmark.proof.errors import UnreadableError
+from keelmark.proof.note import Note
 from keelmark.store.heads import add_head
-from keelmark.store.log import StoreLog
+from keelmark.store.log import StoreLog, rotate_key
+from keelmark.witness.key import WitnessKey
 from keelmark.witness.publishing import Publisher
 from support.anchoring import anchor, member, reseal, sealed
 from support.bundles import members_of
@@ -139,6 +142,51 @@ def test_a_false_head_or_tile_is_caught(path, lie, reason, store, witness, front
     assert state == "caught" and reason in said
 
 
+@pytest.mark.parametrize("hidden", [["/checkpoint"], ["/checkpoint", "/vkey"]])
+def test_a_witness_cannot_pass_by_no_longer_serving_its_log(hidden, store, session, witness, front):
+    anchor(store, "witness", front.url)
+    Path("heads.txt").write_bytes(fetch(f"{witness.url}/checkpoint").body)
+    front.answer = lambda asked: Answer(404) if asked.path in hidden else forward(asked, witness.url)
+    shutil.rmtree(state_path())
+    assert outcome(audited(store, front.url)) == (
+        "failed",
+        "it serves no log, though it gave this store a receipt from one",
+    )
+    for receipt in store.path.rglob("*.receipt"):
+        receipt.unlink()
+    assert audited(store, front.url).state == "consistent"
+    keelmark("audit", "--witness", front.url, "--against", "heads.txt", status=2)
+    assert audited(store, front.url, against=[f"{witness.url}/checkpoint"]).state == "failed"
+
+
+def test_a_witness_cannot_shed_its_past_with_a_new_key(store, session, front, tmp_path):
+    anchor(store, "witness", front.url)
+    shutil.rmtree(state_path())
+    with witness_thread(tmp_path / "new") as new:
+        front.answer = lambda asked: forward(asked, new.url)
+        state, reason = outcome(audited(store, front.url))
+        assert state == "caught" and "it cosigned this store with another" in reason
+        keelmark("audit", "--witness", front.url, "--witness-key", new.key)
+
+
+def test_a_head_with_an_extension_line_stays_in_the_journal_even_after_a_torn_one(witness):
+    signed = WitnessKey.load(witness.witness.data / "witness.key").sign_head
+    head, journal = Note.parse(fetch(f"{witness.url}/checkpoint").body), HeadJournal(witness.key)
+    journal.add([Seen(head, "torn")])
+    journal.path.write_bytes(journal.path.read_bytes().rpartition(b"\n\n")[0])
+    journal.add(heads := [Seen(signed(head.text + "more\n"), "an audit"), Seen(head, "a receipt")])
+    assert journal.read()[0] == heads
+
+
+def test_a_damaged_note_of_progress_is_not_blamed_on_the_witness(store, witness):
+    fill(witness.witness, 300)
+    audited(store, witness.url)
+    (path,) = Path(state_path()).rglob("audit-*")
+    path.write_bytes(path.read_bytes().replace(b" 256,", b" 255,"))
+    report = audited(store, witness.url)
+    assert (report.state, report.new_entries) == ("consistent", 300)
+
+
 def test_a_witness_that_hangs_fails_the_audit_by_name(store, front):
     release = threading.Event()
     front.answer = lambda asked: release.wait(60) and Answer(200)
@@ -190,6 +238,13 @@ def test_a_rewritten_store_fails_to_verify_while_any_trace_of_its_anchor_is_left
     rewrite(store, session, keep=[trace])
     assert check(session).verdict == "tampered" and "the store's log was rewritten" in check(session).failure
     assert anchor(store, "tsa", tsa.url).state == "caught"
+
+
+def test_a_change_of_key_does_not_hide_a_rewrite_from_the_audit(store, session, tsa):
+    anchor(store, "tsa", tsa.url)
+    rewrite(store, session, keep=["memory"])
+    rotate_key(store)
+    assert "the store's log was rewritten" in keelmark("audit", status=1).stdout
 
 
 def test_a_store_rewritten_without_a_trace_is_caught_by_the_witness(store, session, witness):

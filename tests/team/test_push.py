@@ -8,6 +8,7 @@ import sys
 import threading
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import pytest
 
@@ -21,13 +22,15 @@ from keelmark.store.repair import plan_repair, repair
 from keelmark.store.store import Store
 from keelmark.team.push import parts, pusher
 from keelmark.team.push.client import HttpChannel, UnreachableError
+from keelmark.team.push.destination import remember
 from keelmark.team.push.run import push_through
 from keelmark.team.upload import UploadError
 from support.bundles import members_of, pack
 from support.cli import keelmark, keelmark_json
 from support.ledgers import append, check
 from support.planted import Agent, bundle_bytes, noise, token
-from support.team import notes
+from support.services import Answer, scripted
+from support.team import notes, team_thread
 
 
 def test_a_downloaded_bundle_verifies_with_the_machines_key_and_the_push_anchored_it(any_team, store):
@@ -299,6 +302,31 @@ def test_any_session_id_can_be_pushed_and_listed(any_team, store):
     listed = any_team.sessions()
     assert {each["id"] for each in listed} == {each.id for each in store.sessions()}
     assert all(any_team.verified(store.session(each["id"]), each["key"]) for each in listed)
+
+
+def test_an_archive_that_forgets_what_it_cosigned_is_caught_by_the_audit_and_by_the_next_push(store, tmp_path):
+    session = notes(store, "s", 1)
+    with team_thread(tmp_path / "archive") as team:
+        team.push(store)
+        shutil.copytree(team.data, tmp_path / "backup")
+        team.push(notes(store, "s", 1).store)
+        remember(store, destination := team.destination(key=str(team.archive.key.key)))
+        assert [each["state"] for each in keelmark_json("audit")["audits"]] == ["consistent"] * 2
+    with team_thread(tmp_path / "backup") as restored:
+        remember(store, replace(destination, url=restored.url))
+        assert "it cosigned 2 heads, and now admits to 1" in keelmark("audit", status=1).stdout
+        assert "the archive was rolled back" in keelmark("push").stderr
+        assert restored.verified(session).records == 2
+        assert "rolled back" in keelmark("status", status=None).stdout
+
+
+def test_an_archive_that_never_stops_asking_or_answers_nonsense_ends_the_push_with_the_reason(team, store):
+    notes(store, "s", 1)
+    status = {"archive": str(team.archive.key.key), "logs": {}, "wanted": {}, "damaged": {}}
+    for change, reason in ({}, "asks again"), ({"wanted": {"0" * 64: ["x"]}}, "not an archive's answer"):
+        answer = Answer(200, json.dumps(status | change).encode())
+        with scripted(lambda asked, answer=answer: answer) as server, pytest.raises(UnreachableError, match=reason):
+            team.push(store, url=server.url)
 
 
 def test_another_archive_at_the_same_address_gets_nothing(team, store):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+from codecs import BOM_UTF8
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
@@ -18,7 +19,8 @@ from keelmark.store.layout import make_folders, sync_folder
 from keelmark.store.lock import FileLock
 
 _HEAD = re.compile(
-    "^(?:# from (?P<source>.*)\n)?(?P<note>\\S+\n[0-9]+\n\\S{44}\n\n(?:\u2014 \\S+ \\S+\n)+)".encode(), re.MULTILINE
+    "^(?:# from (?P<source>.*)\n)?(?P<note>\\S+\n[0-9]+\n\\S{44}\n(?:.+\n)*+\n(?:\u2014 \\S+ \\S+\n)+)".encode(),
+    re.MULTILINE,
 )
 _FILLER = re.compile(rb"(?:(?:#.*)?\n)*")
 
@@ -35,8 +37,8 @@ class Seen(NamedTuple):
 
 
 def append_heads(path: Path, heads: Iterable[Seen]) -> None:
-    """On return they are durable. Each starts on a fresh line, so a write that a crash tore harms no other."""
-    text = "".join(f"\n# from {' '.join(source.split())}\n{note.encode().decode()}" for note, source in heads)
+    """On return they are durable. Each follows a blank line, so a write that a crash tore harms no other."""
+    text = "".join(f"\n\n# from {' '.join(source.split())}\n{note.encode().decode()}" for note, source in heads)
     with open(path, "ab") as file:
         file.write(text.encode(errors="replace"))
         file.flush()
@@ -46,7 +48,7 @@ def append_heads(path: Path, heads: Iterable[Seen]) -> None:
 
 def parse_heads(data: bytes, source: str) -> list[Seen]:
     """Signed checkpoints one after another, with any blank lines and comments between them."""
-    data = re.sub(rb"[ \t\r]+$", b"", data.removeprefix(b"\xef\xbb\xbf"), flags=re.MULTILINE) + b"\n"
+    data = b"".join(line.rstrip() + b"\n" for line in data.removeprefix(BOM_UTF8).split(b"\n"))
     heads, at = [], 0
     with suppress(TamperedError):
         while (filler := _FILLER.match(data, at)) and (at := filler.end()) < len(data):

@@ -99,9 +99,10 @@ def remember(store: Store, service: Service) -> None:
 def forget(store: Store, url: str) -> None:
     """Its anchors are kept."""
     with edit_settings(store, JOB) as table:
-        before = table.pop("services", [])
-        after = [each for each in before if str(each.get("url")).rstrip("/") != url.rstrip("/")]
-        if after == before:
+        before = configured_services(store)
+        after = [each.given() for each in before if each.url.rstrip("/") != url.rstrip("/")]
+        if len(after) == len(before):
             raise KeelmarkError(f"this store does not anchor with {url}; `keelmark anchor --list` shows where it does")
+        table.pop("services")
         if after:
             table["services"] = after

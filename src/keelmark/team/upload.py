@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from hashlib import sha256
 from typing import Any, NamedTuple
 
+from keelmark.proof.checkpoint import Checkpoint
 from keelmark.proof.errors import KeelmarkError, UnreadableError
 from keelmark.proof.head import HEAD_BYTES
 from keelmark.proof.line import MAX_LINE_BYTES
@@ -27,6 +28,7 @@ MAX_STATEMENT_BYTES = 16 << 20
 MAX_HEADS = 20_000
 MAX_PARTS = 1000
 MAX_RECORDS = 500_000
+MAX_ORIGINS = 100  # That a request for the status may name.
 
 # Why an upload is refused, and the HTTP status of each.
 MALFORMED, DENIED, STALE, TOO_LARGE = "malformed", "denied", "stale", "too_large"
@@ -152,6 +154,9 @@ class HeldLog(NamedTuple):
     cosigned: str
     has_custody: bool
 
+    def cosigned_size(self) -> int:
+        return Checkpoint.parse(Note.parse(self.cosigned.encode()).text).size if self.cosigned else 0
+
 
 class Status(NamedTuple):
     """What the archive has of one store. Sessions are by hash, each as [records held, records signed]."""
@@ -163,11 +168,25 @@ class Status(NamedTuple):
 
     @classmethod
     def from_json(cls, fields: dict[str, Any]) -> Status:
-        logs = {name: HeldLog(**each) for name, each in fields["logs"].items()}
-        return cls(fields["archive"], logs, fields["wanted"], fields["damaged"])
+        """Raises one of Python's own errors if it has another shape. A newer archive may add fields."""
+        logs = {name: HeldLog(*map(each.get, HeldLog._fields)) for name, each in fields["logs"].items()}
+        status = cls(fields["archive"], logs, fields["wanted"], fields["damaged"])
+        ranges = [*status.wanted.items(), *status.damaged.items()]
+        if not (
+            type(status.archive) is str
+            and all(list(map(type, log)) == [int, str, str, bool] and log.size >= 0 for log in logs.values())
+            and all(_HEX64.fullmatch(name) and _is_range(each) for name, each in ranges)
+            and "".join([status.archive, *(log.cosigned for log in logs.values())]).encode()  # No lone surrogate.
+        ):
+            raise ValueError("not a status")
+        return status
 
     def to_json(self) -> dict[str, Any]:
         return self._asdict() | {"logs": {name: each._asdict() for name, each in self.logs.items()}}
+
+
+def _is_range(pair: Any) -> bool:
+    return type(pair) is list and list(map(type, pair)) == [int, int] and 0 <= pair[0] <= pair[1] < 10**15
 
 
 def join_sections(sections: Sequence[bytes]) -> bytes:

@@ -7,12 +7,16 @@ from pathlib import Path
 
 import click
 
-from keelmark.anchor.audit import CAUGHT, FAILED, Report, audit, read_published
+from keelmark.anchor.audit import audit, read_published
+from keelmark.anchor.audit_report import CAUGHT, FAILED, Report
 from keelmark.anchor.services import Service, configured_services, with_known
 from keelmark.anchor.transport import Transport
 from keelmark.cli.commands.anchor import timeout_option
 from keelmark.cli.options import json_option, open_store, store_option
 from keelmark.cli.terminal import print_json, say
+from keelmark.team.push.audit import audit_archive
+from keelmark.team.push.client import HttpChannel
+from keelmark.team.push.destination import remembered_destination
 
 
 @click.command("audit")
@@ -33,7 +37,9 @@ def command(
 ) -> int:
     """Recompute each witness's log, and prove that it holds your receipts and extends every head seen before.
 
-    Exit status: 0 consistent, 1 a witness or the store was caught in a contradiction, 2 the audit did not finish.
+    Unless you name a witness, the archive that the store pushes to is asked too.
+
+    Exit status: 0 consistent, 1 a service or the store was caught in a contradiction, 2 the audit did not finish.
 
     \b
     Examples:
@@ -47,7 +53,10 @@ def command(
     witnesses = witnesses or [each for each in configured_services(store) if each.kind == "witness"]
     addresses = [Service("witness", each) for each in against if "://" in each]
     published = [head for each in against if "://" not in each for head in read_published(Path(each))]
-    reports = audit(store, witnesses, Transport(timeout), published, addresses, full=full)
+    archive = None if urls else remembered_destination(store)
+    reports = audit(store, witnesses, Transport(timeout), published, addresses, full=full, has_archive=bool(archive))
+    if archive:
+        reports.insert(-1, audit_archive(store, HttpChannel(archive, timeout), archive))
     states = {report.state for report in reports}
     status = 1 if CAUGHT in states else 2 if FAILED in states else 0
     if as_json:
@@ -56,7 +65,7 @@ def command(
     else:
         for report in reports:
             _say_report(report)
-        if not witnesses:
+        if not (witnesses or archive):
             say("This store anchors with no witness, so none was audited. See `keelmark anchor --witness URL`.")
     return status
 

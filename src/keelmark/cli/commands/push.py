@@ -60,6 +60,8 @@ def command(url: str | None, once: bool, off: bool, as_json: bool, **given: str 
         print_json(asdict(pushed) | {"url": destination.url, "sessions": len(pushed.sessions), "background": not once})
     else:
         _report(pushed, destination.url, is_new=not once and (known is None or known.url != destination.url))
+    if pushed.forgotten:
+        say(f"Warning: {pushed.forgotten}. What it lacked was sent again.", "yellow", err=True)
     for name, problem in pushed.problems.items():
         say(f"Not pushed in full: {name}: {problem}", "red", err=True)
     if pushed.is_damaged:

@@ -31,9 +31,8 @@ class Channel(Protocol):
 
 
 class HttpChannel:
-    def __init__(self, destination: Destination) -> None:
-        destination.check()
-        self._destination = destination
+    def __init__(self, destination: Destination, timeout: float = 120) -> None:
+        self._destination, self._timeout = destination, timeout
 
     @cached_property
     def _client(self) -> httpx2.Client:
@@ -41,13 +40,14 @@ class HttpChannel:
 
         import httpx2
 
+        self._destination.check()
         is_plain = self._destination.url.lower().startswith("http:")
         return httpx2.Client(
             # Plain HTTP goes through no proxy, which would see the token, and needs no certificates loaded.
             trust_env=not is_plain,
             verify=ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT) if is_plain else True,
             headers={"authorization": f"Bearer {self._destination.token}", "user-agent": "keelmark"},
-            timeout=httpx2.Timeout(120, connect=10),
+            timeout=httpx2.Timeout(self._timeout, connect=min(self._timeout, 10)),
         )
 
     def status(self, origins: Sequence[str]) -> Status:
@@ -71,7 +71,7 @@ class HttpChannel:
             reason = str(fields["error"])[:1000]
             if code < 500 and fields.get("code") in STATUSES:
                 raise UploadError(fields["code"], f"the archive refused: {reason}", str(fields.get("session", "")))
-        except (ValueError, TypeError, KeyError, AttributeError):
+        except (ValueError, TypeError, KeyError, AttributeError, RecursionError):
             reason = (
                 "it redirects, so name the final address" if 300 <= code < 400 else "that is not an archive's answer"
             )

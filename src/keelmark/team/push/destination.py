@@ -72,6 +72,12 @@ def choose_destination(store: Store, url: str | None, **given: str | bool | None
     return replace(known, **{name: value for name, value in given.items() if value is not None})  # type: ignore[arg-type]
 
 
+def remembered_destination(store: Store) -> Destination | None:
+    """For work that the user did not just ask for. A token that was not saved may come from the environment."""
+    known = configured_destination(store)
+    return known and replace(known, token=known.token or os.environ.get(TOKEN_VARIABLE, "").strip())
+
+
 def remember(store: Store, destination: Destination | None) -> None:
     """From now on each new head is pushed there. None turns that off."""
     if destination != configured_destination(store):

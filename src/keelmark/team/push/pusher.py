@@ -20,11 +20,13 @@ from keelmark.store.anchors import COSIGNED_SUFFIX, AnchorFile
 from keelmark.store.log import StoreLog
 from keelmark.store.origin import Origin
 from keelmark.store.store import Session, Store
-from keelmark.team.push.client import Channel
+from keelmark.team.push.audit import forgotten_heads
+from keelmark.team.push.client import Channel, UnreachableError
 from keelmark.team.push.destination import Destination, anchor_tag
 from keelmark.team.push.parts import PART_BYTES, Packed, pack_session
 from keelmark.team.upload import (
     MAX_HEADS,
+    MAX_ORIGINS,
     MAX_PARTS,
     REWRITTEN,
     STALE,
@@ -55,6 +57,7 @@ class Pushed:
     cosigned: int = 0  # How many heads the archive's cosignature covers.
     problems: dict[str, str] = field(default_factory=dict)
     is_damaged: bool = False
+    forgotten: str = ""  # Set if the archive had lost heads that it once cosigned. They are sent again.
 
 
 class Pusher:
@@ -66,6 +69,7 @@ class Pusher:
         self._given_up: set[str] = set()
         self._to_report: dict[str, str] = {}
         self._stale_rounds = 0
+        self._accepted: set[str] = set()
 
     def give_up_on(self, session: Session, error: Exception) -> None:
         self._give_up(session.hash.hex(), session.id, error)
@@ -99,7 +103,8 @@ class Pusher:
         return self.pushed
 
     def _ask(self) -> None:
-        self._status = self._channel.status([origin.key.name for origin in StoreLog(self._store).standing()[:100]])
+        standing = StoreLog(self._store).standing()[:MAX_ORIGINS]
+        self._status = self._channel.status([origin.key.name for origin in standing])
         pinned = self.pushed.archive or self._destination.key or self._status.archive
         if self._status.archive != pinned:
             raise KeelmarkError(
@@ -110,6 +115,10 @@ class Pusher:
         if self._archive.algorithm != COSIGNER_KEY:
             raise KeelmarkError(f"{pinned} is not an archive's key")
         self.pushed.archive = pinned
+        # Sending them again mends the archive, and would leave no trace that it had been rolled back.
+        if standing and not self.pushed.forgotten and (forgotten := forgotten_heads(standing[0], self._status)):
+            self.pushed.forgotten = f"the archive was rolled back: {forgotten}. Tell its admin"
+            self._store.note_error(self.pushed.forgotten)
 
     def _round(self, log: StoreLog, retry_damaged: bool) -> bool:
         """False once there is nothing left to send."""
@@ -227,7 +236,11 @@ class Pusher:
             statement = statement._replace(parts=[each.part for each in batch or ()], damaged=damaged)
             note = signer.sign(statement.text())
         frames = [each.frame for each in batch or ()]
+        what = digest_of(statement._replace(custody="").text().encode())
+        if what in self._accepted:  # Or this would go on for ever.
+            raise UnreachableError("the archive asks again for what it has just accepted; tell its admin")
         self._status = self._channel.send(Upload(statement, note, heads, frames))
+        self._accepted.add(what)
         for hashed in statement.damaged:
             del self._to_report[hashed]
         self.pushed.heads += len(heads) // HEAD_BYTES

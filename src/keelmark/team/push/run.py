@@ -15,7 +15,7 @@ from keelmark.store.layout import LIVE_FILE, make_folders, write_file
 from keelmark.store.lock import FileLock
 from keelmark.store.store import WORK_PATIENCE, Session, Store
 from keelmark.team.push.client import Channel, HttpChannel
-from keelmark.team.push.destination import JOB, TOKEN_VARIABLE, Destination, configured_destination, remember
+from keelmark.team.push.destination import JOB, Destination, configured_destination, remember, remembered_destination
 from keelmark.team.push.pusher import Pushed, Pusher
 from keelmark.team.upload import FORGED, REWRITTEN, UploadError
 
@@ -69,7 +69,7 @@ def push_what_is_due(store: Store) -> float | None:
         return None
     if not backoff.wait(destination.url):
         try:
-            sender = replace(destination, token=destination.token or os.environ.get(TOKEN_VARIABLE, "").strip())
+            sender = remembered_destination(store) or destination
             with push_turn(store):
                 pushed = Pusher(store, HttpChannel(sender), sender).run(retry_damaged=False)
             if not destination.key and destination == configured_destination(store):

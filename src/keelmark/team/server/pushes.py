@@ -19,7 +19,7 @@ from keelmark.team.archive.intake import Intake, Sender
 from keelmark.team.archive.overview import quiet_since
 from keelmark.team.archive.tables import Alert, Machine, Recorded, Token
 from keelmark.team.server.access import Caller
-from keelmark.team.upload import BUSY, MALFORMED, MAX_UPLOAD_BYTES, STATUSES, TOO_LARGE, UploadError
+from keelmark.team.upload import BUSY, MALFORMED, MAX_ORIGINS, MAX_UPLOAD_BYTES, STATUSES, TOO_LARGE, UploadError
 from keelmark.web.responses import json_response
 
 MAX_BYTES_IN_HAND = 3 * MAX_UPLOAD_BYTES  # Of all uploads that are arriving or waiting.
@@ -57,7 +57,7 @@ class PushRoutes:
         self._seconds = 0.0
 
     def status(self, request: Request, caller: Caller) -> Response:
-        origins = [storable(each) for each in request.query_params.getlist("log")[:100]]
+        origins = [storable(each) for each in request.query_params.getlist("log")[:MAX_ORIGINS]]
         return json_response(Intake(self._archive, Sender(caller.token, caller.owner)).status(origins).to_json())
 
     async def receive(self, request: Request, caller: Caller) -> Response:
