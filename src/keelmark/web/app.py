@@ -80,7 +80,7 @@ class _Revalidated(StaticFiles):
 def _refuse(request: Request, error: Exception) -> Response:
     status = 409 if isinstance(error, TamperedError) else 500 if isinstance(error, OSError) else 400
     status, sign_in = (error.status, error.sign_in) if isinstance(error, Refusal) else (status, None)
-    if request.url.path != "/":
+    if request.scope["path"] != "/":  # Not `request.url`, which fails on a query that is not UTF-8.
         return json_response({"error": explain(error), "sign_in": sign_in}, status)
     if sign_in:
         return RedirectResponse(sign_in, 303)

@@ -29,6 +29,7 @@ class Batcher:
 
     async def _write(self) -> None:
         while self._waiting:
+            await self._gather()
             batch, self._waiting = self._waiting[:MAX_BATCH], self._waiting[MAX_BATCH:]
             try:
                 results = await self._cosign_many([submission for submission, _ in batch])
@@ -38,6 +39,13 @@ class Batcher:
             else:
                 for (_, outcome), result in zip(batch, results):
                     outcome.set_result(result)
+
+    async def _gather(self) -> None:
+        """Waits only while each turn of the loop brings another, for a turn accepts just one new connection."""
+        count = 0
+        while count < len(self._waiting) < MAX_BATCH:
+            count = len(self._waiting)
+            await asyncio.sleep(0)
 
     async def _cosign_many(self, submissions: list[Submission]) -> list[Cosigned | RefusedError]:
         if self._witness.is_remote:

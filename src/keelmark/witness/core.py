@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import time
 from collections.abc import Sequence
 from pathlib import Path
@@ -69,7 +70,7 @@ class Witness:
         self, data: Path, database_url: str | None = None, *, name: str | None = None, max_logs: int = MAX_LOGS
     ) -> None:
         """The first opening creates the key, in `data`. Without a URL the state is in SQLite, beside it."""
-        self.data = data.resolve()
+        self.data = Path(os.path.realpath(data))
         make_folders(str(self.data))
         location = database_url or self.data / SQLITE_FILE
         self._writer, self._reader = Database(location), Database(location)
