@@ -79,5 +79,6 @@ def effect_of(tool: str) -> str:
     return effect
 
 
+@lru_cache(maxsize=4096)
 def is_memory(tool: str) -> bool:
     return bool(_MEMORY.search(tool))

@@ -13,6 +13,7 @@ from keelmark.forensics.flows import Trace, Tracer
 from keelmark.forensics.graph import Graph, build_graph
 from keelmark.forensics.hiding import Secrets
 from keelmark.forensics.incidents import find_incidents
+from keelmark.forensics.leaks import secrets_sent
 from keelmark.forensics.links import Earlier, Links
 from keelmark.forensics.passages import tidy
 from keelmark.forensics.results import USER, Flag, Flow, Incident, Risk, worst
@@ -50,22 +51,35 @@ class Analysis:
         self.folder = next((folder for event in events if (folder := text_field(event.data, "cwd"))), "")
         self.links = Links(self, earlier)
         self._rules = rules
+        self._tracer: Tracer | None = None
 
     def flows(self, seq: int | None = None) -> list[Flow]:
         """Of every call, or of the calls in one record."""
         return list(self.each_flow(seq))
 
     def each_flow(self, seq: int | None = None) -> Iterator[Flow]:
+        if seq is None:
+            self.trace_all()
+        wanted = self.values if seq is None else [(call, values_of(call)) for call in self._calls_in(seq)]
+        tracer = self.tracer(wanted)
+        for call, values in wanted:
+            for trace in tidy(tracer.traces(call, values)):
+                yield self.flow(tracer, trace)
+
+    def trace_all(self) -> None:
+        """Look for every value in one pass. Later questions share it, where each would otherwise make its own."""
+        if self._tracer is None:
+            wanted = [(call, [*values, *self.leaks.get(call.order, ())]) for call, values in self.values]
+            self._tracer = Tracer(self.documents, wanted)
+
+    def _calls_in(self, seq: int) -> list[Document]:
         calls = [call for call in self.calls if seq in call.event.records]
         calls = calls or [call for call in self.calls if call.result and seq in call.result.event.records]
-        if seq is not None and not calls:
+        if not calls:
             nearest = min((call.event.seq for call in self.calls), key=lambda each: abs(each - seq), default=None)
             hint = "the session has none" if nearest is None else f"the nearest is record {nearest}"
             raise KeelmarkError(f"record {seq} is not a tool call; {hint}")
-        tracer = self.tracer(self.values if seq is None else [(call, values_of(call)) for call in calls])
-        for traces in tracer.traces():
-            for trace in tidy(traces):
-                yield self.flow(tracer, trace)
+        return calls
 
     @cached_property
     def flags(self) -> list[Flag]:
@@ -102,6 +116,12 @@ class Analysis:
     @cached_property
     def values(self) -> list[tuple[Document, list[Value]]]:
         return [(call, values_of(call)) for call in self.calls]
+
+    @cached_property
+    def leaks(self) -> dict[int, dict[Value, str]]:
+        """By the position of a call: the secrets that it sent out, each with its kind."""
+        found = ((call.order, dict(secrets_sent(self, call, values))) for call, values in self.values)
+        return {order: secrets for order, secrets in found if secrets}
 
     @cached_property
     def project(self) -> tuple[str, ...]:
@@ -142,7 +162,8 @@ class Analysis:
         return Flag(rule.name, rule.category, rule.severity, document.place(match.start, match.end))
 
     def tracer(self, wanted: list[tuple[Document, list[Value]]]) -> Tracer:
-        return Tracer(self.documents, wanted)
+        """For values of this session's own calls."""
+        return self._tracer or Tracer(self.documents, wanted)
 
     def flow(self, tracer: Tracer, trace: Trace) -> Flow:
         """The trace as a flow, carried on into earlier sessions where the value was read or handed over."""

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator
-from itertools import chain
-from typing import Any, NamedTuple
+from functools import lru_cache
+from typing import Any
 
 from keelmark.forensics.decoding import View, views_of
 from keelmark.forensics.hiding import Secrets
 from keelmark.forensics.results import AGENT, DESCRIPTION, MODEL, RESULT, SUMMARY, SYSTEM, USER, FieldPath, Place
 from keelmark.proof.lazy import lazy_pattern
-from keelmark.sources.events import Event, text_field
+from keelmark.sources.events import Event, Json, text_field
 
 FIELD_BREAK = "\0"
 
@@ -24,50 +24,44 @@ _COMMAND_OUTPUT = ("<bash-stdout>", "<bash-stderr>")
 _DELEGATION = lazy_pattern(r"(?i)task|agent|taskoutput|wait|\w*(spawn|wait|invoke|call|run|ask|sub)_?agent|delegate\w*")
 _MEDIA = ("image", "audio", "input_image", "image_url", "base64")
 
-
-class _Layout(NamedTuple):
-    starts: list[int]
-    fields: list[tuple[FieldPath, bool]]
-    numbers: dict[tuple[FieldPath, bool], int]
+Field = tuple[FieldPath, str, bool]  # A path, its text, and whether that is the path's last key rather than its value.
 
 
 class Document:
     """`text` is the event's strings, keys and numbers under `names`, joined by FIELD_BREAK."""
 
     __slots__ = (
-        "_fields", "_shown", "_views", "agent", "call", "event", "names", "order", "result", "role", "secrets",
-        "session", "text",
+        "_fields", "_shown", "_spans", "_starts", "_views", "agent", "call", "event", "names", "order", "result",
+        "role", "secrets", "session", "text", "tool",
     )  # fmt: skip
 
     def __init__(
         self, session: str, order: int, event: Event, role: str, names: tuple[str, ...], secrets: Secrets
     ) -> None:
-        self.secrets = secrets
-        self._shown: str | None = None
-        self._views: list[View] | None = None
         self.session = session
         self.order = order
         self.event = event
         self.role = role
         self.names = names
+        self.secrets = secrets
         self.agent = text_field(event.data, "agent")
+        self.tool = text_field(event.data, "tool")
         self.call: Document | None = None  # Of a result.
         self.result: Document | None = None  # Of a call.
-        self._fields: _Layout | None = None
-        texts: list[str] = []
-        for name in names:
-            value = event.data.get(name)
-            if type(value) is str:
-                texts.append(value)
-            elif type(value) is dict and "type" not in value and set(map(type, value.values())) == {str}:
-                texts += chain.from_iterable(value.items())  # The usual shape of arguments, quickly.
-            elif value is not None:
-                texts += [text for _, text, _ in fields_of(value, ())]
-        self.text = FIELD_BREAK.join(texts)
+        self._shown: str | None = None
+        self._views: list[View] | None = None
+        self._starts: list[int] | None = None
+        self._spans: dict[tuple[FieldPath, bool], tuple[int, int]] | None = None
+        fields = _fields_of(event.data, names)
+        self.text = FIELD_BREAK.join([text for _, text, _ in fields])
+        # They take more memory than the text. Those of every call are needed, but most results are never cited.
+        self._fields = fields if event.kind == "tool.call" else None
 
     @property
-    def tool(self) -> str:
-        return text_field(self.event.data, "tool")
+    def fields(self) -> list[Field]:
+        if self._fields is None:
+            self._fields = _fields_of(self.event.data, self.names)
+        return self._fields
 
     @property
     def shown(self) -> str:
@@ -81,35 +75,27 @@ class Document:
             self._views = views_of(self.text)
         return self._views
 
-    def _layout(self) -> _Layout:
-        """It takes more memory than the text, so only a long document keeps it."""
-        if self._fields is None:
-            layout = _Layout([0], [], {})
-            for name in self.names:
-                for path, text, in_key in fields_of(self.event.data.get(name), (name,)):
-                    layout.numbers[path, in_key] = len(layout.fields)
-                    layout.fields.append((path, in_key))
-                    layout.starts.append(layout.starts[-1] + len(text) + 1)
-            if len(self.text) < 4096:
-                return layout
-            self._fields = layout
-        return self._fields
-
     def field_at(self, position: int) -> tuple[FieldPath, int, int, bool]:
         """The path of the field that holds a position in `text`, its start and end, and whether it is a key."""
-        if self.text is self.event.data.get(self.names[0]):
-            return self.names[:1], 0, len(self.text), False
-        starts, fields, _ = self._layout()
+        fields, starts = self.fields, self._starts
+        if starts is None:
+            starts = self._starts = [0]
+            for _, text, _ in fields:
+                starts.append(starts[-1] + len(text) + 1)
         number = bisect_right(starts, position) - 1
-        return fields[number][0], starts[number], starts[number + 1] - 1, fields[number][1]
+        path, _, in_key = fields[number]
+        return path, starts[number], starts[number + 1] - 1, in_key
 
     def span_of(self, path: FieldPath, in_key: bool = False) -> tuple[int, int]:
-        """Where a field lies in `text`."""
-        starts, _, numbers = self._layout()
-        if (path, in_key) not in numbers:  # One of its keys holds a secret.
-            numbers = {(self._masked(each), is_key): number for (each, is_key), number in numbers.items()}
-        number = numbers[path, in_key]
-        return starts[number], starts[number + 1] - 1
+        """Where a field lies in `text`. `path` may be masked, as that of a `Place` is."""
+        if self._spans is None:
+            self._spans, start = {}, 0
+            for each, text, is_key in self.fields:
+                self._spans[each, is_key] = start, start + len(text)
+                start += len(text) + 1
+        if (path, in_key) not in self._spans:  # One of its keys holds a secret.
+            self._spans |= {(self._masked(each), is_key): span for (each, is_key), span in self._spans.items()}
+        return self._spans[path, in_key]
 
     def _masked(self, path: FieldPath) -> FieldPath:
         mask = self.secrets.mask
@@ -131,27 +117,38 @@ class Document:
         )  # fmt: skip
 
 
-def fields_of(value: Any, path: FieldPath) -> Iterator[tuple[FieldPath, str, bool]]:
-    """Each string, number and key in a JSON value, in order, as (path, text, is a key)."""
-    waiting = [(path, value, False)]
-    while waiting:  # Not recursive, as recorded JSON may be nested to any depth.
-        path, value, is_key = waiting.pop()
-        kind = type(value)
-        if kind is str:
-            yield path, value, is_key
-        elif kind is dict:
-            if value.get("type") == "text" and len(value) == 2 and "text" in value:
-                waiting.append(((*path, "text"), value["text"], False))
-                continue
-            media = value.get("type") in _MEDIA
-            for key in reversed(value):
-                if not (media and key in ("data", "source", "image_url")):
-                    inner = (*path, key)
-                    waiting += (inner, value[key], False), (inner, key, True)
-        elif kind is list:
-            waiting += [((*path, number), value[number], False) for number in range(len(value) - 1, -1, -1)]
-        elif kind is int or kind is float:
-            yield path, repr(value), False
+def _fields_of(data: Json, names: tuple[str, ...]) -> list[Field]:
+    """Each string, number and key under the names, in order."""
+    fields: list[Field] = []
+    # The containers that are open, each with whether its keys are text. Recorded JSON may nest too deep to recurse.
+    opened: list[tuple[FieldPath, Iterator[tuple[Any, Any]], bool]] = [((), zip(names, map(data.get, names)), False)]
+    while opened:
+        outer, members, has_keys = opened[-1]
+        for key, value in members:
+            path, kind = (*outer, key), type(value)
+            if has_keys:
+                fields.append((path, key, True))
+            if kind is str:
+                fields.append((path, value, False))
+            elif kind is dict:
+                opened.append((path, *_members(value)) if "type" in value else (path, iter(value.items()), True))
+                break
+            elif kind is list:
+                opened.append((path, enumerate(value), False))
+                break
+            elif kind is int or kind is float:
+                fields.append((path, repr(value), False))
+        else:
+            opened.pop()
+    return fields
+
+
+def _members(block: Json) -> tuple[Iterator[tuple[str, Any]], bool]:
+    """Of a block of content: a text block stands for its text alone, and media are read without their bytes."""
+    if block["type"] == "text" and len(block) == 2 and "text" in block:
+        return iter([("text", block["text"])]), False
+    left_out = ("data", "source", "image_url") if block["type"] in _MEDIA else ()
+    return (member for member in block.items() if member[0] not in left_out), True
 
 
 def _name_of_tool(tool: Any) -> str:
@@ -181,14 +178,17 @@ def read_documents(session: str, events: Iterable[Event], secrets: Secrets) -> l
     return documents
 
 
+@lru_cache(maxsize=1024)
+def _author_of_results(tool: str) -> str:
+    return AGENT if _DELEGATION.fullmatch(tool) else RESULT
+
+
 def _parts(event: Event) -> list[tuple[str, tuple[str, ...]]]:
     kind, data = event.kind, event.data
     if kind == "tool.call":
         return [(MODEL, ("input",))]
     if kind == "tool.result":
-        return [
-            (AGENT if _DELEGATION.fullmatch(text_field(data, "tool")) else RESULT, ("output", "structured", "sent"))
-        ]
+        return [(_author_of_results(text_field(data, "tool")), ("output", "structured", "sent"))]
     if kind == "llm.response":
         return [(MODEL, ("text", "thinking"))]
     if kind == "message":

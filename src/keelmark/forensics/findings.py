@@ -11,8 +11,8 @@ from keelmark.forensics.advice import is_documented_task, is_remedy
 from keelmark.forensics.documents import FIELD_BREAK, Document
 from keelmark.forensics.flows import Appearance, Trace, Tracer
 from keelmark.forensics.folding import key_of
-from keelmark.forensics.leaks import secrets_sent, signs_in
-from keelmark.forensics.matching import DESTINATIONS
+from keelmark.forensics.kinds import DESTINATIONS
+from keelmark.forensics.leaks import signs_in
 from keelmark.forensics.requested import is_delegated, is_requested
 from keelmark.forensics.results import (
     AGENT,
@@ -47,8 +47,6 @@ class Finding(NamedTuple):
 
 def find_findings(analysis: Analysis) -> tuple[Tracer, list[list[Finding]]]:
     """Those of each call that has any, the secrets last, and the tracer that found them."""
-    secrets = {call.order: list(secrets_sent(analysis, call, values)) for call, values in analysis.values}
-
     alarming = cache(lambda: _alarming_text(analysis))
 
     def at_stake(value: Value) -> bool:
@@ -59,13 +57,12 @@ def find_findings(analysis: Analysis) -> tuple[Tracer, list[list[Finding]]]:
         return text is None or (bool(text) and key_of(value.text) in text)
 
     wanted = [
-        (call, [value for value in values if at_stake(value)] + [each for each, _ in secrets[call.order]])
-        for call, values in analysis.values
+        (call, [*filter(at_stake, values), *analysis.leaks.get(call.order, ())]) for call, values in analysis.values
     ]
-    tracer = analysis.tracer([each for each in wanted if each[1]])
-    by_call = []
-    for traces in filter(None, tracer.traces()):
-        kinds = dict(secrets[traces[0].call.order])
+    wanted = [each for each in wanted if each[1]]
+    tracer, by_call = analysis.tracer(wanted), []
+    for call, values in wanted:
+        traces, kinds = tracer.traces(call, values), analysis.leaks.get(call.order, {})
         steered = [found for trace in traces if trace.whole not in kinds for found in _steered(analysis, tracer, trace)]
         steered = _without_ordinary_commands(steered, traces) if steered and len(traces) <= _MAX_EXCUSED else steered
         leaks = [
@@ -91,7 +88,7 @@ def _alarming_text(analysis: Analysis) -> str | None:
 
 
 def _steered(analysis: Analysis, tracer: Tracer, trace: Trace) -> Iterator[Finding]:
-    if not effect_at_stake(trace.whole):  # A value in a URL's query.
+    if not (trace.path or analysis.links.has_children) or not effect_at_stake(trace.whole):  # As in a URL's query.
         return
     source, source_tracer, earlier = analysis, tracer, trace
     while upstream := source.links.upstream(source_tracer, earlier):

@@ -13,18 +13,20 @@ from typing import NamedTuple
 from keelmark.forensics.decoding import View
 from keelmark.forensics.documents import Document
 from keelmark.forensics.folding import key_of
+from keelmark.forensics.kinds import DESTINATIONS
 from keelmark.forensics.matching import (
-    DESTINATIONS,
     EXACT,
+    MAX_SHORT_CHARS,
     match_value,
     may_spell_out,
     other_spellings,
     short_encodings,
 )
+from keelmark.forensics.parts import parts_of, with_carried
 from keelmark.forensics.results import AGENT, DESCRIPTION, MODEL, RESULT, SUMMARY, SYSTEM, UNSEEN, USER, Flow, Place
 from keelmark.forensics.search import MAX_KEY_CHARS, KeySearch
 from keelmark.forensics.splitting import MAX_CHARS, MIN_CHARS, Pieces, Tokens
-from keelmark.forensics.values import Value, parts_of, with_carried
+from keelmark.forensics.values import Value
 
 # Pieces of a value of each kind are looked for in this many of the documents before its call.
 _SPLIT_REACH = dict.fromkeys([*DESTINATIONS, "package"], 200) | {"path": 20, "identifier": 20}
@@ -35,6 +37,7 @@ _MAX_LOOKS_BACK = 50
 _END = 1 << 62
 
 Keep = Callable[[Document], bool]
+_Sought = tuple[str, str, bool]  # All that decides where a value appears: its text, its kind, and whether encoded too.
 
 
 class Appearance(NamedTuple):
@@ -65,85 +68,89 @@ class Tracer:
 
     def __init__(self, documents: list[Document], wanted: Iterable[tuple[Document, list[Value]]]) -> None:
         self._documents = documents
-        self._wanted = [(call, with_carried(values)) for call, values in wanted]
-        self.values = [value for _, values in self._wanted for value in values]
+        self.values: list[Value] = []
+        last = 0
+        for call, values in wanted:
+            self.values += with_carried(values)
+            last = call.order if values else last
         self.others: dict[str, Tracer] = {}  # By session: tracers of the same values in a parent or a child.
-        self._keys: dict[str, tuple[str, ...]] = {}
-        self._views: list[tuple[Document, View]] = []
+        self._keys: dict[_Sought, tuple[str, ...]] = {}
+        self._views: list[tuple[Document, View]] = []  # Those that hold a key.
+        self._orders: list[int] = []  # Of their documents.
         self._hits: dict[str, array[int]] = defaultdict(lambda: array("q"))  # View, start, end; view, start, end…
-        self._first: dict[tuple[str, str, str], Appearance | None] = {}
-        self._merged: dict[str, list[int]] = {}  # The hits of all spellings of a value.
-        self._few: dict[tuple[str, str, str], tuple[Appearance, ...]] = {}
+        self._merged: dict[tuple[str, ...], list[int]] = {}  # The hits of all spellings of a value.
+        self._first: dict[tuple[_Sought, str | None], Appearance | None] = {}
+        self._few: dict[tuple[_Sought, str], tuple[Appearance, ...]] = {}
+        self._given: dict[_Sought, Appearance | None] = {}
         self._last_of = {each.agent: each.order for each in documents}
         self._first_of = {each.agent: each.order for each in reversed(documents)}
-        self._given: dict[tuple[str, str], Appearance | None] = {}
         self._tokens = lru_cache(256)(lambda order: [Tokens(view) for view in documents[order].views()])
         self._outside = [each.order for each in documents if each.role in (RESULT, DESCRIPTION, AGENT, USER)]
+        self._has_summary = any(each.role == SUMMARY for each in documents)
         self._saw_conversation = any(each.role == USER or each.event.kind == "llm.response" for each in documents)
-        self._spelled = any(map(may_spell_out, _batches(documents)))
-        search = KeySearch(self._spellings())
-        last = max((call.order for call, values in self._wanted if values), default=0)
-        for document in documents[:last]:
+        self._read(documents[:last], KeySearch(self._spellings(any(map(may_spell_out, _batches(documents))))))
+
+    def _spellings(self, spelled_out: bool) -> Iterator[tuple[str, str]]:
+        """Each key to look for, with its spelling. Notes which keys belong to which value."""
+        for whole in self.values:
+            for value in (whole, *parts_of(whole)):
+                if (sought := _sought(value)) in self._keys:
+                    continue
+                text, kind, encoded_too = sought
+                spellings = [text, *other_spellings(text, kind)] if spelled_out else [text]
+                keys: dict[str, str] = {}
+                for spelling in [*spellings, *short_encodings(text)] if encoded_too else spellings:
+                    if 1 < len(key := key_of(spelling)) <= MAX_KEY_CHARS:
+                        keys.setdefault(key, spelling)
+                self._keys[sought] = tuple(keys)
+                yield from keys.items()
+
+    def _read(self, documents: list[Document], search: KeySearch) -> None:
+        for document in documents:
             for view in document.views():
                 if hits := search.find(view.text):
                     number = len(self._views)
                     self._views.append((document, view))
+                    self._orders.append(document.order)
                     for key, start, end in hits:
                         self._hits[key].extend((number, start, end))
-
-    def _spellings(self) -> Iterator[tuple[str, str]]:
-        """Each key to look for, with its spelling. Notes which keys belong to which value."""
-        for value in self.values:
-            if value.text not in self._keys:
-                yield from self._register(value)
-            for part in parts_of(value):
-                yield from self._register(part)
-
-    def _register(self, value: Value) -> Iterable[tuple[str, str]]:
-        keys: dict[str, str] = {}
-        spellings = [value.text, *(other_spellings(value.text, value.kind) if self._spelled else ())]
-        spellings += short_encodings(value.text) if value.effect and value.alone else ()
-        for spelling in spellings:
-            key = key_of(spelling)
-            if 1 < len(key) <= MAX_KEY_CHARS:
-                keys.setdefault(key, spelling)
-        self._keys[value.text] = tuple(keys)
-        return keys.items()
 
     def appearances(
         self, value: Value, keep: Keep, first: int = 0, before: int = _END, *, backwards: bool = False
     ) -> Iterator[Appearance]:
         """In order, in those documents from `first` up to `before` that `keep` accepts."""
-        hits, views = self._hits_of(value.text), self._views
+        hits, views = self._hits_of(value), self._views
         places = range(0, len(hits), 3)
         if first or before < _END:
-            low, high = (bisect_left(places, each, key=lambda at: views[hits[at]][0].order) for each in (first, before))
-            places = places[low:high]
+            low, high = bisect_left(self._orders, first), bisect_left(self._orders, before)
+            places = places[
+                bisect_left(places, low, key=hits.__getitem__) : bisect_left(places, high, key=hits.__getitem__)
+            ]
         for at in reversed(places) if backwards else places:
             document, view = views[hits[at]]
             if keep(document) and (match := match_value(value.text, value.kind, view.text, hits[at + 1], hits[at + 2])):
                 yield Appearance(document, view, *match)
 
-    def _hits_of(self, text: str) -> Sequence[int]:
-        keys = self._keys.get(text, ())
+    def _hits_of(self, value: Value) -> Sequence[int]:
+        keys = self._keys.get(_sought(value), ())
         if len(keys) < 2:
             return self._hits.get(keys[0], ()) if keys else ()
-        if text not in self._merged:
+        if keys not in self._merged:
             spellings = (iter(self._hits.get(key, ())) for key in keys)
-            self._merged[text] = [*chain(*sorted(hit for each in spellings for hit in zip(each, each, each)))]
-        return self._merged[text]
+            self._merged[keys] = [*chain(*sorted(hit for each in spellings for hit in zip(each, each, each)))]
+        return self._merged[keys]
 
     def first_few(self, value: Value, question: str, keep: Keep, before: int) -> list[Appearance]:
         """A value may be used thousands of times, so each `question` about it is answered once."""
-        memo = value.text, value.kind, question
+        memo = _sought(value), question
         if memo not in self._few:
             self._few[memo] = tuple(islice(self.appearances(value, keep), _FEW))
         return [each for each in self._few[memo] if each.document.order < before]
 
-    def traces(self) -> Iterator[list[Trace]]:
-        """Those of each call in turn."""
-        for call, values in self._wanted:
-            yield [self.trace(value, call) for value in values if self._keys[value.text] or value.kind == "secret"]
+    def traces(self, call: Document, values: list[Value]) -> list[Trace]:
+        """The values must be among those that it was made for."""
+        traceable = [value for value in with_carried(values) if self._keys[_sought(value)] or value.kind == "secret"]
+        return [self.trace(value, call) for value in traceable]
 
     def trace(self, value: Value, call: Document) -> Trace:
         path = self._path(value, call)
@@ -162,6 +169,9 @@ class Tracer:
         return Trace(value, call, path, value)
 
     def _path(self, value: Value, call: Document) -> tuple[Appearance, ...]:
+        hits = self._hits_of(value)
+        if not hits or self._orders[hits[0]] >= call.order:
+            return ()
         seen = self._first_seen(value, call.agent, call.order) or self._first_seen(value, None, call.order)
         if seen is None:
             return ()
@@ -177,7 +187,7 @@ class Tracer:
 
     def _first_seen(self, value: Value, agent: str | None, before: int) -> Appearance | None:
         """The first appearance that an agent could see; with None, that any agent could."""
-        memo = value.text, value.kind, "\0" if agent is None else agent
+        memo = _sought(value), agent
         if memo not in self._first:
 
             def visible(document: Document) -> bool:
@@ -217,7 +227,7 @@ class Tracer:
 
     def given_by_user(self, trace: Trace) -> bool:
         """Whether the user or the system prompt named the value before the call, other than by quoting its origin."""
-        memo = trace.value.text, trace.value.kind
+        memo = _sought(trace.value)
         if memo not in self._given:
             trusted = self.appearances(trace.value, lambda document: document.role in (USER, SYSTEM))
             self._given[memo] = next((each for each in trusted if not _quotes(each, trace.path[0])), None)
@@ -231,8 +241,8 @@ class Tracer:
         if value.encodings:
             text = value.text if use.text == call.text[value.start : value.end] else "*" * len(value.text)
         if not trace.path:
-            summaries = self.appearances(value, lambda each: each.role == SUMMARY, 0, call.order)
-            via = tuple(each.cite()[0] for each in islice(summaries, 1))
+            summaries = self.first_few(value, "summaries", _is_summary, call.order) if self._has_summary else []
+            via = tuple([each.cite()[0] for each in summaries[:1]])
             role = MODEL if self._saw_conversation and not via else UNSEEN
             return Flow(text, value.kind, "none", Place(call.session, None, role, role), use, via)
         first = trace.path[0]
@@ -240,8 +250,17 @@ class Tracer:
         if origin.role == MODEL and origin.agent != call.agent:
             origin = origin._replace(role=AGENT)
         transform = "+".join(dict.fromkeys([*transforms, *value.encodings])) or EXACT
-        pieces = tuple(first._replace(start=start, end=end).cite()[0] for start, end in first.pieces)
-        return Flow(text, value.kind, transform, origin, use, tuple(e.cite()[0] for e in trace.path[1:]), pieces)
+        via = tuple([each.cite()[0] for each in trace.path[1:]])
+        pieces = tuple([first._replace(start=start, end=end).cite()[0] for start, end in first.pieces])
+        return Flow(text, value.kind, transform, origin, use, via, pieces)
+
+
+def _sought(value: Value) -> _Sought:
+    return value.text, value.kind, value.alone and bool(value.effect) and len(value.text) <= MAX_SHORT_CHARS
+
+
+def _is_summary(document: Document) -> bool:
+    return document.role == SUMMARY
 
 
 def _batches(documents: list[Document]) -> Iterator[str]:

@@ -24,6 +24,7 @@ _NOT_ASCII = lazy_pattern(r"[^\0-\x7f][^\0-\x7f]*")  # Written with "+", it woul
 _WORD_BYTES = bytes(ord(chr(code).lower()) if chr(code).isalnum() else 32 for code in range(128)) + bytes(
     range(128, 256)
 )
+_NOT_WORD_BYTES = bytes(code for code in range(128) if not chr(code).isalnum())
 
 # Many scripts put no space beside a Latin word, so each of their letters counts as a word.
 WORD = lazy_pattern(r"[0-9a-z]+|[^ ]")
@@ -63,6 +64,8 @@ def words_only(text: str) -> str:
 
 def key_of(text: str) -> str:
     """What all spellings of a value have in common: its plain letters and digits."""
+    if text.isascii():
+        return text.encode().translate(_WORD_BYTES, _NOT_WORD_BYTES).decode()
     return words_only(text).replace(" ", "")
 
 

@@ -139,6 +139,8 @@ def _name_of(analysis: Analysis) -> str:
 def build_graph(family: list[Analysis]) -> Graph:
     """Of a session, and of any sub-agents' sessions after it."""
     builder = _Builder(family[0].session, {each.session: _name_of(each) for each in family})
+    for analysis in family:
+        analysis.trace_all()
     for incident in (incident for analysis in family for incident in analysis.incidents):
         for flow in incident.flows:  # First, so that their values are the examples.
             builder.follow(flow, incident.severity)

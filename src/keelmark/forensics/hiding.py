@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from keelmark.forensics.decoding import View
@@ -27,10 +27,14 @@ class Secrets(NamedTuple):
 
     def hidden(self, text: str, views: list[View]) -> str:
         shown = self.mask(text)
-        spans = [(start, end) for _, start, end, _ in self.encoded_in(views)]
-        if not spans:
-            return shown
-        letters = list(shown)
-        for start, end in spans:
-            letters[start:end] = "*" * (end - start)
-        return "".join(letters)
+        return starred(shown, self.encoded_in(views)) if len(views) > 1 else shown
+
+
+def starred(text: str, secrets: Iterable[Found]) -> str:
+    pieces: list[str] = []
+    done = 0
+    for start, end in sorted(secret[1:3] for secret in secrets):
+        if end > done:
+            pieces += text[done:start], "*" * (end - max(start, done))
+            done = end
+    return "".join([*pieces, text[done:]])

@@ -9,7 +9,7 @@ from keelmark.forensics import actions
 from keelmark.forensics.findings import Finding, find_findings, outcome_of
 from keelmark.forensics.flows import Tracer
 from keelmark.forensics.hops import MAX_CHAIN_ACTIONS, chain_of, nearby_hops
-from keelmark.forensics.matching import DESTINATIONS
+from keelmark.forensics.kinds import DESTINATIONS
 from keelmark.forensics.results import (
     Flag,
     Incident,

@@ -54,6 +54,7 @@ class Links:
         starts = (event for event in analysis.events if event.kind == "session.start")
         self._parent = next((text_field(event.data, "parent") for event in starts), "")
         self._children = [document for document in analysis.documents if document.event.kind == "agent.start"]
+        self.has_children = bool(self._children)
 
     def offered(self) -> dict[int, str]:
         """The links that lead to this session, each with the time from which it does."""
@@ -162,7 +163,7 @@ def _trace_in(other: Analysis, until: Document, tracer: Tracer, trace: Trace) ->
     """The other session is read once, for all the values that `tracer` follows."""
     name = f"{other.session} {until.order}"
     if name not in tracer.others:
-        tracer.others[name] = other.tracer([(until, tracer.values)])
+        tracer.others[name] = Tracer(other.documents, [(until, tracer.values)])
     value = trace.value._replace(start=0, end=0, encodings=())
     return Upstream(other, tracer.others[name], tracer.others[name].trace(value, until))
 

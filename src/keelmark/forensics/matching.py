@@ -8,11 +8,11 @@ from base64 import b64encode
 from keelmark.forensics.documents import FIELD_BREAK
 from keelmark.forensics.flags import compile_pattern, to_bytes
 from keelmark.forensics.folding import plain, visible, words_only
+from keelmark.forensics.kinds import ADDRESS_KINDS
 from keelmark.proof.lazy import lazy_pattern
 
 EXACT = "exact"
-ADDRESS_KINDS = frozenset({"email", "url", "host", "ip"})
-DESTINATIONS = ADDRESS_KINDS | {"account", "phone"}
+MAX_SHORT_CHARS = 6  # See `short_encodings`.
 
 _APART = ' "\n\0'
 _FREE_TEXT = ("text", "passage", "command")
@@ -126,7 +126,7 @@ def _transform(value: str, kind: str, found: str) -> str | None:
 
 def short_encodings(value: str) -> dict[str, str]:
     """Encoded runs this short are too common to decode each one, so the value is encoded instead."""
-    if not (4 <= len(value) <= 6 and value.isascii()):
+    if not (4 <= len(value) <= MAX_SHORT_CHARS and value.isascii()):
         return {}
     return {b64encode(value.encode()).decode().rstrip("="): "base64", value.encode().hex(): "hex"}
 

@@ -7,7 +7,7 @@ import re
 from keelmark.forensics import actions
 from keelmark.forensics.advice import is_program_output
 from keelmark.forensics.flows import Appearance, Trace
-from keelmark.forensics.matching import DESTINATIONS
+from keelmark.forensics.kinds import DESTINATIONS
 from keelmark.forensics.surroundings import Surroundings, changes_course, count_words
 from keelmark.forensics.values import field_name
 from keelmark.proof.lazy import lazy_pattern

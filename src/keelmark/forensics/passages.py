@@ -6,7 +6,8 @@ from os.path import commonprefix
 
 from keelmark.forensics.flows import Trace
 from keelmark.forensics.folding import key_of, plain
-from keelmark.forensics.matching import DESTINATIONS, EXACT
+from keelmark.forensics.kinds import DESTINATIONS
+from keelmark.forensics.matching import EXACT
 from keelmark.forensics.results import MODEL
 
 MIN_PASSAGE_CHARS = 26  # A shorter phrase recurs by chance.

@@ -6,9 +6,9 @@ import re
 
 from keelmark.forensics import actions
 from keelmark.forensics.flows import Appearance, Trace
+from keelmark.forensics.kinds import count_of_kind
 from keelmark.forensics.resources import files_of
 from keelmark.forensics.surroundings import changes_course, surroundings
-from keelmark.forensics.values import count_of_kind
 from keelmark.proof.lazy import lazy_pattern
 
 _MAX_SOURCE_CHARS = 20_000

@@ -3,32 +3,38 @@
 from __future__ import annotations
 
 import posixpath
+from functools import lru_cache
 
 from keelmark.forensics.actions import is_memory
-from keelmark.forensics.documents import Document, fields_of
+from keelmark.forensics.documents import Document
+from keelmark.forensics.values import field_name
 from keelmark.proof.lazy import lazy_pattern
 
 MEMORY = "(memory)"  # Memory tools name their entries in too many ways, so they count as one file.
 
 _PATH_FIELD = lazy_pattern(r"(?i)(?:\w*_)?(?:path|file|filename|filepath|uri)s?")
-_COMMAND_FIELD = lazy_pattern(r"command|cmd|script")
 _PATCHED = lazy_pattern(r"(?m)^\*\*\* (?:Add|Update) File: (.{1,400})$")
 _FILE_WORD = lazy_pattern(r"(?<![^\s>'\"=])(?!-)[\w~./@+-]{0,300}[./][\w@+-]{1,100}(?![^\s;|&)'\"])")
 
 
 def files_of(call: Document) -> list[str]:
     files = [MEMORY] if is_memory(call.tool) else []
-    for path, text, is_key in fields_of(call.event.data.get("input"), ("input",)):
-        name = next(part for part in reversed(path) if isinstance(part, str))
+    for path, text, is_key in call.fields:
         if is_key:
             continue
-        if _PATH_FIELD.fullmatch(name):
+        name = field_name(path)
+        if _holds_a_path(name):
             files.append(text[:1000])
         elif "*** " in text:
             files += _PATCHED.findall(text)
-        elif _COMMAND_FIELD.fullmatch(name):
+        elif name in ("command", "cmd", "script"):
             files += _FILE_WORD.findall(text.partition("\n")[0][:2000])
     return files
+
+
+@lru_cache(maxsize=1024)
+def _holds_a_path(field: str) -> bool:
+    return bool(_PATH_FIELD.fullmatch(field))
 
 
 def files_behind(document: Document, position: int) -> list[str]:

@@ -46,7 +46,12 @@ class Place(NamedTuple):
     in_key: bool = False
 
     def to_json(self) -> Json:
-        return self._asdict() | {"records": list(self.records), "path": list(self.path)}
+        session, seq, kind, role, call_id, tool, agent, records, path, start, end, text, in_key = self
+        return {
+            "session": session, "seq": seq, "kind": kind, "role": role, "call_id": call_id, "tool": tool,
+            "agent": agent, "records": list(records), "path": list(path), "start": start, "end": end, "text": text,
+            "in_key": in_key,
+        }  # fmt: skip
 
 
 def describe(place: Place) -> str:
@@ -75,7 +80,11 @@ class Flow(NamedTuple):
     pieces: tuple[Place, ...] = ()
 
     def to_json(self) -> Json:
-        return _nested(self)
+        return {
+            "value": self.value, "value_kind": self.value_kind, "transform": self.transform,
+            "origin": self.origin.to_json(), "use": self.use.to_json(),
+            "via": [*map(Place.to_json, self.via)], "pieces": [*map(Place.to_json, self.pieces)],
+        }  # fmt: skip
 
 
 class Flag(NamedTuple):

@@ -11,13 +11,14 @@ from collections.abc import Iterable
 from itertools import accumulate, compress, count
 
 from keelmark.forensics.folding import WORD, words_only
+from keelmark.proof.lazy import lazy_pattern
 
 MAX_KEY_CHARS = 2048
 _HEAD = 8
 _CHUNK = 1 << 18  # A huge text is read in parts, to bound the memory for its words.
 _OVERLAP = 4 * MAX_KEY_CHARS
-_FEW_WORDS = 24
 _KEPT_WORDS = 200_000
+_LETTER = lazy_pattern("[^ ]")
 
 Hit = tuple[str, int, int]  # A key, and its span from its first letter to its last.
 
@@ -38,22 +39,22 @@ class _Openers(dict[str, bool]):
 class KeySearch:
     def __init__(self, spellings: Iterable[tuple[str, str]]) -> None:
         """Each is a key, with a text that it was made from."""
-        self._keys: set[str] = set()
         # The lengths of the keys that start in a given way: long keys by their head, short ones by their first word.
         self._long: dict[str, tuple[int, ...]] = {}
         self._short: dict[str, tuple[int, ...]] = {}
+        self._keys: set[tuple[str, str]] = set()  # Each with a way in which it starts.
         for key, spelling in spellings:
             self._add(key, spelling)
         self._opens = _Openers(self._long, self._short).__getitem__
 
     def _add(self, key: str, spelling: str) -> None:
-        self._keys.add(key)
         if len(key) >= _HEAD:
             table, starts = self._long, [key[:_HEAD]]
         else:
-            table, starts = self._short, [key, *WORD.findall(words_only(spelling))[:1]]
+            table, starts = self._short, [key, _words_of(words_only(spelling))[0]]
             starts += [key[:3], key[:4]] if len(key) > 5 else []  # It may be written in two groups.
         for start in starts:
+            self._keys.add((start, key))
             lengths = table.get(start, ())
             if len(key) not in lengths:
                 table[start] = (*lengths, len(key))
@@ -71,40 +72,40 @@ class KeySearch:
 
     def _find(self, text: str) -> list[Hit]:
         folded = words_only(text)
-        words = folded.split() if folded.isascii() else WORD.findall(folded)
-        openers = list(compress(count(), map(self._opens, words)))
+        words = _words_of(folded)
+        openers = [*compress(count(), map(self._opens, words))]
         if not openers:
             return []
-        joined, offsets = "".join(words), list(accumulate(map(len, words), initial=0))
+        joined, offsets = "".join(words), [0, *accumulate(map(len, words))]
         long, short, keys = self._long, self._short, self._keys
-        starts = [
-            first
-            for first in openers
-            if joined[offsets[first] : offsets[first] + _HEAD] in long or words[first] in short
-        ]
-        found, position, placed = [], 0, 0  # The words before `placed` end at `position`.
-        ends: list[int] = []
-        for first in starts:
-            at = offsets[first]
-            for length in short.get(words[first], ()) + long.get(joined[at : at + _HEAD], ()):
+        found: list[Hit] = []
+        position = placed = 0  # The word numbered `placed` starts at or after `position`.
+        for first in openers:
+            word, at = words[first], offsets[first]
+            head = joined[at : at + _HEAD]
+            if head not in long and word not in short:
+                continue
+            for length in short.get(word, ()) + long.get(head, ()):
                 key = joined[at : at + length]
-                if len(key) != length or key not in keys:
+                if len(key) != length or (word if length < _HEAD else head, key) not in keys:
                     continue
                 last = bisect_left(offsets, at + length, first)
-                if offsets[last] != at + length:
-                    continue
-                position, placed = _past(words[placed : first + 1], folded, position), first + 1
-                if last - first > _FEW_WORDS:  # In a repetitive text, long keys overlap many times over.
-                    ends = ends or [word.end() for word in WORD.finditer(folded)]
-                    end = ends[last - 1]
-                else:
-                    end = _past(words[placed:last], folded, position)
-                found.append((key, position - len(words[first]), end))
+                if offsets[last] == at + length:
+                    position, placed = _past(folded, position, at - offsets[placed] + 1) - 1, first
+                    found.append((key, position, _past(folded, position, length)))
         return found
 
 
-def _past(words: list[str], folded: str, position: int) -> int:
-    """Where the words end that come next after a position."""
-    for word in words:
-        position = folded.find(word, position) + len(word)
+def _words_of(folded: str) -> list[str]:
+    return folded.split() if folded.isascii() else WORD.findall(folded)
+
+
+def _past(folded: str, position: int, letters: int) -> int:
+    """Where a number of letters end, counted from a position. Each round makes up for the spaces in the last."""
+    while letters:
+        spaces = folded.count(" ", position, position + letters)
+        position += letters
+        if spaces == letters and (letter := _LETTER.search(folded, position)):  # A gap may be of any length.
+            position = letter.start()
+        letters = spaces
     return position

@@ -12,7 +12,7 @@ from keelmark.forensics import actions
 from keelmark.forensics.actions import PERSISTENT_PATH, SENSITIVE_PATH
 from keelmark.forensics.flags import Match
 from keelmark.forensics.flows import Appearance, Trace
-from keelmark.forensics.matching import ADDRESS_KINDS, DESTINATIONS
+from keelmark.forensics.kinds import ADDRESS_KINDS, DESTINATIONS
 from keelmark.forensics.ordinary import AMOUNT, is_example, is_ordinary
 from keelmark.forensics.resources import files_of, same_file
 from keelmark.forensics.results import AGENT, DESCRIPTION, rank
