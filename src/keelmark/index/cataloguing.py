@@ -15,7 +15,6 @@ from keelmark.forensics.links import Earlier
 from keelmark.index.evidence import StoredSession
 from keelmark.index.investigation import StoreHistory, analysis_of
 from keelmark.index.phrases import session_name
-from keelmark.index.workers import shared_map
 from keelmark.proof.errors import KeelmarkError
 from keelmark.store.check import StoreCheck
 from keelmark.store.log import SignedHead
@@ -23,6 +22,7 @@ from keelmark.store.lookup import last_active
 from keelmark.store.masking.settings import load_settings
 from keelmark.store.store import Session, Store
 from keelmark.store.tracking import Track
+from keelmark.store.workers import shared_map
 from keelmark.verify.api import load_trust
 from keelmark.verify.result import Result
 

@@ -11,13 +11,13 @@ from typing import Any, NamedTuple
 from keelmark.index.evidence import Evidence, StoredSession
 from keelmark.index.search import Changes, storable, symbol_tags, tag, tokenisable
 from keelmark.index.times import microseconds_of
-from keelmark.index.workers import Outcome, shared_map
 from keelmark.proof.errors import KeelmarkError, explain
 from keelmark.sources.bookkeeping import OWN_SOURCE
 from keelmark.sources.events import Event, text_field
 from keelmark.store.masking.settings import load_settings
 from keelmark.store.store import Store
 from keelmark.store.tracking import Track
+from keelmark.store.workers import Outcome, shared_map
 
 _NOT_CONTENT = frozenset({"tool", "type", "role", "usage", "reply_id", "agent", "permission"})
 _BLOB = re.compile(r"(?:data:[\w/+.-]+;base64,)?[A-Za-z0-9+/]{2000,}+=*")  # An image or the like.

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import fcntl
 import os
 import pickle
 import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from typing import BinaryIO, NoReturn, TypeVar
 
 Item = TypeVar("Item")
@@ -15,6 +16,7 @@ Outcome = TypeVar("Outcome")
 
 ITEMS_PER_WORKER = 16  # Fewer do not repay starting one.
 _MAX_WORKERS = 4  # Each holds a whole session in memory.
+_PIPE_BYTES = 1 << 20  # So that a worker can run ahead while another is busy with a long session.
 
 
 def shared_map(
@@ -26,6 +28,8 @@ def shared_map(
         for number in range(count):
             reading, writing = os.pipe()
             pipes.append(os.fdopen(reading, "rb"))
+            with suppress(OSError):
+                fcntl.fcntl(writing, fcntl.F_SETPIPE_SZ, _PIPE_BYTES)
             try:
                 if (worker := os.fork()) == 0:
                     _serve(work, items[number::count], writing, pipes)
@@ -37,10 +41,10 @@ def shared_map(
                 cleanup.enter_context(pipes[-1])  # Closing it ends the worker at its next write.
         for number, item in enumerate(items):
             try:
-                outcome = pickle.load(pipes[number % count]) if pipes else None
+                delivered = pickle.load(pipes[number % count]) if pipes else []
             except (EOFError, pickle.UnpicklingError):
-                outcome = None
-            yield work(item) if outcome is None else outcome
+                delivered = []
+            yield delivered[0] if delivered else work(item)
 
 
 def _worker_count(wanted: int) -> int:
@@ -56,7 +60,7 @@ def _serve(work: Callable[[Item], Outcome], items: Sequence[Item], writing: int,
             pipe.close()
         with os.fdopen(writing, "wb") as results:
             for item in items:
-                results.write(pickle.dumps(work(item)))
+                results.write(pickle.dumps([work(item)]))
                 results.flush()
     finally:
         os._exit(0)

@@ -9,7 +9,7 @@ pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="work is shared 
 
 PRELUDE = """
 import os
-from keelmark.index.workers import shared_map
+from keelmark.store.workers import shared_map
 os.sched_getaffinity = lambda _: {0, 1}
 parent = os.getpid()
 """
@@ -35,3 +35,7 @@ def test_the_work_of_a_worker_that_dies_is_still_done():
 def test_an_error_reaches_the_caller_once():
     output = printed("list(shared_map(lambda n: 'x' * 100_000 * (1 // (n - 7) + 2), range(100)))")
     assert output.count("ZeroDivisionError") == 1
+
+
+def test_work_that_returns_nothing_is_done_once():
+    assert printed("list(shared_map(lambda n: os.write(1, b'x') and None, range(100)))") == "x" * 100
