@@ -6,14 +6,15 @@ import string
 import pytest
 
 from keelmark.proof.errors import KeelmarkError
-from keelmark.store.masking import rules
-from keelmark.store.masking.detector import Span
 from keelmark.store.masking.masker import Masker
 from keelmark.store.masking.overwrite import overwrite
+from keelmark.store.masking.rules import tokens
 from keelmark.store.masking.settings import settings_path
+from keelmark.store.masking.span import Span
 from support.false_masking import IDENTIFIERS, count_masking
 from support.outside import PROJECT
 from support.planted import noise, private_key, private_key_lines, token
+from support.secret_shapes import missed
 
 VALUE = noise(24)
 UPPER = string.ascii_uppercase + string.digits
@@ -151,17 +152,23 @@ def test_ids_hashes_code_and_placeholders_stay_readable(text):
         assert Masker().text(escaped(text, depth)) == escaped(text, depth)
 
 
+def test_secrets_are_found_in_commands_settings_code_output_and_prose():
+    beyond_the_rules = ["secret_id          <>", '"permissions": "FULL", "value": "<>"']
+    left = missed(Masker)
+    assert len(left) == len(beyond_the_rules) and all(map(str.__contains__, left, beyond_the_rules))
+
+
 def test_every_token_rule_finds_a_token_of_its_own():
     starts = {"[sr]": "s", "[pousr]": "p", "[KS]": "K", "[abeoprs]": "b", "[po]": "p", "[opr]": "p", "[sbr]": "s"}
     masker = Masker()
-    for kind, prefix, letters, least in rules.TOKENS:
+    for kind, prefix, letters, least in tokens.TOKENS:
         for choice, one in (starts | {"[su]": "s", "(?:app)?": "", "\\": ""}).items():
             prefix = prefix.replace(choice, one)
         front, _, rest = prefix.partition("(?:")
         prefix = front + rest.partition("|")[0] + rest.partition(")")[2] if rest else front
         prefix = prefix.partition("|")[0]
         value = prefix + noise(least + 4, kind, "abcdef0123456789" if "a-f" in letters else UPPER)
-        secret = value.removeprefix(prefix) if kind.endswith("-webhook") else value
+        secret = value.removeprefix(prefix) if kind.endswith(("-webhook", "-address")) else value
         assert [(each.kind, each.value) for each in masker.find(f"a {value} b")] == [(kind, secret)]
 
 

@@ -87,6 +87,7 @@ class Evidence(ABC):
         """As `unmasked_records`, with secrets overwritten. A masked record's line no longer matches its digest."""
         if self.include_secrets or not self.masker.values:
             return self.unmasked_records()
+        self._survey.locate()
         return map(self._masked, self.unmasked_records())
 
     def _masked(self, record: Record) -> Record:
@@ -95,6 +96,8 @@ class Evidence(ABC):
         survey, seq = self._survey, self.stand_ins.standing.get(record.seq, record.seq)
         if record.copy_of is not None:  # Its content is shown in its original's place, if at all.
             return record.with_body(b',"salt":"%b","text":""}' % bytes(SALT_BYTES).hex().encode())
+        if seq != record.seq and seq not in survey.spans and record.seq not in survey.withheld:
+            survey.add_stand_in(record, seq)  # An erasure has put it there since the survey.
         if seq not in survey.spans:
             return record
         record.parse_body()
@@ -192,8 +195,11 @@ class SealedBundle(Evidence):
         from keelmark.store.masking.masker import Masker
         from keelmark.store.masking.survey import Survey
 
+        return Survey(Masker(), self._lines).learn()
+
+    def _lines(self) -> Iterator[bytes]:
         with self._ledger() as ledger:
-            return Survey(Masker(), ledger.lines).learn().locate()
+            yield from ledger.lines()
 
     @contextmanager
     def _ledger(self) -> Iterator[Ledger]:

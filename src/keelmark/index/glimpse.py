@@ -4,14 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cached_property, partial
+from functools import cached_property
 from itertools import islice
 
 from keelmark.index.evidence import Evidence, Ledger, StoredSession
 from keelmark.proof.errors import TamperedError
 from keelmark.proof.record import Record, is_withheld
-from keelmark.store.masking.masker import Masker
-from keelmark.store.masking.memory import Memory
 from keelmark.store.masking.survey import Survey
 from keelmark.verify.result import Result
 from keelmark.verify.trust import Trust
@@ -42,13 +40,7 @@ class Opening(Evidence):
     @cached_property
     def _survey(self) -> Survey:
         """A value may stand bare in the opening, and be known for a secret only from a later record."""
-        if isinstance(self._whole, StoredSession):
-            session = self._whole.session
-            memory = Memory.load(session)
-            masker = Survey(memory.teach(Masker()), partial(session.lines, memory.size), memory.size).learn().masker
-        else:
-            masker = self._whole.masker
-        return Survey(masker, lambda: self._lines).learn().locate()
+        return Survey(self._whole.masker, lambda: self._lines).learn()
 
 
 def has_lost_text(earlier: Evidence, now: Evidence) -> bool:

@@ -14,7 +14,7 @@ from keelmark.store.append import Appender
 from keelmark.store.erasure.intent import Intent, erased_lines, read_intent
 from keelmark.store.masking.copies import FOR_SECRETS, ON_REQUEST, Copies
 from keelmark.store.masking.masker import CHOSEN, Masker
-from keelmark.store.masking.memory import MIN_REMEMBERED_BYTES, Memory, in_hex
+from keelmark.store.masking.memory import Memory, in_hex
 from keelmark.store.masking.settings import Settings
 from keelmark.store.masking.survey import Survey
 from keelmark.store.store import Session
@@ -44,10 +44,11 @@ def cover_turn(session: Session, signed: int) -> int:
 
     The caller holds the session's masking lock.
     """
-    memory = Memory.load(session)
+    memory = Memory()
     try:
+        memory = Memory.load(session)
         masker = Masker()
-    except KeelmarkError as error:  # A mistake in the user's rules must not stop the signing.
+    except KeelmarkError as error:  # Neither damaged notes nor a mistake in the user's rules may stop the signing.
         session.store.note_error(str(error))
         return _cover(session, memory.teach(Masker(Settings())), min(memory.size, signed), {}, FOR_SECRETS)[0].size
     return _remembering(session, memory, masker, min(memory.size, signed)).size
@@ -66,9 +67,9 @@ def cover_session(session: Session, values: Sequence[str] = (), *, secrets: bool
 def _remembering(session: Session, memory: Memory, masker: Masker, start: int) -> Cover:
     known = len(memory.teach(masker).values)
     cover, first = _cover(session, masker, start, dict(memory.chosen) if start else {}, FOR_SECRETS)
-    swept = (memory.swept and len(masker.values) == known) if start else len(masker.values) == first.values_known
+    swept = (memory.swept and len(masker.values) == known) if start else len(masker.values) == first.values_sought
     is_news = (cover.size, swept) != (memory.size, memory.swept)
-    if is_news and not cover.unfinished and (memory.size or first.bytes_read >= MIN_REMEMBERED_BYTES):
+    if is_news and not cover.unfinished:
         Memory(cover.size, in_hex(masker.values), list(cover.chosen.items()), swept).save(session)
     return cover
 

@@ -5,25 +5,31 @@ from __future__ import annotations
 import json
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 from keelmark.proof.errors import KeelmarkError
 from keelmark.proof.lazy import lazy_pattern
-from keelmark.store.masking.detector import CANDIDATE, VAGUE_KINDS, Span, compile_re2, detect, starts_word
+from keelmark.store.masking.detector import detect, is_suspect
 from keelmark.store.masking.forms import base64_cores, readings, spellings
 from keelmark.store.masking.overwrite import overwrite
-from keelmark.store.masking.pieces import STREAM_MARK, WRAPPED_MARK, streamed_texts, unwrapped_texts
-from keelmark.store.masking.rules import COMMON_PASSWORDS
+from keelmark.store.masking.patterns import compile_re2, compile_set
+from keelmark.store.masking.pieces import OPAQUE_MARK, WRAPPED_MARK, streamed_texts, unwrapped_texts
+from keelmark.store.masking.rules.rule import starts_word
 from keelmark.store.masking.settings import Settings, load_settings
+from keelmark.store.masking.span import VAGUE_KINDS, Span
 
 CHOSEN = "chosen"  # The kind of a value that the user named.
 MIN_CHOSEN_CHARS = 3
 MIN_SPREAD_BYTES = 6  # A shorter secret is masked only where a rule finds it.
 
+# Masked where they are assigned, and not wherever else the word is used.
+_COMMON_PASSWORDS = frozenset(
+    b"password passwd secret postgres mysql mariadb mongodb rabbitmq redis docker admin administrator default example "
+    b"testing development production localhost changeme 123456 12345678 ollama lm-studio test-key api-key".split()
+)
 _CONTINUATION_BYTES = bytes(range(0x80, 0xC0))
 _KEY_BYTES = 12  # re2 looks for this much of each form, and a dictionary confirms the rest.
-_BINARY_MARK = rb',"base64":"'
 _TEXT_MARK = rb'(?:[0-9a-f]{8}"|\}),"text":"'  # Such a line spells its payload with one more level of escapes.
 _BASE64_LETTER = lazy_pattern(rb"[A-Za-z0-9+/_-]")
 _STRUCTURE_BEFORE = lazy_pattern(rb'"(?:type|role|name|method|hook_event_name|tool_name|tool|kind|status)": ?"$')
@@ -105,7 +111,7 @@ class Masker:
     def _detect(self, data: bytes) -> Iterator[Span]:
         if not self.detects:
             return
-        spans = list(detect(data))
+        spans = detect(data)
         for kind, pattern in self._own_rules:
             places = (found.span(min(pattern.groups, 1)) for found in pattern.finditer(data))
             spans += [Span(start, end, kind) for start, end in places]
@@ -115,24 +121,23 @@ class Masker:
             if value.strip(b"*") and not (allowed and allowed.intersection(readings(value, ""))):
                 yield span
 
-    def worth_learning(self) -> Any:
-        """A pattern that every record line matches if `learn` could find something in its payload."""
-        if self._own_rules:  # They are written for payloads, and a line may spell one otherwise.
-            return compile_re2(b"")
-        return compile_re2(b"|".join([CANDIDATE, STREAM_MARK, _BINARY_MARK]))
+    def worth_learning(self) -> Callable[[bytes], object]:
+        """A test that every record's line passes if `learn` could find something in its payload."""
+        # The user's rules are written for payloads, and a line may spell one otherwise.
+        return bool if self._own_rules else is_suspect
 
-    def worth_masking(self) -> Any:
-        """A pattern that every record line matches if a known value could be in it."""
+    def worth_masking(self) -> Callable[[bytes], object]:
+        """A test that every record's line passes if a known value could be in it."""
         self._index()
         keys = [self._keys.pattern] if self._keys else []
-        return compile_re2(b"|".join([*keys, STREAM_MARK, WRAPPED_MARK, _BINARY_MARK, _TEXT_MARK]))
+        return compile_set([b"|".join([*keys, OPAQUE_MARK, WRAPPED_MARK, _TEXT_MARK])])
 
     def _index(self) -> None:
         if self._indexed == len(self.values):
             return
         for found, kind in list(self.values.items())[self._indexed :]:
             for value in [found] if kind == CHOSEN else readings(found, kind):
-                if kind == CHOSEN or (len(value) >= MIN_SPREAD_BYTES and value.lower() not in COMMON_PASSWORDS):
+                if kind == CHOSEN or (len(value) >= MIN_SPREAD_BYTES and value.lower() not in _COMMON_PASSWORDS):
                     self._add_forms(base64_cores(value), _Form(found, True))
                     self._add_forms(spellings(value), _Form(found, False))
         self._indexed = len(self.values)

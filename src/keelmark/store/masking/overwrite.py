@@ -6,7 +6,7 @@ import re
 from collections.abc import Sequence
 
 from keelmark.proof.lazy import lazy_pattern
-from keelmark.store.masking.detector import Span
+from keelmark.store.masking.span import Span
 
 _JSON_TOKEN = lazy_pattern(rb'"(?:[^"\\]++|\\.)*+"|[-0-9][-+.0-9eE]*+|true|false|null', re.DOTALL)
 _ESCAPE = lazy_pattern(rb"\\++(?:u[0-9a-fA-F]{4}|[^\\])?")

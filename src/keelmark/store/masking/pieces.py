@@ -10,11 +10,12 @@ from functools import cache
 from itertools import accumulate
 from typing import Any
 
-from keelmark.sources.sdk.streams import stream_texts
-from keelmark.store.masking.detector import Span, compile_re2
+from keelmark.store.masking.patterns import far
+from keelmark.store.masking.span import Span
 
 # How a streamed reply shows in a record's line, however its chunks are framed.
-STREAM_MARK = rb'"(?:delta|partial_json|candidates)\\*": ?[\\"{\[]|"text_completion'
+_STREAM_MARK = r'"(?:delta|partial_json|candidates)\\*": ?[\\"{\[]|"text_completion'
+OPAQUE_MARK = f'{_STREAM_MARK}|,"base64":"'.encode()  # Such a line can hold a value without spelling it out.
 
 _STREAMED_FIELDS = rb"content|text|delta|arguments|partial_json|thinking|reasoning|reasoning_content|refusal"
 
@@ -39,11 +40,6 @@ class Joined:
 
 
 @cache
-def _stream_mark() -> Any:
-    return compile_re2(STREAM_MARK)
-
-
-@cache
 def _stream_field(depth: int) -> re.Pattern[bytes]:
     """At depth 1 the chunks are themselves inside a JSON string."""
     quote = rb'\\"' if depth else b'"'
@@ -53,9 +49,11 @@ def _stream_field(depth: int) -> re.Pattern[bytes]:
 
 def streamed_texts(data: bytes) -> Iterator[Joined]:
     """Server-sent events are read as such. Chunks that were kept in any other way are joined field by field."""
-    mark = _stream_mark().search(data)
+    mark = far(_STREAM_MARK).search(data)
     if not mark:
         return
+    from keelmark.sources.sdk.streams import stream_texts
+
     texts = stream_texts(data)
     if not texts:
         fields = defaultdict(list)
@@ -65,18 +63,13 @@ def streamed_texts(data: bytes) -> Iterator[Joined]:
     yield from (Joined(data, places) for places in texts if len(places) > 1)
 
 
-_LINE_END = rb"(?:\r?\n|(?:\\+r)?\\+n)"
-WRAPPED_MARK = rb"[A-Za-z0-9+/]{60}%b[A-Za-z0-9+/]" % _LINE_END
-
-
-@cache
-def _wrapped_block() -> Any:
-    return compile_re2(rb"(?:[A-Za-z0-9+/]{60,}%b)+[A-Za-z0-9+/]+" % _LINE_END)
+_LINE_END = r"(?:\r?\n|(?:\\+r)?\\+n)"
+WRAPPED_MARK = f"[A-Za-z0-9+/]{{60}}{_LINE_END}[A-Za-z0-9+/]".encode()
 
 
 def unwrapped_texts(data: bytes) -> Iterator[Joined]:
     """Base64 or hex that a tool broke into lines."""
-    for block in _wrapped_block().finditer(data):
+    for block in far(f"(?:[A-Za-z0-9+/]{{60,}}{_LINE_END})+[A-Za-z0-9+/]+").finditer(data):
         lines = re.compile(rb"\\+[rn]|([A-Za-z0-9+/]+)").finditer(data, *block.span())
         yield Joined(data, [line.span() for line in lines if line[1]])
 

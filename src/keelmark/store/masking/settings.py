@@ -9,6 +9,7 @@ from typing import NamedTuple
 from keelmark import __version__
 from keelmark.folders import config_path
 from keelmark.proof.errors import KeelmarkError
+from keelmark.store.masking.patterns import compile_re2
 from keelmark.store.stamps import file_stamp
 
 
@@ -47,14 +48,11 @@ def load_settings() -> Settings:
 
 
 def _checked_rule(rule: tuple[str, str]) -> tuple[str, bytes]:
-    from keelmark.store.masking.detector import PatternError, compile_re2
-
     kind, pattern = rule
     try:
-        if compile_re2(pattern.encode()).search(b""):
-            raise ValueError(f"the rule `{kind}` matches empty text")
-    except PatternError as error:
-        raise ValueError(
-            f"the rule `{kind}` is not an re2 pattern ({error.args[0].decode(errors='replace')})"
-        ) from None
+        compiled = compile_re2(pattern.encode())
+    except ValueError as error:
+        raise ValueError(f"the rule `{kind}` is not an re2 pattern ({error})") from None
+    if compiled.search(b""):
+        raise ValueError(f"the rule `{kind}` matches empty text")
     return kind, pattern.encode()

@@ -3,22 +3,26 @@
 from __future__ import annotations
 
 import json
+import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from typing import Any
+from functools import cached_property
+from itertools import islice
+from typing import Any, NamedTuple
 
 from keelmark.proof.errors import KeelmarkError, TamperedError
 from keelmark.proof.line import build_body, encode_payload
 from keelmark.proof.record import Record, is_withheld
-from keelmark.store.masking.detector import MAX_VALUE_BYTES, Span
 from keelmark.store.masking.masker import Masker
 from keelmark.store.masking.overwrite import overwrite
+from keelmark.store.masking.span import MAX_VALUE_BYTES, Span
 from keelmark.verify.erasures import is_erasure
 
 Lines = Callable[[], Iterable[bytes]]
 
 _HEADER_BYTES = 160  # Reaches past the kind and `copy_of`.
+_IS_COPY_OR_FILE = re.compile(rb',"kind":"(?:file"|[^"]*","copy_of")').search
 _SEAM_BYTES = 2 * MAX_VALUE_BYTES
 
 
@@ -27,86 +31,111 @@ def stored_payload(record: Record) -> bytes:
     return payload[:-1] if record.meta.get("newline") else payload
 
 
+class Seam(NamedTuple):
+    """The end of a record that holds part of a file, and that a later one continues in the middle of a line."""
+
+    seq: int
+    offset: int
+    tail: bytes
+
+
 class Survey:
     """`lines` gives the records from `start` on, each time it is called. Lines that are damaged are passed over."""
 
     def __init__(self, masker: Masker, lines: Lines, start: int = 0) -> None:
         self.masker = masker
-        self.size = self._start = start
-        self.spans: dict[int, list[Span]] = {}  # By record. Empty for one that holds a value only in its meta.
+        self.size = self._start = start  # The first reading sets the size, and later ones keep to it.
         self.copies: dict[int, list[int]] = defaultdict(list)  # The readable ones, by original.
         self.withheld: set[int] = set()
-        self.bytes_read = self.values_known = 0
+        self.values_sought = 0  # How many the masker knew when their places were looked for.
         self._lines = lines
-        self._found: set[int] = set()
+        self._holders: set[int] = set()  # Records that are known to hold something.
+        self._searched = 0  # Before this record, only they do.
         self._has_read = False
 
     def learn(self) -> Survey:
-        for record, payload, seams in self._read(self.masker.worth_learning, ()):
+        for record, payload, seams in self._read(self.masker.worth_learning()):
             if self.masker.learn(payload):
-                self._found.add(record.seq)
+                self._holders.add(record.seq)
             if record.meta and self.masker.learn(json.dumps(record.meta).encode()):  # A URL, or an error's words.
-                self._found.add(record.seq)
-            for _, _, tail in seams:
-                self.masker.learn(tail + payload[:_SEAM_BYTES])
+                self._holders.add(record.seq)
+            for seam in seams:
+                self.masker.learn(seam.tail + payload[:_SEAM_BYTES])
         return self
 
+    def reach_back(self, lines: Lines, holders: Iterable[int], *, are_all: bool) -> None:
+        """Have `spans` cover the records before `start` too. An earlier survey found some in `holders`."""
+        self._holders.update(holders)
+        self._lines, self._searched, self._start = lines, self._start if are_all else 0, 0
+
     def locate(self) -> Survey:
-        self.values_known = len(self.masker.values)
+        """Find the `spans` now, and not when they are first asked for."""
+        _ = self.spans
+        return self
+
+    @cached_property
+    def spans(self) -> dict[int, list[Span]]:
+        """By record. The list is empty for one that holds a value only in its meta."""
+        found: dict[int, list[Span]] = {}
+        self.values_sought = len(self.masker.values)
         if self._has_read and not self.masker.values:
-            return self
-        for record, payload, seams in self._read(self.masker.worth_masking, self._found):
+            return found
+        for record, payload, seams in self._read(self.masker.worth_masking()):
             spans = self.masker.spans(payload)
             for seq, offset, tail in seams:
                 cut = len(tail)
                 for start, end, kind in self.masker.spans(tail + payload[:_SEAM_BYTES]):
                     if start < cut:
-                        earlier = Span(offset + start, offset + min(end, cut), kind)
-                        self.spans[seq] = sorted({*self.spans.get(seq, ()), earlier})
+                        found[seq] = sorted({*found.get(seq, ()), Span(offset + start, offset + min(end, cut), kind)})
                     if end > cut:
                         spans = sorted({*spans, Span(max(0, start - cut), end - cut, kind)})
             if spans or self.masked_meta(record) != record.meta:
-                self.spans[record.seq] = spans
-        return self
+                found[record.seq] = spans
+        return found
 
-    def _read(
-        self, pattern: Callable[[], Any], wanted: Any
-    ) -> Iterator[tuple[Record, bytes, list[tuple[int, int, bytes]]]]:
-        """The records worth a look, each with the ends of those that it continues: (seq, offset, bytes)."""
-        search, is_first, self._has_read = None, not self._has_read, True
-        ends: dict[tuple[str, int], list[tuple[int, int, bytes]]] = defaultdict(list)
+    def _read(self, is_suspect: Callable[[bytes], object]) -> Iterator[tuple[Record, bytes, list[Seam]]]:
+        """The records worth a look, each with its payload and the seams that it continues."""
+        ends: dict[tuple[str, int], list[Seam]] = defaultdict(list)
+        for seq, line in self._suspects(is_suspect):
+            try:
+                record = Record(line, seq)
+                if record.copy_of is not None:
+                    if seq not in self.copies[record.copy_of]:
+                        self.copies[record.copy_of].append(seq)
+                    if record.copy_of not in self.withheld:
+                        continue
+                record.parse_body()
+                payload, seams = stored_payload(record), []
+            except KeelmarkError:
+                continue
+            if is_erasure(record):  # It holds only numbers, and must stay readable.
+                continue
+            file, offset = record.meta.get("file"), record.meta.get("offset")
+            if type(file) is str and type(offset) is int and not record.meta.get("newline"):
+                seams, tail = ends.pop((file, offset), []), payload[-_SEAM_BYTES:]
+                ends[file, offset + len(payload)].append(Seam(seq, len(payload) - len(tail), tail))
+            yield record, payload, seams
+
+    def _suspects(self, is_suspect: Callable[[bytes], object]) -> Iterator[tuple[int, bytes]]:
+        is_first, self._has_read = not self._has_read, True
+        lines = islice(self._lines(), None if is_first else self.size - self._start)
         with suppress(TamperedError):  # The ledger's reader reports it, and goes no further either.
-            for seq, line in enumerate(self._lines(), self._start):
+            for seq, line in enumerate(lines, self._start):
                 if is_first:
                     self.size = seq + 1
-                    self.bytes_read += len(line)
-                elif seq == self.size:
-                    return
-                if b',"withheld":"' in line[-24:] and is_withheld(line):
+                if line.endswith(b'"}\n') and b',"withheld":"' in line[-24:] and is_withheld(line):
                     self.withheld.add(seq)
-                    continue
-                search = search or pattern().search  # Compiling takes time, and there may be nothing new to read.
-                header = line[:_HEADER_BYTES]
-                if not (b'"copy_of"' in header or b'"kind":"file"' in header or seq in wanted or search(line)):
-                    continue
-                try:
-                    record = Record(line, seq)
-                    if record.copy_of is not None:
-                        if is_first:
-                            self.copies[record.copy_of].append(seq)
-                        if record.copy_of not in self.withheld:
-                            continue
-                    record.parse_body()
-                    payload, seams = stored_payload(record), []
-                except KeelmarkError:
-                    continue
-                if is_erasure(record):  # It holds only numbers, and must stay readable.
-                    continue
-                file, offset = record.meta.get("file"), record.meta.get("offset")
-                if type(file) is str and type(offset) is int and not record.meta.get("newline"):
-                    seams, tail = ends.pop((file, offset), []), payload[-_SEAM_BYTES:]
-                    ends[file, offset + len(payload)].append((seq, len(payload) - len(tail), tail))
-                yield record, payload, seams
+                elif (
+                    _IS_COPY_OR_FILE(line, 0, _HEADER_BYTES)
+                    or seq in self._holders
+                    or (seq >= self._searched and is_suspect(line))
+                ):
+                    yield seq, line
+
+    def add_stand_in(self, record: Record, seq: int) -> None:
+        """Search the copy `seq` after all, which was passed over while its original was readable."""
+        record.parse_body()
+        self.spans[seq] = self.masker.spans(stored_payload(record))
 
     def masked_meta(self, record: Record) -> dict[str, Any]:
         """Only its text is masked. Its numbers are offsets, which readers need."""

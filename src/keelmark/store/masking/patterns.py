@@ -1,0 +1,50 @@
+"""Compiles patterns over bytes, each once and only when it is needed. Most runs need few of them, or none."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterable
+from functools import cache
+from typing import Any
+
+_PATTERN_MEMORY = 1 << 30  # A ceiling. re2 takes what the pattern and the text need.
+
+
+def _re2_and_options() -> tuple[Any, Any]:
+    import re2  # type: ignore[import-untyped]
+
+    options = re2.Options()
+    options.encoding, options.max_mem, options.log_errors = re2.Options.Encoding.LATIN1, _PATTERN_MEMORY, False
+    return re2, options
+
+
+def compile_re2(pattern: bytes) -> Any:
+    """For searching text of any length, in linear time. Raises ValueError if re2 cannot read the pattern."""
+    re2, options = _re2_and_options()
+    try:
+        return re2.compile(pattern, options)
+    except re2.error as error:
+        raise ValueError(error.args[0].decode(errors="replace")) from None
+
+
+def compile_set(patterns: Iterable[bytes], *, anchored: bool = False) -> Callable[[bytes], list[int] | None]:
+    """Returns a function that says, in one pass, which of the patterns match."""
+    re2, options = _re2_and_options()
+    compiled = (re2.Set.MatchSet if anchored else re2.Set.SearchSet)(options)
+    for pattern in patterns:
+        compiled.Add(pattern)
+    compiled.Compile()
+    match: Callable[[bytes], list[int] | None] = compiled.Match
+    return match
+
+
+@cache
+def far(pattern: str) -> Any:
+    """One of our own patterns, in re2."""
+    return compile_re2(pattern.encode())
+
+
+@cache
+def near(pattern: str) -> re.Pattern[bytes]:
+    """One of our own patterns, in `re`. It is quicker to call and can look ahead, but may read only a short stretch."""
+    return re.compile(pattern.encode())
