@@ -50,10 +50,7 @@ def calls_of(session):
     checked = Checked(StoredSession(session), load_trust())
     endings = {call: (ending.data["output"], ending.data["error"]) for call, ending in checked.endings.items()}
     calls = [event for event in checked.events if event.kind == "tool.call"]
-    return [
-        (*(call.data[name] for name in ("tool", "call_id", "input")), endings.get(call))
-        for call in calls
-    ]
+    return [(*(call.data[name] for name in ("tool", "call_id", "input")), endings.get(call)) for call in calls]
 
 
 def assert_imports_back(session, name):

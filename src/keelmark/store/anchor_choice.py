@@ -3,20 +3,20 @@
 from __future__ import annotations
 
 from bisect import bisect_right
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from datetime import datetime
-from functools import cache
 from typing import NamedTuple
 
 from keelmark.proof.checkpoint import Checkpoint, TlogProof
 from keelmark.proof.errors import KeelmarkError, TamperedError
+from keelmark.proof.head import Head
 from keelmark.proof.note import Key, Note
 from keelmark.proof.record import Record
 from keelmark.store.anchors import COSIGNED_SUFFIX, AnchorFile
 from keelmark.store.log import SignedHead
 from keelmark.store.origin import Origin
-from keelmark.store.store import Session
+from keelmark.store.store import Records, Session
 from keelmark.verify.anchors import TIMELY_SECONDS, Anchored, Anchoring
 from keelmark.verify.trust import Trust
 
@@ -51,9 +51,9 @@ def choose_anchors(session: Session, heads: list[SignedHead], *, newest: bool = 
     """`heads` is oldest first. With `newest`, the anchors of the log's present checkpoint are taken too."""
     origins = list(dict.fromkeys(signed.origin for signed in heads))
     chosen: dict[tuple[Origin, int], list[_Candidate]] = {}
-    stated = cache(lambda seq: _stated_time(session, seq))
     for service in sorted({name for origin in origins for name in origin.anchors.by_service}):
-        picked = _thin_out(_first_over_each_head(heads, service), stated)
+        firsts = _first_over_each_head(heads, service)
+        picked = [firsts[at] for at in thin_out(session, [(each.signed.head, each.file.seconds) for each in firsts])]
         if newest:
             last = heads[-1]
             present = [
@@ -76,25 +76,30 @@ def _first_over_each_head(heads: list[SignedHead], service: str) -> list[_Candid
     return list(found.values())
 
 
-def _thin_out(candidates: list[_Candidate], stated: Callable[[int], float]) -> list[_Candidate]:
-    """The first, the last, and in between as few as leave every record as timely as it was."""
+def thin_out(session: Records, anchored: Sequence[tuple[Head, int]]) -> list[int]:
+    """Of one service's anchors, each a head and a time, the positions of those to keep.
 
-    def between() -> Iterator[_Candidate]:
+    They are the first, the last, and in between as few as leave every record as timely as it was.
+    """
+    heads, seconds = [head for head, _ in anchored], [when for _, when in anchored]
+
+    def between() -> Iterator[int]:
         at = 0
-        while at < len(candidates) - 2:
-            start, at = stated(candidates[at].signed.head.size), at + 1
-            if abs(candidates[at].file.seconds - start) > TIMELY_SECONDS:  # Too late whichever is taken.
-                start = candidates[at].file.seconds
-            while at + 1 < len(candidates) and candidates[at + 1].file.seconds <= start + REACH_SECONDS:
+        while at < len(heads) - 2:
+            start, at = _stated_time(session, heads[at].size), at + 1
+            if abs(seconds[at] - start) > TIMELY_SECONDS:  # Too late whichever is taken.
+                start = seconds[at]
+            while at + 1 < len(heads) and seconds[at + 1] <= start + REACH_SECONDS:
                 at += 1
-            yield candidates[at]
+            yield at
 
-    # After a change of key the last head is signed again, and its first anchor is then not the last candidate.
-    whole = [each for each in candidates if each.signed.head == candidates[-1].signed.head]
-    return [*candidates[:1], *list(between())[-MAX_CHOSEN_OF_A_SERVICE:], *whole[:1], *whole[-1:]]
+    if not heads:
+        return []
+    # After a change of key the last head is signed again, and its first anchor is then not the last.
+    return sorted({0, *list(between())[-MAX_CHOSEN_OF_A_SERVICE:], heads.index(heads[-1]), len(heads) - 1})
 
 
-def _stated_time(session: Session, seq: int) -> float:
+def _stated_time(session: Records, seq: int) -> float:
     with suppress(KeelmarkError, ValueError):  # A damaged record is named by the check that follows.
         return datetime.fromisoformat(Record(next(session.lines(seq), b""), seq).time).timestamp()
     return 0

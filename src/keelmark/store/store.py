@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from hashlib import sha256
 from pathlib import Path
+from typing import Protocol
 from zlib import crc32
 
 from keelmark.folders import store_folder
@@ -91,6 +92,17 @@ class Store:
     def note_error(self, what: str) -> None:
         """Leave word of a failure in the background, for `keelmark status` to show."""
         note_error(str(self.path), what)
+
+
+class Records(Protocol):
+    """All that reading a session needs. A team archive has sessions too, with no store and no folder."""
+
+    id: str
+    hash: bytes
+
+    def lines(self, start: int = 0) -> Iterator[bytes]: ...
+
+    def size(self) -> int: ...
 
 
 class Session:

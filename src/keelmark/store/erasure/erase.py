@@ -92,7 +92,7 @@ def erase(session: Session, request: Request, plans: Plans | None = None) -> Out
                 return Outcome(session.id)
             _check(plan, policy)
             if plan.copies:
-                plan.copies.append_missing(ON_REQUEST)
+                plan.copies.append_missing(ON_REQUEST, session.appender(OWN_SOURCE))
                 session.appender(OWN_SOURCE).append([])  # The copies are durable before the note is.
             keep_secrets(session)
             intent = Intent("expired" if request.before else "erased", request.scope, plan.records(), session.size())

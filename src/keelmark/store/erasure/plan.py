@@ -17,7 +17,7 @@ from keelmark.store.masking.copies import Copies
 from keelmark.store.masking.masker import MIN_CHOSEN_CHARS, Masker
 from keelmark.store.masking.pieces import strings_in
 from keelmark.store.masking.survey import Survey
-from keelmark.store.store import Session, now
+from keelmark.store.store import Records, now
 from keelmark.verify.stand_ins import StandIns
 
 # They hold paths and sizes, and are what stops `sync` and `import` from bringing erased content back.
@@ -41,7 +41,7 @@ class Request(NamedTuple):
 
 
 class Plan:
-    def __init__(self, session: Session, request: Request) -> None:
+    def __init__(self, session: Records, request: Request) -> None:
         self.session = session
         self.whole: set[int] = set()  # Originals that go with all their copies.
         self.copies: Copies | None = None  # For originals that lose only a value.

@@ -12,7 +12,7 @@ from keelmark.proof.record import Record
 from keelmark.sources.bookkeeping import OWN_SOURCE
 from keelmark.store.append import Appender, Entry
 from keelmark.store.masking.survey import Survey, stored_payload
-from keelmark.store.store import Session, now
+from keelmark.store.store import Records, now
 
 FOR_SECRETS, ON_REQUEST = "masked", "statement"  # The kinds of a copy.
 
@@ -22,7 +22,7 @@ _BATCH_BYTES = 1 << 20  # Per append, so that a hook never waits long for the lo
 class Copies:
     """What a survey calls for. To append, the caller holds the session's masking lock."""
 
-    def __init__(self, session: Session, survey: Survey, within: set[int] | None = None) -> None:
+    def __init__(self, session: Records, survey: Survey, within: set[int] | None = None) -> None:
         self.chosen: dict[int, int] = {}  # By original: the copy to show in its place.
         self._session, self._survey = session, survey
         originals = {copy: original for original, copies in survey.copies.items() for copy in copies}
@@ -59,9 +59,8 @@ class Copies:
                 if sha256(payload).digest() == exact[original] or (is_first and survey.is_hidden_in(payload, base)):
                     self.chosen[original] = record.seq
 
-    def append_missing(self, kind: str, appender: Appender | None = None) -> int:
+    def append_missing(self, kind: str, appender: Appender) -> int:
         """Returns how many copies it added."""
-        appender = appender or self._session.appender(OWN_SOURCE)
         missing = {seq for seq, original in self.wanted.items() if original not in self.chosen}
         batch: dict[int, Entry] = {}
         size = 0

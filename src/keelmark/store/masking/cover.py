@@ -90,7 +90,7 @@ def _cover(session: Session, masker: Masker, start: int, chosen: dict[int, int],
                 held.append([])  # So that nothing spooled or torn slips in with the copies.
             survey = Survey(masker, partial(_lines, session, start, intent), start).learn().locate()
             copies = Copies(session, survey)
-            added = copies.append_missing(kind, held)
+            added = copies.append_missing(kind, held or session.appender(OWN_SOURCE))
         surveys.append(survey)
         chosen.update(copies.chosen)
         named = (seq for seq in copies.wanted if any(span.kind == CHOSEN for span in survey.spans[seq]))

@@ -52,7 +52,10 @@ _HINT = (
     rf"(?:{_PASSWORD_HINT}|(?i:secret|token|credential|apikey|[ _.-]key|[_.](?:pat|salt|login)|authorization|auth)"
     r"|[a-z]Key|KEY|_PK|_SEED)(?:[Ss]|String|Value|(?:[_-][A-Za-z0-9]+){1,2})?"
 )
-_GLUE = r"""(?: is:? |'s | to | or | --body |(?:\x1b|\\+u001b)\[[0-9;]*m|[>|]-|[\s"'`*,:=|>()\]]|\\+[nrt"]|\[None|</key>|<string>|\xef\xbc\x9a)+"""
+_GLUE = (
+    r"""(?: is:? |'s | to | or | --body |[>|]-|[\s"'`*,:=|>()\]]|\\+[nrt"]|\[None|</key>|<string>"""
+    r"|\xef\xbc\x9a|(?:\x1b|\\+u001b)\[[0-9;]*m)+"  # A wide colon, or a terminal's colours.
+)
 _ASIDE = r""" [^\n:;,="\\]+:"""  # As in "the key for the billing service: ".
 _PAIR_HINT = "(?:[Cc]reds|[Cc]redentials|[Ll]og ?in (?:with|as))"  # A user's name and a password follow.
 _USER = r"""[\w.@-]+(?::| / )"""
