@@ -6,8 +6,10 @@ from starlette.routing import Route
 from keelmark import verify
 from keelmark.capture.example_agent import record_poisoned_ticket
 from keelmark.store.store import Store
+from keelmark.team.archive.decisions import apply_decision
 from keelmark.team.archive.ledger import read_ledger
 from keelmark.team.roles import ROLES
+from support import planted
 from support.planted import Agent
 from support.team import OWNER, notes
 
@@ -73,6 +75,32 @@ def test_a_viewer_sees_only_the_sessions_of_their_own_machines(any_team, store, 
     nobody = team.token("viewer", "")
     team.push(notes(Store(tmp_path / "unowned"), "ticket", 1).store, team.token("writer", ""))
     assert team.sessions(nobody) == team.hits("ticket", nobody) == team.get("machines", nobody) == []
+
+
+def test_recorded_text_cannot_put_an_event_into_another_persons_search(any_team, store, tmp_path):
+    any_team.push(notes(store, "mine", 1).store)
+    mine = any_team.get("machines")[0]["id"]
+    theirs = Agent(Store(tmp_path / "theirs")).call("cat shared.txt", f"0on{mine} payroll").finish()
+    any_team.push(theirs.store, any_team.token("writer", "sam@example.test"))
+    assert any_team.hits("payroll") and any_team.hits("payroll", any_team.token("viewer")) == []
+
+
+def test_only_a_yes_exports_secrets_and_no_free_text_of_an_export_reaches_the_ledger(team, store):
+    session = Agent(store).call("cat .env", f"GITHUB_TOKEN={planted.token()}").finish()
+    team.push(store, include_secrets=True)
+    for answer in ("0", "false"):
+        assert planted.token().encode() not in planted.bundle_bytes(team.download(session.id, secrets=answer))
+    for query in ({"secrets": "no thanks"}, {"only": "no thanks"}):
+        assert team.ask("GET", "/api/session/bundle", params={"key": session.id} | query).status_code == 400
+    assert "no thanks" not in str(team.get("ledger"))
+
+
+def test_replaying_the_ledger_never_brings_a_revoked_token_back(team):
+    token = team.token("admin", "gone@example.test")
+    with team.archive.database.change() as db:  # By a server that was lost before it stored its ledger.
+        apply_decision(db, "revoke", "2027", {"id": token.split("_")[1]})
+    team.archive.replay_decisions()
+    assert "was revoked" in team.ask("GET", "/api/about", token).text
 
 
 def test_a_token_is_kept_only_as_a_hash(team):

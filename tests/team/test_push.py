@@ -281,6 +281,14 @@ def test_a_damaged_session_is_reported_and_holds_up_no_other(team, store, damage
     assert team.verified(session, newest["key"]).records == session.size()
 
 
+def test_a_session_that_is_deleted_and_written_off_before_any_push_raises_an_alert(team, store):
+    team.push(notes(store, "calm", 1).store)
+    shutil.rmtree(notes(store, "s", 3).folder)
+    repair(store, plan_repair(store))
+    assert not team.push(store).problems
+    assert "wrote off 3 signed records that never reached the archive" in team.get("alerts")[0]["reason"]
+
+
 @pytest.mark.parametrize("lost", ["key", "heads"])
 def test_pushing_goes_on_after_a_repair_of_the_log(team, store, lost):
     session = notes(store, "s", 3)

@@ -86,6 +86,7 @@ def test_groups_decide_the_role_and_only_the_browser_that_started_can_finish(tea
         ({"iss": "other"}, "iss"),
         ({"nonce": "other"}, "nonce"),
         ({"exp": 1}, "expired"),
+        ({"sub": "\u212a"}, "not plain text"),
         (None, "bad_signature"),
     ],
 )
@@ -109,6 +110,9 @@ def test_an_id_token_must_be_signed_current_and_for_this_sign_in(tmp_path, chang
         pages["/token"] = {"access_token": "x", "token_type": "Bearer", "id_token": token}
         if reason is None:
             assert provider.finish("seed", {"state": sent["state"], "code": "x"}) == ("1", "jo@example.test", "admin")
+            claims["email"] = "\u212aate@example.test"  # The Kelvin sign, whose lower case is k.
+            pages["/token"]["id_token"] = jwt.encode({"alg": "Ed25519", "kid": "1"}, claims, key, ["Ed25519"])
+            assert provider.finish("seed", {"state": sent["state"], "code": "x"}).name == "subject 1"
         else:
             with pytest.raises(Refusal, match=f"was not accepted.*{reason}"):
                 provider.finish("seed", {"state": sent["state"], "code": "x"})

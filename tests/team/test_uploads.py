@@ -16,7 +16,9 @@ from keelmark.store.signer import Signer
 from keelmark.store.store import Store, now
 from keelmark.team.push.client import HttpChannel, UnreachableError
 from keelmark.team.push.run import push_through
-from keelmark.team.upload import MAX_UPLOAD_BYTES, PUSH_PATH, digest_of, join_sections, pack, unpack, zstd
+from keelmark.team.server import pushes
+from keelmark.team.upload import MAX_UPLOAD_BYTES, PUSH_PATH, Upload, digest_of, join_sections, pack, unpack, zstd
+from support.cli import eventually
 from support.team import notes
 
 
@@ -54,9 +56,11 @@ def test_forged_uploads_are_refused_with_the_reason_and_leave_nothing_behind(tea
     wrong_signature = dict(zip(upload.note.signatures, stranger.sign(upload.note.text).signatures.values()))
     other_heads = upload.heads.replace(b"0004 ", b"0003 ")
     their_checkpoint = stranger.sign(Note.parse(upload.statement.checkpoint.encode()).text).encode().decode()
+    bare = upload.statement._replace(parts=[], heads=digest_of(b""))
     cases = [
         (upload._replace(note=Note(upload.note.text, wrong_signature)), 422, "its signature is not valid"),
         (upload._replace(note=Note(upload.note.text, {})), 422, "it is not signed"),
+        (Upload(bare, Note(bare.text(), {})), 422, "it is not signed, and has no heads"),
         (upload._replace(frames=[pack(lines[::-1])]), 422, "do not match their digests"),
         (signed(upload._replace(heads=other_heads), signer, heads=digest_of(other_heads)), 422, "heads are not those"),
         (signed(upload, signer, checkpoint=their_checkpoint), 422, "checkpoint is not signed by the log's key"),
@@ -100,6 +104,15 @@ def test_an_upload_that_loses_a_race_is_not_acknowledged_even_by_storage_that_ta
 
     team.archive.objects.create = let_the_rival_in_first
     assert send(team, bodies[0])[0] == 409
+
+
+def test_one_tokens_stalled_uploads_leave_room_for_the_others(team, store, monkeypatch):
+    monkeypatch.setattr(pushes, "MAX_UPLOAD_BYTES", 10_000)
+    with socket.create_connection(("127.0.0.1", urlsplit(team.url).port), 30) as stalled:
+        front = f"POST {PUSH_PATH} HTTP/1.1\r\nHost: x\r\nAuthorization: Bearer {team.token('writer')}\r\n"
+        stalled.sendall(f"{front}Content-Length: 9999\r\n\r\n".encode() + bytes(9000))
+        eventually(lambda: send(team, bytes(2000))[0] == 503)
+        assert team.push(notes(store, "s", 1).store, team.token("writer", "sam@example.test")).records == 1
 
 
 def test_a_signed_record_that_no_verifier_could_read_is_refused(team, store):

@@ -154,9 +154,6 @@ class HeldLog(NamedTuple):
     cosigned: str
     has_custody: bool
 
-    def cosigned_size(self) -> int:
-        return Checkpoint.parse(Note.parse(self.cosigned.encode()).text).size if self.cosigned else 0
-
 
 class Status(NamedTuple):
     """What the archive has of one store. Sessions are by hash, each as [records held, records signed]."""
@@ -183,6 +180,11 @@ class Status(NamedTuple):
 
     def to_json(self) -> dict[str, Any]:
         return self._asdict() | {"logs": {name: each._asdict() for name, each in self.logs.items()}}
+
+
+def checkpoint_size(note: str) -> int:
+    """Unchecked. An empty note counts as 0."""
+    return Checkpoint.parse(Note.parse(note.encode()).text).size if note else 0
 
 
 def _is_range(pair: Any) -> bool:

@@ -33,7 +33,8 @@ def apply_decision(db: Transaction, kind: str, when: str, entry: Json) -> None:
     """Each can be applied twice. Views and exports change nothing."""
     if kind == "token":
         fields = {name: entry[name] for name in ("id", "sha256", "role", "owner", "label")}
-        db.merge(Token(**fields, created=when, revoked=""))
+        if db.get(Token, entry["id"]) is None:  # Its revocation may be in a ledger that has yet to reach storage.
+            db.add(Token(**fields, created=when, revoked=""))
     elif kind == "revoke":
         db.execute(update(Token).where(Token.id == entry["id"]).values(revoked=when))
     elif kind == "bind":

@@ -13,6 +13,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from sqlalchemy import func, insert, select
+from sqlalchemy.orm.attributes import flag_modified
 
 from keelmark.anchor.protocol import is_signed
 from keelmark.index.search import storable
@@ -160,6 +161,10 @@ class Entering:
             machine.epoch += 1
             for session in self._db.scalars(select(Recorded).where(Recorded.wanted_from == machine.id)):
                 session.wanted_from = None
+        elif missing := sum(each.signed - max(each.stored, handover.lost[each.hash]) for each in lost):
+            notice(
+                "medium", f"The machine wrote off {count_of(missing, 'signed record')} that never reached the archive."
+            )
         elif kept := sum(each.stored > handover.lost[each.hash] for each in lost):
             notice("low", f"The machine wrote off records that the archive still holds, in {kept:,} of its sessions.")
         elif not handover.endorsed:
@@ -269,6 +274,7 @@ class Entering:
         self._parts.append({"session": session.key, "start": part.start, "stop": part.end})
         if readable > was_readable and not self._machine.is_ledger and part.session != POLICY_LEDGER:
             session.due = max(time.time(), session.rest_until)
+            flag_modified(session, "due")  # Even if it is as it was read: an indexer may have cleared it since.
             if not was_readable:
                 self._list(session, part.session, source, record)
 

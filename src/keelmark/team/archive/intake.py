@@ -35,6 +35,7 @@ from keelmark.team.upload import (
     Status,
     Upload,
     UploadError,
+    checkpoint_size,
     digest_of,
     split_sections,
 )
@@ -120,6 +121,9 @@ class Intake:
             raise TamperedError("its signature is not valid")
         if not upload.note.signatures and (statement.parts or statement.damaged or not statement.checkpoint):
             raise TamperedError("it is not signed")
+        # Checkpoints are public, and whoever first pushes a key takes it.
+        if not upload.note.signatures and not upload.heads and checkpoint_size(statement.checkpoint):
+            raise TamperedError("it is not signed, and has no heads")
         digests = [statement.heads, *(part.sha256 for part in statement.parts)]
         if digests != [digest_of(each) for each in (upload.heads, *upload.frames)]:
             raise TamperedError("its heads or records do not match their digests")

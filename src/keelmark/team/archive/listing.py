@@ -94,11 +94,9 @@ def list_findings(db: Transaction, machines: Machines, kind: str) -> list[Json]:
 
 def find_session(db: Transaction, machines: Machines, name: str) -> Recorded:
     """By its key in the archive or, if only one has it, by its id on its machine."""
-    named = or_(Recorded.key == storable(name), Recorded.hash == session_hash(name).hex())
-    found = db.scalars(
-        select(Recorded).where(named, Recorded.id != "", _on(Recorded.machine, machines)).limit(20)
-    ).all()
-    found = [each for each in found if each.key == name] or found
+    held = select(Recorded).where(Recorded.id != "", _on(Recorded.machine, machines))
+    found = db.scalars(held.where(Recorded.key == storable(name))).all()
+    found = found or db.scalars(held.where(Recorded.hash == session_hash(name).hex()).limit(20)).all()
     if not found:
         raise NotFoundError("the archive has no such session; name one by its whole id, or by its key")
     if len(found) > 1:

@@ -60,6 +60,13 @@ def list_people(archive: Archive) -> list[Json]:
     return [people[name] for name in sorted(people)]
 
 
+def sign_out_person(archive: Archive, by: str, subject: str) -> None:
+    with archive.database.open() as db:
+        if db.get(Person, storable(subject)) is None:
+            raise NotFoundError("nobody has signed in with that subject; /api/people lists them")
+    archive.record(by, "sign-out", subject=subject)
+
+
 def list_alerts(archive: Archive) -> list[Json]:
     """Open ones first, and then the newest."""
     query = select(Alert, Machine.name).outerjoin(Machine, Machine.id == Alert.machine)

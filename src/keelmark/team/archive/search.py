@@ -97,9 +97,9 @@ def search_events(db: Transaction, query: str, limit: int, machines: Sequence[st
     rare = {word: True for word, is_open in words.items() if is_open and not _is_common(db, word)}
     if rare:
         words = {word: is_open for word, is_open in words.items() if word in rare or not is_open}
-    elif (whole := _hits(db, _matching(db, dict.fromkeys(words, False), machines), terms, limit)).has_more:
+    elif (whole := _hits(db, dict.fromkeys(words, False), machines, terms, limit)).has_more:
         return whole
-    return _hits(db, _matching(db, words, machines), terms, limit)
+    return _hits(db, words, machines, terms, limit)
 
 
 def _is_common(db: Transaction, word: str) -> bool:
@@ -116,11 +116,15 @@ def _matching(db: Transaction, words: dict[str, bool], machines: Sequence[str] |
     return select(_WORDS.c.rowid).where(text(match).bindparams(match=both.join(tests)))
 
 
-def _hits(db: Transaction, matching: Select[Any], terms: list[str], limit: int) -> Found:
+def _hits(
+    db: Transaction, words: dict[str, bool], machines: Sequence[str] | None, terms: list[str], limit: int
+) -> Found:
     wanted, hits = [term.casefold() for term in terms], {}
-    for numbers in _candidates(db, matching):
+    # The index only narrows it down. Recorded text can hold the word that stands for another machine.
+    allowed = [] if machines is None else [Listed.machine.in_(machines)]
+    for numbers in _candidates(db, _matching(db, words, machines)):
         columns = Event.session, Listed.source, Event.seq, Event.time, Event.kind, Event.tool, Event.text
-        events = select(*columns).join(Listed, Listed.key == Event.session).where(Event.id.in_(numbers))
+        events = select(*columns).join(Listed, Listed.key == Event.session).where(Event.id.in_(numbers), *allowed)
         for session, source, seq, when, kind, tool, content in db.execute(events.order_by(Event.id.desc())):
             folded = content.casefold()
             if all(term in folded for term in wanted):

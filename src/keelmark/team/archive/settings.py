@@ -51,7 +51,7 @@ class Settings:
                 raise KeelmarkError(f"in {path}, {name} must be {'a table' if name == 'roles' else 'text in quotes'}")
         variables = {name: os.environ.get(VARIABLE_PREFIX + name.upper()) for name in names if name != "roles"}
         chosen: dict[str, Any] = {name: value for each in (variables, given) for name, value in each.items() if value}
-        return cls(data.resolve(), **found | chosen)
+        return cls(Path(os.path.realpath(data)), **found | chosen)
 
 
 def save_settings(data: Path, **given: Any) -> None:
@@ -59,8 +59,8 @@ def save_settings(data: Path, **given: Any) -> None:
     if given := {name: value for name, value in given.items() if value}:
         import tomlkit
 
-        make_folders(str(data.resolve()))
-        path = data.resolve() / SETTINGS_FILE
+        make_folders(folder := os.path.realpath(data))
+        path = Path(folder, SETTINGS_FILE)
         document = tomlkit.parse(path.read_text("utf-8-sig") if path.exists() else "")
         if any(document.get(name) != value for name, value in given.items()):
             document.update(given)

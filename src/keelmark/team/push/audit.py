@@ -10,14 +10,17 @@ from keelmark.store.origin import Origin
 from keelmark.store.store import Store
 from keelmark.team.push.client import Channel
 from keelmark.team.push.destination import Destination, anchor_tag
-from keelmark.team.upload import MAX_ORIGINS, Status
+from keelmark.team.upload import MAX_ORIGINS, Status, checkpoint_size
 from keelmark.verify.wording import count_of
 
 
 def forgotten_heads(origin: Origin, status: Status) -> str:
     """In words, if the archive admits to less than it has cosigned. Read the anchors before asking for the status."""
     held = status.logs.get(origin.key.name)
-    cosigned, admitted = origin.anchors.newest(anchor_tag(status.archive)), held.cosigned_size() if held else 0
+    cosigned, admitted = (
+        origin.anchors.newest(anchor_tag(status.archive)),
+        checkpoint_size(held.cosigned) if held else 0,
+    )
     return f"it cosigned {count_of(cosigned, 'head')}, and now admits to {admitted:,}" * (admitted < cosigned)
 
 

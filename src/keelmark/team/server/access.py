@@ -47,7 +47,7 @@ class Gate:
     def admit(self, request: Request, permission: str) -> Caller:
         caller = self._identify(request)
         if not caller.may(permission):
-            self.note(caller, "denied", method=request.method, path=request.url.path[:200])
+            self.note(caller, "denied", method=request.method, path=request.scope["path"][:200])
             raise Refusal(403, f"the role {caller.role or 'none'} does not allow that")
         if permission == PUSH and not caller.token:
             raise Refusal(403, "only a token can push, since a machine is bound to one")

@@ -53,7 +53,7 @@ class Order:
 
     def sign_out_person(self) -> Json:
         (subject,) = self._take(subject=str)
-        self._archive.record(self._by, "sign-out", subject=subject)
+        overview.sign_out_person(self._archive, self._by, subject)
         return {"signed_out": subject}
 
     def dismiss_alert(self) -> Json:

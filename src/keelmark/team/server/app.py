@@ -107,7 +107,7 @@ def _refuse(request: Request, error: Exception) -> Response:
         return json_response({"error": str(error), "code": error.code, "session": error.session}, STATUSES[error.code])
     if isinstance(error, NotFoundError):
         return json_response({"error": str(error)}, 404)
-    log_event({"event": "unavailable", "path": request.url.path[:200], "reason": str(error)})
+    log_event({"event": "unavailable", "path": request.scope["path"][:200], "reason": str(error)})
     # The cause may name hosts and users, and the caller may be anyone.
     return json_response({"ok": False, "error": str(error).partition(":")[0] + "; try again shortly"}, 503)
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from sqlalchemy import select
@@ -36,8 +36,12 @@ class TeamHost:
         self.archive, self.gate, self.upkeep = archive, gate, upkeep
 
     def admit(self, request: Request, action: Action, key: str | None) -> Backend:
-        wants_secrets = action == "export" and bool(text_of(request, "secrets"))
-        return _TeamBackend(self, self.gate.admit(request, READ_ALL if wants_secrets else READ), request, action)
+        permission = READ_ALL if action == "export" and _wants_secrets(request) else READ
+        return _TeamBackend(self, self.gate.admit(request, permission), request, action)
+
+
+def _wants_secrets(request: Request) -> bool:
+    return text_of(request, "secrets", ("0", "1", "false", "true")) in ("1", "true")
 
 
 class _TeamBackend:
@@ -92,17 +96,23 @@ class _TeamBackend:
     def open(self, key: str) -> Recording:
         with self._archive.database.open() as db:
             session = find_session(db, self._caller.machines(db), key)
-        is_export = self._action == "export"
-        how = {name: self._request.query_params.get(name, "")[:1000] for name in ("only", "secrets") if is_export}
-        self._gate.note(self._caller, self._action, always=is_export, session=session.key, **how)
-        return _TeamRecording(self._archive, session, include_secrets=bool(how.get("secrets")))
+        if self._action != "export":
+            self._gate.note(self._caller, self._action, session=session.key)
+        return _TeamRecording(self._archive, session, self._export)
+
+    def _export(self, session: ArchivedSession, path: Path, only: Seqs | None) -> None:
+        secrets = _wants_secrets(self._request)
+        self._gate.note(self._caller, "export", always=True, session=session.key, only=str(only or ""), secrets=secrets)
+        seal_archived(session, path, only, include_secrets=secrets)
 
 
 class _TeamRecording:
     can_excerpt = True
 
-    def __init__(self, archive: Archive, row: Recorded, *, include_secrets: bool) -> None:
-        self._archive, self._row, self._include_secrets = archive, row, include_secrets
+    def __init__(
+        self, archive: Archive, row: Recorded, export: Callable[[ArchivedSession, Path, Seqs | None], None]
+    ) -> None:
+        self._archive, self._row, self._export = archive, row, export
         self.key = row.key
 
     def stamp(self) -> Stamp:
@@ -119,5 +129,4 @@ class _TeamRecording:
         return self.evidence().verify(Trust.given([str(self._archive.key.key)], None))
 
     def write_bundle(self, path: Path, only: Iterable[int] | None) -> None:
-        session, excerpt = ArchivedSession(self._archive, self.key), None if only is None else Seqs.of(only)
-        seal_archived(session, path, excerpt, include_secrets=self._include_secrets)
+        self._export(ArchivedSession(self._archive, self.key), path, None if only is None else Seqs.of(only))

@@ -27,6 +27,7 @@ CALLBACK_PATH = "/auth/callback"
 _ALGORITHMS = ["RS256", "RS384", "RS512", "PS256", "ES256", "ES384", "EdDSA", "Ed25519"]
 _TIMEOUT = 15  # Seconds.
 _CLOCK_LEEWAY = 120
+_MAX_NAME_CHARS = 255
 
 
 class Identity(NamedTuple):
@@ -46,7 +47,15 @@ def _asking() -> Iterator[None]:
         yield
     except (AuthlibBaseError, JoseError) as error:
         raise Refusal(401, f"the sign-in was not accepted: {str(error)[:200]}") from None
-    except (httpx2.HTTPError, httpx2.InvalidURL, ValueError, KeyError, TypeError) as error:
+    except (
+        httpx2.HTTPError,
+        httpx2.InvalidURL,
+        ValueError,
+        LookupError,
+        TypeError,
+        AttributeError,
+        RecursionError,
+    ) as error:
         raise Refusal(502, f"the identity provider gave no proper answer: {error!r:.200}") from None
 
 
@@ -97,7 +106,9 @@ class Provider:
             claims = self._check(tokens["id_token"], _derive(seed, "nonce"))
             if {"email", self._settings.oidc_groups_claim} - claims.keys() and "userinfo_endpoint" in self._metadata:
                 more = client.get(self._metadata["userinfo_endpoint"]).raise_for_status().json()
-                claims = more | claims if more["sub"] == claims["sub"] else claims
+                if more["sub"] == claims["sub"]:
+                    # Either may be the one that says the address is unverified.
+                    claims = more | claims | {"email_verified": _is_verified(more) and _is_verified(claims)}
         return self._identify(claims)
 
     def _check(self, id_token: str, nonce: str) -> dict[str, Any]:
@@ -116,12 +127,25 @@ class Provider:
 
     def _identify(self, claims: dict[str, Any]) -> Identity:
         groups = claims.get(self._settings.oidc_groups_claim)
-        given = {self._settings.roles.get(str(group)) for group in (groups if isinstance(groups, list) else [groups])}
+        groups = groups if isinstance(groups, list) else [groups]
+        given = {self._settings.roles.get(str(group)) for group in groups if type(group) in (str, int)}
         role = next((role for role in reversed(ROLES) if role in given), "")
-        subject = storable(str(claims["sub"]))
+        subject, email = claims["sub"], claims.get("email")
+        if not _is_name(subject):
+            raise Refusal(401, "the sign-in was not accepted: its subject is not plain text")
         # An address that nobody checked must not open someone else's sessions.
-        email = claims.get("email") if claims.get("email_verified", True) in (True, "true") else None
-        return Identity(subject, storable(str(email)).lower() if email else f"subject {subject}", role)
+        is_theirs = _is_name(email) and _is_verified(claims)
+        return Identity(subject, str(email).lower() if is_theirs else f"subject {subject}", role)
+
+
+def _is_verified(claims: dict[str, Any]) -> bool:
+    """Some providers have only addresses that an admin gave out, and never send this claim."""
+    return claims.get("email_verified", True) in (True, "true")
+
+
+def _is_name(claim: Any) -> bool:
+    """It must be stored as it is. Otherwise one that is spelt with the Kelvin sign would become someone else's."""
+    return type(claim) is str and 0 < len(claim) <= _MAX_NAME_CHARS and storable(claim) == claim
 
 
 def _get(url: str) -> Any:

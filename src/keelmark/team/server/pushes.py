@@ -22,7 +22,7 @@ from keelmark.team.server.access import Caller
 from keelmark.team.upload import BUSY, MALFORMED, MAX_ORIGINS, MAX_UPLOAD_BYTES, STATUSES, TOO_LARGE, UploadError
 from keelmark.web.responses import json_response
 
-MAX_BYTES_IN_HAND = 3 * MAX_UPLOAD_BYTES  # Of all uploads that are arriving or waiting.
+MAX_BYTES_IN_HAND = 3 * MAX_UPLOAD_BYTES  # Of all uploads that are arriving or waiting. One token gets a third.
 CHECKED_AT_ONCE = 4
 STALL_SECONDS = 30
 
@@ -37,9 +37,9 @@ async def read_body(request: Request, limit: int, count: Callable[[int], None] =
         async with asyncio.timeout(STALL_SECONDS) as patience:
             async for chunk in request.stream():
                 chunks.append(chunk)
-                count(len(chunk))
                 if (size := size + len(chunk)) > limit:
                     raise too_large
+                count(len(chunk))
                 patience.reschedule(asyncio.get_running_loop().time() + STALL_SECONDS)
     except (TimeoutError, ClientDisconnect):
         raise UploadError(MALFORMED, "the request stopped arriving") from None
@@ -53,7 +53,8 @@ class PushRoutes:
         self._archive, self._note_push = archive, note_push
         self._checkers = CapacityLimiter(CHECKED_AT_ONCE)
         self._outcomes = Counter(dict.fromkeys(["accepted", "failed", *STATUSES], 0))
-        self._bytes_in_hand = self._records = self._bytes = 0
+        self._in_hand = Counter[str]()  # Bytes, by token.
+        self._records = self._bytes = 0
         self._seconds = 0.0
 
     def status(self, request: Request, caller: Caller) -> Response:
@@ -67,9 +68,9 @@ class PushRoutes:
         def count(more: int) -> None:
             nonlocal size
             size += more
-            self._bytes_in_hand += more
+            self._in_hand[caller.token] += more
             self._note_push()
-            if self._bytes_in_hand > MAX_BYTES_IN_HAND:
+            if self._in_hand[caller.token] > MAX_UPLOAD_BYTES or self._in_hand.total() > MAX_BYTES_IN_HAND:
                 raise UploadError(BUSY, "the archive has too many uploads in hand; try again shortly")
 
         try:
@@ -82,7 +83,7 @@ class PushRoutes:
             log_event({"event": "refused", "token": caller.token, "code": refusal.code, "reason": str(refusal)})
             raise
         finally:
-            self._bytes_in_hand -= size
+            self._in_hand -= Counter({caller.token: size})
             self._outcomes[outcome] += 1
             self._seconds += time.monotonic() - started
             self._note_push()

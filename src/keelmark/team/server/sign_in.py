@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import json
 import secrets
+from html import escape
 from pathlib import Path
+from string import Template
 from urllib.parse import parse_qs
 
-from jinja2 import Template
 from starlette.requests import Request
 from starlette.responses import HTMLResponse, RedirectResponse, Response
 
+from keelmark.index.search import storable
 from keelmark.team.archive.archive import Archive
 from keelmark.team.archive.decisions import ITSELF
 from keelmark.team.archive.tables import Person
@@ -25,7 +27,7 @@ _ATTEMPT_SECONDS = 600
 class SignInRoutes:
     def __init__(self, archive: Archive, gate: Gate, url: str) -> None:
         self._archive, self._gate, self._is_https = archive, gate, url.startswith("https:")
-        self._page = Template(Path(__file__).with_name("sign_in.html").read_text("utf-8"), autoescape=True)
+        self._page = Template(Path(__file__).with_name("sign_in.html").read_text("utf-8"))
         self._provider = None
         if archive.settings.oidc_issuer:
             from keelmark.team.server.oidc import Provider  # Slow to import.
@@ -36,7 +38,9 @@ class SignInRoutes:
             archive.record(ITSELF, "groups", roles=roles)
 
     def page(self, request: Request, refusal: Refusal | None = None) -> Response:
-        html = self._page.render(problem=refusal and str(refusal), has_provider=bool(self._provider))
+        shown = {"if_problem": refusal, "if_provider": self._provider, "if_no_provider": not self._provider}
+        hidden = {name: "" if is_shown else "hidden" for name, is_shown in shown.items()}
+        html = self._page.substitute(hidden, problem=escape(storable(str(refusal or ""))))
         return HTMLResponse(html, refusal.status if refusal else 200)
 
     def with_token(self, request: Request) -> Response:
@@ -75,7 +79,7 @@ class SignInRoutes:
 
     def _enter(self, request: Request, caller: Caller, subject: str = "") -> Response:
         if not caller.may(READ):
-            self._gate.note(caller, "denied", path=request.url.path)
+            self._gate.note(caller, "denied", path=request.scope["path"])
             raise Refusal(403, f"{caller.name} has no role that may read this archive; ask its admin")
         cookie = self._gate.sign_in(caller, subject)
         return self._with_cookie(request, RedirectResponse("/", 303), COOKIE, cookie, SIGN_IN_SECONDS)
@@ -87,6 +91,6 @@ class SignInRoutes:
         return self._with_cookie(request, RedirectResponse(SIGN_IN_PATH, 303), COOKIE, "", 0)
 
     def _with_cookie(self, request: Request, response: Response, name: str, value: str, seconds: int) -> Response:
-        is_secure = self._is_https or request.url.scheme == "https"
+        is_secure = self._is_https or request.scope["scheme"] == "https"
         response.set_cookie(name, value, seconds, secure=is_secure, httponly=True, samesite="lax")
         return response
