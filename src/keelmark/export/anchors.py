@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from keelmark.anchor.services import configured_services
+from keelmark.proof.checkpoint import TlogProof
 from keelmark.proof.errors import KeelmarkError
 from keelmark.proof.head import HEAD_BYTES
-from keelmark.store.anchor_choice import Chosen, open_anchors
+from keelmark.store.anchor_choice import open_anchors
 from keelmark.store.log import SignedHead, StoreLog
 from keelmark.store.store import Session
+from keelmark.verify.anchors import Anchored
 from keelmark.verify.archive import MAX_SMALL_MEMBERS_BYTES
 from keelmark.verify.trust import Trust
 
@@ -35,14 +37,16 @@ def anchor_members(session: Session, log: StoreLog, last: SignedHead, *, with_lo
         log = later
     heads = [each for each in log.heads_of(session.hash) if each.head.size <= last.head.size][::-1]
     chosen, _ = open_anchors(session, heads, Trust(), [], newest=with_log)
-    return members_of(chosen) | dict(_log_members(log) if with_log else ())
+    numbered = [(origin.number, proof, anchored) for origin, proof, anchored in chosen]
+    return members_of(numbered) | dict(_log_members(log) if with_log else ())
 
 
-def members_of(chosen: list[Chosen]) -> dict[str, bytes]:
+def members_of(chosen: Iterable[tuple[int, TlogProof, Anchored]]) -> dict[str, bytes]:
+    """Each comes with the number of the key that signed its checkpoint."""
     members: dict[str, bytes] = {}
-    for origin, proof, anchored in chosen:
+    for number, proof, anchored in chosen:
         files = {"checkpoint": anchored.subject(), "head": anchored.head.encode(), "head.tlog-proof": proof.encode()}
-        folder = f"anchors/{origin.number}-{anchored.checkpoint.size}"
+        folder = f"anchors/{number}-{anchored.checkpoint.size}"
         members |= {f"{folder}/{name}": content for name, content in (files | anchored.files).items()}
     return members
 

@@ -14,13 +14,14 @@ from keelmark.export.verifier import generate_verifier
 from keelmark.export.withholding import Withholding
 from keelmark.export.zip_writer import write_zip
 from keelmark.proof.chain import Chain, follow_heads
+from keelmark.proof.checkpoint import TlogProof
 from keelmark.proof.errors import KeelmarkError, TamperedError
+from keelmark.proof.head import Head
 from keelmark.proof.note import Key, Note
 from keelmark.proof.seqs import Seqs
 from keelmark.store.heads import add_head, current_head
-from keelmark.store.log import SignedHead, StoreLog
 from keelmark.store.masking.cover import cover_session
-from keelmark.store.store import Session, now
+from keelmark.store.store import Records, Session, now
 from keelmark.verify.manifest import MANIFEST_MEMBER, RECORDS_MEMBER, Manifest
 from keelmark.verify.wording import LIMITS_NOTICE
 
@@ -38,6 +39,16 @@ class Sealed(NamedTuple):
     @property
     def signer(self) -> Key:
         return self.manifest.signer
+
+
+class Provenance(NamedTuple):
+    """What a bundle needs of the log that signed its session, which a store or a team archive holds."""
+
+    key: Key
+    last: Head
+    heads: Iterable[Head]
+    prove: Callable[[Head], TlogProof]  # Under the first key that signed it; the last head, under `key`.
+    handovers: dict[int, bytes]  # By the number of the key that each began, oldest first.
 
 
 def seal(
@@ -76,33 +87,37 @@ def _sign_and_write(session: Session, path: Path, withholding: Withholding, with
     log, last = current_head(session, withholding.cover.size)
     signer = last.origin.signer()
     anchors = anchor_members(session, log, last, with_log=with_log)
-    return write_bundle(session, path, withholding, log, last, anchors, signer.sign)
+    signed = {each.head: each for each in log.heads_of(session.hash)} | {last.head: last}
+    handovers = {origin.number: origin.handover_note for origin in reversed(log.standing()) if origin.handover}
+
+    def prove(head: Head) -> TlogProof:
+        return signed[head].origin.prove(signed[head].position, head)
+
+    provenance = Provenance(last.origin.key, last.head, signed, prove, handovers)
+    return write_bundle(session, path, withholding, provenance, anchors, signer.sign)
 
 
 def write_bundle(
-    session: Session,
+    session: Records,
     path: Path,
     withholding: Withholding,
-    log: StoreLog,
-    last: SignedHead,
+    provenance: Provenance,
     more_members: dict[str, bytes],
     sign: Callable[[str], Note],
 ) -> tuple[Manifest, int]:
     """Also returns how many of the copies shown are only later statements. An archive seals through this too."""
-    head, key = last.head, last.origin.key
+    head, key = provenance.last, provenance.key
     with write_zip(path) as archive:
         archive.add("README.txt", _readme())
         archive.add("verify.py", generate_verifier())
         records = follow_heads(Chain(session.hash), islice(session.lines(), head.size), [head])
         archive.add_lines(RECORDS_MEMBER, withholding.apply(records), may_be_huge=True)
-        first_heads, statements = withholding.first_heads(log.heads_of(session.hash))
-        carried: dict[int, SignedHead] = {each.head.size: each for each in (*first_heads, last)}
-        for size, (each, origin, position) in sorted(carried.items()):
-            archive.add(f"heads/{size}.head", each.encode())
-            archive.add(f"heads/{size}.tlog-proof", origin.prove(position, each).encode())
-        for origin in reversed(log.standing()):
-            if origin.handover:
-                archive.add(f"handovers/{origin.number}.note", origin.handover_note)
+        first_heads, statements = withholding.first_heads(provenance.heads)
+        for each in sorted({*first_heads, head}, key=lambda each: each.size):
+            archive.add(f"heads/{each.size}.head", each.encode())
+            archive.add(f"heads/{each.size}.tlog-proof", provenance.prove(each).encode())
+        for number, note in provenance.handovers.items():
+            archive.add(f"handovers/{number}.note", note)
         for name, content in (withholding.members() | more_members).items():
             archive.add(name, content)
         manifest = Manifest(session.id, key, now(), head.size, dict(archive.digests), withholding.by_reason())

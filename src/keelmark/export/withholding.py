@@ -6,9 +6,9 @@ from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
+from keelmark.proof.head import Head
 from keelmark.proof.record import Record, withhold
 from keelmark.proof.seqs import Seqs
-from keelmark.store.log import SignedHead
 from keelmark.store.masking.cover import Cover
 from keelmark.verify.erasures import check_erasures, is_erasure
 from keelmark.verify.stand_ins import COPIES_MEMBER
@@ -68,9 +68,9 @@ class Withholding:
             seqs[reason].append(seq)
         return {reason: Seqs.of(each) for reason, each in seqs.items()}
 
-    def first_heads(self, heads: Iterable[SignedHead]) -> tuple[list[SignedHead], int]:
+    def first_heads(self, heads: Iterable[Head]) -> tuple[list[Head], int]:
         """The heads that show a copy to be as old as its original, and how many copies have none."""
-        by_size = {signed.head.size: signed for signed in heads} if self.shown else {}
+        by_size = {head.size: head for head in heads} if self.shown else {}
         sizes, needed, statements = sorted(by_size), set(), 0
         for original, copy in self.shown.items():
             size = sizes[bisect_right(sizes, original)]

@@ -97,19 +97,6 @@ def _parts_with(archive: Archive, key: str, records: Seqs) -> list[StoredPart]:
         return [part for part in parts if any(seq in records for seq in range(part.start, part.stop))]
 
 
-class _Whole(ArchivedSession):
-    """With the records that no head covers yet, since they must go too."""
-
-    def size(self) -> int:
-        return self.row.stored
-
-
-class _Plan(Plan):
-    def _ledger_stamp(self) -> list[tuple[str, int, int]]:
-        """There are no files to look at, and a plan is never used twice."""
-        return []
-
-
 def all_sessions(archive: Archive) -> Sequence[str]:
     query = (
         select(Recorded.key).join(Machine, Machine.id == Recorded.machine).where(~Machine.is_ledger, Recorded.id != "")
@@ -153,8 +140,8 @@ def _erase_one(archive: Archive, by: str, key: str, request: Request, expire_to:
     outcome = Outcome(key)
     try:
         with archive.database.exclusive():
-            session, policy = _Whole(archive, key), load_policy(archive)
-            plan = _Plan(session, request)
+            session, policy = ArchivedSession(archive, key, unsigned_too=True), load_policy(archive)
+            plan = Plan(session, request)
             if expire_to is not None:
                 plan.whole = {seq for seq in plan.whole if seq < expire_to and session.id != POLICY_LEDGER}
             records = plan.records() if plan else Seqs()
@@ -198,7 +185,7 @@ def _check_allowed(archive: Archive, policy: Policy, session: ArchivedSession, r
 
 
 def _finish(archive: Archive, policy: Policy, key: str, expired_to: int) -> None:
-    session = _Whole(archive, key)
+    session = ArchivedSession(archive, key, unsigned_too=True)
     parts = _parts_with(archive, key, Seqs.parse(session.row.erasing)) if session.row.erasing else []
     for place in sorted({(part.machine, part.number) for part in parts}):
         _rewrite(archive, session, place, _is_held(archive, policy, place))

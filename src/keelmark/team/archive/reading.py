@@ -1,4 +1,4 @@
-"""An archived session, behind the interfaces of a stored one, so that the same code reads, masks and erases it."""
+"""An archived session, as `Records`, so that the code which reads, masks and seals a stored one serves it too."""
 
 from __future__ import annotations
 
@@ -22,7 +22,6 @@ from keelmark.proof.record import Record
 from keelmark.proof.seqs import Seqs
 from keelmark.store.erasure.intent import Intent, erased_lines
 from keelmark.store.masking.cover import Cover
-from keelmark.store.store import Session
 from keelmark.team.archive.objects import object_name
 from keelmark.team.archive.tables import LogEntry, Recorded, StoredObject, StoredPart
 from keelmark.team.upload import unpack
@@ -43,22 +42,23 @@ class ArchiveWithholding(Withholding):
         """Nothing is left to check: the machine signed each upload as it came, and the archive each erasure."""
 
 
-class ArchivedSession(Session):
-    """A snapshot, up to the last head whose records have all arrived. It has no store and no folder."""
+class ArchivedSession:
+    """A snapshot, up to the last head whose records have all arrived. With `unsigned_too`, of all that is held."""
 
-    def __init__(self, archive: Archive, key: str) -> None:
+    def __init__(self, archive: Archive, key: str, *, unsigned_too: bool = False) -> None:
         with archive.database.open() as db:
             row = db.get(Recorded, key)
         if row is None or not row.id:
             raise NotFoundError("the archive has no records of that session")
         self.archive, self.key, self.row = archive, key, row
-        self.id = json.loads(row.id)
+        self.id: str = json.loads(row.id)
         self.hash = session_hash(self.id)
+        self._size = row.stored if unsigned_too else row.readable
         self._frames: dict[int, bytes] = {}
         self._cached = 0
 
     def size(self) -> int:
-        return self.row.readable
+        return self._size
 
     def heads(self) -> list[Head]:
         query = select(LogEntry.entry).where(LogEntry.session == self.key, LogEntry.size <= self.size())

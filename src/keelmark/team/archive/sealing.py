@@ -11,101 +11,89 @@ from tempfile import TemporaryDirectory
 from sqlalchemy import select
 
 from keelmark.export.anchors import members_of
-from keelmark.export.bundle import write_bundle
+from keelmark.export.bundle import Provenance, write_bundle
 from keelmark.index.evidence import Evidence, Ledger
+from keelmark.proof.checkpoint import Checkpoint, TlogProof
 from keelmark.proof.custody import CUSTODY_MEMBER
 from keelmark.proof.errors import KeelmarkError, TamperedError
-from keelmark.proof.handover import Handover
 from keelmark.proof.head import Head
-from keelmark.proof.merkle import Prover
+from keelmark.proof.merkle import Prover, check_inclusion, leaf_hash
 from keelmark.proof.note import Key, Note
 from keelmark.proof.seqs import Seqs
 from keelmark.proof.spelling import HASH_BYTES
-from keelmark.store.anchor_choice import choose_anchors
-from keelmark.store.anchors import COSIGNED_SUFFIX, AnchorFile, AnchorFolder
-from keelmark.store.log import SignedHead, StoreLog
+from keelmark.store.anchor_choice import thin_out
 from keelmark.store.masking.masker import Masker
 from keelmark.store.masking.survey import Survey
-from keelmark.store.origin import Origin
 from keelmark.team.archive.database import Transaction
 from keelmark.team.archive.reading import ArchivedSession
 from keelmark.team.archive.tables import Cosignature, Log, LogEntry
+from keelmark.verify.anchors import Anchored
 from keelmark.verify.bundle import verify_bundle
 from keelmark.verify.result import Result
 from keelmark.verify.trust import Trust
 from keelmark.verify.verdict import CheckFailed, checking
 
-_SERVICE = "0" * 8
 
-
-class _Cosignatures(AnchorFolder):
-    """The first over each of one session's heads."""
-
-    def __init__(self, key: Key, rows: list[Cosignature]) -> None:
-        files = {AnchorFile(row.size, row.seconds, _SERVICE, COSIGNED_SUFFIX): row.note.encode() for row in rows}
-        self.by_service = {_SERVICE: sorted(files)}
-        self._files = {file.name(): note for file, note in files.items()}
-        self._files |= {f"{file.size}.checkpoint": Note.parse(note).only(key).encode() for file, note in files.items()}
-
-    def read(self, name: str) -> bytes:
-        return self._files[name]
-
-
-class _HeldOrigin(Origin):
-    """One key's log as the catalogue has it, up to the last checkpoint that was cosigned."""
-
-    def __init__(self, db: Transaction, log: Log, session: str) -> None:
-        self._db, self.custody, self.number = db, log.custody, log.number
-        self.key = Key.parse(log.vkey)
-        self.note = Note.parse(log.cosigned.encode()).only(self.key) if log.cosigned else Note("", {})
-        self.handover_note = log.handover.encode()
-        self.handover = Handover.open(Note.parse(self.handover_note)) if log.handover else None
-        later = (Cosignature.origin == log.origin) & (Cosignature.size > LogEntry.position)
-        first = select(Cosignature.size).where(later).order_by(Cosignature.size).limit(1).correlate(LogEntry)
-        sizes = select(first.scalar_subquery()).where(LogEntry.session == session, LogEntry.origin == log.origin)
-        query = select(Cosignature).where(Cosignature.origin == log.origin, Cosignature.size.in_(sizes))
-        self.anchors = _Cosignatures(self.key, list(db.scalars(query)))
-        self._hashes = cache(self._read_hashes)
-
-    def _read_hashes(self, position: int) -> bytes:
-        place = LogEntry.origin == self.key.name, LogEntry.position == position
-        return self._db.scalar(select(LogEntry.hashes).where(*place)) or b""
-
-    @contextmanager
-    def prover(self) -> Iterator[Prover]:
-        yield Prover(lambda level, index: self._hashes(((index + 1) << level) - 1)[level * HASH_BYTES :][:HASH_BYTES])
-
-    def _rebuild_hashes(self) -> bytes:
-        raise TamperedError("the catalogue's copy of the log is damaged; run `keelmark team rebuild`")
-
-
-class _HeldLog(StoreLog):
-    """The keys that lead to one session's last head, and its heads under them."""
+class _HeldHeads:
+    """One session's heads that the archive has cosigned, under the keys that lead to the last of them."""
 
     def __init__(self, db: Transaction, session: ArchivedSession) -> None:
+        self._db, self._session, self._hashes = db, session, cache(self._read_hashes)
         logs = {log.origin: log for log in db.scalars(select(Log).where(Log.machine == session.row.machine))}
-        mine = LogEntry.session == session.key, LogEntry.size <= session.size()
-        entries = [each for each in db.scalars(select(LogEntry).where(*mine)) if _is_cosigned(each, logs[each.origin])]
-        entries.sort(key=lambda each: (logs[each.origin].number, each.position), reverse=True)
-        last = next((each for each in entries if logs[each.origin].custody and each.size == session.size()), None)
-        if last is None:
+        later = (Cosignature.origin == LogEntry.origin) & (Cosignature.size > LogEntry.position)
+        first = select(Cosignature.size).where(later).order_by(Cosignature.size).limit(1).correlate(LogEntry)
+        query = (
+            select(LogEntry, Cosignature)
+            .join(Cosignature, (Cosignature.origin == LogEntry.origin) & (Cosignature.size == first.scalar_subquery()))
+            .where(LogEntry.session == session.key, LogEntry.size <= session.size())
+        )
+        # Each head with the first cosignature over it, oldest first.
+        rows = sorted(db.execute(query), key=lambda row: (logs[row[0].origin].number, row[0].position))
+        whole = [entry for entry, _ in rows if entry.size == session.size() and logs[entry.origin].custody]
+        if not whole:
             raise KeelmarkError("its machine is in the middle of pushing it; try again once that has finished")
-        held, name = {}, last.origin
-        while name:
-            held[name], name = _HeldOrigin(db, logs[name], session.key), logs[name].previous
-        self.origins = [*reversed(held.values())]
-        self.custody = held[last.origin].custody
-        self._heads = [SignedHead(Head.parse(e.entry), held[e.origin], e.position) for e in entries if e.origin in held]
+        self._last, self._logs = whole[-1], dict[str, Log]()
+        self.log = log = logs[self._last.origin]
+        while self._logs.setdefault(log.origin, log).previous:
+            log = logs[log.previous]
+        self._rows = [row for row in rows if row[0].origin in self._logs]
 
-    def standing(self) -> list[Origin]:
-        return self.origins[::-1]
+    def provenance(self) -> Provenance:
+        entries = {Head.parse(each.entry): each for each in (*(entry for entry, _ in self._rows[::-1]), self._last)}
 
-    def heads_of(self, session: bytes) -> Iterator[SignedHead]:
-        return iter(self._heads)
+        def prove(head: Head) -> TlogProof:
+            log = self._logs[entries[head].origin]
+            return self._prove(entries[head], Note.parse(log.cosigned.encode()).only(Key.parse(log.vkey)))
 
+        handovers = {log.number: log.handover.encode() for log in reversed(self._logs.values()) if log.handover}
+        return Provenance(Key.parse(self.log.vkey), Head.parse(self._last.entry), entries, prove, handovers)
 
-def _is_cosigned(entry: LogEntry, log: Log) -> bool:
-    return bool(log.cosigned) and entry.position < int(log.cosigned.split("\n")[1])
+    def anchors(self) -> Iterator[tuple[int, TlogProof, Anchored]]:
+        """A cosignature that is the first over several heads goes with the last of them."""
+        rows = list({cosignature: entry for entry, cosignature in self._rows}.items())
+        timed = [(Head.parse(entry.entry), cosignature.seconds) for cosignature, entry in rows]
+        for at in thin_out(self._session, timed):
+            cosignature, entry = rows[at]
+            log, note = self._logs[entry.origin], Note.parse(cosignature.note.encode())
+            yield log.number, self._prove(entry, note), Anchored(Key.parse(log.vkey), note, timed[at][0], {})
+
+    def _prove(self, entry: LogEntry, note: Note) -> TlogProof:
+        def subtree(level: int, index: int) -> bytes:
+            return self._hashes(entry.origin, ((index + 1) << level) - 1)[level * HASH_BYTES :][:HASH_BYTES]
+
+        checkpoint = Checkpoint.parse(note.text)
+        try:
+            path = Prover(subtree).inclusion(entry.position, checkpoint.size)
+            check_inclusion(entry.position, checkpoint.size, leaf_hash(entry.entry), path, checkpoint.root)
+        except TamperedError:
+            raise TamperedError(
+                "the catalogue's copy of the log is damaged; run `keelmark team rebuild` on an empty database"
+            ) from None
+        return TlogProof(entry.position, path, note)
+
+    def _read_hashes(self, origin: str, position: int) -> bytes:
+        place = LogEntry.origin == origin, LogEntry.position == position
+        return self._db.scalar(select(LogEntry.hashes).where(*place)) or b""
 
 
 def seal_archived(
@@ -115,12 +103,11 @@ def seal_archived(
     if only is not None and (not only or only.ranges[-1][0] >= session.size()):
         raise KeelmarkError(f"an excerpt must name records from 0 to {session.size() - 1}")
     with session.archive.database.open() as db:
-        log = _HeldLog(db, session)
-        heads = list(log.heads_of(session.hash))
-        members = members_of(choose_anchors(session, heads[::-1])) | {CUSTODY_MEMBER: log.custody.encode()}
-        withholding = session.withholding(only, include_secrets=include_secrets)
-        write_bundle(session, path, withholding, log, heads[0], members, session.archive.key.sign_head)
-    return heads[0].origin.key
+        held = _HeldHeads(db, session)
+        members = members_of(held.anchors()) | {CUSTODY_MEMBER: held.log.custody.encode()}
+        provenance, withholding = held.provenance(), session.withholding(only, include_secrets=include_secrets)
+        write_bundle(session, path, withholding, provenance, members, session.archive.key.sign_head)
+    return provenance.key
 
 
 class ArchivedEvidence(Evidence):
