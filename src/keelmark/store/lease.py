@@ -9,6 +9,7 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
+from stat import S_ISLNK
 
 BUSY, REVOKED, HOLDER = 0, 1, 2  # Offsets in the lease file.
 STALE_ELSEWHERE = 20  # Seconds. A holder in another container, or before a restart, cannot be asked after.
@@ -45,6 +46,11 @@ def _is_stale(holder: str, since: float) -> bool:
     return age > STALE_ELSEWHERE
 
 
+def _holder_of(path: str) -> str:
+    """A copy of the store may have a plain file for the link. It names nobody, and so goes stale."""
+    return os.readlink(path) if S_ISLNK(os.lstat(path).st_mode) else ""
+
+
 def take_turn(path: str, wait: Callable[[], None]) -> None:
     """`wait` pauses, or raises when it has been long enough. Unlinking `path` ends the turn."""
     while True:
@@ -54,13 +60,13 @@ def take_turn(path: str, wait: Callable[[], None]) -> None:
         except FileExistsError:
             pass
         with suppress(FileNotFoundError):
-            holder = os.readlink(path)
+            holder = _holder_of(path)
             if not _is_stale(holder, os.lstat(path).st_mtime):
                 wait()
                 continue
             take_turn(f"{path}.break", wait)  # Or a second breaker could remove the first one's new link.
             try:
-                if os.readlink(path) == holder:
+                if _holder_of(path) == holder:
                     os.unlink(path)
             finally:
                 os.unlink(f"{path}.break")

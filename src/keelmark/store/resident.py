@@ -7,20 +7,12 @@ from hashlib import sha256
 
 from keelmark.proof.line import SALT_BYTES, format_time
 from keelmark.store.append import Appender, Entry
-from keelmark.store.layout import LIVE_FILE, make_folders
+from keelmark.store.layout import LIVE_FILE, make_folders, sync_folder
 from keelmark.store.lock import FileLock
 
+SALTS_AT_ONCE = 64  # One system call yields them all.
+
 _LOCK_AT_ONCE = LOCK_EX | LOCK_NB
-_openings: list[bytes] = []  # Of bodies, each with its own salt.
-os.register_at_fork(after_in_child=_openings.clear)
-
-
-def _fresh_opening() -> bytes:
-    """One system call yields the salts of many records."""
-    salts = os.urandom(SALT_BYTES * 256).hex(" ", SALT_BYTES).replace(" ", '", ,"salt":"')
-    first, *rest = f',"salt":"{salts}",'.encode().split()
-    _openings.extend(rest)
-    return first
 
 
 class ResidentAppender(Appender):
@@ -28,31 +20,29 @@ class ResidentAppender(Appender):
 
     def __init__(self, store: str, session_id: str, source: str) -> None:
         super().__init__(store, session_id, source, sha256)
-        self.file = self._lock_file = -1
+        self._file = self._lock_file = -1
         self._live = os.fsencode(f"{self.folder}/{LIVE_FILE}")
+        self._salts: list[bytes] = []
         self._second = self._second_text = ""
-        self._new_names: list[str] = []  # Folders with an entry that is not yet durable.
+        self._unsynced_folders: list[str] = []
 
     def _make_folder(self) -> None:
         parent = os.path.dirname(self.folder)
         make_folders(parent)
         os.makedirs(self.folder, 0o700, exist_ok=True)
-        self._new_names.append(parent)
+        self._unsynced_folders.append(parent)
 
     def _live_file_made(self) -> None:
-        self._new_names.append(self.folder)
+        if self.folder not in self._unsynced_folders:
+            self._unsynced_folders.append(self.folder)
 
     def sync(self) -> None:
         """Make the ledger survive a power cut. Any thread may call this, so that the writer need not wait."""
-        folders = self._new_names[:]
+        folders = self._unsynced_folders[:]
         for path in (f"{self.folder}/{LIVE_FILE}", *folders):
-            file = os.open(path, os.O_RDONLY)
-            try:
-                os.fsync(file)
-            finally:
-                os.close(file)
-        if self._new_names == folders:
-            self._new_names = []
+            sync_folder(path)  # It syncs a file just as well.
+        if self._unsynced_folders == folders:
+            self._unsynced_folders = []
 
     def add_quickly(self, kind: str, members: bytes) -> bool:
         """Append a record if the lock is free and the ledger is as we left it. If not, call `add`.
@@ -66,11 +56,9 @@ class ResidentAppender(Appender):
         if now[:-9] != self._second:
             self._second_text = format_time(int(now))[:19]
             self._second = now[:-9]
-        try:
-            opening = _openings.pop()
-        except IndexError:
-            opening = _fresh_opening()
-        body = b"".join((opening, members, b"}"))
+        if not self._salts:
+            self._salts = os.urandom(SALT_BYTES * SALTS_AT_ONCE).hex(" ", SALT_BYTES).encode().split()
+        body = b"".join((b',"salt":"', self._salts.pop(), b'",', members, b"}"))
         header = (
             f'{{"v":1,"seq":{self._seq},"time":"{self._second_text}.{now[-9:-3]}Z","source":"{self.source}",'
             f'"kind":"{kind}","prev":"{self._prev.decode()}","digest":"{sha256(body).hexdigest()}"'
@@ -82,8 +70,8 @@ class ResidentAppender(Appender):
             found, end = os.stat(self._live), self._end
             if found.st_size != end or found.st_ino != self._inode:
                 return False
-            if os.pwrite(self.file, line, end) != len(line):
-                os.ftruncate(self.file, end)
+            if os.pwrite(self._file, line, end) != len(line):
+                os.ftruncate(self._file, end)
                 return False
             self._seq += 1
             self._prev = sha256(b"\0" + header).hexdigest().encode()
@@ -95,19 +83,21 @@ class ResidentAppender(Appender):
             flock(lock, LOCK_UN)
 
     def add(self, entries: list[Entry], patience: float) -> None:
-        """On return the records survive `kill -9`, and `file` is open for syncing."""
+        """On return the records survive `kill -9`."""
         self.close()
         self.prepare()
         lock = FileLock(f"{self.folder}/lock", patience)
         with lock:
-            self.file = self.open_live()
-            self.write(self.file, entries)
-            self._inode = os.fstat(self.file).st_ino
+            self._file = self.open_live()
+            self.write(self._file, entries)
+            self._inode = os.fstat(self._file).st_ino
             if not lock.shared_with_node:
                 self._lock_file = os.open(f"{self.folder}/lock", os.O_RDWR)
 
     def close(self) -> None:
-        files, self.file, self._lock_file = (self.file, self._lock_file), -1, -1
+        """A fork must call this, so that it shares neither its parent's lock nor its salts."""
+        files, self._file, self._lock_file = (self._file, self._lock_file), -1, -1
+        self._salts = []
         for file in files:
             if file >= 0:
                 os.close(file)

@@ -3,43 +3,71 @@
 import posix
 import time
 
-from keelmark.proof.line import format_time
+from keelmark.proof.line import MAX_PAYLOAD_BYTES, build_header, format_time
 from keelmark.store.append import Appender, Entry
 from keelmark.store.layout import SPOOL_PREFIX, write_file
 
 _SALT_END = len(',"salt":"') + 32
+_TIME_DIGITS = 20
 
 
 def spool(appender: Appender, entry: Entry) -> None:
-    """If even that fails, leave an empty file, which needs no space, to become a gap record."""
-    stamp, _, body = entry
+    """If even that fails, leave a mark of the loss."""
     try:
-        write_file(spool_path(appender), stamp + b"\n" + body)
+        write_spooled(appender, entry)
     except OSError:
         mark_loss(appender)
 
 
-def spool_path(appender: Appender) -> str:
-    return f"{appender.folder}/{SPOOL_PREFIX}{time.time_ns():020}-{posix.urandom(4).hex()}"
+def write_spooled(appender: Appender, entry: Entry, *, durable: bool = True) -> None:
+    stamp, _, body = entry
+    write_file(_new_path(appender), stamp + b"\n" + body, durable=durable)
 
 
 def mark_loss(appender: Appender) -> str:
-    path = spool_path(appender)
+    """Leave an empty file, which needs no space, to become a gap record. Returns its path."""
+    path = _new_path(appender)
     posix.close(posix.open(path, posix.O_WRONLY | posix.O_CREAT, 0o600))
     return path
 
 
+def _new_path(appender: Appender) -> str:
+    return f"{appender.folder}/{SPOOL_PREFIX}{time.time_ns():0{_TIME_DIGITS}}-{posix.urandom(4).hex()}"
+
+
 def take_in(appender: Appender, file: int, names: list[str]) -> None:
     """Under the ledger's lock: append each spooled event exactly once, oldest first."""
+    from contextlib import suppress
+
     for name in names:
         path = f"{appender.folder}/{name}"
-        with open(path, "rb") as spooled:
-            stamp, _, body = spooled.read().partition(b"\n")
-        if not body.startswith(b',"salt":"') or b"\n" in body:
-            digits = name.split("-")[1]
-            when = format_time(int(digits)) if digits.isdigit() else ""
-            appender.write(file, [appender.gap("lost_event", stamp + body, when)])
-        elif body[:_SALT_END] not in appender.last_opening:  # Else a writer died just before the unlink.
-            appender.write(file, [appender.entry_of(stamp, body)])
-        posix.fsync(file)
-        posix.unlink(path)
+        # A writer takes back its mark of a loss, without the lock, once it has recorded the gap itself.
+        with suppress(FileNotFoundError, IsADirectoryError), open(path, "rb") as spooled:
+            content = spooled.read()
+            stamp, _, body = content.partition(b"\n")
+            entry = appender.entry_of(stamp, body)
+            if not _is_record(entry):
+                appender.write(file, [appender.gap("lost_event", content[:MAX_PAYLOAD_BYTES], _time_in(name))])
+            elif body[:_SALT_END] not in appender.last_opening:  # Else a writer died just before the unlink.
+                appender.write(file, [entry])
+            posix.fsync(file)
+            posix.unlink(path)
+
+
+def _is_record(entry: Entry) -> bool:
+    """A power cut can leave a file cut short. Linked on as it is, it would read as tampering."""
+    from keelmark.proof.errors import KeelmarkError
+    from keelmark.proof.record import Record
+
+    stamp, digest, body = entry
+    try:
+        record = Record(build_header(0, stamp, digest, digest) + body + b"\n", 0)
+        record.parse_body()
+    except KeelmarkError:
+        return False
+    return b"\n" not in body and not record.withheld and record.copy_of is None
+
+
+def _time_in(name: str) -> str:
+    digits = name.split("-")[1]
+    return format_time(int(digits)) if digits.isdecimal() and len(digits) == _TIME_DIGITS else ""

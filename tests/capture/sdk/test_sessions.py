@@ -7,7 +7,7 @@ import pytest
 
 from keelmark.capture.sdk.signing import BURST_SESSIONS, LARGE_LEDGER_BYTES
 from keelmark.store.log import StoreLog
-from support.cli import eventually, keelmark, keelmark_json
+from support.cli import keelmark, keelmark_json
 from support.sdk import events, fields, intact, run_python, stored
 
 
@@ -130,5 +130,52 @@ print(sorted({"click", "cryptography", "httpx2", "re2", "asyncio"} & set(sys.mod
 def test_a_large_session_is_compressed_and_signed_by_another_process(recorder, store, caplog):
     with recorder.session() as s:
         s.record_tool(len)("x" * LARGE_LEDGER_BYTES)
-    assert eventually(lambda: StoreLog(store).last_head(stored(s).hash)).head.size == 4
+    assert recorder.flush(120) and StoreLog(store).last_head(stored(s).hash).head.size == 4
     assert list(stored(s).folder.glob("*.zst")) and caplog.messages == []
+
+
+def test_flush_says_when_a_session_could_not_be_signed(recorder, store):
+    store.path.parent.mkdir(parents=True)
+    store.path.write_text("in the way")
+    recorder.session().close()
+    assert not recorder.flush()
+    store.path.unlink()
+    recorder.session().close()
+    assert recorder.flush()
+
+
+def test_a_session_that_is_never_closed_is_signed_at_exit(store):
+    script = """
+import threading
+from keelmark import Recorder
+def main():
+    tool = Recorder().session(id="left").record_tool(abs)
+    threading.Thread(target=lambda: (threading.main_thread().join(), tool(-1))).start()
+main()
+"""
+    assert run_python(script).stderr == ""
+    assert StoreLog(store).last_head(stored("left").hash).head.size == 3 and not events("left", "session.end")
+
+
+@pytest.mark.parametrize("leave", ["sys.exit", "os._exit"])
+def test_a_signal_handler_can_close_the_session_in_the_middle_of_a_write(leave):
+    script = f"""
+import os, signal, sys
+from keelmark import Recorder
+from keelmark.capture.sdk import session
+session.CLOSE_PATIENCE = 0
+s = Recorder().session(id="stopped")
+def stop(*_):
+    s.log("note", why="SIGTERM")
+    s.close()
+    {leave}(0)
+signal.signal(signal.SIGTERM, stop)
+def interrupted(*_):
+    signal.raise_signal(signal.SIGTERM)
+s.ledger._appender.add_quickly = interrupted
+s.log("never written")
+"""
+    run_python(script)
+    keelmark("sync")
+    assert [event["kind"] for event in events("stopped")] == ["session.start", "other", "session.end"]
+    assert not intact("stopped").gaps

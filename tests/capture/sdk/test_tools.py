@@ -6,6 +6,7 @@ import inspect
 import threading
 
 import orjson
+import pydantic
 import pytest
 
 from support.sdk import events, fields, intact
@@ -114,6 +115,17 @@ def test_methods_partials_and_callable_objects(recorder):
     assert fields(s, "tool.call", "tool", "input") == calls
 
 
+def test_only_a_method_has_its_first_argument_left_out(recorder):
+    with recorder.session() as s:
+        s.record_tool(lambda cls, seat: None)("economy", 7)
+    assert fields(s, "tool.call", "input") == [{"cls": "economy", "seat": 7}]
+
+
+class Account(pydantic.BaseModel):
+    user: str
+    password: str = pydantic.Field(repr=False)
+
+
 class Hostile:
     def __repr__(self):
         raise RuntimeError("no repr")
@@ -147,6 +159,7 @@ ODD_VALUES = {
     "repr": ([Hostile()], ["<Hostile whose repr failed>"]),
     "keys": ({1: "a", "1": "b", (2,): {3}}, {"1": "a", "1 (1)": "b", "(2,)": [3]}),
     "dataclass": ([Login("ada", "hidden"), datetime.date(2027, 1, 2)], [{"user": "ada"}, "2027-01-02"]),
+    "pydantic": (Account(user="ada", password="hidden"), {"user": "ada"}),
     "deep": (nested(150, 0), nested(100, "<too deep>")),
     "deeper": (nested(5000, 0), nested(100, "<too deep>")),
     "fragment": (fragment := orjson.Fragment(b"[\n]"), repr(fragment)),

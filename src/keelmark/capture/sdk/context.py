@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
-import os
 from contextvars import ContextVar
 from typing import TYPE_CHECKING
 
@@ -29,18 +27,3 @@ def choose_session(owner: Session | None) -> Session | None:
     if owner is None or owner.closed or innermost.descends_from(owner):
         return innermost
     return owner if owner in around or not owner.was_entered else innermost
-
-
-class CallIds:
-    """Unique among all the processes that write to a session."""
-
-    def __init__(self) -> None:
-        self.reset()
-
-    def reset(self) -> None:
-        pattern = f'"{os.urandom(5).hex()}-%d"'.encode()
-        self.next = map(pattern.__mod__, itertools.count(1)).__next__  # Gives a JSON string.
-
-
-call_ids = CallIds()
-os.register_at_fork(after_in_child=call_ids.reset)

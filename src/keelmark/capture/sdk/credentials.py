@@ -22,7 +22,7 @@ def keys_in_request(request: Any) -> list[str]:
 
 def keys_in_environment() -> list[str]:
     """Where a framework's own client finds its key."""
-    return [os.environ.get(name, "") for name in list(os.environ) if name.endswith("_API_KEY")]
+    return [os.environ.get(name, "") for name in list(os.environ) if name.endswith(("_API_KEY", "_AUTH_TOKEN"))]
 
 
 def without_keys(text: str, keys: Iterable[str]) -> str:

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from keelmark.capture.sdk.context import call_ids
 from keelmark.capture.sdk.credentials import without_keys
 from keelmark.capture.sdk.values import describe_error, encode
 from keelmark.proof.line import encode_payload
@@ -20,7 +19,7 @@ class Exchange:
     def __init__(self, session: Session, body: bytes, about: dict[str, Any]) -> None:
         """Records the request. `about` goes into its `meta`."""
         self._session = session
-        self.meta: dict[str, Any] = {"call": call_ids.next()[1:-1].decode()}
+        self.meta: dict[str, Any] = {"call": session.ledger.new_call_id()[1:-1].decode()}
         self.chunks: list[bytes] = []
         self.decode: Callable[[bytes], bytes] = bytes
         self.credentials: Callable[[], list[str]] = list

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import time
 from contextlib import suppress
 
 from keelmark.proof.errors import KeelmarkError
 from keelmark.store.heads import add_heads
 from keelmark.store.layout import LIVE_FILE
+from keelmark.store.log import StoreLog
 from keelmark.store.store import Session, Store
 
 COMPRESS_FROM_BYTES = 256 << 10
@@ -25,3 +27,15 @@ def sign_sessions(store: Store, sessions: list[Session]) -> dict[str, Exception]
     for session_id, error in refused.items():
         store.note_error(f"session {session_id} was not signed: {error}")
     return refused
+
+
+def await_head(path: str, session_id: str, size: int, deadline: float) -> bool:
+    """Wait for another process to sign the session's first `size` records."""
+    with suppress(KeelmarkError, OSError):
+        store = Store(path)
+        while not (last := StoreLog(store).last_head(store.session(session_id).hash)) or last.head.size < size:
+            if time.monotonic() > deadline:
+                return False
+            time.sleep(0.02)
+        return True
+    return False

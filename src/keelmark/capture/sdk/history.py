@@ -10,6 +10,7 @@ MAX_BASES = 16  # Conversations that one session can interleave without storing 
 MAX_BASE_BYTES = 32 << 20
 MIN_REPEAT_BYTES = 128  # A shorter setting, or last message, is stored again.
 BLOCK_BYTES = 256  # The base is the request that agrees from its start for the most blocks.
+MAX_REPEATS = 10_000  # Their list must fit in a record's `meta`.
 MAX_SEARCHES = 16  # For messages that are not where they were.
 
 _LISTS = ('"messages"', '"input"')
@@ -55,6 +56,8 @@ class Request:
             self.values[name] = start, at
         if not at or text[at:].strip() != "}":
             raise ValueError("not a JSON object")
+        if len(self.repeats) > MAX_REPEATS:
+            raise ValueError("too many pieces")
         self.base = base.call
 
     def _compare_messages(self, base: Request, at: int) -> int:

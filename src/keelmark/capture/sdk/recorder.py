@@ -29,7 +29,7 @@ class Recorder(Wrapping):
         return Session(self.store, name, config, id)
 
     def flush(self, timeout: float = 30) -> bool:
-        """Wait for the heads of closed sessions, as exiting does. False if `timeout` seconds were not enough."""
+        """Wait for the heads of closed sessions. False if one could not be signed, or not within `timeout` seconds."""
         from keelmark.capture.sdk.signing import signer
 
-        return signer.flush(timeout)
+        return signer.confirm(self.store, timeout)

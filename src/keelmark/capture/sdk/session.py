@@ -8,11 +8,11 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, Self
 
 from keelmark import __version__
-from keelmark.capture.sdk.context import call_ids, entered
+from keelmark.capture.sdk.context import entered
 from keelmark.capture.sdk.exchange import Exchange
 from keelmark.capture.sdk.history import History
 from keelmark.capture.sdk.ledger import Ledger
-from keelmark.capture.sdk.signing import CLOSE_PATIENCE, signer
+from keelmark.capture.sdk.signing import CLOSE_PATIENCE, Due, signer
 from keelmark.capture.sdk.tools import ToolCall
 from keelmark.capture.sdk.values import describe_error, encode
 from keelmark.capture.sdk.wrapping import Wrapping
@@ -45,11 +45,13 @@ class Session(Wrapping):
         self.history = History()
         self.open_streams: set[Exchange] = set()
         self._pid = os.getpid()
+        self._due = Due(store, self.id, self.ledger.folder)
         start: dict[str, object] = {"name": name, "sdk": f"python {__version__}"}
         if parent:
             start |= {"parent": parent.id, "handoff": handoff}
             parent.ledger.record_fields("agent.start", {"agent_type": name, "session": self.id, "handoff": handoff})
         self.ledger.record_fields("session.start", start)
+        signer.expect(self._due)
         if config:
             self.ledger.record_fields("config", config)
 
@@ -69,7 +71,7 @@ class Session(Wrapping):
 
     def start_tool(self, tool: str, arguments: object, call_id: str | None = None) -> ToolCall:
         """Record a call that cannot be decorated. Give the model's id for it, if there is one."""
-        return ToolCall(self.ledger, encode(call_id) if call_id else call_ids.next(), encode(tool), arguments)
+        return ToolCall(self, encode(tool), arguments, encode(call_id) if call_id else b"")
 
     def descends_from(self, other: Session) -> bool:
         return self.parent is not None and (self.parent is other or self.parent.descends_from(other))
@@ -98,7 +100,7 @@ class Session(Wrapping):
     def _settle(self) -> None:
         self.ledger.sync()
         self.ledger.rest()
-        signer.request(self.store, self.id, self.ledger.folder)
+        signer.closed(self._due)
         if not self.parent and not signer.in_burst(self.store):
             signer.flush(CLOSE_PATIENCE)
 

@@ -8,7 +8,9 @@ import threading
 import time
 from collections import deque
 from contextlib import suppress
+from typing import NamedTuple
 
+from keelmark.capture.sdk.syncing import syncer
 from keelmark.capture.sdk.trouble import warn
 from keelmark.store.layout import LIVE_FILE, note_error
 
@@ -16,7 +18,14 @@ BATCH_PAUSE = 1.0  # Seconds between checkpoints while sessions keep closing.
 BURST_SESSIONS = 5  # This many closing within that time are a burst.
 CLOSE_PATIENCE = 2.0
 EXIT_PATIENCE = 30.0
+MAX_UNCLOSED = 10_000  # Sessions to sign at exit. Any more wait for `keelmark sync`.
 LARGE_LEDGER_BYTES = 4 << 20  # Reading more than this would take too much of the agent's time.
+
+
+class Due(NamedTuple):
+    store: str
+    session_id: str
+    folder: str
 
 
 class Signer:
@@ -25,9 +34,17 @@ class Signer:
 
     def reset(self) -> None:
         self._changed = threading.Condition()
-        self._due: dict[str, dict[str, str]] = {}  # By store and by session id: its folder.
+        self._unclosed: set[Due] = set()
+        self._due: set[Due] = set()
+        self._handed_over: dict[Due, int] = {}  # To another process, each with its number of records.
+        self._refusing: set[str] = set()  # Stores.
         self._closes: deque[tuple[str, float]] = deque(maxlen=BURST_SESSIONS)
         self._running = self._signing = self._hurry = self._warned = False
+
+    def expect(self, session: Due) -> None:
+        """If the program never closes it, it is signed at exit."""
+        if len(self._unclosed) < MAX_UNCLOSED:
+            self._unclosed.add(session)
 
     def in_burst(self, store: str) -> bool:
         """Notes that a session has closed. Outside a burst, closing waits for the head, so that it verifies at once."""
@@ -36,10 +53,14 @@ class Signer:
             self._closes.append((store, now))
             return sum(where == store and now - when < BATCH_PAUSE for where, when in self._closes) == BURST_SESSIONS
 
-    def request(self, store: str, session_id: str, folder: str) -> None:
+    def closed(self, session: Due) -> None:
+        self._unclosed.discard(session)
+        self._request({session})
+
+    def _request(self, sessions: set[Due]) -> None:
         with self._changed:
-            self._due.setdefault(store, {})[session_id] = folder
-            if self._running:
+            self._due |= sessions
+            if self._running or not self._due:
                 return
             self._running = True
         try:
@@ -48,35 +69,77 @@ class Signer:
             self._run(pause=0)
 
     def flush(self, patience: float = EXIT_PATIENCE) -> bool:
+        """Wait until this process has nothing left to sign."""
         with self._changed:
             self._hurry = bool(self._due)
             self._changed.notify_all()
             return self._changed.wait_for(lambda: not self._due and not self._signing, patience)
 
+    def confirm(self, store: str, patience: float) -> bool:
+        """Whether each of the store's sessions that has closed since the last call now has its head."""
+        deadline = time.monotonic() + patience
+        if not self.flush(patience):
+            return False
+        signed = store not in self._refusing
+        self._refusing.discard(store)
+        for session in [each for each in self._handed_over.copy() if each.store == store]:
+            from keelmark.capture.sdk.heads import await_head
+
+            signed &= await_head(store, session.session_id, self._handed_over.pop(session, 0), deadline)
+        return signed
+
+    def at_exit(self) -> None:
+        syncer.sync_now()
+        self._request(self._unclosed.copy())
+        self.flush()
+
     def _run(self, pause: float) -> None:
         while True:
             with self._changed:
-                due, self._due, self._hurry = self._due, {}, False
+                due, self._due, self._hurry = self._due, set(), False
                 self._running = self._signing = bool(due)
                 if not due:
                     return
-            for store, folders in due.items():
-                self._sign(store, folders)
+            for store in {session.store for session in due}:
+                self._sign(store, [session for session in due if session.store == store])
             with self._changed:
                 self._signing = False
                 self._changed.notify_all()
                 self._changed.wait_for(lambda: self._hurry, pause)
 
-    def _sign(self, store: str, folders: dict[str, str]) -> None:
+    def _sign(self, store: str, sessions: list[Due]) -> None:
         try:
-            refused: list[Exception] = list(_add_heads(store, folders).values())
+            refused = self._add_heads(store, sessions)
         except Exception as error:
             refused = [error]
             note_error(store, f"closed sessions were not signed: {error}")
         for refusal in refused:
+            self._refusing.add(store)
             if not self._warned and not isinstance(refusal, OSError):  # The ledger warns about the disk.
                 self._warned = True
                 warn(f"a session was recorded but not signed: {refusal}. Run `keelmark sync`.")
+
+    def _add_heads(self, path: str, sessions: list[Due]) -> list[Exception]:
+        from keelmark.capture.sdk.heads import sign_sessions
+        from keelmark.store.detach import SETTLE, spawn_detached
+        from keelmark.store.store import Store
+
+        small = []
+        refused: list[Exception] = []
+        for due in sessions:
+            try:
+                is_large = os.path.getsize(f"{due.folder}/{LIVE_FILE}") >= LARGE_LEDGER_BYTES
+            except OSError as error:  # Never written, or removed since.
+                refused.append(error)
+                continue
+            if is_large and spawn_detached(SETTLE, path, due.folder, "closed"):
+                self._handed_over[due] = Store(path).session(due.session_id).size()
+            else:
+                small.append(due.session_id)
+        if small:
+            store = Store(path)
+            refused += sign_sessions(store, list(map(store.session, small))).values()
+        return refused
 
     def before_fork(self) -> None:
         """A fork in the middle of signing would inherit locks on half-imported modules."""
@@ -84,25 +147,8 @@ class Signer:
             self._changed.wait_for(lambda: not self._signing, CLOSE_PATIENCE)
 
 
-def _add_heads(path: str, folders: dict[str, str]) -> dict[str, Exception]:
-    from keelmark.capture.sdk.heads import sign_sessions
-    from keelmark.store.detach import SETTLE, spawn_detached
-    from keelmark.store.store import Store
-
-    small = []
-    for session_id, folder in folders.items():
-        with suppress(FileNotFoundError, NotADirectoryError):  # Never written, or removed since.
-            is_large = os.path.getsize(f"{folder}/{LIVE_FILE}") >= LARGE_LEDGER_BYTES
-            if not (is_large and spawn_detached(SETTLE, path, folder, "closed")):
-                small.append(session_id)
-    if not small:
-        return {}
-    store = Store(path)
-    return sign_sessions(store, [store.session(session_id) for session_id in small])
-
-
 signer = Signer()
 os.register_at_fork(before=signer.before_fork, after_in_child=signer.reset)
-atexit.register(signer.flush)
+atexit.register(signer.at_exit)
 with suppress(AttributeError, RuntimeError):  # A multiprocessing worker runs these, and not atexit's.
-    threading._register_atexit(signer.flush)  # type: ignore[attr-defined]
+    threading._register_atexit(signer.at_exit)  # type: ignore[attr-defined]

@@ -8,11 +8,10 @@ from collections.abc import AsyncGenerator, Callable, Coroutine, Generator
 from types import AsyncGeneratorType, CoroutineType, GeneratorType
 from typing import TYPE_CHECKING, Any
 
-from keelmark.capture.sdk.context import call_ids, choose_session
-from keelmark.capture.sdk.values import describe_error, encode, join_array
+from keelmark.capture.sdk.context import choose_session
+from keelmark.capture.sdk.values import describe_error, encode
 
 if TYPE_CHECKING:
-    from keelmark.capture.sdk.ledger import Ledger
     from keelmark.capture.sdk.session import Session
 
 Function = Callable[..., Any]
@@ -24,13 +23,13 @@ class ToolCall:
 
     __slots__ = ("_ledger", "_opening", "yielded")
 
-    def __init__(self, ledger: Ledger | None, call_id: bytes, tool: bytes, arguments: object) -> None:
-        """`call_id` and `tool` are JSON strings. Without a ledger, nothing is recorded."""
-        self._ledger = ledger
-        self._opening = opening = b"".join((b'"json":{"call_id":', call_id, b',"tool":', tool))
+    def __init__(self, session: Session | None, tool: bytes, arguments: object, call_id: bytes = b"") -> None:
+        """`tool` and `call_id` are JSON strings. Without a session, nothing is recorded."""
+        self._ledger = ledger = session.ledger if session else None
         self.yielded: list[bytes] | None = None
         if ledger:
-            ledger.record("tool.call", b"".join((opening, b',"input":', encode(arguments), b"}")))
+            self._opening = b"".join((b'"json":{"call_id":', call_id or ledger.new_call_id(), b',"tool":', tool))
+            ledger.record("tool.call", b"".join((self._opening, b',"input":', encode(arguments), b"}")))
 
     def returned(self, value: object) -> None:
         if self._ledger:
@@ -48,7 +47,7 @@ class ToolCall:
 
     def _end(self, ending: bytes) -> None:
         if self._ledger:
-            output = b"" if self.yielded is None else b',"output":' + join_array(self.yielded)
+            output = b"" if self.yielded is None else b',"output":[%b]' % b",".join(self.yielded)
             self._ledger.record("tool.result", b"".join((self._opening, output, ending, b"}")))
 
 
@@ -59,7 +58,7 @@ def wrap_tool(function: Function, name: str | None, owner: Session | None) -> Fu
     named = function.func if isinstance(function, functools.partial) else function
     tool = encode(name or getattr(named, "__name__", type(named).__name__))
     names, rest = _positional_names(function)
-    receiver = names[0] if names[:1] in (["self"], ["cls"]) else None
+    receiver = names[0] if names[:1] in (["self"], ["cls"]) and _is_in_class(named) else None
 
     def begin(args: tuple[Any, ...], kwargs: dict[str, Any]) -> ToolCall:
         arguments = kwargs
@@ -69,8 +68,7 @@ def wrap_tool(function: Function, name: str | None, owner: Session | None) -> Fu
                 arguments[rest] = args[len(names) :]
             if receiver:
                 del arguments[receiver]
-        session = choose_session(owner)
-        return ToolCall(session.ledger if session else None, call_ids.next(), tool, arguments)
+        return ToolCall(choose_session(owner), tool, arguments)
 
     def call_plain(*args: Any, **kwargs: Any) -> Any:
         call = begin(args, kwargs)
@@ -106,6 +104,11 @@ def wrap_tool(function: Function, name: str | None, owner: Session | None) -> Fu
     elif inspect.isasyncgenfunction(callee):
         wrapper = _async_generator_function(begin, function)
     return functools.wraps(function)(wrapper)
+
+
+def _is_in_class(function: Function) -> bool:
+    scope = getattr(function, "__qualname__", "").rpartition(".")[0]
+    return bool(scope) and not scope.endswith("<locals>")
 
 
 def _positional_names(function: Function) -> tuple[list[str], str]:

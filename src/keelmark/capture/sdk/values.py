@@ -45,10 +45,6 @@ def encode(value: object) -> bytes:
     return data
 
 
-def join_array(items: list[bytes]) -> bytes:
-    return b"[%b]" % b",".join(items)
-
-
 def _refuse_depth(value: object) -> None:
     """orjson has a depth limit of its own. Use up the part of it that a record does not allow."""
     for _ in range(_ORJSON_DEPTH - MAX_DEPTH):
@@ -101,9 +97,10 @@ class _Walk:
         if issubclass(kind, str):
             return str.__str__(value)
         if issubclass(kind, int):
-            return int(value) if value.bit_length() <= MAX_INTEGER_BITS else hex(value)
+            number = int.__int__(value)  # As with str, whatever a subclass overrides.
+            return number if number.bit_length() <= MAX_INTEGER_BITS else hex(number)
         if issubclass(kind, float):
-            return float(value) if math.isfinite(value) else json.dumps(value)
+            return float.__float__(value) if math.isfinite(value) else json.dumps(value)
         if issubclass(kind, (bytes, bytearray, memoryview)):
             return _plain_bytes(bytes(value))
         if issubclass(kind, Mapping):
@@ -114,13 +111,14 @@ class _Walk:
             return f"<{kind.__name__}>"
         if hasattr(kind, "model_fields") and hasattr(kind, "model_dump"):
             # Field by field: model_dump() would run serialisers, and use up an iterable field.
-            return self._plain_mapping(dict(iter(value)), depth)
+            hidden = [name for name, field in kind.model_fields.items() if not field.repr]
+            return self._plain_mapping({name: each for name, each in value if name not in hidden}, depth)
         if hasattr(kind, "__dataclass_fields__"):
             shown = [name for name, field in kind.__dataclass_fields__.items() if field.repr]
             return {name: self.plain(getattr(value, name, None), depth) for name in shown}
         if issubclass(kind, BaseException):
             return describe_error(value)
-        if kind.__module__.startswith(("datetime", "uuid", "decimal", "pathlib", "ipaddress")):
+        if kind.__module__.partition(".")[0] in ("datetime", "uuid", "decimal", "pathlib", "ipaddress"):
             return value.isoformat() if hasattr(kind, "isoformat") else str(value)
         if kind.__module__ == "numpy" and hasattr(kind, "tolist"):
             return self.plain(value.tolist(), depth)
