@@ -37,20 +37,22 @@ export function emptyState(name, title, ...advice) {
 
 export const errorState = (title, error) =>
   h("div.state", { role: "alert" }, icon("alert"), h("h2", title), h("p", sentence(error.message)));
-export const loading = (text) => h("div.state.loading", { role: "status" }, h("span.spinner"), h("p", text));
+export const loading = (text, ...more) =>
+  h("div.state.loading", { role: "status" }, h("span.spinner"), h("p", text), more);
 
-/** As `loading`, for work on an index, of which the server says how far it has come. */
-export function indexing(text) {
-  const element = loading(text);
-  const progress = element.appendChild(h("p", { "aria-hidden": true }));
+/** Says how far the server has come with its work on an index, for as long as it is in the page. */
+export function progressLine() {
+  const element = h("span.progress", { "aria-hidden": true });
   const ask = async () => {
     if (!element.isConnected) return;
-    fill(progress, (await get("about").catch(() => ({}))).progress);
+    fill(element, (await get("about").catch(() => ({}))).progress);
     setTimeout(ask, 1000);
   };
   setTimeout(ask, 1000);
   return element;
 }
+
+export const indexing = (text) => loading(text, progressLine());
 
 let toastTimer;
 

@@ -6,9 +6,10 @@ import { countOf, dateTime, number, shortId } from "../format.js";
 import { icon } from "../icons.js";
 import { rewrite, sessionLink } from "../links.js";
 import { VirtualList } from "../virtual_list.js";
-import { badge, emptyState, errorState, isTyping, indexing, riskBadge, toast } from "../widgets.js";
+import { badge, emptyState, errorState, isTyping, loading, progressLine, riskBadge, toast } from "../widgets.js";
 
 const POLL_MILLISECONDS = 3000;
+const INDEXING_MILLISECONDS = 400;
 const FIRST_ROWS = 40;
 const COLUMNS = [
   ["Session", "name"],
@@ -89,10 +90,11 @@ export function sessionsPage(root, { values, setTitle, signal }) {
   let firstPage, asked;
   let isChecked = false; // The list is first drawn from the index as it stands, which may be out of date.
   const total = h("span.count", { role: "status" });
+  const progress = progressLine();
   const heading = h("div.session-row.heading", { role: "row" });
   const body = h("div", { role: "rowgroup" });
   const table = h("div", { role: "table", "aria-label": "Sessions" }, heading, body);
-  const notice = h("div", indexing("Reading the sessions. Only new and changed ones take time."));
+  const notice = h("div", loading("Reading the sessions. Only new and changed ones take time."));
   const scroller = h("div.scroller.card", table, notice);
   const list = new VirtualList({
     scroller,
@@ -150,15 +152,15 @@ export function sessionsPage(root, { values, setTitle, signal }) {
     drawHeading();
     if (changes.order) heading.querySelector(`[data-order=${changes.order}]`).focus();
     scroller.scrollTop = 0;
-    load({ cached: true });
+    load();
   }
 
-  async function load({ cached }) {
+  /** Draws the index as it stands. */
+  async function load() {
     const turn = (asked = {});
     try {
-      const page = await get("sessions", { ...values, count: FIRST_ROWS, cached });
+      const page = await get("sessions", { ...values, count: FIRST_ROWS, cached: true });
       if (turn !== asked) return;
-      isChecked ||= !cached;
       if (!isChecked && !Object.keys(page.sources).length) return;
       firstPage = page;
       const known = Object.entries(page.sources).filter(([name]) => name);
@@ -177,10 +179,25 @@ export function sessionsPage(root, { values, setTitle, signal }) {
       table.ariaRowCount = page.total + 1;
       await list.refresh(page.total);
     } catch (error) {
-      list.clear();
-      await list.refresh(0);
-      fillIfChanged(notice, error.message, () => errorState("The sessions could not be listed", error));
+      await fail(error);
     }
+  }
+
+  async function fail(error) {
+    [asked, isChecked] = [null, false];
+    list.clear();
+    await list.refresh(0);
+    fillIfChanged(notice, error.message, () => errorState("The sessions could not be listed", error));
+  }
+
+  /** Has the server bring its index up to date. The first time, sessions are shown as they come. */
+  async function check() {
+    const done = get("sessions", { count: 1 }).then(() => true);
+    while (!isChecked && !signal.aborted && !(await Promise.race([done, sleep(INDEXING_MILLISECONDS)]))) await load();
+    await done;
+    isChecked = true;
+    progress.remove();
+    await load();
   }
 
   async function step(event) {
@@ -193,17 +210,17 @@ export function sessionsPage(root, { values, setTitle, signal }) {
   }
 
   async function poll() {
-    await load({ cached: true });
+    await load();
     while (!signal.aborted) {
       const started = performance.now();
-      await load({ cached: false });
+      await check().catch(fail);
       await sleep(Math.max(POLL_MILLISECONDS, 5 * Math.min(performance.now() - started, 2000)));
       await whenVisible();
     }
   }
 
   drawHeading();
-  fill(root, { class: "listing" }, h("h1", "Sessions", total), filters, scroller);
+  fill(root, { class: "listing" }, h("h1", "Sessions", total, progress), filters, scroller);
   addEventListener("keydown", step, { signal });
   poll();
 }
