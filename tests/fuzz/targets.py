@@ -5,7 +5,7 @@ from contextlib import suppress
 from functools import partial
 from typing import NamedTuple
 
-from fuzz import proofs, pushes, routes, sessions, texts
+from fuzz import exports, proofs, pushes, routes, sessions, texts
 from fuzz.mutations import mutate_bytes, mutate_der, mutate_json
 
 from keelmark.anchor.journal import parse_heads
@@ -47,6 +47,8 @@ TARGETS = {
     **{name: Target(sessions.check_session, partial(sessions.session_seeds, name), mutate_json) for name in SOURCES},
     "withholding": Target(sessions.check_withholding, sessions.withholding_seeds, mutate_json),
     "stored": Target(sessions.check_stored, _every_session, mutate_json),
+    "exports": Target(exports.check_outputs, _every_session, exports.plant),
+    "pdf": Target(exports.check_pdf, lambda: sessions.session_seeds("claude-code")[-2:-1], exports.plant),
     "import": Target(sessions.check_import, sessions.import_seeds, mutate_json),
     "pieces": Target(sessions.check_pieces, sessions.import_seeds, mutate_json),
     "packed-import": Target(sessions.check_pieces, sessions.packed_import_seeds),

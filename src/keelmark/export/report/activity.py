@@ -85,8 +85,8 @@ def _is_prompt(event: Event) -> bool:
 
 
 def _no_result(checked: Checked) -> str:
-    """Where records are withheld, the result may be among them."""
-    return "No readable result" if checked.result.unreadable else "No result"
+    """The result may be among the records that are withheld, or that follow a damaged one."""
+    return "No readable result" if checked.result.unreadable or not checked.result.intact else "No result"
 
 
 def _step_rows(checked: Checked, full: bool) -> Iterator[Row]:
@@ -153,8 +153,8 @@ def _step(checked: Checked, event: Event, withheld: int) -> tuple[Rich, Pieces]:
         return Text("User", STRONG), [Text(one_line(text, PROMPT_CHARS), PROMPT)]
     if event.kind == "llm.response":
         return "Sub-agent" if is_nested else "Agent", [*_failure(event), one_line(text, REPLY_CHARS)]
-    who = _LABELS.get(event.kind) or one_line(label, 20).capitalize()
-    who = "To sub-agent" if is_nested and label == "user" else who
+    is_handed = event.kind == "message" and label in ("agent", "user")  # From one agent to another.
+    who = "Hand-off" if is_handed else _LABELS.get(event.kind) or one_line(label, 20).capitalize()
     return who, [*_failure(event), Text(one_line(text, STEP_CHARS), MUTED)]
 
 

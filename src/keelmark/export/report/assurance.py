@@ -145,7 +145,7 @@ def signers(checked: Checked, full: bool) -> Iterator[Block]:
         yield Paragraph("No signer is established.")
     yield Heading("Witnesses and timestamps")
     if not result.anchors:
-        yield Paragraph("No independent party has signed over these records." if result.intact else "None counts.")
+        yield Paragraph("The evidence carries no independent party's signature." if result.intact else "None counts.")
         return
     shown, note = first_of(sorted(result.anchors, key=lambda each: (not each.counts, -each.records)), full)
     rows: list[Row] = []

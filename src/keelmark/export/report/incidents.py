@@ -51,7 +51,7 @@ def incidents(checked: Checked, full: bool) -> Iterator[Block]:
         yield Heading("Flagged text")
         yield Paragraph("Wording that matches a rule. A flag is only advice: harmless text can match.")
         some, note = first_of(flags, full)
-        yield Table(["Severity", "Rule", "Where", "Text"], [12, 22, 26, 40], [_flag(checked, flag) for flag in some])
+        yield Table(["Severity", "Rule", "Where", "Text"], [11, 21, 32, 36], [_flag(checked, flag) for flag in some])
         yield from note
 
 
