@@ -169,6 +169,60 @@ def test_a_compressed_answer_passes_as_it_is_and_is_recorded_readable(store):
     assert rig.outcomes(store)[0][1]["output"][0]["text"] == "x" * 3_000_000
 
 
+def test_every_member_of_a_gzip_body_is_recorded(store):
+    whole = json.dumps(rig.result(1)).encode()
+    packed = gzip.compress(whole[:20]) + gzip.compress(whole[20:])
+    with proxied(lambda request: request.reply(packed, content_encoding="gzip")) as (url, _):
+        ask(url, rig.call(1))
+    assert rig.payloads(store, "server") == [whole]
+
+
+def raw_answer(url, request):
+    with socket.create_connection(("127.0.0.1", urlsplit(url).port), rig.PATIENCE) as raw:
+        raw.sendall(request)
+        return raw.makefile("rb").read()
+
+
+def test_a_request_with_two_lengths_is_refused_since_the_server_might_read_it_differently():
+    with proxied(answer) as (url, seen):
+        head = b"POST /mcp HTTP/1.1\r\nHost: localhost\r\nContent-Length: 3\r\nTransfer-Encoding: chunked\r\n"
+        got = raw_answer(url, head + b"Connection: close\r\n\r\n0\r\n\r\n")
+    assert got.startswith(b"HTTP/1.1 400") and b"not valid HTTP" in got and seen == []
+
+
+def test_an_offer_to_upgrade_is_declined_and_any_methods_body_is_recorded(store):
+    with proxied(answer) as (url, seen), connect(url) as connection:
+        for method in ("POST", "DELETE"):
+            response = begin(connection, rig.call(method), method=method, Connection="Upgrade", upgrade="h2c")
+            assert json.load(response)["id"] == method
+    assert [headers["upgrade"] for _, _, headers, _ in seen] == [None, None]
+    assert len(rig.outcomes(store)) == 2
+
+
+def test_an_old_client_gets_a_stream_without_chunks():
+    with proxied(lambda request: (request.begin(), request.wfile.write(b"data: 1\n\n"))) as (url, _):
+        got = raw_answer(url, b"GET /mcp HTTP/1.0\r\nHost: localhost\r\n\r\n")
+    assert got.endswith(b"Connection: close\r\n\r\ndata: 1\n\n")
+
+
+@pytest.mark.parametrize(
+    ("sent", "passed"),
+    [
+        (b"event: endpoint\ndata: end\n\n", b"event: endpoint\ndata: /end\n\n"),
+        (b"data: half", b"data: half"),
+    ],
+)
+def test_a_legacy_stream_changes_only_in_its_endpoint_even_if_it_breaks(sent, passed):
+    def broken(request):
+        request.begin(content_length=999)
+        request.wfile.write(sent)
+        request.close_connection = True
+
+    with proxied(broken) as (url, _), pytest.raises(IncompleteRead) as cut:
+        ask(url, method="GET")
+    assert cut.value.partial == passed
+
+
 def test_only_local_clients_and_only_the_mcp_endpoint_are_served():
     with proxied(answer) as (url, seen), rig.scripted(answer) as (other, seen_by_other):
         for options, status, reason in [
@@ -186,9 +240,7 @@ def test_only_local_clients_and_only_the_mcp_endpoint_are_served():
             assert (got, reason in body) == (status, True), options
         assert seen == seen_by_other == []
         assert ask(url, rig.call(1), origin="http://localhost:6274")[0] == 200
-        with socket.create_connection(("127.0.0.1", urlsplit(url).port)) as raw:
-            raw.sendall(b"nonsense\r\n\r\n")
-            assert b"not valid HTTP" in raw.makefile("rb").read()
+        assert b"not valid HTTP" in raw_answer(url, b"nonsense\r\n\r\n")
 
 
 def test_a_redirect_stays_on_the_proxy_or_becomes_a_gap(store):

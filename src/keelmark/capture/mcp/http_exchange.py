@@ -6,10 +6,9 @@ import json
 from contextlib import suppress
 from itertools import count
 from threading import Lock
-from typing import Any
+from typing import Any, cast
 
-import h11
-
+from keelmark.capture.mcp.http_messages import End, Head, encode_body, encode_head
 from keelmark.capture.mcp.http_peer import Peer, PeerError
 from keelmark.capture.mcp.legacy_sse import EndpointRewriter
 from keelmark.capture.mcp.tap import CLOSE, DATA, GAP, OPEN, RECORD, Tap, warn
@@ -19,14 +18,11 @@ MAX_CHANNELS_KEPT = 100_000
 LINGER_SECONDS = 1
 
 OAUTH_ADVICE = (
-    "the server asks for credentials. OAuth sign-in does not work through this proxy, because a client refuses to "
-    "sign in for an address other than the one it was given. Set a static Authorization header in the client instead"
+    "the server asks for credentials. Set a static Authorization header in the client. OAuth sign-in does not work "
+    "through this proxy; for that, have the client start `keelmark mcp wrap -- npx -y mcp-remote URL` instead"
 )
 
-Headers = list[tuple[bytes, bytes]]
-
-_HOP_BY_HOP = (b"connection", b"keep-alive", b"proxy-authenticate", b"proxy-authorization", b"proxy-connection")
-_NOT_PASSED = frozenset({*_HOP_BY_HOP, b"te", b"trailer", b"upgrade", b"expect", b"host", b"accept-encoding"})
+_CHUNKED, _CLOSE = (b"Transfer-Encoding", b"chunked"), (b"Connection", b"close")
 _READABLE_ENCODINGS = {b"": False, b"identity": False, b"gzip": True, b"x-gzip": True, b"deflate": True}
 
 
@@ -38,7 +34,11 @@ class Routes:
         self.endpoints: dict[str, int] = {}  # The channel of each open legacy stream, by the target to post to.
         self.warned_of_oauth = False
         self._channels: dict[object, int] = {}
-        self._numbers, self._lock = count(1), Lock()
+        self._numbers, self._exchanges, self._lock = count(1), count(1), Lock()
+
+    def next_exchange(self) -> int:
+        with self._lock:
+            return next(self._exchanges)
 
     def channel(self, session: object) -> int:
         with self._lock:
@@ -51,128 +51,148 @@ class Routes:
 def refuse(client: Peer, status: int, reason: str) -> None:
     """Answer in the proxy's own name, and end the connection."""
     body = json.dumps({"jsonrpc": "2.0", "id": None, "error": {"code": -32000, "message": f"keelmark: {reason}"}})
-    headers = [("Content-Type", "application/json"), ("Content-Length", str(len(body))), ("Connection", "close")]
+    headers = [(b"Content-Type", b"application/json"), (b"Content-Length", b"%d" % len(body)), _CLOSE]
+    client.reusable = False
     with suppress(OSError, PeerError):
-        client.send(h11.Response(status_code=status, headers=headers), h11.Data(body.encode()), h11.EndOfMessage())
+        client.send(encode_head(b"HTTP/1.1 %d " % status, headers) + body.encode())
         client.socket.settimeout(LINGER_SECONDS)  # Closing with input unread would reset the connection.
-        while client.http.their_state is h11.SEND_BODY:
+        while client.in_message:
             client.receive()
 
 
 class Exchange:
-    def __init__(self, tap: Tap, routes: Routes, number: int, client: Peer, request: h11.Request) -> None:
+    """Afterwards each peer's `reusable` says whether its connection can carry another."""
+
+    def __init__(self, tap: Tap, routes: Routes, client: Peer, request: Head) -> None:
         self._tap, self._routes, self._upstream = tap, routes, routes.upstream
-        self._number, self._client, self._request = number, client, request
-        self._headers = dict(request.headers)
-        self._secrets = (*credentials_in(list(request.headers)), *routes.upstream.secrets)
-        asked, session = request.target.decode(), self._headers.get(b"mcp-session-id")
+        self._number, self._client, self._request = routes.next_exchange(), client, request
+        self._secrets = (*credentials_in(request.headers), *routes.upstream.secrets)
+        asked, session = request.text.decode("latin-1"), request.fields.get(b"mcp-session-id")
         legacy_channel = routes.endpoints.get(asked, 0)
         self._target = asked if legacy_channel else routes.upstream.target_for(asked) or ""
         self._channel = legacy_channel or (routes.channel(session) if session else 0)
         self._endpoint = ""  # Set if the response is a legacy stream.
-        self._stream = self._status = 0  # The stream is the body now being tapped, if any.
+        self._rewriter: EndpointRewriter | None = None
+        self._tapping = False
+        self._status = 0
 
     def run(self, server: Peer | None) -> Peer | None:
-        """Uses the connection given, or makes one. Returns it if it can carry another exchange."""
+        """Uses the connection given, or makes one, and returns it."""
         if not self._target:
             refuse(self._client, 404, "this is not the path of the MCP server that the proxy was started for")
             return server
-        if self._client.http.they_are_waiting_for_100_continue:
-            self._client.send(h11.InformationalResponse(status_code=100, headers=[]))
-        if self._request.method == b"POST":
-            self._open_stream("client", "body", self._headers)
+        if self._request.fields.get(b"expect", b"").lower() == b"100-continue":
+            self._client.send(encode_head(b"HTTP/1.1 100 Continue", []))
+        self._open_stream("client", "body", self._request.fields)
         try:
-            server = server or Peer(self._upstream.connect(), h11.CLIENT)
+            server = server or Peer(self._upstream.connect(), is_client=False)
             self._relay_request(server)
             self._relay_response(server)
-            if server.reuse():
-                return server
         except (OSError, PeerError) as error:
+            if server:
+                server.socket.close()
             self._fail(error)
-        if server:
-            server.socket.close()
-        return None
+        return server
 
     def _fail(self, error: Exception) -> None:
-        client_left = isinstance(error, PeerError) and error.peer is self._client
+        client = self._client
+        client.reusable, client_left = False, isinstance(error, PeerError) and error.peer is client
         if not client_left:
             with suppress(PeerError):
                 self._tap_rest_of_request()
         self._record_end("client_left" if client_left else "upstream_failed")
         self._tap.flush()
-        if not client_left and not self._status:
+        if self._status:
+            return
+        if not client_left:
             warn(failure := f"no answer from {self._upstream.origin}: {error}")
-            refuse(self._client, 502, failure)
+            refuse(client, 502, failure)
+        elif client.reader.malformed:
+            refuse(client, 400, client.reader.fault)
 
     def _tap_rest_of_request(self) -> None:
         """A call that reached no server was still attempted."""
-        while self._client.http.their_state is h11.SEND_BODY:
-            self._pass(getattr(self._client.receive(), "data", b""))
-            self._tap.flush()
+        while self._client.in_message:
+            if isinstance(event := self._client.receive(), bytes):
+                self._pass(event)
+                self._tap.flush()
 
     def _relay_request(self, server: Peer) -> None:
-        client, request = self._client, self._request
-        headers = [(b"Host", self._upstream.authority), (b"Accept-Encoding", b"identity"), *_end_to_end(request)]
-        if self._upstream.authorization and b"authorization" not in self._headers:
-            headers.append((b"Authorization", self._upstream.authorization))
+        request, upstream, chunked = self._request, self._upstream, b"transfer-encoding" in self._request.fields
+        headers = [(b"Host", upstream.authority), (b"Accept-Encoding", b"identity"), *request.end_to_end()]
+        if upstream.authorization and b"authorization" not in request.fields:
+            headers.append((b"Authorization", upstream.authorization))
+        first_line = b"%b %b HTTP/1.1" % (request.method, self._target.encode("latin-1"))
         # A server may refuse a request, and hang up, before it has read it. Its answer is still worth reading.
         try:
-            self._relay_body(client, server, h11.Request(method=request.method, target=self._target, headers=headers))
+            self._relay_body(self._client, server, encode_head(first_line, headers + [_CHUNKED] * chunked), chunked)
         except PeerError as error:
-            if error.peer is client:
+            if error.peer is self._client:
                 raise
+            server.reusable = False
             self._tap_rest_of_request()
 
     def _relay_response(self, server: Peer) -> None:
-        while type(response := server.receive(self._client)) is not h11.Response:
+        client, request = self._client, self._request
+        while not isinstance(response := server.receive(client), Head) or response.status < 200:
             pass
-        self._close_stream()
-        self._status, fields, headers = response.status_code, dict(response.headers), _end_to_end(response)
-        kind = fields.get(b"content-type", b"").partition(b";")[0].strip().lower()
-        rewriter = None
-        if kind == b"text/event-stream":
-            if self._request.method == b"GET" and not self._channel and b"content-encoding" not in fields:
-                rewriter = EndpointRewriter(self._route_endpoint)
-                headers = [each for each in headers if each[0].lower() != b"content-length"]
-            self._open_stream("server", "events", fields)
-        elif kind.endswith(b"json") or (self._status == 200 and self._request.method == b"POST"):
-            self._open_stream("server", "body", fields)
+        self._status, headers = response.status, response.end_to_end()
+        self._tap_response(response)
         if 300 <= self._status < 400:
             headers = [(name, self._redirect(to) if name.lower() == b"location" else to) for name, to in headers]
-        elif self._status == 401 and b"authorization" not in self._headers and not self._routes.warned_of_oauth:
+        elif self._status == 401 and b"authorization" not in request.fields and not self._routes.warned_of_oauth:
             self._routes.warned_of_oauth = True
             warn(OAUTH_ADVICE)
-        head = h11.Response(status_code=self._status, headers=headers, reason=response.reason)
-        self._relay_body(server, self._client, head, rewriter)
+        if self._rewriter:
+            headers = [header for header in headers if header[0].lower() != b"content-length"]
+        has_body = request.method != b"HEAD" and self._status not in (204, 304)
+        chunked = has_body and not request.is_old and (bool(self._rewriter) or b"content-length" not in response.fields)
+        client.reusable = request.keep_alive
+        server.reusable &= response.keep_alive and request.method != b"HEAD"
+        if request.method == b"HEAD":  # The parser cannot know that the body which the head describes will not come.
+            server.reader.events.appendleft(End([]))
+        headers += [_CHUNKED] * chunked + [_CLOSE] * (not client.reusable)
+        head = encode_head(b"HTTP/1.1 %d %b" % (self._status, response.text), headers)
+        self._relay_body(server, client, head, chunked)
 
-    def _relay_body(self, source: Peer, sink: Peer, head: Any, rewriter: EndpointRewriter | None = None) -> None:
+    def _tap_response(self, response: Head) -> None:
+        self._close_stream()
+        method, fields = self._request.method, response.fields
+        kind = fields.get(b"content-type", b"").partition(b";")[0].strip().lower()
+        if kind.endswith(b"text/event-stream"):
+            if method == b"GET" and not self._channel and b"content-encoding" not in fields:
+                self._rewriter = EndpointRewriter(self._route_endpoint)
+            self._open_stream("server", "events", fields)
+        elif kind.endswith(b"json") or (self._status == 200 and method == b"POST"):
+            self._open_stream("server", "body", fields)
+
+    def _relay_body(self, source: Peer, sink: Peer, head: bytes, chunked: bool) -> None:
         """What one read brought goes out in one write. Each piece has its place in the record before it is sent."""
-        batch, watching = [head], sink if sink is self._client else None
-        while not batch or type(batch[-1]) is not h11.EndOfMessage:
-            try:
-                event = source.ready()
-            except PeerError:
-                sink.send(*batch)
-                raise
-            if event is None:
-                sink.send(*batch)
-                self._tap.flush()
-                batch, event = [], source.receive(watching)
-            if type(event) is h11.Data:
-                batch += self._pass(rewriter.feed(event.data) if rewriter else event.data)
-            else:
-                batch += *self._pass(rewriter.rest() if rewriter else b""), event
-        if sink is self._client:
+        batch, rewriter, is_response = [head], self._rewriter, sink is self._client
+        try:
+            while True:
+                if not source.reader.events:
+                    ready, batch = batch, []
+                    sink.send(b"".join(ready))
+                    self._tap.flush()
+                if not isinstance(event := source.receive(sink if is_response else None), bytes):
+                    break
+                batch.append(encode_body(self._pass(rewriter.feed(event) if rewriter else event), chunked=chunked))
+        finally:
+            if rewriter and (rest := self._pass(rewriter.rest())):
+                sink.send(b"".join([*batch, encode_body(rest, chunked=chunked)]))
+                batch = []
+        if is_response:
             self._record_end("complete")
         else:
             self._close_stream()
-        sink.send(*batch)
+        sink.send(b"".join([*batch, encode_body(cast(End, event), chunked=chunked)]))
         self._tap.flush()
 
-    def _pass(self, data: bytes) -> list[h11.Data]:
-        if data and self._stream:
-            self._tap.add(DATA, self._stream, bytes(data))
-        return [h11.Data(data)] if data else []
+    def _pass(self, data: bytes) -> bytes:
+        if data and self._tapping:
+            self._tap.add(DATA, self._number, data)
+        return data
 
     def _open_stream(self, sender: str, framing: str, headers: dict[bytes, bytes]) -> None:
         self._close_stream()
@@ -181,15 +201,15 @@ class Exchange:
             self._tap.add(GAP, 0, ("unreadable_body", f"The {sender} sent a body in an unknown content encoding."))
             return
         meta = {"from": sender, **self._place()}
-        if b"last-event-id" in self._headers:
+        if b"last-event-id" in self._request.fields:
             meta["resumed"] = True
-        self._stream = self._number
-        self._tap.add(OPEN, self._stream, (framing, meta, compressed, self._secrets))
+        self._tapping = True
+        self._tap.add(OPEN, self._number, (framing, meta, compressed, self._secrets))
 
     def _close_stream(self) -> None:
-        if self._stream:
-            self._tap.add(CLOSE, self._stream, None)
-            self._stream = 0
+        if self._tapping:
+            self._tap.add(CLOSE, self._number, None)
+            self._tapping = False
 
     def _place(self) -> dict[str, Any]:
         return {"exchange": self._number, "channel": self._channel} if self._channel else {"exchange": self._number}
@@ -212,7 +232,7 @@ class Exchange:
             self._tap.add(GAP, 0, ("redirected_away", reason))
             return location
         self._upstream.allow_redirect(target)
-        return b"http://%b%b" % (self._headers[b"host"], target.encode())
+        return b"http://%b%b" % (self._request.fields[b"host"], target.encode())
 
     def _record_end(self, ended: str) -> None:
         """An exchange that went well needs no record beyond its frames."""
@@ -222,9 +242,3 @@ class Exchange:
         if ended != "complete" or self._status >= 300 or deleted or self._endpoint:
             fields = {**self._place(), "method": self._request.method.decode(), "status": self._status, "ended": ended}
             self._tap.add(RECORD, 0, ("http", {**fields, "closes_channel": bool(deleted or self._endpoint)}))
-
-
-def _end_to_end(message: h11.Request | h11.Response) -> Headers:
-    named = [value for name, value in message.headers if name == b"connection"]
-    dropped = _NOT_PASSED.union(token.strip().lower() for value in named for token in value.split(b","))
-    return [(name, value) for name, value in message.headers.raw_items() if name.lower() not in dropped]

@@ -1,14 +1,13 @@
-"""One end of the HTTP proxy: a socket, and the state of HTTP/1.1 on it."""
+"""One end of the HTTP proxy: a socket, and the messages that come in on it."""
 
 from __future__ import annotations
 
 import select
 import socket
-from typing import Any
 
-import h11
+from keelmark.capture.mcp.http_messages import End, Event, Reader
 
-MAX_HEAD_BYTES = 256 << 10
+MAX_EVENTS_AHEAD = 256  # From a client that sends further requests before it has its answer.
 _READ_BYTES = 1 << 18
 
 
@@ -21,37 +20,32 @@ class PeerError(Exception):
 
 
 class Peer:
-    def __init__(self, connection: socket.socket, role: type[h11.CLIENT] | type[h11.SERVER]) -> None:
+    def __init__(self, connection: socket.socket, *, is_client: bool) -> None:
         connection.settimeout(None)  # A stream may be silent for as long as it likes.
         connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         connection.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
-        self.socket = connection
-        self.http = h11.Connection(role, MAX_HEAD_BYTES)
+        self.socket, self.reader = connection, Reader(requests=is_client)
+        self.in_message = False  # A head has been taken, and its end has not.
+        self.reusable = True  # It can carry another exchange.
 
-    def send(self, *events: Any) -> None:
+    def send(self, data: bytes) -> None:
         try:
-            self.socket.sendall(b"".join([self.http.send(event) or b"" for event in events]))
-        except (OSError, h11.LocalProtocolError) as error:
+            if data:
+                self.socket.sendall(data)
+        except OSError as error:
             raise PeerError(self, error) from None
 
-    def ready(self) -> Any:
-        """The next event among the bytes already read, or None."""
-        try:
-            event = self.http.next_event()
-        except h11.RemoteProtocolError:
-            # Its own message would quote what was sent, which may be a header.
-            raise PeerError(self, "the connection closed early, or what came was not HTTP/1.1") from None
-        if type(event) is h11.ConnectionClosed or event is h11.PAUSED:
-            raise PeerError(self, "the connection was closed")
-        return None if event is h11.NEED_DATA else event
-
-    def receive(self, watching: Peer | None = None) -> Any:
+    def receive(self, watching: Peer | None = None) -> Event:
         """Wait for the next event. If `watching` hangs up meanwhile, raise its PeerError."""
-        while (event := self.ready()) is None:
+        while not self.reader.events:
+            if self.reader.fault:
+                raise PeerError(self, self.reader.fault)
             if watching is None or self.socket in readable(self.socket, watching.socket):
                 self._read(wait=watching is None)
-            elif not watching._read(wait=True) or len(watching.http.trailing_data[0]) > MAX_HEAD_BYTES:
+            elif not watching._read(wait=True) or len(watching.reader.events) > MAX_EVENTS_AHEAD:
                 raise PeerError(watching, "the connection was closed")
+        event = self.reader.events.popleft()
+        self.in_message = not isinstance(event, End)
         return event
 
     def _read(self, *, wait: bool) -> bool:
@@ -62,15 +56,12 @@ class Peer:
         except OSError as error:
             raise PeerError(self, error) from None
         if data is not None:
-            self.http.receive_data(data)
+            self.reader.feed(data)
         return data != b""
 
-    def reuse(self) -> bool:
-        """Get ready for another exchange. False if the connection cannot carry one."""
-        if self.http.our_state is self.http.their_state is h11.DONE:
-            self.http.start_next_cycle()
-            return True
-        return False
+    def has_spoken(self) -> bool:
+        """Of a server that has not been asked anything: it has hung up, or cannot be trusted to answer in turn."""
+        return bool(self.reader.events or self.reader.fault or readable(self.socket, wait=False))
 
 
 def readable(*sockets: socket.socket, wait: bool = True) -> list[socket.socket]:

@@ -7,12 +7,11 @@ import signal
 import socket
 import time
 from contextlib import suppress
-from itertools import count
-from threading import Lock, Thread
-
-import h11
+from threading import Thread
+from typing import cast
 
 from keelmark.capture.mcp.http_exchange import Exchange, Routes, refuse
+from keelmark.capture.mcp.http_messages import Head
 from keelmark.capture.mcp.http_peer import Peer, PeerError, readable
 from keelmark.capture.mcp.tap import Tap
 from keelmark.capture.mcp.upstream import Upstream
@@ -41,7 +40,6 @@ class HttpProxy:
         self.url = f"http://127.0.0.1:{port}{upstream.path}"
         self.tap = Tap(store, {"name": name or upstream.host, "transport": "http", "upstream": upstream.origin})
         self._routes = Routes(upstream)
-        self._numbers, self._lock = count(1), Lock()
         self._woken, self._wake = socket.socketpair()
         self._wake.setblocking(False)
         signal.set_wakeup_fd(self._wake.fileno())
@@ -55,48 +53,44 @@ class HttpProxy:
         print(f"Recording {self.upstream.origin} as session {self.tap.session_id}. Stop with Ctrl-C.", flush=True)
         while self._woken not in readable(self._listener, self._woken):
             try:
-                Thread(target=self._serve, args=(self._listener.accept()[0],), daemon=True).start()
+                Thread(target=serve, args=(self._listener.accept()[0], self.tap, self._routes), daemon=True).start()
             except (OSError, RuntimeError):  # Out of files or threads, until some client leaves.
                 time.sleep(0.1)
         self._listener.close()
         self.tap.close({"signal": self._woken.recv(1)[0]})
 
-    def _serve(self, connection: socket.socket) -> None:
-        """A client's connection has an upstream connection of its own, which closes with it."""
-        server: Peer | None = None
-        with connection, suppress(OSError, PeerError):
-            client, last_used = Peer(connection, h11.SERVER), 0.0
-            try:
-                while request := self._next_request(client):
-                    idle = time.monotonic() - last_used
-                    if server and (idle > IDLE_UPSTREAM_SECONDS or readable(server.socket, wait=False)):
-                        server.socket.close()
-                        server = None
-                    with self._lock:
-                        number = next(self._numbers)
-                    server = Exchange(self.tap, self._routes, number, client, request).run(server)
-                    last_used = time.monotonic()
-                    if not client.reuse():
-                        break
-            finally:
-                if server:
-                    server.socket.close()
 
-    def _next_request(self, client: Peer) -> h11.Request | None:
-        """A web page must not be able to use the proxy, which may hold credentials for the upstream."""
+def serve(connection: socket.socket, tap: Tap, routes: Routes) -> None:
+    """A client's connection has an upstream connection of its own, which closes with it."""
+    server: Peer | None = None
+    with connection, suppress(OSError, PeerError):
+        client, last_used = Peer(connection, is_client=True), 0.0
         try:
-            request: h11.Request = client.receive()
-        except PeerError:
-            if client.http.their_state is h11.ERROR:
-                refuse(client, 400, "the request is not valid HTTP/1.1")
-            return None
-        headers = list(request.headers)
-        hosts, origins = ([value for name, value in headers if name == wanted] for wanted in (b"host", b"origin"))
-        from_a_page = (b"sec-fetch-site", b"cross-site") in headers and not origins
-        if not hosts or not _OWN_HOST.fullmatch(hosts[0]):
-            refuse(client, 403, "the Host header must name this machine's loopback address")
-        elif from_a_page or not all(map(_LOCAL_ORIGIN.fullmatch, origins)):
-            refuse(client, 403, "requests from a web page's Origin are refused, unless it is on this machine")
-        else:
-            return request
+            while client.reusable and (request := _next_request(client)):
+                is_stale = time.monotonic() - last_used > IDLE_UPSTREAM_SECONDS
+                if server and (is_stale or not server.reusable or server.has_spoken()):
+                    server.socket.close()
+                    server = None
+                server = Exchange(tap, routes, client, request).run(server)
+                last_used = time.monotonic()
+        finally:
+            if server:
+                server.socket.close()
+
+
+def _next_request(client: Peer) -> Head | None:
+    """A web page must not be able to use the proxy, which may hold credentials for the upstream."""
+    try:
+        request = cast(Head, client.receive())
+    except PeerError:
+        if client.reader.malformed:
+            refuse(client, 400, client.reader.fault)
         return None
+    origin, site = request.fields.get(b"origin"), request.fields.get(b"sec-fetch-site")
+    if not _OWN_HOST.fullmatch(request.fields.get(b"host", b"")):
+        refuse(client, 403, "the Host header must name this machine's loopback address")
+    elif site == b"cross-site" if origin is None else not _LOCAL_ORIGIN.fullmatch(origin):
+        refuse(client, 403, "requests from a web page's Origin are refused, unless it is on this machine")
+    else:
+        return request
+    return None

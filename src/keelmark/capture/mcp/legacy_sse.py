@@ -27,8 +27,7 @@ class EndpointRewriter:
             block, held = held[: end.end()], held[end.end() :]
             for frame in Events().feed(block):
                 if frame.event == b"endpoint":
-                    url = frame.data.decode(errors="replace")
-                    block = block.replace(frame.data, self._route(url).encode())
+                    block = self._rewritten(block, frame.data)
                 self._held = None
                 return passed + block + held
             passed += block
@@ -40,5 +39,14 @@ class EndpointRewriter:
         self._held = held
         return passed
 
+    def _rewritten(self, event: bytes, url: bytes) -> bytes:
+        found = re.search(rb"(?:\A(?:\xef\xbb\xbf)?|[\r\n])data: ?(%b)[\r\n]" % re.escape(url), event)
+        if not found:  # It is spread over several lines, so it is no URL.
+            return event
+        routed = self._route(url.decode(errors="surrogateescape")).encode(errors="surrogateescape")
+        return event[: found.start(1)] + routed + event[found.end(1) :]
+
     def rest(self) -> bytes:
-        return self._held or b""
+        """What is still held when the stream ends or breaks."""
+        held, self._held = self._held, None
+        return held or b""

@@ -19,6 +19,9 @@ from keelmark.capture.mcp.processes import end_group
 
 GATHER_SECONDS = 0.04  # A recorder that woke for every frame would take the processor from the proxy.
 
+_GZIP_OR_DEFLATE = zlib.MAX_WBITS | 32
+_PACKED_BYTES = 8 << 10  # Unpacked at a time. They make 8 MiB at the most.
+
 
 class Stream:
     """`secrets` are the credentials in the headers of its exchange, which a careless peer may repeat."""
@@ -29,15 +32,17 @@ class Stream:
         self.framer = FRAMINGS[framing]()
         self.meta = dumps(meta, separators=(",", ":")).encode()[:-1]  # Still open, for each frame's own marks.
         self.secrets = secrets
-        self._inflater = zlib.decompressobj(zlib.MAX_WBITS | 32) if compressed else None
+        self._inflater = zlib.decompressobj(_GZIP_OR_DEFLATE) if compressed else None
 
     def feed(self, data: bytes) -> Iterator[Frame]:
         if self._inflater is None:
             yield from self.framer.feed(data)
             return
-        while piece := self._inflater.decompress(data, tap.PIPE_BYTES):
-            yield from self.framer.feed(piece)
-            data = self._inflater.unconsumed_tail
+        while data:
+            if self._inflater.eof:  # A gzip body may have several members.
+                self._inflater = zlib.decompressobj(_GZIP_OR_DEFLATE)
+            yield from self.framer.feed(self._inflater.decompress(data[:_PACKED_BYTES]))
+            data = self._inflater.unused_data + data[_PACKED_BYTES:]
 
 
 class Recorder:

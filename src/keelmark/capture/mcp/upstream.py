@@ -26,7 +26,7 @@ _URL_SAFE = "%/?:@!$&'()*+,;=[]~"
 def credentials_in(pairs: list[tuple[bytes, bytes]]) -> list[bytes]:
     """The values, without a scheme such as Bearer, of the headers or query fields that hold credentials."""
     # Mcp-Param-* headers repeat a call's arguments, which belong in the record.
-    values = [value for name, value in pairs if _CREDENTIAL_NAME.search(name) and not name.startswith(b"mcp-")]
+    values = [value for name, value in pairs if _CREDENTIAL_NAME.search(name) and name[:4].lower() != b"mcp-"]
     return [secret for value in values if len(secret := value.rpartition(b" ")[2]) >= MIN_SECRET_BYTES]
 
 
@@ -74,13 +74,14 @@ class Upstream:
     def own_target(self, reference: str, base: str) -> str | None:
         """The path and query that a URL from the upstream names, or None if it is on another origin."""
         try:
-            parts = urlsplit(urljoin(self.origin + base, reference))
+            parts = urlsplit(urljoin(self.origin + base.partition("?")[0], reference))
             address = parts.hostname, parts.port or _DEFAULT_PORTS.get(parts.scheme)
         except ValueError:
             return None
         if (parts.scheme, address) != (self._scheme, self._address):
             return None
-        return quote((parts.path or "/") + (f"?{parts.query}" if parts.query else ""), _URL_SAFE)
+        target = (parts.path or "/") + (f"?{parts.query}" if parts.query else "")
+        return quote(target, _URL_SAFE, errors="surrogateescape")
 
     def allow_redirect(self, target: str) -> None:
         if len(self._redirects) < MAX_REDIRECTS_KEPT:
