@@ -5,7 +5,7 @@ from contextlib import suppress
 from functools import partial
 from typing import NamedTuple
 
-from fuzz import exports, proofs, pushes, routes, sessions, texts
+from fuzz import capture, exports, proofs, pushes, routes, sessions, texts
 from fuzz.mutations import mutate_bytes, mutate_der, mutate_json
 
 from keelmark.anchor.journal import parse_heads
@@ -59,6 +59,10 @@ TARGETS = {
     "command": Target(texts.check_command, lambda: texts.COMMANDS),
     "codex-script": Target(texts.check_script, lambda: texts.SCRIPTS),
     "hook-settings": Target(texts.check_hook_settings, lambda: texts.HOOK_SETTINGS, mutate_json),
+    "mcp-http": Target(capture.check_proxy, lambda: capture.EXCHANGES),
+    "mcp-traffic": Target(sessions.check_session, capture.traffic_seeds, mutate_json),
+    "mcp-toml": Target(capture.check_toml_config, lambda: capture.TOML_CONFIGS),
+    "copying": Target(capture.check_copying, lambda: capture.COPYING_STEPS),
     "mcp-config": Target(texts.check_mcp_config, lambda: texts.MCP_CONFIGS, mutate_json),
     "replay-routes": Target(routes.check_replay_ui, routes.replay_ui_seeds),
     "witness-routes": Target(routes.check_witness, routes.witness_seeds),
