@@ -297,3 +297,11 @@ def test_an_odd_record_of_copying_does_not_stop_the_copying(store, home, sync):
     grow(transcript, prompt_row(transcript.stem, "two"))
     sync()
     assert prompts_of(session) == ["one", "two"]
+
+
+def test_a_folder_that_only_shares_a_renamed_transcripts_name_is_not_copied(sync, store, tmp_path):
+    transcript = claude_transcript(tmp_path, "one").rename(tmp_path / "shop.jsonl")
+    write(tmp_path / "shop/.env", "private")
+    write(tmp_path / "shop/tool-results/long.txt", "long output")
+    sync(transcript)
+    assert copied(*store.sessions(), "file") == ["long output"]

@@ -2,19 +2,17 @@
 
 from __future__ import annotations
 
-from dataclasses import asdict
-
-from keelmark.capture.sync import SyncReport
+from keelmark.capture.tally import Report
 from keelmark.cli.terminal import print_json, say
 from keelmark.verify.wording import count_of
 
 NAMES_SHOWN = 5
 
 
-def print_sync_report(report: SyncReport, as_json: bool) -> int:
+def print_sync_report(report: Report, as_json: bool) -> int:
     """Returns the exit status."""
     if as_json:
-        print_json(asdict(report))
+        print_json(report.to_json())
     elif report.new or report.updated or report.unchanged or not report.errors:
         new = count_of(len(report.new), "new session")
         say(f"Took in {new}; {len(report.updated):,} updated, {report.unchanged:,} unchanged.")

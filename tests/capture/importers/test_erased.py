@@ -5,6 +5,7 @@ import pytest
 from keelmark.capture.conformance.suite import FIXTURES
 from keelmark.store.erasure.erase import erase
 from keelmark.store.erasure.plan import Request
+from support.cli import keelmark
 from support.foreign_files import fields, numbat, take_in, verdict, write_lines
 from support.outside import shared
 
@@ -62,3 +63,10 @@ def test_nor_does_a_damaged_copy_while_what_is_new_comes_in(store):
     take_in(store, write_lines("records", line, line[:-5] + b"\n", rows[1]))
     assert not holds(store, "customer-1")
     assert fields(store, session, "tool.call", "call_id") == [("e2",)]
+
+
+def test_a_damaged_list_of_named_sessions_stops_the_import_and_says_what_to_do(store):
+    store.create()
+    (store.path / "named-imports.json").write_text("[1")
+    done = keelmark("import", FIXTURES / "numbat/mixed/input", status=2)
+    assert "named-imports.json is damaged" in done.stderr and store.sessions() == []

@@ -83,6 +83,13 @@ def test_anchors_beside_the_trace_are_checked(store, tmp_path, lines, stated, re
     assert failures(take_in(store, write_lines("trace", *lines))) == reasons
 
 
+def test_an_anchor_that_cannot_be_read_is_not_passed_over(store, tmp_path):
+    (tmp_path / "anchors").mkdir()
+    (tmp_path / f"anchors/{LAST['session_id']}.1.json").write_text(anchor().ljust(17 << 20))
+    [error] = Import(store).run([write_lines("trace", *LINES[:-1])]).errors
+    assert "is not a file of up to 16 MiB" in error and store.sessions() == []
+
+
 @pytest.mark.parametrize("kept", [6, 5])
 def test_an_evidence_zip_is_held_to_its_manifest(store, kept):
     manifest = {"session_id": LAST["session_id"], "event_count": 6, "final_chain_hash": LAST["hash"]}

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import shutil
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from pathlib import Path
@@ -31,7 +30,9 @@ class Agent(ABC):
         """The agent's own folder."""
 
     def is_installed(self) -> bool:
-        return self.home().is_dir() or any(map(shutil.which, self.programs))
+        from shutil import which
+
+        return self.home().is_dir() or any(map(which, self.programs))
 
     @abstractmethod
     def settings_file(self) -> Path:

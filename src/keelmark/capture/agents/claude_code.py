@@ -19,6 +19,7 @@ from keelmark.sources.events import text_field
 
 _UUID = lazy_pattern(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 _MANAGED_SETTINGS = ("/etc/claude-code", "/Library/Application Support/ClaudeCode")
+_SIDE_FOLDERS = ["subagents", "tool-results"]
 _ROWS_WITHOUT_SESSION = ("summary", "file-history-snapshot")
 
 
@@ -73,7 +74,12 @@ class ClaudeCodeAgent(Agent):
         )
 
     def side_files(self, transcript: Path, session_id: str) -> dict[str, Path]:
-        return regular_files_under(transcript.with_suffix(""))
+        """Beside a renamed transcript, a folder of the same name may be anything, such as the project itself."""
+        folder = transcript.with_suffix("")
+        if _UUID.fullmatch(folder.name):
+            return regular_files_under(folder)
+        inner = [] if folder.is_symlink() else _SIDE_FOLDERS
+        return {f"{each}/{name}": path for each in inner for name, path in regular_files_under(folder / each).items()}
 
     def ledger_name(self, transcript: Path, session_id: str) -> str:
         """Older clients kept a subagent's rows in a file beside the main one."""

@@ -11,7 +11,6 @@ from pathlib import Path
 from typing import Any
 
 from keelmark.capture.agents.agent import Agent
-from keelmark.capture.install.hooks import our_handlers
 from keelmark.capture.transcripts.files import files_ending_in, open_transcript, opening_rows
 from keelmark.proof.errors import UnreadableError
 from keelmark.proof.lazy import lazy_pattern
@@ -50,6 +49,8 @@ class CodexAgent(Agent):
         return [_REQUIREMENTS.with_name("hooks.json")]
 
     def hook_blockers(self, settings: dict[str, Any]) -> Iterator[str]:
+        from keelmark.capture.install.hooks import our_handlers  # Only `init` and `status` need the settings.
+
         path = self.home() / "config.toml"
         config = _read_toml(path)
         if object_field(config, "features").get("hooks") is False:

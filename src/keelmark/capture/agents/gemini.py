@@ -9,8 +9,6 @@ from pathlib import Path
 from typing import Any
 
 from keelmark.capture.agents.agent import HOOK_TIMEOUT_SECONDS, Agent
-from keelmark.capture.install.config_change import read_config
-from keelmark.capture.install.hooks import parse_settings
 from keelmark.capture.transcripts.document import document_header
 from keelmark.capture.transcripts.files import files_ending_in, opening_rows, regular_files_under
 from keelmark.proof.errors import UnreadableError
@@ -43,11 +41,13 @@ class GeminiAgent(Agent):
         return {"name": _HOOK_NAME, "type": "command", "command": command, "timeout": HOOK_TIMEOUT_SECONDS * 1000}
 
     def hook_blockers(self, settings: dict[str, Any]) -> Iterator[str]:
+        from keelmark.capture.install.hooks import settings_in  # Only `init` and `status` need the settings.
+
         found = {}
         for folder in (Path(".gemini").absolute(), *map(Path, _SYSTEM_SETTINGS)):
             with suppress(UnreadableError, OSError):
                 path = folder / "settings.json"
-                found[path] = parse_settings(path, read_config(path), comments=True)
+                found[path] = settings_in(path, comments=True)
         for path, values in (found | {self.settings_file(): settings}).items():
             switches = object_field(values, "hooksConfig")
             if switches.get("enabled") is False:

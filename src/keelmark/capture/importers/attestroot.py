@@ -5,7 +5,6 @@ from __future__ import annotations
 import json
 from collections.abc import Iterator
 
-from keelmark.capture.importers.attestroot_bundle import MANIFEST, TRANSCRIPT, AttestrootBundle
 from keelmark.capture.importers.importer import Importer, Piece, check_piece
 from keelmark.capture.importers.input_file import InputFile
 from keelmark.sources.events import text_field
@@ -22,6 +21,9 @@ class AttestrootImporter(Importer):
         return file.opening[_TAR_MARK] == b"ustar" and b'"attestroot_version"' in file.opening
 
     def pieces(self, file: InputFile) -> Iterator[Piece]:
+        # Here, since tarfile is slow to import.
+        from keelmark.capture.importers.attestroot_bundle import MANIFEST, TRANSCRIPT, AttestrootBundle
+
         bundle = AttestrootBundle(file.stream())
         session = f"attestroot-{text_field(bundle.manifest, 'session_id')}"
         yield check_piece(session, bundle.checks(), format="attestroot bundle")

@@ -35,6 +35,12 @@ def parse_exactly(data: bytes) -> Any:
         return None
 
 
+def parse_object(data: bytes) -> dict[str, Any]:
+    """Empty if it is not a JSON object."""
+    value = parse_exactly(data)
+    return value if isinstance(value, dict) else {}
+
+
 def parse_quickly(data: bytes) -> Any:
     try:
         return orjson.loads(data)

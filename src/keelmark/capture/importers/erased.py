@@ -6,8 +6,9 @@ import json
 from contextlib import suppress
 from hashlib import sha256
 
+from keelmark.capture.importers.documents import parse_exactly
 from keelmark.capture.importers.importer import Piece
-from keelmark.proof.errors import TamperedError
+from keelmark.proof.errors import TamperedError, UnreadableError
 from keelmark.proof.record import Record, is_withheld
 from keelmark.sources.bookkeeping import OWN_SOURCE
 from keelmark.store.layout import MAX_SESSION_ID_CHARS, write_file
@@ -29,7 +30,12 @@ class Erased:
         self._store, self._into = store, into
         self._by_session: dict[str, set[str]] = {}
         listing = store.path / NAMED_SESSIONS_FILE
-        named: list[str] = json.loads(listing.read_bytes()) if listing.exists() else []
+        named = parse_exactly(listing.read_bytes()) if listing.exists() else []
+        if not isinstance(named, list) or not all(isinstance(session_id, str) for session_id in named):
+            raise UnreadableError(
+                f"{listing} is damaged, and without it erased content could come back. Restore it, or write into it "
+                "a JSON array of the ids that were ever given to --session"
+            )
         if into and into not in named:
             write_file(str(listing), json.dumps([*named, into]).encode())
         self._in_named = {key for session_id in named for key in self._keys(session_id)}

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import gzip
 import io
 import os
 import zlib
@@ -69,6 +68,11 @@ class InputFile:
         return found
 
 
+def check_inflation(packed: int, unpacked: int) -> None:
+    if unpacked > max(ALWAYS_INFLATED_BYTES, packed * MAX_INFLATION):
+        raise UnreadableError(f"it unpacks to over {MAX_INFLATION} times its size; unpack it first if you trust it")
+
+
 class _Stored(io.RawIOBase):
     def __init__(self, file: int, size: int) -> None:
         self._file, self._size, self._at = file, size, 0
@@ -84,8 +88,10 @@ class _Stored(io.RawIOBase):
 
 class _Inflated(io.RawIOBase):
     def __init__(self, stored: _Stored, size: int) -> None:
+        import gzip
+
         self._gzip = gzip.GzipFile(fileobj=io.BufferedReader(stored, READ_BYTES), mode="rb")
-        self._allowance = max(ALWAYS_INFLATED_BYTES, size * MAX_INFLATION)
+        self._packed, self._unpacked = size, 0
 
     def readable(self) -> bool:
         return True
@@ -93,9 +99,8 @@ class _Inflated(io.RawIOBase):
     def readinto(self, buffer: Any) -> int:
         try:
             count = self._gzip.readinto1(buffer)
-        except (EOFError, zlib.error, gzip.BadGzipFile) as error:
+        except (EOFError, zlib.error, OSError) as error:
             raise UnreadableError(f"its gzip data is damaged or cut short ({error})") from None
-        self._allowance -= count
-        if self._allowance < 0:
-            raise UnreadableError(f"it unpacks to over {MAX_INFLATION} times its size; unpack it first if you trust it")
+        self._unpacked += count
+        check_inflation(self._packed, self._unpacked)
         return count

@@ -4,9 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import re
-import shutil
 import sys
-import tempfile
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -17,6 +15,9 @@ def as_path(name: str, cleanup: ExitStack) -> Path:
     """`-` is standard input, and /dev/fd/N is a shell's <(command). A private copy lasts until `cleanup` ends."""
     if not re.fullmatch(r"-|/dev/stdin|/dev/fd/[0-9]+", name):
         return Path(name)
+    import shutil
+    import tempfile
+
     source = sys.stdin.buffer if name == "-" else cleanup.enter_context(open(name, "rb"))  # noqa: SIM115
     if source.isatty():
         raise UnreadableError("standard input is a terminal; pipe a file into keelmark, or name one")

@@ -7,7 +7,6 @@ import os
 from collections import defaultdict
 from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -17,19 +16,19 @@ from keelmark.capture.importers.formats import Format, recognise
 from keelmark.capture.importers.importer import Importer
 from keelmark.capture.importers.input_file import InputFile
 from keelmark.capture.importers.splitter import Splitter
-from keelmark.capture.importers.wakeprint import ANCHORS_FOLDER
-from keelmark.capture.sync import Intake, SyncReport
+from keelmark.capture.importers.wakeprint_trace import ANCHORS_FOLDER
+from keelmark.capture.tally import Report, Tally
 from keelmark.proof.errors import KeelmarkError, UnreadableError, explain
-from keelmark.store.heads import add_heads
 from keelmark.store.layout import MAX_SESSION_ID_CHARS
 from keelmark.store.lock import FileLock
 from keelmark.store.store import WORK_PATIENCE, Store
 from keelmark.store.tracking import Track, untracked
 
 
-@dataclass
-class ImportReport(SyncReport):
-    checks: list[dict[str, Any]] = field(default_factory=list)  # Of files that carry their own proof.
+class ImportReport(Report):
+    def __init__(self) -> None:
+        super().__init__()
+        self.checks: list[dict[str, Any]] = []  # Of files that carry their own proof.
 
 
 class Import:
@@ -43,8 +42,7 @@ class Import:
             raise KeelmarkError(f"a session id has 1 to {MAX_SESSION_ID_CHARS} characters")
         self._store, self._source, self._into, self._track = store, source, into, track
         self._report = ImportReport()
-        self._sizes_before: dict[str, int] = {}
-        self._failures: dict[str, Exception] = {}
+        self._tally = Tally(store, self._report)
         self._transcripts: dict[str, list[Path]] = defaultdict(list)  # By agent.
 
     def run(self, paths: Iterable[Path]) -> ImportReport:
@@ -58,9 +56,11 @@ class Import:
                 erased = Erased(self._store, self._into)
                 for importer, path in self._track(files, "Importing"):
                     self._take_in(importer, path, erased)
-            self._sign()
+            self._tally.finish()
         for name, transcripts in self._transcripts.items():
-            self._add(Intake(self._store, self._track).import_paths(AGENTS[name], transcripts))
+            from keelmark.capture.sync import Intake  # Most imports do without the copier.
+
+            Intake(self._store, self._track, self._report).import_paths(AGENTS[name], transcripts)
         return self._report
 
     def _format_of(self, path: Path, problems: list[str], *, named: bool) -> Format | None:
@@ -110,33 +110,13 @@ class Import:
     def _take_in(self, importer: Importer, path: Path, erased: Erased) -> None:
         try:
             with InputFile(path) as file:
-                splitter = Splitter(self._store, importer, file, self._into, erased)
+                splitter = Splitter(self._tally, importer, file, self._into, erased)
                 gc.disable()  # Parsed JSON has no cycles, and looking for them in a large document takes half the time.
                 try:
                     splitter.run()
                 finally:
                     gc.enable()
-                    for session_id, size in splitter.sizes_before.items():
-                        self._sizes_before.setdefault(session_id, size)
-                    self._failures |= splitter.failures
                     self._report.warnings += splitter.warnings()
                     self._report.checks += [{"path": str(path), **check} for check in splitter.checks]
         except (KeelmarkError, OSError) as error:
             self._report.errors.append(explain(error))
-
-    def _sign(self) -> None:
-        sessions = [session for session in map(self._store.session, self._sizes_before) if session.size()]
-        self._failures |= add_heads(self._store, sessions)
-        report = self._report
-        report.errors += [f"session {name}: {explain(error)}" for name, error in self._failures.items()]
-        for session in sessions:
-            before = self._sizes_before[session.id]
-            if session.size() > before:
-                (report.updated if before else report.new).append(session.id)
-            else:
-                report.unchanged += session.id not in self._failures
-
-    def _add(self, other: SyncReport) -> None:
-        other.skipped = []  # Those files were of other formats, or have been listed already.
-        for name, value in vars(other).items():
-            setattr(self._report, name, getattr(self._report, name) + value)

@@ -10,11 +10,11 @@ from keelmark.capture.importers.erased import Erased
 from keelmark.capture.importers.importer import Importer, Piece
 from keelmark.capture.importers.input_file import InputFile
 from keelmark.capture.importers.writer import SessionWriter
-from keelmark.proof.errors import KeelmarkError, UnreadableError
+from keelmark.capture.tally import Tally
+from keelmark.proof.errors import KeelmarkError, UnreadableError, explain
 from keelmark.proof.line import MAX_PAYLOAD_BYTES
 from keelmark.store.layout import MAX_SESSION_ID_CHARS
 from keelmark.store.side_by_side import side_by_side
-from keelmark.store.store import Store
 from keelmark.verify.wording import count_of
 
 BUFFER_BYTES = 8 << 20
@@ -24,12 +24,9 @@ PIECE_OVERHEAD_BYTES = 400
 class Splitter:
     """With `into`, every piece goes to that one session. A session that fails does not stop the others."""
 
-    def __init__(self, store: Store, importer: Importer, file: InputFile, into: str | None, erased: Erased) -> None:
-        self._erased = erased
-        self._store, self._importer, self._file, self._into = store, importer, file, into
-        self.writers: dict[str, SessionWriter] = {}
-        self.sizes_before: dict[str, int] = {}
-        self.failures: dict[str, Exception] = {}
+    def __init__(self, tally: Tally, importer: Importer, file: InputFile, into: str | None, erased: Erased) -> None:
+        self._tally, self._importer, self._file, self._into, self._erased = tally, importer, file, into, erased
+        self._writers: dict[str, SessionWriter] = {}
         self.checks: list[dict[str, Any]] = []
         self._damaged: dict[tuple[str, str], list[int]] = {}  # By kind and session: how many, and the first line.
         self._undecided: dict[str, list[Piece]] = defaultdict(list)  # Of sessions that nothing has called for yet.
@@ -39,7 +36,7 @@ class Splitter:
     def run(self) -> None:
         self._read_file()
         if self._passed_over & self._wanted:  # A session was called for after its first pieces had been let go.
-            self.writers, self.checks, self._damaged = {}, [], {}
+            self._writers, self.checks, self._damaged = {}, [], {}
             self._read_file()
 
     def _read_file(self) -> None:
@@ -55,7 +52,7 @@ class Splitter:
                     self._flush(last=False)
                     buffered = 0
         except UnreadableError as error:
-            kept = " What came before that was imported." if self.writers else ""
+            kept = " What came before that was imported." if self._writers else ""
             raise UnreadableError(f"{self._file.path}: {error}.{kept}") from None
         finally:
             self._flush(last=True)
@@ -71,40 +68,40 @@ class Splitter:
         elif piece.kind in ("unreadable", "fragment"):
             line = json.loads(piece.meta or b"{}").get("line", 0)
             self._damaged.setdefault((piece.kind, session_id), [0, line])[0] += 1
-        if writer := self.writers.get(session_id):
+        if writer := self._writers.get(session_id):
             writer.add(piece)
-        elif session_id not in self.failures:
+        elif session_id not in self._tally.failures:
             self._undecided[session_id].append(piece)
             if piece.stands_alone or self._into or session_id in self._wanted:
                 self._open(session_id)
 
     def _open(self, session_id: str) -> None:
-        session, pieces = self._store.session(session_id), self._undecided.pop(session_id)
+        session, pieces = self._tally.store.session(session_id), self._undecided.pop(session_id)
         self._wanted.add(session_id)
         try:
-            self.sizes_before.setdefault(session_id, session.size())
-            writer = self.writers[session_id] = SessionWriter(session, self._importer.name, self._file, self._erased)
+            self._tally.note(session, session.size())
+            writer = self._writers[session_id] = SessionWriter(session, self._importer.name, self._file, self._erased)
         except (KeelmarkError, OSError) as error:
-            self.failures[session_id] = error
+            self._tally.failures[session_id] = explain(error)
             return
         for piece in pieces:
             writer.add(piece)
 
     def _flush(self, *, last: bool) -> None:
         for session_id in list(self._undecided):
-            if self._store.session(session_id).folder.exists():
+            if self._tally.store.session(session_id).folder.exists():
                 self._open(session_id)
         self._passed_over.update(self._undecided)
         self._undecided.clear()
-        due = [writer for writer in self.writers.values() if last or writer.waiting]
+        due = [writer for writer in self._writers.values() if last or writer.waiting]
         list(side_by_side(lambda writer: self._write(writer, last), due))
 
     def _write(self, writer: SessionWriter, last: bool) -> None:
         try:
             writer.flush(last=last)
         except (KeelmarkError, OSError) as error:
-            self.failures[writer.session.id] = error
-            del self.writers[writer.session.id]
+            self._tally.failures[writer.session.id] = explain(error)
+            del self._writers[writer.session.id]
 
     def warnings(self) -> list[str]:
         path, found = self._file.path, []
@@ -113,7 +110,7 @@ class Splitter:
                 found.append(f"{path} ends inside the record at line {line}. That part is kept in {session_id}.")
             else:
                 found.append(f"{path}: {count_of(count, 'unreadable line')}, from line {line}, kept in {session_id}.")
-        for session_id, writer in self.writers.items():
+        for session_id, writer in self._writers.items():
             if writer.held_back:
                 held = count_of(writer.held_back, "record")
                 found.append(f"{path}: {held} left out of {session_id}, so that erased content does not come back.")

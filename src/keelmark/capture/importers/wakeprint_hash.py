@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 import math
-from decimal import Decimal
 from hashlib import sha256
 from json.encoder import encode_basestring
 from typing import Any
@@ -38,4 +37,6 @@ def _number(value: float) -> str:
         raise ValueError("not a JSON number")
     if value.is_integer() and abs(value) < 1e21:
         return str(int(value))
+    from decimal import Decimal  # Slow to import.
+
     return format(Decimal(repr(value)), "f" if 1e-6 <= abs(value) < 1e21 else "e")

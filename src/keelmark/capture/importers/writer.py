@@ -11,6 +11,7 @@ from os.path import getsize
 from keelmark.capture.importers.erased import Erased, stored_key
 from keelmark.capture.importers.importer import Piece
 from keelmark.capture.importers.input_file import InputFile
+from keelmark.capture.tally import MIN_ROTATED_BYTES
 from keelmark.proof.errors import KeelmarkError
 from keelmark.proof.line import encode_payload
 from keelmark.proof.record import Record
@@ -20,7 +21,6 @@ from keelmark.store.segments import SEGMENT_BYTES, rotate
 from keelmark.store.store import Session
 
 BATCH_PIECES = 5000  # Their keys must fit in one record's meta.
-MIN_ROTATED_BYTES = 256 << 10  # Below this, a segment's disk syncs cost more than the import. `sync` rotates it later.
 
 
 def _content_hash(payload: bytes) -> int:

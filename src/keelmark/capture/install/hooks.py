@@ -60,9 +60,12 @@ def parse_settings(path: Path, data: bytes, *, comments: bool = False) -> dict[s
     return settings
 
 
+def settings_in(path: Path, *, comments: bool = False) -> dict[str, Any]:
+    return parse_settings(path, read_config(path), comments=comments)
+
+
 def read_settings(agent: Agent) -> dict[str, Any]:
-    path = agent.settings_file()
-    return parse_settings(path, read_config(path), comments=agent.allows_comments)
+    return settings_in(agent.settings_file(), comments=agent.allows_comments)
 
 
 def our_handlers(settings: dict[str, Any]) -> Iterator[tuple[str, int, int, dict[str, Any]]]:
@@ -83,7 +86,7 @@ def managed_hooks_file(agent: Agent, store: Store) -> Path | None:
     """Where an administrator has installed the hooks of `keelmark team hooks`, if they write to this store."""
     for path in agent.managed_files() if str(store.path) == usual_store_folder() else []:
         with suppress(UnreadableError, OSError):
-            if installed_commands(parse_settings(path, read_config(path))):
+            if installed_commands(settings_in(path)):
                 return path
     return None
 

@@ -28,6 +28,7 @@ class Copier:
     def __init__(self, session: Session, agent: Agent, progress: Progress | None = None) -> None:
         self._session, self._agent = session, agent
         self._progress = progress or Progress.load(session)
+        self._home = f"{agent.home()}/"
         self.unreadable_lines: dict[Path, int] = {}  # Among those that were copied.
 
     def has_nothing_new(self) -> bool:
@@ -91,7 +92,7 @@ class Copier:
         return present, gone
 
     def _is_own(self, path: str) -> bool:
-        return path in self._progress.named or path.startswith(f"{self._agent.home()}/")
+        return path in self._progress.named or path.startswith(self._home)
 
     def _name_of(self, transcript: Path) -> str:
         paths = self._progress.paths

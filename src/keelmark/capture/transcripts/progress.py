@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from contextlib import suppress
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from hashlib import sha256
 from itertools import islice
 from typing import Any, BinaryIO
@@ -110,7 +110,7 @@ class Progress:
     def save(self, session: Session) -> None:
         for copied in self.files.values():
             copied.close_span()
-        write_file(str(session.folder / COPY_CACHE), json.dumps(asdict(self)).encode(), durable=False)
+        write_file(f"{session.folder}/{COPY_CACHE}", json.dumps(self, default=_public_fields).encode(), durable=False)
 
     def file(self, name: str) -> CopiedFile:
         if name not in self.files:
@@ -183,6 +183,10 @@ class Progress:
             self.file(file).fragment = offset + len(record.payload())
         elif file:
             self.file(file).add(offset, record.payload())
+
+
+def _public_fields(saved: Progress | CopiedFile) -> dict[str, Any]:
+    return {name: value for name, value in vars(saved).items() if not name.startswith("_")}
 
 
 def _count_field(fields: dict[str, Any], name: str, missing: int = 0) -> int:

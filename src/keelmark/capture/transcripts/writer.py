@@ -7,6 +7,7 @@ from codecs import BOM_UTF8
 from collections import Counter
 from collections.abc import Iterator
 from hashlib import sha256
+from json.encoder import encode_basestring_ascii
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -123,7 +124,7 @@ class FileWriter:
 
     def _add_piece(self, kind: str, name: str, offset: int, data: bytes) -> None:
         self._copied_bytes += len(data)
-        place = b'"file":%b,"offset":%d' % (json.dumps(name).encode(), offset)
+        place = b'"file":%b,"offset":%d' % (encode_basestring_ascii(name).encode(), offset)
         if kind != "file" and data.endswith(b"\n"):
             value = self._add(kind, data[:-1], b'{%b,"newline":true}' % place)
         else:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-from dataclasses import asdict
 
 import click
 
@@ -55,7 +54,7 @@ def command(names: tuple[str, ...], uninstall: bool, yes: bool, as_json: bool) -
     steps = [] if uninstall else [step for agent in agents for step in steps_left(agent, store)]
     if as_json:
         changed = [str(change.path) for change in changes]
-        print_json({"changed": changed, "sync": report and asdict(report), "next_steps": steps})
+        print_json({"changed": changed, "sync": report and report.to_json(), "next_steps": steps})
     elif report:
         print_sync_report(report, as_json=False)
         say(f"New sessions are recorded in {store.path}. Restart any agent that is running, then try `keelmark list`.")
