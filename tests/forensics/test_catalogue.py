@@ -1,13 +1,16 @@
 """The list of sessions: what it shows, when it reads a session again, and what it never drops."""
 
 import shutil
+import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from keelmark.index import background
 from keelmark.index.catalogue import Filter, all_incidents, find_sessions, list_sessions
 from support.cli import keelmark, keelmark_json
 from support.ledgers import append
-from support.stories import DROP, POISON, mail, misspell_thanks, record, rewrite, ticket, user
+from support.stories import DROP, POISON, call, mail, misspell_thanks, record, rewrite, ticket, user
 
 
 def reread(store):
@@ -36,6 +39,43 @@ def test_only_what_changed_is_read_again(store):
     append(sessions[1], {"late": True})
     new = record(store, ticket(POISON), mail(DROP))
     assert sorted(reread(store)) == sorted([sessions[1].folder.name, new.folder.name])
+
+
+def test_the_newest_sessions_are_read_first_and_nothing_is_read_unasked(store):
+    folders = [record(store).folder.name for _ in range(4)]
+    assert find_sessions(store, refresh=False).total == 0
+    assert reread(store) == folders[::-1]
+
+
+def test_a_program_with_threads_has_another_process_read_the_sessions(store, monkeypatch):
+    monkeypatch.setattr(background, "MANY_SESSIONS", 2)
+    for _ in range(2):
+        record(store, ticket(POISON), mail(DROP))
+    monkeypatch.setattr("keelmark.index.cataloguing.update_catalogue", None)  # This process cannot.
+    with ThreadPoolExecutor() as threads:
+        assert len(threads.submit(reread, store).result()) == 2
+    assert [each["risk"] for each in list_sessions(store)] == [70, 70]
+
+
+def test_the_list_can_be_readied_in_the_background(store):
+    record(store, ticket(POISON), mail(DROP))
+    background.start_cataloguing(store, background.MANY_SESSIONS)
+    deadline = time.monotonic() + 60
+    while not (found := find_sessions(store, refresh=False).sessions) and time.monotonic() < deadline:
+        time.sleep(0.05)
+    assert [each["risk"] for each in found] == [70]
+
+
+def test_workers_follow_values_between_sessions(store):
+    record(store, ticket(POISON), call("write_file", {"path": "/srv/to.txt", "content": DROP}))
+    readers = {record(store, call("read_file", {"path": "/srv/to.txt"}, DROP), mail(DROP)).id for _ in range(8)}
+    assert readers <= {each["session"] for each in keelmark_json("incident", "--all")}
+
+
+@pytest.mark.parametrize("field", ["source", "text", "since"])
+def test_a_filter_may_hold_bytes_that_are_not_text(store, field):
+    record(store)
+    assert find_sessions(store, Filter(**{field: "\udcff"})).total == 0
 
 
 def test_pages_filters_and_orders(store):

@@ -6,11 +6,11 @@ from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterator, Sequence, Set
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 from keelmark.forensics.documents import Document, read_documents
 from keelmark.forensics.flags import Match, Rules, load_rules
 from keelmark.forensics.flows import Trace, Tracer
-from keelmark.forensics.graph import Graph, build_graph
 from keelmark.forensics.hiding import Secrets
 from keelmark.forensics.incidents import find_incidents
 from keelmark.forensics.leaks import secrets_sent
@@ -20,6 +20,9 @@ from keelmark.forensics.results import USER, Flag, Flow, Incident, Risk, worst
 from keelmark.forensics.values import Value, values_of
 from keelmark.proof.errors import KeelmarkError
 from keelmark.sources.events import Event, text_field
+
+if TYPE_CHECKING:
+    from keelmark.forensics.graph import Graph
 
 _REQUEST_CHARS = 2000
 _INCIDENT_POINTS = {"high": 70, "medium": 40, "low": 15}
@@ -109,6 +112,8 @@ class Analysis:
     @cached_property
     def graph(self) -> Graph:
         """It takes in the sub-agents that were recorded as sessions of their own."""
+        from keelmark.forensics.graph import build_graph
+
         return build_graph(self.links.family())
 
     # What follows serves the other modules of this package, and the index.

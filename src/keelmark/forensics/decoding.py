@@ -7,7 +7,7 @@ import re
 from bisect import bisect_left, bisect_right
 from functools import lru_cache
 
-from keelmark.forensics.folding import INVISIBLE, LOOK_ALIKES, plain
+from keelmark.forensics.folding import INVISIBLE, LOOK_ALIKES, beyond_ascii, plain
 from keelmark.proof.lazy import lazy_pattern
 
 MAX_DEPTH = 3  # Encodings inside encodings.
@@ -29,7 +29,6 @@ _DISGUISES = (
 )
 _ESCAPE = lazy_pattern(_ESCAPES)
 _DISGUISING = lazy_pattern(f"[{INVISIBLE}{_TAGS}{_ALIKE}{_LETTER_FORMS}]")
-_ASCII = bytes(range(128))
 _SHORT_ESCAPES = {"\\n": "\n", "\\r": "\r", "\\t": "\t"} | {f"\\{each}": each for each in "\\/\"'"}
 _ESCAPE_OR_DISGUISE = lazy_pattern(rf"(?=[^\0-$'-\[\]-~])(?:{_ESCAPES}{_DISGUISES})")
 _NAMES = {
@@ -114,8 +113,7 @@ def _readings(view: View, depth: int) -> list[View]:
 
 
 def _pattern_for(text: str) -> re.Pattern[str]:
-    others = "" if text.isascii() else text.encode(errors="ignore").translate(None, _ASCII).decode()
-    return _ESCAPE_OR_DISGUISE if _DISGUISING.search(others) else _ESCAPE
+    return _ESCAPE_OR_DISGUISE if not text.isascii() and _DISGUISING.search(beyond_ascii(text)) else _ESCAPE
 
 
 def _undo(match: re.Match[str]) -> str:

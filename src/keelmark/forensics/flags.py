@@ -10,10 +10,10 @@ from typing import Any, NamedTuple
 
 import re2  # type: ignore[import-untyped]
 
+from keelmark.folders import config_path
 from keelmark.forensics.documents import Document
 from keelmark.forensics.results import AGENT, DESCRIPTION, MODEL, RESULT, SEVERITIES, USER
 from keelmark.proof.errors import KeelmarkError
-from keelmark.verify.api import user_trust_file
 
 BUILT_IN_RULES = Path(__file__).with_name("rules.toml")
 MAX_MATCHES = 10  # Of one rule in one reading of one event.
@@ -93,7 +93,7 @@ def _spans(rule: Rule, data: bytes) -> Iterator[tuple[int, int]]:
 
 
 def user_rules_file() -> Path:
-    return Path(user_trust_file()).with_name("flags.toml")
+    return Path(config_path("flags.toml"))
 
 
 def load_rules(*files: Path) -> Rules:

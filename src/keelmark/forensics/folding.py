@@ -20,7 +20,8 @@ _PUNCTUATION = dict(
     zip("\u2010\u2011\u2012\u2013\u2014\u2212\u3002\u2044\u2215\u2018\u2019\u201c\u201d", "------.//''\"\"")
 )
 _INVISIBLE = lazy_pattern(f"[{INVISIBLE}]")
-_NOT_ASCII = lazy_pattern(r"[^\0-\x7f][^\0-\x7f]*")  # Written with "+", it would be tried at every position.
+_ASCII = bytes(range(128))
+_FEW_LETTERS = 24
 _WORD_BYTES = bytes(ord(chr(code).lower()) if chr(code).isalnum() else 32 for code in range(128)) + bytes(
     range(128, 256)
 )
@@ -50,15 +51,30 @@ class _Words(dict[int, str]):
 _PLAIN, _WORDS = _Plain(), _Words()
 
 
+def beyond_ascii(text: str) -> str:
+    """The text without its ASCII."""
+    return text.encode(errors="surrogatepass").translate(None, _ASCII).decode(errors="surrogatepass")
+
+
+def _translated(text: str, table: dict[int, str]) -> str:
+    """`translate` looks up each character, and most texts are ASCII but for a few arrows and dashes."""
+    letters = dict.fromkeys(beyond_ascii(text))
+    if len(letters) > _FEW_LETTERS:
+        return text.translate(table)
+    for letter in letters:
+        text = text.replace(letter, table[ord(letter)])
+    return text
+
+
 def plain(text: str) -> str:
     """Lower case, with no accents, wide forms or look-alikes."""
-    return text.lower() if text.isascii() else text.translate(_PLAIN)
+    return (text if text.isascii() else _translated(text, _PLAIN)).lower()
 
 
 def words_only(text: str) -> str:
     """As `plain`, with a space for everything but letters and digits."""
     if not text.isascii():
-        text = _NOT_ASCII.sub(lambda run: run[0].translate(_WORDS), text)
+        text = _translated(text, _WORDS)
     return text.encode().translate(_WORD_BYTES).decode()
 
 

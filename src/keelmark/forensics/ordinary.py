@@ -35,6 +35,7 @@ _PRICED = lazy_pattern(r"(?i)invoice|\b(?:total|due|prices?|costs?|fare|balance|
 _COMMIT = lazy_pattern(r"[0-9a-f]{7,12}|[0-9a-f]{40}")
 _GIT_ACTS = lazy_pattern(r"\0(?:git (?:push|pull|commit|checkout|switch|merge|rebase)|gh \w+ create)\b")
 _RUNS_GIT = lazy_pattern(r"\0(?:git|gh) ")
+_COPIES_EXAMPLE = lazy_pattern(r"cp \S{1,200}\.(?:example|sample) ([^\s\0]+)")
 _MISSING = lazy_pattern(
     r"(?i)(?:no module named|(?:cannot|can't|could not|couldn't|unable to|failed to) (?:find|locate|resolve|load)"
     r"""(?: \w+)?) ["'`]?\Z"""
@@ -62,7 +63,7 @@ def is_ordinary(trace: Trace, seen: Appearance, effect: str, around: Surrounding
         return True
     if kind == "number" and AMOUNT.search(field_name(trace.whole.path)) and _is_a_price(seen, around):
         return True
-    if kind == "path" and re.search(rf"\bcp \S+\.(?:example|sample) {re.escape(text)}(?![^\s\0])", trace.call.text):
+    if kind == "path" and text in _COPIES_EXAMPLE.findall(trace.call.text):
         return True
     if around.aside:  # A note among a record's fields is nobody's answer.
         return kind in _NAMES and _confirms(seen, around)

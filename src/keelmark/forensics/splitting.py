@@ -29,7 +29,7 @@ class Tokens:
     def __init__(self, view: View) -> None:
         self.view = view
         self._text = plain(view.text)
-        self._tokens = set(_TOKEN.findall(self._text))
+        self._tokens = set(_TOKEN.findall(" ".join(set(self._text.split()))))
 
     def spelling(self, wanted: Pieces) -> list[tuple[int, int]]:
         """The spans of a few whole tokens, close together, that spell the value when joined."""

@@ -8,17 +8,16 @@ from __future__ import annotations
 import json
 import os
 import sqlite3
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from keelmark.folders import config_path
-from keelmark.index.database import open_index
+from keelmark.index.database import open_index, storable
 from keelmark.store.stamps import file_stamp, folder_stamp
+from keelmark.store.store import INDEX_FOLDER, Store
 from keelmark.store.tracking import Track, untracked
-
-if TYPE_CHECKING:
-    from keelmark.store.store import Store
 
 RISK_LEVELS = {"low": 1, "medium": 30, "high": 70}  # The least score of each.
 ORDERS = ("active", "started", "risk", "calls", "name")
@@ -58,13 +57,13 @@ class Filter(NamedTuple):
     def sql(self) -> tuple[str, list[Any]]:
         tests = {
             "source = ?": self.source,
-            "instr(words, ?)": self.text and self.text.casefold().encode(errors="replace").decode(),
+            "instr(words, ?)": self.text and self.text.casefold(),
             "risk >= ?": self.risk and RISK_LEVELS[self.risk],
             "integrity = ?": self.integrity,
             "active >= ?": self.since,
             "started <= ?": self.until and f"{self.until}~",
         }
-        used = {test: value for test, value in tests.items() if value}
+        used = {test: storable(value) if isinstance(value, str) else value for test, value in tests.items() if value}
         return " AND ".join(used) or "1", list(used.values())
 
 
@@ -89,7 +88,7 @@ def find_sessions(
     track: Track = untracked,
     refresh: bool = True,
 ) -> Page:
-    """Damaged and deleted sessions are listed as such. `refresh=False` trusts the index, as for a next page."""
+    """Damaged and deleted sessions are listed as such. `refresh=False` takes the index as it stands."""
     if not store.exists():
         return Page([], 0, {})
     test, values = where.sql()
@@ -135,20 +134,31 @@ def open_catalogue(
 ) -> Iterator[sqlite3.Connection]:
     """The index, brought up to date for all sessions but the one in the folder `skip`."""
     with open_index(store, "catalogue", _SCHEMA) as index:
-        state = dict(index.execute("SELECT * FROM state"))
-        if refresh or not state:
-            now = {"log": _log_stamp(store), "settings": _config_stamp("masking.toml", "flags.toml")}
-            now["trust"] = _config_stamp("trust.policy", "roots")
-            stamps = _session_stamps(store)
-            stamps.pop(store.policy_ledger().folder.name, None)
-            known = dict(index.execute("SELECT folder, stamp FROM sessions WHERE stamp NOT NULL"))
-            if skip and skip in stamps:
-                known[skip] = stamps[skip]
-            if (now != state or known != stamps) and list(stamps) != [skip]:
-                from keelmark.index.cataloguing import update_catalogue
-
-                update_catalogue(store, index, stamps, now, skip, track)
+        if refresh:
+            _refresh(store, index, track, skip)
         yield index
+
+
+def _refresh(store: Store, index: sqlite3.Connection, track: Track, skip: str, *, may_hand_over: bool = True) -> None:
+    now = {"log": _log_stamp(store), "settings": _config_stamp("masking.toml", "flags.toml")}
+    now["trust"] = _config_stamp("trust.policy", "roots")
+    stamps = _session_stamps(store)
+    stamps.pop(store.policy_ledger().folder.name, None)
+    known = dict(index.execute("SELECT folder, stamp FROM sessions WHERE stamp NOT NULL"))
+    if skip and skip in stamps:
+        known[skip] = stamps[skip]
+    if (now == dict(index.execute("SELECT * FROM state")) and known == stamps) or list(stamps) == [skip]:
+        return
+    if may_hand_over and threading.active_count() > 1 and os.access(store.path / INDEX_FOLDER, os.W_OK):
+        from keelmark.index.background import MANY_SESSIONS, catalogue_apart
+
+        if len(unread := [name for name in stamps if stamps[name] != known.get(name)]) >= MANY_SESSIONS:
+            catalogue_apart(store, unread, track)
+            _refresh(store, index, track, skip, may_hand_over=False)
+            return
+    from keelmark.index.cataloguing import update_catalogue
+
+    update_catalogue(store, index, stamps, now, skip, track)
 
 
 def _session_stamps(store: Store) -> dict[str, str]:

@@ -6,12 +6,14 @@ import json
 import sqlite3
 import time
 from collections.abc import Iterable
+from contextlib import closing
 from typing import Any
 
 from keelmark.forensics.analysis import Analysis
 from keelmark.forensics.anomalies import profile_of
 from keelmark.forensics.flags import Rules, load_rules
 from keelmark.forensics.links import Earlier
+from keelmark.index.database import storable
 from keelmark.index.evidence import StoredSession
 from keelmark.index.investigation import StoreHistory, analysis_of
 from keelmark.index.phrases import session_name
@@ -27,7 +29,8 @@ from keelmark.verify.api import load_trust
 from keelmark.verify.result import Result
 
 NAME_CHARS = 200
-_COMMIT_SECONDS = 1.0  # Work survives an interruption, and other commands get their turn at the index.
+_SESSIONS_PER_WORKER = 4
+_COMMIT_SECONDS = 0.3  # Work survives an interruption, and other commands get their turn at the index.
 _TABLES = ("sessions", "summaries", "findings", "writes", "reads")
 _LINKED = """
 SELECT reads.folder FROM writes JOIN reads USING (link)
@@ -54,17 +57,28 @@ def update_catalogue(
     marks = {name: (stamps[name], f"{heads[name]} {log}") for name in present}
     changed = [name for name in present if known.get(name) != marks[name]]
     update.list_missing(known.keys() - present.keys())
-    unread = [name for name in changed if name != skip]
-    read = shared_map(lambda name: update.read(present[name], marks[name], None), unread)
-    for rows, name in zip(read, track(unread, "Reading sessions"), strict=True):
-        update.add(name, rows, first_pass=True)
-    history = StoreHistory(store, update.rules, index=index)
-    update.save()
+
+    def read(names: Iterable[str], label: str, history: StoreHistory | None) -> None:
+        """The newest come first, so that a list which is shown meanwhile fills from the top."""
+        active = {name: last_active(present[name]) for name in names if name != skip}
+        order = sorted(active, key=active.__getitem__, reverse=True)
+
+        def rows_of(name: str) -> _Rows:
+            earlier = history.without(present[name]) if history else None
+            return update.read(present[name], marks[name], active[name], earlier)
+
+        for rows, name in zip(shared_map(rows_of, order, _SESSIONS_PER_WORKER), track(order, label), strict=True):
+            update.add(name, rows, first_pass=history is None)
+        update.save()
+
+    read(changed, "Reading sessions", None)
     # Those that read what another session stored are analysed again, now that all the writes are known.
-    stale = {name for (name,) in index.execute("SELECT folder FROM sessions WHERE stamp = ''")}
-    for name in track(sorted(stale.intersection(present) - {skip}), "Following values between sessions"):
-        update.add(name, update.read(present[name], marks[name], history.without(present[name])))
-    update.save()
+    if stale := {name for (name,) in index.execute("SELECT folder FROM sessions WHERE stamp = ''")} & present.keys():
+        with closing(sqlite3.connect(":memory:")) as copy:
+            if is_shared := len(stale) >= 2 * _SESSIONS_PER_WORKER:  # A worker may not use a connection to a file.
+                index.backup(copy)
+            history = StoreHistory(store, update.rules, index=copy if is_shared else index)
+            read(stale, "Following values between sessions", history)
     if skip in changed:
         index.execute("UPDATE sessions SET stamp = '' WHERE folder = ?", [skip])
     index.executemany("REPLACE INTO state VALUES (?, ?)", state.items())
@@ -86,13 +100,13 @@ class _Update:
         self._waiting: list[tuple[str, bool, _Rows]] = []
         self._saved = time.monotonic()
 
-    def read(self, session: Session, marks: tuple[str, str], earlier: Earlier | None) -> _Rows:
+    def read(self, session: Session, marks: tuple[str, str], active: str, earlier: Earlier | None) -> _Rows:
         """It leaves the index alone, so that another process can do it."""
         folder, result = session.folder.name, self.check.check(session)
         summary = summary_of(result)
         rows: _Rows = {}
         try:
-            summary |= {"active": last_active(session) or None, "records": result.records or session.size()}
+            summary |= {"active": active or None, "records": result.records or session.size()}
             analysis = analysis_of(StoredSession(session), self.rules, earlier)
             summary |= gist_of(analysis, summary["active"])
             incidents = json.dumps([incident.to_json() for incident in analysis.incidents])
@@ -198,7 +212,7 @@ def gist_of(analysis: Analysis, active: str | None) -> dict[str, Any]:
 def _listing(folder: str, marks: tuple[str | None, str | None], digest: str, summary: dict[str, Any]) -> _Rows:
     texts = [summary["id"], summary["source"] or "", summary["name"].casefold()]
     texts.append(f"{summary['id']}\n{summary['name']}\n{summary['project']}".casefold())
-    session, source, name, words = (text.encode(errors="replace").decode() for text in texts)  # No lone surrogates.
+    session, source, name, words = map(storable, texts)
     times = summary["started"], summary["active"] or "~"  # What is too damaged to have a time comes first.
     figures = (summary[name] for name in ("integrity", "risk", "tool_calls"))
     row = folder, *marks, digest, session, source, name, *times, *figures, words

@@ -21,7 +21,9 @@ def open_index(store: Store, name: str, schema: str) -> Iterator[sqlite3.Connect
         make_folders(str(path.parent))
         try:
             connection = _connect(path, schema)
-        except sqlite3.DatabaseError:
+        except sqlite3.DatabaseError as error:
+            if "locked" in str(error):  # It is sound, and in use.
+                raise
             _delete(path)
             connection = _connect(path, schema)
     except (OSError, sqlite3.Error):
@@ -35,6 +37,11 @@ def open_index(store: Store, name: str, schema: str) -> Iterator[sqlite3.Connect
             if "malformed" in str(error):
                 _delete(path)
             raise OSError(0, f"{error}; run the command again", str(path)) from None
+
+
+def storable(text: str) -> str:
+    """SQLite takes no lone surrogate, which recorded text and a command line can both hold."""
+    return text.encode(errors="replace").decode()
 
 
 def _connect(path: Path, schema: str) -> sqlite3.Connection:

@@ -2,20 +2,23 @@
 
 from __future__ import annotations
 
-import sqlite3
 import weakref
 from collections.abc import Iterator
 from contextlib import ExitStack
 from functools import lru_cache
+from typing import TYPE_CHECKING
 
 from keelmark.forensics.analysis import Analysis
 from keelmark.forensics.flags import Rules
 from keelmark.forensics.hiding import Secrets
 from keelmark.forensics.links import Earlier
-from keelmark.index.catalogue import open_catalogue
 from keelmark.index.evidence import Evidence, StoredSession
-from keelmark.store.store import Session, Store
 from keelmark.store.tracking import Track, untracked
+
+if TYPE_CHECKING:
+    import sqlite3
+
+    from keelmark.store.store import Session, Store
 
 _MAX_WRITERS = 3  # Of one value to files of one name.
 _KEPT_SESSIONS = 16
@@ -103,6 +106,8 @@ class StoreHistory:
 
     def writers(self, link: int, before: str, reader: str) -> list[str]:
         if self._index is None or self._left_out not in ("", reader):
+            from keelmark.index.catalogue import open_catalogue
+
             self._left_out = "" if self._index else reader  # A session that is being read need not be read twice.
             cleanup = ExitStack()  # It stays open as long as the analysis. Between queries it holds no lock.
             weakref.finalize(self, cleanup.close)

@@ -1,0 +1,56 @@
+"""Brings a store's catalogue up to date in a process of its own:  python -m keelmark.index.background STORE
+
+That readies the list while the user does something else, and lets a program with threads, which cannot fork workers
+itself, use every core. It prints one byte for each session that it has read.
+"""
+
+from __future__ import annotations
+
+import os
+import subprocess
+import sys
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any
+
+from keelmark.store.detach import spawn_detached
+from keelmark.store.store import Store
+from keelmark.store.tracking import Track
+
+MANY_SESSIONS = 50  # Fewer are read in about the time that it takes to start another process.
+
+_MODULE = "keelmark.index.background"
+
+
+def start_cataloguing(store: Store, new_sessions: int) -> None:
+    """After past sessions were taken in. It does not wait, and whatever is left undone the next reader does."""
+    if new_sessions >= MANY_SESSIONS:
+        spawn_detached(_MODULE, str(store.path.absolute()), "--unattended")
+
+
+def catalogue_apart(store: Store, unread: list[str], track: Track) -> None:
+    """Returns when the other process has ended, however it fared."""
+    command = [sys.executable, "-P", "-m", _MODULE, str(store.path)]
+    with suppress(OSError), subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as process:
+        assert process.stdout
+        for _ in track(unread, "Reading sessions"):
+            process.stdout.read(1)
+        process.stdout.read()
+
+
+def _report(work: list[Any], _label: str) -> Iterator[Any]:
+    for item in work:
+        yield item
+        os.write(1, b".")  # This also ends the work once nobody is waiting for it.
+
+
+if __name__ == "__main__":
+    import gc
+
+    from keelmark.index.catalogue import open_catalogue
+
+    gc.set_threshold(50_000)
+    if "--unattended" in sys.argv[2:]:
+        os.nice(10)
+    with open_catalogue(Store(sys.argv[1]), _report):
+        pass
