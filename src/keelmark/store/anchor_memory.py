@@ -14,6 +14,7 @@ from keelmark.proof.errors import TamperedError, UnreadableError
 from keelmark.proof.note import Note
 from keelmark.store.layout import make_folders, write_file
 from keelmark.store.lock import FileLock
+from keelmark.store.log import ROTATION, StoreLog
 from keelmark.store.origin import Origin
 from keelmark.store.store import Store
 from keelmark.store.user_config import store_name
@@ -52,6 +53,14 @@ class AnchorMemory:
             before = self.checkpoints().get(checkpoint.origin)
             if before is None or before.size < checkpoint.size:
                 write_file(str(self.path(checkpoint.origin)), note.encode())
+
+    def check_log(self, log: StoreLog) -> None:
+        """Keys that a plain rotation retired count too. After a repair, the loss is on record."""
+        origins = log.standing() if self.folder.is_dir() else []
+        handovers = [None, *(origin.handover for origin in origins)]  # The one by which each was retired.
+        for origin, handover in zip(origins, handovers):
+            if handover is None or handover.reason == ROTATION:
+                self.check(origin)
 
     def check(self, origin: Origin) -> None:
         if remembered := self.checkpoints().get(origin.key.name):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from contextlib import suppress
+from functools import cached_property
 
 from keelmark.proof.errors import KeelmarkError, TamperedError
 from keelmark.store.anchor_choice import open_anchors
@@ -11,7 +12,7 @@ from keelmark.store.log import SignedHead, StoreLog
 from keelmark.store.store import Session, Store
 from keelmark.verify.bundle_anchors import sealer_keys
 from keelmark.verify.erasures import check_erasures
-from keelmark.verify.examine import Examination, Onlooker
+from keelmark.verify.examine import Examination, Examine
 from keelmark.verify.findings import Finding
 from keelmark.verify.result import Result
 from keelmark.verify.trust import Trust
@@ -28,20 +29,27 @@ class StoreCheck:
         self.log_error: KeelmarkError | None = None
         try:
             self.heads = self.log.audit()
-            if self.log.origins:
-                AnchorMemory(store).check(self.log.current)
+            AnchorMemory(store).check_log(self.log)
         except KeelmarkError as error:
             self.log_error = error
-        self.sessions = store.sessions()
-        # The sessions, and the ledger of holds and retention if there is one.
-        self.ledgers = self.sessions + [each for each in [store.policy_ledger()] if each.folder.is_dir()]
+        self._store = store
         self._trust = trust or Trust()
         self._min_grade = min_grade
 
-    def check(self, session: Session, onlooker: Onlooker | None = None) -> Result:
-        result = self._check(session, onlooker)
+    @cached_property
+    def sessions(self) -> list[Session]:
+        return self._store.sessions()
+
+    @cached_property
+    def ledgers(self) -> list[Session]:
+        """The sessions, and the ledger of holds and retention if there is one."""
+        return self.sessions + [each for each in [self._store.policy_ledger()] if each.folder.is_dir()]
+
+    def check(self, session: Session, examine: Examine = Examination) -> Result:
+        """`examine` is called again if a newer head calls for a second try."""
+        result = self._check(session, examine)
         while result.intact is False and not self.log_error and self._has_newer_head(session):
-            result = self._check(session, onlooker)
+            result = self._check(session, examine)
         if any(gap.seq is not None for gap in result.gaps):  # A reason may quote its record, such as an error's words.
             from keelmark.store.masking.memory import survey_session
 
@@ -60,7 +68,7 @@ class StoreCheck:
                 return True
         return False
 
-    def _check(self, session: Session, onlooker: Onlooker | None) -> Result:
+    def _check(self, session: Session, examine: Examine) -> Result:
         result = Result()
         result.session = session.id
         with suppress(CheckFailed):
@@ -69,7 +77,7 @@ class StoreCheck:
             with checking(result, "anchors"):
                 keys = sealer_keys(signer, handovers) if signer else []
                 _, anchoring = open_anchors(session, signed, self._trust, keys)
-            exam = Examination(session.id, onlooker)
+            exam = examine(session.id)
             with checking(result, "records"):
                 try:
                     found = exam.run(anchoring.watch(session.lines), [each.head for each in signed])

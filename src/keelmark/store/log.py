@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import errno
 import os
-import shutil
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -15,14 +14,13 @@ from keelmark.proof.errors import KeelmarkError, TamperedError
 from keelmark.proof.handover import Handover
 from keelmark.proof.head import Head
 from keelmark.proof.merkle import EMPTY_ROOT
-from keelmark.store.background import start_jobs
 from keelmark.store.layout import make_folders, sync_folder, write_file
 from keelmark.store.lock import FileLock
 from keelmark.store.origin import Origin
 from keelmark.store.store import Store, now
-from keelmark.store.trust_file import trust_key
 
 LOG_PATIENCE = 60
+ROTATION = "rotation"  # The reason in a handover that lost nothing.
 
 
 class SignedHead(NamedTuple):
@@ -51,6 +49,8 @@ class StoreLog:
                 log.start_origin()
             yield log
         if any(origin.grew for origin in log.origins):
+            from keelmark.store.background import start_jobs
+
             start_jobs(store)
 
     @property
@@ -106,7 +106,10 @@ class StoreLog:
 
     def start_origin(self, reason: str = "", lost: dict[str, int] | None = None, *, write_off: bool = False) -> None:
         """Under the lock: move to a new key. With `write_off`, the old log is too damaged to carry on from."""
-        from keelmark.store.signer import Signer  # Slow to import, and readers never sign.
+        import shutil  # These are slow to import, and a key is seldom made.
+
+        from keelmark.store.signer import Signer
+        from keelmark.store.trust_file import trust_key
 
         signer, old = Signer(), self.origins[-1] if self.origins else None
         draft = self.store.path / "log" / "draft"
@@ -142,5 +145,5 @@ def rotate_key(store: Store) -> StoreLog:
     with StoreLog.locked(store) as log:
         log.audit()
         log.current.signer()  # Without the old key there is no endorsement, and that is a job for `repair`.
-        log.start_origin("rotation")
+        log.start_origin(ROTATION)
         return log
