@@ -4,36 +4,40 @@ from __future__ import annotations
 
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from functools import cached_property
 from itertools import islice
 from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 from keelmark.proof.chain import Chain, follow_heads
-from keelmark.proof.errors import TamperedError, UnreadableError
+from keelmark.proof.errors import KeelmarkError, TamperedError, UnreadableError
 from keelmark.proof.head import Head, session_hash
 from keelmark.proof.line import SALT_BYTES
 from keelmark.proof.record import Record
 from keelmark.sources.events import Event
 from keelmark.sources.timeline import Timeline
-from keelmark.verify.bundle import Bundle, verify_bundle
 from keelmark.verify.erasures import check_erasures
-from keelmark.verify.result import Result
 from keelmark.verify.stand_ins import StandIns
-from keelmark.verify.trust import Trust
-from keelmark.verify.verdict import CheckFailed
 
-if TYPE_CHECKING:  # `keelmark verify` opens evidence too, and needs neither a store nor the rules.
+if TYPE_CHECKING:  # Showing needs no verifier, verifying needs no rules, and a bundle needs no store.
+    from keelmark.store.check import StoreCheck
     from keelmark.store.masking.masker import Masker
-    from keelmark.store.masking.survey import Survey
+    from keelmark.store.masking.survey import Lines, Survey
     from keelmark.store.store import Session
+    from keelmark.verify.bundle import Bundle
+    from keelmark.verify.examine import Examination
+    from keelmark.verify.manifest import Manifest
+    from keelmark.verify.result import Result
+    from keelmark.verify.trust import Trust
+
+    Examine = Callable[[str], Examination]
 
 Value = TypeVar("Value")
 
 
 class Ledger(NamedTuple):
-    lines: Callable[[], Iterable[bytes]]
+    lines: Lines
     heads: list[Head]
     check: Callable[[StandIns], None]  # Raises unless what was withheld had authority.
 
@@ -44,8 +48,9 @@ class Evidence(ABC):
     damage = ""  # Set by `events` if a check failed. The events then stop where it did.
     source = ""  # Set by `events`.
     include_secrets = False
-    watch: Callable[[Record], None] | None = None  # Sees each record as events are read from it.
+    watch: Callable[[Record], None] | None = None  # Sees each record that is read. Record 0 starts a new reading.
     stand_ins: StandIns  # Which records were withheld, or read as copies. Complete once all are read.
+    _verified: Timeline | None = None
 
     @property
     @abstractmethod
@@ -61,10 +66,46 @@ class Evidence(ABC):
     @abstractmethod
     def _survey(self) -> Survey: ...
 
+    def _verify_with(self, trust: Trust, min_grade: str | None, examine: Examine) -> Result:
+        """As `verify`, with the pass made by `examine` if this kind of evidence can do that."""
+        return self.verify(trust, min_grade)
+
+    def read_verified(
+        self, trust: Trust, min_grade: str | None = None, timeline: Callable[[str], Timeline] = Timeline
+    ) -> Result:
+        """As `verify`. If the evidence is intact, the next call for its events gets those of this very pass."""
+        from keelmark.index.shared_pass import SharedPass
+
+        with suppress(TamperedError, UnreadableError):  # The verifier says why.
+            _ = self._survey
+        passes: list[SharedPass] = []
+
+        def examine(session_id: str) -> SharedPass:
+            passes.append(SharedPass(session_id, self, timeline(session_id)))
+            return passes[-1]
+
+        result = self._verify_with(trust, min_grade, examine)
+        self._verified = passes[-1].timeline if passes and result.intact and result.records else None
+        return result
+
+    def surveyed_lines(self, lines: Lines) -> Lines:
+        """Only those of `lines` in which secrets have been looked for."""
+        size = self._survey.size
+        # One line too many is read, so that damage right after the last good one is reported.
+        return lambda: (line for seq, line in enumerate(islice(lines(), size + 1)) if seq < size)
+
+    def survey_through(self, size: int) -> None:  # noqa: B027
+        """Look for secrets again if fewer than `size` records were there before. Only a stored session grows."""
+
     @property
     def masker(self) -> Masker:
         """It knows every secret in the session."""
         return self._survey.masker
+
+    @property
+    def has_masking(self) -> bool:
+        """Whether masking changes any record."""
+        return not self.include_secrets and bool(self.masker.values)
 
     def mask(self, value: Value) -> Value:
         """Any text or JSON value that was taken from unmasked events. Mask first, and cut it short after."""
@@ -73,52 +114,51 @@ class Evidence(ABC):
     def unmasked_records(self) -> Iterator[Record]:
         """Each record once its digest and link hold, or the copy that stands in for it. Raises TamperedError."""
         with self._ledger() as ledger:
-            size = self._survey.size
-
-            def lines() -> Iterator[bytes]:
-                """Reads one line too many, so that damage right after the last good one is reported."""
-                return (line for seq, line in enumerate(islice(ledger.lines(), size + 1)) if seq < size)
-
+            lines = self.surveyed_lines(ledger.lines)
             self.stand_ins = StandIns(lines, ledger.heads)
             yield from self.stand_ins.apply(follow_heads(Chain(session_hash(self.id)), lines(), ledger.heads))
             ledger.check(self.stand_ins)
 
     def records(self) -> Iterator[Record]:
         """As `unmasked_records`, with secrets overwritten. A masked record's line no longer matches its digest."""
-        if self.include_secrets or not self.masker.values:
-            return self.unmasked_records()
-        self._survey.locate()
-        return map(self._masked, self.unmasked_records())
+        return map(self.masked, self.unmasked_records()) if self.has_masking else self.unmasked_records()
 
-    def _masked(self, record: Record) -> Record:
+    def masked(self, record: Record) -> Record:
+        """One of `unmasked_records`, or a record that `read_verified` is passing on. Itself, if it holds no secret."""
         if record.withheld:
             return record
-        survey, seq = self._survey, self.stand_ins.standing.get(record.seq, record.seq)
         if record.copy_of is not None:  # Its content is shown in its original's place, if at all.
             return record.with_body(b',"salt":"%b","text":""}' % bytes(SALT_BYTES).hex().encode())
-        if seq != record.seq and seq not in survey.spans and record.seq not in survey.withheld:
-            survey.add_stand_in(record, seq)  # An erasure has put it there since the survey.
+        survey, seq = self._survey, self.stand_ins.standing.get(record.seq, record.seq)
         if seq not in survey.spans:
-            return record
+            if seq == record.seq or record.seq in survey.withheld:
+                return record
+            survey.add_stand_in(record, seq)  # An erasure has put it there since the survey.
         record.parse_body()
         return record.with_body(survey.masked_body(record, seq, bytes(SALT_BYTES)))
 
     def events(self, *, keep_other: bool = True) -> list[Event]:
-        return self._events(self.records(), keep_other)
+        if self.has_masking:
+            return self._events(self._read(self.records(), keep_other))
+        return self.unmasked_events(keep_other=keep_other)
 
     def unmasked_events(self, *, keep_other: bool = True) -> list[Event]:
         """For analysis. Whatever is printed or stored from these goes through `mask`."""
-        return self._events(self.unmasked_records(), keep_other)
+        timeline, self._verified = self._verified if keep_other else None, None
+        return self._events(timeline or self._read(self.unmasked_records(), keep_other))
 
-    def _events(self, records: Iterator[Record], keep_other: bool) -> list[Event]:
-        timeline = Timeline(self.id, keep_other=keep_other)
+    def _read(self, records: Iterator[Record], keep_other: bool) -> Timeline:
+        timeline, watch = Timeline(self.id, keep_other=keep_other), self.watch
         try:
             for record in records:
                 timeline.add(record)
-                if self.watch:
-                    self.watch(record)
+                if watch:
+                    watch(record)
         except TamperedError as error:
             self.damage = str(error)
+        return timeline
+
+    def _events(self, timeline: Timeline) -> list[Event]:
         events, self.source = timeline.events(), timeline.reader.source_name
         if statements := self.stand_ins.statements:
             for event in events:
@@ -128,9 +168,12 @@ class Evidence(ABC):
 
 
 class StoredSession(Evidence):
-    def __init__(self, session: Session, *, include_secrets: bool = False) -> None:
+    """Given a `check`, it verifies with that one's audit of the log, and its trust, which saves time over many."""
+
+    def __init__(self, session: Session, *, include_secrets: bool = False, check: StoreCheck | None = None) -> None:
         self.session = session
         self.include_secrets = include_secrets
+        self._store_check = check
         self._log_error: TamperedError | None = None
 
     @property
@@ -138,14 +181,21 @@ class StoredSession(Evidence):
         return self.session.id
 
     def verify(self, trust: Trust, min_grade: str | None = None) -> Result:
+        from keelmark.verify.examine import Examination
+
+        return self._verify_with(trust, min_grade, Examination)
+
+    def _verify_with(self, trust: Trust, min_grade: str | None, examine: Examine) -> Result:
         from keelmark.store.check import StoreCheck
 
-        return StoreCheck(self.session.store, trust, min_grade).check(self.session)
+        return (self._store_check or StoreCheck(self.session.store, trust, min_grade)).check(self.session, examine)
 
     @cached_property
     def _heads(self) -> list[Head]:
         from keelmark.store.log import StoreLog
 
+        if self._store_check and not self._store_check.log_error:
+            return [signed.head for signed in self._store_check.heads.get(self.session.hash, ())]
         try:
             return [signed.head for signed in StoreLog(self.session.store).heads_of(self.session.hash)]
         except TamperedError as error:  # The records are still worth reading.
@@ -158,6 +208,10 @@ class StoredSession(Evidence):
 
         _ = self._heads  # Read first, so that no head is ahead of the records.
         return survey_session(self.session)
+
+    def survey_through(self, size: int) -> None:
+        if size > self._survey.size:
+            del self._survey, self._heads
 
     @contextmanager
     def _ledger(self) -> Iterator[Ledger]:
@@ -175,19 +229,32 @@ class SealedBundle(Evidence):
         self.include_secrets = include_secrets
 
     def _open(self, cleanup: ExitStack) -> Bundle:
+        from keelmark.verify.bundle import Bundle
+        from keelmark.verify.result import Result
+        from keelmark.verify.verdict import CheckFailed
+
         result = Result()
         try:
-            return Bundle(self.path, result, cleanup)
+            bundle = Bundle(self.path, result, cleanup)
         except CheckFailed:
             error = TamperedError if result.intact is False else UnreadableError
             raise error(f"{self.path}: {result.failure}") from None
+        if vars(self).setdefault("manifest", bundle.manifest).members != bundle.manifest.members:
+            raise KeelmarkError(f"{self.path} was replaced while it was being read; try again")
+        return bundle
 
     @cached_property
-    def id(self) -> str:
+    def manifest(self) -> Manifest:
         with ExitStack() as cleanup:
-            return self._open(cleanup).manifest.session
+            return self._open(cleanup).manifest
+
+    @property
+    def id(self) -> str:
+        return self.manifest.session
 
     def verify(self, trust: Trust, min_grade: str | None = None) -> Result:
+        from keelmark.verify.bundle import verify_bundle
+
         return verify_bundle(self.path, trust, min_grade)
 
     @cached_property
@@ -195,6 +262,7 @@ class SealedBundle(Evidence):
         from keelmark.store.masking.masker import Masker
         from keelmark.store.masking.survey import Survey
 
+        _ = self.manifest  # A survey passes over damage, and this raises for a bundle that cannot be opened at all.
         return Survey(Masker(), self._lines).learn()
 
     def _lines(self) -> Iterator[bytes]:
@@ -209,8 +277,9 @@ class SealedBundle(Evidence):
 
 
 def open_evidence(target: str, store_path: str | None, *, include_secrets: bool = False) -> Evidence:
-    """`target` is a bundle's path, or names a session. A bundle needs no store, so none is imported for it."""
-    if os.path.isfile(target) or target.endswith(".zip"):
+    """`target` is a bundle's path, or names a session. Another file that happens to have a session's name is not it."""
+    is_file = os.path.isfile(target)
+    if target.endswith(".zip") or (is_file and ("/" in target or _starts_as_zip(target))):
         return SealedBundle(target, include_secrets=include_secrets)
     from keelmark.store.lookup import find_session
     from keelmark.store.store import Store
@@ -218,4 +287,15 @@ def open_evidence(target: str, store_path: str | None, *, include_secrets: bool 
     store = Store(store_path)
     if "/" in target and not store.session(target).folder.is_dir():
         raise UnreadableError(f"{target} is neither a bundle's zip file nor a session in {store.path}")
-    return StoredSession(find_session(store, target), include_secrets=include_secrets)
+    try:
+        return StoredSession(find_session(store, target), include_secrets=include_secrets)
+    except KeelmarkError:
+        if is_file:
+            return SealedBundle(target, include_secrets=include_secrets)  # Reading it says what is wrong with it.
+        raise
+
+
+def _starts_as_zip(path: str) -> bool:
+    with suppress(OSError), open(path, "rb") as file:
+        return file.read(2) == b"PK"
+    return False

@@ -56,7 +56,7 @@ def record_at(evidence: Evidence, seq: int) -> tuple[Record, Record]:
     stored = _stored(evidence, seq)
     copy = evidence.stand_ins.standing.get(seq)
     shown = stored if copy is None else stored.with_body(_stored(evidence, copy).body)
-    return stored, shown if evidence.include_secrets or not evidence.masker.values else evidence._masked(shown)
+    return stored, evidence.masked(shown) if evidence.has_masking else shown
 
 
 def _stored(evidence: Evidence, seq: int) -> Record:

@@ -25,6 +25,9 @@ if TYPE_CHECKING:
 
 Proof = TypeVar("Proof")
 
+_HEAD_START = b"keelmark head v1 "
+_SEARCHES_BEFORE_INDEXING = 20  # Searching the file is quicker for a few sessions, and an index for many.
+
 
 def _hashes_before(leaves: int) -> int:
     """Hashes are stored in the order in which `Tree.append` completes them."""
@@ -39,6 +42,7 @@ class Origin:
         self.number = int(folder.name)
         self.anchors = AnchorFolder(folder)
         self.grew = False
+        self._searches = 0
 
     def _read(self, name: str) -> bytes:
         try:
@@ -77,24 +81,39 @@ class Origin:
 
     def entries(self) -> list[bytes]:
         """Every signed head, checked against the checkpoint."""
-        size, data, tree = self.checkpoint.size, self._read("heads"), Tree()
-        if len(data) < size * HEAD_BYTES:
-            raise TamperedError(f"the store's log was cut: {size} heads were signed, and fewer are left")
-        entries = [data[at : at + HEAD_BYTES] for at in range(0, size * HEAD_BYTES, HEAD_BYTES)]
+        entries, tree = self._unchecked_entries(), Tree()
         for entry in entries:
             tree.append(leaf_hash(entry))
         if tree.root() != self.checkpoint.root:
             raise TamperedError("the heads in the store's log are not the ones that its checkpoint signed")
         return entries
 
+    def _unchecked_entries(self) -> list[bytes]:
+        size, data = self.checkpoint.size, self._read("heads")
+        if len(data) < size * HEAD_BYTES:
+            raise TamperedError(f"the store's log was cut: {size} heads were signed, and fewer are left")
+        return [data[at : at + HEAD_BYTES] for at in range(0, size * HEAD_BYTES, HEAD_BYTES)]
+
     def heads_of(self, session: bytes) -> Iterator[tuple[int, Head]]:
         """A session's signed heads with their positions, newest first. Only `prove` checks one."""
-        end, wanted = self.checkpoint.size * HEAD_BYTES, b"keelmark head v1 " + session.hex().encode()
+        end, wanted = self.checkpoint.size * HEAD_BYTES, _HEAD_START + session.hex().encode()
+        self._searches += 1
+        if self._searches > _SEARCHES_BEFORE_INDEXING:
+            for position, entry in reversed(self._entries_by_start.get(wanted, [])):
+                yield position, Head.parse(entry)
+            return
         with self._mapped("heads") as heads:
             if len(heads) < end:
-                self.entries()  # Raises, with the reason.
+                self._unchecked_entries()  # Raises, with the reason.
             while (end := heads.rfind(wanted, 0, end)) >= 0:
                 yield end // HEAD_BYTES, Head.parse(heads[end : end + HEAD_BYTES])
+
+    @cached_property
+    def _entries_by_start(self) -> dict[bytes, list[tuple[int, bytes]]]:
+        found: dict[bytes, list[tuple[int, bytes]]] = {}
+        for position, entry in enumerate(self._unchecked_entries()):
+            found.setdefault(entry[: len(_HEAD_START) + 2 * HASH_BYTES], []).append((position, entry))
+        return found
 
     @contextmanager
     def _mapped(self, name: str) -> Iterator[bytes | mmap.mmap]:
@@ -182,6 +201,7 @@ class Origin:
         note = signer.sign(checkpoint.text())
         write_file(str(self.folder / "checkpoint"), note.encode())
         self.note, self.checkpoint, self.grew = note, checkpoint, True
+        vars(self).pop("_entries_by_start", None)
 
     def _write(self, name: str, data: bytes, offset: int, *, durable: bool) -> None:
         file = os.open(self.folder / name, os.O_WRONLY | os.O_CREAT, 0o600)

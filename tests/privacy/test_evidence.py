@@ -1,0 +1,75 @@
+import json
+from pathlib import Path
+
+import pytest
+
+from keelmark.export.bundle import seal
+from keelmark.index.evidence import SealedBundle, StoredSession, open_evidence
+from keelmark.proof.errors import KeelmarkError
+from keelmark.store.erasure.erase import erase
+from keelmark.store.erasure.plan import Request
+from keelmark.store.masking.memory import SECRETS_CACHE
+from keelmark.verify.api import load_trust
+from support.planted import Agent, noise, token
+
+PASSWORD = noise(14)
+
+
+@pytest.fixture
+def agent(store):
+    agent = Agent(store).prompt("Deploy for jo@example.test")
+    return agent.call("cat .env", f"jo@example.test\nDB_PASSWORD={PASSWORD}\n").call("echo", PASSWORD).end_turn()
+
+
+def shown(evidence):
+    return json.dumps([event.to_json() for event in evidence.events()])
+
+
+def test_verifying_yields_the_events_without_another_reading(agent):
+    evidence, seen = StoredSession(agent.finish(), include_secrets=True), []
+    evidence.watch = seen.append
+    result = evidence.read_verified(load_trust())
+    assert shown(evidence) == shown(StoredSession(agent.session, include_secrets=True))
+    assert result.verdict == "verified" and len(seen) == result.records
+
+
+def test_what_was_signed_since_the_survey_is_verified_and_masked(agent):
+    evidence = StoredSession(agent.session)
+    assert evidence.masker.values
+    agent.call("cat token", token()).end_turn()
+    assert evidence.read_verified(load_trust()).records == agent.session.size()
+    assert "cat token" in (text := shown(evidence)) and token() not in text
+
+
+def test_an_erasure_after_the_survey_reveals_no_secret(agent, monkeypatch):
+    with monkeypatch.context() as cut_off, pytest.raises(ZeroDivisionError):
+        cut_off.setattr("keelmark.store.erasure.erase._rewrite_segments", lambda *_: 1 / 0)
+        erase(agent.session, Request(values=["jo@example.test"]))
+    evidence = StoredSession(agent.session)
+    assert PASSWORD not in shown(evidence)
+    erase(agent.session, Request(values=["jo@example.test"]))
+    assert "DB_PASSWORD" in (text := shown(evidence)) and PASSWORD not in text and "jo@" not in text
+
+
+def test_a_memory_that_is_damaged_but_still_json_is_not_believed(agent):
+    cache = agent.session.folder / SECRETS_CACHE
+    cache.write_bytes(cache.read_bytes().replace(PASSWORD.encode().hex().encode(), b"00" * 14))
+    assert PASSWORD not in shown(StoredSession(agent.session))
+
+
+def test_a_bundle_that_is_replaced_after_the_survey_is_not_shown(agent):
+    seal(agent.session, Path("b.zip"))
+    evidence = SealedBundle("b.zip")
+    assert not evidence.has_masking
+    seal(agent.session, Path("b.zip"), include_secrets=True)
+    with pytest.raises(KeelmarkError, match="was replaced while it was being read"):
+        evidence.events()
+
+
+def test_a_file_with_the_name_of_a_session_is_taken_only_if_it_is_a_zip(agent, store):
+    Path("last").write_text("notes")
+    assert open_evidence("last", str(store.path)).id == agent.session.id
+    with pytest.raises(KeelmarkError, match="not a zip file"):
+        open_evidence("./last", str(store.path)).events()
+    seal(agent.session, Path("last"))
+    assert isinstance(open_evidence("last", str(store.path)), SealedBundle)
