@@ -46,6 +46,7 @@ def test_each_scenario_has_its_grade_and_each_call_once(name, events, store, hom
     for session in replay(store, home, sample_hooks(name, events)):
         result = check(session)
         assert (result.verdict, result.grade, result.gaps) == ("verified", "D1" if name == "sigkill" else "D2", [])
+        assert "broken_link" not in [spot.kind for spot in result.blind_spots]
         found = [event.data for event in StoredSession(session).events() if event.kind == "tool.call"]
         calls += [call["call_id"] for call in found if "inherited_from" not in call]
     expected = json.loads(shared(f"samples/claude-code/{name}/compare.json").read_text())
@@ -82,6 +83,7 @@ def test_no_finished_call_can_lose_its_hooks_unnoticed(name, store, home):
         ("echo hello", "echo hullo", ("input_differs", BASH)),
         ("1\\talpha", "1\\tomega", ("output_differs", READ)),
         ("Do the task", "Do no thing", ("prompt_not_hooked", None)),
+        ("Done.", "Nope.", ("reply_not_in_transcript", None)),
     ],
 )
 def test_content_changed_on_one_side_is_a_named_gap(side, old, new, gap, store, home):
@@ -99,6 +101,48 @@ def test_a_call_that_ran_and_failed_needs_the_hook_before_it(store, home):
     failed = next(hook["tool_use_id"] for hook in hooks if hook["hook_event_name"] == "PostToolUseFailure")
     kept = [hook for hook in hooks if (hook["hook_event_name"], hook.get("tool_use_id")) != ("PreToolUse", failed)]
     assert named_gaps(*replay(store, home, kept)) == [("attempt_not_hooked", failed)]
+
+
+def test_a_session_with_no_hook_before_any_call_is_not_complete(store, home):
+    place_transcripts("basic", home)
+    hooks = [hook for hook in sample_hooks("basic") if hook["hook_event_name"] != "PreToolUse"]
+    assert ("attempt_not_hooked", BASH) in named_gaps(*replay(store, home, hooks))
+
+
+@pytest.mark.parametrize("later", [0, 1, 2], ids=["before the true one", "after it", "after the result"])
+@pytest.mark.parametrize(("command", "gaps"), [("echo hullo", ["input_differs"]), ("echo hello", [])])
+def test_every_attempt_with_an_id_is_compared(later, command, gaps, store, home):
+    place_transcripts("basic", home)
+    hooks = sample_hooks("basic")
+    at = next(at for at, hook in enumerate(hooks) if hook.get("tool_use_id") == BASH)
+    hooks.insert(at + later, json.loads(json.dumps(hooks[at]).replace("echo hello", command)))
+    assert gap_kinds(check(*replay(store, home, hooks))) == gaps
+
+
+def without_rows(transcript, unwanted):
+    rows = transcript.read_bytes().split(b"\n")[:-1]
+    transcript.write_bytes(b"".join(row + b"\n" for row in rows if not unwanted(json.loads(row))))
+
+
+@pytest.mark.parametrize(
+    ("words", "gap"), [("Do the task", "prompt_not_in_transcript"), ("Done.", "reply_not_in_transcript")]
+)
+def test_a_prompt_or_last_reply_cut_from_the_transcript_is_a_named_gap(words, gap, store, home):
+    without_rows(*place_transcripts("basic", home), lambda row: words in str(row.get("message")))
+    assert named_gaps(*replay(store, home, sample_hooks("basic"))) == [(gap, None)]
+
+
+def test_a_prompt_that_another_hook_blocked_is_no_gap(store, home):
+    place_transcripts("basic", home)
+    hooks = sample_hooks("basic")
+    hooks.insert(1, hooks[1] | {"prompt": "Blocked.", "prompt_id": "another"})
+    assert hooks[1]["hook_event_name"] == "UserPromptSubmit" and check(*replay(store, home, hooks)).grade == "D2"
+
+
+def test_a_row_whose_parent_is_absent_is_a_blind_spot(store, home):
+    without_rows(*place_transcripts("basic", home), lambda row: row["type"] == "attachment")
+    result = check(*replay(store, home, sample_hooks("basic")))
+    assert result.grade == "D2" and "broken_link" in [spot.kind for spot in result.blind_spots]
 
 
 def test_an_attempt_with_true_for_1_differs():

@@ -209,3 +209,17 @@ def test_an_older_fork_keeps_its_own_id_and_marks_what_it_inherited(store, tmp_p
     assert Intake(store).import_paths(AGENTS["codex"], [tmp_path / "fork.jsonl"]).new == [fork]
     calls = data_of(store.session(fork), "tool.call")
     assert [(call["call_id"], call.get("inherited_from")) for call in calls] == [("theirs", parent), ("ours", None)]
+
+
+def test_any_row_cut_from_a_rollout_is_a_named_gap(store, home):
+    sample = Sample("codex", "basic", home)
+    rows = sample.files[0].read_bytes().split(b"\n")
+    sample.files[0].write_bytes(b"\n".join(row for row in rows if b'"type":"turn_context"' not in row))
+    assert gaps_of(*sample.replay(store)) == [("row_missing", None)]
+
+
+def test_every_attempt_with_an_id_is_compared(store, home):
+    sample = Sample("codex", "direct-basic", home)
+    at, hook = next(each for each in enumerate(sample.hooks) if each[1].get("tool_name") == "Bash")
+    sample.hooks.insert(at, hook | {"tool_input": {"command": "something else"}})
+    assert gaps_of(*sample.replay(store)) == [("input_differs", hook["tool_use_id"])]

@@ -1,7 +1,9 @@
 """Plays the recorded output of Codex and Gemini CLI through the hook, as if the client were running now."""
 
 import json
+import re
 import shutil
+from itertools import count
 
 from keelmark.capture.agents import AGENTS
 from keelmark.capture.hook import record_event
@@ -59,8 +61,10 @@ class Sample:
         self.files[0].write_text("\n".join(after))
 
     def cut(self, words):
-        rows = self.files[0].read_text().split("\n")
-        self.files[0].write_text("\n".join(row for row in rows if words not in row))
+        """Takes rows out, and numbers the rest anew, as a careful forger would."""
+        rows, numbers = self.files[0].read_text().split("\n"), count()
+        kept = "\n".join(row for row in rows if words not in row)
+        self.files[0].write_text(re.sub(r'"ordinal":\d+', lambda _: f'"ordinal":{next(numbers)}', kept))
 
     def edited_hooks(self, old, new, event=""):
         changed = [

@@ -8,15 +8,15 @@ from typing import NamedTuple
 
 from keelmark.proof.lazy import load_class
 from keelmark.proof.record import Record
-from keelmark.sources.bookkeeping import MAIN_FILE
+from keelmark.sources.bookkeeping import IMPORTED_PREFIX, MAIN_FILE
 from keelmark.sources.events import HOOK, TRANSCRIPT, Sighting, object_field, text_field
 from keelmark.sources.fingerprint import fingerprint
 from keelmark.sources.reader import SessionReader
-from keelmark.verify.comparisons.claude_code import CallsById
 from keelmark.verify.comparisons.comparison import DIFFERENCES, EXPLAINED, GAP, PENDING, Comparison
 from keelmark.verify.findings import Finding
 
 _COMPARISONS = {
+    "claude-code": "keelmark.verify.comparisons.claude_code:ClaudeCalls",
     "codex": "keelmark.verify.comparisons.codex:CodexCalls",
     "gemini": "keelmark.verify.comparisons.gemini:GeminiCalls",
 }
@@ -38,7 +38,9 @@ class CrossCheck:
     def __init__(self, reader: SessionReader) -> None:
         self._reader = reader
         self._comparisons: dict[str, Comparison] = {}
-        self._other_calls: Counter[tuple[Hashable, str]] = Counter()  # By key and view: those that are not compared.
+        # Of the calls that are not compared: those that have a key, by it and the way they were seen, and the rest.
+        self._keyed_calls: Counter[tuple[Hashable, str, bool]] = Counter()
+        self._single_calls = 0
         self._hooked_prompts: set[bytes] = set()
         self._row_prompts: dict[bytes, int] = {}
         self._files: set[str] = set()
@@ -48,36 +50,40 @@ class CrossCheck:
         self._last_hook = self._last_end = self._settled = -1
 
     def add(self, record: Record, sightings: list[Sighting]) -> None:
+        comparison = self._comparisons.get(record.source)
+        if comparison is None and record.source in _COMPARISONS:
+            source = self._reader.sources[record.source]
+            comparison = self._comparisons[record.source] = load_class(_COMPARISONS[record.source])(source)
         if record.kind == "hook":
             self._last_hook = record.seq
         elif record.kind in ("line", "file"):
-            self._files.add(text_field(record.meta, "file"))
+            self._files.add(file := text_field(record.meta, "file"))
+            if comparison and record.kind == "line" and not file.startswith(IMPORTED_PREFIX):
+                comparison.see_row(file, record)
         elif record.kind == "copy" and isinstance(record.value, dict):
             self._see_copy(record)
-        self._see(sightings, record.source)
+        self._see(sightings, comparison)
 
-    def _see(self, sightings: list[Sighting], source: str) -> None:
+    def _see(self, sightings: list[Sighting], comparison: Comparison | None) -> None:
         for sighting in sightings:
             kind, data = sighting.kind, sighting.data
             if kind == "other":
                 continue
             if kind == "gap":
                 self._gaps.append(Finding(data["gap"], data["reason"], data.get("call_id"), sighting.seq))
-            elif sighting.view not in (HOOK, TRANSCRIPT):
-                if kind == "tool.call":
-                    self._other_calls[sighting.key, sighting.view if sighting.key else ""] += 1
-            elif kind == "session.end":
+            elif kind == "session.end" and sighting.view == HOOK:
                 self._last_end = sighting.seq
-            else:
-                self._see_compared(sighting, source)
+            elif comparison and sighting.view in (HOOK, TRANSCRIPT):
+                self._see_compared(sighting, comparison)
+            elif kind == "tool.call" and sighting.key:
+                self._keyed_calls[sighting.key, sighting.view, sighting.exact and sighting.view == HOOK] += 1
+            elif kind == "tool.call":
+                self._single_calls += 1
 
-    def _see_compared(self, sighting: Sighting, source: str) -> None:
+    def _see_compared(self, sighting: Sighting, comparison: Comparison) -> None:
         kind, data = sighting.kind, sighting.data
         if kind in ("tool.call", "tool.result", "llm.response", "message"):
-            if source not in self._comparisons:
-                place = _COMPARISONS.get(source)
-                self._comparisons[source] = (load_class(place) if place else CallsById)(self._reader.sources[source])
-            self._comparisons[source].see(sighting)
+            comparison.see(sighting)
         if kind == "message":
             if sighting.view == HOOK:
                 self._hooked_prompts.add(fingerprint(data["text"].strip()))
@@ -109,7 +115,7 @@ class CrossCheck:
 
     def finish(self) -> Completeness:
         source = self._reader.source
-        self._see(self._reader.finish(), self._reader.source_name)
+        self._see(self._reader.finish(), None)
         live = self._last_hook >= 0
         end_seen = live and self._last_end == self._last_hook
         ended = end_seen and self._settled == self._last_hook
@@ -131,15 +137,17 @@ class CrossCheck:
     def _count_other_calls(self) -> int:
         """Views that share a key saw the same calls."""
         by_key: Counter[Hashable] = Counter()
-        for (key, _), count in self._other_calls.items():
+        for (key, _, _), count in self._keyed_calls.items():
             by_key[key] = max(by_key[key], count)
-        return sum(by_key.values())
+        return sum(by_key.values()) + self._single_calls
 
     def _compare(self, found: dict[str, list[Finding]], ended: bool) -> None:
         for comparison in self._comparisons.values():
             for each in comparison.differences(ended=ended, settled=self._settled):
                 reason = f"The {each.tool or 'tool'} call {each.call_id} {DIFFERENCES[each.kind]}."
                 found[each.weight].append(Finding(each.kind, reason, each.call_id, each.seq))
+            for weight, finding in comparison.other_differences(self._settled):
+                found[weight].append(finding)
         for prompt, seq in self._row_prompts.items():
             if prompt not in self._hooked_prompts:
                 reason = "A prompt is in the transcript, but no hook saw those words."

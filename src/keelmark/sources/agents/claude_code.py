@@ -72,6 +72,8 @@ class ClaudeCode(CodingAgent):
         else:
             self._forked |= name == "SessionStart" and hook.get("source") == "fork"
             sightings = read_lifecycle_hook(record, name, hook)
+        if name in ("UserPromptSubmit", "Stop") and sightings:
+            sightings[0].detail = text_field(hook, "prompt_id")
         return sightings
 
     def read_row(self, record: Record, file: str, row: Json) -> list[Sighting]:
@@ -118,6 +120,7 @@ class ClaudeCode(CodingAgent):
         if not text:
             return sightings
         message = _user_message(record, TRANSCRIPT, text)
+        message.detail = text_field(row, "promptId")
         if row.get("isCompactSummary"):
             message.data["role"] = "summary"
         elif row.get("isMeta") or row.get("rowSource") == "harness" or sightings:

@@ -5,12 +5,15 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
+from keelmark.proof.record import Record
 from keelmark.sources.events import HOOK, TRANSCRIPT, Sighting
 from keelmark.sources.fingerprint import fingerprint
 from keelmark.sources.source import Source
+from keelmark.verify.comparisons.claude_turns import ClaudeTurns
 from keelmark.verify.comparisons.comparison import EXPLAINED, GAP, PENDING, Comparison, Difference
+from keelmark.verify.findings import Finding
 
-_UNSEEN: Any = object()
+MAX_OPEN_ATTEMPTS = 16  # With one id. Any more count as differing, which bounds the work.
 
 
 class Reply:
@@ -27,8 +30,8 @@ class Call:
     """Inputs and outputs are fingerprints, joined where a client used one id for several calls."""
 
     __slots__ = (
-        "asked", "attempt", "attempted", "detail", "failed", "hook_failed", "hook_input", "hook_output",
-        "hook_result", "hook_seq", "inherited", "input", "input_differs", "may_not_have_run", "output",
+        "asked", "attempted", "attempts", "detail", "detail_compared", "failed", "hook_failed", "hook_input",
+        "hook_output", "hook_result", "hook_seq", "inherited", "input", "may_not_have_run", "output",
         "output_differs", "reply", "seq", "tool",
     )  # fmt: skip
 
@@ -38,30 +41,27 @@ class Call:
         self.hook_seq: int | None = None  # The last hook record that named it.
         self.reply: Reply | None = None
         self.input = self.output = self.hook_input = self.hook_output = self.detail = b""
-        self.attempt = self.asked = _UNSEEN  # Each is held only until it has been compared with the other.
+        self.asked: tuple[str, Any] | None = None  # The row's tool and input, held until the call is over.
+        self.attempts: tuple[tuple[str, Any], ...] = ()  # Those that no row or batch has agreed with yet.
         self.attempted = self.hook_result = self.hook_failed = self.failed = False
-        self.inherited = self.may_not_have_run = self.input_differs = self.output_differs = False
+        self.inherited = self.may_not_have_run = self.detail_compared = self.output_differs = False
 
     def see_call(self, sighting: Sighting, source: Source) -> None:
-        value = sighting.data["input"]
         self.tool = sighting.data["tool"]
+        call = self.tool, sighting.data["input"]
         if not sighting.exact:
-            self.attempt, self.attempted = (self.tool, value), True
-        elif sighting.view == HOOK:
-            self.hook_input = _with(self.hook_input, fingerprint([self.tool, value]))
-            self._compare_attempt((self.tool, value), source)
+            self.attempted = True
+            if len(self.attempts) > MAX_OPEN_ATTEMPTS or (self.asked and _is_attempt_at(call, self.asked, source)):
+                return
+            self.attempts += (call,)
             return
+        if sighting.view == HOOK:
+            self.hook_input, self.asked = _with(self.hook_input, fingerprint(call)), None
         else:
-            self.input = _with(self.input, fingerprint([self.tool, value]))
+            self.input, self.asked = _with(self.input, fingerprint(call)), None if self.hook_input else call
             self.inherited = "inherited_from" in sighting.data
-            self.asked = _UNSEEN if self.hook_input else (self.tool, value)
-        if self.asked is not _UNSEEN:
-            self._compare_attempt(self.asked, source)
-
-    def _compare_attempt(self, asked: tuple[str, Any], source: Source) -> None:
-        if self.attempt is not _UNSEEN:
-            self.input_differs |= self.attempt[0] != asked[0] or not source.same_attempt(self.attempt[1], asked[1])
-            self.attempt = self.asked = _UNSEEN
+        if 0 < len(self.attempts) <= MAX_OPEN_ATTEMPTS:
+            self.attempts = tuple([each for each in self.attempts if not _is_attempt_at(each, call, source)])
 
     def see_result(self, sighting: Sighting) -> None:
         data = sighting.data
@@ -71,20 +71,21 @@ class Call:
             if sighting.exact:
                 self.hook_output = _with(self.hook_output, fingerprint(data["output"]))
             elif sighting.detail is not None:
-                self.detail = fingerprint(sighting.detail)
+                self.detail = _with(self.detail, fingerprint(sighting.detail))
             return
         self.output = _with(self.output, fingerprint(data["output"]))
         self.failed |= data["error"]
         self.may_not_have_run = "may_not_have_run" in data
-        self.asked = _UNSEEN
+        self.asked = None
         if self.detail and sighting.detail is not None:
-            self.output_differs |= self.detail != fingerprint(sighting.detail)
+            self.detail_compared = True
+            self.output_differs |= fingerprint(sighting.detail) not in self.detail
 
-    def difference(self, *, ended: bool, settled: int, attempts: bool, batches: bool) -> tuple[str, str] | None:
+    def difference(self, *, ended: bool, settled: int, batches: bool) -> tuple[str, str] | None:
         """How the views differ, as (GAP, EXPLAINED or PENDING, a key of DIFFERENCES).
 
-        Hooks before record `settled` have had their rows copied. `attempts` and `batches` say
-        whether the session had the hooks that see a call start, and its result exactly.
+        Hooks before record `settled` have had their rows copied. `batches` says whether the
+        session had the hook that sees a result exactly.
         """
         cut_short = self.reply is None or not self.reply.answered
         if self.hook_seq is None:
@@ -95,7 +96,7 @@ class Call:
             if self.may_not_have_run and not batches:
                 return EXPLAINED, "call_never_started"
             return GAP, "call_not_hooked"
-        if self.input_differs or (self.input and self.hook_input and self.input != self.hook_input):
+        if self._inputs_differ():
             return GAP, "input_differs"
         if self.output and self._results_differ():
             return GAP, "output_differs"
@@ -103,7 +104,7 @@ class Call:
             if self.hook_seq > settled:
                 return PENDING, "in_flight"
             return GAP, "result_not_in_transcript" if self.input else "call_not_in_transcript"
-        if attempts and not self.attempted and (self.hook_failed or not self.failed):
+        if not self.attempted and (self.hook_failed or not self.failed):
             return GAP, "attempt_not_hooked"
         if self.hook_output:
             return None
@@ -111,33 +112,50 @@ class Call:
             return (EXPLAINED, "call_interrupted") if ended or self.output else (PENDING, "in_flight")
         if batches or not (self.hook_result or self.failed):
             return GAP, "result_not_hooked"
-        return None if self.detail else (EXPLAINED, "result_not_comparable")
+        return None if self.detail_compared else (EXPLAINED, "result_not_comparable")
+
+    def _inputs_differ(self) -> bool:
+        if self.input and self.hook_input and self.input != self.hook_input:
+            return True
+        known = self.input or self.hook_input
+        # An attempt that came after its call was over can only be compared exactly.
+        unmatched = any(fingerprint(each) not in known for each in self.attempts)
+        return bool(known) and (unmatched or len(self.attempts) > MAX_OPEN_ATTEMPTS)
 
     def _results_differ(self) -> bool:
         content_differs = bool(self.hook_output) and self.output != self.hook_output
         return content_differs or self.output_differs or (self.hook_failed and not self.failed)
 
 
+def _is_attempt_at(attempt: tuple[str, Any], call: tuple[str, Any], source: Source) -> bool:
+    return attempt[0] == call[0] and source.same_attempt(attempt[1], call[1])
+
+
 def _with(known: bytes, new: bytes) -> bytes:
     return known if new in known else known + new
 
 
-class CallsById(Comparison):
+class ClaudeCalls(Comparison):
     def __init__(self, source: Source) -> None:
         super().__init__(source)
         self._calls: dict[str, Call] = {}
         self._replies: dict[str, Reply] = {}  # By agent: its latest reply in the current turn.
-        self._attempts = self._batches = False
+        self._batches = False
+        self._turns = ClaudeTurns()
 
     def see(self, sighting: Sighting) -> None:
-        if sighting.kind in ("tool.call", "tool.result"):
-            self._see_tool(sighting)
-        elif sighting.view == HOOK:
-            return
-        elif sighting.kind == "llm.response":
+        if sighting.kind == "llm.response":
+            self._turns.see_reply(sighting)
             self._see_reply(sighting)
-        elif "new_turn" in sighting.data:
-            self._replies.pop(sighting.data.get("agent", ""), None)
+        elif sighting.kind == "message":
+            self._turns.see_message(sighting)
+            if "new_turn" in sighting.data:
+                self._replies.pop(sighting.data.get("agent", ""), None)
+        else:
+            self._see_tool(sighting)
+
+    def see_row(self, file: str, record: Record) -> None:
+        self._turns.see_row(record)
 
     def _see_tool(self, sighting: Sighting) -> None:
         data = sighting.data
@@ -154,11 +172,9 @@ class CallsById(Comparison):
             call.reply = self._replies.get(data.get("agent", ""))
         elif sighting.exact:
             self._batches = True
-        else:
-            self._attempts = True
 
     def _see_reply(self, sighting: Sighting) -> None:
-        if "synthetic" in sighting.data:
+        if sighting.view == HOOK or "synthetic" in sighting.data:
             return
         agent, reply_id = sighting.data.get("agent", ""), sighting.data.get("reply_id", "")
         latest = self._replies.get(agent)
@@ -172,6 +188,9 @@ class CallsById(Comparison):
 
     def differences(self, *, ended: bool, settled: int) -> Iterator[Difference]:
         for call_id, call in self._calls.items():
-            found = call.difference(ended=ended, settled=settled, attempts=self._attempts, batches=self._batches)
+            found = call.difference(ended=ended, settled=settled, batches=self._batches)
             if found:
                 yield Difference(*found, call.tool, call_id, call.seq)
+
+    def other_differences(self, settled: int) -> Iterator[tuple[str, Finding]]:
+        return self._turns.differences(settled)

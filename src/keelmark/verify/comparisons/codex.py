@@ -5,8 +5,10 @@ from __future__ import annotations
 import re
 from collections import Counter
 from collections.abc import Iterator
+from hashlib import sha256
 from typing import Any
 
+from keelmark.proof.record import Record
 from keelmark.sources.agents.codex import CODEX_NESTED_ID
 from keelmark.sources.agents.codex_script import first_call_of, tools_named_in, yield_times_in
 from keelmark.sources.agents.coding_agent import text_blocks
@@ -21,6 +23,7 @@ from keelmark.verify.comparisons.codex_content import (
     effect_of_patch,
 )
 from keelmark.verify.comparisons.comparison import EXPLAINED, GAP, PENDING, Comparison, Difference
+from keelmark.verify.findings import Finding
 
 _CODEX_HOOKLESS = ("web_search", "tool_search", "image_generation")
 _CODEX_ALWAYS_HOOKED = ("exec_command", "apply_patch", "view_image", "clock__", "goals__", "list_mcp_", "read_mcp_")
@@ -46,6 +49,7 @@ class _CodexCall:
         self.tool = self.hook_tool = self.item = ""
         self.hook_seq: int | None = None
         self.asked = self.before = self.after = self.ran = self.patch_effect = b""
+        self.earlier_asked = self.earlier_before = b""  # Where an id recurs: one fingerprint of those before the last.
         self.output: HookedOutput | None = None
         self.waiting: tuple[tuple[str, bool], ...] = ()  # Outputs in the rollout that came before the hook's.
         self.explained = ""  # Why no hook is to be expected.
@@ -63,6 +67,8 @@ class CodexCalls(Comparison):
         self._script_tools: set[str] = set()
         self._running: dict[str, set[str]] = {}  # By agent: the scripts and waits that have not returned.
         self._made: list[tuple[str, str, bytes]] = []  # A script's id, and the tool and input of a call it surely made.
+        self._ordinals: dict[str, int] = {}  # By file: that of its latest row.
+        self._holes: list[Finding] = []
 
     def count(self) -> int:
         return len(self._calls)
@@ -82,6 +88,18 @@ class CodexCalls(Comparison):
         else:
             (self._see_answer if sighting.exact else self._see_outcome)(call, sighting)
 
+    def see_row(self, file: str, record: Record) -> None:
+        row = record.json()
+        if isinstance(row, dict) and type(ordinal := row.get("ordinal")) is int:
+            # A fork's first row goes on from its parent's last, so a file may start at any number.
+            if ordinal > self._ordinals.get(file, ordinal) + 1:
+                reason = f"The numbers of the rows of {file} skip some, so those rows were cut or lost."
+                self._holes.append(Finding("row_missing", reason, seq=record.seq))
+            self._ordinals[file] = ordinal
+
+    def other_differences(self, settled: int) -> Iterator[tuple[str, Finding]]:
+        return ((GAP, hole) for hole in self._holes)
+
     def _see_hook(self, call: _CodexCall, sighting: Sighting) -> None:
         tool, given = sighting.data["tool"], sighting.detail["input"]
         call.hook_seq, call.hook_tool = sighting.seq, tool
@@ -90,7 +108,8 @@ class CodexCalls(Comparison):
         if tool == "apply_patch" and isinstance(given, dict):
             call.patch_effect = effect_of_patch(text_field(given, "command"))
         if sighting.kind == "tool.call":
-            call.before = codex_input(tool, given)
+            before = codex_input(tool, given)
+            call.earlier_before, call.before = _earlier(call.earlier_before, call.before, before), before
             return
         call.after = codex_input(tool, given)
         if (text := codex_output(sighting.data["output"], headed=tool != "Bash")) is not None:
@@ -101,7 +120,8 @@ class CodexCalls(Comparison):
 
     def _see_request(self, call: _CodexCall, sighting: Sighting) -> None:
         tool, given = sighting.data["tool"], sighting.data["input"]
-        call.tool, call.asked = tool, codex_input(tool, given)
+        call.tool, asked = tool, codex_input(tool, given)
+        call.earlier_asked, call.asked = _earlier(call.earlier_asked, call.asked, asked), asked
         if tool in ("exec", "wait"):
             self._running.setdefault(sighting.data.get("agent", ""), set()).add(sighting.data["call_id"])
         if tool == "exec" and isinstance(given, str):
@@ -226,6 +246,10 @@ class CodexCalls(Comparison):
                 yield Difference(GAP, "script_not_hooked", "exec", script_id, self._calls[script_id].seq)
 
 
+def _earlier(earlier: bytes, last: bytes, new: bytes) -> bytes:
+    return earlier if last in (b"", new) else sha256(earlier + last).digest()
+
+
 def _unhooked_codex_call(call: _CodexCall, ended: bool) -> tuple[str, str] | None:
     if call.explained:
         return EXPLAINED, call.explained
@@ -237,6 +261,8 @@ def _unhooked_codex_call(call: _CodexCall, ended: bool) -> tuple[str, str] | Non
 
 
 def _codex_content_difference(call: _CodexCall, rewrites: bool) -> tuple[str, str] | None:
+    if call.before and call.earlier_before != call.earlier_asked:
+        return GAP, "input_differs"
     if call.asked and call.before:
         asked, hooked = codex_tool_key(call.tool), codex_tool_key(call.hook_tool)
         if call.asked != call.before or not (asked.endswith(hooked) or len(hooked) > _CODEX_LONG_NAME):

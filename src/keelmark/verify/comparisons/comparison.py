@@ -6,8 +6,10 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from keelmark.proof.record import Record
 from keelmark.sources.events import Sighting
 from keelmark.sources.source import Source
+from keelmark.verify.findings import Finding
 
 GAP, EXPLAINED, PENDING = "gap", "explained", "pending"
 
@@ -57,3 +59,10 @@ class Comparison(ABC):
     @abstractmethod
     def differences(self, *, ended: bool, settled: int) -> Iterator[Difference]:
         """Hooks before record `settled` have had their rows copied."""
+
+    def see_row(self, file: str, record: Record) -> None:  # noqa: B027
+        """Takes every line of the agent's own files, whatever it holds."""
+
+    def other_differences(self, settled: int) -> Iterator[tuple[str, Finding]]:
+        """Those that are not about a call, each with its weight."""
+        return iter(())
