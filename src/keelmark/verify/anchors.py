@@ -22,6 +22,7 @@ from keelmark.verify.trust import Trust
 TIMELY_SECONDS = 3600
 TOKEN_SUFFIX, REKOR_SUFFIX = ".tsr", ".sigstore.json"
 _LAST_SECOND = 253402300799 - TIMELY_SECONDS  # Of the year 9999.
+_NO_SPAN = "~", ""  # The earliest and the latest of no times.
 
 
 class Anchored(NamedTuple):
@@ -73,7 +74,8 @@ class Anchoring:
         self._trust = trust
         self._sealers = {key.public for key in sealer_keys}
         self._proofs: list[_Proof] = []
-        self._stated: dict[int, tuple[bytes, bytes]] = {}  # By the end of a run of records: its time span.
+        self._stated: dict[int, tuple[str, str]] = {}  # By the end of a run of records: its time span.
+        self._span = _NO_SPAN  # Of the run that is being read.
         for each in anchored:
             try:
                 self._check_cosignatures(each)
@@ -81,6 +83,7 @@ class Anchoring:
                     self._check_file(each, name, content)
             except TamperedError as error:
                 raise TamperedError(f"an anchor of checkpoint {each.checkpoint.size} is false: {error}") from None
+        self._ends = {proof.anchored.head.size for proof in self._proofs}
 
     def _check_cosignatures(self, anchored: Anchored) -> None:
         known = {(key.name, key.id): key for key in self._trust.policy.witnesses.values()}
@@ -150,18 +153,17 @@ class Anchoring:
         return lambda: self._watch(lines()) if self._proofs and next(readings) == 0 else lines()
 
     def _watch(self, lines: Iterable[bytes]) -> Iterator[bytes]:
-        ends = {proof.anchored.head.size for proof in self._proofs}
-        earliest, latest = b"~", b""
-        for size, line in enumerate(lines, 1):
+        for seq, line in enumerate(lines):
             at = line.find(b'"time":"') + 8
-            stated = line[at : at + 19]
-            if stated < earliest:
-                earliest = stated
-            if stated > latest:
-                latest = stated
-            if size in ends:
-                self._stated[size], earliest, latest = (earliest, latest), b"~", b""
+            self.note_time(seq, line[at : at + 19].decode("latin-1"))
             yield line
+
+    def note_time(self, seq: int, stated: str) -> None:
+        """In place of `watch`: each record's time without its fraction, in order from record 0."""
+        earliest, latest = self._span if seq else _NO_SPAN
+        self._span = stated if stated < earliest else earliest, stated if stated > latest else latest
+        if seq + 1 in self._ends:
+            self._stated[seq + 1], self._span = self._span, _NO_SPAN
 
     def cosigners(self, signer: Key, size: int) -> set[Key]:
         """The trusted witnesses that saw the signer's own log commit to the first `size` records."""
@@ -218,7 +220,7 @@ class Anchoring:
             records = f"records {start} to {size - 1}"
             if moment == math.inf:
                 return f"The anchor of {records} gives no time.", "Anchor with a timestamp authority or witness too."
-            earliest, latest = (each.decode() + "Z" for each in self._stated[size])
+            earliest, latest = (each + "Z" for each in self._stated[size])
             if earliest < utc_text(moment - TIMELY_SECONDS):
                 reason = f"Some of {records} state {earliest}, over an hour before their anchor at {utc_text(moment)}."
                 return reason, "Nothing can now. Once `keelmark anchor` is set up, later sessions are anchored at once."

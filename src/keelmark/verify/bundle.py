@@ -18,7 +18,7 @@ from keelmark.proof.record import split_lines
 from keelmark.verify.anchors import Anchoring
 from keelmark.verify.archive import Archive
 from keelmark.verify.bundle_anchors import DisclosedLog, open_anchored, sealer_keys
-from keelmark.verify.examine import Examination, Onlooker
+from keelmark.verify.examine import Examination, Examine
 from keelmark.verify.manifest import MANIFEST_MEMBER, RECORDS_MEMBER, Manifest
 from keelmark.verify.result import Result
 from keelmark.verify.stand_ins import COPIES_MEMBER
@@ -126,7 +126,7 @@ class Bundle:
             raise BadRecordError(seq, "its withholding is not what the signed manifest states")
 
 
-def verify_bundle(path: str, trust: Trust, min_grade: str | None = None, onlooker: Onlooker | None = None) -> Result:
+def verify_bundle(path: str, trust: Trust, min_grade: str | None = None, examine: Examine = Examination) -> Result:
     check_grade_name(min_grade)
     result = Result()
     with suppress(CheckFailed), ExitStack() as cleanup:
@@ -135,7 +135,7 @@ def verify_bundle(path: str, trust: Trust, min_grade: str | None = None, onlooke
         with checking(result, "anchors"):
             anchoring = Anchoring(bundle.anchored, trust, bundle.keys)
 
-        exam = Examination(bundle.manifest.session, onlooker)
+        exam = examine(bundle.manifest.session)
         with checking(result, "records"):
             found = exam.run(anchoring.watch(bundle.lines), bundle.heads, bundle.members.get(COPIES_MEMBER))
             bundle.check_withheld(exam.stand_ins.withheld)

@@ -28,15 +28,23 @@ class Examination:
         self.chain = Chain(session_hash(session_id))
         self.reader = onlooker.reader if onlooker else SessionReader(session_id)
         self._onlooker = onlooker
+        self._cross_check = CrossCheck(self.reader)
 
     def run(self, lines: Callable[[], Iterable[bytes]], heads: list[Head], copies: bytes | None = None) -> Completeness:
         """Raises TamperedError at the first bad record. The caller decides what may be withheld."""
-        reader, onlooker, cross_check = self.reader, self._onlooker, CrossCheck(self.reader)
         self.stand_ins = StandIns(lines, heads, copies)
-        for record in self.stand_ins.apply(follow_heads(self.chain, lines(), heads)):
+        return self.read(self.stand_ins.apply(follow_heads(self.chain, lines(), heads)))
+
+    def read(self, records: Iterable[Record]) -> Completeness:
+        """Takes records that the chain has checked. A live source's session may then go on, with further ones."""
+        reader, onlooker, cross_check = self.reader, self._onlooker, self._cross_check
+        for record in records:
             sightings = reader.read(record)
             if record.copy_of is None:
                 cross_check.add(record, sightings)
             if onlooker:
                 onlooker.see(record, sightings)
         return cross_check.finish()
+
+
+Examine = Callable[[str], Examination]  # Given the session's id.

@@ -73,6 +73,7 @@ def _note_withheld(result: Result, stand_ins: StandIns) -> None:
     result.masked, result.statements = list(stand_ins.masked), list(stand_ins.statements)
     if result.unreadable:  # What one view seems to lack may be in a record that cannot be read.
         gaps = [gap for gap in result.gaps if not gap.kind.endswith(("_not_hooked", "_not_in_transcript", "_missing"))]
+        result.blind_spots = [spot for spot in result.blind_spots if spot.kind != "broken_link"]
         if len(gaps) < len(result.gaps):
             count = count_of(len(result.gaps) - len(gaps), "event")
             reason = f"{count} cannot be found in both hooks and transcript. Withheld records may hold the rest."
