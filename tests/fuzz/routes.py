@@ -70,7 +70,7 @@ def replay_ui_seeds():
     requests += [f"GET /api/session/bundle?key=last{signed}\nrange: bytes=-9", f"GET /?token={TOKEN}\nhost: [::1]"]
     requests += ["GET /api/session/rows?key=last\nhost: localhost", "HEAD /static/js/../icon.svg\nif-none-match: *"]
     requests += ["GET /static/%2e%2e/app.py\nrange: bytes=0-1,5-\nif-modified-since: Sat, 02 Jan 2027 08:00:00 GMT"]
-    return [*(each.encode() for each in requests), b"GET /?token=\xc4\nhost: localhost"]
+    return [*(each.encode() for each in requests), b"GET /?token=\xc4\nhost: localhost", b"GET /api/about/?\xff"]
 
 
 @cache

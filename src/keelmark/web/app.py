@@ -58,7 +58,7 @@ def create_app(host: Host, routes: Sequence[BaseRoute] = (), lifespan: Lifespan[
 
         return answer
 
-    return Starlette(
+    app = Starlette(
         routes=[
             *routes,
             *(Route(path, endpoint(path, action)) for path, action in ACTIONS.items()),
@@ -68,6 +68,8 @@ def create_app(host: Host, routes: Sequence[BaseRoute] = (), lifespan: Lifespan[
         exception_handlers={KeelmarkError: _refuse, OSError: _refuse},
         lifespan=lifespan,
     )
+    app.router.redirect_slashes = False  # It would repeat the Host and the query of someone not yet admitted.
+    return app
 
 
 class _Revalidated(StaticFiles):
