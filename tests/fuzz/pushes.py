@@ -48,7 +48,7 @@ def check_statement(data):
     upload = Upload.parse([signer.sign(data.decode(errors="replace")).encode(), *good.sections()[1:]])
     with archive.database.open() as db:
         receipt = Receipt(machine_of(db, upload), 0, now(), "", "")
-        entering = Entering(db, upload, receipt, archive.key.log_key)
+        entering = Entering(db, upload, receipt, archive)
         entering.check(None)
         entering.enter(Kept.sign(receipt, upload.sections(), archive.key), "1")
         db.flush()

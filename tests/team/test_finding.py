@@ -9,7 +9,7 @@ from sqlalchemy import delete, update
 from keelmark.forensics.anomalies import MIN_HISTORY
 from keelmark.store.store import Store
 from keelmark.team.archive import search
-from keelmark.team.archive.erasure import set_retention
+from keelmark.team.archive.holds import set_retention
 from keelmark.team.archive.tables import Machine, Row, Setting
 from keelmark.team.server.upkeep import Upkeep
 from support.planted import Agent

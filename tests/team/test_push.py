@@ -205,6 +205,20 @@ def test_erasing_on_the_machine_neither_stops_pushing_nor_reaches_the_archive(te
     assert set(team.verified(unpushed).withheld.values()) == {"erased"} and b"lee@" not in team.stored_records()
 
 
+@pytest.mark.parametrize("has_late_secret", [False, True])
+def test_erasing_a_value_beside_a_secret_raises_an_alert_only_if_a_pushed_secret_goes_too(team, store, has_late_secret):
+    password = noise(20)
+    agent = Agent(store).prompt(f"Mail dana@customer.example GITHUB_TOKEN={token()} and try {password}").end_turn()
+    team.push(store)
+    if has_late_secret:
+        agent.call("cat .env", f"DB_PASSWORD={password}").end_turn()
+    erase(agent.session, Request(values=["dana@customer.example"]))
+    assert not team.push(store).problems and team.verified(agent.session)
+    assert team.alerts() == ["masked"] * has_late_secret
+    assert bool(team.hits(password)) == bool(team.hits("dana")) == (not has_late_secret)
+    assert token().encode() not in team.stored_records()
+
+
 def test_no_order_of_honest_steps_beside_a_running_push_stops_it_or_raises_an_alert(team, store):
     chance, agents, finished = random.Random(7), [Agent(store) for _ in range(3)], threading.Event()
     steps = [

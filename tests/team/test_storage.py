@@ -5,19 +5,24 @@ import sqlite3
 import time
 from contextlib import closing
 from dataclasses import replace
+from functools import partial
 
 import pytest
 from botocore.exceptions import ClientError
+from sqlalchemy import update
 
 from keelmark.proof.errors import KeelmarkError
 from keelmark.store.erasure.erase import erase
 from keelmark.store.erasure.plan import Request
 from keelmark.store.log import rotate_key
-from keelmark.team.archive import erasure
+from keelmark.store.repair import plan_repair, repair
+from keelmark.team.archive import erasure, indexing
 from keelmark.team.archive.archive import Archive
+from keelmark.team.archive.holds import load_policy, set_hold, set_retention
 from keelmark.team.archive.inspection import check_storage, rebuild
 from keelmark.team.archive.objects import UnavailableError, object_name
 from keelmark.team.archive.settings import Settings
+from keelmark.team.archive.tables import StoredPart
 from support.planted import Agent, bundle_bytes
 from support.team import notes, team_thread
 
@@ -60,6 +65,68 @@ def test_a_copy_that_arrives_later_does_not_bring_an_erased_record_back(team, st
     assert team.push(store).records and b"Write to" not in bundle_bytes(team.download(session.id))
     erasure.expire(team.archive, None)
     assert b"Write to" not in team.stored_records() and team.verified(session)
+
+
+def test_a_copy_that_arrives_in_the_middle_of_an_erasure_goes_too(team, store, monkeypatch):
+    session, _ = two_sessions(team, store)
+    erase(session, Request(values=[ADDRESS]))
+    monkeypatch.setattr(erasure, "_check_allowed", lambda *_: team.push(store))
+    team.post("erase", session=session.id)
+    assert b"Write to" not in team.stored_records() and team.verified(session)
+
+
+def repaired(team, store, session):
+    """The machine loses a record that it had pushed, and so sends the session again as a second version."""
+    before = {each["key"] for each in team.sessions()}
+    path = session.folder / "ledger.jsonl"
+    path.write_bytes(b"".join(path.read_bytes().splitlines(keepends=True)[:-1]))
+    repair(store, plan_repair(store))
+    team.push(store)
+    (key,) = {each["key"] for each in team.sessions()} - before
+    return key
+
+
+@pytest.mark.parametrize("erased_first", [True, False])
+def test_an_erasure_reaches_the_same_records_in_each_version_of_a_session(team, store, erased_first):
+    team.push((session := Agent(store).prompt(f"Write to {ADDRESS}").call("ls", "cart.py").finish()).store)
+    erase_it = partial(team.post, "erase", session=team.sessions()[0]["key"], values=[ADDRESS])
+    if erased_first:
+        erase_it()
+    second = repaired(team, store, session)
+    if not erased_first:
+        erase_it()
+    assert team.hits(ADDRESS) == [] and ADDRESS.encode() not in bundle_bytes(team.download(second))
+    erasure.expire(team.archive, None)
+    assert ADDRESS.encode() not in team.stored_records() and team.verified(session, second)
+    assert second in {hit["session"] for hit in team.hits("cart.py")}
+
+
+def test_a_hold_covers_the_version_of_a_session_that_a_repair_starts(team, store):
+    team.push((session := notes(store, "s", 3)).store)
+    team.post("hold", session="s")
+    assert "is under a hold" in team.post("erase", 409, session=repaired(team, store, session))["error"]
+
+
+def test_expiry_stops_when_the_period_is_lengthened_while_it_runs(team, store):
+    team.push((session := notes(store, "s", 3)).store)
+    with team.archive.database.change() as db:
+        db.execute(update(StoredPart).values(expires_from="2020"))
+    set_retention(team.archive, "a test", None, 900 * 365 * 86400)
+    assert erasure.expire(team.archive, 86400) == [] and team.verified(session).withheld == {}
+
+
+def test_what_an_indexer_read_before_an_erasure_is_not_written_after_it(team, store, monkeypatch):
+    session, _ = two_sessions(team, store)
+    real = indexing.with_words
+
+    def erase_meanwhile(*arguments):
+        team.post("erase", session=session.id)
+        return real(*arguments)
+
+    monkeypatch.setattr(indexing, "with_words", erase_meanwhile)
+    for _ in range(2):
+        indexing.Indexer(team.archive).index_next()
+    assert team.get("search", text=ADDRESS)["hits"] == [] and ADDRESS not in str(team.get("sessions"))
 
 
 def test_holds_and_the_minimum_period_block_erasure_and_the_maximum_expires(team, store):
@@ -138,6 +205,17 @@ def test_a_hold_is_a_legal_hold_on_every_object_of_the_session_and_on_no_other(s
         team.post("hold", session=held.id, release=True)
         assert holds() == [False] * 3
 
+        def place_the_hold_meanwhile(*arguments, **lock):
+            del team.archive.objects.create
+            set_hold(team.archive, "a test", None, "")
+            return team.archive.objects.create(*arguments, **lock)
+
+        team.archive.objects.create = place_the_hold_meanwhile
+        team.push(notes(store, other.id, 1).store)
+        places.append(first | {"Key": first["Key"].replace("0.push", "3.push")})
+        assert holds() == [True] * 4
+        team.post("hold", all=True, release=True)
+
         client.put_object_legal_hold(**first, LegalHold={"Status": "ON"})
         assert "legal hold that was not placed through" in team.post("erase", 409, session=held.id)["error"]
 
@@ -166,7 +244,7 @@ def test_a_file_that_was_changed_or_removed_is_reported_and_never_shown_as_verif
 def test_the_catalogue_is_rebuilt_from_the_bucket_and_the_key_alone(services, empty_database, store, tmp_path):
     def everything(team):
         lists = [team.get(name) for name in ("machines", "holds", "tokens", "alerts")]
-        return [team.sessions(), team.hits("garden"), erasure.load_policy(team.archive), *lists]
+        return [team.sessions(), team.hits("garden"), load_policy(team.archive), *lists]
 
     with team_thread(tmp_path / "archive", **services) as team:
         session, other = two_sessions(team, store)

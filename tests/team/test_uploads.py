@@ -68,6 +68,7 @@ def test_forged_uploads_are_refused_with_the_reason_and_leave_nothing_behind(tea
         (signed(upload, signer, custody=""), 400, "must come with its custody note"),
         (signed(upload, signer, start=1), 409, "has 0 heads of this log"),
         (signed(upload, signer, parts=[part._replace(session="other")]), 409, "no head in the archive covers"),
+        (signed(upload, signer, parts=[part._replace(masked=[(0, 1, "")])]), 400, "is not a copy of that record"),
         (signed(upload, signer, parts=[part._replace(start=-1)]), 400, "a part of it is not described"),
         (signed(upload, signer, parts=[part._replace(end=10**30)]), 413, "at most 500,000 records"),
         (with_frame(upload, signer, pack(lines[::-1])), 422, "record 0: it is missing or out of order"),

@@ -54,17 +54,22 @@ class UploadError(KeelmarkError):
         self.code, self.session = code, session
 
 
-class Part(NamedTuple):
-    """A session's records from `start` up to `end`.
+class Masked(NamedTuple):
+    """A record that the archive may hold with a secret in it, and the copy to show instead."""
 
-    `masked` pairs each record that the archive holds with a secret in it, with the copy to show instead.
-    """
+    original: int
+    copy: int
+    secret_at: str = ""  # Offsets in the payload. Given only if the copy also lacks a value that was erased.
+
+
+class Part(NamedTuple):
+    """A session's records from `start` up to `end`."""
 
     session: str
     start: int
     end: int
     sha256: str  # Of the zstd frame that holds the lines.
-    masked: Sequence[Sequence[int]] = ()
+    masked: Sequence[Masked] = ()
 
 
 class Statement(NamedTuple):
@@ -108,15 +113,15 @@ class Statement(NamedTuple):
 
 def _parse_part(fields: Any) -> Part:
     if isinstance(fields, dict) and fields.keys() == set(Part._fields):
-        part = Part(**fields)
+        part, masked = Part(**fields), fields["masked"]
         if (
             list(map(type, part)) == [str, int, int, str, list]
             and 0 < len(part.session) <= MAX_SESSION_ID_CHARS
             and 0 <= part.start < part.end
-            and all(type(pair) is list and list(map(type, pair)) == [int, int] for pair in part.masked)
-            and all(0 <= original < copy < part.end for original, copy in part.masked)
+            and all(type(each) is list and list(map(type, each)) == [int, int, str] for each in masked)
+            and all(0 <= original < copy and part.start <= copy < part.end for original, copy, _ in masked)
         ):
-            return part
+            return part._replace(masked=[Masked(*each) for each in masked])
     raise UnreadableError("a part of it is not described as docs/format/push.md says")
 
 

@@ -131,7 +131,7 @@ def hold(name: str | None, everything: bool, reason: str, release: bool, data: P
     if (name is not None and everything) or (name is None and not everything and (release or reason)):
         raise click.UsageError("Name one session, or give --all.")
     with open_archive(data) as archive:
-        from keelmark.team.archive.erasure import load_policy, set_hold
+        from keelmark.team.archive.holds import load_policy, set_hold
 
         if name is not None or everything:
             set_hold(archive, operator(), None if name is None else _key_of(archive, name), reason, release=release)
@@ -158,7 +158,8 @@ def retain(minimum: str | None, maximum: str | None, yes: bool, data: Path, as_j
     with open_archive(data) as archive:
         from keelmark.cli.erasure_report import print_outcomes, print_problems
         from keelmark.store.erasure.policy import check_periods, format_period, parse_period
-        from keelmark.team.archive.erasure import expire, load_policy, set_retention
+        from keelmark.team.archive.erasure import expire
+        from keelmark.team.archive.holds import load_policy, set_retention
 
         old = load_policy(archive)
         least = old.minimum if minimum is None else parse_period(minimum)

@@ -60,13 +60,17 @@ def apply_decision(db: Transaction, kind: str, when: str, entry: Json) -> None:
     elif kind == "dismiss":
         db.execute(update(Alert).where(Alert.id == entry["id"]).values(dismissed=when))
     elif kind == "erase":
-        _erase(db, entry["session"], entry["reason"], Seqs.parse(entry["records"]))
+        _erase(db, entry["session"], entry["reason"], Seqs.parse(entry["records"]), entry.get("after"))
     db.flush()
 
 
-def _erase(db: Transaction, key: str, reason: str, records: Seqs) -> None:
-    """From here on nothing shows the records. `erasure` then takes them out of the objects."""
-    db.execute(update(Recorded).where(Recorded.key == key).values(due=time.time()))  # Also locks the row.
+def _erase(db: Transaction, key: str, reason: str, records: Seqs, after: int | None) -> None:
+    """From here on nothing shows the records. `erasure` then takes them out of the objects.
+
+    `after` is how many records the erasure's plan saw. One that only carries an earlier erasure over has none.
+    """
+    # What an indexer read before this must not be written after it. This also locks the row.
+    db.execute(update(Recorded).where(Recorded.key == key).values(due=time.time(), rest_until=0, claimed_until=0))
     session = db.scalar(select(Recorded).where(Recorded.key == key).execution_options(populate_existing=True))
     if session is None:
         return
@@ -77,6 +81,7 @@ def _erase(db: Transaction, key: str, reason: str, records: Seqs) -> None:
     erased = json.loads(session.erased)
     session.erased = json.dumps(erased | {reason: joined(erased.get(reason))})
     session.erasing = joined(session.erasing)
+    session.swept = session.swept if after is None else after
     forget_events(db, key)
     db.execute(delete(Finding).where(Finding.session == key))
     db.execute(delete(Summary).where(Summary.key == key))

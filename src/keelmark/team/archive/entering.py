@@ -10,10 +10,9 @@ import json
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from sqlalchemy import func, insert, select
-from sqlalchemy.orm.attributes import flag_modified
 
 from keelmark.anchor.protocol import is_signed
 from keelmark.index.search import storable
@@ -24,14 +23,14 @@ from keelmark.proof.errors import BadRecordError, TamperedError, UnreadableError
 from keelmark.proof.handover import Handover
 from keelmark.proof.head import HEAD_BYTES, Head, session_hash
 from keelmark.proof.merkle import Tree, check_consistency, leaf_hash
-from keelmark.proof.note import Key, Note, cosigned_at
+from keelmark.proof.note import Note, cosigned_at
 from keelmark.proof.record import Record
-from keelmark.proof.seqs import Seqs
 from keelmark.proof.spelling import HASH_BYTES, parse_hash
 from keelmark.sources.bookkeeping import OWN_SOURCE
 from keelmark.store.store import POLICY_LEDGER
 from keelmark.team.archive.alerts import Notice
 from keelmark.team.archive.database import Transaction, in_batches
+from keelmark.team.archive.masking import needed_copies
 from keelmark.team.archive.receipt import Kept, Receipt
 from keelmark.team.archive.tables import (
     Cosignature,
@@ -57,6 +56,9 @@ from keelmark.team.upload import (
 )
 from keelmark.verify.wording import count_of
 
+if TYPE_CHECKING:
+    from keelmark.team.archive.archive import Archive
+
 MAX_NAME_CHARS = 100
 MAX_NOTICES = 10
 _CLOSED = -1  # The epoch of a session that a repair wrote off.
@@ -79,12 +81,13 @@ def machine_of(db: Transaction, upload: Upload) -> str:
 class Entering:
     """Raises UploadError. Other errors of the proof package mean that the upload is forged or malformed."""
 
-    def __init__(self, db: Transaction, upload: Upload, receipt: Receipt, archive_key: Key) -> None:
+    def __init__(self, db: Transaction, upload: Upload, receipt: Receipt, archive: Archive) -> None:
         self._db, self._upload, self._statement, self._receipt = db, upload, upload.statement, receipt
-        self._archive_key = archive_key
+        self._archive = archive
         self.notices: list[Notice] = []
-        self.revived: dict[tuple[str, str], list[int]] = {}  # By key and reason: new copies of erased records.
         self.checkpoint: Note | None = None  # Set if the archive now has every head of it, and so can cosign.
+        self.machine_id = receipt.machine
+        self.with_records = [session_hash(part.session).hex() for part in upload.statement.parts]  # By hash.
         self.sessions: dict[str, Recorded] = {}  # By hash: the present version of each one that is named.
         self._heads: dict[str, list[Head]] = {}  # By key: those that the records have yet to reach, largest first.
         self._entries: list[dict[str, Any]] = []
@@ -99,7 +102,7 @@ class Entering:
             raise UploadError(REWRITTEN, f"this machine has since handed over to another key. {_WAY_ON}")
         if statement.custody and not self._log.custody:
             custody = Custody.open(Note.parse(statement.custody.encode()))
-            if custody != (statement.key, self._archive_key):
+            if custody != (statement.key, self._archive.key.log_key):
                 raise TamperedError("its custody note is for another key or another archive")
             self._log.custody = statement.custody
         if statement.parts and not self._log.custody:
@@ -107,11 +110,10 @@ class Entering:
         entries = [self._upload.heads[at : at + HEAD_BYTES] for at in range(0, len(self._upload.heads), HEAD_BYTES)]
         nodes = self._extend_log(entries) if statement.checkpoint else []
         heads = [Head.parse(entry) for entry in entries]
-        hashes = [session_hash(part.session).hex() for part in statement.parts]
-        self._load_sessions({*(head.session.hex() for head in heads), *hashes, *statement.damaged})
+        self._load_sessions({*(head.session.hex() for head in heads), *self.with_records, *statement.damaged})
         for position, (head, completed) in enumerate(zip(heads, nodes), statement.start):
             self._add_head(position, head, completed)
-        for hashed, part, frame in zip(hashes, statement.parts, self._upload.frames):
+        for hashed, part, frame in zip(self.with_records, statement.parts, self._upload.frames):
             with _blaming(hashed, part):
                 self._add_records(self.sessions.get(hashed), part, frame)
         for hashed, reason in statement.damaged.items():
@@ -238,7 +240,8 @@ class Entering:
         session = self.sessions[hashed] = Recorded(
             key=digest_of(f"{self._log.origin} {position}".encode())[:32], machine=self._machine.id, hash=hashed,
             id="", epoch=self._machine.epoch, superseded=False, stored=0, readable=0, peaks=b"",
-            last=bytes.fromhex(hashed), masked="[]", erased="{}", erasing=None, indexed=0, due=None, rest_until=0,
+            last=bytes.fromhex(hashed), masked="[]", erased="{}", erasing=None, swept=0,
+            indexed=0, due=None, rest_until=0, claimed_until=0,
         )  # fmt: skip
         self._heads[session.key] = []
         self._db.add(session)
@@ -255,45 +258,38 @@ class Entering:
             raise TamperedError("it does not have as many lines as its statement says")
         chain, heads = Chain(session.last, tree_of(session.stored, session.peaks)), self._heads[session.key]
         was_readable, readable, source = session.readable, session.readable, OWN_SOURCE
+        copies: dict[int, Record] = {}
         for line in io.BytesIO(data):
             record = chain.add(line)
             record.parse_body()
             if record.copy_of is not None:
-                self._check_copy(session, record, record.copy_of)
+                if record.copy_of >= record.seq:
+                    raise BadRecordError(record.seq, "it claims to be a copy of a record that does not come before it")
+                copies[record.seq] = record
             source = record.source if source == OWN_SOURCE else source
             while heads and heads[-1].size == record.seq + 1:
                 heads.pop().check(chain.tree)
                 readable = record.seq + 1
         session.id, session.stored, session.readable = json.dumps(part.session), part.end, readable
         session.last, session.peaks, session.damage = chain.last, b"".join(chain.tree.peaks), ""
-        if part.masked:
-            copies = {pair[0]: pair[1] for pair in (*json.loads(session.masked), *part.masked)}
-            session.masked = json.dumps(list(copies.items()))
-            self._note_late_masking(session, part, was_readable)
+        if masked := needed_copies(self._archive, session.key, part.masked, copies):
+            session.masked = json.dumps(list((dict(json.loads(session.masked)) | masked).items()))
+            self._note_late_masking(session, sum(original < was_readable for original in masked))
         self._machine.records += part.end - part.start
         self._parts.append({"session": session.key, "start": part.start, "stop": part.end})
         if readable > was_readable and not self._machine.is_ledger and part.session != POLICY_LEDGER:
-            session.due = max(time.time(), session.rest_until)
-            flag_modified(session, "due")  # Even if it is as it was read: an indexer may have cleared it since.
+            session.due = time.time()
             if not was_readable:
                 self._list(session, part.session, source, record)
 
-    def _check_copy(self, session: Recorded, copy: Record, original: int) -> None:
-        if original >= copy.seq:
-            raise BadRecordError(copy.seq, "it claims to be a copy of a record that does not come before it")
-        for reason, records in json.loads(session.erased).items():
-            if original in Seqs.parse(records) and not copy.withheld:
-                self.revived.setdefault((session.key, reason), []).append(copy.seq)
-
-    def _note_late_masking(self, session: Recorded, part: Part, shown: int) -> None:
+    def _note_late_masking(self, session: Recorded, late: int) -> None:
         """It is how a secret is taken off the screen, but an agent could use it to hide what it did."""
-        late = sum(original < shown for original, _ in part.masked)
-        if late and len(self.notices) < MAX_NOTICES:
+        if late and len(self.notices) < MAX_NOTICES and not self._machine.is_ledger:
             text = (
                 f"The machine now says that {count_of(late, 'record')} which it had already pushed, of the session "
                 f"{session.key}, held a secret. `keelmark team export --include-secrets` still shows what was sent."
             )
-            self.notices.append(Notice("masked", "low", session.machine, text, about=f"{session.key} {part.end}"))
+            self.notices.append(Notice("masked", "low", session.machine, text, about=f"{session.key} {session.stored}"))
 
     def _list(self, session: Recorded, session_id: str, source: str, last: Record) -> None:
         """So that it shows at once. The indexer fills in the rest."""

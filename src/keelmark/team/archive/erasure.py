@@ -1,4 +1,4 @@
-"""Holds, retention and erasure in the archive. What to erase is decided by the same plan as in a store.
+"""Erasure and expiry in the archive. What to erase is decided by the same plan as in a store.
 
 An erasure is recorded, which hides the records at once. Then each object that holds them gets a new version
 without them, and the old version is destroyed. Whatever is cut off is finished by the next run.
@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import io
 from collections.abc import Sequence
-from typing import Any
+from typing import NamedTuple
 
 from sqlalchemy import select, update
 
@@ -16,73 +16,19 @@ from keelmark.proof.errors import KeelmarkError, TamperedError, explain
 from keelmark.proof.seqs import Seqs
 from keelmark.store.erasure.erase import Outcome
 from keelmark.store.erasure.plan import Plan, Request
-from keelmark.store.erasure.policy import BlockedError, Policy, check_periods, time_ago
+from keelmark.store.erasure.policy import BlockedError, Policy, time_ago
 from keelmark.store.store import POLICY_LEDGER
 from keelmark.team.archive.archive import Archive
 from keelmark.team.archive.decisions import ITSELF
-from keelmark.team.archive.indexing import Indexer
+from keelmark.team.archive.holds import Place, holds_on, holds_on_object, load_policy
 from keelmark.team.archive.objects import object_name
 from keelmark.team.archive.reading import ArchivedSession
 from keelmark.team.archive.receipt import Kept, genuine_versions
-from keelmark.team.archive.tables import Hold, Machine, Recorded, StoredObject, StoredPart
+from keelmark.team.archive.sweeping import sweep
+from keelmark.team.archive.tables import Machine, Recorded, StoredObject, StoredPart
 from keelmark.team.upload import digest_of, pack, unpack
 
 BEYOND_REACH = "Beyond its reach: the machine's own store, bundles that were already downloaded, and backups."
-
-Place = tuple[str, int]  # Of an object: its machine, and its number.
-
-
-def load_policy(archive: Archive) -> Policy:
-    """Holds are by the session's key."""
-    minimum, maximum = (int(archive.setting(name) or 0) or None for name in ("minimum", "maximum"))
-    with archive.database.open() as db:
-        holds: dict[str | None, dict[str, Any]] = {
-            hold.session or None: {
-                "session": hold.session or None,
-                "reason": hold.reason,
-                "by": hold.by,
-                "since": hold.since,
-            }
-            for hold in db.scalars(select(Hold).order_by(Hold.since))
-        }
-    return Policy(minimum, maximum, holds)
-
-
-def set_retention(archive: Archive, by: str, minimum: int | None, maximum: int | None) -> None:
-    check_periods(minimum, maximum)
-    with archive.database.exclusive():
-        archive.record(by, "retention", minimum=minimum, maximum=maximum)
-
-
-def set_hold(archive: Archive, by: str, key: str | None, reason: str, *, release: bool = False) -> None:
-    """None is the whole archive. In a bucket, each object with records of the session gets a legal hold too."""
-    with archive.database.exclusive():
-        policy = load_policy(archive)
-        if release and policy.holds.pop(key, None) is None:
-            raise KeelmarkError("there is no such hold; `keelmark team hold` lists them")
-        if not release:  # Whichever way it goes, a run that is cut off leaves a hold that can be set or lifted again.
-            archive.record(by, "hold", session=key or "", reason=reason)
-        for stored in _objects_of(archive, key) if archive.settings.bucket else ():
-            if not release or not _is_held(archive, policy, (stored.machine, stored.number)):
-                archive.objects.set_hold(object_name(stored.machine, stored.number), stored.version, not release)
-        if release:
-            archive.record(by, "release", session=key or "", reason=reason)
-
-
-def _objects_of(archive: Archive, key: str | None) -> Sequence[Any]:
-    part, stored = StoredPart, StoredObject
-    query = select(stored.machine, stored.number, stored.version)
-    if key:
-        query = query.join(part, (part.machine == stored.machine) & (part.number == stored.number))
-        query = query.where(part.session == key).distinct()
-    with archive.database.open() as db:
-        return db.execute(query).all()
-
-
-def _is_held(archive: Archive, policy: Policy, place: Place) -> bool:
-    return None in policy.holds or (
-        bool(policy.holds) and any(policy.is_held(p.session) for p in _parts_in(archive, place))
-    )
 
 
 def _parts_in(archive: Archive, place: Place) -> Sequence[StoredPart]:
@@ -110,8 +56,7 @@ def erase(archive: Archive, by: str, keys: Sequence[str], request: Request, *, d
 
     The archive cannot add a masked copy to a machine's chain, so a record that holds a value goes as a whole.
     """
-    outcomes = (_erase_one(archive, by, key, request, None, dry_run) for key in keys)
-    return _tidy(archive, [each for each in outcomes if each.records or each.problem], dry_run)
+    return _run([_Erasure(archive, by, key, request) for key in keys], archive, dry_run)
 
 
 def expire(archive: Archive, maximum: int | None, *, dry_run: bool = False) -> list[Outcome]:
@@ -120,52 +65,79 @@ def expire(archive: Archive, maximum: int | None, *, dry_run: bool = False) -> l
         ends = dict.fromkeys(db.scalars(select(Recorded.key).where(Recorded.erasing.is_not(None))), 0)
         old = select(StoredPart.session, StoredPart.stop).where(StoredPart.expires_from < time_ago(maximum or 0))
         ends |= dict(db.execute(old.order_by(StoredPart.stop)).all()) if maximum else {}
-    policy = load_policy(archive)
-    due = [key for key in ends if not policy.is_held(key)]
-    outcomes = (_erase_one(archive, ITSELF, key, Request(), ends[key], dry_run) for key in due)
-    return _tidy(archive, [each for each in outcomes if each.records or each.problem], dry_run)
+    return _run([_Erasure(archive, ITSELF, key, _Expiry(maximum, end)) for key, end in ends.items()], archive, dry_run)
 
 
-def _tidy(archive: Archive, outcomes: list[Outcome], dry_run: bool) -> list[Outcome]:
-    erased = [] if dry_run else [each.session for each in outcomes if not each.problem]
-    if erased:
-        indexer = Indexer(archive)
-        for key in erased:
-            indexer.index(key)
+def _run(erasures: list[_Erasure], archive: Archive, dry_run: bool) -> list[Outcome]:
+    outcomes = [outcome for each in erasures if (outcome := each.run(dry_run)).records or outcome.problem]
+    if outcomes and not dry_run:
         archive.database.scrub()
     return outcomes
 
 
-def _erase_one(archive: Archive, by: str, key: str, request: Request, expire_to: int | None, dry_run: bool) -> Outcome:
-    outcome = Outcome(key)
-    try:
-        with archive.database.exclusive():
-            session, policy = ArchivedSession(archive, key, unsigned_too=True), load_policy(archive)
-            plan = Plan(session, request)
-            if expire_to is not None:
-                plan.whole = {seq for seq in plan.whole if seq < expire_to and session.id != POLICY_LEDGER}
-            records = plan.records() if plan else Seqs()
-            unfinished = Seqs.parse(session.row.erasing) if session.row.erasing else Seqs()
-            outcome = Outcome(key, len(plan.whole | plan.masked) or len(list(unfinished)))
-            if records or unfinished:
-                _check_allowed(archive, policy, session, Seqs([*records.ranges, *unfinished.ranges]))
-            if dry_run:
-                return outcome
-            if records:
-                how = (
-                    {"reason": "erased", "scope": request.scope}
-                    if expire_to is None
-                    else {"reason": "expired", "scope": "age"}
-                )
-                archive.record(by, "erase", session=key, records=str(records), **how)
-                archive.ledger.flush()  # The record of it is in storage before anything is destroyed.
-            _finish(archive, policy, key, expire_to or 0)
-    except KeelmarkError as error:
-        return outcome._replace(problem=explain(error))
-    return outcome
+class _Expiry(NamedTuple):
+    maximum: int | None  # The period by which
+    end: int  # the records before this one are too old.
 
 
-def _check_allowed(archive: Archive, policy: Policy, session: ArchivedSession, records: Seqs) -> None:
+class _Erasure:
+    """Of one session."""
+
+    def __init__(self, archive: Archive, by: str, key: str, what: Request | _Expiry) -> None:
+        self._archive, self._by, self._key, self._what = archive, by, key, what
+        self._outcome = Outcome(key)
+
+    def run(self, dry_run: bool) -> Outcome:
+        try:
+            with self._archive.database.exclusive():
+                others = self._erase(dry_run)
+        except KeelmarkError as error:
+            return self._outcome._replace(problem=explain(error))
+        for key in others:  # If one cannot go yet it stays hidden, and expiry tries again.
+            _Erasure(self._archive, ITSELF, key, _Expiry(None, 0)).run(dry_run)
+        return self._outcome
+
+    def _erase(self, dry_run: bool) -> list[str]:
+        """Returns the keys of the session's versions that have the same records."""
+        archive, what, policy = self._archive, self._what, load_policy(self._archive)
+        session = ArchivedSession(archive, self._key, unsigned_too=True)
+        with archive.database.open() as db:
+            holds = holds_on(db, session.row.machine, [session.row.hash])
+        if isinstance(what, _Expiry):
+            if holds:
+                return []
+            if what.maximum != policy.maximum and not dry_run:  # It was changed while other sessions were expiring.
+                what = _Expiry(None, 0)
+        if not dry_run and sweep(archive, session.row.machine, [session.row.hash]):
+            session = ArchivedSession(archive, self._key, unsigned_too=True)
+        records = self._plan(session, what)
+        going = Seqs([*records.ranges, *_unfinished(session).ranges])
+        if going:
+            _check_allowed(archive, policy, holds, session, going)
+        if dry_run:
+            return []
+        if records:
+            reason, scope = ("expired", "age") if isinstance(what, _Expiry) else ("erased", what.scope)
+            how = {"records": str(records), "reason": reason, "scope": scope, "after": session.size()}
+            archive.record(self._by, "erase", session=self._key, **how)
+        if going:
+            archive.ledger.flush()  # The record of it is in storage before anything is destroyed.
+        _finish(archive, self._key, going, what.end if isinstance(what, _Expiry) else 0)
+        return sweep(archive, session.row.machine, [session.row.hash]) if records else []
+
+    def _plan(self, session: ArchivedSession, what: Request | _Expiry) -> Seqs:
+        plan = Plan(session, what if isinstance(what, Request) else Request())
+        if isinstance(what, _Expiry):
+            plan.whole = {seq for seq in plan.whole if seq < what.end and session.id != POLICY_LEDGER}
+        self._outcome = Outcome(self._key, len(plan.whole | plan.masked) or len(list(_unfinished(session))))
+        return plan.records() if plan else Seqs()
+
+
+def _unfinished(session: ArchivedSession) -> Seqs:
+    return Seqs.parse(session.row.erasing) if session.row.erasing else Seqs()
+
+
+def _check_allowed(archive: Archive, policy: Policy, holds: set[str], session: ArchivedSession, records: Seqs) -> None:
     parts = _parts_with(archive, session.key, records)
     with archive.database.open() as db:
         if db.get_one(Machine, session.row.machine).is_ledger or session.id == POLICY_LEDGER:
@@ -173,24 +145,25 @@ def _check_allowed(archive: Archive, policy: Policy, session: ArchivedSession, r
         places = sorted({(part.machine, part.number) for part in parts}, reverse=True)
         versions = {place: db.get_one(StoredObject, place).version for place in places}
     try:
-        policy.check(session.key, max(part.received for part in parts))  # By the archive's clock, not the machine's.
+        # By the archive's clock, not the machine's.
+        policy.check(max(holds, default="") or session.key, max((part.received for part in parts), default=""))
     except BlockedError as error:
         raise BlockedError(str(error).replace("keelmark hold", "keelmark team hold")) from None
     for place, version in versions.items():
         until, is_held = archive.objects.protection(object_name(*place), version)
         if until:
             raise BlockedError(f"Object Lock keeps {object_name(*place)} until {until}; it can be erased after that")
-        if is_held and not _is_held(archive, policy, place):
+        if is_held and not holds_on_object(archive, place):
             raise BlockedError(f"{object_name(*place)} has a legal hold that was not placed through this archive")
 
 
-def _finish(archive: Archive, policy: Policy, key: str, expired_to: int) -> None:
+def _finish(archive: Archive, key: str, records: Seqs, expired_to: int) -> None:
     session = ArchivedSession(archive, key, unsigned_too=True)
-    parts = _parts_with(archive, key, Seqs.parse(session.row.erasing)) if session.row.erasing else []
-    for place in sorted({(part.machine, part.number) for part in parts}):
-        _rewrite(archive, session, place, _is_held(archive, policy, place))
+    for place in sorted({(part.machine, part.number) for part in _parts_with(archive, key, records)}):
+        _rewrite(archive, session, place, bool(holds_on_object(archive, place)))
     with archive.database.change() as db:
-        db.execute(update(Recorded).where(Recorded.key == key).values(erasing=None))
+        # A push may have brought more to erase meanwhile.
+        db.execute(update(Recorded).where(Recorded.key == key, Recorded.erasing == str(records)).values(erasing=None))
         expired = StoredPart.session == key, StoredPart.stop <= expired_to
         db.execute(update(StoredPart).where(*expired).values(expires_from=None))
 

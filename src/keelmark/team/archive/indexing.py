@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import json
 import time
-from typing import TYPE_CHECKING
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import TYPE_CHECKING, Any
 
 from sqlalchemy import case, delete, insert, select, update
 
@@ -19,11 +21,13 @@ from keelmark.proof.errors import TamperedError, UnreadableError
 from keelmark.proof.handover import Handover
 from keelmark.proof.note import Note
 from keelmark.sources.events import Json
+from keelmark.store.erasure.policy import parse_period
 from keelmark.team.archive.alerts import Notice
-from keelmark.team.archive.database import Transaction
+from keelmark.team.archive.database import Transaction, in_batches
 from keelmark.team.archive.reading import ArchivedSession
 from keelmark.team.archive.sealing import ArchivedEvidence
-from keelmark.team.archive.search import replace_events
+from keelmark.team.archive.search import add_events, compare_events, forget_events, with_words
+from keelmark.team.archive.sweeping import sweep
 from keelmark.team.archive.tables import Finding, Listed, Log, Recorded, Summary
 from keelmark.team.upload import digest_of
 from keelmark.verify.examine import Examination
@@ -33,32 +37,53 @@ from keelmark.verify.verdict import grade
 if TYPE_CHECKING:
     from keelmark.team.archive.archive import Archive
 
-LEASE = 300  # Seconds after which a session that a killed process was indexing is taken again.
+LEASE = 60  # Seconds after which a session that a killed process was indexing is taken again,
+SLOWEST_RATE = 200  # and one more for each so many of its records.
 REST_FACTOR = 10  # A session that keeps growing gets at most a tenth of one process's time.
 HISTORY = 200  # How many earlier sessions of the same project a session is compared with.
+EVENTS_AT_ONCE = 200
+
+
+class _OvertakenError(Exception):
+    """An erasure, or another indexer, has taken the session since it was read."""
 
 
 class Indexer:
     def __init__(self, archive: Archive) -> None:
         self._archive = archive
         self._rules = load_rules()
+        self._search_period = parse_period(archive.settings.search_period)
 
     def index_next(self, *, impatient: bool = False) -> bool:
         """False if nothing is due. With `impatient`, even those that are resting are."""
         present = time.time()
-        due = Recorded.due.is_not(None) if impatient else Recorded.due <= present
+        is_due = [Recorded.due > 0, Recorded.claimed_until < present]
+        is_due += [] if impatient else [Recorded.rest_until <= present]
         with self._archive.database.open() as db:
-            found = db.execute(select(Recorded.key, Recorded.due).where(due).order_by(Recorded.due).limit(1)).first()
+            found = db.scalar(select(Recorded).where(*is_due).order_by(Recorded.due).limit(1))
         if found is None:
             return False
+        claim = present + LEASE + found.readable / SLOWEST_RATE
+        with suppress(TamperedError):  # Reading it again below says what is wrong.
+            sweep(self._archive, found.machine, [found.hash])
         with self._archive.database.change() as db:
-            claim = update(Recorded).where(Recorded.key == found.key, Recorded.due == found.due)
-            is_mine = db.connection().execute(claim.values(due=present + LEASE)).rowcount
+            still_due = update(Recorded).where(Recorded.key == found.key, *is_due)
+            is_mine = db.connection().execute(still_due.values(claimed_until=claim)).rowcount
         if is_mine:
-            self.index(found.key)
+            with suppress(_OvertakenError):
+                self._index(found.key, claim)
         return True
 
-    def index(self, key: str) -> None:
+    @contextmanager
+    def _writing(self, key: str, claim: float, **changes: Any) -> Iterator[Transaction]:
+        """It locks the session's row, so that an erasure comes wholly before or wholly after."""
+        with self._archive.database.change() as db:
+            mine = update(Recorded).where(Recorded.key == key, Recorded.claimed_until == claim)
+            if not db.connection().execute(mine.values({"claimed_until": claim} | changes)).rowcount:
+                raise _OvertakenError
+            yield db
+
+    def _index(self, key: str, claim: float) -> None:
         started, session = time.thread_time(), ArchivedSession(self._archive, key)
         evidence, row = ArchivedEvidence(session), session.row
         summary: Json = summary_of(Result()) | {"id": session.id, "records": session.size()}
@@ -77,17 +102,22 @@ class Indexer:
             summary |= {"integrity": "damaged", "problem": str(error)}
             text = f"The archive's copy of the session {key} cannot be read: {error}."
             self._archive.alert(Notice("storage", "high", row.machine, text, about=key))
-        rest_until = time.time() + REST_FACTOR * (time.thread_time() - started)
         anomalies = self._anomalies(key, summary, profile)
-        with self._archive.database.change() as db:
-            # What was read before an erasure must not be written after it.
-            current = Recorded.key == key, Recorded.erased == row.erased, Recorded.indexed <= row.readable
-            due = case((Recorded.readable == row.readable, None), else_=rest_until)
-            done = update(Recorded).where(*current).values(indexed=row.readable, due=due, rest_until=rest_until)
-            if db.connection().execute(done).rowcount:
-                _save_summary(db, key, summary, profile)
-                _save_findings(db, row, {"incident": incidents, "anomaly": anomalies}, summary["started"] or "")
-                replace_events(db, key, row.machine, rows)
+        with self._archive.database.open() as db:
+            stale, new = compare_events(db, key, rows, self._search_period)
+        if stale:
+            with self._writing(key, claim) as db:
+                forget_events(db, key, stale)
+        # In short transactions, with the work done between them, since SQLite makes pushes wait for each.
+        for some in in_batches(new, EVENTS_AT_ONCE):
+            events = with_words(key, row.machine, some)
+            with self._writing(key, claim) as db:
+                add_events(db, events)
+        rest_until = time.time() + REST_FACTOR * (time.thread_time() - started)
+        due = case((Recorded.readable == row.readable, None), else_=Recorded.due)
+        with self._writing(key, claim, indexed=row.readable, due=due, rest_until=rest_until, claimed_until=0) as db:
+            _save_summary(db, key, summary, profile)
+            _save_findings(db, row, {"incident": incidents, "anomaly": anomalies}, summary["started"] or "")
 
     def _examine(self, evidence: ArchivedEvidence) -> Result:
         """Up to D2. A higher grade depends on whom the reader trusts."""

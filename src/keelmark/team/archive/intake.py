@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import TYPE_CHECKING, NamedTuple
 
 from sqlalchemy import select
@@ -15,15 +16,15 @@ from sqlalchemy.orm.exc import StaleDataError
 
 from keelmark.anchor.protocol import is_signed
 from keelmark.proof.errors import TamperedError, UnreadableError
-from keelmark.proof.seqs import Seqs
 from keelmark.store.store import now
 from keelmark.team.archive.alerts import Notice
-from keelmark.team.archive.database import Transaction, in_batches
-from keelmark.team.archive.decisions import ITSELF
+from keelmark.team.archive.database import Transaction
 from keelmark.team.archive.entering import Entering, machine_of, tree_of
+from keelmark.team.archive.holds import holds_on
 from keelmark.team.archive.objects import UnavailableError, object_name
 from keelmark.team.archive.receipt import Kept, Receipt, genuine_versions
-from keelmark.team.archive.tables import Hold, Log, Machine, Recorded, Setting, StoredObject
+from keelmark.team.archive.sweeping import sweep
+from keelmark.team.archive.tables import Log, Machine, Recorded, Setting, StoredObject
 from keelmark.team.upload import (
     DENIED,
     FORGED,
@@ -139,7 +140,7 @@ class Intake:
             db.expire_all()  # Every other row must be read after the machine's count, or it could be older than that.
             self._check_token(machine)
             receipt = Receipt(machine_id, machine.uploads if machine else 0, now(), *self._sender)
-            entering = Entering(db, upload, receipt, archive.key.log_key)
+            entering = Entering(db, upload, receipt, archive)
             try:
                 entering.check(machine)
             except UploadError as refusal:
@@ -152,12 +153,11 @@ class Intake:
                 cosigned = archive.key.cosign(entering.checkpoint, int(time.time()))
                 receipt = receipt._replace(cosigned=cosigned.encode().decode())
             kept = Kept.sign(receipt, upload.sections(), archive.key)
-            keep, hold = _protection(db, entering, upload)
-            version = archive.objects.create(object_name(machine_id, receipt.number), kept.data, keep=keep, hold=hold)
+            name, (keep, hold) = object_name(machine_id, receipt.number), _protection(archive, db, entering)
+            version = archive.objects.create(name, kept.data, keep=keep, hold=hold)
             if version is not None:
-                return machine_id if _commit(archive, db, entering, kept, version) else None
+                return machine_id if _commit(archive, db, entering, kept, version, was_held=hold) else None
         if not catch_up(archive, machine_id, receipt.number):
-            name = object_name(machine_id, receipt.number)
             text = f"The object {name} was not written by this archive, and stands in the way of this machine's pushes."
             archive.alert(Notice("storage", "high", machine_id, text, about=name))
             raise UnavailableError("the archive's storage has been tampered with; its admin has an alert")
@@ -173,18 +173,17 @@ class Intake:
             self._archive.alert(Notice("damaged", "high", machine, text, about=refusal.session))
 
 
-def _protection(db: Transaction, entering: Entering, upload: Upload) -> tuple[int, bool]:
+def _protection(archive: Archive, db: Transaction, entering: Entering) -> tuple[int, bool]:
     """For how many seconds the policy wants the object locked, and whether it is under a hold."""
-    if not upload.frames:
+    if not (archive.settings.bucket and entering.with_records):
         return 0, False
-    minimum = db.get(Setting, "minimum")
-    keys = ["", *(session.key for session in entering.sessions.values())]
-    held = any(db.scalar(select(Hold.since).where(Hold.session.in_(some)).limit(1)) for some in in_batches(keys))
-    return int(minimum.value or 0) if minimum else 0, held
+    minimum = db.scalar(select(Setting.value).where(Setting.name == "minimum"))
+    return int(minimum or 0), bool(holds_on(db, entering.machine_id, entering.with_records))
 
 
-def _commit(archive: Archive, db: Transaction, entering: Entering, kept: Kept, version: str) -> bool:
+def _commit(archive: Archive, db: Transaction, entering: Entering, kept: Kept, version: str, *, was_held: bool) -> bool:
     """False if a rival upload has its number, which only storage that ignores conditional writes lets happen."""
+    place = kept.receipt.machine, kept.receipt.number
     for notice in entering.notices:  # First, so that a crash cannot lose one.
         archive.alert(notice, again=False)
     with archive.database.writing():
@@ -193,12 +192,17 @@ def _commit(archive: Archive, db: Transaction, entering: Entering, kept: Kept, v
             db.commit()
         except (IntegrityError, StaleDataError):  # Another process found the object, and entered it.
             db.rollback()
-            entered = db.get(StoredObject, (kept.receipt.machine, kept.receipt.number))
+            entered = db.get(StoredObject, place)
             if entered is None:
                 raise
-            return entered.version == version
-    for (key, reason), copies in entering.revived.items():
-        archive.record(ITSELF, "erase", session=key, records=str(Seqs.of(copies)), reason=reason, scope="copies")
+            if entered.version != version:
+                return False
+    # Whoever placed or lifted a hold meanwhile could not see this object.
+    if (is_held := _protection(archive, db, entering)[1]) != was_held:
+        archive.objects.set_hold(object_name(*place), version, is_held)
+    db.close()
+    with suppress(TamperedError):  # Damage to what was held before is the indexer's to report, and no forgery.
+        sweep(archive, entering.machine_id, entering.with_records)
     return True
 
 
@@ -222,7 +226,7 @@ def enter_object(archive: Archive, machine_id: str, number: int, versions: Seque
         with archive.database.open() as db:
             machine = db.get(Machine, machine_id)
             if (machine.uploads if machine else 0) == number:
-                entering = Entering(db, Upload.parse(kept.sections), kept.receipt, archive.key.log_key)
+                entering = Entering(db, Upload.parse(kept.sections), kept.receipt, archive)
                 try:
                     entering.check(machine)
                 except UploadError:
@@ -230,6 +234,6 @@ def enter_object(archive: Archive, machine_id: str, number: int, versions: Seque
                     if _uploads_of(db, machine_id) == number:
                         raise
                 else:
-                    _commit(archive, db, entering, kept, version)
+                    _commit(archive, db, entering, kept, version, was_held=False)
         return True
     return False

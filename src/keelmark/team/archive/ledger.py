@@ -39,7 +39,7 @@ class Ledger:
         self._archive, self._host = archive, socket.gethostname()
         # A data folder that is copied elsewhere must not go on with the same log.
         self.store = Store(data / "ledgers" / digest_of(f"{self._host} {data}".encode(errors="replace"))[:12])
-        self.has_news = True
+        self.has_news = False
 
     def append(self, kind: str, entry: Json) -> str:
         """On return it is durable on this disk. Returns its time."""

@@ -42,32 +42,47 @@ def _pieces(content: str) -> Iterator[str]:
     return (content[at : at + size + 500] for at in range(0, max(1, len(content) - 500), size))
 
 
-def replace_events(db: Transaction, key: str, machine: str, rows: Sequence[tuple[int, SearchRow]]) -> None:
-    """Only what differs is indexed again, so a session that grows costs what is new."""
-    wanted = {row._replace(text=piece): when for when, row in rows for piece in _pieces(row.text)}
-    held = db.execute(select(Event.id, Event.seq, Event.kind, Event.tool, Event.text).where(Event.session == key))
-    _delete(db, [row.id for row in held.all() if wanted.pop(SearchRow(*row[1:]), None) is None])
-    if not wanted:
-        return
-    added = [row._asdict() | {"session": key, "time": when} for row, when in wanted.items()]
-    made = db.connection().execute(insert(Event).returning(Event.id, Event.text), added)
-    add_words(db, [(number, machine, content) for number, content in made.all()])
+def compare_events(
+    db: Transaction, key: str, rows: Sequence[tuple[int, SearchRow]], period: int | None
+) -> tuple[list[int], list[tuple[SearchRow, int]]]:
+    """The ids of the session's events that are no longer among `rows`, and the rows, with their times, that are new."""
+    rows = [each for each in rows if each[0] >= _cutoff(period)] if period else rows
+    wanted = {SearchRow(*row[:3], piece): when for when, row in rows for piece in _pieces(row.text)}
+    held = select(Event.id, Event.seq, Event.kind, Event.tool, Event.text).where(Event.session == key)
+    stale = [row.id for row in db.connection().execute(held) if wanted.pop(SearchRow(*row[1:]), None) is None]
+    return stale, list(wanted.items())
 
 
-def add_words(db: Transaction, events: Sequence[tuple[int, str, str]]) -> None:
-    """Each event is its id, its machine and its text. The machine is a word too, so that the index applies it."""
-    words = [{"id": number, "words": " ".join({f"0on{machine}", *_words(each)})} for number, machine, each in events]
+def with_words(key: str, machine: str, rows: Sequence[tuple[SearchRow, int]]) -> list[tuple[dict[str, Any], str]]:
+    """The machine is a word too, so that the index applies it."""
+    return [
+        (row._asdict() | {"session": key, "time": when}, " ".join({f"0on{machine}", *_words(row.text)}))
+        for row, when in rows
+    ]
+
+
+def add_events(db: Transaction, events: Sequence[tuple[dict[str, Any], str]]) -> None:
+    rows = [row for row, _ in events]
+    numbers = db.connection().execute(insert(Event).returning(Event.id, sort_by_parameter_order=True), rows).scalars()
     value = "array_to_tsvector(string_to_array(:words, ' '))" if _is_postgres(db) else ":words"
-    db.execute(text(f"INSERT INTO event_words (rowid, words) VALUES (:id, {value})"), words)
+    words = [{"id": number, "words": words} for number, (_, words) in zip(numbers, events, strict=True)]
+    db.connection().execute(text(f"INSERT INTO event_words (rowid, words) VALUES (:id, {value})"), words)
 
 
-def forget_events(db: Transaction, key: str) -> None:
-    _delete(db, db.scalars(select(Event.id).where(Event.session == key)).all())
+def forget_events(db: Transaction, key: str, only: Sequence[int] | None = None) -> None:
+    """SQLite may since have given an id in `only` to another session's event."""
+    own = select(Event.id).where(Event.session == key)
+    for query in [own] if only is None else (own.where(Event.id.in_(some)) for some in in_batches(only)):
+        _delete(db, db.scalars(query).all())
+
+
+def _cutoff(seconds: int) -> int:
+    return int((time.time() - seconds) * 1e6)
 
 
 def forget_old_events(db: Transaction, seconds: int) -> bool:
     """Some of them, to keep the transaction short. False once there are none."""
-    old = select(Event.id).where(Event.time < int((time.time() - seconds) * 1e6))
+    old = select(Event.id).where(Event.time < _cutoff(seconds))
     _delete(db, numbers := db.scalars(old.limit(2000)).all())
     return bool(numbers)
 

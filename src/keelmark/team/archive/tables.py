@@ -99,9 +99,11 @@ class Recorded(Row):
     masked: Mapped[str]  # JSON pairs of a record that is held with a secret in it, and its copy.
     erased: Mapped[str]  # JSON: by reason, the records that the archive has erased.
     erasing: Mapped[str | None] = mapped_column(index=True)  # Those of them that may still be in an object.
+    swept: Mapped[int]  # No record before this one brings an erased record back as a copy.
     indexed: Mapped[int]
-    due: Mapped[float | None] = mapped_column(index=True)  # When to index it.
+    due: Mapped[float | None] = mapped_column(index=True)  # Since when it waits to be indexed.
     rest_until: Mapped[float]
+    claimed_until: Mapped[float]  # By an indexer, which writes only while this is the time that it set.
     __table_args__ = (Index("ix_sessions_hash", "hash", "machine"),)
 
 

@@ -10,10 +10,12 @@ from typing import IO, NamedTuple
 from keelmark.export.withholding import Withholding
 from keelmark.proof.errors import BadRecordError
 from keelmark.proof.record import Record
+from keelmark.store.erasure.intent import erased_lines
 from keelmark.store.heads import add_head
 from keelmark.store.masking.cover import Cover, cover_session
 from keelmark.store.store import Session
-from keelmark.team.upload import Part, digest_of, pack
+from keelmark.team.masked import differences, shown_records
+from keelmark.team.upload import Masked, Part, digest_of, pack
 
 PART_BYTES = 4 << 20  # Of records, before packing.
 
@@ -52,6 +54,22 @@ def pack_session(session: Session, start: int, end: int, *, include_secrets: boo
         raise damage
 
 
+def _exposed(session: Session, cover: Cover, sent: range, include_secrets: bool) -> list[Masked]:
+    """The copies among those `sent` whose originals the archive has, or is about to get, as they are.
+
+    Erasing a value from a record with a secret also makes a new copy. The archive may have that secret masked
+    already, so it is told where to look.
+    """
+    copies = {original: copy for original, copy in cover.chosen.items() if copy in sent}
+    late = {original for original in copies if original < sent.start}
+    exposed = {each: Masked(each, copy) for each, copy in copies.items() if include_secrets or each in late}
+    for original, shown in shown_records(erased_lines(session.lines(), 0, cover.unfinished), late).items():
+        if shown.seq != original:
+            copy = Record(next(session.lines(copies[original])), copies[original])
+            exposed[original] = Masked(original, copy.seq, str(differences(shown, copy) or ""))
+    return list(exposed.values())
+
+
 def _spool_parts(
     session: Session, cover: Cover, wanted: range, readable: int, include_secrets: bool, spool: IO[bytes]
 ) -> Iterator[tuple[Part, int, int]]:
@@ -62,7 +80,7 @@ def _spool_parts(
         return
     withholding = Withholding(cover._replace(chosen={}) if include_secrets else cover, None)
     records = (Record(line, seq) for seq, line in enumerate(islice(session.lines(start), readable - start), start))
-    exposed = [pair for pair in cover.chosen.items() if include_secrets or pair[0] < start]
+    exposed = _exposed(session, cover, range(start, end), include_secrets)
     block, size = [], 0
     for count, line in enumerate(withholding.apply(records), start + 1):
         if count > end:
@@ -72,6 +90,6 @@ def _spool_parts(
         if size >= PART_BYTES or count == end:
             frame, first = pack(block), count - len(block)
             spool.write(frame)
-            masked = [pair for pair in exposed if first <= pair[1] < count]
+            masked = [each for each in exposed if first <= each.copy < count]
             yield Part(session.id, first, count, digest_of(frame), masked), len(frame), size
             block, size = [], 0

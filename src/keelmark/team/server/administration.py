@@ -12,7 +12,7 @@ from keelmark.proof.seqs import Seqs
 from keelmark.sources.events import Json
 from keelmark.store.erasure.plan import Request as ErasureRequest
 from keelmark.store.erasure.policy import parse_period
-from keelmark.team.archive import erasure, overview, tokens
+from keelmark.team.archive import erasure, holds, overview, tokens
 from keelmark.team.archive.archive import Archive
 from keelmark.team.archive.listing import find_session
 from keelmark.web.backend import Refusal
@@ -65,12 +65,12 @@ class Order:
         name, everything, reason, release = self._take(session="", all=False, reason="", release=False)
         if bool(name) == everything:
             raise Refusal(400, "name one session, or set all")
-        erasure.set_hold(self._archive, self._by, self._key_of(name) if name else None, reason, release=release)
-        return {"holds": list(erasure.load_policy(self._archive).holds.values())}
+        holds.set_hold(self._archive, self._by, self._key_of(name) if name else None, reason, release=release)
+        return {"holds": list(holds.load_policy(self._archive).holds.values())}
 
     def retain(self) -> Json:
         minimum, maximum = map(parse_period, self._take(minimum=str, maximum=str))
-        erasure.set_retention(self._archive, self._by, minimum, maximum)
+        holds.set_retention(self._archive, self._by, minimum, maximum)
         expired = erasure.expire(self._archive, maximum)
         return {"minimum": minimum, "maximum": maximum, "expired": [each._asdict() for each in expired]}
 

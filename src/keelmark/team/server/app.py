@@ -114,7 +114,6 @@ def _refuse(request: Request, error: Exception) -> Response:
 
 def serve(app: Starlette, listener: socket.socket, certificate: str | None, private_key: str | None) -> None:
     """Until SIGINT or SIGTERM."""
-    sys.setswitchinterval(0.001)  # A request gets its turn sooner while a session is being indexed.
+    sys.setswitchinterval(0.001)  # A push gets its turn sooner while someone opens a long session.
     gc.freeze()
-    gc.set_threshold(50_000, 20, 100)
     run_app(app, listener, grace=5, ssl_certfile=certificate, ssl_keyfile=private_key)

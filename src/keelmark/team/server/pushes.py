@@ -69,7 +69,6 @@ class PushRoutes:
             nonlocal size
             size += more
             self._in_hand[caller.token] += more
-            self._note_push()
             if self._in_hand[caller.token] > MAX_UPLOAD_BYTES or self._in_hand.total() > MAX_BYTES_IN_HAND:
                 raise UploadError(BUSY, "the archive has too many uploads in hand; try again shortly")
 

@@ -7,22 +7,23 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 
-from sqlalchemy import select
+from sqlalchemy import insert, select, update
+from sqlalchemy.exc import IntegrityError
 
+from keelmark.forensics.flags import load_rules
 from keelmark.proof.errors import KeelmarkError
 from keelmark.serving import log_event
 from keelmark.store.erasure.policy import parse_period
 from keelmark.team.archive.archive import Archive
-from keelmark.team.archive.erasure import expire, load_policy
-from keelmark.team.archive.indexing import Indexer
+from keelmark.team.archive.erasure import expire
+from keelmark.team.archive.holds import load_policy
 from keelmark.team.archive.inspection import check_storage
 from keelmark.team.archive.search import forget_old_events
 from keelmark.team.archive.tables import Recorded, Setting
+from keelmark.team.server.indexer import IndexerProcess
 
 LEDGER_SECONDS = 5
 EXPIRY_SECONDS = 3600
-QUIET_SECONDS = 0.1  # Indexing waits for a pause this long in the pushes,
-MAX_DELAY = 15  # but no longer than this.
 _FEW_SESSIONS, _FEW_RECORDS, _READER_PATIENCE = 30, 5000, 2.0
 
 
@@ -30,16 +31,17 @@ class Upkeep:
     """Every process runs it. They share the work through the catalogue."""
 
     def __init__(self, archive: Archive) -> None:
-        self._archive, self._indexer = archive, Indexer(archive)
+        load_rules()  # A mistake in them shows now, and not in the indexer's log.
+        self._archive, self._indexer = archive, IndexerProcess(archive.settings)
         self._check_every = parse_period(archive.settings.check_every)
         self._search_period = parse_period(archive.settings.search_period)
-        self._stopping, self._news = threading.Event(), threading.Event()
-        self._last_push = self._last_idle = time.monotonic()
+        self._stopping = threading.Event()
+        self._last_push = time.monotonic()
         self._is_running = False
 
     def start(self) -> None:
-        self._is_running = True
-        for work, pause in ((self._index, 0.0), (self._store_ledger, LEDGER_SECONDS), (self.tend, 60)):
+        self._is_running = self._archive.ledger.has_news = True  # A server that was killed may have left some.
+        for work, pause in ((self._indexer.run, 2), (self._store_ledger, LEDGER_SECONDS), (self.tend, 60)):
             threading.Thread(target=self._repeat, args=(work, pause), daemon=True).start()
 
     def stop(self) -> None:
@@ -58,16 +60,7 @@ class Upkeep:
 
     def note_push(self) -> None:
         self._last_push = time.monotonic()
-        self._news.set()
-
-    def _index(self) -> None:
-        present = time.monotonic()
-        if present < self._last_push + QUIET_SECONDS and present < self._last_idle + MAX_DELAY:
-            time.sleep(QUIET_SECONDS / 2)
-        elif not self._indexer.index_next():
-            self._news.wait(0.5)
-            self._news.clear()
-            self._last_idle = time.monotonic()
+        self._indexer.wake()
 
     def wait_for_index(self) -> None:
         """So that whoever has just pushed a turn finds it. Nobody waits for a long backlog, or in a busy archive."""
@@ -99,8 +92,12 @@ class Upkeep:
             log_event({"event": "check", "objects": found.objects, "problems": len(found.problems)})
 
     def _take_turn(self, name: str, seconds: int) -> bool:
-        if time.time() < float(self._archive.setting(name) or 0) + seconds:
+        """Of the servers that find it due at the same time, one gets it."""
+        last = self._archive.setting(name)
+        if time.time() < float(last or 0) + seconds:
             return False
-        with self._archive.database.change() as db:
-            db.merge(Setting(name=name, value=str(time.time())))
-        return True
+        is_mine = False
+        with suppress(IntegrityError), self._archive.database.change() as db:
+            turn = update(Setting).where(Setting.name == name, Setting.value == last) if last else insert(Setting)
+            is_mine = db.connection().execute(turn.values(name=name, value=str(time.time()))).rowcount != 0
+        return is_mine

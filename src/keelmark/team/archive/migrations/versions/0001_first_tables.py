@@ -179,9 +179,11 @@ def upgrade() -> None:
         sa.Column("masked", sa.Text(), nullable=False),
         sa.Column("erased", sa.Text(), nullable=False),
         sa.Column("erasing", sa.Text(), nullable=True),
+        sa.Column("swept", NUMBER, nullable=False),
         sa.Column("indexed", NUMBER, nullable=False),
         sa.Column("due", sa.Double(), nullable=True),
         sa.Column("rest_until", sa.Double(), nullable=False),
+        sa.Column("claimed_until", sa.Double(), nullable=False),
         sa.PrimaryKeyConstraint("key"),
     )
     op.create_index(op.f("ix_sessions_due"), "sessions", ["due"], unique=False)

@@ -1,0 +1,39 @@
+"""Decides which of the masked copies that a machine names are to be shown in place of what the archive holds."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+from keelmark.proof.errors import TamperedError, UnreadableError
+from keelmark.proof.record import Record
+from keelmark.proof.seqs import Seqs
+from keelmark.team.archive.reading import ArchivedSession, NotFoundError
+from keelmark.team.masked import differences, shown_records
+from keelmark.team.upload import Masked
+
+if TYPE_CHECKING:
+    from keelmark.team.archive.archive import Archive
+
+
+def needed_copies(archive: Archive, key: str, named: Sequence[Masked], copies: dict[int, Record]) -> dict[int, int]:
+    """By original. `copies` are those in the same part. One is not needed if its secret is masked here already."""
+    if any(each.copy not in copies or copies[each.copy].copy_of != each.original for each in named):
+        raise UnreadableError("it names a masked copy that is not a copy of that record")
+    needed = {each.original: each.copy for each in named}
+    try:
+        secrets = {each.original: Seqs.parse(each.secret_at) for each in named if each.secret_at}
+    except ValueError as error:
+        raise UnreadableError(f"the place of a secret is malformed: {error}") from None
+    if secrets:
+        with suppress(NotFoundError, TamperedError):  # What cannot be read here is hidden, as the machine asks.
+            for original, shown in shown_records(ArchivedSession(archive, key).masked_lines(), secrets).items():
+                if _agree(shown, copies[needed[original]], secrets[original]):
+                    del needed[original]
+    return needed
+
+
+def _agree(shown: Record, copy: Record, offsets: Seqs) -> bool:
+    differing = None if copy.withheld else differences(shown, copy)
+    return differing is not None and not any(at in offsets for at in differing)
