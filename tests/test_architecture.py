@@ -53,7 +53,7 @@ def test_the_verifiers_packages_need_no_library(package):
 def test_the_verifiers_modules_can_share_one_namespace():
     defined, imported = Counter(), {}
     for module, source in verifier_modules().items():
-        assert "from keelmark" not in source, f"{module} imports keelmark other than at its top"
+        assert "from keelmark" not in source, f"{module} imports keelmark in a way that cannot be taken out"
         for node in ast.parse(source).body:
             if isinstance(node, (ast.FunctionDef, ast.ClassDef)):
                 defined[node.name] += 1

@@ -15,10 +15,9 @@ from keelmark.anchor.rekor import entry_of_v1
 from keelmark.anchor.services import Service
 from keelmark.anchor.submit import anchor_store
 from keelmark.anchor.transport import Transport
-from keelmark.proof.errors import TamperedError
+from keelmark.proof.errors import TamperedError, UntrustedError
 from keelmark.proof.sigstore import ED25519_KEY_PREFIX, RekorEntry, parse_trusted_root
 from keelmark.proof.spelling import to_base64
-from keelmark.proof.x509 import UntrustedError
 from support.anchoring import anchor, member, reseal, sealed, signer_of
 from support.cli import eventually, keelmark
 from support.outside import shared, tool

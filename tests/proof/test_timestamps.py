@@ -12,11 +12,10 @@ from cryptography.hazmat.primitives.asymmetric.utils import encode_dss_signature
 from cryptography.x509.oid import ExtendedKeyUsageOID as Purpose
 
 from keelmark.proof.ecdsa import P256, P384, ecdsa_verifies
-from keelmark.proof.errors import KeelmarkError, TamperedError
+from keelmark.proof.errors import KeelmarkError, TamperedError, UntrustedError
 from keelmark.proof.multiples import signed_bits
 from keelmark.proof.rfc3161 import Timestamp
 from keelmark.proof.rsa import RsaKey
-from keelmark.proof.x509 import UntrustedError
 from keelmark.verify.trust import read_certificates
 from support.authority import Authority, key_usage
 from support.outside import shared

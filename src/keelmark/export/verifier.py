@@ -12,6 +12,7 @@ ENTRY_MODULE = "verify.standalone"
 
 _PACKAGE = Path(__file__).parent.parent
 _OWN_IMPORT = re.compile(r"\nfrom keelmark\.([\w.]+) import (?:\([^)]*\)|.*)")
+_LATE_IMPORT = re.compile(r"\n(?:\nif TYPE_CHECKING:\n)?    +from keelmark\.([\w.]+) import .*(?:\n(?=\n    ))?")
 _LAZY_CLASS = re.compile(r'"keelmark\.([\w.]+):\w+"')  # As `load_class` takes it.
 _FUTURE_IMPORT = "from __future__ import annotations\n"
 
@@ -29,19 +30,24 @@ _CLOSING = '\n\nif __name__ == "__main__":\n    raise SystemExit(run_verifier())
 
 
 def verifier_modules() -> dict[str, str]:
-    """The source of each module, after all those that it imports. They share one namespace."""
+    """The source of each module, after all those that it imports at its top. They share one namespace."""
     modules: dict[str, str] = {}
+    wanted = [ENTRY_MODULE]
 
     def add(name: str) -> None:
         if name not in modules:
             source = (_PACKAGE / f"{name.replace('.', '/')}.py").read_text("utf-8")
-            for imported in _OWN_IMPORT.findall(source) + _LAZY_CLASS.findall(source):
+            parts = _OWN_IMPORT.split(source.replace(_FUTURE_IMPORT + "\n", ""))
+            for imported in parts[1::2]:
                 add(imported)
-            modules[name] = re.sub(
-                r"\n\n\n\n+", "\n\n\n", _OWN_IMPORT.sub("", source).replace(_FUTURE_IMPORT + "\n", "")
-            )
+            source = "".join(parts[::2])
+            if "keelmark." in source:
+                wanted.extend(_LATE_IMPORT.findall(source) + _LAZY_CLASS.findall(source))
+                source = _LATE_IMPORT.sub("", source)
+            modules[name] = source.replace("\n\n\n\n", "\n\n\n")
 
-    add(ENTRY_MODULE)
+    for name in wanted:  # It grows as it is read.
+        add(name)
     return modules
 
 

@@ -9,6 +9,10 @@ class UnreadableError(KeelmarkError):
     """Nothing could be checked: not our format, a newer version, or past a limit."""
 
 
+class UntrustedError(UnreadableError):
+    """Nothing is wrong with it, but nobody whom the person verifying trusts stands behind it."""
+
+
 class TamperedError(KeelmarkError):
     """The evidence was checked, and it is wrong."""
 

@@ -18,14 +18,13 @@ from keelmark.proof.der import (
     DER_TIME,
     Der,
 )
-from keelmark.proof.errors import TamperedError, UnreadableError
+from keelmark.proof.errors import TamperedError, UnreadableError, UntrustedError
 from keelmark.proof.x509 import (
     EXTENDED_KEY_USAGE,
     SUBJECT_ALT_NAME,
     SUBJECT_KEY_ID,
     TIME_STAMPING,
     Certificate,
-    UntrustedError,
     check_chain,
     describe_name,
     hash_name_of,

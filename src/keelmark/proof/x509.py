@@ -20,7 +20,7 @@ from keelmark.proof.der import (
     Der,
 )
 from keelmark.proof.ecdsa import P256, P384, ecdsa_verifies
-from keelmark.proof.errors import TamperedError, UnreadableError
+from keelmark.proof.errors import TamperedError, UnreadableError, UntrustedError
 from keelmark.proof.rsa import MAX_RSA_BITS, MIN_RSA_BITS, RsaKey
 
 MAX_CHAIN_STEPS = 32  # Signatures tried in the search for one chain.
@@ -36,10 +36,6 @@ _HASH_OIDS = {f"2.16.840.1.101.3.4.2.{n}": name for n, name in enumerate(("sha25
 _RSA_OID, _MGF1_OID, _PSS_OID = "1.2.840.113549.1.1.1", "1.2.840.113549.1.1.8", "1.2.840.113549.1.1.10"
 _RSA_WITH = {f"1.2.840.113549.1.1.{n}": name for n, name in enumerate(_HASH_OIDS.values(), 11)}
 _ECDSA_WITH = {f"1.2.840.10045.4.3.{n}": name for n, name in enumerate(_HASH_OIDS.values(), 2)}
-
-
-class UntrustedError(UnreadableError):
-    """Nothing is wrong with it, but nobody whom the person verifying trusts stands behind it."""
 
 
 def _algorithm(identifier: Der) -> tuple[str, Der]:

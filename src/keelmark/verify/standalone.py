@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import argparse
+import gc
 import os
 import signal
 import sys
 from collections.abc import Callable
+from functools import partial
 from hashlib import sha256
 
 from keelmark.proof.errors import KeelmarkError
@@ -17,14 +19,18 @@ from keelmark.verify.trust import Trust
 from keelmark.verify.wording import printable
 
 
-def run_verifier(words: list[str] | None = None, load_trust: Callable[..., Trust] = Trust.given) -> int:
-    """`keelmark verify BUNDLE` runs this too, with the user's own trust."""
+def run_verifier(
+    words: list[str] | None = None, load_trust: Callable[..., Trust] = Trust.given, *, checks: bool = True
+) -> int:
+    """`keelmark verify BUNDLE` and `keelmark grade BUNDLE` run this too, with the user's own trust."""
     for name in ("SIGINT", "SIGPIPE"):  # Ctrl-C or a closed pipe ends it quietly. Windows has no SIGPIPE.
         if hasattr(signal, name):
             signal.signal(getattr(signal, name), signal.SIG_DFL)
+    gc.set_threshold(50_000)  # Reading records makes many objects, and few cycles.
     parser = argparse.ArgumentParser(
         description="Check a keelmark bundle. No key is trusted unless you name it.",
         epilog="exit status: 0 verified, 1 tampered or rejected, 2 unreadable, 3 intact but the signer is unknown",
+        formatter_class=partial(argparse.HelpFormatter, width=100),  # Finding the width takes slow imports.
     )
     parser.add_argument("bundle", nargs="?", help="the bundle's zip file")
     parser.add_argument(
@@ -53,5 +59,6 @@ def run_verifier(words: list[str] | None = None, load_trust: Callable[..., Trust
         cause = str(error) if isinstance(error, KeelmarkError) else f"internal error, nothing was checked: {error!r}"
         print(f"Error: {printable(cause)}", file=sys.stderr)
         return EXIT_CODES["unreadable"]
-    sys.stdout.buffer.write((render_json(result) if arguments.json else render_text(result)).encode() + b"\n")
+    text = render_json(result) if arguments.json else render_text(result, checks=checks)
+    sys.stdout.buffer.write(text.encode() + b"\n")
     return result.exit_code
