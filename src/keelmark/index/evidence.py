@@ -139,13 +139,13 @@ class Evidence(ABC):
 
     def events(self, *, keep_other: bool = True) -> list[Event]:
         if self.has_masking:
-            return self._events(self._read(self.records(), keep_other))
+            return self.events_of(self._read(self.records(), keep_other))
         return self.unmasked_events(keep_other=keep_other)
 
     def unmasked_events(self, *, keep_other: bool = True) -> list[Event]:
         """For analysis. Whatever is printed or stored from these goes through `mask`."""
         timeline, self._verified = self._verified if keep_other else None, None
-        return self._events(timeline or self._read(self.unmasked_records(), keep_other))
+        return self.events_of(timeline or self._read(self.unmasked_records(), keep_other))
 
     def _read(self, records: Iterator[Record], keep_other: bool) -> Timeline:
         timeline, watch = Timeline(self.id, keep_other=keep_other), self.watch
@@ -158,7 +158,8 @@ class Evidence(ABC):
             self.damage = str(error)
         return timeline
 
-    def _events(self, timeline: Timeline) -> list[Event]:
+    def events_of(self, timeline: Timeline) -> list[Event]:
+        """Of a timeline that has been given this evidence's records."""
         events, self.source = timeline.events(), timeline.reader.source_name
         if statements := self.stand_ins.statements:
             for event in events:
@@ -212,6 +213,10 @@ class StoredSession(Evidence):
     def survey_through(self, size: int) -> None:
         if size > self._survey.size:
             del self._survey, self._heads
+
+    def survey_more(self, lines: list[bytes]) -> bool:
+        """Take in the records that were appended since. False if they call for a new survey of all."""
+        return self._survey.extend(lines)
 
     @contextmanager
     def _ledger(self) -> Iterator[Ledger]:

@@ -7,11 +7,14 @@ from contextlib import suppress
 from functools import cached_property
 
 from keelmark.proof.errors import KeelmarkError, TamperedError
+from keelmark.proof.head import Head
 from keelmark.store.anchor_choice import open_anchors
 from keelmark.store.anchor_memory import AnchorMemory
 from keelmark.store.log import SignedHead, StoreLog
 from keelmark.store.store import Session, Store
+from keelmark.verify.anchors import Anchoring
 from keelmark.verify.bundle_anchors import sealer_keys
+from keelmark.verify.completeness import Completeness
 from keelmark.verify.erasures import check_erasures
 from keelmark.verify.examine import Examination
 from keelmark.verify.findings import Finding
@@ -81,7 +84,7 @@ class StoreCheck:
             exam = examine(session.id)
             with checking(result, "records"):
                 try:
-                    found = exam.run(anchoring.watch(session.lines), [each.head for each in signed])
+                    found = self._run(exam, session, [each.head for each in signed], anchoring)
                 finally:
                     result.source = exam.reader.source_name
                 check_erasures(exam.stand_ins.withheld, exam.stand_ins.erasures, signed[-1].head.size if signed else 0)
@@ -97,6 +100,10 @@ class StoreCheck:
             cosigners = anchoring.cosigners(signer, signed[-1].head.size) if signer else set()
             vouch(result, self._trust, signer, cosigners, earlier, self._min_grade)
         return result
+
+    def _run(self, exam: Examination, session: Session, heads: list[Head], anchoring: Anchoring) -> Completeness:
+        """The pass over the records. Whoever follows a growing session goes on with an earlier one."""
+        return exam.run(anchoring.watch(session.lines), heads)
 
     def _signed_heads(self, result: Result, session: bytes) -> list[SignedHead]:
         with checking(result, "log"):

@@ -52,6 +52,7 @@ class Survey:
         self._holders: set[int] = set()  # Records that are known to hold something.
         self._searched = 0  # Before this record, only they do.
         self._has_read = False
+        self._starts_midway = False  # A record continues a piece of a file that was not among those read.
 
     def learn(self) -> Survey:
         for record, payload, seams in self._read(self.masker.worth_learning()):
@@ -67,6 +68,17 @@ class Survey:
         """Have `spans` cover the records before `start` too. An earlier survey found some in `holders`."""
         self._holders.update(holders)
         self._lines, self._searched, self._start = lines, self._start if are_all else 0, 0
+
+    def extend(self, lines: list[bytes]) -> bool:
+        """Cover the next records too. False if they could change how earlier ones are masked, or withhold any."""
+        masker = Masker()  # Its own, for others may be masking with this survey's.
+        masker.recall(self.masker.values)
+        more = Survey(masker, lambda: lines, self.size).learn()
+        if more.withheld or more._starts_midway or masker.values.keys() != self.masker.values.keys():
+            return False
+        self.spans.update(more.spans)
+        self.size = more.size
+        return True
 
     def locate(self) -> Survey:
         """Find the `spans` now, and not when they are first asked for."""
@@ -113,6 +125,7 @@ class Survey:
             file, offset = record.meta.get("file"), record.meta.get("offset")
             if type(file) is str and type(offset) is int and not record.meta.get("newline"):
                 seams, tail = ends.pop((file, offset), []), payload[-_SEAM_BYTES:]
+                self._starts_midway |= offset > 0 and not seams
                 ends[file, offset + len(payload)].append(Seam(seq, len(payload) - len(tail), tail))
             yield record, payload, seams
 
