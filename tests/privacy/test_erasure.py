@@ -16,7 +16,8 @@ from keelmark.index.evidence import StoredSession
 from keelmark.index.search import Filters, search
 from keelmark.proof.line import encode_payload
 from keelmark.store import segments
-from keelmark.store.erasure.erase import Plans, enforce, erase, finish_erasures
+from keelmark.store.erasure.erase import Plans, erase, finish_erasures
+from keelmark.store.erasure.expiry import enforce
 from keelmark.store.erasure.plan import Request
 from keelmark.store.erasure.policy import place_hold, set_retention, time_ago
 from keelmark.store.heads import add_head

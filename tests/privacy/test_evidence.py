@@ -5,6 +5,7 @@ import pytest
 
 from keelmark.export.bundle import seal
 from keelmark.index.evidence import SealedBundle, StoredSession, open_evidence
+from keelmark.index.glimpse import Opening
 from keelmark.proof.errors import KeelmarkError
 from keelmark.store.erasure.erase import erase
 from keelmark.store.erasure.plan import Request
@@ -73,3 +74,21 @@ def test_a_file_with_the_name_of_a_session_is_taken_only_if_it_is_a_zip(agent, s
         open_evidence("./last", str(store.path)).events()
     seal(agent.session, Path("last"))
     assert isinstance(open_evidence("last", str(store.path)), SealedBundle)
+
+
+@pytest.mark.parametrize("include_secrets", [False, True])
+def test_a_bundles_opening_waits_for_the_rest_only_if_it_was_sealed_with_its_secrets(store, include_secrets):
+    agent = Agent(store).prompt(f"Try {PASSWORD}").call("ls", "cart.py").call("cat .env", f"DB_PASSWORD={PASSWORD}")
+    seal(agent.finish(), Path("b.zip"), include_secrets=include_secrets)
+    whole = SealedBundle("b.zip")
+    opening = Opening(whole, 4)
+    assert not opening.is_all and "DB_PASSWORD" not in shown(opening) and PASSWORD not in shown(opening)
+    assert ("_survey" in vars(whole)) == include_secrets
+
+
+def test_a_number_that_json_cannot_spell_again_does_not_spoil_a_masked_record(store):
+    session = store.session("s")
+    appender = session.appender("sdk")
+    appender.append([appender.entry("note", b'"text":"%b"' % token().encode(), b'{"size":1e999}')])
+    evidence = StoredSession(session)
+    assert token() not in shown(evidence) and not evidence.damage

@@ -54,7 +54,7 @@ def settle(session: Session, *, thorough: bool = True) -> None:
 
 
 def main(store_path: str, folder: str, reason: str) -> None:
-    from keelmark.store.erasure.erase import enforce  # The commands that import this module do without it.
+    from keelmark.store.erasure.expiry import enforce  # The commands that import this module do without it.
 
     try:
         settle(Store(store_path).session_at(Path(folder)), thorough=reason == "SessionEnd")

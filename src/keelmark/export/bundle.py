@@ -120,7 +120,8 @@ def write_bundle(
             archive.add(f"handovers/{number}.note", note)
         for name, content in (withholding.members() | more_members).items():
             archive.add(name, content)
-        manifest = Manifest(session.id, key, now(), head.size, dict(archive.digests), withholding.by_reason())
+        members, masking = dict(archive.digests), withholding.cover.masking
+        manifest = Manifest(session.id, key, now(), head.size, members, withholding.by_reason(), masking)
         archive.add(MANIFEST_MEMBER, sign(manifest.text()).encode())
     return manifest, statements
 

@@ -26,12 +26,10 @@ if TYPE_CHECKING:  # Showing needs no verifier, verifying needs no rules, and a 
     from keelmark.store.masking.survey import Lines, Survey
     from keelmark.store.store import Session
     from keelmark.verify.bundle import Bundle
-    from keelmark.verify.examine import Examination
+    from keelmark.verify.examine import Examine
     from keelmark.verify.manifest import Manifest
     from keelmark.verify.result import Result
     from keelmark.verify.trust import Trust
-
-    Examine = Callable[[str], Examination]
 
 Value = TypeVar("Value")
 
@@ -261,6 +259,11 @@ class SealedBundle(Evidence):
         from keelmark.verify.bundle import verify_bundle
 
         return verify_bundle(self.path, trust, min_grade)
+
+    def _verify_with(self, trust: Trust, min_grade: str | None, examine: Examine) -> Result:
+        from keelmark.verify.bundle import verify_bundle
+
+        return verify_bundle(self.path, trust, min_grade, examine)
 
     @cached_property
     def _survey(self) -> Survey:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from contextlib import suppress
 from functools import cached_property
 
@@ -16,7 +15,7 @@ from keelmark.verify.anchors import Anchoring
 from keelmark.verify.bundle_anchors import sealer_keys
 from keelmark.verify.completeness import Completeness
 from keelmark.verify.erasures import check_erasures
-from keelmark.verify.examine import Examination
+from keelmark.verify.examine import Examination, Examine
 from keelmark.verify.findings import Finding
 from keelmark.verify.result import Result
 from keelmark.verify.trust import Trust
@@ -49,7 +48,7 @@ class StoreCheck:
         """The sessions, and the ledger of holds and retention if there is one."""
         return self.sessions + [each for each in [self._store.policy_ledger()] if each.folder.is_dir()]
 
-    def check(self, session: Session, examine: Callable[[str], Examination] = Examination) -> Result:
+    def check(self, session: Session, examine: Examine = Examination) -> Result:
         """`examine` is called again if a newer head calls for a second try."""
         result = self._check(session, examine)
         while result.intact is False and not self.log_error and self._has_newer_head(session):
@@ -72,7 +71,7 @@ class StoreCheck:
                 return True
         return False
 
-    def _check(self, session: Session, examine: Callable[[str], Examination]) -> Result:
+    def _check(self, session: Session, examine: Examine) -> Result:
         result = Result()
         result.session = session.id
         with suppress(CheckFailed):

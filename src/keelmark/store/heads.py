@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from itertools import islice
 
 from keelmark.proof.chain import Chain, follow_heads
-from keelmark.proof.errors import BadRecordError, KeelmarkError
+from keelmark.proof.errors import BadRecordError, KeelmarkError, TamperedError
 from keelmark.proof.head import Head
 from keelmark.proof.merkle import Tree
 from keelmark.proof.record import Record
@@ -23,21 +23,38 @@ TREE_CACHE = "tree.cache"
 MIN_CACHED_RECORDS = 200  # Below this, reading the whole ledger is as quick, and saves a file.
 
 
-def add_heads(store: Store, sessions: Iterable[Session], covered: int | None = None) -> dict[str, Exception]:
+def add_heads(
+    store: Store, sessions: Iterable[Session], covered: int | None = None, *, on_all_cores: bool = False
+) -> dict[str, Exception]:
     """Sign what is new in each session, under one checkpoint. Returns, by id, why any was refused.
 
     A caller that holds one session's masking lock, and has made its copies, passes the size that they cover.
+    `on_all_cores` may fork, so it is only for keelmark's own processes.
     """
     refused: dict[str, Exception] = {}
+
+    def propose(work: tuple[Session, Head | None]) -> Head | Exception | None:
+        try:
+            return _next_head(*work, covered)
+        except BadRecordError as error:  # Which cannot be pickled.
+            return TamperedError(str(error))
+        except (KeelmarkError, OSError) as error:
+            return error
+
+    each: Callable[..., Iterable[Head | Exception | None]] = map
+    if on_all_cores:
+        from keelmark.store.workers import shared_map
+
+        each = shared_map
     while True:
         log, proposed = StoreLog(store), []
-        for session in sessions:
-            last = _head_of(log.last_head(session.hash))
-            try:
-                if head := _next_head(session, last, covered):
-                    proposed.append((session, last, head))
-            except (KeelmarkError, OSError) as error:
-                refused[session.id] = error
+        lasts = ((session, _head_of(log.last_head(session.hash))) for session in sessions)
+        behind = [(session, last) for session, last in lasts if not _is_signed(session, last, covered)]
+        for (session, last), head in zip(behind, each(propose, behind), strict=True):
+            if isinstance(head, Exception):
+                refused[session.id] = head
+            elif head:
+                proposed.append((session, last, head))
         unsynced = _sync_ledgers([session for session, _, _ in proposed])
         refused |= unsynced
         proposed = [each for each in proposed if each[0].id not in unsynced]
@@ -80,11 +97,15 @@ def _head_of(signed: SignedHead | None) -> Head | None:
     return signed.head if signed else None
 
 
+def _is_signed(session: Session, last: Head | None, covered: int | None) -> bool:
+    with suppress(OSError):  # Reading the ledger will raise it again.
+        return last is not None and last.size in (covered, session.size())
+    return False
+
+
 def _next_head(session: Session, last: Head | None, covered: int | None) -> Head | None:
     """Raises TamperedError unless the ledger extends `last`."""
     start = last.size if last else 0
-    if start and start in (session.size(), covered):
-        return None
     chain = _resume(session, last) if last else None
     heads = [last] if last and not chain else []
     chain = chain or Chain(session.hash)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from itertools import chain, islice
 from pathlib import Path
@@ -26,7 +26,9 @@ from keelmark.store.layout import LIVE_FILE, make_folders, sync_folder
 from keelmark.store.log import StoreLog
 from keelmark.store.segments import list_segments, segment_lines, whole_lines
 from keelmark.store.store import Session, Store, now
+from keelmark.verify.completeness import Completeness
 from keelmark.verify.erasures import is_erasure
+from keelmark.verify.examine import Examination
 
 QUARANTINE_FOLDER = "quarantine"
 
@@ -47,6 +49,15 @@ class RepairPlan(NamedTuple):
     new_key_reason: str  # Empty if the store can keep its key.
 
 
+class _IntegrityOnly(Examination):
+    """What a record says has no bearing on whether it is damaged, so no source need read it."""
+
+    def read(self, records: Iterable[Record]) -> Completeness:
+        for record in records:
+            record.parse_body()
+        return super().read(())
+
+
 def plan_repair(store: Store, *, restored_backup: bool = False) -> RepairPlan:
     check = StoreCheck(store)
     if isinstance(check.log_error, UnreadableError):
@@ -58,7 +69,7 @@ def plan_repair(store: Store, *, restored_backup: bool = False) -> RepairPlan:
         check.log.origins = []  # Without its heads, a ledger can still be checked against itself.
     damages = [Damage(lost, None, "its folder is gone", 0, check.heads[lost][-1].head.size) for lost in check.missing()]
     for session in check.ledgers:
-        result = check.check(session)
+        result = check.check(session, _IntegrityOnly)
         if any(each.name == "anchors" and not each.ok for each in result.checks):  # The records are not at fault.
             raise TamperedError(result.failure)
         if result.intact is False and session.folder == store.session(session.id).folder:

@@ -17,7 +17,15 @@ from keelmark.proof.spelling import parse_statement
 MANIFEST_MEMBER = "manifest.note"
 RECORDS_MEMBER = "records.jsonl"
 
-_MANIFEST_FIELDS = {"session": str, "signer": str, "sealed": str, "records": int, "members": dict, "withheld": dict}
+_MANIFEST_FIELDS = {
+    "session": str,
+    "signer": str,
+    "sealed": str,
+    "records": int,
+    "members": dict,
+    "withheld": dict,
+    "masking": str,
+}
 _MEMBER_NAME = re.compile(
     r"README\.txt|verify\.py|records\.jsonl|copies\.jsonl|custody\.note"
     r"|heads/[0-9]{1,15}\.(head|tlog-proof)|handovers/[0-9]{1,9}\.note"
@@ -42,6 +50,7 @@ class Manifest(NamedTuple):
     records: int
     members: dict[str, str]
     withheld: dict[str, Seqs]
+    masking: str  # The keelmark version whose rules masked the secrets, if any did. No check rests on it.
 
     @classmethod
     def open(cls, data: bytes, custody: Custody | None = None) -> Manifest:

@@ -9,7 +9,8 @@ import click
 from keelmark.cli.erasure_report import print_outcomes, print_problems
 from keelmark.cli.options import json_option, open_store, store_option, yes_option
 from keelmark.cli.terminal import confirm, print_json, say
-from keelmark.store.erasure.erase import BEYOND_REACH, due_to_expire, enforce
+from keelmark.store.erasure.erase import BEYOND_REACH
+from keelmark.store.erasure.expiry import due_to_expire, enforce
 from keelmark.store.erasure.policy import Policy, check_periods, format_period, parse_period, set_retention
 
 

@@ -9,7 +9,7 @@ from keelmark.cli.erasure_report import print_outcomes, print_problems
 from keelmark.cli.options import json_option, open_store, store_option
 from keelmark.cli.progress import track
 from keelmark.cli.sync_report import print_sync_report
-from keelmark.store.erasure.erase import enforce
+from keelmark.store.erasure.expiry import enforce
 
 
 @click.command("sync")

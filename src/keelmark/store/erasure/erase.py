@@ -20,7 +20,7 @@ from keelmark.proof.record import Record
 from keelmark.sources.bookkeeping import ERASURE_KIND, OWN_SOURCE
 from keelmark.store.erasure.intent import INTENT_FILE, Intent, erased_lines, read_intent, write_intent
 from keelmark.store.erasure.plan import Plan, Request
-from keelmark.store.erasure.policy import BlockedError, Policy, policy_lock, time_ago
+from keelmark.store.erasure.policy import BlockedError, Policy, policy_lock
 from keelmark.store.heads import add_head
 from keelmark.store.layout import ERRORS_FILE, SPOOL_PREFIX, sync_folder, write_file
 from keelmark.store.masking.copies import ON_REQUEST
@@ -35,8 +35,6 @@ BEYOND_REACH = (
     "Beyond its reach: the agent's own transcript and files, bundles and exports that were already made, "
     "what was pushed to an archive, and backups."
 )
-_EXPIRY_STAMP = "expiry.stamp"
-_BACKGROUND_PAUSE = 3600  # Seconds between looks for expired content.
 _STALE_SECONDS = 60
 _PLANS_KEPT = 4  # Each takes memory for every record of its session.
 
@@ -132,25 +130,6 @@ def finish_erasures(store: Store) -> list[str]:
             if _resume(session, Policy.load(store)):
                 finished.append(session.id)
     return finished
-
-
-def due_to_expire(store: Store, policy: Policy) -> tuple[list[Outcome], Request]:
-    if not policy.maximum:
-        return [], Request()
-    request = Request(before=time_ago(policy.maximum))
-    return preview([each for each in store.sessions() if not policy.is_held(each.id)], request, policy), request
-
-
-def enforce(store: Store, *, in_background: bool = False) -> list[Outcome]:
-    """Finish erasures that were cut off, and expire what is past the maximum period. `sync` and each turn call this."""
-    stamp = store.path / _EXPIRY_STAMP
-    if in_background and stamp.exists() and 0 <= time.time() - stamp.stat().st_mtime < _BACKGROUND_PAUSE:
-        return []
-    finish_erasures(store)
-    if not store.policy_ledger().folder.is_dir():
-        return []
-    stamp.touch(0o600)
-    return erase_each(store, *due_to_expire(store, Policy.load(store)))
 
 
 def _resume(session: Session, policy: Policy) -> bool:

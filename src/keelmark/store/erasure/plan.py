@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from collections import deque
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -47,19 +48,21 @@ class Plan:
         self.copies: Copies | None = None  # For originals that lose only a value.
         self._times: dict[int, str] = {}  # Of every original that may be touched.
         self._readable: dict[int, int] = {}  # Each with its original, or itself.
+        self._kept: set[int] = set()
         if request.before and not self._has_content_before(request.before):
             return
         if request.values:
             self._mask(request.values, self._records_of(request.only)[0] if request.only else None)
             if not self.masked:
                 return
-        kept = self._read_headers()
         if request.only and not request.values:
             self.whole, echoes, others = self._records_of(request.only)
-            self.whole -= kept
-            self._mask(echoes, others - self.whole - kept)
-        elif not request.values:
-            self.whole = {seq for seq, time in self._times.items() if time < (request.before or "~")} - kept
+            self.whole -= self._kept
+            self._mask(echoes, others - self.whole - self._kept)
+        elif not self._times:
+            deque(self._noted_records(), maxlen=0)
+        if not request.only and not request.values:
+            self.whole = {seq for seq, time in self._times.items() if time < (request.before or "~")} - self._kept
         self.whole &= set(self._readable.values())
 
     def _records(self) -> Iterator[Record]:
@@ -75,16 +78,15 @@ class Plan:
                 return True
         return False
 
-    def _read_headers(self) -> set[int]:
-        kept = set()
+    def _noted_records(self) -> Iterator[Record]:
         for record in self._records():
             if record.copy_of is None:
                 self._times[record.seq] = record.time
             if record.kind in KEPT_KINDS:
-                kept.add(record.seq)
+                self._kept.add(record.seq)
             if not record.withheld and record.kind != ERASURE_KIND:
                 self._readable[record.seq] = record.seq if record.copy_of is None else record.copy_of
-        return kept
+            yield record
 
     def _mask(self, values: Sequence[str], within: set[int] | None) -> None:
         masker = Masker(detects=False)
@@ -97,7 +99,7 @@ class Plan:
         size = self.session.size()
         if only.ranges[-1][0] >= size:
             raise KeelmarkError(f"the session's records go from 0 to {size - 1}; `keelmark show` lists them")
-        events = read_events(self.session.id, StandIns(self.session.lines, []).apply(self._records()))
+        events = read_events(self.session.id, StandIns(self.session.lines, []).apply(self._noted_records()))
         chosen = _events_at(events, only)
         seqs = {seq for seq in range(size) if seq in only}.union(*(event.records for event in chosen))
         files = {event.data["output_file"] for event in chosen if "output_file" in event.data}

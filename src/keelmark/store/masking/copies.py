@@ -53,7 +53,7 @@ class Copies:
             base = bases[original]
             if record.seq == base:
                 exact[original] = sha256(survey.masked_payload(record, base)).digest()
-            elif original not in self.chosen and survey.masked_meta(record) == record.meta:
+            elif original not in self.chosen and not survey.has_secret_meta(record):
                 payload = stored_payload(record)
                 is_first = record.kind == FOR_SECRETS and record.seq == survey.copies[original][0]
                 if sha256(payload).digest() == exact[original] or (is_first and survey.is_hidden_in(payload, base)):

@@ -8,6 +8,7 @@ from functools import partial
 from hashlib import sha256
 from typing import Any, NamedTuple
 
+from keelmark import __version__
 from keelmark.proof.errors import KeelmarkError
 from keelmark.sources.bookkeeping import OWN_SOURCE
 from keelmark.store.append import Appender
@@ -30,6 +31,7 @@ class Cover(NamedTuple):
     on_request: set[int]  # Those of them that hold a value that the user named.
     counts: dict[str, int]
     unfinished: Intent | None  # An erasure that has begun. Its records count as gone.
+    masking: str = ""  # As in a manifest.
 
 
 class _UnderLock(Appender):
@@ -98,4 +100,5 @@ def _cover(session: Session, masker: Masker, start: int, chosen: dict[int, int],
         start, size = survey.size, max(survey.size - 1, *copies.chosen.values(), -1) + 1
         if size == survey.size + added:
             break
-    return Cover(size, chosen, on_request, masker.counts(), intent), surveys[0]
+    masking = __version__ if masker.detects and not masker.settings.allowed else ""
+    return Cover(size, chosen, on_request, masker.counts(), intent, masking), surveys[0]

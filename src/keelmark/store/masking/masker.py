@@ -30,6 +30,7 @@ _COMMON_PASSWORDS = frozenset(
 )
 _CONTINUATION_BYTES = bytes(range(0x80, 0xC0))
 _KEY_BYTES = 12  # re2 looks for this much of each form, and a dictionary confirms the rest.
+_CHOSEN_KEY_BYTES = 48  # Ordinary text, such as a path, has a start in common with much else.
 _TEXT_MARK = rb'(?:[0-9a-f]{8}"|\}),"text":"'  # Such a line spells its payload with one more level of escapes.
 _BASE64_LETTER = lazy_pattern(rb"[A-Za-z0-9+/_-]")
 _STRUCTURE_BEFORE = lazy_pattern(rb'"(?:type|role|name|method|hook_event_name|tool_name|tool|kind|status)": ?"$')
@@ -71,8 +72,9 @@ class Masker:
     def __init__(self, settings: Settings | None = None, *, detects: bool = True) -> None:
         self.detects = detects
         self.values: dict[bytes, str] = {}  # Each with its kind.
-        self._settings = settings or (load_settings() if detects else Settings())
-        self._own_rules = [(kind, compile_re2(pattern)) for kind, pattern in self._settings.rules]
+        self.settings = settings or (load_settings() if detects else Settings())
+        self._own_rules = [(kind, compile_re2(pattern)) for kind, pattern in self.settings.rules]
+        self._key_bytes = _KEY_BYTES if detects else _CHOSEN_KEY_BYTES
         self._forms: dict[bytes, _Form] = {}
         self._lengths: dict[bytes, set[int]] = defaultdict(set)  # Of the forms that start with each key.
         self.met: set[bytes] = set()  # The values that it has come across.
@@ -87,7 +89,7 @@ class Masker:
 
     def recall(self, values: dict[bytes, str]) -> None:
         """Take over secrets that were found earlier, unless the user has allowed them since."""
-        allowed = self._settings.allowed
+        allowed = self.settings.allowed
         for value, kind in values.items():
             if not (allowed and allowed.intersection(readings(value, ""))):
                 self.values.setdefault(value, kind)
@@ -115,7 +117,7 @@ class Masker:
         for kind, pattern in self._own_rules:
             places = (found.span(min(pattern.groups, 1)) for found in pattern.finditer(data))
             spans += [Span(start, end, kind) for start, end in places]
-        allowed = self._settings.allowed
+        allowed = self.settings.allowed
         for span in spans:
             value = data[span.start : span.end]
             if value.strip(b"*") and not (allowed and allowed.intersection(readings(value, ""))):
@@ -148,7 +150,7 @@ class Masker:
     def _add_forms(self, forms: set[bytes], form: _Form) -> None:
         for each in forms:
             self._forms[each] = form
-            self._lengths[each[:_KEY_BYTES]].add(len(each))
+            self._lengths[each[: self._key_bytes]].add(len(each))
 
     def _known(self, data: bytes) -> Iterator[tuple[Span, bytes]]:
         self._index()
@@ -156,7 +158,7 @@ class Masker:
         while self._keys and (key := self._keys.search(data, at)):
             start, shortest = key.span()  # Keys are sorted, so of those that fit, re2 took the shortest.
             at = start + 1
-            keys = {data[start:end] for end in range(shortest, start + _KEY_BYTES + 1)}
+            keys = {data[start:end] for end in range(shortest, start + self._key_bytes + 1)}
             for length in sorted({n for each in keys for n in self._lengths.get(each, ())}, reverse=True):
                 end = start + length
                 form = self._forms.get(data[start:end]) if end <= len(data) else None

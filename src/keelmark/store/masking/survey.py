@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from functools import cached_property
 from itertools import islice
+from math import isfinite
 from typing import Any, NamedTuple
 
 from keelmark.proof.errors import KeelmarkError, TamperedError
@@ -16,6 +17,7 @@ from keelmark.proof.line import build_body, encode_payload
 from keelmark.proof.record import Record, is_withheld
 from keelmark.store.masking.masker import Masker
 from keelmark.store.masking.overwrite import overwrite
+from keelmark.store.masking.pieces import strings_in
 from keelmark.store.masking.span import MAX_VALUE_BYTES, Span
 from keelmark.verify.erasures import is_erasure
 
@@ -101,7 +103,7 @@ class Survey:
                         found[seq] = sorted({*found.get(seq, ()), Span(offset + start, offset + min(end, cut), kind)})
                     if end > cut:
                         spans = sorted({*spans, Span(max(0, start - cut), end - cut, kind)})
-            if spans or self.masked_meta(record) != record.meta:
+            if spans or self.has_secret_meta(record):
                 found[record.seq] = spans
         return found
 
@@ -150,6 +152,9 @@ class Survey:
         record.parse_body()
         self.spans[seq] = self.masker.spans(stored_payload(record))
 
+    def has_secret_meta(self, record: Record) -> bool:
+        return any(map(self.masker.spans, (text.encode("utf-8", "surrogatepass") for text in strings_in(record.meta))))
+
     def masked_meta(self, record: Record) -> dict[str, Any]:
         """Only its text is masked. Its numbers are offsets, which readers need."""
 
@@ -158,6 +163,8 @@ class Survey:
                 return {name: masked(each) for name, each in value.items()}
             if isinstance(value, list):
                 return [masked(each) for each in value]
+            if isinstance(value, float) and not isfinite(value):  # Such as 1e999, which JSON could not spell again.
+                return None
             return self.masker.text(value) if isinstance(value, str) else value
 
         return {name: masked(each) for name, each in record.meta.items()}
