@@ -10,16 +10,18 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from functools import partial
+from pathlib import Path
 
 from sqlalchemy import func, insert, select, text
 
 from benchmarks.coding_session import CodingSession
 from benchmarks.harness import KEELMARK, PROJECT, command, timed
+from keelmark.index.search_update import SearchRow
 from keelmark.store.check import StoreCheck
 from keelmark.store.store import Store
 from keelmark.team.archive import tables
 from keelmark.team.archive.archive import Archive
-from keelmark.team.archive.search import add_words
+from keelmark.team.archive.search import add_events, with_words
 from keelmark.team.archive.settings import Settings, save_settings
 from keelmark.team.push.client import HttpChannel, UnreachableError
 from keelmark.team.push.run import push_through
@@ -33,9 +35,14 @@ TURN_CALLS = 10
 SESSIONS, MACHINES = 100_000, 1000
 
 
-def cpu_seconds(process):
-    with open(f"/proc/{process.pid}/stat") as status:
+def cpu_seconds(pid):
+    with open(f"/proc/{pid}/stat") as status:
         return sum(map(int, status.read().split()[13:15])) / os.sysconf("SC_CLK_TCK")
+
+
+def indexer_of(server):
+    (pid,) = "".join(path.read_text() for path in Path(f"/proc/{server.pid}/task").glob("*/children")).split()
+    return pid
 
 
 def next_upload(team, store):
@@ -72,8 +79,11 @@ def open_team(running, data, settings):
 
 
 def wait_for_index(team):
-    while "index_backlog 0" not in team.ask("GET", "/metrics").text:
-        time.sleep(0.5)
+    while True:
+        with team.archive.database.open() as db:
+            if not db.scalar(select(tables.Recorded.key).where(tables.Recorded.due > 0).limit(1)):
+                return
+        time.sleep(0.05)
 
 
 def many_at_once(bench, name, stores, new_settings):
@@ -122,18 +132,17 @@ def turns(bench, name, team, server):
         coding.record_in(store)
         team.push(store)
     wait_for_index(team)
-    before, taking, indexing = catalogue_bytes(team.archive), 0, 0
+    processes = server.pid, indexer_of(server)
+    before, started = catalogue_bytes(team.archive), list(map(cpu_seconds, processes))
     for _ in range(10):
         for store, coding in zip(stores, codings):
             add_turn(store, coding)
-        bodies, started = [next_upload(team, store) for store in stores], cpu_seconds(server)
-        send_all(team, bodies)
-        taken = cpu_seconds(server)
+        send_all(team, [next_upload(team, store) for store in stores])
         wait_for_index(team)
-        taking, indexing = taking + taken - started, indexing + cpu_seconds(server) - taken
+    taking, indexing = (cpu_seconds(pid) - was for pid, was in zip(processes, started))
     with team.archive.database.open() as db:
         stored = db.scalar(select(func.avg(tables.StoredObject.size)).where(tables.StoredObject.size > 10_000))
-    bench.measure(f"{name}: server CPU to take a turn of {TURN_CALLS} calls", taking / 100)
+    bench.measure(f"{name}: server CPU to give the status and take a turn of {TURN_CALLS} calls", taking / 100)
     bench.measure(f"{name}: server CPU to index it, in a session of up to 100 calls", indexing / 100)
     bench.measure(f"{name}: its object", float(stored), unit="B")
     bench.measure(f"{name}: its share of the database", (catalogue_bytes(team.archive) - before) / 100, unit="B")
@@ -165,7 +174,7 @@ def multiply(archive):
         db.connection().execute(insert(tables.Machine), machines)
         session = next(each for each in read["Recorded"] if each["key"] == read["Listed"][0]["key"])
         for start in range(0, SESSIONS, 1000):
-            rows = {name: [] for name in names[1:]}
+            rows, events = {name: [] for name in names[1:-1]}, []
             for number in range(start, start + 1000):
                 key = {"key": f"{chance.getrandbits(128):032x}"}
                 place, title = (
@@ -177,13 +186,14 @@ def multiply(archive):
                 rows["Recorded"].append(session | place | {"hash": key["key"]})
                 rows["Listed"].append(read["Listed"][0] | place | figures | {"words": f"{key['key']}\n{title}"})
                 rows["Summary"].append(read["Summary"][0] | key)
-                for seq in range(5):
-                    at = chance.randrange(len(words) - 15)
-                    event = {"id": 10**7 + number * 5 + seq, "session": key["key"], "machine": place["machine"]}
-                    rows["Event"].append(read["Event"][0] | event | {"seq": seq, "text": " ".join(words[at : at + 15])})
+                starts = [chance.randrange(len(words) - 15) for _ in range(5)]
+                passages = [
+                    SearchRow(seq, "message", "", " ".join(words[at : at + 15])) for seq, at in enumerate(starts)
+                ]
+                events += with_words(key["key"], place["machine"], [(each, 0) for each in passages])
             for name, each in rows.items():
                 db.connection().execute(insert(getattr(tables, name)), each)
-            add_words(db, [(each["id"], each["machine"], each["text"]) for each in rows["Event"]])
+            add_events(db, events)
     if archive.database.is_postgres:
         with archive.database.engine.connect().execution_options(isolation_level="AUTOCOMMIT") as connection:
             connection.execute(text("VACUUM ANALYZE"))  # As autovacuum would have, while they arrived.

@@ -144,7 +144,7 @@ def ledger(data: Path, since: str, as_json: bool) -> None:
       keelmark team ledger --since 2027-01 --data ./archive
     """
     with open_archive(data) as archive:
-        from keelmark.team.archive.ledger import details, read_ledger
+        from keelmark.team.archive.ledger_reading import details, read_ledger
 
         archive.ledger.flush()
         entries = list(read_ledger(archive, since=since))

@@ -19,6 +19,7 @@ from keelmark.proof.errors import KeelmarkError
 
 if TYPE_CHECKING:
     from keelmark.team.archive.archive import Archive
+    from keelmark.team.archive.settings import Settings
 
 _EXTRA = ("alembic", "authlib", "boto3", "joserfc", "psycopg", "sqlalchemy")
 
@@ -49,22 +50,31 @@ def storage_options(function: Function) -> Function:
     return function
 
 
-@contextmanager
-def open_archive(data: Path, *, create: bool = False, rebuilding: bool = False, **given: Any) -> Iterator[Archive]:
-    """Whatever the command adds to the archive's ledger is put in storage before it ends."""
-    if not all(map(find_spec, _EXTRA)):
-        raise KeelmarkError("running an archive needs the `team` extra: pip install 'keelmark[team]'")
-    from keelmark.team.archive.archive import KEY_FILE, Archive
-    from keelmark.team.archive.settings import Settings, save_settings
+def load_settings(data: Path, *, create: bool = False, **given: Any) -> Settings:
+    from keelmark.team.archive.settings import Settings
 
     settings = Settings.load(data, **given)
-    if not (create or (data / (settings.key_file or KEY_FILE)).exists()):
+    if not (create or settings.key_path.exists()):
         raise KeelmarkError(f"there is no archive at {data}; `keelmark team serve --data {data}` starts one")
+    return settings
+
+
+@contextmanager
+def open_archive(data: Path, *, create: bool = False, rebuilding: bool = False, **given: Any) -> Iterator[Archive]:
+    """Whatever the command adds to the archive's ledger is put in storage before it ends, even if it then fails."""
+    if not all(map(find_spec, _EXTRA)):
+        raise KeelmarkError("running an archive needs the `team` extra: pip install 'keelmark[team]'")
+    settings = load_settings(data, create=create, **given)
+    from keelmark.team.archive.archive import Archive
+    from keelmark.team.archive.settings import save_settings
+
     with closing(Archive(settings, rebuilding=rebuilding)) as archive:
-        yield archive
-        save_settings(data, **given)
-        if archive.ledger.has_news:
-            archive.ledger.flush()
+        try:
+            yield archive
+            save_settings(data, **given)
+        finally:
+            if archive.ledger.has_news:
+                archive.ledger.flush()
 
 
 def operator() -> str:

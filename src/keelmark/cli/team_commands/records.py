@@ -100,16 +100,19 @@ def erase(
 
         request = Request(only, read_values(values))
         keys = erasure.all_sessions(archive) if name is None else [_key_of(archive, name)]
-        outcomes = erasure.erase(archive, operator(), keys, request, dry_run=True)
-        print_outcomes("This would erase:" if dry_run else "This will erase, for good:", outcomes, err=as_json)
-        allowed = [each.session for each in outcomes if not each.problem]
+        outcomes = []
+        if dry_run or not yes:
+            outcomes = erasure.erase(archive, operator(), keys, request, dry_run=True)
+            print_outcomes("This would erase:" if dry_run else "This will erase, for good:", outcomes, err=as_json)
+            keys = [] if dry_run else [each.session for each in outcomes if not each.problem]
+        if keys:
+            confirm("Erase?", yes)
+            outcomes = erasure.erase(archive, operator(), keys, request) + [each for each in outcomes if each.problem]
+            print_outcomes("Erased, and recorded the erasure:", outcomes, err=as_json)
+            if not all(each.problem for each in outcomes):
+                say(erasure.BEYOND_REACH, err=as_json)
         if not outcomes:
             say("There is nothing to erase.", err=as_json)
-        elif allowed and not dry_run:
-            confirm("Erase?", yes)
-            outcomes = erasure.erase(archive, operator(), allowed, request) + [e for e in outcomes if e.problem]
-            print_outcomes("Erased, and recorded the erasure:", outcomes, err=as_json)
-            say(erasure.BEYOND_REACH, err=as_json)
     if as_json:
         print_json({"dry_run": dry_run, "sessions": [each._asdict() for each in outcomes]})
     return print_problems(outcomes)

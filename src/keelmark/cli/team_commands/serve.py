@@ -10,7 +10,7 @@ from typing import Any
 import click
 
 from keelmark.cli.options import json_option, store_option
-from keelmark.cli.team_commands.opening import open_archive, storage_options, team_options
+from keelmark.cli.team_commands.opening import load_settings, open_archive, storage_options, team_options
 from keelmark.cli.terminal import print_json, say
 from keelmark.proof.errors import KeelmarkError
 
@@ -84,11 +84,13 @@ def key(data: Path, as_json: bool) -> None:
     Example:
       keelmark team key --data ./archive
     """
-    with open_archive(data) as archive:
-        if as_json:
-            print_json({"key": str(archive.key.key)})
-        else:
-            say(str(archive.key.key))
+    from keelmark.witness.key import WitnessKey
+
+    vkey = str(WitnessKey.load(load_settings(data).key_path).key)
+    if as_json:
+        print_json({"key": vkey})
+    else:
+        say(vkey)
 
 
 @click.command()

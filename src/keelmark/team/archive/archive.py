@@ -15,13 +15,11 @@ from keelmark.store.layout import make_folders
 from keelmark.team.archive.alerts import Notice
 from keelmark.team.archive.database import Database
 from keelmark.team.archive.decisions import ITSELF, NOT_REPLAYED, apply_decision
-from keelmark.team.archive.ledger import Ledger, read_ledger
+from keelmark.team.archive.ledger import Ledger
 from keelmark.team.archive.objects import Files, Objects
 from keelmark.team.archive.settings import Settings
 from keelmark.team.archive.tables import Alert, Setting, StoredObject
 from keelmark.witness.key import WitnessKey
-
-KEY_FILE = "archive.key"
 
 
 class Archive:
@@ -36,7 +34,7 @@ class Archive:
         self.database = Database(settings.data, settings.database)
         self.database.migrate()
         is_new = not self.setting("key")
-        self.key = self._open_key(Path(settings.data, settings.key_file or KEY_FILE), rebuilding)
+        self.key = self._open_key(settings.key_path, rebuilding)
         self.ledger = Ledger(self, settings.data)
         with self.database.open() as db:
             if db.scalar(select(StoredObject.size).limit(1)) and self._is_storage_empty():
@@ -53,7 +51,7 @@ class Archive:
             with self.database.exclusive():
                 known = self.setting("key") or self._start_catalogue(path, rebuilding)
         if not path.exists() or str((key := WitnessKey.load(path)).key) != known:
-            raise KeelmarkError(f"this database belongs to the archive {known}; copy that one's {KEY_FILE} to {path}")
+            raise KeelmarkError(f"this database belongs to the archive {known}; copy that one's archive.key to {path}")
         if self.setting("rebuilding") and not rebuilding:
             raise KeelmarkError("the catalogue is being rebuilt, or that was cut off; run `keelmark team rebuild`")
         return key
@@ -88,6 +86,8 @@ class Archive:
             apply_decision(db, kind, when, entry)
 
     def replay_decisions(self) -> None:
+        from keelmark.team.archive.ledger_reading import read_ledger  # Slow to import.
+
         with self.database.exclusive():
             self.ledger.flush()
             entries = [each for each in read_ledger(self) if each["kind"] not in NOT_REPLAYED]

@@ -24,7 +24,11 @@ _EXCLUSIVE_LOCK = 0x6B6D7465  # Any number that no other user of the PostgreSQL 
 
 Item = TypeVar("Item")
 
-__all__ = ["Database", "Transaction", "in_batches"]
+__all__ = ["Database", "NotFoundError", "Transaction", "in_batches"]
+
+
+class NotFoundError(KeelmarkError):
+    """The catalogue has no such session, token, machine, person or alert."""
 
 
 class Database:

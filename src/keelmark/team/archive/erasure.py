@@ -40,7 +40,7 @@ def _parts_in(archive: Archive, place: Place) -> Sequence[StoredPart]:
 def _parts_with(archive: Archive, key: str, records: Seqs) -> list[StoredPart]:
     with archive.database.open() as db:
         parts = db.scalars(select(StoredPart).where(StoredPart.session == key))
-        return [part for part in parts if any(seq in records for seq in range(part.start, part.stop))]
+        return [part for part in parts if any(a < part.stop and part.start <= b for a, b in records.ranges)]
 
 
 def all_sessions(archive: Archive) -> Sequence[str]:

@@ -20,7 +20,7 @@ from keelmark.index.search_update import SearchRow, searchable_rows
 from keelmark.proof.errors import TamperedError, UnreadableError
 from keelmark.proof.handover import Handover
 from keelmark.proof.note import Note
-from keelmark.sources.events import Json
+from keelmark.sources.events import Event, Json
 from keelmark.store.erasure.policy import parse_period
 from keelmark.team.archive.alerts import Notice
 from keelmark.team.archive.database import Transaction, in_batches
@@ -30,8 +30,9 @@ from keelmark.team.archive.search import add_events, compare_events, forget_even
 from keelmark.team.archive.sweeping import sweep
 from keelmark.team.archive.tables import Finding, Listed, Log, Recorded, Summary
 from keelmark.team.upload import digest_of
-from keelmark.verify.examine import Examination
+from keelmark.verify.examine import Examine
 from keelmark.verify.result import Result
+from keelmark.verify.trust import Trust
 from keelmark.verify.verdict import grade
 
 if TYPE_CHECKING:
@@ -46,6 +47,28 @@ EVENTS_AT_ONCE = 200
 
 class _OvertakenError(Exception):
     """An erasure, or another indexer, has taken the session since it was read."""
+
+
+class _ReadOnce(ArchivedEvidence):
+    """One pass gives the grade, the analysis and, unless something must be masked, the text to search."""
+
+    _kept: list[Event] | None = None
+
+    def _verify_with(self, trust: Trust, min_grade: str | None, examine: Examine) -> Result:
+        """Up to D2, which needs no bundle. A higher grade depends on whom the reader trusts."""
+        session, result, exam = self.session, Result(), examine(self.id)
+        found = exam.run(session.masked_lines, self.heads)
+        with session.archive.database.open() as db:
+            repairs = Log.machine == session.row.machine, Log.handover.contains(session.row.hash)
+            notes = [] if session.row.superseded else db.scalars(select(Log.handover).where(*repairs)).all()
+        result.session = session.id
+        grade(result, exam, found, [Handover.open(Note.parse(note.encode())) for note in notes], session.size())
+        return result
+
+    def unmasked_events(self, *, keep_other: bool = True) -> list[Event]:
+        if self._kept is None:
+            self._kept = super().unmasked_events()
+        return self._kept if keep_other else [event for event in self._kept if event.kind != "other"]
 
 
 class Indexer:
@@ -85,13 +108,13 @@ class Indexer:
 
     def _index(self, key: str, claim: float) -> None:
         started, session = time.thread_time(), ArchivedSession(self._archive, key)
-        evidence, row = ArchivedEvidence(session), session.row
+        evidence, row = _ReadOnce(session), session.row
         summary: Json = summary_of(Result()) | {"id": session.id, "records": session.size()}
         rows: list[tuple[int, SearchRow]] = []
         incidents: list[Json] = []
         profile: Json = {}
         try:
-            summary = summary_of(self._examine(evidence))
+            summary = summary_of(evidence.read_verified(Trust()))
             analysis = analysis_of(evidence, self._rules, None)
             times = (event.time for event in analysis.events if event.kind not in ("other", "gap"))
             summary["active"] = max(times, default=None) or max((each.time for each in analysis.events), default=None)
@@ -118,17 +141,6 @@ class Indexer:
         with self._writing(key, claim, indexed=row.readable, due=due, rest_until=rest_until, claimed_until=0) as db:
             _save_summary(db, key, summary, profile)
             _save_findings(db, row, {"incident": incidents, "anomaly": anomalies}, summary["started"] or "")
-
-    def _examine(self, evidence: ArchivedEvidence) -> Result:
-        """Up to D2. A higher grade depends on whom the reader trusts."""
-        session, result, exam = evidence.session, Result(), Examination(evidence.id)
-        found = exam.run(session.masked_lines, evidence.heads)
-        with self._archive.database.open() as db:
-            repairs = Log.machine == session.row.machine, Log.handover.contains(session.row.hash)
-            notes = [] if session.row.superseded else db.scalars(select(Log.handover).where(*repairs)).all()
-        result.session = session.id
-        grade(result, exam, found, [Handover.open(Note.parse(note.encode())) for note in notes], session.size())
-        return result
 
     def _anomalies(self, key: str, summary: Json, profile: Json) -> list[Json]:
         if not profile:

@@ -14,8 +14,7 @@ from keelmark.index.search import storable
 from keelmark.proof.errors import KeelmarkError
 from keelmark.proof.head import session_hash
 from keelmark.sources.events import Json
-from keelmark.team.archive.database import Transaction
-from keelmark.team.archive.reading import NotFoundError
+from keelmark.team.archive.database import NotFoundError, Transaction
 from keelmark.team.archive.tables import Finding, Hold, Listed, Machine, Recorded, Summary
 from keelmark.verify.result import Result
 

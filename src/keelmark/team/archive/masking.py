@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING
 from keelmark.proof.errors import TamperedError, UnreadableError
 from keelmark.proof.record import Record
 from keelmark.proof.seqs import Seqs
-from keelmark.team.archive.reading import ArchivedSession, NotFoundError
+from keelmark.team.archive.database import NotFoundError
+from keelmark.team.archive.reading import ArchivedSession
 from keelmark.team.masked import differences, shown_records
 from keelmark.team.upload import Masked
 

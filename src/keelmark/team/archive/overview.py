@@ -8,7 +8,7 @@ from keelmark.index.search import storable
 from keelmark.sources.events import Json
 from keelmark.store.erasure.policy import parse_period, time_ago
 from keelmark.team.archive.archive import Archive
-from keelmark.team.archive.reading import NotFoundError
+from keelmark.team.archive.database import NotFoundError
 from keelmark.team.archive.tables import Alert, Log, Machine, Person, Row, Token
 
 MAX_ALERTS = 1000

@@ -22,6 +22,7 @@ from keelmark.proof.record import Record
 from keelmark.proof.seqs import Seqs
 from keelmark.store.erasure.intent import Intent, erased_lines
 from keelmark.store.masking.cover import Cover
+from keelmark.team.archive.database import NotFoundError
 from keelmark.team.archive.objects import object_name
 from keelmark.team.archive.tables import LogEntry, Recorded, StoredObject, StoredPart
 from keelmark.team.upload import unpack
@@ -31,10 +32,6 @@ if TYPE_CHECKING:
 
 CACHED_BYTES = 32 << 20  # Of packed records. Most readers go through a session more than once.
 READS_AHEAD = 8
-
-
-class NotFoundError(KeelmarkError):
-    pass
 
 
 class ArchiveWithholding(Withholding):

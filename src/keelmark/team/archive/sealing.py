@@ -29,6 +29,7 @@ from keelmark.team.archive.reading import ArchivedSession
 from keelmark.team.archive.tables import Cosignature, Log, LogEntry
 from keelmark.verify.anchors import Anchored
 from keelmark.verify.bundle import verify_bundle
+from keelmark.verify.examine import Examination, Examine
 from keelmark.verify.result import Result
 from keelmark.verify.trust import Trust
 from keelmark.verify.verdict import CheckFailed, checking
@@ -120,12 +121,15 @@ class ArchivedEvidence(Evidence):
 
     def verify(self, trust: Trust, min_grade: str | None = None) -> Result:
         """Exactly what the bundle would say to someone who trusts the archive, and the key that it holds."""
+        return self._verify_with(trust, min_grade, Examination)
+
+    def _verify_with(self, trust: Trust, min_grade: str | None, examine: Examine) -> Result:
         result = Result()
         result.session = self.id
         with TemporaryDirectory(prefix="keelmark-") as folder, suppress(CheckFailed):
             with checking(result, "records"):
                 trust.policy.logs.append(seal_archived(self.session, Path(folder, "bundle.zip")))
-            return verify_bundle(f"{folder}/bundle.zip", trust, min_grade)
+            return verify_bundle(f"{folder}/bundle.zip", trust, min_grade, examine)
         return result
 
     @cached_property
@@ -134,7 +138,7 @@ class ArchivedEvidence(Evidence):
 
     @cached_property
     def _survey(self) -> Survey:
-        return Survey(Masker(), self.session.masked_lines).learn().locate()
+        return Survey(Masker(), self.session.masked_lines).learn()
 
     @contextmanager
     def _ledger(self) -> Iterator[Ledger]:

@@ -37,6 +37,10 @@ class Settings:
     search_period: str = "none"  # How long events stay searchable. Their text is most of the database.
     roles: dict[str, str] = field(default_factory=dict)  # By group.
 
+    @property
+    def key_path(self) -> Path:
+        return self.data / (self.key_file or "archive.key")
+
     @classmethod
     def load(cls, data: Path, **given: Any) -> Settings:
         path, names = data / SETTINGS_FILE, [each.name for each in fields(cls)][1:]

@@ -9,8 +9,7 @@ from sqlalchemy import select
 from keelmark.index.search import storable
 from keelmark.proof.errors import KeelmarkError
 from keelmark.team.archive.archive import Archive
-from keelmark.team.archive.database import Transaction
-from keelmark.team.archive.reading import NotFoundError
+from keelmark.team.archive.database import NotFoundError, Transaction
 from keelmark.team.archive.tables import Machine, Token
 from keelmark.team.roles import PUSH, ROLES
 from keelmark.team.upload import digest_of

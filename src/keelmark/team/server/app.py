@@ -20,9 +20,9 @@ from starlette.routing import Route
 from keelmark.anchor.services import check_url
 from keelmark.serving import log_event, run_app
 from keelmark.team.archive.archive import Archive
+from keelmark.team.archive.database import NotFoundError
 from keelmark.team.archive.objects import UnavailableError
 from keelmark.team.archive.overview import quiet_since
-from keelmark.team.archive.reading import NotFoundError
 from keelmark.team.roles import ADMINISTER, MONITOR, PUSH
 from keelmark.team.server.access import SIGN_IN_PATH, Caller, Gate
 from keelmark.team.server.administration import ORDERS, Order

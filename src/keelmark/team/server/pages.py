@@ -11,7 +11,7 @@ from keelmark.store.erasure.policy import format_period
 from keelmark.team.archive import overview
 from keelmark.team.archive.archive import Archive
 from keelmark.team.archive.holds import load_policy
-from keelmark.team.archive.ledger import details, latest_entries
+from keelmark.team.archive.ledger_reading import details, latest_entries
 from keelmark.team.roles import ADMINISTER, READ, READ_ALL
 from keelmark.team.server.access import Caller
 from keelmark.web.backend import Cell, Table
