@@ -305,3 +305,33 @@ def test_a_folder_that_only_shares_a_renamed_transcripts_name_is_not_copied(sync
     write(tmp_path / "shop/tool-results/long.txt", "long output")
     sync(transcript)
     assert copied(*store.sessions(), "file") == ["long output"]
+
+
+def test_a_half_written_line_that_was_erased_does_not_come_back(sync, home, store):
+    transcript = claude_transcript(home, "one")
+    row = prompt_row(transcript.stem, "private")
+    grow(transcript, row[:-4])
+    sync()
+    keelmark("erase", "last", "--yes", "--value", "private")
+    for more in ("", row[-4:] + prompt_row(transcript.stem, "later")):
+        grow(transcript, more)
+        sync()
+        assert b"private" not in everything_in(*store.sessions())
+    assert prompts_of(*store.sessions()) == ["one", "later"]
+
+
+def test_erased_content_does_not_come_back_if_the_copier_was_killed(sync, store, tmp_path, monkeypatch):
+    transcript = claude_transcript(tmp_path, "one", "private")
+    with monkeypatch.context() as patch:
+        patch.setattr(writer.FileWriter, "finish", lambda self, settles: self._flush())
+        sync(transcript)
+    keelmark("erase", "last", "--yes", "--value", "private")
+    sync(transcript)
+    assert b"private" not in everything_in(*store.sessions())
+
+
+def test_a_half_written_line_that_changes_is_kept_both_ways(sync, home, store):
+    for ending in ('{"a": "half', '{"a": "HALF'):
+        grow(claude_transcript(home, "one"), ending)
+        sync()
+    assert copied(*store.sessions(), "fragment") == ['{"a": "half', '{"a": "HALF']

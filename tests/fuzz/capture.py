@@ -228,35 +228,37 @@ def check_copying(data):
                 path.unlink(missing_ok=True)
             elif step == b"c":
                 (session.folder / COPY_CACHE).unlink(missing_ok=True)
-            elif step == b"d":
-                (session.folder / COPY_CACHE).write_bytes(text)
+            elif step == b"d":  # As a power cut leaves it.
+                (session.folder / COPY_CACHE).write_bytes(bytes(len(text)))
             elif step == b"h":
                 hook_for(store, path, "Stop")
             elif step in (b"f", b"t"):
                 Copier(session, agent).follow(thorough=step == b"t")
         path.write_bytes(content)
         Copier(session, agent).follow(thorough=True)
-        assert _copy_in(session) == content
+        assert content in _copies_in(session)
         size = session.size()
         (session.folder / COPY_CACHE).unlink()
         Copier(session, agent).follow(thorough=True)
         assert session.size() == size
 
 
-def _copy_in(session):
-    copy = b""
+def _copies_in(session):
+    """The file as the ledger last had it: without its unfinished line, and with it."""
+    copy = unfinished = b""
     for record in records(session):
-        if record.kind in ("line", "fragment"):
-            assert record.meta["offset"] <= len(copy)
-            copy = copy[: record.meta["offset"]] + record.payload()
+        if record.kind == "line":
+            assert record.meta["offset"] == len(copy)
+            copy += record.payload()
+        elif record.kind == "fragment":
+            unfinished = record.payload()
         elif record.kind == "copy" and b'"rewritten"' in record.payload():
             copy = b""
-    return copy
+    return copy, copy + unfinished
 
 
-_CACHE = b'{"records": 1, "named": [], "files": {"transcript.jsonl": {"spans": [[0, ""]], "fragment": 0}}}'
 COPYING_STEPS = [
     b'+{"a":1}|{"b"\nf\nt\nh\n+:2}\nf\nc\n+|\r|\xff|\nt',
     b'+{"a":1}|half\nt\n={"a":1}|HALF\nt\n-123\nt\nx\nt\n+|{}|',
-    b'+{"a":1}|\nt\nd' + _CACHE.replace(b'"records": 1', b'"records": 99') + b"\n+{}|\nf",
+    b'+{"a":1}|\nt\ndxx\n+{}|half\nt\n={"a":1}|{}|HALF',
 ]

@@ -16,6 +16,7 @@ from keelmark.capture.mcp.json_config import JsonConfig
 from keelmark.capture.mcp.launch import Launcher
 from support.cli import KEELMARK, keelmark, keelmark_json
 from support.mcp import rig
+from support.planted import token
 
 APPS = "Library/Application Support" if sys.platform == "darwin" else ".config"
 USER_FILES = {
@@ -246,3 +247,10 @@ def test_a_shared_file_gets_a_warning_first_unless_the_entry_is_portable():
     entry = {"command": "keelmark", "args": ["mcp", "wrap", "--name", "one", "--", "cat"]}
     assert json.loads(path.read_text())["mcpServers"]["one"] == entry
     assert not apply(path).change
+
+
+def test_the_diff_masks_a_secret_that_the_file_keeps(home):
+    entry = {"command": "cat", "env": {"GITHUB_TOKEN": token()}}
+    (config := home / ".claude.json").write_text(json.dumps({"mcpServers": {"one": entry}}))
+    shown = keelmark("mcp", "install", "--json").stdout + keelmark("mcp", "install", "--apply").stdout
+    assert "GITHUB_TOKEN" in shown and token() not in shown and token() in config.read_text()

@@ -32,12 +32,15 @@ class ConfigChange:
         return self.before != self.after
 
     def diff(self) -> list[str]:
+        """With secrets masked, since a changed line can be the whole of a file that holds API keys."""
         from difflib import unified_diff
+
+        from keelmark.store.masking.masker import Masker
 
         before, after = (
             [line.decode("utf-8-sig", "replace") for line in data.splitlines()] for data in (self.before, self.after)
         )
-        return list(unified_diff(before, after, str(self.path), str(self.path), n=0, lineterm=""))
+        return list(map(Masker().text, unified_diff(before, after, str(self.path), str(self.path), n=0, lineterm="")))
 
     def apply(self) -> Path | None:
         """Keeps the file's permissions, and writes through a symbolic link. Returns the backup, if any."""

@@ -19,6 +19,7 @@ from keelmark.store.store import Session
 COPY_CACHE = "copy.cache"
 SPAN_BYTES = 1 << 20
 
+_CONTENT_KINDS = ("line", "file", "fragment")
 _NAMED_PATH = lazy_pattern(rb'"transcript_path\\?": ?\\?"([^"]*)')
 
 
@@ -31,6 +32,7 @@ class CopiedFile:
     checked: bool = False  # Every span was compared with the file then.
     deleted: bool = False
     fragment: int = 0  # Where the unfinished line that was last kept ended.
+    fragment_hash: str = ""
 
     def __post_init__(self) -> None:
         self._open: Any = None
@@ -51,6 +53,12 @@ class CopiedFile:
         self.spans[-1][0] += len(data)
         if self.size - self._open_from >= SPAN_BYTES:
             self.close_span()
+
+    def add_fragment(self, offset: int, data: bytes) -> bool:
+        """False if that very one was the last to be added."""
+        before = self.fragment, self.fragment_hash
+        self.fragment, self.fragment_hash = offset + len(data), sha256(data).hexdigest()
+        return before != (self.fragment, self.fragment_hash)
 
     def skip_to(self, offset: int) -> None:
         if offset > self.size:
@@ -128,6 +136,7 @@ class Progress:
 
     def _replay(self, session: Session, end: int) -> None:
         spelling: list[bytes] = []
+        erased: set[str] = set()  # The kinds of what is withheld since the last record of how far files were read.
         for line in islice(session.lines(self.records), end - self.records):
             record = Record(line, self.records)
             self.records += 1
@@ -143,9 +152,14 @@ class Progress:
                     spelling = found
             elif record.withheld and record.kind == "copy":
                 self.place_erased, self.files = True, {}
-            elif not record.withheld and record.kind in ("line", "file", "fragment", "copy", "import"):
+            elif record.withheld and record.kind in _CONTENT_KINDS:
+                erased.add(record.kind)
+            elif not record.withheld and record.kind in (*_CONTENT_KINDS, "copy", "import"):
                 record.parse_body()
-                self._replay_copying(record)
+                self._replay_copying(record, past_fragments="fragment" in erased)
+                erased = set() if record.kind == "copy" else erased
+        if erased:  # The copier was killed before it wrote that record.
+            self.place_erased, self.files = True, {}
 
     def _see_named_path(self, hook: Record) -> bool:
         hook.parse_body()
@@ -157,7 +171,7 @@ class Progress:
             self.named = [*(each for each in self.named if each != path), path]
         return True
 
-    def _replay_copying(self, record: Record) -> None:
+    def _replay_copying(self, record: Record, *, past_fragments: bool) -> None:
         """A field of the wrong type counts as missing, so that one odd record cannot stop all copying."""
         fields = record.value if isinstance(record.value, dict) else {}
         file, offset = text_field(record.meta, "file"), _count_field(record.meta, "offset")
@@ -177,10 +191,10 @@ class Progress:
                 elif "sha256" in change:
                     copied.restart()
                     copied.spans = [[size, change["sha256"]]]
-                elif status == "copied":
-                    copied.skip_to(size)  # So that erased content is not copied again.
+                elif status == "copied":  # So that erased content is not copied again.
+                    copied.skip_to(_count_field(change, "unfinished", size) if past_fragments else size)
         elif record.kind == "fragment" and file:
-            self.file(file).fragment = offset + len(record.payload())
+            self.file(file).add_fragment(offset, record.payload())
         elif file:
             self.file(file).add(offset, record.payload())
 

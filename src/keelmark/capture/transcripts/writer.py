@@ -37,7 +37,7 @@ class FileWriter:
 
     def copy(self, name: str, path: Path, *, thorough: bool, document: bool) -> None:
         copied, fingerprint = self._progress.file(name), fingerprint_of(path)
-        before = (copied.size, copied.fragment, copied.deleted)
+        before = (copied.size, copied.fragment_hash, copied.deleted)
         with open_transcript(path) as file:
             end = file.seek(0, 2)
             continues = copied.is_start_of(file, thorough=thorough)
@@ -55,8 +55,9 @@ class FileWriter:
                 else:
                     self._copy_rest(name, file, end, keep_unfinished=thorough)
         copied.fingerprint, copied.checked, copied.deleted = fingerprint, thorough, False
-        if not continues or before != (copied.size, copied.fragment, False):
-            self._changes.setdefault(name, {"status": "copied", "bytes": copied.size})
+        if not continues or before != (copied.size, copied.fragment_hash, False):
+            unfinished = {"unfinished": copied.fragment} if copied.fragment > copied.size else {}
+            self._changes.setdefault(name, {"status": "copied", "bytes": copied.size, **unfinished})
 
     def note_deleted(self, name: str) -> None:
         copied = self._progress.file(name)
@@ -103,8 +104,7 @@ class FileWriter:
             left -= len(line)
             if left or line.endswith(b"\n") or isinstance(parse_padded_json(line), dict):
                 yield "line", line
-            elif keep_unfinished and copied.fragment != end:
-                copied.fragment = end
+            elif keep_unfinished and copied.add_fragment(copied.size, line):
                 yield "fragment", line
 
     def _copy_document(self, name: str, path: Path, file: BinaryIO, end: int) -> None:

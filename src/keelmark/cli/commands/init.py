@@ -15,6 +15,7 @@ from keelmark.cli.options import json_option, open_store, store_option, yes_opti
 from keelmark.cli.progress import track
 from keelmark.cli.sync_report import print_sync_report
 from keelmark.cli.terminal import confirm, print_diff, print_json, say
+from keelmark.index.background import start_cataloguing
 from keelmark.store.log import StoreLog
 
 
@@ -51,6 +52,7 @@ def command(names: tuple[str, ...], uninstall: bool, yes: bool, as_json: bool) -
         backup = change.apply()
         say(f"Wrote {change.path}." + (f" The old file is {backup.name}." if backup else ""), err=as_json)
     report = None if uninstall else Intake(store, track).sync(agents)
+    start_cataloguing(store, len(report.new) if report else 0)
     steps = [] if uninstall else [step for agent in agents for step in steps_left(agent, store)]
     if as_json:
         changed = [str(change.path) for change in changes]

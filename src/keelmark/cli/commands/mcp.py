@@ -52,7 +52,8 @@ def wrap(name: str | None, server: tuple[str, ...]) -> None:
 def serve(upstream: str, port: int, name: str | None) -> None:
     """Stand between clients and a remote server, on loopback, and record their traffic.
 
-    Headers such as a static bearer token are passed on and never recorded. OAuth sign-in does not work through it.
+    Headers such as a static bearer token are passed on and never recorded. OAuth sign-in does not work through it;
+    for that, wrap a bridge that signs in, such as `npx -y mcp-remote URL`.
 
     \b
     Example:

@@ -32,7 +32,7 @@ class Mcp(Source):
         blind_spots=(
             ("one_server", "Only one MCP server's traffic is seen: no prompts, model replies or other tools."),
             ("inside_tools", "What the server did is known only from what it returned."),
-            ("oauth", "OAuth sign-in does not work through the HTTP proxy, so servers that need it go unrecorded."),
+            ("oauth", "OAuth sign-in does not work through the HTTP proxy; such a server needs a stdio bridge."),
         ),
     )
 
