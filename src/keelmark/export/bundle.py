@@ -111,7 +111,7 @@ def write_bundle(
         archive.add("README.txt", _readme())
         archive.add("verify.py", generate_verifier())
         records = follow_heads(Chain(session.hash), islice(session.lines(), head.size), [head])
-        archive.add_lines(RECORDS_MEMBER, withholding.apply(records), may_be_huge=True)
+        archive.add_lines(RECORDS_MEMBER, withholding.apply(records))
         first_heads, statements = withholding.first_heads(provenance.heads)
         for each in sorted({*first_heads, head}, key=lambda each: each.size):
             archive.add(f"heads/{each.size}.head", each.encode())

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -20,8 +19,9 @@ def write_whole(path: Path) -> Iterator[BinaryIO]:
             yield stream
         return
     target = path.resolve()
+    draft = target.with_name(f".keelmark-{os.urandom(8).hex()}.tmp")
     try:
-        number, draft = tempfile.mkstemp(prefix=".keelmark-", suffix=".tmp", dir=target.parent)
+        number = os.open(draft, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o600)
     except OSError as error:
         raise OSError(error.errno, error.strerror, str(path)) from None
     try:
@@ -31,6 +31,6 @@ def write_whole(path: Path) -> Iterator[BinaryIO]:
             os.fsync(number)
         os.replace(draft, target)
     except BaseException:
-        os.unlink(draft)
+        draft.unlink(missing_ok=True)
         raise
     sync_folder(str(target.parent))

@@ -6,7 +6,7 @@ import os
 import time
 import zipfile
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from hashlib import sha256
@@ -18,7 +18,7 @@ from keelmark.export.output_file import write_whole
 from keelmark.proof.errors import KeelmarkError
 from keelmark.verify.archive import CHECKSUM_BYTES, checksum_comment
 
-BLOCK_BYTES = 2 << 20
+BLOCK_BYTES = 1 << 20
 BLOCKS_AHEAD = 3
 DEFLATE_LEVEL = 2  # Of ISA-L's 0 to 3. It packs like zlib's level 1 to 3, several times as fast.
 
@@ -29,14 +29,26 @@ class ZipWriter:
         self.digests: dict[str, str] = {}
 
     def add(self, name: str, content: bytes) -> None:
-        self.add_lines(name, [content])
+        with self._member(name) as write:
+            write(content)
 
-    def add_lines(self, name: str, lines: Iterable[bytes], *, may_be_huge: bool = False) -> None:
+    def add_lines(self, name: str, lines: Iterable[bytes]) -> None:
+        """Of any size. The caller makes the next lines while a thread packs the last."""
+        writes: deque[Future[None]] = deque()
+        with self._member(name, may_be_huge=True) as write, ThreadPoolExecutor(1) as worker:
+            for block in _blocks(lines):
+                writes.append(worker.submit(write, block))
+                if len(writes) > BLOCKS_AHEAD:
+                    writes.popleft().result()
+            for pending in writes:
+                pending.result()
+
+    @contextmanager
+    def _member(self, name: str, *, may_be_huge: bool = False) -> Iterator[Callable[[bytes], None]]:
         info = zipfile.ZipInfo(name, time.gmtime()[:6])
         info.compress_type, info.external_attr = zipfile.ZIP_DEFLATED, 0o100600 << 16
         digest = sha256()
-        writes: deque[Future[None]] = deque()
-        with self._archive.open(info, "w", force_zip64=may_be_huge) as member, ThreadPoolExecutor(1) as worker:
+        with self._archive.open(info, "w", force_zip64=may_be_huge) as member:
             # zipfile has no public way to choose the deflate implementation.
             member._compressor = isal_zlib.compressobj(DEFLATE_LEVEL, wbits=-15)  # type: ignore[attr-defined]
 
@@ -44,12 +56,7 @@ class ZipWriter:
                 digest.update(block)
                 member.write(block)
 
-            for block in _blocks(lines):
-                writes.append(worker.submit(write, block))
-                if len(writes) > BLOCKS_AHEAD:
-                    writes.popleft().result()
-            for pending in writes:
-                pending.result()
+            yield write
         self.digests[name] = digest.hexdigest()
 
 
