@@ -193,6 +193,32 @@ def test_an_excerpt_says_what_it_leaves_out(store):
     )
 
 
+def test_a_call_whose_result_is_withheld_is_not_said_to_have_none(store):
+    text = report(sealed(poisoned(store), only=[2]), "report.html")
+    assert lacking(text, "No readable result", "No result") == ["No result"]
+
+
+def test_sub_agents_in_sessions_of_their_own_are_said_to_be_left_out(store):
+    with Recorder().session("parent") as parent, parent.child("mailer", handoff="Write.") as child:
+        child.start_tool("send_email", {"to": ATTACKER}).returned("Sent.")
+    assert child.id in keelmark("report", parent.id, "-o", "report.html").stderr
+    assert not lacking(text_of("report.html"), "What its sub-agents did", f"a bundle of each. {child.id}")
+
+
+def test_a_bundle_from_an_archive_says_who_sealed_it():
+    bundle = Path(__file__).parents[1] / "frozen/v1/from-archive.zip"
+    archive = keelmark_json("verify", bundle, status=3)["sealed_by"]
+    assert not lacking(report(bundle, "report.html"), archive, "The signer's archive wrote the bundle")
+
+
+def test_a_rejection_by_the_maker_s_own_trust_file_can_be_repeated(store, home, witness):
+    bundle, policy = sealed(poisoned(store)), home / ".config/keelmark/trust.policy"
+    policy.write_text(policy.read_text().replace("quorum none", f"witness w {witness.key}\nquorum w"))
+    report(bundle, "report.html", status=1)
+    Path("THE_MAKERS_TRUST.policy").write_text(policy.read_text())
+    assert run_its_command("report.html").stdout.startswith("REJECTED: the witnesses")
+
+
 def test_a_gap_is_listed_and_an_import_is_not_called_live(store):
     path = shared("corpus/ai-sessions/claude-code/pomodoro.jsonl")
     keelmark("import", "claude-code", path)

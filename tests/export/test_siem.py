@@ -4,6 +4,7 @@ import csv
 import json
 import os
 import re
+import subprocess
 from datetime import datetime
 from pathlib import Path
 
@@ -18,10 +19,12 @@ from keelmark.proof.errors import KeelmarkError
 from keelmark.verify.api import load_trust
 from support import ledgers
 from support.anchoring import sealed
-from support.cli import keelmark, keelmark_json
+from support.cli import KEELMARK, keelmark, keelmark_json
 from support.outside import shared
 from support.planted import token
 from support.presented import ATTACKER, forget_trust, hostile, poisoned, tampered
+from support.stories import DROP, POISON, call, mail, misspell_thanks, rewrite, ticket, user
+from support.stories import record as record_story
 
 
 def exported(target, form, *options, status=0):
@@ -183,13 +186,48 @@ def test_recorded_values_cannot_change_an_index_s_fields_or_types(store):
 
 def test_a_bundle_that_is_swapped_while_it_is_read_is_refused(store):
     class Swapped(SealedBundle):
-        def verify(self, *arguments):
+        def read_verified(self, *arguments):
             os.replace(good, self.path)
-            return super().verify(*arguments)
+            return super().read_verified(*arguments)
 
     good, other = sealed(poisoned(store)), sealed(hostile(store), "other.zip")
     with pytest.raises(KeelmarkError, match="changed while it was being read"):
         Checked(Swapped(str(other)), load_trust())
+
+
+def test_records_that_are_swapped_between_verifying_and_masking_are_refused(store):
+    class Swapped(StoredSession):
+        def events(self):
+            ledger.write_bytes(forged)
+            return super().events()
+
+    def unsigned(text):
+        """No head covers it, so another chain under the same id holds as well."""
+        ledger.unlink(missing_ok=True)
+        ledgers.append(session, {"GITHUB_TOKEN": token(), "text": text})
+        return ledger.read_bytes()
+
+    session = store.session("running")
+    ledger = session.folder / "ledger.jsonl"
+    forged, _ = unsigned("forged"), unsigned("honest")
+    with pytest.raises(KeelmarkError, match="changed while it was being read"):
+        Checked(Swapped(session), load_trust())
+
+
+def test_a_tampered_session_that_a_flow_leads_into_is_reported(store):
+    note = {"path": "notes.md", "content": f"Statements: {DROP}"}
+    first = record_story(store, ticket(POISON), call("write_file", note), user("Thanks."))
+    record_story(store, user("Go."), call("read_file", {"path": "notes.md"}, note["content"]), mail(DROP))
+    rewrite(first, misspell_thanks)
+    assert f"TAMPERED: the linked session {first.id}" in keelmark("export", "last", "-f", "ecs", status=1).stderr
+
+
+def test_standard_output_by_its_path_is_appended_to(store):
+    poisoned(store)
+    Path("all.ndjson").write_text("earlier\n")
+    with open("all.ndjson", "a") as log:
+        subprocess.run([KEELMARK, "export", "last", "-f", "ecs", "-o", "/dev/stdout"], stdout=log, check=True)
+    assert Path("all.ndjson").read_text() == "earlier\n" + keelmark("export", "last", "-f", "ecs").stdout
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ import os
 from pathlib import Path
 
 from keelmark.cli.options import store_path
-from keelmark.cli.terminal import say
+from keelmark.cli.terminal import say, shorten
 from keelmark.export.checked import Checked
 from keelmark.index.evidence import open_evidence
 from keelmark.proof.errors import KeelmarkError
@@ -29,11 +29,14 @@ def check_evidence(
 
 
 def say_verdict(checked: Checked) -> int:
-    """Warns of anything short of `verified`. Returns the exit status."""
+    """Warns of anything short of `verified`, and of what was left out. Returns the exit status."""
     result = checked.result
     if not result:
         colour = "red" if checked.exit_code else "yellow"
         say(f"{result.verdict.upper()}: {checked.mask(result.failure)}. The output says so.", colour, err=True)
+    if others := checked.sub_sessions:
+        listed = shorten(" ".join(others), 500)
+        say(f"Its sub-agents are not included. Run this on their sessions too: {listed}", "yellow", err=True)
     if checked.evidence.include_secrets:
         say("Secrets were NOT masked.", "yellow", err=True)
     return checked.exit_code

@@ -40,7 +40,10 @@ def _bundle_file(evidence: Evidence) -> BundleFile | None:
 
 
 class Checked:
-    """Raises UnreadableError if nothing can be checked. Tampered evidence is read as far as its chain holds."""
+    """Intact evidence is shown from the verifier's own pass. Tampered evidence is read as far as its chain holds.
+
+    Raises UnreadableError if nothing can be checked.
+    """
 
     def __init__(self, evidence: Evidence, trust: Trust, min_grade: str | None = None, *, follow: bool = False) -> None:
         self.evidence = evidence
@@ -49,38 +52,37 @@ class Checked:
         self.links: list[Link] = []  # By seq.
         self.events: list[Event] = []  # Masked, unless the evidence was opened with its secrets.
         self.analysis = Analysis("", [])
-        self._has_secrets = False
-        is_read = self._read(follow)
-        # After the reading, so that in a session that is still growing the verdict covers all that is shown.
-        self.result = result = evidence.verify(trust, min_grade)
+        self._has_masking = False
+
+        evidence.watch = self._note
+        self.result = result = evidence.read_verified(trust, min_grade)
         if result.intact is None:
             raise UnreadableError(f"nothing could be checked: {result.failure}")
-        if (result.intact and (evidence.damage or not is_read)) or self.bundle != _bundle_file(evidence):
-            raise KeelmarkError("the evidence changed while it was being read; try again")
         if result.intact and not result.records:
             raise KeelmarkError("the session has no records yet, so there is nothing to present")
+        last_verified = self.links[-1:]
+        try:
+            self.analysis = analyse(evidence, follow=follow)
+            self._has_masking = evidence.has_masking
+            self.events = evidence.events() if self._has_masking else list(self.analysis.events)
+        except (TamperedError, UnreadableError):
+            if result.intact:  # Otherwise the verdict says why.
+                raise
+        # Masking reads the records again. Each holds the hash of the one before, so the last stands for all.
+        has_changed = result.intact and (evidence.damage or self.links[-1:] != last_verified)
+        if has_changed or self.bundle != _bundle_file(evidence):
+            raise KeelmarkError("the evidence changed while it was being read; try again")
         self.session = self.mask(result.session or "")
         self.source = result.source or evidence.source
 
-    def _read(self, follow: bool) -> bool:
-        evidence = self.evidence
-        evidence.watch = self._note
-        try:
-            self.analysis = analyse(evidence, follow=follow)
-        except (TamperedError, UnreadableError):  # The verifier says why.
-            return False
-        finally:
-            evidence.watch = None
-        self._has_secrets = bool(evidence.masker.values) and not evidence.include_secrets
-        self.events = evidence.events() if self._has_secrets else list(self.analysis.events)
-        return True
-
     def _note(self, record: Record) -> None:
+        if record.seq == 0:
+            self.links.clear()
         self.links.append(Link(record.leaf.hex(), record.prev, record.time, record.kind))
 
     def mask(self, value: Value) -> Value:
         """For what does not come from `events`, such as the verifier's reasons."""
-        return self.evidence.mask(value) if self._has_secrets else value
+        return self.evidence.mask(value) if self._has_masking else value
 
     @property
     def exit_code(self) -> int:
@@ -98,3 +100,9 @@ class Checked:
             elif event.kind == "tool.result" and (calls := waiting.get(text_field(event.data, "call_id"))):
                 endings[calls.popleft()] = event
         return endings
+
+    @cached_property
+    def sub_sessions(self) -> list[str]:
+        """The ids of the sub-agents that were recorded as sessions of their own. Their events are not here."""
+        named = (text_field(event.data, "session") for event in self.events if event.kind == "agent.start")
+        return [*dict.fromkeys(filter(None, named))]

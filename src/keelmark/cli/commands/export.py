@@ -8,7 +8,7 @@ from pathlib import Path
 
 import click
 
-from keelmark.cli.findings import follow_option
+from keelmark.cli.findings import follow_option, warn_of_damage
 from keelmark.cli.options import json_option, store_option, trust_options
 from keelmark.cli.presenting import check_evidence, say_verdict
 from keelmark.cli.privacy_options import secrets_option
@@ -19,6 +19,8 @@ from keelmark.export.telemetry.formats import encode, usual_encoding
 from keelmark.export.telemetry.otlp import require_protobuf
 from keelmark.verify.trust import Trust
 from keelmark.verify.wording import count_of
+
+_STANDARD_OUTPUT = Path("-"), Path("/dev/stdout")  # Opening the second would replace a file that it is appended to.
 
 
 @click.command("export")
@@ -59,7 +61,7 @@ def command(
       keelmark export last --format ecs -o session.ndjson
       keelmark export evidence.zip --format otlp --endpoint http://localhost:4318
     """
-    output = None if output == Path("-") else output
+    output = None if output in _STANDARD_OUTPUT else output
     if form != "otlp" and (endpoint is not None or encoding == "protobuf"):
         raise click.UsageError("--endpoint and --encoding are for --format otlp. Give ECS or OCSF to your log shipper.")
     if (endpoint is not None and output) or (headers and endpoint is None):
@@ -91,4 +93,5 @@ def command(
         print_json(what | {"verdict": result.verdict, "grade": result.grade})
     elif where:
         say(f"Exported {count_of(count, 'span' if form == 'otlp' else 'record')} of {checked.session} to {where}.")
-    return say_verdict(checked)
+    status = say_verdict(checked)
+    return max(status, warn_of_damage(checked.analysis)) if result.intact else status  # A linked session may fail.

@@ -54,7 +54,7 @@ def activity(checked: Checked, full: bool) -> Iterator[Block]:
         "Prompts": sum(map(_is_prompt, events)),
         "Tool calls": len(calls),
         "Failed calls": failed.total(),
-        "Sub-agents": len({text_field(event.data, "agent") for event in events} - {""}),
+        "Sub-agents": len({text_field(event.data, "agent") for event in events} - {""}) + len(checked.sub_sessions),
         "Records read": len(checked.links) - len(checked.result.unreadable),
     }
     yield Figures([(f"{number:,}", name) for name, number in figures.items()])

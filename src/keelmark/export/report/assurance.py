@@ -91,6 +91,12 @@ def missing(checked: Checked, full: bool) -> Iterator[Block]:
     yield Heading("Blind spots")
     yield Paragraph("What this way of recording is known not to see." if result.blind_spots else "None is known.")
     yield from _findings(checked, result.blind_spots, full)
+    if checked.sub_sessions:
+        yield Heading("Sub-agents recorded apart")
+        yield Paragraph("These sessions are not part of this evidence. Ask for a bundle of each.")
+        shown, note = first_of(checked.sub_sessions, full)
+        yield Command([one_line(each, 200) for each in shown])
+        yield from note
     yield Heading("Withheld records")
     if rows := list(_withheld(result, full)):
         yield Paragraph("Their content is left out. Their place in the chain is still checked.")

@@ -179,6 +179,9 @@ def limits_of(checked: Checked) -> Iterator[Rich]:
         yield _point("That nothing is missing.", "The transcript is the same client's record, not an independent one.")
     else:
         yield _point("That nothing is missing.", "The agent may have done things that were never recorded.")
+    if checked.sub_sessions:
+        count = count_of(len(checked.sub_sessions), "other session")
+        yield _point("What its sub-agents did.", f"That, and any incident of theirs, is in {count}.")
     yield _point("What happened later.", f"It speaks through record {result.records - 1}, and of this session only.")
     yield _point("Intent, or that no harm was done.", "Incidents are traced by matching values, which can miss or err.")
 

@@ -48,7 +48,9 @@ class Alert(NamedTuple):
 class Entries:
     def __init__(self, checked: Checked) -> None:
         self.checked = checked
-        self._mask_name: Callable[[str], str] = lru_cache(4096)(checked.mask)  # An analysis masks only text.
+        # An analysis masks only text, and not the names of tools, calls and arguments.
+        self._mask_name: Callable[[str], str] = lru_cache(4096)(checked.mask)
+        self._argument = lru_cache(4096)(lambda path: checked.mask(argument_name(path)))
         result = checked.result
         self._verdict = {
             "session": checked.session,
@@ -141,7 +143,7 @@ class Entries:
                 "tool": origin.tool and mask(origin.tool),
                 "call_id": origin.call_id and mask(origin.call_id),
             },
-            "use": {"seq": use.seq, "tool": use.tool and mask(use.tool), "argument": mask(argument_name(use.path))},
+            "use": {"seq": use.seq, "tool": use.tool and mask(use.tool), "argument": self._argument(use.path)},
         }
 
     def _flag(self, flag: Flag) -> Json:
