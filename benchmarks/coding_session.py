@@ -42,7 +42,7 @@ class CodingSession:
 
     def __init__(self, folder, seed=0):
         self._chance = random.Random(seed)
-        self.id = self._row_id = self._uuid()
+        self.id, self._row_id = self._uuid(), None
         self.transcript = Path(folder, f"{self.id}.jsonl").absolute()
         self.hooks = []
         self._hook("SessionStart", source="startup")
