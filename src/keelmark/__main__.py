@@ -31,16 +31,17 @@ def _run() -> None:
 
         run_proxy_if_plain(sys.argv[2:])
     _collect_less()
-    if sys.argv[1:2] == ["verify"]:
-        _verify_if_bundle(sys.argv[2:])
+    if sys.argv[1:2] in (["verify"], ["grade"]) and len(sys.argv) > 2:
+        _verify_if_bundle(sys.argv[1], sys.argv[2:])
     from keelmark.cli.main import main as run_command
 
     run_command()
 
 
-def _verify_if_bundle(words: list[str]) -> None:
-    """Check it as the one-file verifier does, and exit. Any other use of `verify` is left to the full command."""
-    if words and os.path.isfile(words[0]) and all(word in _BUNDLE_OPTIONS for word in words if word[:1] == "-"):
+def _verify_if_bundle(command: str, words: list[str]) -> None:
+    """Check it as the one-file verifier does, and exit. Any other use is left to the full command."""
+    is_bundle = words[0].endswith(".zip") and os.path.isfile(words[0])
+    if is_bundle and all(word in _BUNDLE_OPTIONS for word in words if word[:1] == "-"):
         if os.isatty(2):
             from keelmark.cli.progress import start_progress
 
@@ -48,8 +49,8 @@ def _verify_if_bundle(words: list[str]) -> None:
         from keelmark.verify.api import load_trust
         from keelmark.verify.standalone import run_verifier
 
-        sys.argv[0] = "keelmark verify"  # As a usage error names it.
-        sys.exit(run_verifier(words, load_trust))
+        sys.argv[0] = f"keelmark {command}"  # As a usage error names it.
+        sys.exit(run_verifier(words, load_trust, checks=command == "verify"))
 
 
 def _collect_less() -> None:

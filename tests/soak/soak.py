@@ -122,8 +122,7 @@ class Soak:
             assert self.command(last), last
         results = keelmark_json("verify", "--all", "--store", self.store.path)
         assert results and {result["verdict"] for result in results} == {"verified"}
-        # Erasing a value from a pushed record that also holds a secret gives that record a new masked copy.
-        assert set(team.alerts()) <= {"masked"}, team.alerts()
+        assert team.alerts() == []
         for session in filter(Session.size, self.store.sessions()):
             assert team.verified(session).records == session.size(), session.id
 
