@@ -21,6 +21,7 @@ from keelmark.capture.install.hooks import (
     read_settings,
 )
 from keelmark.capture.settle import source_of
+from keelmark.capture.sync import SESSIONS_PER_WORKER
 from keelmark.capture.transcripts.progress import Progress
 from keelmark.proof.errors import KeelmarkError, explain
 from keelmark.proof.line import format_time
@@ -28,6 +29,7 @@ from keelmark.sources.bookkeeping import MAIN_FILE
 from keelmark.store.layout import ERRORS_FILE
 from keelmark.store.log import StoreLog
 from keelmark.store.store import Session, Store
+from keelmark.store.workers import shared_map
 from keelmark.verify.wording import count_of
 
 RECENT_SECONDS = 7 * 86400  # Older errors and missed sessions are history, not status.
@@ -50,9 +52,9 @@ def observe(store: Store) -> list[Observation]:
     if not present and not sessions:
         found.append(Observation("hooks", PROBLEM, "No agent's hooks are installed. Run `keelmark init`."))
     hooked = [agent for agent in present if hooks_write_to(agent, store)]
-    by_source = defaultdict(list)
-    for session in sessions if present else []:
-        by_source[source_of(session)].append(session)
+    by_source: dict[str, list[_Summary]] = defaultdict(list)
+    for summary in shared_map(_summarise, sessions if present else [], SESSIONS_PER_WORKER):
+        by_source[summary.source].append(summary)
     for agent in present:
         try:
             # With one agent recorded, leaving another out is a choice.
@@ -134,23 +136,39 @@ def _observe_command(agent: Agent, command: str, store: Store) -> Iterator[Obser
         yield Observation(agent.name, PROBLEM, "Its hooks run a keelmark that is no longer there. Run `keelmark init`.")
 
 
-def _observe_sessions(agent: Agent, store: Store, sessions: list[Session], recent: str) -> Iterator[Observation]:
-    own = {session.id: Progress.load(session) for session in sessions}
-    if last_event := max((progress.active for progress in own.values() if progress.live), default=""):
+class _Summary(NamedTuple):
+    id: str
+    source: str
+    live: bool = False
+    active: str = ""  # When the agent last did something.
+    transcript: str = ""
+    known_paths: tuple[str, ...] = ()
+    damage: str = ""
+
+
+def _summarise(session: Session) -> _Summary:
+    source = source_of(session)
+    try:
+        progress = Progress.load(session) if source in AGENTS else Progress()
+    except (KeelmarkError, OSError) as error:
+        return _Summary(session.id, source, damage=explain(error))
+    known = (*progress.paths.values(), *progress.other_paths, *progress.named)
+    return _Summary(session.id, source, progress.live, progress.active, progress.paths.get(MAIN_FILE, ""), known)
+
+
+def _observe_sessions(agent: Agent, store: Store, sessions: list[_Summary], recent: str) -> Iterator[Observation]:
+    for damaged in (each for each in sessions if each.damage):
+        yield Observation(agent.name, PROBLEM, f"Session {damaged.id}: {damaged.damage}. See `keelmark repair`.")
+    if last_event := max((each.active for each in sessions if each.live), default=""):
         yield Observation(agent.name, OK, f"The last event was recorded at {last_event[:19]}Z.")
-    known = {path for progress in own.values() for path in (*progress.known_paths(), *progress.named)}
+    known = {path for each in sessions for path in each.known_paths}
     unknown = (path for path in agent.own_transcripts() if str(path) not in known)
-    if waiting := set(_session_ids(agent, unknown)) - own.keys():
+    if waiting := set(_session_ids(agent, unknown)) - {each.id for each in sessions}:
         text = f"{count_of(len(waiting), 'session')} ran with hooks off and can still be taken in. Run `keelmark sync`."
         yield Observation(agent.name, WARNING, text)
     since = max(recent, store.created())
-    unhooked = [
-        session_id
-        for session_id, progress in own.items()
-        if not progress.live
-        and progress.active > since
-        and Path(progress.paths.get(MAIN_FILE, "")).is_relative_to(agent.home())
-    ]
+    only_copied = (each for each in sessions if not each.live and each.active > since)
+    unhooked = [each.id for each in only_copied if Path(each.transcript).is_relative_to(agent.home())]
     if unhooked:
         text = (
             f"{count_of(len(unhooked), 'recent session')} ran with hooks off, such as {unhooked[-1]}. Only the "

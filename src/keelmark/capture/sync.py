@@ -32,6 +32,7 @@ from keelmark.verify.wording import count_of
 
 SMALL_BYTES = 1 << 20  # Of a session's transcripts. Larger ones go one at a time on each core, to bound memory.
 SMALL_PER_BATCH = 32
+SESSIONS_PER_WORKER = 100  # Checking fewer does not repay starting a process.
 
 
 class Intake:
@@ -45,15 +46,13 @@ class Intake:
     def sync(self, agents: Iterable[Agent] | None = None) -> Report:
         """Looks for new sessions of `agents`; by default, of those whose hooks write to this store."""
         sessions, sources, known = self._store.sessions(), set(), set[str]()
-        for session in self._track(sessions, "Checking sessions"):
-            try:
-                source, progress = self._bring_up_to_date(session)
-            except (KeelmarkError, OSError) as error:
-                self._tally.failures[session.id] = explain(error)
-                continue
-            sources.add(source)
-            known.update(progress.paths.values())
-            known.update(path for path, seen in progress.other_paths.items() if fingerprint_of(path) == seen)
+        updates = shared_map(_bring_up_to_date, sessions, SESSIONS_PER_WORKER)
+        for session, update in zip(self._track(sessions, "Checking sessions"), updates, strict=True):
+            self._note(session, update.outcome)
+            if update.was_at_rest:
+                self._at_rest.add(session.id)
+            sources.add(update.source)
+            known.update(update.known_paths)
         if agents is None:
             agents = [agent for agent in AGENTS.values() if agent.name in sources or hooks_write_to(agent, self._store)]
             # A store that an application keeps for its own agent is no place for the user's coding sessions.
@@ -78,19 +77,6 @@ class Intake:
         self._tally.finish()
         return self._report
 
-    def _bring_up_to_date(self, session: Session) -> tuple[str, Progress]:
-        """Most sessions are at rest, and for those this takes no lock and opens none of the agent's files."""
-        last, progress = _last_record_at_rest(session), Progress.cached(session)
-        self._tally.note(session, last.seq + 1 if last else session.size())
-        if last:
-            source = source_of(session) if last.source == OWN_SOURCE else last.source
-            agent = AGENTS.get(source)
-            if not agent or (progress.records == last.seq + 1 and Copier(session, agent, progress).has_nothing_new()):
-                self._at_rest.add(session.id)
-                return source, progress
-        catch_up(session)
-        return source_of(session), Progress.cached(session)
-
     def _take_in(self, found: _Found, label: str) -> None:
         """Batches are shared among the cores, and the sessions of one batch share the disk's flushes."""
         if not found.paths:
@@ -106,10 +92,13 @@ class Intake:
         outcomes = chain.from_iterable(shared_map(lambda batch: list(side_by_side(copy, batch)), batches, 1))
         for name, outcome in zip(self._track(list(chain.from_iterable(batches)), label), outcomes, strict=True):
             self._at_rest.discard(name)
-            self._tally.note(self._store.session(name), outcome.size_before)
-            self._report.warnings += outcome.warnings
-            if outcome.failure:
-                self._tally.failures[name] = outcome.failure
+            self._note(self._store.session(name), outcome)
+
+    def _note(self, session: Session, outcome: _Outcome) -> None:
+        self._tally.note(session, outcome.size_before)
+        self._report.warnings += outcome.warnings
+        if outcome.failure:
+            self._tally.failures[session.id] = outcome.failure
 
 
 class _Found:
@@ -146,6 +135,32 @@ class _Outcome(NamedTuple):
     size_before: int
     warnings: list[str]
     failure: str
+
+
+class _Update(NamedTuple):
+    outcome: _Outcome
+    was_at_rest: bool
+    source: str
+    known_paths: list[str]  # The transcripts that the session accounts for as they are now.
+
+
+def _bring_up_to_date(session: Session) -> _Update:
+    """Most sessions are at rest, and for those this takes no lock and opens none of the agent's files."""
+    size = 0
+    try:
+        last, progress = _last_record_at_rest(session), Progress.cached(session)
+        size = last.seq + 1 if last else session.size()
+        source = last.source if last and last.source != OWN_SOURCE else source_of(session)
+        at_rest = last is not None
+        if at_rest and (agent := AGENTS.get(source)):
+            at_rest = progress.records == size and Copier(session, agent, progress).has_nothing_new()
+        if not at_rest:
+            catch_up(session)
+            source, progress = source_of(session), Progress.cached(session)
+        copies = [path for path, seen in progress.other_paths.items() if fingerprint_of(path) == seen]
+    except (KeelmarkError, OSError) as error:
+        return _Update(_Outcome(size, [], explain(error)), False, "", [])
+    return _Update(_Outcome(size, [], ""), at_rest, source, [*progress.paths.values(), *copies])
 
 
 def _copy_into(session: Session, agent: Agent, paths: list[Path]) -> _Outcome:

@@ -41,7 +41,7 @@ class Tally:
         """Sign every session that was noted, and complete the report. Those `untouched` have kept their size."""
         sizes = {name: size if name in untouched else each.size() for name, (each, size) in self._before.items()}
         sound = [self._before[name][0] for name, size in sizes.items() if size or name not in self.failures]
-        refused = add_heads(self.store, sound)
+        refused = add_heads(self.store, sound, on_all_cores=len(sound) > 1)
         self.failures |= {name: explain(error) for name, error in refused.items()}
         report = self.report
         report.errors += [f"session {name}: {reason}" for name, reason in self.failures.items()]

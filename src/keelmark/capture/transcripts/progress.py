@@ -125,9 +125,6 @@ class Progress:
             self.files[name] = CopiedFile()
         return self.files[name]
 
-    def known_paths(self) -> list[str]:
-        return [*self.paths.values(), *self.other_paths]
-
     def account_for(self, session: Session, size: int, own: int) -> None:
         """After appending `own` records, which took the ledger to `size`: read those that others put before them."""
         if size - own > self.records:
