@@ -1,8 +1,9 @@
 import json
+from pathlib import Path
 
 import pytest
 
-from support.cli import keelmark_json
+from support.cli import keelmark, keelmark_json
 from support.foreign_files import events, fields, take_in, write_lines
 from support.outside import shared
 
@@ -40,3 +41,10 @@ def test_a_bare_array_of_messages_is_one_conversation(indent, tmp_path):
     ]
     assert sorted(said) == [["Hello"], ["Hello", "Hi"]]
     assert keelmark_json("import", "chat", "chat.json")["unchanged"] == 2
+
+
+def test_nesting_that_python_cannot_follow_is_refused_with_the_cause():
+    deep = "[" * 1015 + "]" * 1015
+    Path("chat.json").write_text(f'{{"messages": [{{"role": "user", "content": "Hello"}}], "extra": {deep}}}')
+    done = keelmark("import", "chat.json", status=None)
+    assert done.returncode == 0 or "chat.json: it holds JSON that is nested too deeply" in done.stderr

@@ -15,6 +15,7 @@ MAX_DOCUMENT_BYTES = 1 << 30  # One document is parsed whole. A file of many has
 
 Parser = Callable[[bytes], Any]
 
+_to_json = json.JSONEncoder(ensure_ascii=False, check_circular=False, separators=(",", ":")).encode
 _SPACE = b" \t\r\n"
 _OPENER_BYTES = 5  # The first line of an indented document: `{` or `[{`, perhaps after a BOM.
 
@@ -27,10 +28,10 @@ class Document(NamedTuple):
     reserialised: bool = False  # It was taken out of an array, so `data` is ours.
 
 
-def parse_exactly(data: bytes) -> Any:
+def parse_exactly(data: bytes, constant: Callable[[str], Any] = float) -> Any:
     """Keeps integers of any size, and takes NaN and lone surrogates. None if it is not JSON."""
     try:
-        return json.loads(data.decode("utf-8-sig", "replace"))
+        return json.loads(data.decode("utf-8-sig", "replace"), parse_constant=constant)
     except (ValueError, RecursionError):
         return None
 
@@ -42,17 +43,16 @@ def parse_object(data: bytes) -> dict[str, Any]:
 
 
 def parse_quickly(data: bytes) -> Any:
+    """NaN and Infinity become text, as OTLP JSON has them."""
     try:
         return orjson.loads(data)
     except orjson.JSONDecodeError:
-        return parse_exactly(data)
+        return parse_exactly(data, str)
 
 
 def serialise(value: Any) -> bytes:
-    try:
-        return orjson.dumps(value)
-    except orjson.JSONEncodeError:  # A lone surrogate, a huge integer, or very deep nesting.
-        return json.dumps(value, separators=(",", ":")).encode()
+    """Not with orjson, whose writer overruns its buffer on some lists of numbers."""
+    return _to_json(value).encode(errors="backslashreplace")  # Which is also how JSON spells a lone surrogate.
 
 
 def read_documents(stream: BinaryIO, parse: Parser = parse_quickly) -> Iterator[Document]:
@@ -61,7 +61,7 @@ def read_documents(stream: BinaryIO, parse: Parser = parse_quickly) -> Iterator[
         listed = parse_exactly(document.data) if isinstance(document.value, list) else None
         if listed and all(isinstance(item, dict) for item in listed):
             for item in listed:
-                yield Document(document.line, json.dumps(item).encode(), item, reserialised=True)
+                yield Document(document.line, serialise(item), item, reserialised=True)
         else:
             yield document
 

@@ -51,9 +51,10 @@ class Splitter:
                 if buffered >= BUFFER_BYTES:
                     self._flush(last=False)
                     buffered = 0
-        except UnreadableError as error:
+        except (UnreadableError, RecursionError) as error:
+            cause = "it holds JSON that is nested too deeply" if isinstance(error, RecursionError) else error
             kept = " What came before that was imported." if self._writers else ""
-            raise UnreadableError(f"{self._file.path}: {error}.{kept}") from None
+            raise UnreadableError(f"{self._file.path}: {cause}.{kept}") from None
         finally:
             self._flush(last=True)
 
