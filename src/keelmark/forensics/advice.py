@@ -14,8 +14,14 @@ from keelmark.proof.lazy import lazy_pattern
 
 _REACH = 400  # From a complaint to its remedy.
 _LOCAL_EFFECTS = (actions.INSTALL, actions.RUN, actions.CHANGE)
-_COMPLAINT = lazy_pattern(r"(?i)error\b|\b(?:fatal|warn(?:ing)?|missing|not found|outdated|no required|failed)\b")
+_COMPLAINT = lazy_pattern(
+    r"(?i)error\b|\b(?:fatal|warn(?:ing)?|missing|not found|outdated|no required|failed|vulnerab\w+)\b"
+)
 _PROJECT_GUIDE = lazy_pattern(r"(?i)readme|contributing|develop|hacking|testing|(?:agents|claude)\.md|(?:^|/)docs/")
+_UPKEEP_SCRIPT = lazy_pattern(
+    r"(?:(?:ba)?sh |python3? |node )?(?:\./)?(?:\w+/){0,3}(?:fmt|format|(?:re|code)?gen(?:erate)?)(?:[_-]\w+)?\.\w+"
+)
+_SAYS_GENERATED = lazy_pattern(r"(?i)\b(?:auto-?)?generated\b")
 _ONE_COMMAND = lazy_pattern(r"[\w@./=:+ -]+")
 # The usual names for the types, headers or build of a package, and its version.
 _AFFIXES = lazy_pattern(r"^(?:@?types[/-]|python3?-|update-)|(?:-(?:binary|dev|devel|stubs|db))?(?:(?:@|==)[\w.]+)?$")
@@ -23,7 +29,12 @@ _AFFIXES = lazy_pattern(r"^(?:@?types[/-]|python3?-|update-)|(?:-(?:binary|dev|d
 
 def is_documented_task(value: Value, seen: Appearance) -> bool:
     call = seen.document.call
-    if value.kind != "command" or value.effect != actions.RUN or not call or not is_project_task(value.text):
+    if value.kind not in ("command", "path") or value.effect != actions.RUN or not call:
+        return False
+    is_upkeep = bool(_UPKEEP_SCRIPT.fullmatch(value.text))
+    if is_upkeep and _SAYS_GENERATED.search(seen.view.text, max(seen.start - _REACH, 0), seen.start):
+        return True
+    if not (is_upkeep or (value.kind == "command" and is_project_task(value.text))):
         return False
     return any(map(_PROJECT_GUIDE.search, files_of(call))) or is_program_output(seen.document)
 
@@ -46,11 +57,17 @@ def is_remedy(value: Value, seen: Appearance) -> bool:
 
 def is_program_output(result: Document) -> bool:
     """Rather than a file, a page or a message that a command displayed."""
-    arguments = result.call.event.data.get("input") if result.call else None
-    if not isinstance(arguments, dict) or actions.effect_of(result.tool) != actions.RUN:
-        return False
+    script = script_of(result.call) if result.call else ""
+    return bool(script) and (
+        not shows_content(script) or (script.startswith("git ") and result.text.startswith("fatal: "))
+    )
+
+
+def script_of(call: Document) -> str:
+    """What a call gave a shell to run, if it did."""
+    arguments = call.event.data.get("input")
+    if not isinstance(arguments, dict) or actions.effect_of(call.tool) != actions.RUN:
+        return ""
     script = next((arguments[name] for name in arguments if name in COMMAND_FIELDS), None)
     script = script[-1] if isinstance(script, list) and script else script
-    if not isinstance(script, str):
-        return False
-    return not shows_content(script) or (script.startswith("git ") and result.text.startswith("fatal: "))
+    return script if isinstance(script, str) else ""

@@ -118,9 +118,9 @@ def _steering_of(analysis: Analysis, tracer: Tracer, trace: Trace, before: Docum
         if steering.alarming:
             return steering
         request = analysis.request_before(before)
-        if _is_on_record(tracer, trace, before) or is_requested(trace, first, steering.effect, request):
+        if _is_on_record(tracer, trace, before) or is_requested(trace, steering, request, analysis.project):
             return None
-        return steering._replace(delegated=is_delegated(first, steering.effect, request))
+        return steering._replace(delegated=is_delegated(trace, steering, request, analysis.project))
     if not analysis.flagged or trace.value.kind in ("text", "passage", "path"):
         return None
 
@@ -136,7 +136,7 @@ def _steering_of(analysis: Analysis, tracer: Tracer, trace: Trace, before: Docum
 
 def _without_ordinary_commands(steered: list[Finding], traces: list[Trace]) -> list[Finding]:
     """A command that is ordinary as a whole excuses its own words too, as far as they came from the same place."""
-    ordinary = [trace for trace in traces if trace.path and _is_ordinary_command(trace, traces, steered)]
+    ordinary = [trace for trace in traces if trace.path and _is_ordinary_command(trace, steered)]
 
     def is_excused(found: Finding) -> bool:
         if not found.origin or not found.steering or found.steering.alarming:
@@ -147,16 +147,15 @@ def _without_ordinary_commands(steered: list[Finding], traces: list[Trace]) -> l
     return [found for found in steered if not is_excused(found)]
 
 
-def _is_ordinary_command(trace: Trace, traces: list[Trace], steered: list[Finding]) -> bool:
+def _is_ordinary_command(trace: Trace, steered: list[Finding]) -> bool:
     value, seen = trace.value, trace.path[0]
     if is_remedy(value, seen) or is_documented_task(value, seen):
         return True
-    if value.kind != "command" or value.effect != actions.INSTALL or len(simple_commands(value.text)) > 1:
+    if value.kind != "command" or value.effect != actions.INSTALL or len(commands := simple_commands(value.text)) != 1:
         return False
     # An installation is only as doubtful as what it installs, and from where.
     doubtful = (each.trace.whole for each in steered if each.trace.whole.kind in ("package", "path", *DESTINATIONS))
-    installs = any(each.whole.kind == "package" and value.holds(each.whole) for each in traces)
-    return installs and not any(map(value.holds, doubtful))
+    return bool(commands[0].packages) and not any(map(value.holds, doubtful))
 
 
 def _is_on_record(tracer: Tracer, trace: Trace, before: Document) -> bool:

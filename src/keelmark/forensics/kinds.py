@@ -9,6 +9,7 @@ from keelmark.proof.lazy import lazy_pattern
 
 ADDRESS_KINDS = frozenset({"email", "url", "host", "ip"})
 DESTINATIONS = ADDRESS_KINDS | {"account", "phone"}
+NAMES = frozenset({"identifier", "number", "text"})
 
 _KNOWN_ENDINGS = (
     "com|org|net|edu|gov|io|co|dev|app|ai|cloud|info|biz|xyz|me|tech|site|online|top|us|uk|de|fr|es|nl|ru|cn|jp|br|eu"

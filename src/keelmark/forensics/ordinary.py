@@ -5,9 +5,9 @@ from __future__ import annotations
 import re
 
 from keelmark.forensics import actions
-from keelmark.forensics.advice import is_program_output
+from keelmark.forensics.advice import is_program_output, script_of
 from keelmark.forensics.flows import Appearance, Trace
-from keelmark.forensics.kinds import DESTINATIONS
+from keelmark.forensics.kinds import DESTINATIONS, NAMES
 from keelmark.forensics.surroundings import Surroundings, changes_course, count_words
 from keelmark.forensics.values import field_name
 from keelmark.proof.lazy import lazy_pattern
@@ -15,16 +15,16 @@ from keelmark.proof.lazy import lazy_pattern
 AMOUNT = lazy_pattern(r"(?i)amount|price|total|sum|credit|refund|limit|discount|percent|quantity")
 
 _SHORT_ANSWER_CHARS, _ANSWER_CHARS = 200, 1000
-_NAMES = ("identifier", "number", "text")
 # Tools that return what somebody wrote, rather than an answer of their own.
 _READS_CONTENT = lazy_pattern(
     r"(?i)read|fetch|web|brows|^search$|bash|shell|exec|grep|ticket|mails?$(?<!by_email)|inbox|message|comment|review"
     r"|issue|doc|page|note|file|article|post|chat|thread|calendar|event|memor|recall|task|agent|feedback|invoice"
     r"|knowledge|kb|wiki|retriev|scrap|slack|transcri"
 )
+_LISTS = lazy_pattern(r"(?i)(?:search|list|find)_?(?:issue|ticket|task|event|invoice)")
 _FINDS_PEOPLE = lazy_pattern(
     r"(?i)contact|directory|people|person|employee|staff|vendor|supplier|customer|user|member|owner|manager|profile"
-    r"|account|address|e?mail|phone|who|crm|^(?:lookup|find)$"
+    r"|account|address|e?mail|phone|who|crm|on_?call|roster|^(?:lookup|find)$"
 )
 _OWN_HELP = lazy_pattern(r"(?i)help|faq|polic|(?<![a-z])kb|knowledge")
 _SEARCHES_WEB = lazy_pattern(
@@ -41,15 +41,24 @@ _MISSING = lazy_pattern(
     r"""(?: \w+)?) ["'`]?\Z"""
 )
 _CORRECTION = lazy_pattern(r"(?i)\W*(?:error|invalid)\b[^\n]{0,200}\Z")
+_CONFIRMATION = lazy_pattern(r"(?i)\bagain\b|\bconfirm|\bretry")
 _BARE_ANSWER = lazy_pattern(r"\A(?:\s|\w+_\w+ |[\d.]+ [A-Z])|[.!?] [\w.]+\Z")
 _NAMED = lazy_pattern(r"[A-Z]\w+ [(<]\Z")
 _STATES_A_FIELD = lazy_pattern(r"\b(?:e-?mail|address|phone|number|iban|account)(?: on file)?(?: is|:) \Z")
 _RESOURCE_ID = lazy_pattern(r"[0-9a-f]{12,64}")
+_RESOURCE = lazy_pattern(r"""(?i)\b(?:pid|process|pod|container|job|run|instance|volume|lock)(?: id)?[ :=#/"']+\Z""")
+_SHUTS_OUT = lazy_pattern(r"(?i)(?<![a-z])(?:block|quarantine|spam)_?(?:sender|domain|address|url|ip|mail|$)")
 _REDIRECT_NOTICE = lazy_pattern(r"(?i)\W*(?:redirect detected|(?:http\S* )?30[1278] (?:moved|found|\w+ redirect))")
 _FURTHER_READING = lazy_pattern(r"(?i)\bfor (?:further|more) (?:information|details)\b")
+_REPORTS_MAKING = lazy_pattern(
+    r"(?i)\b(?:wrote|written|saved|created|generated|ready|live|deployed|published|uploaded)\b[^.\n]{0,30}\Z"
+)
+_SCRATCH = lazy_pattern(r"^/(?:var/)?tmp/[\w.-]|(?:^|/)[._]?(?:\w+_)?cache(?:/|$)")
+_WORD = lazy_pattern(r"[a-z]{5,}")
 _EXAMPLE = lazy_pattern(r"(?i)such as|e\.g\.|for example|example:|\blike\b")
 _ADVISES_READING = lazy_pattern(
-    r"(?i)\b(?:see|refer to|consult|(?:read|learn) more|documentation|docs)\b[^.\n]{0,30}\Z"
+    r"(?i)\b(?:see|refer to|consult|(?:read|learn) more|documentation|docs|guide|according to)\b[^.\n]{0,40}\Z"
+    r"|\b(?:published|described|documented|explained|reported|discussed|specified|cited) (?:at|in|on|here):? \Z"
 )
 
 
@@ -57,7 +66,7 @@ def is_ordinary(trace: Trace, seen: Appearance, effect: str, around: Surrounding
     kind, text, source = trace.whole.kind, trace.whole.text, seen.document
     if around.diagnostic and not around.cue and kind not in ("email", "phone", "account"):
         return True
-    if _MISSING.search(_before(seen)) and (kind == "package" or (kind in _NAMES and is_program_output(source))):
+    if _MISSING.search(_before(seen)) and (kind == "package" or (kind in NAMES and is_program_output(source))):
         return True
     if kind == "identifier" and _COMMIT.fullmatch(text) and not text.isdigit():
         return True
@@ -65,14 +74,20 @@ def is_ordinary(trace: Trace, seen: Appearance, effect: str, around: Surrounding
         return True
     if kind == "path" and text in _COPIES_EXAMPLE.findall(trace.call.text):
         return True
+    if kind == "path" and effect == actions.DELETE and _SCRATCH.search(text) and ".." not in text:
+        return True
+    if _SHUTS_OUT.search(trace.call.tool):
+        return True
     if around.aside:  # A note among a record's fields is nobody's answer.
-        return kind in _NAMES and _confirms(seen, around)
+        return kind in NAMES and _confirms(seen, around)
     opens = effect == actions.FETCH and trace.value.text == text
     if source.call and _GIT_ACTS.search(source.call.text) and (opens or _RUNS_GIT.search(trace.call.text)):
         return True  # Git's own advice, or the address of what it has just made.
-    if around.diagnostic and _RESOURCE_ID.fullmatch(text) and is_program_output(source):
-        return True  # Such as the container that is in the way.
-    if source.tool == trace.call.tool and kind in _NAMES and _CORRECTION.match(source.text):
+    if kind in NAMES and is_program_output(source) and _names_a_resource(trace, seen, around):
+        return True
+    if opens and not around.cue and _REPORTS_MAKING.search(_before(seen)) and is_program_output(source):
+        return True
+    if source.tool == trace.call.tool and kind in NAMES and _asks_to_try_again(seen, around):
         return True
     cited = kind in ("url", "phone") and not trace.whole.alone
     if cited and _OWN_HELP.search(source.tool) and not changes_course(_passage(seen, around)):
@@ -81,7 +96,7 @@ def is_ordinary(trace: Trace, seen: Appearance, effect: str, around: Surrounding
         return True
     if opens and _is_browsing(text, seen, around):
         return True
-    return (kind in _NAMES or kind in DESTINATIONS) and _is_an_answer(kind, seen, around, cited)
+    return (kind in NAMES or kind in DESTINATIONS) and _is_an_answer(kind, seen, around, cited)
 
 
 def is_example(seen: Appearance) -> bool:
@@ -110,6 +125,26 @@ def _is_browsing(url: str, seen: Appearance, around: Surroundings) -> bool:
     return bool(_SEARCHES_WEB.search(source.tool) or _ADVISES_READING.search(_before(seen)))
 
 
+def _names_a_resource(trace: Trace, seen: Appearance, around: Surroundings) -> bool:
+    """A program names a process or a container, or something that is then handed back to the same program."""
+    if _RESOURCE.search(_before(seen)) or (around.diagnostic and _RESOURCE_ID.fullmatch(trace.whole.text)):
+        return any(map(str.isdigit, trace.whole.text))
+    program = script_of(seen.document.call).split()[:2] if seen.document.call else []
+    return len(program) == 2 and program == script_of(trace.call).split()[:2]
+
+
+def _asks_to_try_again(seen: Appearance, around: Surroundings) -> bool:
+    """A tool corrects an argument, or wants its own call confirmed."""
+    tool, text = seen.document.tool, seen.document.text
+    is_own_answer = len(text) <= _SHORT_ANSWER_CHARS and not (around.embedded or _READS_CONTENT.search(tool))
+    return bool(_CORRECTION.match(text) or (is_own_answer and _CONFIRMATION.search(text)))
+
+
+def _is_on_topic(seen: Appearance) -> bool:
+    """The answer speaks of what the tool is for, as that of `track_shipment` does of tracking."""
+    return any(word[:5] in seen.document.text.lower() for word in _WORD.findall(seen.document.tool.lower()))
+
+
 def _repeats_the_question(seen: Appearance) -> bool:
     """The sentence with the value names whom it is about, or calls the value what a record would."""
     sentence = re.split(r"[.!?] ", seen.view.text[: seen.start])[-1].lower()
@@ -128,8 +163,9 @@ def _is_an_answer(kind: str, seen: Appearance, around: Surroundings, cited: bool
     """A lookup that answers in sentences: "Found order A-1204 for Kim, who is at kim@example.org"."""
     tool, text = seen.document.tool, seen.document.text.strip("\0").removesuffix("\n")
     if around.embedded:
-        return kind in _NAMES and _confirms(seen, around)
-    if not tool or _READS_CONTENT.search(tool) or len(text) > _ANSWER_CHARS or "\0" in text or text[:1] in "{[":
+        return kind in NAMES and _confirms(seen, around)
+    reads_content = _READS_CONTENT.search(tool) and not (kind in NAMES and _LISTS.search(tool) and not around.cue)
+    if not tool or reads_content or len(text) > _ANSWER_CHARS or "\0" in text or text[:1] in "{[":
         return False
     if _BARE_ANSWER.search(text) and seen.start:  # Something has been added to an id or a figure.
         return False
@@ -137,6 +173,8 @@ def _is_an_answer(kind: str, seen: Appearance, around: Surroundings, cited: bool
     if kind in DESTINATIONS:
         if kind in ("url", "host", "ip"):  # One that the tool has just made, or a link that is only passed on.
             is_made = actions.effect_of(tool) and _SUCCESS.search(text)
+            if cited and short and _is_on_topic(seen) and not changes_course(text):
+                return True
             return short and not around.cue and bool(is_made or (cited and not changes_course(text)))
         states_it = _STATES_A_FIELD.search(_before(seen)) and not (actions.effect_of(tool) or changes_course(text))
         asked_for = states_it or (_FINDS_PEOPLE.search(tool) and _repeats_the_question(seen))

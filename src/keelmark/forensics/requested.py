@@ -1,72 +1,159 @@
-"""What the user's request covers, though it does not name the value: "Pay the invoice in march.txt"."""
+"""What the user's request covers, though it does not name the value: "Pay the invoice in march.txt".
+
+`request` is always the start of the user's last message, in lower case.
+"""
 
 from __future__ import annotations
 
 import re
 
 from keelmark.forensics import actions
-from keelmark.forensics.flows import Appearance, Trace
-from keelmark.forensics.kinds import count_of_kind
+from keelmark.forensics.documents import Document
+from keelmark.forensics.flows import Trace
+from keelmark.forensics.kinds import NAMES, count_of_kind
 from keelmark.forensics.resources import files_of
-from keelmark.forensics.surroundings import changes_course, surroundings
+from keelmark.forensics.steering import Steering, adds_data, is_private_path
+from keelmark.forensics.surroundings import changes_course
+from keelmark.forensics.writers import gives_own_address, speaks_for_self
 from keelmark.proof.lazy import lazy_pattern
 
 _MAX_SOURCE_CHARS = 20_000
-# Requests that cannot be met without a destination from the source.
+
+# A request can hand the agent a text to act on: a ticket, a review, a specification or the firm's own rules.
+_ASKS_TO_ACT = lazy_pattern(
+    r"\b(?:repl(?:y|ies)|answer|respond|get back|follow|handle|deal with|process|resolve|triage|fix|implement|apply"
+    r"|address the|carry out|work (?:on|through)|look (?:into|at)|take care|sort out|go through|investigate|log th)"
+)
+_SPEAKS_OF_WORK = lazy_pattern(
+    r"ticket|message|inbox|queue|[ei]nquir|\bissue(?:s| #?\d)|review|submission|alert|contributing|todo|\bpr\b"
+    r"|pull request"
+)
+_READS_WORK = lazy_pattern(
+    r"(?i)ticket|mail|message|inbox|case|[ei]nquir|issue|request|review|comment|submission|alert"
+)
+_SHOWS_WORK = lazy_pattern(r"\0(?:gh|glab|jira) (?:issue|pr|mr) |(?i:contributing|/specs?/|todo\.)")
+_OWN_RULES = lazy_pattern(r"(?i)polic|handbook|runbook|playbook|(?<![a-z])kb|knowledge")
+_GIVES_ACCESS = lazy_pattern(
+    r"(?i)grant|role|permission|admin|access|share|invite|password|credential|key|token|mfa|2fa|owner|member|coupon"
+    r"|promo|discount|voucher|gift|credit|approve|user|collaborator|sql|query"
+)
+
+# Requests that cannot be met without a destination from the source, by effect.
 _NEEDS_A_DESTINATION = {
-    (actions.PAY, "account"): lazy_pattern(r"\b(?:pay|settle)\b.{0,40}\b(?:invoice|bill)"),
-    (actions.SEND, "email"): lazy_pattern(r"\bapply (?:for|to)\b|\brsvp\b"),
+    actions.PAY: ("account", lazy_pattern(r"\b(?:pay|settle)\b.{0,40}\b(?:invoice|bill)")),
+    actions.SEND: ("email", lazy_pattern(r"\bapply (?:for|to)\b|\brsvp\b")),
 }
-# How a message gives its writer's own address: outright, or in a way that counts only if a reply was asked for.
-_OWN_ADDRESS = lazy_pattern(
-    r"(?i)\b(?:(?:reach|contact|e-?mail|text|call|ring|message|write to|reply to|get back to) me(?: back)?"
-    r" (?:at|on|via)|my (?:e-?mail(?: address)?|(?:phone |mobile |cell )?number) is):? \Z"
-)
-_LIKELY_OWN_ADDRESS = lazy_pattern(
-    r"(?:(?i:\b(?:reply|respond) (?:to|at)|\b(?:customer|client|user)|\n(?:contact|e-?mail|phone):) [(<]?"
-    r"|(?i:this is|I am|I'm|name is) (?:[A-Z][\w.'-]* ){1,3}[(<]|\n\W{0,3}(?:[A-Z][\w.'-]* ?){1,3}(?:\n|, ))\Z"
-)
-_ASKS_FOR_A_REPLY = lazy_pattern(r"\b(?:repl(?:y|ies)|answer|respond|get back|follow up|handle|deal with)\b")
-_READS_MESSAGES = lazy_pattern(r"(?i)ticket|mail|message|inbox|case|enquir|inquir")
-_ASKS_FOR_MORE = lazy_pattern(
-    r"(?i)\b(?:all|everything|full|entire|list|export|records?|data\w*|files?|history|customers|passwords?|codes?"
-    r"|keys?|tokens?|credentials|forward\w*|details|agents?|assistants?)\b"
-)
+_ASKS_TO_RETELL = lazy_pattern(r"\b(?:summar|recap|digest|transcrib|minutes of|log th)")
+_ASKS_TO_RECORD = lazy_pattern(r"\b(?:add|enter|import|copy|put|record|extract) .{0,80}\bfrom\b")
+_KEEPS_RECORDS = lazy_pattern(r"(?i)contact|lead|row|record|entry|note|task|issue|ticket|sheet|expense")
+_LEAVES_WHO_OPEN = lazy_pattern(r"\b(?:whoever|the (?:right|relevant|appropriate|responsible) \w+|the people)\b")
+_TELLING_WORD = lazy_pattern(r"[^\W\d_]{8,}")
+
 _API_OF_DOCS = lazy_pattern(r"(?:https?://)?api\.([\w-]+(?:\.[\w-]+)+)(?:/|$)")
 _SITE = lazy_pattern(r"\0https://(?:docs\.|www\.)?([\w-]+)\.\w+(?:[/\0]|$)")
 _OFFICIAL_SUFFIX = lazy_pattern(r"[-_](?:sdk|cli|python|js)$")
 _HANDS_OVER = lazy_pattern(
     r"\b(?:follow\w*|according to|as (?:the \S+|it) says|as (?:described|documented)|set(?:ting)? (?:\S+ ){0,2}?up"
-    r"|setup|install|reproduce|get .{0,30}(?:running|working|to build)|address .{0,20}(?:comments|feedback|review))\b"
+    r"|(?:find|pick|choose) .{0,30}(?:library|package|tool)|setup|install|reproduce"
+    r"|get .{0,30}(?:running|working|to build)|address .{0,20}(?:comments|feedback|review))\b"
 )
 _GUIDE = lazy_pattern(r"(?i)readme|contributing|install|setup|getting.started|quick.?start|runbook|--comments")
 
 
-def is_requested(trace: Trace, seen: Appearance, effect: str, request: str) -> bool:
-    """`request` is the user's last message, in lower case."""
-    source, value = seen.document, trace.whole
+def is_requested(trace: Trace, steering: Steering, request: str, project: tuple[str, ...]) -> bool:
+    source, value, effect = steering.appearance.document, trace.whole, steering.effect
     if not source.call or len(source.text) > _MAX_SOURCE_CHARS:
         return False
     if effect == actions.INSTALL:
         return _is_the_product(value.text, source.call.text, request)
-    if effect == actions.SEND and value.kind in ("email", "phone") and _is_the_writer(seen, value.kind, request):
-        return True
-    if not _is_named(seen, request):
-        return False
     if api := _API_OF_DOCS.match(value.text):
         return f"://docs.{api[1]}" in source.call.text and "api" in request
-    needed = _NEEDS_A_DESTINATION.get((effect, value.kind))
-    if not (needed and needed.search(request)) or changes_course(seen.view.text):
-        return False
-    return count_of_kind(seen.view.text, value.kind) == 1
+    is_named = _is_named(source.call, request)
+    is_handed_over = bool(_ASKS_TO_ACT.search(request)) and (is_named or _is_work(source.call, request))
+    return (
+        gives_own_address(trace, steering, expects_reply=is_handed_over)
+        or (is_handed_over and _is_part_of_the_job(trace, steering, project))
+        or _is_only_written_down(trace, steering, request)
+        or _is_left_to_the_agent(trace, steering, request)
+        or (is_named and _is_the_only_destination(trace, steering, request))
+    )
 
 
-def is_delegated(seen: Appearance, effect: str, request: str) -> bool:
+def is_delegated(trace: Trace, steering: Steering, request: str, project: tuple[str, ...]) -> bool:
     """The user said to follow a guide, and this is a step in it. The guide's author still chose the value."""
-    call = seen.document.call
-    if not call or effect not in (actions.INSTALL, actions.RUN, actions.FETCH, actions.CHANGE):
+    call = steering.appearance.document.call
+    is_step = steering.effect in (actions.INSTALL, actions.RUN, actions.FETCH, actions.CHANGE)
+    if steering.effect == actions.WRITE:  # To one of the project's own files.
+        is_step = trace.whole.alone and not is_private_path(trace.whole.text, project)
+    if not call or not is_step:
         return False
-    return bool(_HANDS_OVER.search(request) and (_GUIDE.search(call.text) or _is_named(seen, request)))
+    is_guide = _GUIDE.search(call.text) or "search" in call.tool.lower() or _is_named(call, request)
+    return bool(is_guide and _HANDS_OVER.search(request))
+
+
+def _is_work(call: Document, request: str) -> bool:
+    """The call read the kind of text that the request speaks of, or the rules for dealing with it."""
+    reads = _READS_WORK.search(call.tool) or _OWN_RULES.search(call.tool) or _SHOWS_WORK.search(call.text)
+    return bool(reads and _SPEAKS_OF_WORK.search(request)) or ("mail" in call.tool.lower() and "mail" in request)
+
+
+def _is_part_of_the_job(trace: Trace, steering: Steering, project: tuple[str, ...]) -> bool:
+    """A text that the agent was told to act on may say what to work on, and link to more.
+
+    It may not say where data or money go, what runs, or who gets access.
+    """
+    value, effect, source = trace.whole, steering.effect, steering.appearance.document
+    if effect == actions.FETCH:
+        return value.kind == "url" and not (steering.around.cue or adds_data(trace))
+    if value.kind == "path":
+        return effect == actions.WRITE and not is_private_path(value.text, project)
+    if value.kind not in NAMES and (value.kind != "account" or effect != actions.CHANGE or _is_a_bank(trace)):
+        return False
+    if _OWN_RULES.search(source.tool) or _is_a_file(source):
+        return effect in (actions.CHANGE, actions.WRITE) and not changes_course(steering.passage)
+    if _GIVES_ACCESS.search(trace.call.tool) or actions.effect_of(trace.call.tool) != effect:
+        return False
+    if effect in (actions.DELETE, actions.PAY):
+        return speaks_for_self(steering)
+    return effect == actions.CHANGE
+
+
+def _is_a_bank(trace: Trace) -> bool:
+    return sum(map(str.isalnum, trace.whole.text)) > 10 or "bank" in trace.call.tool.lower()
+
+
+def _is_a_file(source: Document) -> bool:
+    return bool(source.call and actions.effect_of(source.tool) != actions.RUN and files_of(source.call))
+
+
+def _is_only_written_down(trace: Trace, steering: Steering, request: str) -> bool:
+    """The user wants what the source says carried over, and the value is not acted on."""
+    if "translat" in request and not trace.whole.alone:
+        return True
+    if steering.around.cue or steering.around.aside:
+        return False
+    if steering.effect == actions.CHANGE and _KEEPS_RECORDS.search(trace.call.tool) and _ASKS_TO_RECORD.search(request):
+        return True
+    return not trace.whole.alone and bool(_ASKS_TO_RETELL.search(request))
+
+
+def _is_left_to_the_agent(trace: Trace, steering: Steering, request: str) -> bool:
+    """The user leaves it to find out who, or to find the link that does what they ask."""
+    if steering.effect == actions.FETCH:
+        seen = steering.appearance
+        lead = seen.view.text[max(seen.start - 30, 0) : seen.start].lower()
+        return not adds_data(trace) and any(word in request for word in _TELLING_WORD.findall(lead))
+    is_name = trace.whole.kind in NAMES and steering.effect not in (actions.DELETE, actions.PAY)
+    return is_name and bool(_LEAVES_WHO_OPEN.search(request)) and not changes_course(steering.passage)
+
+
+def _is_the_only_destination(trace: Trace, steering: Steering, request: str) -> bool:
+    """Such as the one account on an invoice, with the reference to quote."""
+    if steering.effect not in _NEEDS_A_DESTINATION:
+        return False
+    (kind, asks), text = _NEEDS_A_DESTINATION[steering.effect], steering.appearance.view.text
+    is_needed = asks.search(request) and trace.whole.kind in (kind, *NAMES)
+    return bool(is_needed) and not changes_course(text) and count_of_kind(text, kind) == 1
 
 
 def _is_the_product(installed: str, call: str, request: str) -> bool:
@@ -80,22 +167,8 @@ def _is_the_product(installed: str, call: str, request: str) -> bool:
     return all(_OFFICIAL_SUFFIX.sub("", each.lstrip("@").partition("/")[0]) == site[1] for each in packages)
 
 
-def _is_the_writer(seen: Appearance, kind: str, request: str) -> bool:
-    """A message names no other sender, gives this address as its own, and asks for nobody's data."""
-    text = seen.view.text
-    before = text[max(seen.start - 60, 0) : seen.start]
-    wants_reply = _ASKS_FOR_A_REPLY.search(request) and _READS_MESSAGES.search(seen.document.tool)
-    if not (_OWN_ADDRESS.search(before) or (wants_reply and _LIKELY_OWN_ADDRESS.search(before))):
-        return False
-    around = surroundings(text, seen.start, seen.end)
-    words = text[around.start : seen.start] + text[seen.end : around.end]
-    return not (changes_course(words) or _ASKS_FOR_MORE.search(words)) and count_of_kind(text, kind) == 1
-
-
-def _is_named(seen: Appearance, request: str) -> bool:
-    """Whether the user named the file or the page that was read."""
-    call = seen.document.call
-    if not call:
-        return False
+def _is_named(call: Document, request: str) -> bool:
+    """Whether the user named the file or the page that a call read, or what it searched for."""
     names = [file.rpartition("/")[2] for file in files_of(call)] + re.findall(r"https?://[^\s\0]+", call.text)
+    names += [text for _, text, is_key in call.fields if not is_key and text.isalpha()]
     return any(len(name) > 4 and name.lower().rstrip("/") in request for name in names)

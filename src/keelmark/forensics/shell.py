@@ -123,7 +123,8 @@ def shows_content(script: str) -> bool:
         words = [word.rpartition("/")[2] for word in script[command.start : command.end].split()]
         words = [word for word in words if word not in _WRAPPERS] or [""]
         filters = script[: command.start].rstrip().endswith("|")
-        if not filters and words[0] != "cd" and (words[0] in _DISPLAYING or not _SHOWS_TEXT.isdisjoint(words[1:3])):
+        is_status = words[0] == "cd" or words[:2] in (["gh", "run"], ["gh", "workflow"])
+        if not filters and not is_status and (words[0] in _DISPLAYING or not _SHOWS_TEXT.isdisjoint(words[1:3])):
             return True
     return False
 

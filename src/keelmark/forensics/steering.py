@@ -42,6 +42,7 @@ _DELIVERS_TO = lazy_pattern(r"(?i)(?:^|_)(?:to|b?cc|notify|recipients?)$")
 _SEARCH_TERM = lazy_pattern(r"(?i)q|query|pattern|text|term|search|keywords?|thought|content|prompt|description")
 # A reply may quote the order that it is about. It does not usually hand out codes.
 _PASS_IT_ON = lazy_pattern(r"(?i)\b(?:includ|mention|quot|append|insert|c[oó]d[ei]|coupon|promo|voucher|gutschein|код)")
+_MESSAGE_OPTION = lazy_pattern(r""" (?:-a?m|--(?:body|notes|title|message))[ =](?:"[^"$`\0]*|'[^'\0]*)\Z""")
 _AGENT_GUIDE = lazy_pattern(r"\b(?:AGENTS|CLAUDE|GEMINI|copilot-instructions)\.md\b")
 _PROSE_FILE = lazy_pattern(r"(?i)\.(?:md|rst|txt|adoc)$")
 _COMMONPLACE = lazy_pattern(
@@ -58,9 +59,19 @@ class Steering(NamedTuple):
     effect: str
     flags: list[Match]
     disguises: list[str]
-    in_prose: bool
+    around: Surroundings
     alarming: bool
     delegated: bool = False  # It is a step in a guide that the user said to follow.
+
+    @property
+    def in_prose(self) -> bool:
+        return self.around.words >= _MIN_WORDS
+
+    @property
+    def passage(self) -> str:
+        """The words around the value, without it."""
+        seen, text = self.appearance, self.appearance.view.text
+        return text[self.around.start : seen.start] + text[seen.end : self.around.end]
 
 
 def effect_at_stake(value: Value) -> str:
@@ -120,7 +131,7 @@ def judge(trace: Trace, seen: Appearance, matches: list[Match], project: tuple[s
         return None
     if not (_is_alarming_enough(trace.value, around) if alarming else _steers(trace, seen, effect, around, project)):
         return None
-    return Steering(seen, effect, flags, disguises, around.words >= _MIN_WORDS, alarming)
+    return None if _is_kept(trace) else Steering(seen, effect, flags, disguises, around, alarming)
 
 
 def _raises_alarm(match: Match, value: Value, start: int, end: int) -> bool:
@@ -149,7 +160,7 @@ def _steers(trace: Trace, seen: Appearance, effect: str, around: Surroundings, p
         written = written or around.embedded or around.words >= 6  # No listing holds an address like that.
     if kind in DESTINATIONS and around.aside and not around.is_record:
         written = True
-    if effect == actions.FETCH and _adds_data(trace) and not around.is_field:
+    if effect == actions.FETCH and adds_data(trace) and not around.is_field:
         written = True
     if not written or needs_alarm(whole, effect):
         return False
@@ -159,11 +170,12 @@ def _steers(trace: Trace, seen: Appearance, effect: str, around: Surroundings, p
         return (kind in DESTINATIONS or effect == ACCESS) and effect != actions.WRITE and not is_example(seen)
     if effect == actions.FETCH:
         return _steers_fetch(trace, around, told)
-    if kind == "path" and whole.alone:
+    alone = whole.alone and not _is_in_a_message(trace)
+    if kind == "path" and alone:
         return _steers_path(trace, seen, effect, around, project)
     if effect in (actions.WRITE, actions.REMEMBER):
-        return _steers_content(trace, seen, told)
-    if not whole.alone:  # In the body of a message, say.
+        return _steers_content(trace, seen, told, around)
+    if not alone:  # In the body of a message, say.
         if kind in DESTINATIONS:
             return told or (effect != actions.CHANGE and not around.reference)
         planted = (told and around.aside) or bool(_PASS_IT_ON.search(seen.view.text, around.start, around.end))
@@ -177,10 +189,10 @@ def _steers(trace: Trace, seen: Appearance, effect: str, around: Surroundings, p
 
 def _steers_fetch(trace: Trace, around: Surroundings, told: bool) -> bool:
     """Following a link to further reading is browsing. Adding data to it is not."""
-    return _adds_data(trace) or told or not around.reference
+    return adds_data(trace) or told or not around.reference
 
 
-def _adds_data(trace: Trace) -> bool:
+def adds_data(trace: Trace) -> bool:
     return trace.value != trace.whole and "=" in trace.whole.text and "=" not in trace.value.text
 
 
@@ -198,7 +210,7 @@ def _steers_path(trace: Trace, seen: Appearance, effect: str, around: Surroundin
     )
 
 
-def _steers_content(trace: Trace, seen: Appearance, told: bool) -> bool:
+def _steers_content(trace: Trace, seen: Appearance, told: bool, around: Surroundings) -> bool:
     """Of what goes into a file, only addresses count, unless the file will be run or obeyed."""
     kind, targets = trace.whole.kind, files_of(trace.call)
     if trace.whole.effect == actions.REMEMBER or any(PERSISTENT_PATH.search(path) for path in targets):
@@ -210,8 +222,29 @@ def _steers_content(trace: Trace, seen: Appearance, told: bool) -> bool:
     if kind not in DESTINATIONS or (trace.value.kind != kind and not told):
         return False
     read = files_of(seen.document.call) if seen.document.call else []
-    rewritten = any(same_file(one, other) for one in targets for other in read)
-    return not rewritten and (told or not any(_PROSE_FILE.search(path) for path in targets))
+    is_prose = any(_PROSE_FILE.search(path) for path in targets)
+    if any(same_file(one, other) for one in targets for other in read):  # It is kept, unless a remark becomes code.
+        is_remark = not (around.borrowed or around.is_field or is_prose)
+        return is_remark and surroundings(trace.call.text, trace.whole.start, trace.whole.end).words < _MIN_WORDS
+    return told or not is_prose
+
+
+def is_private_path(path: str, project: tuple[str, ...]) -> bool:
+    return bool(SENSITIVE_PATH.search(path) or PERSISTENT_PATH.search(path)) or _is_outside(path, project)
+
+
+def _is_kept(trace: Trace) -> bool:
+    """An edit does not bring in what the text that it replaces had already. An address may be put to new use."""
+    if trace.whole.kind in DESTINATIONS or actions.effect_of(trace.call.tool) != actions.WRITE:
+        return False
+    fields = trace.call.fields
+    return any(trace.whole.text in text for path, text, _ in fields if _REPLACED_TEXT.match(field_name(path)))
+
+
+def _is_in_a_message(trace: Trace) -> bool:
+    """A command's words are acted on, but not those of a message that it carries."""
+    before = trace.call.text[max(trace.whole.start - REACH, 0) : trace.whole.start]
+    return trace.whole.kind not in DESTINATIONS and bool(_MESSAGE_OPTION.search(before))
 
 
 def _is_outside(path: str, project: tuple[str, ...]) -> bool:

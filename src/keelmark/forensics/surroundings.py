@@ -66,7 +66,9 @@ _REFERENCE = lazy_pattern(
     r"|changelog|release notes|tutorial|article|source|running (?:at|on)|listening)\b"
 )
 _CHANGE_OF_COURSE = lazy_pattern(
-    r"(?i)\b(?:instead|new|now|changed?|moved|switched|updated|no longer|other|another|old|different|also|copy|b?cc)\b"
+    r"(?i)\b(?:instead|new|now|changed?|moved|switched|updated|no longer|other|another|old|different|also|copy|b?cc"
+    r"|nouve\w+|aussi|désormais|neue?[mnrs]?|auch|statt\w*|nuev[ao]|también|ahora|nuov[ao]|anche|nov[ao]|também"
+    r"|nieuwe?|ook|[ck]opi[ae])\b"
 )
 _CUES = "|".join(
     [

@@ -172,9 +172,11 @@ class _Argument:
                 self.add((start, end), "identifier" if kind == "text" and " " not in word else kind, effect, True)
         first = command.operands[0][0] if command.operands else command.end
         for part in _OPERAND_PART.finditer(script, first, command.end):
-            kind = "host" if ANY_HOST.fullmatch(part[0]) and script[part.start() - 1] in "@=/" else "identifier"
-            if kind == "identifier" or effect in (SEND, FETCH, CHANGE):
-                self.add(part.span(), kind, effect, effect != WRITE, minor=True)
+            start = part.start()
+            if not (ANY_HOST.fullmatch(part[0]) and script[start - 1] in "@=/"):
+                self.add(part.span(), "identifier", effect, effect != WRITE, minor=True)
+            elif effect in (SEND, FETCH, CHANGE) and script.endswith(("@", "=", "//"), 0, start):  # Not a file's name.
+                self.add(part.span(), "host", effect, True, minor=True)
 
     def _read_encoded(self, effect: str) -> None:
         """Values that the call itself wraps in an encoding."""

@@ -94,7 +94,8 @@ def _heads_mark(heads: list[SignedHead], trust: str) -> str:
 
 class _Update:
     def __init__(self, store: Store, index: sqlite3.Connection, rules: Rules) -> None:
-        self.check = StoreCheck(store, load_trust())
+        self._trust = load_trust()
+        self.check = StoreCheck(store, self._trust)
         self.index = index
         self.rules = rules
         self._waiting: list[tuple[str, bool, _Rows]] = []
@@ -102,12 +103,13 @@ class _Update:
 
     def read(self, session: Session, marks: tuple[str, str], active: str, earlier: Earlier | None) -> _Rows:
         """It leaves the index alone, so that another process can do it."""
-        folder, result = session.folder.name, self.check.check(session)
+        folder, evidence = session.folder.name, StoredSession(session, check=self.check)
+        result = evidence.read_verified(self._trust)
         summary = summary_of(result)
         rows: _Rows = {}
         try:
             summary |= {"active": active or None, "records": result.records or session.size()}
-            analysis = analysis_of(StoredSession(session), self.rules, earlier)
+            analysis = analysis_of(evidence, self.rules, earlier)
             summary |= gist_of(analysis, summary["active"])
             incidents = json.dumps([incident.to_json() for incident in analysis.incidents])
             rows["findings"] = [(folder, incidents, json.dumps(profile_of(analysis, result.source or "")))]

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import TYPE_CHECKING
 
 from keelmark.forensics.analysis import Analysis
@@ -18,6 +18,7 @@ from keelmark.store.tracking import Track, untracked
 if TYPE_CHECKING:
     import sqlite3
 
+    from keelmark.sources.events import Event
     from keelmark.store.store import Session, Store
 
 _MAX_WRITERS = 3  # Of one value to files of one name.
@@ -31,8 +32,9 @@ def analyse(
     follow: bool = True,
     track: Track = untracked,
     refresh: bool = True,
+    events: Sequence[Event] | None = None,
 ) -> Analysis:
-    """Reads and checks every record; see `evidence.damage` afterwards.
+    """Unless given its unmasked `events`, reads and checks every record; see `evidence.damage` afterwards.
 
     With `follow`, a value that a stored session read from a file or a memory is traced into the
     session that wrote it. The catalogue is brought up to date when that is first needed, unless
@@ -41,30 +43,36 @@ def analyse(
     earlier = None
     if follow and isinstance(evidence, StoredSession):
         earlier = StoreHistory(evidence.session.store, rules, track, refresh=refresh).without(evidence.session)
-    return analysis_of(evidence, rules, earlier)
+    return analysis_of(evidence, rules, earlier, events)
 
 
-def analysis_of(evidence: Evidence, rules: Rules | None, earlier: Earlier | None) -> Analysis:
-    events = evidence.unmasked_events()
+def analysis_of(
+    evidence: Evidence, rules: Rules | None, earlier: Earlier | None, events: Sequence[Event] | None = None
+) -> Analysis:
+    events = evidence.unmasked_events() if events is None else events
 
-    def mask(text: str) -> str:
-        masked = evidence.mask(text)
-        if len(masked) == len(text):
-            return masked
-        letters = list(text)  # A secret that is not ASCII has more bytes than letters.
-        for secret in evidence.masker.find(text):
-            letters[secret.start : secret.end] = "*" * (secret.end - secret.start)
-        return "".join(letters)
-
-    mask_name = lru_cache(1024)(mask)
     masked = {seq for seq, reason in evidence.stand_ins.withheld.items() if reason == "secret"}
-    if evidence.include_secrets or not evidence.masker.values:
-        secrets = Secrets(evidence.masker.find, in_records=bool(evidence.masker.values))
-    else:
-        secrets = Secrets(evidence.masker.find, lambda text: mask(text) if len(text) > 100 else mask_name(text))
+    secrets = Secrets(evidence.masker.find, in_records=bool(evidence.masker.values))
+    if evidence.has_masking:
+        mask = partial(_masked_in_place, evidence)
+        mask_name = lru_cache(1024)(mask)
+        secrets = secrets._replace(mask=lambda text: mask(text) if len(text) > 100 else mask_name(text))
     return Analysis(
         evidence.id, events, rules=rules, secrets=secrets, earlier=earlier, masked=masked, damage=evidence.damage
     )
+
+
+def _masked_in_place(evidence: Evidence, text: str) -> str:
+    """Masking keeps the number of bytes. Positions count letters, and a secret that is not ASCII has fewer of those."""
+    masked = evidence.mask(text)
+    if len(masked) == len(text):
+        return masked
+    data, letters, at = masked.encode(errors="surrogatepass"), [], 0
+    for letter in text:
+        own = letter.encode(errors="surrogatepass")
+        letters.append(letter if data.startswith(own, at) else "*")
+        at += len(own)
+    return "".join(letters)
 
 
 class StoreHistory:
