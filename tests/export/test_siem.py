@@ -13,12 +13,14 @@ from jsonschema import Draft202012Validator
 
 from keelmark import Recorder
 from keelmark.export.checked import Checked
+from keelmark.export.telemetry import formats
 from keelmark.export.telemetry.formats import encode
 from keelmark.index.evidence import SealedBundle, StoredSession
 from keelmark.proof.errors import KeelmarkError
 from keelmark.verify.api import load_trust
 from support import ledgers
 from support.anchoring import sealed
+from support.bundles import members_of, pack
 from support.cli import KEELMARK, keelmark, keelmark_json
 from support.outside import shared
 from support.planted import token
@@ -127,6 +129,14 @@ def test_ocsf_has_an_activity_for_each_event_and_a_finding_for_each_flagged_one_
     assert exported("last", "ocsf") == records
 
 
+@pytest.mark.parametrize("form", ["ecs", "ocsf"])
+def test_an_export_is_the_same_in_however_many_blocks_it_is_made(store, form, monkeypatch):
+    evidence = StoredSession(hostile(store))
+    whole = encoded(evidence, form)
+    monkeypatch.setattr(formats, "EVENTS_PER_BLOCK", 1)
+    assert encoded(evidence, form) == whole
+
+
 def test_tampering_is_in_every_record_and_raises_an_alert(store):
     bundle = sealed(poisoned(store))
     *events, alert = exported(tampered(bundle), "ecs", status=1)
@@ -135,6 +145,12 @@ def test_tampering_is_in_every_record_and_raises_an_alert(store):
     assert "19.00" not in str(events)
     [alert] = exported(tampered(bundle, b"startup", b"startip"), "ocsf", status=1)
     assert (ours(alert)["kind"], ours(alert)["bad_record"]) == ("tampering", 0)
+
+
+def test_bundles_too_damaged_to_name_a_session_raise_alerts_that_differ(store):
+    members = members_of(sealed(poisoned(store)))
+    [first], [second] = (exported(pack(Path(f"{end}.zip"), members[:end]), "ecs", status=1) for end in (3, 4))
+    assert first["event"]["id"] != second["event"]["id"] and ours(first)["bundle"] == "3.zip"
 
 
 def test_an_unknown_signer_is_not_verified(store, home):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import os
 from collections import defaultdict, deque
 from functools import cached_property
 from typing import NamedTuple, TypeVar
@@ -28,7 +29,7 @@ class Link(NamedTuple):
 
 
 class BundleFile(NamedTuple):
-    path: str
+    name: str
     sha256: str
 
 
@@ -36,7 +37,7 @@ def _bundle_file(evidence: Evidence) -> BundleFile | None:
     if not isinstance(evidence, SealedBundle):
         return None
     with open(evidence.path, "rb") as file:
-        return BundleFile(evidence.path, hashlib.file_digest(file, "sha256").hexdigest())
+        return BundleFile(os.path.basename(evidence.path), hashlib.file_digest(file, "sha256").hexdigest())
 
 
 class Checked:

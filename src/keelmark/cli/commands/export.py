@@ -16,7 +16,6 @@ from keelmark.cli.session_names import session_argument
 from keelmark.cli.terminal import print_json, say
 from keelmark.export.output_file import write_whole
 from keelmark.export.telemetry.formats import encode, usual_encoding
-from keelmark.export.telemetry.otlp import require_protobuf
 from keelmark.verify.trust import Trust
 from keelmark.verify.wording import count_of
 
@@ -73,6 +72,8 @@ def command(
 
         collector = Collector(endpoint, encoding, headers)
     if encoding == "protobuf":
+        from keelmark.export.telemetry.otlp import require_protobuf
+
         require_protobuf()
         if not (output or collector) and sys.stdout.isatty():
             raise click.UsageError("Protobuf is not for a terminal. Pass --output.")
@@ -92,6 +93,7 @@ def command(
         what = {"session": checked.session, "format": form, "output": where, "records": count}
         print_json(what | {"verdict": result.verdict, "grade": result.grade})
     elif where:
-        say(f"Exported {count_of(count, 'span' if form == 'otlp' else 'record')} of {checked.session} to {where}.")
+        written = count_of(count, "span" if form == "otlp" else "record")
+        say(f"Exported {written} of {checked.session or target} to {where}.")
     status = say_verdict(checked)
     return max(status, warn_of_damage(checked.analysis)) if result.intact else status  # A linked session may fail.

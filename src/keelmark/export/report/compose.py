@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import os
-
 from keelmark import __version__
 from keelmark.export.checked import Checked
 from keelmark.export.report import assurance, verdict
@@ -59,7 +57,7 @@ def _facts(checked: Checked) -> list[Row]:
         span = " to ".join(dict.fromkeys((moment(min(times)), moment(max(times)))))
         facts.append(["Stated time", span + claimed])
     if checked.bundle:
-        facts += [["Bundle", os.path.basename(checked.bundle.path)], ["SHA-256", Text(checked.bundle.sha256, CODE)]]
+        facts += [["Bundle", checked.bundle.name], ["SHA-256", Text(checked.bundle.sha256, CODE)]]
     else:
         facts.append(["Bundle", "None. The session was checked in its store."])
     return facts

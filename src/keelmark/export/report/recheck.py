@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import shlex
 from collections.abc import Iterator, Sequence
 
@@ -31,7 +30,7 @@ def recheck(checked: Checked, given: Options) -> Iterator[Block]:
     """`given` are the options that the verdict was reached with."""
     result, bundle = checked.result, checked.bundle
     yield Paragraph("This report is not itself signed, and anyone could edit it. Only the evidence can be checked.")
-    name = os.path.basename(bundle.path) if bundle else checked.session
+    name = bundle.name if bundle else checked.session
     target = shlex.quote(f"./{name}" if bundle and name.startswith("-") else name)
     if bundle:
         yield Paragraph("First make sure that you hold the same bundle:")

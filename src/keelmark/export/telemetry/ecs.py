@@ -2,14 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-
 from keelmark import __version__
 from keelmark.export.checked import Checked
 from keelmark.export.telemetry.entries import (
     MAX_CONTENT_CHARS,
     Alert,
-    Entries,
     Entry,
     content_of,
     outcome_of,
@@ -43,14 +40,7 @@ _ARGUMENTS = {
 }
 
 
-def ecs_documents(checked: Checked) -> Iterator[Json]:
-    entries = Entries(checked)
-    for entry in entries:
-        yield _event(entry, checked)
-    yield from map(_alert, entries.alerts())
-
-
-def _event(entry: Entry, checked: Checked) -> Json:
+def event_records(entry: Entry, checked: Checked) -> list[Json]:
     event = entry.event
     fields = entry.fields | content_of(event)
     document = _document(entry.id, entry.microseconds, summary_of(event), fields, *_CLASSES.get(event.kind, _ANY_OTHER))
@@ -64,10 +54,10 @@ def _event(entry: Entry, checked: Checked) -> Json:
     if entry.severity:
         worst = next(flag for flag in fields["flags"] if flag["severity"] == entry.severity)
         _raise(document, entry.severity, worst["rule"], worst["category"])
-    return document
+    return [document]
 
 
-def _alert(alert: Alert) -> Json:
+def alert_record(alert: Alert) -> Json:
     document = _document(alert.id, alert.microseconds, alert.title, alert.fields, ["intrusion_detection"], ["info"])
     document["event"]["reason"] = alert.description[:MAX_CONTENT_CHARS]
     _raise(document, alert.severity, alert.kind, alert.fields["kind"])

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from keelmark.export.checked import Checked
 from keelmark.export.telemetry.json_text import json_bytes
-from keelmark.forensics.results import Flag, Flow, Incident, worst
+from keelmark.forensics.results import Flag, Flow, Incident, Place, worst
 from keelmark.index.phrases import argument_name, describe_event, one_line
 from keelmark.index.times import microseconds_of
 from keelmark.sources.events import Event, Json, text_field
@@ -46,6 +46,8 @@ class Alert(NamedTuple):
 
 
 class Entries:
+    """Making it traces the whole session. The entry of any event can then be had, in any order."""
+
     def __init__(self, checked: Checked) -> None:
         self.checked = checked
         # An analysis masks only text, and not the names of tools, calls and arguments.
@@ -64,31 +66,37 @@ class Entries:
         if result.proven_time:
             self._verdict["proven_time"] = result.proven_time
 
-    def __iter__(self) -> Iterator[Entry]:
-        checked = self.checked
-        flows: dict[tuple[int | None, str], list[Json]] = defaultdict(list)
-        for flow in checked.analysis.each_flow():
-            flows[flow.use.seq, self._mask_name(flow.use.call_id or "")].append(self._flow(flow))
-        flags: dict[tuple[int | None, str, str], list[Json]] = defaultdict(list)
-        for flag in checked.analysis.flags:
-            flags[flag.place.seq, flag.place.kind, self._mask_name(flag.place.call_id or "")].append(self._flag(flag))
-
-        met: Counter[tuple[int, str]] = Counter()  # One record can hold several events.
+        self._numbers: dict[Event, int] = {}  # One record can hold several events of a kind.
+        self._events: dict[tuple[int | None, str, str], Event] = {}
+        met: dict[tuple[int, str], int] = {}
         for event in checked.events:
-            seq, call_id = event.seq, text_field(event.data, "call_id")
-            fields = self._fields(seq, event.kind, event.records)
-            fields["flows"] = flows.pop((seq, call_id), []) if event.kind == "tool.call" else []
-            severity = None
-            if raised := flags.pop((seq, event.kind, call_id), None):
-                fields["flags"], severity = raised, worst(flag["severity"] for flag in raised)
-            for name in ("tool", "call_id", "agent", "role", "model"):
-                if (value := event.data.get(name)) and type(value) is str:
-                    fields[name] = value
-            if "later_statement" in event.data:
-                fields["later_statement"] = True
-            time = microseconds_of(event.time) or microseconds_of(checked.links[seq].time)
-            met[seq, event.kind] += 1
-            yield Entry(event, f"{fields['hash']}-{event.kind}-{met[seq, event.kind]}", time, fields, severity)
+            seq, kind = event.seq, event.kind
+            self._numbers[event] = met[seq, kind] = met.get((seq, kind), 0) + 1
+            self._events.setdefault((seq, kind, text_field(event.data, "call_id")), event)
+        self._flows: dict[Event | None, list[Flow]] = defaultdict(list)
+        for flow in checked.analysis.each_flow():
+            self._flows[self._event_at(flow.use)].append(flow)
+        self._flags: dict[Event | None, list[Flag]] = defaultdict(list)
+        for flag in checked.analysis.flags:
+            self._flags[self._event_at(flag.place)].append(flag)
+
+    def _event_at(self, place: Place) -> Event | None:
+        return self._events.get((place.seq, place.kind, self._mask_name(place.call_id or "")))
+
+    def of(self, event: Event) -> Entry:
+        seq, data = event.seq, event.data
+        fields = self._fields(seq, event.kind, event.records)
+        fields["flows"] = [*map(self._flow, self._flows.get(event, ()))]
+        severity = None
+        if flags := self._flags.get(event):
+            fields["flags"], severity = [*map(_flag, flags)], worst(flag.severity for flag in flags)
+        for name in ("tool", "call_id", "agent", "role", "model"):
+            if name in data and (value := data[name]) and type(value) is str:
+                fields[name] = value
+        if "later_statement" in data:
+            fields["later_statement"] = True
+        time = microseconds_of(event.time) or microseconds_of(self.checked.links[seq].time)
+        return Entry(event, f"{fields['hash']}-{event.kind}-{self._numbers[event]}", time, fields, severity)
 
     def alerts(self) -> Iterator[Alert]:
         met: Counter[str] = Counter()
@@ -106,8 +114,8 @@ class Entries:
         cited = incident.cited().get(incident.session, [])
         actions = [flow.use.seq for flow in incident.flows if flow.use.session == incident.session]
         fields = self._fields(min((seq for seq in actions if seq is not None), default=cited[-1]), "incident", cited)
-        fields["flows"] = [self._flow(flow) for flow in incident.flows]
-        fields["flags"] = [self._flag(flag) for flag in incident.flags]
+        fields["flows"] = [*map(self._flow, incident.flows)]
+        fields["flags"] = [*map(_flag, incident.flags)]
         return fields | {"outcome": incident.outcome}
 
     def _tampering(self) -> Alert:
@@ -115,7 +123,10 @@ class Entries:
         checked, result = self.checked, self.checked.result
         fields = self._fields(len(checked.links) - 1, "tampering", []) if checked.links else dict(self._verdict)
         fields |= {"kind": "tampering", "flows": [], "bad_record": result.bad_record}
-        name, title = f"{fields.get('hash', checked.session)}-tampering", "The evidence has been tampered with"
+        if bundle := checked.bundle:  # It may be too damaged to name its session.
+            fields |= {"bundle": bundle.name, "bundle_sha256": bundle.sha256}
+        name = f"{bundle.sha256 if bundle else fields.get('hash', checked.session)}-tampering"
+        title = "The evidence has been tampered with"
         return Alert(name, microseconds_of(now()), "tampering", "high", title, checked.mask(result.failure), fields)
 
     def _fields(self, seq: int, kind: str, records: list[int]) -> Json:
@@ -146,9 +157,10 @@ class Entries:
             "use": {"seq": use.seq, "tool": use.tool and mask(use.tool), "argument": self._argument(use.path)},
         }
 
-    def _flag(self, flag: Flag) -> Json:
-        text = _never_a_date(flag.place.text[:SUMMARY_CHARS])
-        return {"rule": flag.rule, "category": flag.category, "severity": flag.severity, "text": text}
+
+def _flag(flag: Flag) -> Json:
+    text = _never_a_date(flag.place.text[:SUMMARY_CHARS])
+    return {"rule": flag.rule, "category": flag.category, "severity": flag.severity, "text": text}
 
 
 def _never_a_date(text: str) -> str:

@@ -1,14 +1,19 @@
-"""Chooses the encoder for a format."""
+"""Chooses the encoder for a format, and feeds it a block at a time."""
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from pathlib import Path
 
 from keelmark.export.checked import Checked
-from keelmark.export.telemetry import otlp
-from keelmark.export.telemetry.ecs import ecs_documents
-from keelmark.export.telemetry.json_text import Blocks, json_lines
-from keelmark.export.telemetry.ocsf import ocsf_records
+from keelmark.export.telemetry import ecs, ocsf
+from keelmark.export.telemetry.entries import Alert, Entries, Entry
+from keelmark.export.telemetry.json_text import Block, Blocks, json_lines
+from keelmark.sources.events import Json
+from keelmark.store.workers import shared_map
+
+EVENTS_PER_BLOCK = 256
+BLOCKS_PER_WORKER = 6  # Fewer do not repay starting one.
 
 _PROTOBUF_SUFFIXES = (".pb", ".binpb", ".protobuf", ".proto", ".bin")
 
@@ -19,8 +24,26 @@ def usual_encoding(path: Path | None, endpoint: str | None) -> str:
 
 
 def encode(checked: Checked, form: str, encoding: str = "json", path: Path | None = None) -> Blocks:
-    if form != "otlp":
-        return json_lines({"ecs": ecs_documents, "ocsf": ocsf_records}[form](checked))
+    if form == "ecs":
+        return _siem_lines(checked, ecs.event_records, ecs.alert_record)
+    if form == "ocsf":
+        return _siem_lines(checked, ocsf.event_records, ocsf.alert_record)
+    from keelmark.export.telemetry import otlp
+
     if encoding == "protobuf":
         return otlp.protobuf_requests(checked)
     return otlp.json_document(checked) if path and path.suffix.lower() == ".json" else otlp.json_requests(checked)
+
+
+def _siem_lines(
+    checked: Checked, event_records: Callable[[Entry, Checked], list[Json]], alert_record: Callable[[Alert], Json]
+) -> Blocks:
+    """The events in order, encoded on every core, and then the alerts."""
+    entries = Entries(checked)
+
+    def block_at(start: int) -> Block:
+        events = checked.events[start : start + EVENTS_PER_BLOCK]
+        return json_lines(record for event in events for record in event_records(entries.of(event), checked))
+
+    yield from shared_map(block_at, range(0, len(checked.events), EVENTS_PER_BLOCK), BLOCKS_PER_WORKER)
+    yield json_lines(map(alert_record, entries.alerts()))

@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-
 from keelmark import __version__
 from keelmark.export.checked import Checked
-from keelmark.export.telemetry.entries import Alert, Entries, Entry, content_of, outcome_of, summary_of
+from keelmark.export.telemetry.entries import Alert, Entry, content_of, outcome_of, summary_of
 from keelmark.forensics import actions
 from keelmark.sources.events import Json
 
@@ -46,13 +44,9 @@ _ACTIVITIES = {
 }  # fmt: skip
 
 
-def ocsf_records(checked: Checked) -> Iterator[Json]:
-    entries = Entries(checked)
-    for entry in entries:
-        yield _activity(entry, checked)
-        if entry.severity:
-            yield _flag_finding(entry, entry.severity)
-    yield from map(_finding, entries.alerts())
+def event_records(entry: Entry, checked: Checked) -> list[Json]:
+    activity = _activity(entry, checked)
+    return [activity, _flag_finding(entry, entry.severity)] if entry.severity else [activity]
 
 
 def _activity(entry: Entry, checked: Checked) -> Json:
@@ -79,12 +73,12 @@ def _flag_finding(entry: Entry, severity: str) -> Json:
     flags = entry.fields["flags"]
     title = "Flagged text: " + ", ".join(dict.fromkeys(flag["rule"] for flag in flags))
     texts = "; ".join(flag["text"] for flag in flags)
-    finding = _finding(Alert(f"{entry.id}-flags", entry.microseconds, "flag", severity, title, texts, entry.fields))
+    finding = alert_record(Alert(f"{entry.id}-flags", entry.microseconds, "flag", severity, title, texts, entry.fields))
     finding["finding_info"]["related_events"] = [{"uid": entry.id}]
     return finding
 
 
-def _finding(alert: Alert) -> Json:
+def alert_record(alert: Alert) -> Json:
     return {
         **_FINDING,
         "time": alert.microseconds // 1000,

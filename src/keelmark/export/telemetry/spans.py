@@ -54,7 +54,7 @@ class _Trace:
 
     def spans(self) -> Iterator[Span]:
         source = Entries(self._checked)
-        entries = {entry.event: entry for entry in source if _is_activity(entry)}
+        entries = {entry.event: entry for entry in map(source.of, self._checked.events) if _is_activity(entry)}
         endings = self._checked.endings
         ended = set(endings.values())
         for event, entry in entries.items():
