@@ -4,8 +4,9 @@ import fs from "node:fs";
 import { join } from "node:path";
 
 import * as files from "./files.js";
-import { buildEntry, buildLine, type Entry, formatTime, freshSalt, gapMembers, sha256 } from "./line.js";
+import { buildLine, type Entry, gapMembers, newEntry, sha256 } from "./line.js";
 import { SessionLock } from "./lock.js";
+import { readSpooled, SPOOL_PREFIX } from "./spool.js";
 
 const HEADER = /^\{"v":1,"seq":(\d+),.*?,"digest":"[0-9a-f]{64}"/;
 const OPENING_BYTES = 512; // Holds any header, and the salt after it.
@@ -14,10 +15,6 @@ const KEPT_FRAGMENT_BYTES = 64 << 20;
 
 /** The ledger does not end in a record that a new one could follow. */
 export class DamagedTail extends Error {}
-
-export function newEntry(kind: string, members: string, when = Date.now()): Entry {
-  return buildEntry(formatTime(when), "sdk", kind, freshSalt(), members);
-}
 
 export class Appender {
   readonly folder: string;
@@ -65,11 +62,18 @@ export class Appender {
       const names = fs.readdirSync(this.folder).sort();
       const lastOpening = this.#findTail(names);
       for (const name of names) {
-        if (name.startsWith(files.SPOOL_PREFIX) && !this.lossMark?.endsWith(name)) this.#takeIn(name, lastOpening);
+        if (name.startsWith(SPOOL_PREFIX) && !this.lossMark?.endsWith(name)) this.#takeIn(name, lastOpening);
       }
       if (entry) this.#write(entry);
       this.#lock.takeLease();
     });
+  }
+
+  /** True if the ledger was removed or replaced by someone who took no turn, so that appends have gone nowhere. */
+  isAdrift(): boolean {
+    if (this.file < 0) return false;
+    const named = fs.statSync(join(this.folder, files.LIVE_FILE), { throwIfNoEntry: false });
+    return named?.ino !== fs.fstatSync(this.file).ino && this.#lock.hasLease();
   }
 
   close(): void {
@@ -109,18 +113,11 @@ export class Appender {
   }
 
   #takeIn(name: string, lastOpening: string): void {
-    const path = join(this.folder, name);
-    const content = files.attempt(() => fs.readFileSync(path), "ENOENT");
-    if (!content) return;
-    const [stamp, body = "", ...more] = content.toString().split("\n");
-    if (!body.startsWith(',"salt":"') || more.length) {
-      const when = Number(name.split("-")[1].slice(0, -6)) || Date.now();
-      this.#write(newEntry("gap", gapMembers("lost_event", content), when));
-    } else if (!lastOpening.includes(body.slice(0, SALT_END))) {
-      this.#write({ stamp, body }); // Else a writer died just before the unlink.
-    }
+    const entry = readSpooled(this.folder, name);
+    if (!entry) return;
+    if (!lastOpening.includes(entry.body.slice(0, SALT_END))) this.#write(entry); // Else its writer died here.
     fs.fsyncSync(this.file);
-    fs.rmSync(path, { force: true });
+    fs.rmSync(join(this.folder, name), { force: true });
   }
 
   #write(entry: Entry): void {

@@ -3,6 +3,7 @@
 import { chooseSession } from "./context.js";
 import { Exchange } from "./exchange.js";
 import { attempt } from "./files.js";
+import { watchResponse } from "./responses.js";
 import type { Session } from "./session.js";
 
 type Fetch = typeof fetch;
@@ -20,7 +21,6 @@ const MODEL_PATH = new RegExp(
 const CREDENTIAL_HEADER = /auth|key|token|secret|cookie/;
 
 const innerFetches = new WeakMap<Fetch, Fetch>();
-const decoder = new TextDecoder();
 
 /** Returns a copy that belongs to `owner`. The original records too, but only inside a session's callback. */
 export function wrapClient<T>(given: T, owner: Session | undefined): T {
@@ -46,7 +46,7 @@ function recordingFetch(inner: Fetch, owner: Session | undefined): Fetch {
       throw error;
     }
     try {
-      observe(exchange, response, init?.signal);
+      watchResponse(response, exchange, init?.signal);
     } catch (error) {
       session.ledger.failed("a model's response", error);
     }
@@ -75,84 +75,4 @@ function credentials(url: URL, init: RequestInit | undefined): string[] {
   const values = headers.filter(([name]) => CREDENTIAL_HEADER.test(name)).map(([, value]) => value);
   const words = [...values, url.password, ...url.searchParams.values()].flatMap((value) => value.split(/\s+/));
   return words.filter((word) => word.length >= 8);
-}
-
-/** Watches every way of reading the body, on the response itself: a copy would lose its type and its URL. */
-function observe(exchange: Exchange, response: Response, signal: AbortSignal | null | undefined): void {
-  exchange.meta.status = response.status;
-  if (exchange.meta.body || !response.body) return exchange.finish();
-  const hasEvents = response.headers.get("content-type")?.includes("event-stream") ?? false;
-  if (hasEvents) exchange.meta.stream = true;
-  exchange.stayOpen();
-
-  const prototype = Object.getPrototypeOf(response);
-  const source = (): ReadableStream<Uint8Array> => Reflect.get(prototype, "body", response);
-  const readAll = response.arrayBuffer;
-  const arrayBuffer = async () => {
-    try {
-      const whole = await readAll.call(response);
-      exchange.chunks.push(new Uint8Array(whole));
-      exchange.finish();
-      return whole;
-    } catch (error) {
-      exchange.finish({ cut: "closed", error });
-      throw error;
-    }
-  };
-  let body: ReadableStream<Uint8Array> | undefined;
-  const method = (value: () => Promise<unknown>) => ({ value, configurable: true, writable: true });
-  Object.defineProperties(response, {
-    body: { get: () => (body ??= tap(source, exchange, hasEvents, signal)), configurable: true },
-    arrayBuffer: method(arrayBuffer),
-    bytes: method(async () => new Uint8Array(await arrayBuffer())),
-    blob: method(async () => new Blob([await arrayBuffer()], { type: response.headers.get("content-type") ?? "" })),
-    text: method(async () => decoder.decode(await arrayBuffer())),
-    json: method(async () => JSON.parse(decoder.decode(await arrayBuffer()))),
-  });
-}
-
-/** Passes a response's bytes on as they are asked for, and keeps them. */
-function tap(
-  source: () => ReadableStream<Uint8Array>,
-  exchange: Exchange,
-  hasEvents: boolean,
-  signal: AbortSignal | null | undefined,
-): ReadableStream<Uint8Array> {
-  let chunks: AsyncIterator<Uint8Array> | undefined;
-  let reader: ReadableStreamDefaultReader<Uint8Array> | undefined;
-  let held: Uint8Array | undefined;
-  const read = () => {
-    if ("getReader" in source()) return (reader ??= source().getReader()).read();
-    return (chunks ??= source()[Symbol.asyncIterator]()).next(); // A custom fetch may give a Node stream.
-  };
-  signal?.addEventListener("abort", () => exchange.finish({ cut: "closed" }), { once: true });
-  return new ReadableStream<Uint8Array>(
-    {
-      async pull(controller) {
-        let piece = held;
-        held = undefined;
-        try {
-          piece ??= (await read()).value as Uint8Array | undefined;
-        } catch (error) {
-          exchange.finish({ cut: "closed", error });
-          throw error;
-        }
-        if (!piece) {
-          exchange.finish();
-          return controller.close();
-        }
-        // The last event goes by itself. A caller that leaves early never asks for it, even if all came at once.
-        const bytes = Buffer.from(piece.buffer, piece.byteOffset, piece.length);
-        const cut = hasEvents && bytes.length > 3 ? bytes.lastIndexOf("\n\n", -4) + 2 : 0;
-        if (cut > 1) [piece, held] = [piece.subarray(0, cut), piece.subarray(cut)];
-        exchange.chunks.push(piece);
-        controller.enqueue(piece);
-      },
-      async cancel(reason) {
-        exchange.finish({ cut: "closed" });
-        await (chunks ? chunks.return?.() : (reader ?? source()).cancel?.(reason));
-      },
-    },
-    { highWaterMark: 0 },
-  );
 }

@@ -1,13 +1,11 @@
 /** Where things are in a store (docs/format.md), and small file operations. */
 
-import { randomBytes } from "node:crypto";
 import fs from "node:fs";
 import { dirname, join } from "node:path";
 
 import { sha256 } from "./line.js";
 
 export const LIVE_FILE = "ledger.jsonl";
-export const SPOOL_PREFIX = "spool-";
 
 export function errorCode(error: unknown): string | undefined {
   return (error as NodeJS.ErrnoException | undefined)?.code;
@@ -53,9 +51,10 @@ export function createSessionFolder(store: string, folder: string, id: string): 
   }
 }
 
-/** False for a session that Python began, whose writers use a lock that Node cannot take. */
+/** False for a session that lacks Node's mark. Its writers use a lock that Node cannot take. */
 export function isOpenToNode(folder: string): boolean {
-  return attempt(() => fs.statSync(join(folder, "lock")).size) !== 0;
+  const names = attempt(() => fs.readdirSync(folder)) ?? [];
+  return !names.length || Boolean(attempt(() => fs.statSync(join(folder, "lock")).size));
 }
 
 export function readAt(file: number, start: number, length: number): Buffer {
@@ -76,21 +75,4 @@ export function afterLastNewline(file: number, end: number): number {
     end = start;
   }
   return 0;
-}
-
-let lastSpoolTime = 0n;
-
-/** Leaves an event beside the ledger for the next writer. An empty file becomes a gap record. */
-export function spool(folder: string, content: string): string {
-  const now = BigInt(Date.now()) * 1_000_000n;
-  lastSpoolTime = now > lastSpoolTime ? now : lastSpoolTime + 1n;
-  const name = `${SPOOL_PREFIX}${String(lastSpoolTime).padStart(20, "0")}-${randomBytes(4).toString("hex")}`;
-  const draft = join(folder, `.${name}.tmp`);
-  try {
-    fs.writeFileSync(draft, content, { mode: 0o600 });
-    fs.renameSync(draft, join(folder, name));
-  } finally {
-    fs.rmSync(draft, { force: true });
-  }
-  return join(folder, name);
 }

@@ -3,6 +3,7 @@
 const MAX_BASES = 16; // Conversations that one session can interleave without storing their history again.
 const MAX_BASE_BYTES = 32 << 20;
 const MIN_REPEAT_BYTES = 128; // A shorter setting, or last message, is stored again.
+const MAX_REPEATS = 10_000; // Their list must fit in a record's `meta`.
 const MAX_SEARCHES = 16; // For messages that are not where they were.
 const ZERO = Buffer.from("0");
 const [QUOTE, BACKSLASH, COMMA, COLON, OPEN_LIST, CLOSE_LIST, OPEN, CLOSE] = Buffer.from('"\\,:[]{}');
@@ -50,6 +51,7 @@ export class Request {
       at = this.#skipSpace(at);
     }
     if (bytes[at] !== CLOSE || this.#skipSpace(at + 1) < bytes.length) throw new SyntaxError("not a JSON object");
+    if (this.repeats.length > MAX_REPEATS) throw new RangeError("too many pieces");
     this.base = base.call;
   }
 

@@ -4,10 +4,19 @@ import fs from "node:fs";
 import { dirname, join } from "node:path";
 import { setTimeout } from "node:timers"; // The globals may be a test's fakes.
 
-import { Appender, DamagedTail, newEntry } from "./appender.js";
-import { attempt, errorCode, LIVE_FILE, spool, syncPath } from "./files.js";
-import { type Entry, formatTime, gapMembers, hasTooManyParts, MAX_JSON_PARTS, MAX_PAYLOAD_BYTES } from "./line.js";
+import { Appender, DamagedTail } from "./appender.js";
+import { attempt, errorCode, LIVE_FILE, syncPath } from "./files.js";
+import {
+  type Entry,
+  formatTime,
+  gapMembers,
+  hasTooManyParts,
+  MAX_JSON_PARTS,
+  MAX_PAYLOAD_BYTES,
+  newEntry,
+} from "./line.js";
 import { LockTimeout } from "./lock.js";
+import { spool } from "./spool.js";
 import { describeError } from "./values.js";
 
 const LOCK_PATIENCE_MS = 250; // After that, events wait in the spool instead of the agent waiting.
@@ -34,9 +43,10 @@ function syncSoon(ledger: Ledger): void {
 export class Ledger {
   readonly folder: string;
   readonly #appender: Appender;
-  readonly #opening: Entry[] = [];
+  readonly #held: Entry[] = []; // The session's start and config, while they cannot be written.
   #patience = LOCK_PATIENCE_MS;
   #unsyncedSince = 0;
+  #unconfirmed = 0; // Records since we last saw that the open file is the ledger.
   #foldersSynced = false;
   #warned = false;
   #lost = 0;
@@ -61,7 +71,9 @@ export class Ledger {
     }
     const now = Date.now();
     const entry = newEntry(kind, members, now);
-    const kept = this.#appender.addQuickly(entry) || this.#add(entry);
+    const quick = this.#appender.addQuickly(entry);
+    if (quick) this.#unconfirmed += 1;
+    const kept = quick || this.#add(entry);
     if (!this.#unsyncedSince) {
       this.#unsyncedSince = now;
       syncSoon(this);
@@ -99,7 +111,7 @@ export class Ledger {
       }
       this.#foldersSynced = true;
     } catch (error) {
-      this.rest(); // If the folder was removed, the next record makes it again.
+      this.rest();
       if (errorCode(error) !== "ENOENT") this.warnOnce(`cannot sync ${this.folder}: ${describeError(error).message}`);
     }
   }
@@ -121,6 +133,11 @@ export class Ledger {
   }
 
   #retry(): void {
+    if (attempt(() => this.#appender.isAdrift())) {
+      this.#lost += this.#unconfirmed;
+      this.#lose(undefined, "its ledger was removed or replaced");
+    }
+    this.#unconfirmed = 0;
     if (this.#cause || !this.#patience) this.#add(undefined);
   }
 
@@ -139,17 +156,18 @@ export class Ledger {
       this.#write(entry);
     } catch (error) {
       this.rest();
-      this.#lose(entry, error);
+      this.#lose(entry, errorCode(error) ?? describeError(error).type);
       return false;
     }
     this.#cause = "";
+    this.#unconfirmed = 0;
     open.add(this);
     if (open.size > MAX_OPEN_LEDGERS) open.values().next().value?.rest();
     return true;
   }
 
   #catchUp(): void {
-    for (; this.#opening.length; this.#opening.shift()) this.#write(this.#opening[0]);
+    for (; this.#held.length; this.#held.shift()) this.#write(this.#held[0]);
     if (this.#lost) {
       const reason = `${this.#lost} of the session's events could not be written: ${this.#cause}.`;
       this.#write(newEntry("gap", gapMembers("events_lost", Buffer.from(reason))));
@@ -168,17 +186,17 @@ export class Ledger {
       if (error instanceof DamagedTail) this.warnOnce(`events are waiting beside ${this.folder}: ${error.message}`);
       else if (!(error instanceof LockTimeout)) throw error;
       this.#patience = 0;
-      if (entry) spool(this.folder, `${entry.stamp}\n${entry.body}`);
+      if (entry) spool(this.folder, entry);
     }
   }
 
-  #lose(entry: Entry | undefined, error: unknown): void {
+  #lose(entry: Entry | undefined, cause: string): void {
     // Later records would mean little without the first two.
-    if (entry && /"(session\.start|config)"$/.test(entry.stamp) && this.#opening.length < 2) this.#opening.push(entry);
+    if (entry && /"(session\.start|config)"$/.test(entry.stamp) && this.#held.length < 2) this.#held.push(entry);
     else if (entry) this.#lost += 1;
-    this.#cause = errorCode(error) ?? describeError(error).type;
+    this.#cause = cause;
     this.warnOnce(`cannot write to ${this.folder}: ${this.#cause}. The agent goes on; a gap will be recorded.`);
     // If this process dies before the disk is back, the next writer records the gap.
-    if (this.#lost) this.#appender.lossMark ??= attempt(() => spool(this.folder, ""));
+    if (this.#lost) this.#appender.lossMark ??= attempt(() => spool(this.folder));
   }
 }

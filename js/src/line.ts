@@ -41,12 +41,16 @@ export function formatTime(milliseconds: number): string {
     knownSecond = second;
     secondText = new Date(milliseconds).toISOString().slice(0, 20);
   }
-  return `${secondText}${String(1000 + (milliseconds % 1000)).slice(1)}000Z`;
+  return `${secondText}${String(1000 + Math.floor(milliseconds % 1000)).slice(1)}000Z`;
 }
 
 /** `members` is all of the body after the salt and its comma, without the last brace. */
 export function buildEntry(time: string, source: string, kind: string, salt: string, members: string): Entry {
   return { stamp: `"time":"${time}","source":"${source}","kind":"${kind}"`, body: `,"salt":"${salt}",${members}}` };
+}
+
+export function newEntry(kind: string, members: string, when = Date.now()): Entry {
+  return buildEntry(formatTime(when), "sdk", kind, freshSalt(), members);
 }
 
 export function gapMembers(kind: string, kept: Buffer): string {

@@ -50,9 +50,14 @@ function isStale(holder: string, since: number): boolean {
   return age > STALE_ELSEWHERE_MS;
 }
 
+/** A copy of the store may have a plain file for the link. It names nobody, and so goes stale. */
+function holderOf(path: string): string | undefined {
+  return attempt(() => attempt(() => fs.readlinkSync(path), "EINVAL") ?? "", "ENOENT");
+}
+
 function takeTurn(path: string, wait: () => void): void {
   while (!attempt(() => (fs.symlinkSync(holderName(), path), true), "EEXIST")) {
-    const holder = attempt(() => fs.readlinkSync(path), "ENOENT");
+    const holder = holderOf(path);
     const since = fs.lstatSync(path, { throwIfNoEntry: false })?.mtimeMs;
     if (holder === undefined || since === undefined) continue;
     if (!isStale(holder, since)) {
@@ -61,7 +66,7 @@ function takeTurn(path: string, wait: () => void): void {
     }
     takeTurn(`${path}.break`, wait); // Or a second breaker could remove the first one's new link.
     try {
-      if (attempt(() => fs.readlinkSync(path), "ENOENT") === holder) fs.unlinkSync(path);
+      if (holderOf(path) === holder) fs.unlinkSync(path);
     } finally {
       fs.unlinkSync(`${path}.break`);
     }
@@ -72,11 +77,14 @@ function revokeLease(path: string, wait: () => void): void {
   const lease = attempt(() => fs.openSync(path, "r+"), "ENOENT");
   if (lease === undefined) return;
   try {
-    fs.writeSync(lease, YES, 0, 1, REVOKED);
     for (;;) {
       const state = readAt(lease, 0, 128).toString("latin1");
-      if (state[BUSY] !== "1" || isStale(state.slice(HOLDER), fs.fstatSync(lease).mtimeMs)) break;
-      wait();
+      const [busy, revoked] = [state[BUSY] === "1", state[REVOKED] === "1"];
+      const abandoned = busy && isStale(state.slice(HOLDER), fs.fstatSync(lease).mtimeMs);
+      // Only once, and after reading the file's age, which writing resets.
+      if (!revoked) fs.writeSync(lease, YES, 0, 1, REVOKED);
+      if (abandoned || (revoked && !busy)) break;
+      if (revoked) wait();
     }
     fs.unlinkSync(path);
   } finally {
@@ -117,11 +125,15 @@ export class SessionLock {
     }
   }
 
+  hasLease(): boolean {
+    return this.#lease >= 0 && fs.readSync(this.#lease, flag, 0, 1, REVOKED) === 1 && flag[0] === NO[0];
+  }
+
   /** If true, nobody has touched the ledger since our turn, and nobody will until `leave`. */
   enter(): boolean {
     if (this.#lease < 0) return false;
     fs.writeSync(this.#lease, YES, 0, 1, BUSY);
-    if (fs.readSync(this.#lease, flag, 0, 1, REVOKED) === 1 && flag[0] === NO[0]) return true;
+    if (this.hasLease()) return true;
     this.leave();
     return false;
   }

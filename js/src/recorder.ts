@@ -13,8 +13,6 @@ export interface RecorderOptions {
   command?: string;
 }
 
-const signers = new Map<string, Signer>(); // Shared, so that a recorder for each request still signs in batches.
-
 export class Recorder extends Wrapping {
   readonly store: string;
   readonly #signer: Signer;
@@ -25,8 +23,7 @@ export class Recorder extends Wrapping {
     const data = process.env.XDG_DATA_HOME || "~/.local/share";
     const path = store || process.env.KEELMARK_STORE || join(data, "keelmark");
     this.store = resolve(path.replace(/^~(?=\/|$)/, () => homedir()));
-    const key = `${command}\0${this.store}`;
-    signers.set(key, (this.#signer = signers.get(key) ?? new Signer(this.store, command)));
+    this.#signer = Signer.of(this.store, command);
   }
 
   /** Starts a session. With `work`, runs that inside it and then closes it; without, call `close` yourself. */

@@ -81,6 +81,7 @@ export class Session extends Wrapping {
     if (parent) parent.#record("agent.start", { agent_type: name, session: this.id, handoff });
     this.#record("session.start", { name, sdk: `node ${VERSION}`, parent: parent?.id, handoff, continues });
     if (config) this.#record("config", config);
+    signer.expect(this.ledger.folder);
   }
 
   /** Records anything else. `approval`, `message`, `compaction` and `config` are shown as those events. */
@@ -129,7 +130,7 @@ export class Session extends Wrapping {
     if (this.parent) this.parent.#record("agent.end", { agent_type: this.name, session: this.id, ...end });
     const synced = this.ledger.sync();
     this.ledger.rest();
-    this.#signer.request(this.ledger.folder);
+    this.#signer.closed(this.ledger.folder);
     await synced;
   }
 

@@ -9,37 +9,51 @@ import { attempt } from "./files.js";
 const BATCH_PAUSE_MS = 1000;
 const MAX_BATCH = 1000;
 const EXIT_PATIENCE_MS = 30_000;
+const MAX_UNCLOSED = 10_000; // Sessions to sign at exit. Any more wait for `keelmark sync`.
 const PASSED_ON = /^(HOME|PATH|XDG_|KEELMARK_|SSL_CERT_|HTTPS?_PROXY|NO_PROXY)/i; // None of the agent's keys.
 
-const waiting = new Set<Signer>();
-let exitWatched = false;
-
 export class Signer {
+  static readonly #all = new Map<string, Signer>();
+  readonly #unclosed = new Set<string>();
   readonly #due: string[] = [];
   #running: Promise<void> | undefined;
   #pause: NodeJS.Timeout | undefined;
   #allSigned = true;
 
-  constructor(
+  private constructor(
     readonly store: string,
     private readonly command: string,
   ) {}
 
-  request(folder: string): void {
-    this.#due.push(basename(folder));
-    waiting.add(this);
-    if (!exitWatched) {
-      process.on("beforeExit", () => waiting.forEach((signer) => signer.#start()));
-      process.on("exit", () => waiting.forEach((signer) => signer.#abandon()));
+  /** Shared, so that a recorder for each request still signs in batches. */
+  static of(store: string, command: string): Signer {
+    if (!Signer.#all.size) {
+      process.on("beforeExit", () => Signer.#all.forEach((signer) => signer.#start()));
+      process.on("exit", () => Signer.#all.forEach((signer) => signer.#abandon()));
     }
-    exitWatched = true;
+    const key = `${command}\0${store}`;
+    const signer = Signer.#all.get(key) ?? new Signer(store, command);
+    Signer.#all.set(key, signer);
+    return signer;
+  }
+
+  /** If the program never closes the session, it is signed at exit. */
+  expect(folder: string): void {
+    if (this.#unclosed.size < MAX_UNCLOSED) this.#unclosed.add(basename(folder));
+  }
+
+  closed(folder: string): void {
+    this.#unclosed.delete(basename(folder));
+    this.#due.push(basename(folder));
     if (!this.#pause) this.#start();
   }
 
-  /** False if the command is not installed, or did not sign every session. */
+  /** False if the command is not installed, or did not sign every session that has closed since the last call. */
   async flush(): Promise<boolean> {
     for (this.#start(); this.#running; this.#start()) await this.#running;
-    return this.#allSigned;
+    const signed = this.#allSigned;
+    this.#allSigned = true;
+    return signed;
   }
 
   #start(): void {
@@ -60,12 +74,12 @@ export class Signer {
 
   /** The process is exiting now. The command goes on without it. */
   #abandon(): void {
+    this.#due.push(...this.#unclosed);
     while (this.#due.length) this.#spawn()?.on("error", () => undefined);
   }
 
   #spawn(): ChildProcess | undefined {
     const names = this.#due.splice(0, MAX_BATCH);
-    if (!this.#due.length) waiting.delete(this);
     const env = Object.fromEntries(Object.entries(process.env).filter(([name]) => PASSED_ON.test(name)));
     const args = ["sign", "--store", this.store, "--", ...names];
     return attempt(() => spawn(this.command, args, { env, stdio: "ignore", detached: true }));

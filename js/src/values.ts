@@ -31,7 +31,7 @@ export function withoutKeys(text: string, keys: string[] = []): string {
 export function describeError(error: unknown): { type: string; message: string } {
   try {
     if (!types.isNativeError(error) && !(error instanceof Error)) {
-      return { type: typeof error, message: typeof error === "string" ? error : encode(error) };
+      return { type: typeof error, message: withoutKeys(typeof error === "string" ? error : encode(error)) };
     }
     const cause = types.isNativeError(error.cause) ? ` (${error.cause.message})` : "";
     const type = error.name === "Error" ? error.constructor.name : `${error.name}`;
@@ -103,8 +103,8 @@ class Walk {
     if (types.isNativeError(value)) return quote(describeError(value));
     if (types.isRegExp(value) || types.isBoxedPrimitive(value)) return quote(String(value));
     if ("toJSON" in value && typeof value.toJSON === "function") return this.encode(value.toJSON());
-    // A model client holds its key, and a stream or a socket holds the rest of the program.
-    const opaque = "apiKey" in value || "pipe" in value || !Object.keys(value).length;
+    // A model client holds its key, a lazy query its database's, and a stream or a socket the rest of the program.
+    const opaque = "apiKey" in value || "then" in value || "pipe" in value || !Object.keys(value).length;
     return opaque ? quote(`<${value.constructor?.name ?? "object"}>`) : this.#fields(value);
   }
 }

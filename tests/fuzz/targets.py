@@ -5,7 +5,7 @@ from contextlib import suppress
 from functools import partial
 from typing import NamedTuple
 
-from fuzz import capture, exports, proofs, pushes, routes, sessions, texts
+from fuzz import capture, exports, proofs, pushes, routes, sessions, texts, writers
 from fuzz.mutations import mutate_bytes, mutate_der, mutate_json
 
 from keelmark.anchor.journal import parse_heads
@@ -44,6 +44,8 @@ TARGETS = {
     "push-statement": Target(pushes.check_statement, pushes.statement_seeds, mutate_json),
     "hook": Target(sessions.check_hook, sessions.hook_seeds, mutate_json),
     "deltas": Target(sessions.check_deltas, sessions.delta_seeds, mutate_json),
+    "sdk-value": Target(writers.check_value, writers.value_seeds),
+    "debris": Target(writers.check_debris, writers.debris_seeds),
     **{name: Target(sessions.check_session, partial(sessions.session_seeds, name), mutate_json) for name in SOURCES},
     "withholding": Target(sessions.check_withholding, sessions.withholding_seeds, mutate_json),
     "stored": Target(sessions.check_stored, _every_session, mutate_json),

@@ -79,11 +79,16 @@ def revoke_lease(path: str, wait: Callable[[], None]) -> None:
     except FileNotFoundError:
         return
     try:
-        os.pwrite(lease, b"1", REVOKED)
-        while (state := os.pread(lease, 128, 0).decode("ascii", "replace"))[BUSY] == "1":
-            if _is_stale(state[HOLDER:], os.fstat(lease).st_mtime):
+        while True:
+            state = os.pread(lease, 128, 0).decode("ascii", "replace").ljust(HOLDER)
+            busy, revoked = state[BUSY] == "1", state[REVOKED] == "1"
+            abandoned = busy and _is_stale(state[HOLDER:], os.fstat(lease).st_mtime)
+            if not revoked:  # Only once, and after reading the file's age, which writing resets.
+                os.pwrite(lease, b"1", REVOKED)
+            if abandoned or (revoked and not busy):
                 break
-            wait()
+            if revoked:
+                wait()
         os.unlink(path)
     finally:
         os.close(lease)

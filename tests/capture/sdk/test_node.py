@@ -267,3 +267,36 @@ def test_either_language_can_resume_the_others_session(recorder):
     assert [name.split()[0] for name in fields("node", "session.start", "sdk")] == ["node", "python"]
     assert not intact("node").gaps
     assert fields("python-node", "session.start", "continues") == ["python"]
+
+
+def test_a_session_that_is_never_closed_is_signed_after_exit(store):
+    run_node(f'{RECORDER} recorder.session("", {{ id: "left" }}).log("note");')
+    assert eventually(lambda: StoreLog(store).last_head(stored("left").hash)).head.size == 2
+
+
+def test_a_session_that_was_copied_without_its_lock_file_is_continued(recorder):
+    recorder.session(id="copied").close()
+    (stored("copied").folder / "lock").unlink()
+    assert run_node(f'{RECORDER} await session("copied", () => 0);', signing=False) == ("", "")
+    assert fields("copied-node", "session.start", "continues") == ["copied"]
+
+
+def test_a_ledger_that_is_replaced_by_hand_gets_a_gap_and_the_later_records():
+    script = f"""{RECORDER}
+import fs from "node:fs";
+await session("s", (s) => {{
+  const path = `${{recorder.store}}/sessions/s/ledger.jsonl`;
+  fs.copyFileSync(path, `${{path}}.backup`);
+  fs.renameSync(`${{path}}.backup`, path);
+  s.log("lost");
+  s.ledger.sync();
+  s.log("kept");
+}});"""
+    assert "removed or replaced" in run_node(script, signing=False)[1]
+    assert [event["kind"] for event in events("s")] == ["session.start", "gap", "other", "session.end"]
+
+
+def test_a_lazy_query_is_named_and_not_opened():
+    query = 'new (class Query { connection = { password: "hunter2" }; then() { assert.fail(); } })()'
+    run_node(f'{RECORDER} await session("s", (s) => void s.recordTool(() => {query})());', signing=False)
+    assert fields("s", "tool.result", "output") == ["<Query>"]

@@ -9,7 +9,8 @@ import orjson
 import pydantic
 import pytest
 
-from support.sdk import events, fields, intact
+from keelmark.capture.sdk import values
+from support.sdk import events, fields, intact, run_python
 
 
 def test_arguments_are_named_and_kept_as_they_were_at_the_call(recorder):
@@ -162,7 +163,7 @@ ODD_VALUES = {
     "pydantic": (Account(user="ada", password="hidden"), {"user": "ada"}),
     "deep": (nested(150, 0), nested(100, "<too deep>")),
     "deeper": (nested(5000, 0), nested(100, "<too deep>")),
-    "fragment": (fragment := orjson.Fragment(b"[\n]"), repr(fragment)),
+    "fragment": ([fragment := orjson.Fragment(b"[")], [repr(fragment)]),
     "lock": (lock := threading.Lock(), repr(lock)),
 }
 
@@ -175,6 +176,24 @@ def test_no_value_raises_or_spoils_the_ledger(recorder, name):
         s.log("note", value=value)
     assert fields(s, "tool.result", "output") == [expected]
     assert len(events(s)) == 6 and not intact(s).gaps
+
+
+def test_values_that_crash_orjson_are_recorded(monkeypatch):
+    monkeypatch.setenv("PYTHONMALLOC", "debug")  # Aborts on any write past a buffer.
+    run_python("""
+import functools, json
+from keelmark.capture.sdk.values import encode
+for size in range(400):
+    value = ["x" * 200] * size + [-1.2345678901234567e-300] * 100
+    assert json.loads(encode(value)) == value
+assert b"<too deep>" in encode(functools.reduce(lambda rest, _: (1.5, rest), range(5000), ()))
+""")
+
+
+def test_a_value_that_shares_its_parts_many_times_over_is_cut_short(monkeypatch):
+    monkeypatch.setattr(values, "MAX_VALUES", 1000)
+    encoded = values.encode(functools.reduce(lambda half, _: [half, half], range(60), 0))
+    assert b"<too many values>" in encoded and orjson.loads(encoded) and len(encoded) < 10_000
 
 
 def test_an_iterator_is_not_used_up_and_an_unprintable_exception_is_raised(recorder):

@@ -26,7 +26,7 @@ class ToolCall:
     def __init__(self, session: Session | None, tool: bytes, arguments: object, call_id: bytes = b"") -> None:
         """`tool` and `call_id` are JSON strings. Without a session, nothing is recorded."""
         self._ledger = ledger = session.ledger if session else None
-        self.yielded: list[bytes] | None = None
+        self.yielded: bytearray | None = None  # A generator's items, each with a comma after it.
         if ledger:
             self._opening = b"".join((b'"json":{"call_id":', call_id or ledger.new_call_id(), b',"tool":', tool))
             ledger.record("tool.call", b"".join((self._opening, b',"input":', encode(arguments), b"}")))
@@ -40,14 +40,14 @@ class ToolCall:
 
     def saw(self, item: object) -> None:
         if self._ledger and self.yielded is not None:
-            self.yielded.append(encode(item))
+            self.yielded += encode(item) + b","
 
     def exhausted(self, value: object = None) -> None:
         self._end(b"" if value is None else b',"returned":' + encode(value))
 
     def _end(self, ending: bytes) -> None:
         if self._ledger:
-            output = b"" if self.yielded is None else b',"output":[%b]' % b",".join(self.yielded)
+            output = b"" if self.yielded is None else b',"output":[%b]' % bytes(self.yielded[:-1])
             self._ledger.record("tool.result", b"".join((self._opening, output, ending, b"}")))
 
 
@@ -141,7 +141,7 @@ async def _follow_coroutine(call: ToolCall, coroutine: Coroutine[Any, Any, Any])
 
 
 def _follow_generator(call: ToolCall, generator: Generator[Any, Any, Any]) -> Generator[Any, Any, Any]:
-    call.yielded = []
+    call.yielded = bytearray()
     resume: Function = generator.send
     given: Any = None
     try:
@@ -166,7 +166,7 @@ def _follow_generator(call: ToolCall, generator: Generator[Any, Any, Any]) -> Ge
 def _async_generator_function(begin: Callable[..., ToolCall], function: Function) -> Function:
     async def call_async_generator(*args: Any, **kwargs: Any) -> AsyncGenerator[Any, Any]:
         call = begin(args, kwargs)
-        call.yielded = []
+        call.yielded = bytearray()
         try:
             generator = function(*args, **kwargs)
             resume, given = generator.asend, None
