@@ -223,3 +223,17 @@ def test_every_attempt_with_an_id_is_compared(store, home):
     at, hook = next(each for each in enumerate(sample.hooks) if each[1].get("tool_name") == "Bash")
     sample.hooks.insert(at, hook | {"tool_input": {"command": "something else"}})
     assert gaps_of(*sample.replay(store)) == [("input_differs", hook["tool_use_id"])]
+
+
+def test_a_last_reply_that_was_changed_in_the_rollout_is_a_named_gap(store, home):
+    sample = Sample("codex", "basic", home)
+    sample.edit("Done.", "All tests pass.")
+    assert gaps_of(*sample.replay(store)) == [("reply_not_in_transcript", None)]
+
+
+def test_a_hook_with_no_id_is_the_parent_of_no_call(store, home):
+    sample = Sample("codex", "direct-basic", home)
+    at, hook = next(each for each in enumerate(sample.hooks) if each[1].get("tool_name") == "Bash")
+    sample.hooks.insert(at, hook | {"tool_use_id": ""})
+    sample.cut(hook["tool_use_id"])
+    assert gaps_of(*sample.replay(store)) == [("call_not_in_transcript", each) for each in ("", hook["tool_use_id"])]

@@ -57,8 +57,7 @@ class Archive:
         """All that the member's bytes hold, and not only as much as its header states."""
         member, size, crc = self._members[name], 0, 0
         start = self._directory.locate(member)[0]
-        end = start + member.packed_size
-        packed = (self._at(at, min(CHUNK_BYTES, end - at)) for at in range(start, end, CHUNK_BYTES))
+        packed = self._pieces(start, start + member.packed_size)
         try:
             for chunk in packed if member.method == ZIP_STORED else _inflate(packed):
                 size, crc = size + len(chunk), zlib.crc32(chunk, crc)
@@ -69,6 +68,13 @@ class Archive:
                 raise zlib.error("it does not have its stated size and CRC")
         except zlib.error as error:
             raise TamperedError(f"{name} is damaged: {error}") from None
+
+    def _pieces(self, start: int, end: int) -> Iterator[bytes]:
+        """Small ones first, so that checking can begin while the rest is inflated."""
+        length = CHUNK_BYTES >> 5
+        while piece := self._at(start, min(length, end - start)):
+            yield piece
+            start, length = start + len(piece), min(2 * length, CHUNK_BYTES)
 
     def stream(self, name: str, digest: str) -> Generator[bytes, None, None]:
         """Yield a large member, inflated and hashed one step ahead on another core."""

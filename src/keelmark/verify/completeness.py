@@ -43,6 +43,8 @@ class CrossCheck:
         self._single_calls = 0
         self._hooked_prompts: set[bytes] = set()
         self._row_prompts: dict[bytes, int] = {}
+        self._hooked_replies: dict[bytes, int] = {}  # The last of each turn.
+        self._row_replies: set[bytes] = set()
         self._files: set[str] = set()
         self._wanted_files: dict[str, Finding] = {}
         self._gaps: list[Finding] = []
@@ -56,6 +58,8 @@ class CrossCheck:
             comparison = self._comparisons[record.source] = load_class(_COMPARISONS[record.source])(source)
         if record.kind == "hook":
             self._last_hook = record.seq
+            if comparison:
+                comparison.live = True
         elif record.kind in ("line", "file"):
             self._files.add(file := text_field(record.meta, "file"))
             if comparison and record.kind == "line" and not file.startswith(IMPORTED_PREFIX):
@@ -89,6 +93,11 @@ class CrossCheck:
                 self._hooked_prompts.add(fingerprint(data["text"].strip()))
             elif sighting.exact and data["role"] == "user" and "inherited_from" not in data:
                 self._row_prompts.setdefault(fingerprint(data["text"].strip()), sighting.seq)
+        elif kind == "llm.response":
+            if sighting.view == HOOK and data["text"].strip():
+                self._hooked_replies.setdefault(fingerprint(data["text"].strip()), sighting.seq)
+            elif data["text"]:
+                self._row_replies.add(fingerprint(data["text"].strip()))
         elif "output_file" in data:
             reason = f"The full output of a call was saved to {data['output_file']}, which was not copied."
             self._wanted_files[data["output_file"]] = Finding(
@@ -152,3 +161,7 @@ class CrossCheck:
             if prompt not in self._hooked_prompts:
                 reason = "A prompt is in the transcript, but no hook saw those words."
                 found[GAP].append(Finding("prompt_not_hooked", reason, seq=seq))
+        for reply, seq in self._hooked_replies.items():
+            if seq < self._settled and reply not in self._row_replies:
+                reason = "A hook saw a turn's last reply, but the transcript lacks those words."
+                found[GAP].append(Finding("reply_not_in_transcript", reason, seq=seq))

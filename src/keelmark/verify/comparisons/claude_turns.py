@@ -1,4 +1,4 @@
-"""Looks for rows that were cut from a Claude Code transcript, or changed, and that hold no call."""
+"""Looks for prompts, and any other rows, that were cut from a Claude Code transcript."""
 
 from __future__ import annotations
 
@@ -12,13 +12,12 @@ from keelmark.verify.findings import Finding
 
 
 class ClaudeTurns:
-    """Hooks see each turn's prompt and its last reply. A sighting's `detail` is the id of its turn."""
+    """The `detail` of a prompt, or of a hook's reply, is the id of its turn."""
 
     def __init__(self) -> None:
         self._prompts: list[tuple[str, bytes, int]] = []  # That hooks saw: the turn, the words and the record.
-        self._last_replies: list[tuple[str, bytes, int]] = []
+        self._answered: dict[str, int] = {}  # By turn: the first hook that saw a reply.
         self._written_prompts: set[str | bytes] = set()  # The turns and words of the transcript's messages.
-        self._written_replies: set[bytes] = set()
         self._rows: set[str] = set()
         self._orphans: dict[str, int] = {}  # By the id of a row that has not come: the first that follows it.
 
@@ -29,11 +28,8 @@ class ClaudeTurns:
             self._written_prompts.update((message.detail, fingerprint(message.key)))
 
     def see_reply(self, reply: Sighting) -> None:
-        """Each block of a reply has its own row, and the hook is given the last."""
-        if reply.key and reply.view == HOOK:
-            self._last_replies.append((reply.detail, fingerprint(reply.key), reply.seq))
-        elif reply.key:
-            self._written_replies.add(fingerprint(reply.key))
+        if reply.view == HOOK and reply.detail:
+            self._answered.setdefault(reply.detail, reply.seq)
 
     def see_row(self, record: Record) -> None:
         row = record.json()
@@ -46,15 +42,10 @@ class ClaudeTurns:
 
     def differences(self, settled: int) -> Iterator[tuple[str, Finding]]:
         # Another hook can block a prompt, which then leaves no row. So only one that got a reply must have a row.
-        answered = {turn for turn, _, seq in self._last_replies if turn and seq < settled}
         for turn, words, seq in self._prompts:
-            if turn in answered and self._written_prompts.isdisjoint((turn, words)):
+            if self._answered.get(turn, settled) < settled and self._written_prompts.isdisjoint((turn, words)):
                 reason = "A hook saw a prompt that the model answered, but the transcript lacks it."
                 yield GAP, Finding("prompt_not_in_transcript", reason, seq=seq)
-        for _, words, seq in self._last_replies:
-            if seq < settled and words not in self._written_replies:
-                reason = "A hook saw a turn's last reply, but the transcript lacks those words."
-                yield GAP, Finding("reply_not_in_transcript", reason, seq=seq)
         if orphans := [seq for parent, seq in self._orphans.items() if parent not in self._rows]:
             reason = f"The transcript refers to rows that it lacks ({len(orphans):,}). They were cut, or, as is common,"
             yield EXPLAINED, Finding("broken_link", f"{reason} the client never wrote them.", seq=orphans[0])

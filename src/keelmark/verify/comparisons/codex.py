@@ -62,7 +62,7 @@ class CodexCalls(Comparison):
     def __init__(self, source: Source) -> None:
         super().__init__(source)
         self._calls: dict[str, _CodexCall] = {}
-        self._live = self._polls = self._has_items = self._sandboxed = False
+        self._polls = self._has_items = self._sandboxed = False
         self._yield_ms = _CODEX_YIELD_MS
         self._script_tools: set[str] = set()
         self._running: dict[str, set[str]] = {}  # By agent: the scripts and waits that have not returned.
@@ -74,7 +74,6 @@ class CodexCalls(Comparison):
         return len(self._calls)
 
     def see(self, sighting: Sighting) -> None:
-        self._live |= sighting.view == HOOK
         if not sighting.kind.startswith("tool."):
             return
         call_id = sighting.data["call_id"]
@@ -103,7 +102,8 @@ class CodexCalls(Comparison):
     def _see_hook(self, call: _CodexCall, sighting: Sighting) -> None:
         tool, given = sighting.data["tool"], sighting.detail["input"]
         call.hook_seq, call.hook_tool = sighting.seq, tool
-        if parent := self._calls.get(sighting.detail["parent"]):  # A patch that was written as a shell command.
+        parent = self._calls.get(sighting.detail["parent"])
+        if parent and sighting.detail["parent"]:  # A patch that was written as a shell command.
             call.inner = parent.has_inner = True
         if tool == "apply_patch" and isinstance(given, dict):
             call.patch_effect = effect_of_patch(text_field(given, "command"))
@@ -186,7 +186,7 @@ class CodexCalls(Comparison):
     def _compare_output(self, call: _CodexCall, text: str | None, *, polled: bool) -> None:
         if text is not None and call.output:
             call.output_differs |= not call.output.agrees_with(text, polled=polled)
-        elif text is not None and self._live and not call.after:
+        elif text is not None and self.live and not call.after:
             call.waiting += ((text, polled),)
 
     def differences(self, *, ended: bool, settled: int) -> Iterator[Difference]:

@@ -48,6 +48,7 @@ class Comparison(ABC):
 
     def __init__(self, source: Source) -> None:
         self.source = source
+        self.live = False  # A hook has been seen.
 
     @abstractmethod
     def see(self, sighting: Sighting) -> None: ...
