@@ -5,6 +5,7 @@ import json
 import os
 import re
 import subprocess
+import sys
 from datetime import datetime
 from pathlib import Path
 
@@ -187,6 +188,18 @@ def test_hostile_text_does_nothing_to_a_terminal_or_a_strict_reader(store, form)
     assert all(line.isprintable() for line in lines)
     again = json.dumps([json.loads(line) for line in lines], ensure_ascii=False).encode()  # Fails on a lone surrogate.
     assert "\u202e".encode() in again and rb"\\ud800" in again
+
+
+def test_long_lists_and_huge_numbers_are_written_whole():
+    """Python's debugging allocator ends the process if the encoder writes past its buffer."""
+    script = """if True:
+        import json
+        from keelmark.export.telemetry.json_text import json_bytes
+        for count in range(100):
+            value = [*["x" * 200] * count, *[-1.2345678901234567e-300] * 1000, 10**400]
+            assert json.loads(json_bytes(value[:-1])) == value[:-1] and json.loads(json_bytes(value)) == value
+    """
+    subprocess.run([sys.executable, "-c", script], env=os.environ | {"PYTHONMALLOC": "debug"}, check=True)
 
 
 def test_recorded_values_cannot_change_an_index_s_fields_or_types(store):

@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-import orjson
+import msgspec.json  # Not orjson, whose writer overruns its buffer on some lists of numbers.
 
 Block = tuple[int, bytes]  # A part of an export, with the number of records or spans in it.
 Blocks = Iterator[Block]
@@ -28,8 +28,8 @@ def well_formed(text: str) -> str:
 
 def json_bytes(value: Any) -> bytes:
     try:
-        return orjson.dumps(value)
-    except orjson.JSONEncodeError:  # A lone surrogate, a huge integer, or deep nesting.
+        return msgspec.json.encode(value)
+    except UnicodeEncodeError:  # A lone surrogate, which is spelled out.
         finite = json.loads(json.dumps(value), parse_constant=lambda name: None)
         text = json.dumps(finite, ensure_ascii=False, separators=(",", ":"))
         return re.sub("[\ud800-\udfff]", lambda char: f"\\\\u{ord(char[0]):04x}", text).encode()
