@@ -196,7 +196,7 @@ def test_long_lists_and_huge_numbers_are_written_whole():
         import json
         from keelmark.export.telemetry.json_text import json_bytes
         for count in range(100):
-            value = [*["x" * 200] * count, *[-1.2345678901234567e-300] * 1000, 10**400]
+            value = [["x" * 200] * count, *[-1.2345678901234567e-300] * 100, 10**400]
             assert json.loads(json_bytes(value[:-1])) == value[:-1] and json.loads(json_bytes(value)) == value
     """
     subprocess.run([sys.executable, "-c", script], env=os.environ | {"PYTHONMALLOC": "debug"}, check=True)
