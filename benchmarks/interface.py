@@ -11,11 +11,9 @@ import keelmark
 from benchmarks.coding_session import CodingSession
 from benchmarks.forensics import calls_of, record
 from benchmarks.harness import KEELMARK, PEERS, command, interleaved, timed
-from benchmarks.team import open_team, wait_for_index
 from keelmark.index.evidence import StoredSession
 from keelmark.store.log import StoreLog
 from keelmark.store.store import Store
-from keelmark.team.server.pages import PAGES
 from keelmark.web.app import ACTIONS
 from support.authority import Authority
 from support.browser import served
@@ -27,14 +25,12 @@ CALLS, SESSIONS = 200, 20  # One coding session of that many calls, among that m
 COMMANDS = """
 init --agent claude-code --yes; status; sync; sign ID; list; show ID; search import; why ID; incident ID; flags ID;
 graph ID; anomalies; seal ID -o b.zip; seal ID -o part.zip --only 10-20; verify ID; verify --all; grade b.zip;
-report b.zip -o b.html; anchor --tsa TSA; anchor --witness WITNESS; audit; push --to TEAM --once; repair; keys show;
+report b.zip -o b.html; anchor --tsa TSA; anchor --witness WITNESS; audit; repair; keys show;
 keys rotate; trust list; trust add ROOT; trust remove ROOT; hold ID; hold ID --release; retain --max 10y;
 erase ID --only 10 --yes; erase ID --yes
 """
-TEAM_COMMANDS = "list; machines; alerts; ledger; tokens; token --role viewer; key; check; export ID; hold ID; retain"
-TEAM_COMMANDS += "; hold ID --release; erase ID --only 10 --yes"
 SAME_AT_ANY_SIZE = """
---help; help seal; completion bash; demo; verifier -o verify.py; conformance; mcp install; team hooks --agent codex;
+--help; help seal; completion bash; demo; verifier -o verify.py; conformance; mcp install;
 witness key --data witness; witness add-log KEY --data witness
 """
 ATTESTROOT = {"status": "status", "grade b.zip": "grade b.tar", "report b.zip -o b.html": "report b.tar -o peer.html"}
@@ -84,42 +80,22 @@ def at_size(bench, scale):
         for path in ACTIONS:
             yield f"`serve`: first GET {path}", fetch(client.get, httpx2.URL(link).join(path))
     with ExitStack() as running:
-        team, _ = open_team(running, folder / "team", {})
         witness = running.enter_context(witness_command(folder / "witness"))
-        values = {"ID": coding.id, "TEAM": team.url, "WITNESS": witness.url, "ROOT": authority.root}
+        values = {"ID": coding.id, "WITNESS": witness.url, "ROOT": authority.root}
         values["TSA"] = running.enter_context(scripted(authority.answer)).url
-        os.environ["KEELMARK_TOKEN"] = team.token("writer")
         for line, seconds in commands(COMMANDS, values):
             yield f"`{line}`", seconds
             if line in ATTESTROOT:
                 theirs = command(PEERS / "attestroot", *ATTESTROOT[line].split(), status=None).seconds
                 bench.compare(f"`{line.split()[0]}`, {CALLS * scale:,} calls", seconds, "attestroot", theirs)
-            if line.startswith("push"):
-                wait_for_index(team)  # Or its work would slow the commands that follow.
         client = running.enter_context(httpx2.Client())
         yield "`keelmark.verify()`", timed(keelmark.verify, "b.zip")
         for path in ("/checkpoint", "/vkey", "/healthz"):
             yield f"`witness serve`: GET {path}", fetch(client.get, witness.url + path)
-        yield from team_routes(team, coding.id, query)
-        for line, seconds in commands(TEAM_COMMANDS, values, ["team"], ["--data", team.data]):
-            yield f"`{line}`", seconds
 
 
 def fetch(ask, *arguments, **options):
     return timed(lambda: ask(*arguments, **options).raise_for_status())
-
-
-def team_routes(team, session, query):
-    query = query | {"key": team.get("sessions", text=session)["sessions"][0]["key"]}
-    for path in ("/healthz", "/metrics", *list(ACTIONS)[1:], *(f"/api/pages/{name}" for name in PAGES)):
-        yield f"`team serve`: first GET {path}", fetch(team.ask, "GET", path, params=query)
-    for path, fields in {
-        "tokens/create": {"role": "viewer"},
-        "retain": {"minimum": "none", "maximum": "10y"},
-        "erase": {"session": session, "only": "20"},
-        "hold": {"session": session},
-    }.items():
-        yield f"`team serve`: POST /api/{path}", fetch(team.ask, "POST", f"/api/{path}", json=fields)
 
 
 def sdk_calls(store, count):

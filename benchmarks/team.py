@@ -71,10 +71,10 @@ def verify_all(stores):
         assert all(check.check(session).intact for session in check.sessions)
 
 
-def open_team(running, data, settings):
+def open_team(running, data, settings, port=0):
     save_settings(data, **settings)
     archive = running.enter_context(closing(Archive(Settings.load(data))))
-    server = running.enter_context(team_command(data))
+    server = running.enter_context(team_command(data, port=port))
     return Team(archive, server.url), server
 
 

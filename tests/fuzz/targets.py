@@ -5,7 +5,7 @@ from contextlib import suppress
 from functools import partial
 from typing import NamedTuple
 
-from fuzz import capture, exports, proofs, pushes, routes, sessions, texts, writers
+from fuzz import anchoring, capture, exports, proofs, pushes, routes, sessions, team, texts, writers
 from fuzz.mutations import mutate_bytes, mutate_der, mutate_json
 
 from keelmark.anchor.journal import parse_heads
@@ -42,6 +42,13 @@ TARGETS = {
     "statement": Target(proofs.check_statement, proofs.statement_seeds, mutate_json),
     "push-body": Target(pushes.check_body, pushes.body_seeds),
     "push-statement": Target(pushes.check_statement, pushes.statement_seeds, mutate_json),
+    "push-status": Target(anchoring.check_status, anchoring.status_seeds, mutate_json),
+    "team-routes": Target(team.check_routes, team.route_seeds, mutate_json),
+    "team-session": Target(team.check_session, team.pushed_session_seeds, mutate_json),
+    "oidc": Target(team.check_provider, team.provider_seeds, mutate_json),
+    "witness-answer": Target(anchoring.check_witness_answer, anchoring.witness_answer_seeds),
+    "rekor-answer": Target(anchoring.check_rekor_answer, anchoring.rekor_answer_seeds, mutate_json),
+    "own-journal": Target(anchoring.check_journal, anchoring.journal_seeds),
     "hook": Target(sessions.check_hook, sessions.hook_seeds, mutate_json),
     "deltas": Target(sessions.check_deltas, sessions.delta_seeds, mutate_json),
     "sdk-value": Target(writers.check_value, writers.value_seeds),

@@ -8,6 +8,7 @@ import uuid
 from contextlib import closing, contextmanager
 from functools import cache
 from pathlib import Path
+from urllib.parse import parse_qs, urlsplit
 
 import httpx2
 import uvicorn
@@ -103,6 +104,17 @@ class Team:
 
     def alerts(self):
         return sorted(each["kind"] for each in list_alerts(self.archive))
+
+
+def callback_for(team, login):
+    """A browser that has been to the provider, and the address that it is sent back to."""
+    browser = httpx2.Client(base_url=team.url, verify=NO_ROOTS)
+    answer = browser.get("/auth/start")
+    assert parse_qs(urlsplit(answer.headers["location"]).query)["code_challenge_method"] == ["S256"]
+    forms = [{"prompt": "login", "login": login, "password": "x"}, {"prompt": "consent"}]
+    while not (address := str(answer.url.join(answer.headers["location"]))).startswith(team.url):
+        answer = browser.post(address, data=forms.pop(0)) if "/interaction/" in address else browser.get(address)
+    return browser, address
 
 
 @contextmanager

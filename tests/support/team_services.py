@@ -87,7 +87,8 @@ def oidc_provider(archive_url):
     port = free_port()
     client = {"client_id": CLIENT_ID, "client_secret": CLIENT_SECRET, "redirect_uris": [f"{archive_url}/auth/callback"]}
     environment = {"PATH": os.environ["PATH"], "SETTINGS": json.dumps([port, client])}
-    options = {"cwd": tool("oidc-provider"), "env": environment, "stdout": subprocess.DEVNULL}
+    options = {"cwd": tool("oidc-provider"), "env": environment}
+    options |= dict.fromkeys(("stdout", "stderr"), subprocess.DEVNULL)
     with subprocess.Popen(["node", "--input-type=module", "-e", _PROVIDER], **options) as process:
         try:
             wait_for(f"http://127.0.0.1:{port}/.well-known/openid-configuration", process)

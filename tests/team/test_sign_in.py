@@ -20,7 +20,7 @@ from keelmark.web.backend import Refusal
 from support.browser import launch, watched_page
 from support.planted import Agent
 from support.services import Answer, scripted
-from support.team import NO_ROOTS, team_thread
+from support.team import callback_for, team_thread
 from support.team_services import CLIENT_ID, CLIENT_SECRET, oidc_provider
 
 GROUPS = {"dev": "viewer", "security": "auditor", "ops": "admin", "robots": "writer"}
@@ -33,17 +33,6 @@ def team(tmp_path):
         settings = {"oidc_issuer": issuer, "oidc_client_id": CLIENT_ID, "oidc_client_secret": CLIENT_SECRET}
         with team_thread(tmp_path / "archive", place, roles=GROUPS, **settings) as team:
             yield team
-
-
-def callback_for(team, login):
-    """A browser that has been to the provider, and the address that it is sent back to."""
-    browser = httpx2.Client(base_url=team.url, verify=NO_ROOTS)
-    answer = browser.get("/auth/start")
-    assert parse_qs(urlsplit(answer.headers["location"]).query)["code_challenge_method"] == ["S256"]
-    forms = [{"prompt": "login", "login": login, "password": "x"}, {"prompt": "consent"}]
-    while not (address := str(answer.url.join(answer.headers["location"]))).startswith(team.url):
-        answer = browser.post(address, data=forms.pop(0)) if "/interaction/" in address else browser.get(address)
-    return browser, address
 
 
 def test_groups_decide_the_role_and_only_the_browser_that_started_can_finish(team, store):

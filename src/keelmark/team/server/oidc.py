@@ -60,7 +60,7 @@ def _asking() -> Iterator[None]:
 
 
 class Provider:
-    def __init__(self, settings: Settings, url: str) -> None:
+    def __init__(self, settings: Settings, url: str, transport: httpx2.BaseTransport | None = None) -> None:
         if not settings.oidc_client_id or not settings.roles:
             raise KeelmarkError("sign-in with OIDC needs --oidc-client-id, and at least one --group NAME=ROLE")
         if is_unprotected(settings.oidc_issuer):
@@ -69,13 +69,25 @@ class Provider:
             if type(role) is not str or role not in ROLES:
                 raise KeelmarkError(f"there is no role {role!r}; use one of {', '.join(ROLES)}")
         self._settings, self._callback = settings, url + CALLBACK_PATH
+        self._options: dict[str, Any] = {
+            "timeout": _TIMEOUT,
+            "transport": transport,
+            "verify": httpx2.create_ssl_context(),
+        }
+
+    def _get(self, url: str) -> Any:
+        with httpx2.Client(**self._options) as client:
+            return client.get(url).raise_for_status().json()
 
     @cached_property
     def _metadata(self) -> dict[str, Any]:
         issuer = self._settings.oidc_issuer.rstrip("/")
-        metadata: dict[str, Any] = _get(f"{issuer}/.well-known/openid-configuration")
+        metadata: dict[str, Any] = self._get(f"{issuer}/.well-known/openid-configuration")
         if str(metadata["issuer"]).rstrip("/") != issuer:
             raise Refusal(502, f"the identity provider calls itself {metadata['issuer']}, and not {issuer}")
+        for name in ("authorization_endpoint", "token_endpoint", "jwks_uri", "userinfo_endpoint"):
+            if name in metadata and is_unprotected(metadata[name]):
+                raise Refusal(502, f"the identity provider's {name} is not an https:// address")
         return metadata
 
     def _client(self) -> Any:
@@ -86,7 +98,7 @@ class Provider:
             scope=settings.oidc_scopes,
             redirect_uri=self._callback,
             code_challenge_method="S256",
-            timeout=_TIMEOUT,
+            **self._options,
         )
 
     def start(self, seed: str) -> str:
@@ -113,7 +125,8 @@ class Provider:
 
     def _check(self, id_token: str, nonce: str) -> dict[str, Any]:
         """The keys are fetched each time, so that the provider can change them."""
-        claims = jwt.decode(id_token, KeySet.import_key_set(_get(self._metadata["jwks_uri"])), _ALGORITHMS).claims
+        keys = KeySet.import_key_set(self._get(self._metadata["jwks_uri"]))
+        claims = jwt.decode(id_token, keys, _ALGORITHMS).claims
         jwt.JWTClaimsRegistry(
             leeway=_CLOCK_LEEWAY,
             iss={"essential": True, "value": self._metadata["issuer"]},
@@ -146,7 +159,3 @@ def _is_verified(claims: dict[str, Any]) -> bool:
 def _is_name(claim: Any) -> bool:
     """It must be stored as it is. Otherwise one that is spelt with the Kelvin sign would become someone else's."""
     return type(claim) is str and 0 < len(claim) <= _MAX_NAME_CHARS and storable(claim) == claim
-
-
-def _get(url: str) -> Any:
-    return httpx2.get(url, timeout=_TIMEOUT).raise_for_status().json()
