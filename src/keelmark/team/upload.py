@@ -176,7 +176,7 @@ class Status(NamedTuple):
         ranges = [*status.wanted.items(), *status.damaged.items()]
         if not (
             type(status.archive) is str
-            and all(list(map(type, log)) == [int, str, str, bool] and log.size >= 0 for log in logs.values())
+            and all(list(map(type, log)) == [int, str, str, bool] and _is_range([0, log.size]) for log in logs.values())
             and all(_HEX64.fullmatch(name) and _is_range(each) for name, each in ranges)
             and "".join([status.archive, *(log.cosigned for log in logs.values())]).encode()  # No lone surrogate.
         ):

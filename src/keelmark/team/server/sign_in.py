@@ -91,6 +91,6 @@ class SignInRoutes:
         return self._with_cookie(request, RedirectResponse(SIGN_IN_PATH, 303), COOKIE, "", 0)
 
     def _with_cookie(self, request: Request, response: Response, name: str, value: str, seconds: int) -> Response:
-        is_secure = self._is_https or request.scope["scheme"] == "https"
+        is_secure = self._is_https or request.scope.get("scheme") == "https"
         response.set_cookie(name, value, seconds, secure=is_secure, httponly=True, samesite="lax")
         return response
