@@ -1,3 +1,4 @@
+import copy
 import signal
 import subprocess
 import sys
@@ -46,6 +47,12 @@ def test_a_child_records_its_parent_and_the_handoff(recorder):
         [{"query": "in the child"}],
         [{"query": "in the parent"}],
     ]
+
+
+def test_state_that_holds_a_session_can_be_copied(recorder):
+    with recorder.session() as s:
+        copy.deepcopy({"session": s})["session"].log("note")
+    assert len(events(s, "other")) == 1
 
 
 def test_threads_share_a_session_and_a_session_can_be_resumed(recorder):

@@ -6,6 +6,7 @@ import time
 from contextlib import suppress
 
 from keelmark.proof.errors import KeelmarkError
+from keelmark.store.erasure.expiry import start_expiry
 from keelmark.store.heads import add_heads
 from keelmark.store.layout import LIVE_FILE
 from keelmark.store.log import StoreLog
@@ -26,6 +27,7 @@ def sign_sessions(store: Store, sessions: list[Session]) -> dict[str, Exception]
     refused = add_heads(store, sessions)
     for session_id, error in refused.items():
         store.note_error(f"session {session_id} was not signed: {error}")
+    start_expiry(store)
     return refused
 
 

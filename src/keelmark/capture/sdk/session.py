@@ -58,6 +58,10 @@ class Session(Wrapping):
     def __repr__(self) -> str:
         return f"<keelmark session {self.id}>"
 
+    def __deepcopy__(self, memo: object) -> Self:
+        """Frameworks copy the state and settings that they are given."""
+        return self
+
     def _owner(self) -> Session:
         return self
 
