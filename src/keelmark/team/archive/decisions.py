@@ -9,16 +9,19 @@ from sqlalchemy import delete, select, update
 
 from keelmark.proof.seqs import Seqs
 from keelmark.sources.events import Json
+from keelmark.store.store import now
 from keelmark.team.archive.database import Transaction
 from keelmark.team.archive.search import forget_events
 from keelmark.team.archive.tables import (
     Alert,
     Finding,
     Hold,
+    Link,
     Listed,
     Machine,
     Person,
     Recorded,
+    Reliance,
     Setting,
     SignIn,
     Summary,
@@ -70,8 +73,9 @@ def _erase(db: Transaction, key: str, reason: str, records: Seqs, after: int | N
     `after` is how many records the erasure's plan saw. One that only carries an earlier erasure over has none.
     """
     # What an indexer read before this must not be written after it. This also locks the row.
-    db.execute(update(Recorded).where(Recorded.key == key).values(due=time.time(), rest_until=0, claimed_until=0))
-    session = db.scalar(select(Recorded).where(Recorded.key == key).execution_options(populate_existing=True))
+    again = update(Recorded).values(due=time.time(), rest_until=0, claimed_until=0)
+    db.execute(again.where(Recorded.key == key))
+    session = db.get(Recorded, key, populate_existing=True)
     if session is None:
         return
 
@@ -80,9 +84,15 @@ def _erase(db: Transaction, key: str, reason: str, records: Seqs, after: int | N
 
     erased = json.loads(session.erased)
     session.erased = json.dumps(erased | {reason: joined(erased.get(reason))})
-    session.erasing = joined(session.erasing)
+    session.erasing, session.erased_at = joined(session.erasing), now()
     session.swept = session.swept if after is None else after
     forget_events(db, key)
-    db.execute(delete(Finding).where(Finding.session == key))
+    db.execute(delete(Link).where(Link.session == key))  # A short value could be guessed from its hash.
     db.execute(delete(Summary).where(Summary.key == key))
     db.execute(update(Listed).where(Listed.key == key).values(name="", words="", risk=0))
+    # The findings of its machine's other sessions may quote it, and so may those that are being worked out.
+    quoting = select(Reliance.session).where(Reliance.other == key)
+    db.execute(again.where(Recorded.machine == session.machine, Recorded.claimed_until > 0))
+    db.execute(again.where(Recorded.key.in_(quoting)))
+    db.execute(delete(Finding).where(Finding.session == key))
+    db.execute(delete(Finding).where(Finding.session.in_(quoting)))

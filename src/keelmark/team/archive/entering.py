@@ -240,8 +240,8 @@ class Entering:
         session = self.sessions[hashed] = Recorded(
             key=digest_of(f"{self._log.origin} {position}".encode())[:32], machine=self._machine.id, hash=hashed,
             id="", epoch=self._machine.epoch, superseded=False, stored=0, readable=0, peaks=b"",
-            last=bytes.fromhex(hashed), masked="[]", erased="{}", erasing=None, swept=0,
-            indexed=0, due=None, rest_until=0, claimed_until=0,
+            last=bytes.fromhex(hashed), masked="[]", erased="{}", erasing=None, erased_at="",
+            swept=0, indexed=0, due=None, rest_until=0, claimed_until=0,
         )  # fmt: skip
         self._heads[session.key] = []
         self._db.add(session)

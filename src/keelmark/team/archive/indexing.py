@@ -6,6 +6,7 @@ import json
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from sqlalchemy import case, delete, insert, select, update
@@ -14,7 +15,6 @@ from keelmark.forensics.anomalies import find_anomalies, profile_of
 from keelmark.forensics.flags import load_rules
 from keelmark.index.catalogue import RISK_LEVELS
 from keelmark.index.cataloguing import gist_of, summary_of
-from keelmark.index.investigation import analysis_of
 from keelmark.index.search import storable
 from keelmark.index.search_update import SearchRow, searchable_rows
 from keelmark.proof.errors import TamperedError, UnreadableError
@@ -24,6 +24,7 @@ from keelmark.sources.events import Event, Json
 from keelmark.store.erasure.policy import parse_period
 from keelmark.team.archive.alerts import Notice
 from keelmark.team.archive.database import Transaction, in_batches
+from keelmark.team.archive.history import MachineHistory, index_readers_again, save_links
 from keelmark.team.archive.reading import ArchivedSession
 from keelmark.team.archive.sealing import ArchivedEvidence
 from keelmark.team.archive.search import add_events, compare_events, forget_events, with_words
@@ -71,6 +72,26 @@ class _ReadOnce(ArchivedEvidence):
         return self._kept if keep_other else [event for event in self._kept if event.kind != "other"]
 
 
+@dataclass
+class _Gist:
+    summary: Json
+    profile: Json = field(default_factory=dict)
+    incidents: list[Json] = field(default_factory=list)
+    rows: list[tuple[int, SearchRow]] = field(default_factory=list)
+    links: dict[tuple[bool, int], str] = field(default_factory=dict)
+
+
+def _work_out(evidence: _ReadOnce, history: MachineHistory) -> _Gist:
+    summary, analysis = summary_of(evidence.read_verified(Trust())), history.analyse(evidence)
+    times = (event.time for event in analysis.events if event.kind not in ("other", "gap"))
+    summary["active"] = max(times, default=None) or max((each.time for each in analysis.events), default=None)
+    summary |= gist_of(analysis, summary["active"])
+    incidents = [incident.to_json() for incident in analysis.incidents]
+    sides = {True: analysis.links.offered(), False: analysis.links.asked}
+    links = {(side, link): when for side in sides for link, when in sides[side].items()}
+    return _Gist(summary, profile_of(analysis, summary["source"] or ""), incidents, searchable_rows(evidence)[1], links)
+
+
 class Indexer:
     def __init__(self, archive: Archive) -> None:
         self._archive = archive
@@ -87,12 +108,12 @@ class Indexer:
         if found is None:
             return False
         claim = present + LEASE + found.readable / SLOWEST_RATE
-        with suppress(TamperedError):  # Reading it again below says what is wrong.
-            sweep(self._archive, found.machine, [found.hash])
         with self._archive.database.change() as db:
             still_due = update(Recorded).where(Recorded.key == found.key, *is_due)
             is_mine = db.connection().execute(still_due.values(claimed_until=claim)).rowcount
         if is_mine:
+            with suppress(TamperedError):  # Reading it again says what is wrong.
+                sweep(self._archive, found.machine, [found.hash])
             with suppress(_OvertakenError):
                 self._index(found.key, claim)
         return True
@@ -108,39 +129,39 @@ class Indexer:
 
     def _index(self, key: str, claim: float) -> None:
         started, session = time.thread_time(), ArchivedSession(self._archive, key)
-        evidence, row = _ReadOnce(session), session.row
-        summary: Json = summary_of(Result()) | {"id": session.id, "records": session.size()}
-        rows: list[tuple[int, SearchRow]] = []
-        incidents: list[Json] = []
-        profile: Json = {}
+        row, history = session.row, MachineHistory(self._archive, session.row.machine, self._rules)
         try:
-            summary = summary_of(evidence.read_verified(Trust()))
-            analysis = analysis_of(evidence, self._rules, None)
-            times = (event.time for event in analysis.events if event.kind not in ("other", "gap"))
-            summary["active"] = max(times, default=None) or max((each.time for each in analysis.events), default=None)
-            summary |= gist_of(analysis, summary["active"])
-            incidents = [incident.to_json() for incident in analysis.incidents]
-            profile, rows = profile_of(analysis, summary["source"] or ""), searchable_rows(evidence)[1]
+            gist = _work_out(_ReadOnce(session), history)
         except (TamperedError, UnreadableError) as error:
-            summary |= {"integrity": "damaged", "problem": str(error)}
+            gist = _Gist(summary_of(Result()) | {"id": session.id, "records": session.size(), "problem": str(error)})
             text = f"The archive's copy of the session {key} cannot be read: {error}."
             self._archive.alert(Notice("storage", "high", row.machine, text, about=key))
-        anomalies = self._anomalies(key, summary, profile)
-        with self._archive.database.open() as db:
-            stale, new = compare_events(db, key, rows, self._search_period)
-        if stale:
-            with self._writing(key, claim) as db:
-                forget_events(db, key, stale)
-        # In short transactions, with the work done between them, since SQLite makes pushes wait for each.
-        for some in in_batches(new, EVENTS_AT_ONCE):
-            events = with_words(key, row.machine, some)
-            with self._writing(key, claim) as db:
-                add_events(db, events)
+        findings = {"incident": gist.incidents, "anomaly": self._anomalies(key, gist.summary, gist.profile)}
+        self._save_events(row, claim, gist.rows)
         rest_until = time.time() + REST_FACTOR * (time.thread_time() - started)
-        due = case((Recorded.readable == row.readable, None), else_=Recorded.due)
+        due = case((Recorded.due == row.due, None), else_=Recorded.due)
         with self._writing(key, claim, indexed=row.readable, due=due, rest_until=rest_until, claimed_until=0) as db:
-            _save_summary(db, key, summary, profile)
-            _save_findings(db, row, {"incident": incidents, "anomaly": anomalies}, summary["started"] or "")
+            _save_summary(db, key, gist.summary, gist.profile)
+            _save_findings(db, row, findings, gist.summary["started"] or "")
+            offers = save_links(db, row, gist.links, history.read)
+        # Only now, so that of two indexers with linked sessions, at least one sees what the other wrote.
+        is_outdated = history.is_outdated()
+        with self._archive.database.change() as db:
+            index_readers_again(db, row, offers, row.readable > row.indexed)
+            if is_outdated:
+                db.execute(update(Recorded).where(Recorded.key == key).values(due=time.time()))
+
+    def _save_events(self, session: Recorded, claim: float, rows: list[tuple[int, SearchRow]]) -> None:
+        """In short transactions, with the work done between them, since SQLite makes pushes wait for each."""
+        with self._archive.database.open() as db:
+            stale, new = compare_events(db, session.key, rows, self._search_period)
+        if stale:
+            with self._writing(session.key, claim) as db:
+                forget_events(db, session.key, stale)
+        for some in in_batches(new, EVENTS_AT_ONCE):
+            events = with_words(session.key, session.machine, some)
+            with self._writing(session.key, claim) as db:
+                add_events(db, events)
 
     def _anomalies(self, key: str, summary: Json, profile: Json) -> list[Json]:
         if not profile:

@@ -99,12 +99,16 @@ class Recorded(Row):
     masked: Mapped[str]  # JSON pairs of a record that is held with a secret in it, and its copy.
     erased: Mapped[str]  # JSON: by reason, the records that the archive has erased.
     erasing: Mapped[str | None] = mapped_column(index=True)  # Those of them that may still be in an object.
+    erased_at: Mapped[str]
     swept: Mapped[int]  # No record before this one brings an erased record back as a copy.
     indexed: Mapped[int]
     due: Mapped[float | None] = mapped_column(index=True)  # Since when it waits to be indexed.
     rest_until: Mapped[float]
     claimed_until: Mapped[float]  # By an indexer, which writes only while this is the time that it set.
-    __table_args__ = (Index("ix_sessions_hash", "hash", "machine"),)
+    __table_args__ = (
+        Index("ix_sessions_hash", "hash", "machine"),
+        Index("ix_sessions_machine", "machine", "erased_at"),
+    )
 
 
 class StoredObject(Row):
@@ -169,6 +173,26 @@ class Finding(Row):
     time: Mapped[str]
     body: Mapped[str]
     __table_args__ = (Index("ix_findings_order", "kind", "rank", "time"),)
+
+
+class Link(Row):
+    """A hash by which a session that stored a value, and one that read it, find each other."""
+
+    __tablename__ = "links"
+    session: Mapped[Name]
+    is_offered: Mapped[bool] = mapped_column(primary_key=True)  # Or else it was asked for.
+    link: Mapped[Number]
+    machine: Mapped[str]
+    time: Mapped[str]
+    __table_args__ = (Index("ix_links_link", "machine", "link"),)
+
+
+class Reliance(Row):
+    """The findings of `session` may quote `other`."""
+
+    __tablename__ = "reliances"
+    session: Mapped[Name]
+    other: Mapped[str] = mapped_column(primary_key=True, index=True)
 
 
 class Event(Row):

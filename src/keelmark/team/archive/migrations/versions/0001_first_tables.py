@@ -77,6 +77,16 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("session"),
     )
     op.create_table(
+        "links",
+        sa.Column("session", sa.Text(), nullable=False),
+        sa.Column("is_offered", sa.Boolean(), nullable=False),
+        sa.Column("link", NUMBER, autoincrement=False, nullable=False),
+        sa.Column("machine", sa.Text(), nullable=False),
+        sa.Column("time", sa.Text(), nullable=False),
+        sa.PrimaryKeyConstraint("session", "is_offered", "link"),
+    )
+    op.create_index("ix_links_link", "links", ["machine", "link"], unique=False)
+    op.create_table(
         "listing",
         sa.Column("key", sa.Text(), nullable=False),
         sa.Column("machine", sa.Text(), nullable=False),
@@ -161,6 +171,13 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("subject"),
     )
     op.create_table(
+        "reliances",
+        sa.Column("session", sa.Text(), nullable=False),
+        sa.Column("other", sa.Text(), nullable=False),
+        sa.PrimaryKeyConstraint("session", "other"),
+    )
+    op.create_index(op.f("ix_reliances_other"), "reliances", ["other"], unique=False)
+    op.create_table(
         "sessions",
         sa.Column("key", sa.Text(), nullable=False),
         sa.Column("machine", sa.Text(), nullable=False),
@@ -179,6 +196,7 @@ def upgrade() -> None:
         sa.Column("masked", sa.Text(), nullable=False),
         sa.Column("erased", sa.Text(), nullable=False),
         sa.Column("erasing", sa.Text(), nullable=True),
+        sa.Column("erased_at", sa.Text(), nullable=False),
         sa.Column("swept", NUMBER, nullable=False),
         sa.Column("indexed", NUMBER, nullable=False),
         sa.Column("due", sa.Double(), nullable=True),
@@ -189,6 +207,7 @@ def upgrade() -> None:
     op.create_index(op.f("ix_sessions_due"), "sessions", ["due"], unique=False)
     op.create_index(op.f("ix_sessions_erasing"), "sessions", ["erasing"], unique=False)
     op.create_index("ix_sessions_hash", "sessions", ["hash", "machine"], unique=False)
+    op.create_index("ix_sessions_machine", "sessions", ["machine", "erased_at"], unique=False)
     op.create_index(op.f("ix_sessions_wanted_from"), "sessions", ["wanted_from"], unique=False)
     op.create_table(
         "settings",
