@@ -10,9 +10,10 @@ from keelmark.forensics.anomalies import MIN_HISTORY
 from keelmark.store.store import Store
 from keelmark.team.archive import search
 from keelmark.team.archive.holds import set_retention
-from keelmark.team.archive.tables import Machine, Row, Setting
+from keelmark.team.archive.tables import Machine, Recorded, Row, Setting
 from keelmark.team.server.upkeep import Upkeep
 from support.planted import Agent
+from support.stories import DROP, POISON, call, mail, record, ticket, user
 from support.team import notes, team_thread
 
 
@@ -83,6 +84,28 @@ def test_a_session_is_unusual_against_the_history_of_the_whole_team(team, tmp_pa
     team.push(newcomer)
     (key,) = (each["key"] for each in team.sessions(text=session.id))
     assert [(each["session"], each["subject"]) for each in team.get("anomalies")["items"]] == [(key, "DropTables")]
+
+
+def test_a_value_is_traced_into_an_earlier_session_of_its_machine_until_that_is_erased(any_team, store, tmp_path):
+    team, note = any_team, f"Statements: {DROP}"
+    reading = user("Send the statement."), call("read_file", {"path": "notes.md"}, note), mail(DROP)
+    first = record(
+        store, user("Take notes."), ticket(POISON), call("write_file", {"path": "notes.md", "content": note})
+    )
+    later, elsewhere = record(store, *reading), record(Store(tmp_path / "other"), *reading)
+    for each in (store, elsewhere.store):
+        team.push(each)
+    with team.archive.database.change() as db:  # The reader comes first, and must be indexed again.
+        db.execute(update(Recorded).where(Recorded.hash == later.hash.hex()).values(due=1))
+    names = {each["key"]: each["id"] for each in team.sessions()}
+
+    def traced_to_the_first():
+        found = team.get("incidents")["items"]
+        return {names[each["session"]] for each in found if each["flows"][0]["origin"]["session"] == first.id}
+
+    assert traced_to_the_first() - {first.id} == {later.id}
+    team.post("erase", session=first.id)
+    assert traced_to_the_first() == set() and team.sessions() and traced_to_the_first() == set()
 
 
 def test_a_machine_that_stops_pushing_is_quiet_until_its_token_is_revoked(team, store, tmp_path):
