@@ -7,6 +7,7 @@ import statistics
 import subprocess
 import sys
 import time
+from functools import partial
 
 from benchmarks.harness import KEELMARK, PEERS, PROJECT, command, disk_bytes, interleaved, timed
 from keelmark import Recorder
@@ -58,6 +59,15 @@ for (const messages of JSON.parse(await new Response(process.stdin).text())) for
 }
 console.log(JSON.stringify(times));
 """
+CLOSING = """
+import sys, time, keelmark
+for _ in range(2):
+    s = keelmark.Recorder(sys.argv[1]).session()
+    s.record_tool(abs)(1)
+    started = time.perf_counter()
+    s.close()
+    print(time.perf_counter() - started)
+"""
 SERVER = """
 from support.model_server import ModelServer
 server = ModelServer()
@@ -77,11 +87,12 @@ def run(bench):
             server.kill()
     long_chats(bench)
     short_sessions(bench)
+    closing(bench)
     imports(bench)
 
 
 def tool_calls(bench):
-    def per_call(name, calls=20_000):
+    def per_call(name, calls):
         folder = bench.folder / "calls"
         try:
             if name == "node":
@@ -91,18 +102,13 @@ def tool_calls(bench):
         finally:
             shutil.rmtree(folder)
 
-    mine, aileron, witness, node = interleaved(
-        7, *(lambda name=name: per_call(name) for name in [*RECORDERS, "node"]), patience=12
-    )
-    # The peers would take minutes over a million records, so their times for the short ledger stand for both.
-    for records, python, in_node in (
-        (40_000, mine, node),
-        (1_000_000, per_call("keelmark", 500_000), per_call("node", 500_000)),
-    ):
-        work = f"Tool call with a 2 kB result, {records:,} records"
-        bench.compare(work, python, "aileron, content on, 40,000 records", aileron, target=2)
-        bench.compare(work, python, "witness-log, no content, 40,000 records", witness, target=1)
-        bench.compare(f"{work}, in Node", in_node, "Python", python, target=1)
+    for calls, rounds in (20_000, 7), (500_000, 1):
+        contenders = (partial(per_call, name, calls) for name in [*RECORDERS, "node"])
+        mine, aileron, witness, node = interleaved(rounds, *contenders, patience=12)
+        work = f"Tool call with a 2 kB result, {2 * calls:,} records"
+        bench.compare(work, mine, "aileron, content on", aileron, target=2)
+        bench.compare(work, mine, "witness-log, no content", witness, target=1)
+        bench.compare(f"{work}, in Node", node, "Python", mine, target=1)
 
 
 def prose(rng, size=1000):
@@ -194,6 +200,14 @@ def short_sessions(bench, count=1000):
             s.record_tool(abs)(number)
     assert recorder.flush() and len(Store("short").sessions()) == count
     bench.measure(f"A session of one call, synced and signed, among {count:,}", (time.perf_counter() - started) / count)
+
+
+def closing(bench):
+    """A process's first close also imports what signing needs."""
+    runs = [map(float, command(sys.executable, "-c", CLOSING, "closing").output.split()) for _ in range(5)]
+    first, second = map(statistics.median, zip(*runs))
+    bench.measure("Close a process's first session, synced and signed", first)
+    bench.measure("Close its next one", second)
 
 
 def imports(bench):

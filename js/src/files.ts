@@ -38,9 +38,16 @@ export function syncPath(path: string): void {
   }
 }
 
+/** Node's own `recursive` reports a read-only disk as ENOENT. */
+function makeFolders(path: string): void {
+  if (fs.existsSync(path)) return;
+  makeFolders(dirname(path));
+  attempt(() => fs.mkdirSync(path, 0o700), "EEXIST");
+}
+
 /** The folder appears with its lock file already marked, so that no Python writer can miss the mark. */
 export function createSessionFolder(store: string, folder: string, id: string): void {
-  fs.mkdirSync(dirname(folder), { recursive: true, mode: 0o700 });
+  makeFolders(dirname(folder));
   const draft = fs.mkdtempSync(join(store, ".session-"));
   try {
     fs.writeFileSync(join(draft, "lock"), "node\n", { mode: 0o600 });
