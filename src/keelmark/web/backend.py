@@ -11,13 +11,12 @@ from typing import Literal, NamedTuple, Protocol
 
 from starlette.requests import Request
 
-from keelmark.forensics.analysis import Analysis
 from keelmark.index.catalogue import Filter, Page
-from keelmark.index.evidence import Evidence
 from keelmark.index.search import Found
 from keelmark.proof.errors import KeelmarkError
 from keelmark.sources.events import Json
-from keelmark.verify.result import Result
+from keelmark.verify.trust import Trust
+from keelmark.web.reader import Reader
 
 Action = Literal["enter", "list", "search", "incidents", "anomalies", "view", "export"]
 
@@ -51,12 +50,10 @@ class Recording(Protocol):
 
     def stamp(self) -> Stamp: ...
 
-    def evidence(self) -> Evidence:
+    def reader(self) -> Reader:
         """A new one each time."""
 
-    def analyse(self, evidence: Evidence) -> Analysis: ...
-
-    def verify(self) -> Result: ...
+    def trust(self) -> Trust: ...
 
     def write_bundle(self, path: Path, only: Iterable[int] | None) -> None: ...
 

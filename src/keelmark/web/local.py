@@ -6,7 +6,6 @@ import os
 import secrets
 import shutil
 import threading
-from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import nullcontext
 from pathlib import Path
@@ -14,11 +13,9 @@ from typing import Any
 
 from starlette.requests import Request
 
-from keelmark.forensics.analysis import Analysis
 from keelmark.forensics.anomalies import find_anomalies
 from keelmark.index import catalogue, search
-from keelmark.index.evidence import Evidence, SealedBundle, StoredSession
-from keelmark.index.investigation import analyse
+from keelmark.index.evidence import SealedBundle
 from keelmark.proof.errors import KeelmarkError
 from keelmark.sources.events import Json
 from keelmark.store.log import StoreLog
@@ -27,9 +24,10 @@ from keelmark.store.masking.settings import settings_stamp
 from keelmark.store.stamps import file_stamp, folder_stamp
 from keelmark.store.store import Session, Store
 from keelmark.verify.api import user_roots, user_trust_file
-from keelmark.verify.result import Result
 from keelmark.verify.trust import Trust
 from keelmark.web.backend import Action, Backend, Listing, Recording, Refusal, Stamp
+from keelmark.web.follower import Follower
+from keelmark.web.reader import Reader
 
 _LOOPBACK_NAMES = ("127.0.0.1", "localhost", "[::1]")
 
@@ -47,9 +45,8 @@ class LocalHost:
         name, _, port = host.rpartition(":")
         if (name if port.isdigit() else host) not in _LOOPBACK_NAMES:
             raise Refusal(403, "this server answers only as 127.0.0.1 or localhost")
-        given = request.headers.get("authorization", "").removeprefix("Bearer ") or request.query_params.get(
-            "token", ""
-        )
+        bearer = request.headers.get("authorization", "").removeprefix("Bearer ")
+        given = bearer or request.query_params.get("token", "")
         if not secrets.compare_digest(given.encode(errors="replace"), self.token.encode()):
             raise Refusal(401, "open the link that keelmark serve printed; its token changes with every start")
         return self._backend
@@ -63,35 +60,19 @@ def _trust_files() -> list[str]:
     return [user_trust_file(), *user_roots(".pem"), *user_roots(".json")]
 
 
-class _LocalRecording(ABC):
-    def __init__(self, key: str, trust: Callable[[], Trust]) -> None:
-        self.key = key
-        self._trust = trust
-
-    @abstractmethod
-    def evidence(self) -> Evidence: ...
-
-    def analyse(self, evidence: Evidence) -> Analysis:
-        return analyse(evidence)
-
-    def verify(self) -> Result:
-        return self.evidence().verify(self._trust())
-
-
-class _StoredRecording(_LocalRecording):
+class _StoredRecording:
     can_excerpt = True
 
     def __init__(self, session: Session, trust: Callable[[], Trust]) -> None:
-        super().__init__(session.id, trust)
-        self._session = session
+        self.key, self.trust, self._session = session.id, trust, session
 
     def stamp(self) -> Stamp:
         folder, log = self._session.folder, self._session.store.path / "log"
         records = folder_stamp(folder) if folder.is_dir() else "deleted"
         return Stamp(records + settings_stamp(), _file_stamps([*sorted(log.glob("*/*")), *_trust_files()]))
 
-    def evidence(self) -> Evidence:
-        return StoredSession(self._session)
+    def reader(self) -> Reader:
+        return Follower(self._session)
 
     def write_bundle(self, path: Path, only: Iterable[int] | None) -> None:
         from keelmark.export.bundle import seal
@@ -99,18 +80,18 @@ class _StoredRecording(_LocalRecording):
         seal(self._session, path, only=only)
 
 
-class _BundleRecording(_LocalRecording):
+class _BundleRecording:
     can_excerpt = False
 
     def __init__(self, path: str, trust: Callable[[], Trust]) -> None:
-        super().__init__(os.path.basename(path).removesuffix(".zip").removesuffix(".keelmark"), trust)
-        self._path = path
+        self.key = os.path.basename(path).removesuffix(".zip").removesuffix(".keelmark")
+        self.trust, self._path = trust, path
 
     def stamp(self) -> Stamp:
         return Stamp(_file_stamps([self._path]) + settings_stamp(), _file_stamps(_trust_files()))
 
-    def evidence(self) -> Evidence:
-        return SealedBundle(self._path)
+    def reader(self) -> Reader:
+        return Reader(SealedBundle(self._path))
 
     def write_bundle(self, path: Path, only: Iterable[int] | None) -> None:
         shutil.copyfile(self._path, path)

@@ -43,7 +43,7 @@ class SessionRoutes:
     def state(self) -> Json:
         """All but the rows. If the page has `seen` this version, only whether a newer one is on its way."""
         seen = text_of(self._request, "seen")
-        self._watch.wait(lambda now: now.version != seen and _is_worth_serving(now), _PATIENCE)
+        self._watch.wait(lambda now: now.version != seen and now.is_worth_serving, _PATIENCE)
         # In this order, so that an old snapshot is never passed off as checked.
         busy, checking, snapshot = self._watch.busy, self._watch.checking, self._watch.snapshot
         status = {"version": snapshot.version, "busy": busy, "checking": checking}
@@ -54,7 +54,7 @@ class SessionRoutes:
 
     def rows(self) -> Json:
         start, count = number_of(self._request, "start"), number_of(self._request, "count", 50, MAX_ROWS)
-        snapshot = self._watch.wait(_is_worth_serving)
+        snapshot = self._watch.wait(lambda now: now.is_worth_serving)
         if start + count > len(snapshot.sheet(self._everything).conversation.rows) and text_of(self._request, "whole"):
             snapshot = self._watch.whole()
         rows = snapshot.sheet(self._everything).rows(start, count)
@@ -75,8 +75,8 @@ class SessionRoutes:
     def why(self) -> Json:
         """Where each value in a call came from."""
         row = self._row()
-        analysis, call_id = self._analysis(), row.event.data.get("call_id")
-        with self._watch.analysing:
+        analysis, call_id = self._analysis(row.event.seq), row.event.data.get("call_id")
+        with self._watch.tracing:
             flows = (flow for flow in analysis.each_flow(row.event.seq) if flow.use.call_id == call_id)
             return {
                 "flows": [
@@ -94,7 +94,7 @@ class SessionRoutes:
     def find(self) -> Json:
         """The next row that holds a text or is of a kind, going on from the other end when there is none."""
         words, kind = text_of(self._request, "text").lower(), text_of(self._request, "kind", _KINDS)
-        sheet = self._watch.whole(analysed=kind == "notable").sheet(self._everything)
+        sheet = (self._watch.analysed() if kind == "notable" else self._watch.whole()).sheet(self._everything)
         rows, step = sheet.conversation.rows, -1 if text_of(self._request, "back") else 1
         start = number_of(self._request, "start")
         for index in ((start + step * offset) % len(rows) for offset in range(len(rows))):
@@ -120,17 +120,17 @@ class SessionRoutes:
 
     def graph(self) -> Json:
         analysis = self._analysis()
-        with self._watch.analysing:
+        with self._watch.tracing:
             return analysis.graph.to_json()
 
     def _snapshot_with_row(self) -> Snapshot:
-        snapshot = self._watch.wait(_is_worth_serving)
+        snapshot = self._watch.wait(lambda now: now.is_worth_serving)
         return self._watch.whole() if self._find(snapshot, self._everything) is None else snapshot
 
-    def _analysis(self) -> Analysis:
-        snapshot = self._watch.whole(analysed=True)
+    def _analysis(self, seq: int = 0) -> Analysis:
+        snapshot = self._watch.analysed(seq)
         if not snapshot.analysis:
-            raise Refusal(409, snapshot.error)
+            raise Refusal(409, snapshot.error or "the session is being read again; try again shortly")
         return snapshot.analysis
 
     def _find(self, snapshot: Snapshot, everything: bool) -> int | None:
@@ -149,11 +149,6 @@ class SessionRoutes:
         if index is None:
             raise Refusal(404, "this event is no longer in the session")
         return snapshot.sheet(self._everything).conversation.rows[index]
-
-
-def _is_worth_serving(snapshot: Snapshot) -> bool:
-    """While more is being read. A short session's next version is worth the wait."""
-    return bool(snapshot.reading and (snapshot.reading.is_long or not snapshot.reading.is_whole))
 
 
 def _is_of_kind(sheet: Sheet, index: int, kind: str) -> bool:

@@ -19,6 +19,7 @@ from keelmark.verify.wording import LIMITS_NOTICE
 from keelmark.web.conversation import Conversation
 from keelmark.web.rows import brief
 
+LONG_RECORDS = 2000  # A shorter session is read so quickly that a change to it is published in one step.
 NAME_CHARS = 200
 STRIP_BUCKETS = 240
 MAX_LISTED = 200  # Of incidents, flags, gaps and so on, in the side panel. All are marked in their rows.
@@ -32,8 +33,17 @@ class Reading:
     evidence: Evidence
     events: list[Event]
     is_whole: bool
-    is_long: bool  # Whole, and too long to wait for while it is read again.
     _conversations: dict[bool, Conversation] = field(default_factory=dict)
+
+    @cached_property
+    def records(self) -> int:
+        """How many the events go up to."""
+        return max((max(event.records) for event in self.events), default=-1) + 1
+
+    @property
+    def is_long(self) -> bool:
+        """Whole, and too long to wait for while it is read again."""
+        return self.is_whole and self.records > LONG_RECORDS
 
     def conversation(self, everything: bool) -> Conversation:
         if everything not in self._conversations:
@@ -62,15 +72,22 @@ class Reading:
 
 @dataclass
 class Snapshot:
-    """It never changes. `analysis` has its incidents and flags worked out."""
+    """Once published, it never changes. `analysis` has its incidents and flags worked out."""
 
     version: str = ""
     reading: Reading | None = None
     result: Result | None = None
     analysis: Analysis | None = None
+    analysed_records: int = 0
+    is_analysis_behind: bool = False  # That of a long session follows its reading.
     error: str = ""
     erased: bool = False  # The page must drop what it has, though the whole is not read again yet.
     _sheets: dict[bool, Sheet] = field(default_factory=dict, init=False)
+
+    @property
+    def is_worth_serving(self) -> bool:
+        """While more is being read. A short session's next version is worth the wait."""
+        return bool(self.reading and (self.reading.is_long or not self.reading.is_whole))
 
     def sheet(self, everything: bool) -> Sheet:
         if everything not in self._sheets:
@@ -92,6 +109,7 @@ class Snapshot:
             "anchored_rows": sheet.anchored_rows,
             "verdict": None if self.result is None else _verdict(self.result, reading),
             "findings": _findings(self.analysis) if self.analysis else None,
+            "analysed_up_to": self.analysed_records - 1 if self.is_analysis_behind else None,
         }
 
 

@@ -8,7 +8,6 @@ import time
 from collections import OrderedDict
 from collections.abc import Callable
 from contextlib import suppress
-from copy import copy
 from dataclasses import replace
 from hashlib import sha256
 from typing import Any
@@ -16,118 +15,190 @@ from typing import Any
 from keelmark.index.evidence import Evidence
 from keelmark.index.glimpse import Opening, has_lost_text
 from keelmark.proof.errors import KeelmarkError, explain
+from keelmark.verify.result import Result
+from keelmark.verify.trust import Trust
 from keelmark.web.backend import Recording, Stamp
+from keelmark.web.reader import Reader
 from keelmark.web.snapshot import Reading, Snapshot
 
 OPENING_RECORDS = 300
-LONG_RECORDS = 2000  # A shorter session is read so quickly that a change to it is published in one step.
 KEPT_SESSIONS, KEPT_EVENTS = 32, 300_000
+ANALYSIS_REST = 5  # A growing session is analysed again only after this many times as long as that took.
 
 _FIRST_SCREEN_SECONDS = 0.5  # How long the long read holds back, so that the opening is served at full speed.
 _WATCHED_SECONDS = 5.0
 _RETRY_SECONDS = 5.0
 
+_Changes = dict[str, Any]  # To the fields of a snapshot.
+
 
 class Watch:
-    """One session. A long one is published in steps: its opening, its events, its verdict, its incidents."""
+    """One session. A long one is published in steps: its opening, its events with their verdict, its incidents.
+
+    One thread at a time updates it from its files, and another analyses a long one, so that neither waits.
+    """
 
     def __init__(self) -> None:
         self.snapshot = Snapshot()
-        self.busy = False  # If so, the snapshot may be out of date.
-        self.checking = False  # If so, its verdict may be.
+        self.checking = False  # If so, the snapshot's verdict may be out of date.
         self.first_screen = threading.Event()
-        self.analysing = threading.Lock()  # An analysis works things out lazily, and is not made for threads.
+        self.tracing = threading.Lock()  # An analysis works things out lazily, and is not made for threads.
+        self._reader: Reader | None = None  # Of the snapshot's reading, once that is whole.
         self._stamp = Stamp("", "")
-        self._asked = self._published = 0.0
+        self._step: tuple[Stamp, str] | None = None  # The last that an update published.
+        self._updating = self._analysing = False
+        self._generation = 0  # An analysis from an earlier one is outdated, and may quote what has been erased.
+        self._asked = self._published = self._rested = 0.0
         self._changed = threading.Condition()
+        self._publishing = threading.Lock()
+
+    @property
+    def busy(self) -> bool:
+        """Whether a newer snapshot is on its way."""
+        return self._updating or self._analysing
 
     def refresh(self, recording: Recording) -> None:
         stamp, now = recording.stamp(), time.monotonic()  # Taken first, so that a change meanwhile is read next time.
         with self._changed:
             was_watched, self._asked = now - self._asked < _WATCHED_SECONDS, now
             retry = bool(self.snapshot.error) and now - self._published > _RETRY_SECONDS
-            if self.busy or (self.snapshot.version and stamp == self._stamp and not retry):
+            if self._updating or (stamp == self._stamp and not retry):
+                self._analyse_if_due()
                 return
-            read = retry or not self.snapshot.reading or stamp.records != self._stamp.records
+            read = retry or not self._reader or stamp.records != self._stamp.records
             if read and not was_watched:  # It may hold what has been erased since, and nobody has it on screen.
-                self.snapshot = Snapshot()
+                self._wipe(Snapshot())
                 self.first_screen.clear()
-            self.busy, self.checking, self._stamp = True, True, stamp
+            self._updating, self.checking, self._stamp = True, True, stamp
             threading.Thread(target=self._update, args=(recording, read), daemon=True).start()
 
     def wait(self, enough: Callable[[Snapshot], object], seconds: float | None = None) -> Snapshot:
-        """Until the snapshot is `enough`, or the update in progress is over, even if the next has begun."""
+        """Until the snapshot is `enough`, or the work in progress is over, even if the next update has begun."""
         with self._changed:
             stamp = self._stamp
             self._changed.wait_for(lambda: not self.busy or self._stamp != stamp or enough(self.snapshot), seconds)
             return self.snapshot
 
-    def whole(self, *, analysed: bool = False) -> Snapshot:
+    def whole(self) -> Snapshot:
         """A short session as it is now. A long one that is being read again is served as it was."""
         self.first_screen.set()
-        return self.wait(lambda now: now.reading and now.reading.is_long and (now.analysis or not analysed))
+        return self.wait(lambda now: now.reading and now.reading.is_long)
 
-    def _publish(self, step: str, **changes: Any) -> None:
-        """The version depends only on what was read, so that several servers agree on it."""
-        version = sha256(ascii((self._stamp, step)).encode()).hexdigest()[:16]
-        snapshot = replace(self.snapshot, version=version, **changes)
-        _ = snapshot.sheet(everything=False).strip  # Laid out here, and not by each request that is waiting.
+    def analysed(self, seq: int = 0) -> Snapshot:
+        """As `whole`, with an analysis that reaches record `seq`, unless it has an error."""
+        self.whole()
         with self._changed:
-            self.snapshot, self.busy, self._published = snapshot, step not in ("done", "failed"), time.monotonic()
-            self.checking = self.checking and "result" not in changes
+            while (now := self.snapshot).is_analysis_behind and now.analysed_records <= seq and not now.error:
+                self._rested = 0
+                self._analyse_if_due()
+                self._changed.wait()
+            return now
+
+    def _wipe(self, blank: Snapshot) -> None:
+        with self._changed:
+            self.snapshot, self._generation, self._rested = blank, self._generation + 1, 0
             self._changed.notify_all()
 
-    def _update(self, recording: Recording, read: bool) -> None:
-        found: dict[str, Any] = {"result": None, "error": "", "erased": False}
-        try:
-            if read:
-                found |= {"reading": None, "analysis": None}
-                self._read(recording, found)
-            else:
-                found |= {"result": recording.verify(), "error": self.snapshot.error}
-            self._publish("done", **found)
-        except Exception as error:
-            found["error"] = explain(error)
-            if not isinstance(error, (KeelmarkError, OSError)):
-                logging.getLogger(__name__).exception("could not read a session")
-                found |= {"reading": None, "analysis": None, "error": "internal error; the server's log says where"}
-            self._publish("failed", **found)
+    def _next_snapshot(self, changes: _Changes) -> Snapshot:
+        """The version depends only on what was read, so that several servers agree on it."""
+        snapshot = replace(self.snapshot, **changes)
+        state = self._step, snapshot.is_analysis_behind, snapshot.analysed_records, snapshot.error
+        snapshot.version = sha256(ascii(state).encode()).hexdigest()[:16]
+        _ = snapshot.sheet(everything=False).strip  # Laid out here, and not by each request that is waiting.
+        return snapshot
 
-    def _read(self, recording: Recording, found: dict[str, Any]) -> None:
-        """Fills in `found` as it goes, so that what was done outlives a failure of the next step."""
-        try:
-            evidence = recording.evidence()
-            with suppress(KeelmarkError):  # The full read says what is wrong, and keeps what comes before it.
-                self._drop_erased(evidence)
-                if not self.snapshot.reading:
-                    self._publish_opening(Opening(evidence, OPENING_RECORDS))
-            # With no secret to mask, the analysis has the very events that are shown, which saves a reading.
-            analysis = None if evidence.masker.values else recording.analyse(evidence)
-            events = list(analysis.events) if analysis else evidence.events()
-            is_long = any(event.seq >= LONG_RECORDS for event in events)
-            found["reading"] = Reading(evidence, events, is_whole=True, is_long=is_long)
-            if is_long:
-                self._publish("events", reading=found["reading"], error="")
-        finally:
-            found["result"] = recording.verify()
-        if is_long:
-            self._publish("verdict", result=found["result"])
-        # The copy knows the same secrets and records, and leaves alone what the requests are reading.
-        analysis = analysis or recording.analyse(copy(evidence))
-        _ = analysis.risk
-        found["analysis"] = analysis
-
-    def _drop_erased(self, evidence: Evidence) -> None:
-        """A long session is otherwise served as it was for as long as it takes to read it again."""
-        shown = self.snapshot.reading
-        if shown and shown.is_long and has_lost_text(shown.evidence, evidence):
+    def _publish(self, step: str, changes: _Changes, reader: Reader | None = None) -> None:
+        with self._publishing:
+            self._step = self._stamp, step
+            snapshot = self._next_snapshot(changes)
             with self._changed:
-                self.snapshot = Snapshot(self.snapshot.version, erased=True)
+                self.snapshot, self._reader, self._published = snapshot, reader, time.monotonic()
+                self._generation += "analysis" in changes
+                self._updating, self.checking = step != "done", self.checking and "result" not in changes
+                self._analyse_if_due()
+                self._changed.notify_all()
 
-    def _publish_opening(self, opening: Opening) -> None:
+    def _update(self, recording: Recording, read: bool) -> None:
+        """Fills in `found` as it goes, so that what was done outlives a failure of the next step."""
+        found: _Changes = {"result": None, "erased": False}
+        reader = self._reader
+        try:
+            if reader:
+                found["result"] = reader.catch_up(recording.trust()) if read else reader.verify_again(recording.trust())
+            if reader is None or found["result"] is None:
+                reader, read = recording.reader(), True
+                found["result"] = self._read_afresh(reader, recording.trust())
+            if read:
+                reading = Reading(reader.evidence, reader.events(), is_whole=True)
+                found |= {"reading": reading, "error": "", "is_analysis_behind": True}
+                if not reading.is_long:
+                    found |= _analyse(reader, reading)
+        except Exception as error:
+            reader, found = None, found | _NO_ANALYSIS | {"reading": None, "error": _explain(error)}
+            with suppress(Exception):  # A mistake in the user's rules for masking must not cost the verdict.
+                found["result"] = recording.reader().evidence.verify(recording.trust())
+        self._publish("done", found, reader)
+
+    def _read_afresh(self, reader: Reader, trust: Trust) -> Result:
+        shown = self.snapshot.reading
+        self._reader, self._rested = None, 0
+        with suppress(KeelmarkError):  # The full read says what is wrong, and keeps what comes before it.
+            # A long session is otherwise served as it was for as long as it takes to read it again.
+            if shown and shown.is_long and has_lost_text(shown.evidence, reader.evidence):
+                self._wipe(Snapshot(self.snapshot.version, erased=True))
+            if not self.snapshot.reading:
+                self._publish_opening(reader.evidence)
+        result = reader.verify(trust)
+        if not result.intact and self.snapshot.is_worth_serving:  # The events then take another reading.
+            self._publish("verdict", {"result": result})
+        return result
+
+    def _publish_opening(self, evidence: Evidence) -> None:
+        opening = Opening(evidence, OPENING_RECORDS)
         if not opening.is_all:
-            self._publish("opening", reading=Reading(opening, opening.events(), is_whole=False, is_long=False))
+            self._publish("opening", {"reading": Reading(opening, opening.events(), is_whole=False)})
             self.first_screen.wait(_FIRST_SCREEN_SECONDS)
+
+    def _analyse_if_due(self) -> None:
+        """The caller holds `_changed`."""
+        is_due = self.snapshot.is_analysis_behind and time.monotonic() >= self._rested
+        if is_due and self._reader and not self._analysing:
+            self._analysing, given = True, (self._reader, self.snapshot.reading, self._generation)
+            threading.Thread(target=self._analyse_apart, args=given, daemon=True).start()
+
+    def _analyse_apart(self, reader: Reader, reading: Reading, generation: int) -> None:
+        started = time.monotonic()
+        found = _analyse(reader, reading)
+        with self._publishing:
+            found["is_analysis_behind"] = self.snapshot.reading is not reading
+            snapshot = self._next_snapshot(found) if generation == self._generation else None
+            with self._changed:
+                if snapshot and generation == self._generation:
+                    self.snapshot, self._published = snapshot, time.monotonic()
+                    if reader is self._reader:
+                        self._rested = self._published + ANALYSIS_REST * (self._published - started)
+                self._analysing = False
+                self._analyse_if_due()
+                self._changed.notify_all()
+
+
+_NO_ANALYSIS = {"analysis": None, "analysed_records": 0, "is_analysis_behind": False}
+
+
+def _analyse(reader: Reader, reading: Reading) -> _Changes:
+    try:
+        analysis = reader.analyse(reading.events)
+        _ = analysis.risk
+    except Exception as error:
+        return _NO_ANALYSIS | {"error": _explain(error)}
+    return {"analysis": analysis, "analysed_records": reading.records, "is_analysis_behind": False}
+
+
+def _explain(error: Exception) -> str:
+    if isinstance(error, (KeelmarkError, OSError)):
+        return explain(error)
+    logging.getLogger(__name__).error("could not read a session", exc_info=error)
+    return "internal error; the server's log says where"
 
 
 class Watches:

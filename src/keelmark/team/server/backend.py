@@ -8,10 +8,7 @@ from pathlib import Path
 from sqlalchemy import select
 from starlette.requests import Request
 
-from keelmark.forensics.analysis import Analysis
 from keelmark.index.catalogue import Page
-from keelmark.index.evidence import Evidence
-from keelmark.index.investigation import analyse
 from keelmark.index.search import Found, storable
 from keelmark.proof.seqs import Seqs
 from keelmark.sources.events import Json
@@ -25,9 +22,9 @@ from keelmark.team.roles import READ, READ_ALL
 from keelmark.team.server.access import Caller, Gate
 from keelmark.team.server.pages import PAGES
 from keelmark.team.server.upkeep import Upkeep
-from keelmark.verify.result import Result
 from keelmark.verify.trust import Trust
 from keelmark.web.backend import Action, Backend, Listing, Recording, Stamp
+from keelmark.web.reader import Reader
 from keelmark.web.responses import text_of
 
 
@@ -119,14 +116,11 @@ class _TeamRecording:
         row = self._row
         return Stamp(f"{row.readable} {row.erased} {row.masked}", f"{row.signed} {row.epoch}")
 
-    def evidence(self) -> Evidence:
-        return ArchivedEvidence(ArchivedSession(self._archive, self.key))
+    def reader(self) -> Reader:
+        return Reader(ArchivedEvidence(ArchivedSession(self._archive, self.key)))
 
-    def analyse(self, evidence: Evidence) -> Analysis:
-        return analyse(evidence)
-
-    def verify(self) -> Result:
-        return self.evidence().verify(Trust.given([str(self._archive.key.key)], None))
+    def trust(self) -> Trust:
+        return Trust.given([str(self._archive.key.key)], None)
 
     def write_bundle(self, path: Path, only: Iterable[int] | None) -> None:
         self._export(ArchivedSession(self._archive, self.key), path, None if only is None else Seqs.of(only))

@@ -84,7 +84,7 @@ function flagRow(session, flag) {
 }
 
 export function incidentsPanel(session) {
-  const { findings, verdict, damage } = session.state;
+  const { findings, verdict, damage, analysed_up_to: upTo } = session.state;
   if (!findings) return loading("Tracing values through the session");
   const { incidents, flags, risk } = findings;
   const unlisted = (count, noun, command) =>
@@ -95,6 +95,7 @@ export function incidentsPanel(session) {
     : unreadable > 0 && `The analysis could not read ${countOf(unreadable, "withheld record")}.`;
   return [
     limit && h("p.limit", limit),
+    upTo !== null && h("p.limit", `Analysed up to record ${upTo}. Newer records follow shortly.`),
     incidents.map((incident, at) => incidentCard(session, incident, at + 1)),
     unlisted(risk.incidents - incidents.length, "incident", "incident"),
     !incidents.length &&

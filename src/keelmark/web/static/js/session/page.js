@@ -98,7 +98,7 @@ export async function sessionPage(root, route) {
   }
 
   function draw(trouble = "") {
-    const { verdict, findings, facts, error } = session.state;
+    const { verdict, findings, facts, error, damage, analysed_up_to } = session.state;
     route.setTitle(facts?.name || session.key);
     header.draw(trouble);
     const problem = trouble || (verdict && !verdict.intact ? verdict.failure : "");
@@ -131,7 +131,7 @@ export async function sessionPage(root, route) {
         verdict || !error ? verdictPanel(session) : errorState("Nothing was checked", { message: error }),
       );
     else
-      fillIfChanged(panel, [shown, findings, error, verdict?.counts.unreadable, session.state.damage], () =>
+      fillIfChanged(panel, [shown, findings, error, verdict?.counts.unreadable, damage, analysed_up_to], () =>
         error ? errorState("Nothing was analysed", { message: error }) : incidentsPanel(session),
       );
   }
