@@ -96,6 +96,11 @@ class Evidence(ABC):
         """Look for secrets again if fewer than `size` records were there before. Only a stored session grows."""
 
     @property
+    def size(self) -> int:
+        """How many records it keeps to."""
+        return self._survey.size
+
+    @property
     def masker(self) -> Masker:
         """It knows every secret in the session."""
         return self._survey.masker
