@@ -12,14 +12,19 @@ import time
 from contextlib import contextmanager
 
 from benchmarks.coding_session import CodingSession
-from benchmarks.harness import KEELMARK, PEERS, command
+from benchmarks.harness import KEELMARK, PEERS, command, timed
 from benchmarks.wakeprint_trace import steps_of, write_trace
+from keelmark.capture.hook import record_event
 from keelmark.index.evidence import StoredSession
 from keelmark.store.store import Store
 from support.browser import launch, served, watched_page
 from support.cli import eventually
+from support.replay import edit_by_hand
 
 ROUNDS = 3
+
+_STEPS = [".event", ".integrity .good", ".columns[data-analysed]"]
+_CHECKED = ".session-row :text('Intact')"
 
 _UNTIL_DRAWN = """async ([click, selectors]) => {
   const frame = () => new Promise(requestAnimationFrame), times = [];
@@ -66,7 +71,7 @@ def our_page(browser, store):
 
 def open_ours(page):
     """Seconds to the first screen, to the verdict, and to the incidents."""
-    return page.evaluate(_UNTIL_DRAWN, [".name", [".event", ".integrity .good", ".columns[data-analysed]"]])
+    return page.evaluate(_UNTIL_DRAWN, [".name", _STEPS])
 
 
 def open_wakeprints(browser, root):
@@ -124,13 +129,43 @@ def beside_wakeprint(bench, browser):
     bench.compare("Replay UI, 10,000 events: incidents", analysed, "wakeprint", theirs)
 
 
+def measure_following(bench, page, store, what):
+    """From the append of a hook's record to its row on screen, and from an edit of record 1 to the badge."""
+    [session] = store.sessions()
+    page.get_by_role("button", name="Follow").click()
+
+    def one_prompt():
+        words = f"Go on at {time.time()}."
+        event = {"session_id": session.id, "hook_event_name": "UserPromptSubmit", "prompt": words}
+        record_event(str(store.path), "claude-code", json.dumps(event).encode())
+        page.locator(".current", has_text=words).wait_for()
+
+    bench.measure(f"{what}: a new event, while following", statistics.median(timed(one_prompt) for _ in range(5)))
+    edit_by_hand(session, b"Read on.", b"Read it.")
+    tampered = page.locator(".integrity", has_text="TAMPERED")
+    bench.measure(f"{what}: an edit of an early record, to TAMPERED", timed(tampered.wait_for))
+
+
+def long_bundle(bench, browser, session):
+    command(KEELMARK, "seal", session.id, "-o", "long.zip", "--store", session.store.path)
+    with served("long.zip") as url, watched_page(browser) as page:
+        page.goto(url, wait_until="commit")
+        times = page.evaluate(_UNTIL_DRAWN, [None, _STEPS])
+    bench.measure("Replay UI, a bundle of 100,000 events: first screen", times[0], limit=1)
+    bench.measure("Replay UI, a bundle of 100,000 events: verdict", times[1])
+    bench.measure("Replay UI, a bundle of 100,000 events: incidents", times[2])
+
+
 def long_session(bench, browser):
-    with our_page(browser, coding_store(bench, 100_000)[0]) as page:
+    store, session = coding_store(bench, 100_000)
+    long_bundle(bench, browser, session)
+    with our_page(browser, store) as page:
         first, checked, analysed = open_ours(page)
         bench.measure("Replay UI, 100,000 events: first screen", first, limit=1)
         bench.measure("Replay UI, 100,000 events: verdict", checked)
         bench.measure("Replay UI, 100,000 events: incidents", analysed)
         measure_scrolling(bench, page, "Replay UI, 100,000 events")
+        measure_following(bench, page, store, "Replay UI, 100,000 events")
 
 
 def long_list(bench, browser):
@@ -139,10 +174,11 @@ def long_list(bench, browser):
     chats.write_text("".join(json.dumps(row) + "\n" for row in rows))
     command(KEELMARK, "import", "chat", chats, "--store", store.path)
     started = time.perf_counter()
-    with our_page(browser, store):
-        bench.measure(
-            "Replay UI, 10,000 sessions: start to first screen, with no index yet", time.perf_counter() - started
-        )
+    with our_page(browser, store) as page:
+        what = "Replay UI, 10,000 sessions, with no index yet"
+        bench.measure(f"{what}: start to first screen", time.perf_counter() - started)
+        page.wait_for_selector(_CHECKED)
+        bench.measure(f"{what}: start to the whole list", time.perf_counter() - started)
     with our_page(browser, store) as page:
         page.reload(wait_until="commit")
         bench.measure(

@@ -12,7 +12,7 @@ from keelmark.index.evidence import StoredSession
 from keelmark.index.glimpse import Opening
 from keelmark.proof.record import Record
 from keelmark.web import watching
-from keelmark.web.reader import Reader
+from keelmark.web.follower import Follower
 from keelmark.web.snapshot import LONG_RECORDS
 from support import cli
 from support.anchoring import sealed
@@ -112,8 +112,8 @@ def test_erased_text_leaves_a_long_session_before_it_is_read_again(store, api, m
     session = long_session(store, LONG_RECORDS // 2 + 5, first="the private remark")
     assert "private remark" in json.dumps(api.rows(session.id))
     seen, reading = api.state(session.id)["version"], threading.Event()
-    verify = Reader.verify
-    monkeypatch.setattr(Reader, "verify", lambda *given: reading.wait(60) and verify(*given))
+    verify = Follower.verify
+    monkeypatch.setattr(Follower, "verify", lambda *given: reading.wait(60) and verify(*given))
     monkeypatch.setattr(watching, "_WATCHED_SECONDS", 600)
     cli.keelmark("erase", session.id, "--value", "private remark", "--yes")
     try:

@@ -38,6 +38,7 @@ def as_json(events):
 def started(session):
     follower = Follower(session)
     assert follower.verify(load_trust()).intact
+    follower.events()
     return follower
 
 
@@ -85,6 +86,24 @@ def test_heads_anchors_rotations_and_known_secrets_are_taken_in(store):
         result = follower.catch_up(trust)
         assert_as_if_fresh(follower, result, trust)
     assert (result.verdict, result.grade) == ("verified", "D4") and token() not in as_json(follower.events())
+
+
+def test_another_process_reads_a_long_session_masked(store, monkeypatch):
+    monkeypatch.setattr("keelmark.web.follower.MANY_RECORDS", 0)
+    monkeypatch.setattr("keelmark.web.follower.read_masked", None)
+    agent = Agent(store).prompt("Go.").call("env", f"TOKEN={token()}").end_turn()
+    follower = started(agent.session)
+    agent.call(f"echo {token()}", "ok")
+    assert_as_if_fresh(follower, follower.catch_up(Trust()), Trust())
+    assert "TOKEN=****" in as_json(follower.events())
+
+
+def test_rows_are_not_taken_from_records_that_changed_after_the_verdict(store):
+    session = Agent(store).prompt("Go.").call("env", f"TOKEN={token()}").session
+    follower = Follower(session)
+    assert follower.verify(Trust()).intact
+    edit_by_hand(session, b"Go.", b"No.")
+    assert "No." not in as_json(follower.events()) and "record 1" in follower.evidence.damage
 
 
 def rewrite(path, change):
@@ -171,7 +190,7 @@ def test_a_long_session_grows_without_a_second_reading_and_its_analysis_follows(
     monkeypatch.setattr(watching, "_WATCHED_SECONDS", 600)
     session = long_session(store, LONG_RECORDS // 2 + 5, first="see https://docs.example/setup")
     before, size = api.state(session.id), session.size()
-    monkeypatch.delattr(Reader, "verify")
+    monkeypatch.setattr(Follower, "verify", None)
     add_call(session, "https://docs.example/setup")
     state = api.state(session.id)
     assert (state["rows"], state["verdict"]["records"]) == (before["rows"] + 1, size + 1)

@@ -9,6 +9,7 @@ import sys
 import threading
 from collections.abc import Iterator
 from contextlib import suppress
+from copy import copy
 from itertools import islice, takewhile
 from pathlib import Path
 
@@ -31,6 +32,7 @@ from keelmark.verify.completeness import Completeness
 from keelmark.verify.examine import Examination
 from keelmark.verify.result import Result
 from keelmark.verify.trust import Trust
+from keelmark.web.masked_reading import MANY_RECORDS, ReadingApart, read_masked
 from keelmark.web.reader import Reader
 
 MAX_NEW_RECORDS = 20_000  # They are held in memory, to be searched for secrets before any is read.
@@ -46,47 +48,64 @@ class Follower(Reader):
     def __init__(self, session: Session) -> None:
         super().__init__(StoredSession(session))
         self._settings = settings_stamp()
-        self._pass: _GrowingPass | None = None
+        self._pass: _GrowingPass | None = None  # One that found the records intact.
+        self._can_go_on = False
         self._growing = threading.Lock()
 
-    def _run_pass(self, trust: Trust) -> Result:
+    def verify(self, trust: Trust) -> Result:
         session = self.evidence.session
         result = StoreCheck(session.store, trust).check(session, self._new_pass)
-        # Other sources hold events back until the records end, and cannot go on after that.
-        sources = self._pass.reader.sources.values() if self._pass and result.intact else ()
-        if not sources or not all(source.capabilities.live_capture for source in sources):
-            self._pass = None
+        if self._pass and result.intact and result.records:
+            # Other sources hold events back until the records end, and cannot go on after that.
+            self._can_go_on = all(source.capabilities.live_capture for source in self._pass.reader.sources.values())
+        else:
+            self._drop_pass()
         return result
 
     def _new_pass(self, session_id: str) -> Examination:
-        self._pass = _GrowingPass(self.evidence, self._new_timelines(session_id))
+        self._drop_pass()
+        self._pass = _GrowingPass(self.evidence)
         return self._pass
 
-    def verify_again(self, trust: Trust) -> Result | None:
-        return self.catch_up(trust) if self._pass else super().verify_again(trust)
+    def _drop_pass(self) -> None:
+        if self._pass and self._pass.apart:
+            self._pass.apart.cancel()
+        self._pass, self._can_go_on = None, False
 
-    def catch_up(self, trust: Trust) -> Result | None:
-        session, growing = self.evidence.session, self._pass
-        with self._growing, suppress(_StartAgainError):
-            if growing and settings_stamp() == self._settings:
-                result = _Recheck(session.store, trust).check(session, lambda _: growing)
-                if result.intact:
-                    return result
-        self._pass = None
-        return None
+    def events(self) -> list[Event]:
+        if self._pass and (timeline := self._pass.masked_timeline()):
+            return self._events_of(timeline)
+        self._drop_pass()
+        return super().events()
+
+    def _unmasked_events(self) -> list[Event]:
+        return self._events_of(self._pass.timeline) if self._pass else super()._unmasked_events()
 
     def _events_of(self, timeline: Timeline) -> list[Event]:
         """Later records change a timeline's events, while requests and the analysis still read these."""
         with self._growing:
-            events = super()._events_of(timeline)
-            return list(map(_copy_of, events)) if self._pass else events
+            events = self.evidence.events_of(timeline)
+            return list(map(_copy_of, events)) if self._can_go_on else events
+
+    def verify_again(self, trust: Trust) -> Result | None:
+        return self.catch_up(trust) if self._can_go_on else super().verify_again(trust)
+
+    def catch_up(self, trust: Trust) -> Result | None:
+        session, growing = self.evidence.session, self._pass
+        with self._growing, suppress(_StartAgainError):
+            if growing and self._can_go_on and settings_stamp() == self._settings:
+                self._can_go_on = False  # Until it has, for a failure leaves the pass half done.
+                result = _Recheck(session.store, trust).check(session, lambda _: growing)
+                self._can_go_on = bool(result.intact)
+                return result if result.intact else None
+        return None
 
 
 def _copy_of(event: Event) -> Event:
-    copy = Event.__new__(Event)
-    copy.seq, copy.time, copy.kind = event.seq, event.time, event.kind
-    copy.data, copy.records, copy.views = event.data.copy(), event.records[:], event.views[:]
-    return copy
+    twin = Event.__new__(Event)
+    twin.seq, twin.time, twin.kind = event.seq, event.time, event.kind
+    twin.data, twin.records, twin.views = event.data.copy(), event.records[:], event.views[:]
+    return twin
 
 
 class _Recheck(StoreCheck):
@@ -102,9 +121,11 @@ class _Recheck(StoreCheck):
 class _GrowingPass(SharedPass):
     """It keeps each record's leaf and time, by which later heads and anchors, and changed files, are checked."""
 
-    def __init__(self, evidence: StoredSession, timeline: Timeline) -> None:
-        super().__init__(evidence.id, evidence, timeline)
+    def __init__(self, evidence: StoredSession) -> None:
+        super().__init__(evidence.id, evidence, Timeline(evidence.id))
+        self.apart: ReadingApart | None = None
         self._stored = evidence
+        self._masked: Timeline | None = None
         self._segments = _segment_stamps(evidence.session.folder)  # Taken before they are read.
         self._leaves: list[bytes] = []
         self._times: list[str] = []
@@ -113,8 +134,25 @@ class _GrowingPass(SharedPass):
 
     def see(self, record: Record, sightings: list[Sighting]) -> None:
         super().see(record, sightings)
+        evidence = self._stored
+        if self._masked:
+            self._masked.add(evidence.masked(record))
+        elif record.seq == 0 and evidence.has_masking and evidence.size > MANY_RECORDS:  # The survey is final now.
+            with suppress(OSError):
+                self.apart = ReadingApart(evidence.session, evidence.size)
         self._leaves.append(record.leaf)
         self._times.append(sys.intern(record.time[:19]))
+
+    def masked_timeline(self) -> Timeline | None:
+        """None if the files have changed since the pass."""
+        if not self._stored.has_masking:
+            return self.timeline
+        if not self._masked:
+            apart, self.apart = self.apart, None
+            found = (apart and apart.wait()) or read_masked(copy(self._stored), len(self._leaves))
+            if found and (found.last_leaf, found.withheld) == (self.chain.last, self.stand_ins.withheld):
+                self._masked = found.timeline
+        return self._masked
 
     def go_on(self, heads: list[Head], anchoring: Anchoring) -> Completeness:
         lines = list(islice(self._new_lines(), MAX_NEW_RECORDS + 1))

@@ -155,7 +155,7 @@ class Sheet:
         self.conversation = conversation
         self.notes: dict[int, list[Json]] = defaultdict(list)
         self.anchored_rows = 0  # How many rows, from the top, rest only on anchored records.
-        if snapshot.reading and snapshot.result is not None:
+        if snapshot.reading and snapshot.reading.is_whole and snapshot.result is not None:
             self._note_verdict(snapshot.result, snapshot.reading.evidence)
         if snapshot.analysis:
             self._note_analysis(snapshot.analysis)

@@ -33,7 +33,7 @@ _Changes = dict[str, Any]  # To the fields of a snapshot.
 
 
 class Watch:
-    """One session. A long one is published in steps: its opening, its events with their verdict, its incidents.
+    """One session. A long one is published in steps: its opening, its verdict, its events, its incidents.
 
     One thread at a time updates it from its files, and another analyses a long one, so that neither waits.
     """
@@ -149,7 +149,7 @@ class Watch:
             if not self.snapshot.reading:
                 self._publish_opening(reader.evidence)
         result = reader.verify(trust)
-        if not result.intact and self.snapshot.is_worth_serving:  # The events then take another reading.
+        if self.snapshot.is_worth_serving:  # Masking, or damage, makes the events take longer.
             self._publish("verdict", {"result": result})
         return result
 
