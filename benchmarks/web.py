@@ -140,6 +140,7 @@ def measure_following(bench, page, store, what):
         record_event(str(store.path), "claude-code", json.dumps(event).encode())
         page.locator(".current", has_text=words).wait_for()
 
+    bench.measure(f"{what}: the first event after it had ended", timed(one_prompt))
     bench.measure(f"{what}: a new event, while following", statistics.median(timed(one_prompt) for _ in range(5)))
     edit_by_hand(session, b"Read on.", b"Read it.")
     tampered = page.locator(".integrity", has_text="TAMPERED")

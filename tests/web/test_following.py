@@ -88,9 +88,18 @@ def test_heads_anchors_rotations_and_known_secrets_are_taken_in(store):
     assert (result.verdict, result.grade) == ("verified", "D4") and token() not in as_json(follower.events())
 
 
+def test_a_session_that_had_ended_takes_in_anchors_and_is_read_again_if_it_is_resumed(store):
+    agent, witness = Agent(store).prompt("Go.").call("env", f"TOKEN={token()}"), WitnessKey()
+    follower, trust = started(agent.finish()), Trust.given([signer_of(store), str(witness.key)], None)
+    cosign_at(store, witness, time.time())
+    assert_as_if_fresh(follower, follower.verify_again(trust), trust)
+    agent.prompt("Again.")
+    assert follower.catch_up(trust) is None
+
+
 def test_another_process_reads_a_long_session_masked(store, monkeypatch):
-    monkeypatch.setattr("keelmark.web.follower.MANY_RECORDS", 0)
-    monkeypatch.setattr("keelmark.web.follower.read_masked", None)
+    monkeypatch.setattr("keelmark.web.growing_pass.MANY_RECORDS", 0)
+    monkeypatch.setattr("keelmark.web.growing_pass.read_masked", None)
     agent = Agent(store).prompt("Go.").call("env", f"TOKEN={token()}").end_turn()
     follower = started(agent.session)
     agent.call(f"echo {token()}", "ok")
@@ -150,6 +159,7 @@ def test_no_edit_gets_past_it(store, monkeypatch, edit):
     monkeypatch.setattr(segments, "SEGMENT_BYTES", 3000)
     session = long_session(store, 12)
     rotate(session.appender("sdk"))
+    add_call(session, "it goes on")
     append(session, {"unsigned": 1}, {"unsigned": 2}, source="sdk")
     files = [*(path for _, path in list_segments(session.folder)), session.folder / "ledger.jsonl"]
     follower = started(session)
@@ -189,6 +199,7 @@ def test_a_long_session_grows_without_a_second_reading_and_its_analysis_follows(
     monkeypatch.setattr(watching, "ANALYSIS_REST", 1e6)
     monkeypatch.setattr(watching, "_WATCHED_SECONDS", 600)
     session = long_session(store, LONG_RECORDS // 2 + 5, first="see https://docs.example/setup")
+    add_call(session, "it goes on")
     before, size = api.state(session.id), session.size()
     monkeypatch.setattr(Follower, "verify", None)
     add_call(session, "https://docs.example/setup")
