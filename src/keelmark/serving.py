@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import asyncio
 import json
+import logging
 import socket
 import sys
 import time
@@ -56,6 +58,12 @@ class _BoundedHeaders(HttpToolsProtocol):
         super().on_message_complete()
 
 
+def _is_a_fault(record: logging.LogRecord) -> bool:
+    """That a stop cut a request short is none."""
+    error = record.exc_info[1] if record.exc_info else None
+    return not isinstance(error, asyncio.CancelledError) and "graceful shutdown" not in str(record.msg)
+
+
 def run_app(app: Callable[..., Any], listener: socket.socket, *, grace: int, **settings: Any) -> None:
     """Until SIGINT or SIGTERM, and `grace` seconds more for open requests. `settings` go to uvicorn.
 
@@ -75,4 +83,5 @@ def run_app(app: Callable[..., Any], listener: socket.socket, *, grace: int, **s
         timeout_graceful_shutdown=grace,
         **settings,
     )
+    logging.getLogger("uvicorn.error").addFilter(_is_a_fault)
     uvicorn.Server(config).run([listener])

@@ -146,6 +146,15 @@ def test_an_excerpt_verifies_and_shows_what_it_withholds_in_place(store, api):
     assert "only the store" in part.get("session/bundle", 400, key="part", only="1")["error"]
 
 
+def test_a_download_leaves_no_copy_behind_whatever_was_asked(store, api, monkeypatch, tmp_path):
+    session, temporary = poisoned(store), tmp_path / "temporary"
+    temporary.mkdir()
+    monkeypatch.setattr("tempfile.tempdir", str(temporary))
+    values = {"key": session.id, "token": api.token}
+    response = api.client.get("/api/session/bundle", params=values, headers={"Range": "bytes=99999999-"})
+    assert list(temporary.iterdir()) == [] and int(response.headers["content-length"]) == len(response.content)
+
+
 def test_a_tampered_bundle_says_so(store):
     api = Api.of_bundle(tampered(sealed(poisoned(store))))
     verdict = api.state("edited")["verdict"]

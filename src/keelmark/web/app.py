@@ -18,8 +18,9 @@ from starlette.types import Lifespan, Scope
 from keelmark.proof.errors import KeelmarkError, TamperedError, explain
 from keelmark.web import store_routes
 from keelmark.web.backend import Action, Host, Refusal
+from keelmark.web.download import bundle
 from keelmark.web.responses import json_response, text_of, with_security_headers
-from keelmark.web.session_routes import SessionRoutes, bundle
+from keelmark.web.session_routes import SessionRoutes
 from keelmark.web.watching import Watches
 
 STATIC = Path(__file__).with_name("static")

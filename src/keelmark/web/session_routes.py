@@ -3,21 +3,17 @@
 from __future__ import annotations
 
 import re
-import shutil
-import tempfile
+from collections import defaultdict
 from contextlib import suppress
 from itertools import islice
-from pathlib import Path
 
-from starlette.background import BackgroundTask
 from starlette.requests import Request
-from starlette.responses import FileResponse, Response
 
 from keelmark.forensics.analysis import Analysis
+from keelmark.forensics.documents import Document
 from keelmark.forensics.hops import excerpt
 from keelmark.forensics.results import Place, describe
 from keelmark.index.glimpse import record_at
-from keelmark.proof.seqs import Seqs
 from keelmark.sources.events import Json
 from keelmark.web.backend import Recording, Refusal
 from keelmark.web.conversation import Row
@@ -29,6 +25,8 @@ from keelmark.web.watching import Watch
 MAX_ROWS = 200
 _PATIENCE = 0.6  # Seconds that a poll waits for work in progress.
 _KINDS = ("prompt", "failed", "notable")
+
+_Documents = dict[tuple[str, int | None], list[Document]]
 
 
 class SessionRoutes:
@@ -78,14 +76,15 @@ class SessionRoutes:
         analysis, call_id = self._analysis(row.event.seq), row.event.data.get("call_id")
         with self._watch.tracing:
             flows = (flow for flow in analysis.each_flow(row.event.seq) if flow.use.call_id == call_id)
+            documents = _documents_by_record(analysis)
             return {
                 "flows": [
                     {
                         "argument": str(flow.use.path[1]) if len(flow.use.path) > 1 else "",
                         "value": flow.use.text[:MAX_MARKED_CHARS] or flow.value[:MAX_MARKED_CHARS],
                         "transform": flow.transform,
-                        "origins": [_cited(analysis, place) for place in (flow.pieces or [flow.origin])[:10]],
-                        "via": [_cited(analysis, place) for place in flow.via[:10]],
+                        "origins": [_cited(place, documents) for place in (flow.pieces or [flow.origin])[:10]],
+                        "via": [_cited(place, documents) for place in flow.via[:10]],
                     }
                     for flow in islice(flows, MAX_LISTED)
                 ]
@@ -158,34 +157,20 @@ def _is_of_kind(sheet: Sheet, index: int, kind: str) -> bool:
     return row.failed if kind == "failed" else not kind or bool(sheet.notable(index))
 
 
-def _cited(analysis: Analysis, place: Place) -> Json:
+def _documents_by_record(analysis: Analysis) -> _Documents:
+    found: _Documents = defaultdict(list)
+    for document in analysis.documents:
+        found[analysis.session, document.event.seq].append(document)
+    return found
+
+
+def _cited(place: Place, documents: _Documents) -> Json:
     """A place, with the text around it if it lies in this session."""
     around = place.text[:MAX_MARKED_CHARS]
-    if place.session == analysis.session and place.start < place.end:
-        for document in analysis.documents:
-            if document.event.seq == place.seq and document.role == place.role and place.text in document.shown:
-                with suppress(KeyError):  # It is another event of the same record.
-                    around = excerpt(document, place)
-                if place.text in around and around != place.text:
-                    break
+    for document in documents[place.session, place.seq] if place.start < place.end else ():
+        if document.role == place.role and place.text in document.shown:
+            with suppress(KeyError):  # It is another event of the same record.
+                around = excerpt(document, place)
+            if place.text in around and around != place.text:
+                break
     return place.to_json() | {"text": place.text[:MAX_MARKED_CHARS], "who": describe(place), "excerpt": around}
-
-
-def bundle(recording: Recording, request: Request) -> Response:
-    only = None
-    if listed := request.query_params.get("only"):
-        if not recording.can_excerpt:
-            raise Refusal(400, "only the store that recorded a session can sign an excerpt of it")
-        try:
-            only = Seqs.parse(listed)
-        except ValueError as error:
-            raise Refusal(400, str(error)) from None
-    folder = Path(tempfile.mkdtemp(prefix="keelmark-"))
-    try:
-        recording.write_bundle(folder / "bundle.zip", only)
-    except BaseException:
-        shutil.rmtree(folder)
-        raise
-    name = re.sub(r"^\W|[^\w.-]", "_", recording.key[:100], flags=re.ASCII) + (".excerpt" if only else "")
-    cleanup = BackgroundTask(shutil.rmtree, folder)
-    return FileResponse(folder / "bundle.zip", filename=f"{name}.keelmark.zip", background=cleanup)
