@@ -6,7 +6,6 @@ runs per store and job. It goes round again if a head arrived meanwhile, and sta
 
 from __future__ import annotations
 
-import json
 import os
 import time
 from collections.abc import Callable
@@ -15,8 +14,9 @@ from pathlib import Path
 from typing import Any
 
 from keelmark.proof.errors import KeelmarkError, explain
+from keelmark.store.checked_json import read_checked, write_checked
 from keelmark.store.detach import spawn_detached
-from keelmark.store.layout import make_folders, write_file
+from keelmark.store.layout import make_folders
 from keelmark.store.lock import FileLock
 from keelmark.store.store import Store
 from keelmark.store.user_config import read_settings
@@ -89,7 +89,7 @@ class Backoff:
         self._path = job_file(store, f"{job}.failures")
         self._failures: dict[str, dict[str, Any]] = {}
         with suppress(FileNotFoundError, ValueError):
-            self._failures = json.loads(self._path.read_bytes())
+            self._failures = read_checked(self._path)
 
     def error(self, destination: str) -> str:
         return str(self._failures.get(destination, {}).get("error", ""))
@@ -107,4 +107,4 @@ class Backoff:
             self._failures[destination] = {"error": error, "delay": delay, "retry": time.time() + delay}
         if error or before:
             make_folders(str(self._path.parent))
-            write_file(str(self._path), json.dumps(self._failures).encode(), durable=False)
+            write_checked(self._path, self._failures, durable=False)

@@ -36,6 +36,7 @@ class StoreCheck:
         except KeelmarkError as error:
             self.log_error = error
         self._store = store
+        self._is_written_off = False
         self._trust = trust or Trust()
         self._min_grade = min_grade
 
@@ -48,10 +49,14 @@ class StoreCheck:
         """The sessions, and the ledger of holds and retention if there is one."""
         return self.sessions + [each for each in [self._store.policy_ledger()] if each.folder.is_dir()]
 
+    def write_off_log(self) -> None:
+        """For `repair`: check each ledger only against itself, taking its erasures as they stand."""
+        self.log.origins, self.heads, self.log_error, self._is_written_off = [], {}, None, True
+
     def check(self, session: Session, examine: Examine = Examination) -> Result:
         """`examine` is called again if a newer head calls for a second try."""
         result = self._check(session, examine)
-        while result.intact is False and not self.log_error and self._has_newer_head(session):
+        while result.intact is False and self._has_newer_head(session):
             result = self._check(session, examine)
         if any(gap.seq is not None for gap in result.gaps):  # A reason may quote its record, such as an error's words.
             from keelmark.store.masking.memory import survey_session
@@ -63,6 +68,8 @@ class StoreCheck:
 
     def _has_newer_head(self, session: Session) -> bool:
         """An erasure that ran beside the check may have been signed after the log was read."""
+        if self.log_error or self._is_written_off:
+            return False
         with suppress(KeelmarkError):
             log, known = StoreLog(session.store), self.heads.get(session.hash)
             last = log.last_head(session.hash)
@@ -86,7 +93,8 @@ class StoreCheck:
                     found = self._run(exam, session, [each.head for each in signed], anchoring)
                 finally:
                     result.source = exam.reader.source_name
-                check_erasures(exam.stand_ins.withheld, exam.stand_ins.erasures, signed[-1].head.size if signed else 0)
+                covered = exam.chain.tree.size if self._is_written_off else signed[-1].head.size if signed else 0
+                check_erasures(exam.stand_ins.withheld, exam.stand_ins.erasures, covered)
             result.passed("records", "every digest and link holds, and they give every signed root")
             if waiting := session.spooled():
                 reason = f"{count_of(waiting, 'event')} could not be appended yet. Run `keelmark sync`."

@@ -22,7 +22,7 @@ from keelmark.store.append import Appender, Entry
 from keelmark.store.check import StoreCheck
 from keelmark.store.erasure.intent import INTENT_FILE, Intent
 from keelmark.store.heads import add_heads
-from keelmark.store.layout import LIVE_FILE, make_folders, sync_folder
+from keelmark.store.layout import ID_FILE, LIVE_FILE, make_folders, sync_folder
 from keelmark.store.log import StoreLog
 from keelmark.store.segments import list_segments, segment_lines, whole_lines
 from keelmark.store.store import Session, Store, now
@@ -64,15 +64,20 @@ def plan_repair(store: Store, *, restored_backup: bool = False) -> RepairPlan:
         raise check.log_error
     if isinstance(check.log_error, BehindAnchorError):
         restored_backup, check.log_error = True, None
-    log_damage, check.log_error = str(check.log_error or ""), None
-    if log_damage:
-        check.log.origins = []  # Without its heads, a ledger can still be checked against itself.
+    if log_damage := str(check.log_error or ""):
+        check.write_off_log()
+    for session in check.ledgers:
+        if session.folder != store.session(session.id).folder and session.size():
+            raise UnreadableError(
+                f"the session in {session.folder} has lost its id. Put the id back, in the file `{ID_FILE}` there or "
+                "as the folder's name, or move the folder out of the store. Then run this again"
+            )
     damages = [Damage(lost, None, "its folder is gone", 0, check.heads[lost][-1].head.size) for lost in check.missing()]
     for session in check.ledgers:
         result = check.check(session, _IntegrityOnly)
         if any(each.name == "anchors" and not each.ok for each in result.checks):  # The records are not at fault.
             raise TamperedError(result.failure)
-        if result.intact is False and session.folder == store.session(session.id).folder:
+        if result.intact is False:
             heads = [signed.head for signed in check.heads.get(session.hash, [])]
             intact = _intact_records(session, heads, result.bad_record)
             damages.append(Damage(session.hash, session, result.failure, intact, heads[-1].size if heads else 0))

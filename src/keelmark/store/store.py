@@ -74,7 +74,7 @@ class Store:
         """A session whose id file is lost goes by the name of its folder."""
         session_id = folder.name
         if folder.name.startswith("@"):
-            with suppress(FileNotFoundError):
+            with suppress(OSError):
                 session_id = (folder / ID_FILE).read_bytes().decode(errors="replace")
         return Session(self, session_id, folder.name)
 

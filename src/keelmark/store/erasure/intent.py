@@ -9,7 +9,7 @@ from typing import NamedTuple
 from keelmark.proof.errors import UnreadableError
 from keelmark.proof.record import is_withheld, withhold
 from keelmark.proof.seqs import Seqs
-from keelmark.store.layout import write_file
+from keelmark.store.checked_json import read_checked, write_checked
 from keelmark.store.store import Session
 
 INTENT_FILE = "erasing"
@@ -24,22 +24,25 @@ class Intent(NamedTuple):
     after: int
 
     def payload(self) -> bytes:
-        """Of the erasure record, and of the note."""
-        return json.dumps({**self._asdict(), "records": str(self.records)}, separators=(",", ":")).encode()
+        """Of the erasure record."""
+        return json.dumps(self.to_json(), separators=(",", ":")).encode()
+
+    def to_json(self) -> dict[str, object]:
+        return {**self._asdict(), "records": str(self.records)}
 
 
 def write_intent(session: Session, intent: Intent) -> None:
-    write_file(str(session.folder / INTENT_FILE), intent.payload())
+    write_checked(session.folder / INTENT_FILE, intent.to_json())
 
 
 def read_intent(session: Session) -> Intent | None:
     path = session.folder / INTENT_FILE
     try:
-        fields = json.loads(path.read_bytes())
+        fields = read_checked(path)
         return Intent(**{**fields, "records": Seqs.parse(fields["records"])})
     except FileNotFoundError:
         return None
-    except (ValueError, TypeError, KeyError):
+    except ValueError:
         raise UnreadableError(f"{path} is damaged. Delete it, and run the erasure again") from None
 
 

@@ -60,6 +60,8 @@ class Policy:
             for record in follow_heads(Chain(ledger.hash), ledger.lines(), heads):
                 if record.withheld:
                     raise TamperedError(f"record {record.seq} was taken out")
+                if record.source != OWN_SOURCE:  # An agent may have chosen this ledger's name as its session id.
+                    continue
                 record.parse_body()
                 if record.kind == "retention":
                     policy.minimum, policy.maximum = record.value["minimum"], record.value["maximum"]

@@ -46,7 +46,7 @@ def cover_turn(session: Session, signed: int) -> int:
 
     The caller holds the session's masking lock.
     """
-    memory = Memory()
+    memory = Memory({})
     try:
         memory = Memory.load(session)
         masker = Masker()
@@ -72,7 +72,7 @@ def _remembering(session: Session, memory: Memory, masker: Masker, start: int) -
     swept = (memory.swept and len(masker.values) == known) if start else len(masker.values) == first.values_sought
     is_news = (cover.size, swept) != (memory.size, memory.swept)
     if is_news and not cover.unfinished:
-        Memory(cover.size, in_hex(masker.values), list(cover.chosen.items()), swept).save(session)
+        Memory(in_hex(masker.values), cover.size, list(cover.chosen.items()), swept).save(session)
     return cover
 
 
