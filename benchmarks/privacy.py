@@ -16,6 +16,8 @@ SEARCH_SESSIONS, SEARCH_RECORDS = 1000, 1000
 # Text that makes a rule look closer at every step, or that is nothing but secrets.
 HARD_TEXTS = {
     "names": lambda n: 'password="' * (n // 10),
+    "names without quotes": lambda n: "password=" * (n // 9),
+    "prefixes": lambda n: "sk-" * (n // 3),
     "token starts": lambda n: "eyJaaaaaaaaaaa" * (n // 14),
     "URL starts": lambda n: "://a:b" * (n // 6),
     "key headers": lambda n: "PRIVATE KEY-----\n" * (n // 17),
@@ -44,6 +46,8 @@ def scanning(bench):
     mask("Compile the rules: " + token())
     bench.measure("Find and mask secrets in source code", len(text) / mask(text) / 1e6, unit="MB/s")
     growth = {name: mask(make(1_000_000)) / max(mask(make(100_000)), 1e-3) for name, make in HARD_TEXTS.items()}
+    slowest = max((mask(make(100_000)) / 100_000, name) for name, make in HARD_TEXTS.items())
+    bench.measure(f"Time for each byte, worst of {len(HARD_TEXTS)} hard texts ({slowest[1]})", slowest[0])
     worst = max(growth, key=growth.get)
     bench.measure(f"Time for ten times the text, worst of {len(growth)} hard texts ({worst})", growth[worst], unit="x")
 

@@ -73,13 +73,15 @@ def note(session, text):
 def sample():
     home = Path("damaged-home").absolute()
     home.mkdir()
-    with living_in(home):
+    with living_in(home), mock.patch("keelmark.store.masking.cover.MIN_REMEMBERED_BYTES", 0):
         store = Store()
         settings_path().parent.mkdir(parents=True)
         settings_path().write_text("allow = ['demo-password']\n[rules]\nbadge = 'B-[0-9]{6}'\n")
         with edit_settings(store, "notes") as table:
             table["url"] = "none"
-        agent = Agent(store, home).prompt(f"Use {ORPHAN}").call("cat a", f"DB_PASSWORD={ORPHAN}").end_turn()
+        with mock.patch("uuid.uuid4", lambda: "agent"):  # So that a number always picks the same file.
+            agent = Agent(store, home)
+        agent.prompt(f"Use {ORPHAN}").call("cat a", f"DB_PASSWORD={ORPHAN}").end_turn()
         erase.erase(agent.session, Request(values=["DB_PASSWORD"]))
         run("keys", "rotate")
         with mock.patch("keelmark.store.heads.MIN_CACHED_RECORDS", 0):
@@ -146,7 +148,6 @@ def _lines(store, name):
 
 
 def _use(given, path):
-    coding = max(given.ledgers, key=lambda name: len(given.ledgers[name]))
     secrets = [PASSWORD, token()] + [ORPHAN] * (path.name != "secrets.kept" or path.exists())
     is_derived = path.name.endswith(DERIVED) and not path.is_dir()
 
@@ -161,19 +162,19 @@ def _use(given, path):
     if use("verify", "--all") == 0:
         for name, lines in given.ledgers.items():
             assert _lines(Store(), name)[: len(lines)] == lines, "verified wrongly"
-    for words in ["show", coding, "--json"], ["list"], ["search", "e"], ["search", "cat"], ["status"], ["hold"]:
-        use(*words) if words != ["status"] else run(*words)
-    use("incident", "--all"), use("trust"), use("sync")
+    run("status")
+    for line in "show agent --json", "list", "search ?", "search cat", "hold", "incident --all", "trust", "sync":
+        use(*line.split())
     with suppress(KeelmarkError, OSError):
         backoff = Backoff(Store(), "anchor")
         backoff.wait("service"), backoff.error("service"), backoff.record("service", "refused")
-    if use("seal", coding, "-o", "damaged.zip") == 0:
+    if use("seal", "agent", "-o", "damaged.zip") == 0:
         assert not any(secret.encode() in bundle_bytes("damaged.zip") for secret in secrets), "the bundle leaked"
         assert run("verify", "damaged.zip")[0] != 1, "it sealed a bundle that fails"
     assert run("erase", ODD_ID, "--yes")[0], "the hold was lost"
     if use("repair", "--yes") == 0 and path.is_file():
         assert use("verify", "--all") != 1, "the repair did not mend it"
-    use("show", coding, "--json")
+    use("show", "agent", "--json")
     with suppress(KeelmarkError, OSError):
         for name, lines in given.ledgers.items():
             if name != path.parent.name or not path.name.endswith((".zst", ".jsonl")):

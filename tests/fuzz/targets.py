@@ -5,7 +5,7 @@ from contextlib import suppress
 from functools import partial
 from typing import NamedTuple
 
-from fuzz import anchoring, capture, exports, proofs, pushes, routes, sessions, team, texts, writers
+from fuzz import anchoring, capture, exports, proofs, pushes, routes, sessions, stores, team, texts, writers
 from fuzz.mutations import mutate_bytes, mutate_der, mutate_json
 
 from keelmark.anchor.journal import parse_heads
@@ -56,6 +56,7 @@ TARGETS = {
     **{name: Target(sessions.check_session, partial(sessions.session_seeds, name), mutate_json) for name in SOURCES},
     "withholding": Target(sessions.check_withholding, sessions.withholding_seeds, mutate_json),
     "stored": Target(sessions.check_stored, _every_session, mutate_json),
+    "store-files": Target(stores.check_damage, lambda: stores.SEEDS),
     "exports": Target(exports.check_outputs, _every_session, exports.plant),
     "pdf": Target(exports.check_pdf, lambda: sessions.session_seeds("claude-code")[-2:-1], exports.plant),
     "import": Target(sessions.check_import, sessions.import_seeds, mutate_json),

@@ -17,7 +17,8 @@ PASSWORD = noise(14)
 
 
 @pytest.fixture
-def agent(store):
+def agent(store, monkeypatch):
+    monkeypatch.setattr("keelmark.store.masking.cover.MIN_REMEMBERED_BYTES", 0)
     agent = Agent(store).prompt("Deploy for jo@example.test")
     return agent.call("cat .env", f"jo@example.test\nDB_PASSWORD={PASSWORD}\n").call("echo", PASSWORD).end_turn()
 

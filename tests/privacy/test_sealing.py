@@ -205,6 +205,7 @@ def all_output(session):
 
 @pytest.mark.parametrize("seed", range(12))
 def test_a_planted_secret_is_in_no_output_wherever_and_however_it_recurs(store, monkeypatch, seed):
+    monkeypatch.setattr("keelmark.store.masking.cover.MIN_REMEMBERED_BYTES", seed % 2 * 10**9)
     chance = random.Random(seed)
     secret = "k9" + noise(14, seed) + noise(12, seed, ALNUM + '/+=&%é"\\ ') + "7z"
     texts = [noise(chance.randrange(30), n) + each(secret, chance) + " end" for n, each in enumerate(ENCODINGS)]

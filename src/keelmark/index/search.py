@@ -6,7 +6,6 @@ The sessions are spread over several files, which can be built side by side and 
 
 from __future__ import annotations
 
-import os
 import re
 import sqlite3
 import unicodedata
@@ -21,7 +20,8 @@ from keelmark.index.database import open_index
 from keelmark.proof.line import format_time
 from keelmark.store.layout import LIVE_FILE
 from keelmark.store.masking.settings import settings_stamp
-from keelmark.store.store import INDEX_FOLDER, POLICY_LEDGER, Store, search_part
+from keelmark.store.stamps import file_stamp
+from keelmark.store.store import INDEX_FOLDER, Store, search_part
 from keelmark.store.tracking import Track, untracked
 
 SNIPPET_CHARS = 160
@@ -136,12 +136,8 @@ def _current_stamps(store: Store) -> dict[str, dict[str, str]]:
     for path in (store.path / INDEX_FOLDER).glob("search-*.sqlite"):  # All of its sessions may be gone.
         stamps[path.stem] = {}
     settings, parent = settings_stamp(), f"{store.path}/sessions"
-    for folder in set(os.listdir(parent) if os.path.isdir(parent) else ()) - {POLICY_LEDGER}:
-        try:  # Whatever changes a ledger also changes its live file.
-            status = os.stat(f"{parent}/{folder}/{LIVE_FILE}")
-        except (FileNotFoundError, NotADirectoryError):
-            continue
-        stamps[search_part(folder)][folder] = f"{settings} {status.st_size} {status.st_ctime_ns}"
+    for folder in store.folder_names():  # Whatever changes a ledger also changes its live file.
+        stamps[search_part(folder)][folder] = f"{settings} {file_stamp(f'{parent}/{folder}/{LIVE_FILE}')}"
     return stamps
 
 

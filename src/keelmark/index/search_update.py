@@ -37,7 +37,7 @@ class SearchRow(NamedTuple):
 def map_parts(work: Callable[[str], Outcome], store: Store, behind: dict[str, Changes], track: Track) -> list[Outcome]:
     """Runs `work` for each part that is behind; on every core, if there is much to read."""
     folders = (folder for changes in behind.values() for folder, stamp in changes.items() if stamp)
-    records = sum(store.session_at(store.path / "sessions" / folder).size() for folder in folders)
+    records = sum(store.session_in(folder).size() for folder in folders)
     names = list(behind)
     outcomes = shared_map(work, names, 1) if records >= MIN_SHARED_RECORDS else map(work, names)
     return [outcome for _, outcome in zip(track(names, "Indexing"), outcomes, strict=True)]
@@ -49,7 +49,7 @@ def update_part(index: sqlite3.Connection, store: Store, stamps: Changes) -> Non
     index.execute("PRAGMA cache_size = -32000")
     uncommitted = 0
     for folder in sorted(stamps):
-        evidence = StoredSession(store.session_at(store.path / "sessions" / folder))
+        evidence = StoredSession(store.session_in(folder))
         try:
             source, rows = searchable_rows(evidence) if stamps[folder] else ("", [])
         except (KeelmarkError, OSError) as error:

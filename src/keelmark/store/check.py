@@ -5,7 +5,7 @@ from __future__ import annotations
 from contextlib import suppress
 from functools import cached_property
 
-from keelmark.proof.errors import KeelmarkError, TamperedError
+from keelmark.proof.errors import KeelmarkError, TamperedError, explain
 from keelmark.proof.head import Head
 from keelmark.store.anchor_choice import open_anchors
 from keelmark.store.anchor_memory import AnchorMemory
@@ -58,12 +58,8 @@ class StoreCheck:
         result = self._check(session, examine)
         while result.intact is False and self._has_newer_head(session):
             result = self._check(session, examine)
-        if any(gap.seq is not None for gap in result.gaps):  # A reason may quote its record, such as an error's words.
-            from keelmark.store.masking.memory import survey_session
-
-            with suppress(KeelmarkError, OSError):  # A mistake in the user's rules must not stop the verdict.
-                masker = survey_session(session).masker
-                result.gaps = [gap._replace(reason=masker.text(gap.reason)) for gap in result.gaps]
+        if any(gap.seq is not None for gap in result.gaps):
+            result.gaps = _masked_gaps(session, result.gaps)
         return result
 
     def _has_newer_head(self, session: Session) -> bool:
@@ -144,6 +140,18 @@ class StoreCheck:
             with suppress(CheckFailed):
                 self._signed_heads(results[-1], b"")
         return results
+
+
+def _masked_gaps(session: Session, gaps: list[Finding]) -> list[Finding]:
+    """A reason may quote its record, such as an error's words."""
+    from keelmark.store.masking.memory import survey_session
+
+    try:
+        masker = survey_session(session).masker
+    except (KeelmarkError, OSError) as error:  # A mistake in the user's rules must not stop the verdict.
+        unshown = f"The reason is not shown, because its secrets cannot be masked: {explain(error)}"
+        return [gap if gap.seq is None else gap._replace(reason=unshown) for gap in gaps]
+    return [gap._replace(reason=masker.text(gap.reason)) for gap in gaps]
 
 
 def _is_empty(session: Session) -> bool:

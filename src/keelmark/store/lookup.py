@@ -7,12 +7,15 @@ from collections import deque
 from contextlib import suppress
 
 from keelmark.proof.errors import KeelmarkError
+from keelmark.proof.line import format_time
 from keelmark.proof.record import Record
 from keelmark.sources.bookkeeping import OWN_SOURCE
 from keelmark.sources.events import text_field
+from keelmark.store.layout import LIVE_FILE
 from keelmark.store.segments import last_line
 from keelmark.store.store import Session, Store
 
+_CLOCK_SLACK = 60 * 10**9  # Nanoseconds by which a file system's clock may be behind.
 _OWN = f'"source":"{OWN_SOURCE}"'.encode()
 
 
@@ -20,14 +23,14 @@ def find_session(store: Store, name: str) -> Session:
     exact = store.session(name)
     if exact.folder.is_dir():
         return exact
+    if name == "last" and (latest := _latest(store)):
+        return latest
     sessions = store.sessions()
     if name != "last" and os.path.exists(name) and not any(each.id.startswith(name) for each in sessions):
         raise KeelmarkError(_not_a_session(name))
     store.require()
     if not sessions:
         raise KeelmarkError(f"the store {store.path} has no sessions yet; `keelmark status` says if capture works")
-    if name == "last":
-        return max(sessions, key=last_active)
     matches = [session for session in sessions if name and session.id.startswith(name)]
     if len(matches) == 1:
         return matches[0]
@@ -36,6 +39,25 @@ def find_session(store: Store, name: str) -> Session:
         raise KeelmarkError(f"{len(matches)} sessions start with {name!r}, such as {some}; type more of the id")
     nearest = _nearest(name, [session.id for session in sessions])
     raise KeelmarkError(f"no session is named {name!r}. Did you mean {nearest}? `keelmark list` shows them all")
+
+
+def _latest(store: Store) -> Session | None:
+    """No session was active after its ledger was last written, so few need be read."""
+    latest, when = None, ""
+    for written, name in sorted(((_written(store, name), name) for name in store.folder_names()), reverse=True):
+        if format_time(written + _CLOCK_SLACK) < when:
+            break
+        session = store.session_in(name)
+        if (active := last_active(session)) > when or latest is None:
+            latest, when = session, active
+    return latest
+
+
+def _written(store: Store, name: str) -> int:
+    try:
+        return os.stat(f"{store.sessions_folder}/{name}/{LIVE_FILE}").st_ctime_ns
+    except OSError:
+        return 0
 
 
 def _not_a_session(path: str) -> str:

@@ -41,6 +41,7 @@ class Store:
 
     def __init__(self, path: str | os.PathLike[str] | None = None, *, trust_new_keys: bool = True) -> None:
         self.path = Path(store_folder(path))
+        self.sessions_folder = self.path / "sessions"
         self.trust_new_keys = trust_new_keys
         try:
             found = (self.path / "format").read_bytes()
@@ -52,7 +53,7 @@ class Store:
             raise UnreadableError(f"{self.path} is not a version 1 store; it may need a newer keelmark")
 
     def create(self) -> None:
-        make_folders(str(self.path / "sessions"))
+        make_folders(str(self.sessions_folder))
         if not (self.path / "format").exists():
             write_file(str(self.path / "format"), FORMAT_LINE)
 
@@ -61,7 +62,7 @@ class Store:
         return format_time(path.stat().st_mtime_ns) if path.exists() else now()
 
     def exists(self) -> bool:
-        return (self.path / "sessions").is_dir() or (self.path / "log").is_dir()
+        return (self.sessions_folder).is_dir() or (self.path / "log").is_dir()
 
     def require(self) -> None:
         if not self.exists():
@@ -71,23 +72,29 @@ class Store:
         return Session(self, session_id, folder_name(session_id, sha256))
 
     def session_at(self, folder: Path) -> Session:
-        """A session whose id file is lost goes by the name of its folder."""
-        session_id = folder.name
-        if folder.name.startswith("@"):
+        return self.session_in(folder.name)
+
+    def session_in(self, name: str) -> Session:
+        """By the name of its folder. One whose id file is lost goes by that name."""
+        session = Session(self, name, name)
+        if name.startswith("@"):
             with suppress(OSError):
-                session_id = (folder / ID_FILE).read_bytes().decode(errors="replace")
-        return Session(self, session_id, folder.name)
+                return Session(self, (session.folder / ID_FILE).read_bytes().decode(errors="replace"), name)
+        return session
 
     def policy_ledger(self) -> Session:
         """Where holds and retention are recorded. It is signed like a session, but is not listed as one."""
         return self.session(POLICY_LEDGER)
 
-    def sessions(self) -> list[Session]:
-        if not (self.path / "sessions").is_dir():
+    def folder_names(self) -> list[str]:
+        """Of the sessions, in no order."""
+        if not (self.sessions_folder).is_dir():
             return []
-        with os.scandir(self.path / "sessions") as entries:
-            sessions = [self.session_at(Path(entry)) for entry in entries if entry.is_dir()]
-        return sorted((each for each in sessions if each.id != POLICY_LEDGER), key=lambda session: session.id)
+        with os.scandir(self.sessions_folder) as entries:
+            return [entry.name for entry in entries if entry.is_dir() and entry.name != POLICY_LEDGER]
+
+    def sessions(self) -> list[Session]:
+        return sorted(map(self.session_in, self.folder_names()), key=lambda session: session.id)
 
     def note_error(self, what: str) -> None:
         """Leave word of a failure in the background, for `keelmark status` to show."""
@@ -112,7 +119,7 @@ class Session:
         self.store = store
         self.id = session_id
         self.hash = session_hash(session_id)
-        self.folder = store.path / "sessions" / name
+        self.folder = store.sessions_folder / name
 
     def appender(self, source: str) -> Appender:
         return Appender(str(self.store.path), self.id, source, sha256)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ssl
 from hashlib import sha256
 from pathlib import Path
 from typing import NamedTuple
@@ -29,6 +28,8 @@ class Root(NamedTuple):
 def read_roots(path: str) -> list[Root]:
     data = read_trust_file(path)
     if not data.removeprefix(b"\xef\xbb\xbf").lstrip().startswith(b"{"):
+        import ssl  # Slow to import.
+
         return [
             Root("authority", each.name, sha256(each.data).hexdigest(), ssl.DER_cert_to_PEM_cert(each.data).encode())
             for each in read_certificates(path)
@@ -59,9 +60,9 @@ def distrust_roots(ids: list[str]) -> list[Root]:
     roots = trusted_roots()
     gone = {root: path for root, path in roots if root.id.startswith(tuple(ids))}
     files = {path for root, path in roots if root in gone}
+    for path in files:
+        path.unlink()
     for root, path in roots:
         if path in files and root not in gone:
             trust_root(root)
-    for path in files:
-        path.unlink()
     return list(gone)

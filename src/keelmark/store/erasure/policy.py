@@ -14,7 +14,6 @@ from keelmark.proof.chain import Chain, follow_heads
 from keelmark.proof.errors import KeelmarkError, TamperedError
 from keelmark.proof.line import encode_payload, format_time
 from keelmark.sources.bookkeeping import OWN_SOURCE
-from keelmark.store.heads import add_head
 from keelmark.store.lock import FileLock
 from keelmark.store.log import StoreLog
 from keelmark.store.store import WORK_PATIENCE, Store
@@ -98,6 +97,8 @@ def policy_lock(store: Store) -> FileLock:
 
 
 def _record(store: Store, kind: str, fields: dict[str, Any]) -> None:
+    from keelmark.store.heads import add_head  # Reading the policy needs nothing that signing does.
+
     with suppress(OSError, KeyError):  # A container's user may have no name.
         fields["by"] = getpass.getuser()
     ledger = store.policy_ledger()

@@ -20,6 +20,7 @@ from keelmark.store.masking.settings import Settings
 from keelmark.store.masking.survey import Survey
 from keelmark.store.store import Session
 
+MIN_REMEMBERED_BYTES = 32 << 10  # Searching a shorter ledger again costs less than a file.
 _ROUNDS = 3  # The last one makes writers wait.
 
 
@@ -71,7 +72,7 @@ def _remembering(session: Session, memory: Memory, masker: Masker, start: int) -
     cover, first = _cover(session, masker, start, dict(memory.chosen) if start else {}, FOR_SECRETS)
     swept = (memory.swept and len(masker.values) == known) if start else len(masker.values) == first.values_sought
     is_news = (cover.size, swept) != (memory.size, memory.swept)
-    if is_news and not cover.unfinished:
+    if is_news and not cover.unfinished and (memory.size or first.bytes_read >= MIN_REMEMBERED_BYTES):
         Memory(in_hex(masker.values), cover.size, list(cover.chosen.items()), swept).save(session)
     return cover
 

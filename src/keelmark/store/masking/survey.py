@@ -7,7 +7,6 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from functools import cached_property
 from itertools import islice
 from math import isfinite
 from typing import Any, NamedTuple
@@ -50,6 +49,8 @@ class Survey:
         self.copies: dict[int, list[int]] = defaultdict(list)  # The readable ones, by original.
         self.withheld: set[int] = set()
         self.values_sought = 0  # How many the masker knew when their places were looked for.
+        self.bytes_read = 0
+        self._spans: dict[int, list[Span]] | None = None
         self._lines = lines
         self._holders: set[int] = set()  # Records that are known to hold something.
         self._searched = 0  # Before this record, only they do.
@@ -87,9 +88,14 @@ class Survey:
         _ = self.spans
         return self
 
-    @cached_property
+    @property
     def spans(self) -> dict[int, list[Span]]:
         """By record. The list is empty for one that holds a value only in its meta."""
+        if self._spans is None:  # Before Python 3.12, `cached_property` would make every other survey wait.
+            self._spans = self._find_spans()
+        return self._spans
+
+    def _find_spans(self) -> dict[int, list[Span]]:
         found: dict[int, list[Span]] = {}
         self.values_sought = len(self.masker.values)
         if self._has_read and not self.masker.values:
@@ -138,6 +144,7 @@ class Survey:
             for seq, line in enumerate(lines, self._start):
                 if is_first:
                     self.size = seq + 1
+                    self.bytes_read += len(line)
                 if line.endswith(b'"}\n') and b',"withheld":"' in line[-24:] and is_withheld(line):
                     self.withheld.add(seq)
                 elif (
