@@ -282,6 +282,15 @@ def test_content_past_the_maximum_expires_with_its_copies_unless_it_is_held(stor
     assert history == ["hold", "retention", "release"] and len(keelmark_json("list")) == 2
 
 
+def test_content_expires_unasked_in_a_store_that_only_an_sdk_writes_to(store):
+    old = aged(store, "s", 400, 10)
+    set_retention(store, None, 365 * DAY)
+    with api.Recorder(store=store.path).session("next"):
+        pass
+    eventually(lambda: check(old).withheld and not (old.folder / "erasing").exists())
+    assert not files_holding(store, "aged 400") and files_holding(store, "aged 10")
+
+
 def test_a_hold_blocks_erasure_there_and_only_there(store):
     for name in ("held", "free"):
         append(store.session(name), NAME)

@@ -232,6 +232,8 @@ def _generated_at(data: bytes, at: int, name: bytes) -> Span | None:
 RULES = (
     Rule(rf"(?:(?:{_SECRET_NAME}){_VARIANT}(?:{_ASSIGNS})|{_FLAG}){_VALUE_START}", _assigned),
     Rule(rf"(?:{_SECRET_NAME}){QUOTE}:? \{{", _in_block),
-    Rule(f"{_HINT}(?:{_ASIDE})?{_GLUE}{_NOT_A_WORD}", _hinted, is_guess=True),
+    Rule(f"{_HINT}{_GLUE}{_NOT_A_WORD}", _hinted, is_guess=True),
+    # As an option of the cue above, an aside that never ends would be read again after each find.
+    Rule(f"{_HINT}{_ASIDE}{_GLUE}{_NOT_A_WORD}", _hinted, is_guess=True),
     Rule(f"{_PAIR_HINT}:? {_USER}{_NOT_A_WORD}", _pair, is_guess=True),
 )
