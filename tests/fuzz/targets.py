@@ -6,6 +6,7 @@ from functools import partial
 from typing import NamedTuple
 
 from fuzz import anchoring, capture, exports, proofs, pushes, routes, sessions, stores, team, texts, writers
+from fuzz.events import check_events
 from fuzz.mutations import mutate_bytes, mutate_der, mutate_json
 
 from keelmark.anchor.journal import parse_heads
@@ -54,6 +55,7 @@ TARGETS = {
     "sdk-value": Target(writers.check_value, writers.value_seeds),
     "debris": Target(writers.check_debris, writers.debris_seeds),
     **{name: Target(sessions.check_session, partial(sessions.session_seeds, name), mutate_json) for name in SOURCES},
+    "events": Target(check_events, _every_session, mutate_json),
     "withholding": Target(sessions.check_withholding, sessions.withholding_seeds, mutate_json),
     "stored": Target(sessions.check_stored, _every_session, mutate_json),
     "store-files": Target(stores.check_damage, lambda: stores.SEEDS),

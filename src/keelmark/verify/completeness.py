@@ -15,7 +15,7 @@ from keelmark.sources.reader import SessionReader
 from keelmark.verify.comparisons.comparison import DIFFERENCES, EXPLAINED, GAP, PENDING, Comparison
 from keelmark.verify.findings import Finding
 
-_COMPARISONS = {
+COMPARISONS = {
     "claude-code": "keelmark.verify.comparisons.claude_code:ClaudeCalls",
     "codex": "keelmark.verify.comparisons.codex:CodexCalls",
     "gemini": "keelmark.verify.comparisons.gemini:GeminiCalls",
@@ -53,9 +53,9 @@ class CrossCheck:
 
     def add(self, record: Record, sightings: list[Sighting]) -> None:
         comparison = self._comparisons.get(record.source)
-        if comparison is None and record.source in _COMPARISONS:
+        if comparison is None and record.source in COMPARISONS:
             source = self._reader.sources[record.source]
-            comparison = self._comparisons[record.source] = load_class(_COMPARISONS[record.source])(source)
+            comparison = self._comparisons[record.source] = load_class(COMPARISONS[record.source])(source)
         if record.kind == "hook":
             self._last_hook = record.seq
             if comparison:
