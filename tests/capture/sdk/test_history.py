@@ -79,6 +79,13 @@ def test_any_edit_of_interleaved_conversations_rebuilds_exactly(send):
     assert sent_bodies("chat") == [body.encode() for body in bodies] and not intact("chat").gaps
 
 
+def test_a_request_in_more_pieces_than_a_record_can_list_is_stored_whole(send):
+    old = [{"n": number} for number in range(60_000)]
+    bodies = [json.dumps({"input": each}) for each in (old, [item for kept in old for item in (kept, {})])]
+    send(bodies)
+    assert sent_bodies("chat") == [body.encode() for body in bodies]
+
+
 def test_the_same_words_said_again_are_a_new_message(send):
     yes, reply = {"role": "user", "content": "yes"}, {"role": "assistant", "content": "Sure?"}
     send([json.dumps({"messages": [yes, reply] * turn + [yes]}) for turn in range(3)])

@@ -89,19 +89,16 @@ class Request:
                 return at
 
     def _run_length(self, base: Request, index: int, at: int) -> int:
-        """How many of the base's messages, from `index` on, are at `at`."""
-        low, high = index, len(base.starts)
-        if low == high:
-            return 0
-        start = done = base.starts[index]
-        middle = high  # Most often, all of them.
-        while low < high:
-            if self.text.startswith(base.text[done : base.ends[middle - 1]], at + done - start):
-                low, done = middle, base.ends[middle - 1]
+        """How many of the base's messages, from `index` on, are at `at`. Steps grow, so a short run costs little."""
+        reached, step, done = index, 1, 0
+        while step and reached < len(base.starts):
+            ahead = min(reached + step, len(base.starts))
+            piece = base.text[base.starts[index] + done : base.ends[ahead - 1]]
+            if self.text.startswith(piece, at + done):
+                reached, step, done = ahead, step * 2, done + len(piece)
             else:
-                high = middle - 1
-            middle = (low + high + 1) // 2
-        return low - index
+                step = (ahead - reached) // 2
+        return reached - index
 
     def _repeat(self, base: Request, index: int, count: int, at: int) -> int:
         starts, ends = base.starts[index : index + count], base.ends[index : index + count]
