@@ -211,6 +211,12 @@ def test_a_bundle_from_an_archive_says_who_sealed_it():
     assert not lacking(report(bundle, "report.html"), archive, "The signer's archive wrote the bundle")
 
 
+def test_a_rejection_is_put_down_to_its_cause_and_not_to_an_unknown_signer(store, home):
+    bundle = sealed(poisoned(store))
+    forget_trust(home)
+    assert "REJECTED: the grade is D2" in keelmark("report", bundle, "--min-grade", "D3", status=1).stderr
+
+
 def test_a_rejection_by_the_maker_s_own_trust_file_can_be_repeated(store, home, witness):
     bundle, policy = sealed(poisoned(store)), home / ".config/keelmark/trust.policy"
     policy.write_text(policy.read_text().replace("quorum none", f"witness w {witness.key}\nquorum w"))

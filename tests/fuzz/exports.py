@@ -79,6 +79,13 @@ def _strict_json(line):
     return value
 
 
+def _check_nothing_is_lost(checked, records):
+    events, analysis = records[: len(checked.events)], checked.analysis
+    assert len(events) == len(analysis.events) == len(records) - len(analysis.incidents)
+    assert sum(len(event["flows"]) for event in events) == len(analysis.flows())
+    assert sum(len(event.get("flags", ())) for event in events) == len(analysis.flags)
+
+
 def check_outputs(data):
     with scratch_store() as store, never_refused():
         checked = _checked(store, data)
@@ -87,7 +94,8 @@ def check_outputs(data):
         for form in ("ecs", "ocsf", "otlp"):
             outputs.append(b"".join(block for _, block in encode(checked, form)))
             records = [_strict_json(line) for line in outputs[-1].decode().split("\n")[:-1]]
-            assert form == "otlp" or len(records) >= len(checked.events)
+            if form == "ecs":
+                _check_nothing_is_lost(checked, [record["keelmark"] for record in records])
         outputs.append(b"".join(block for _, block in encode(checked, "otlp", "protobuf")))
         TracesData.FromString(outputs[-1])
         assert not any(SECRET[4:14].lower().encode() in output.lower() for output in outputs)

@@ -33,7 +33,7 @@ def say_verdict(checked: Checked) -> int:
     result = checked.result
     if not result:
         colour = "red" if checked.exit_code else "yellow"
-        say(f"{result.verdict.upper()}: {checked.mask(result.failure)}. The output says so.", colour, err=True)
+        say(f"{result.verdict.upper()}: {checked.mask(result.last_failure)}. The output says so.", colour, err=True)
     if others := checked.sub_sessions:
         listed = shorten(" ".join(others), 500)
         say(f"Its sub-agents are not included. Run this on their sessions too: {listed}", "yellow", err=True)
