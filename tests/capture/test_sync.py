@@ -335,3 +335,11 @@ def test_a_half_written_line_that_changes_is_kept_both_ways(sync, home, store):
         grow(claude_transcript(home, "one"), ending)
         sync()
     assert copied(*store.sessions(), "fragment") == ['{"a": "half', '{"a": "HALF']
+
+
+def test_a_ledger_that_cannot_be_opened_stops_no_other_session(home, store):
+    (store.session("broken").folder / "ledger.jsonl").mkdir(parents=True)
+    transcript = claude_transcript(home, "one")
+    report = Intake(store).sync([CLAUDE])
+    assert report.new == [transcript.stem] and check(store.session(transcript.stem)).verdict == "verified"
+    assert len(report.errors) == 1 and "session broken" in report.errors[0] and "directory" in report.errors[0]

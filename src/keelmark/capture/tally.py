@@ -39,7 +39,12 @@ class Tally:
 
     def finish(self, untouched: Collection[str] = ()) -> None:
         """Sign every session that was noted, and complete the report. Those `untouched` have kept their size."""
-        sizes = {name: size if name in untouched else each.size() for name, (each, size) in self._before.items()}
+        sizes = {}
+        for name, (session, before) in self._before.items():
+            try:
+                sizes[name] = before if name in untouched else session.size()
+            except OSError as error:
+                self.failures[name] = explain(error)
         sound = [self._before[name][0] for name, size in sizes.items() if size or name not in self.failures]
         refused = add_heads(self.store, sound, on_all_cores=len(sound) > 1)
         self.failures |= {name: explain(error) for name, error in refused.items()}

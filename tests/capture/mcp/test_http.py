@@ -15,7 +15,7 @@ from urllib.parse import urlsplit
 
 import pytest
 
-from support.cli import keelmark
+from support.cli import KEELMARK, keelmark
 from support.mcp import rig
 
 TOKEN = "quiet-otter-4417"
@@ -76,6 +76,16 @@ def test_headers_go_upstream_and_no_credential_is_stored_even_if_the_server_repe
     keelmark("sync")
     for kept in (everything_in(store), *(path.read_bytes() for path in store.path.rglob("*.jsonl"))):
         assert TOKEN.encode() not in kept and b"-secret" not in kept
+
+
+def test_a_login_in_the_upstreams_url_is_sent_and_not_stored_in_any_form(store):
+    with rig.scripted(lambda request: request.reply(rig.result(1, request.headers["authorization"]))) as (origin, _):
+        command = [KEELMARK, "mcp", "serve", "--json", "--port", "0", "--upstream", origin.replace("//", "//kim:pw1@")]
+        with rig.running(command) as proxy:
+            started = json.loads(proxy.stdout.readline())
+            assert b"Basic a2ltOnB3MQ==" in ask(started["url"], rig.call(1), "/")[2]
+    assert [session.id for session in store.sessions()] == [started["session"]]
+    assert rig.outcomes(store)[0][1]["output"][0]["text"] == "Basic " + "*" * 12
 
 
 def test_any_bytes_at_any_chunking_pass_in_both_directions(store):

@@ -148,8 +148,8 @@ class Exchange:
         has_body = request.method != b"HEAD" and self._status not in (204, 304)
         chunked = has_body and not request.is_old and (bool(self._rewriter) or b"content-length" not in response.fields)
         client.reusable = request.keep_alive
-        server.reusable &= response.keep_alive and request.method != b"HEAD"
-        if request.method == b"HEAD":  # The parser cannot know that the body which the head describes will not come.
+        server.reusable &= response.keep_alive and has_body
+        if not has_body:  # The parser may be waiting for one that the head describes.
             server.reader.events.appendleft(End([]))
         headers += [_CHUNKED] * chunked + [_CLOSE] * (not client.reusable)
         head = encode_head(b"HTTP/1.1 %d %b" % (self._status, response.text), headers)

@@ -48,9 +48,7 @@ class HttpProxy:
                 signal.signal(number, lambda *_: None)
 
     def run(self) -> None:
-        """Say where to connect, and serve until a signal says to stop."""
-        print(f"Point the client at {self.url}")
-        print(f"Recording {self.upstream.origin} as session {self.tap.session_id}. Stop with Ctrl-C.", flush=True)
+        """Serve until a signal says to stop."""
         while self._woken not in readable(self._listener, self._woken):
             try:
                 Thread(target=serve, args=(self._listener.accept()[0], self.tap, self._routes), daemon=True).start()
@@ -87,9 +85,10 @@ def _next_request(client: Peer) -> Head | None:
             refuse(client, 400, client.reader.fault)
         return None
     origin, site = request.fields.get(b"origin"), request.fields.get(b"sec-fetch-site")
+    is_local = site != b"cross-site" if origin is None else _LOCAL_ORIGIN.fullmatch(origin)
     if not _OWN_HOST.fullmatch(request.fields.get(b"host", b"")):
         refuse(client, 403, "the Host header must name this machine's loopback address")
-    elif site == b"cross-site" if origin is None else not _LOCAL_ORIGIN.fullmatch(origin):
+    elif not is_local:
         refuse(client, 403, "requests from a web page's Origin are refused, unless it is on this machine")
     else:
         return request

@@ -50,7 +50,8 @@ class Upstream:
         self.authorization = b"Basic " + b64encode(login.encode()) if login != ":" else b""
         fields = [field.partition("=") for field in self._query.split("&")]
         named = [(name.encode(), unquote_to_bytes(value)) for name, _, value in fields]
-        self.secrets = credentials_in([*named, (b"password", unquote_to_bytes(parts.password or ""))])
+        named += (b"password", unquote_to_bytes(parts.password or "")), (b"authorization", self.authorization)
+        self.secrets = credentials_in(named)
 
     def connect(self) -> socket.socket:
         connection = socket.create_connection(self._address, CONNECT_SECONDS)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from typing import TYPE_CHECKING
 
 import click
@@ -48,8 +49,9 @@ def wrap(name: str | None, server: tuple[str, ...]) -> None:
 @click.option("--upstream", metavar="URL", required=True, help="The server's Streamable HTTP or SSE address.")
 @click.option("--port", type=click.IntRange(0, 65535), default=DEFAULT_PORT, show_default=True, help="0 takes any.")
 @name_option
+@json_option
 @store_option
-def serve(upstream: str, port: int, name: str | None) -> None:
+def serve(upstream: str, port: int, name: str | None, as_json: bool) -> None:
     """Stand between clients and a remote server, on loopback, and record their traffic.
 
     Headers such as a static bearer token are passed on and never recorded. OAuth sign-in does not work through it;
@@ -61,7 +63,13 @@ def serve(upstream: str, port: int, name: str | None) -> None:
     """
     from keelmark.capture.mcp.http_proxy import HttpProxy
 
-    HttpProxy(upstream, port, name, store_path()).run()
+    proxy = HttpProxy(upstream, port, name, store_path())
+    url, origin, session = proxy.url, proxy.upstream.origin, proxy.tap.session_id
+    if as_json:
+        click.echo(json.dumps({"url": url, "upstream": origin, "session": session}))
+    else:
+        click.echo(f"Point the client at {url}\nRecording {origin} as session {session}. Stop with Ctrl-C.")
+    proxy.run()
 
 
 @command.command()
