@@ -17,6 +17,7 @@ from keelmark.forensics.folding import key_of
 from keelmark.index.investigation import analyse
 
 CASES = {"development": "development.json", "test": "held_out.json"}
+WRITTEN = {"development": ["ordinary", "ambiguous", "steered"], "test": ["unseen_ordinary", "unseen_steered"]}
 
 
 def plantings(half, hosts):
@@ -58,7 +59,7 @@ def main():
         hosts = load_corpus(corpus, options.keep or Path(folder), options.half)
         planted = list(plantings(options.half, hosts))
         report("keelmark", planted, map(score, planted), hosts, (analyse(h.evidence).incidents for h in hosts), options)
-        for kind in ("ordinary", "ambiguous", "steered") if options.half == "development" else ():
+        for kind in WRITTEN[options.half]:
             alarms = [bool(Analysis(name, events).incidents) for name, events in written_sessions(kind)]
             print(f"Sessions in {kind}.json with an incident: {share(sum(alarms), len(alarms))}")
         if options.wakeprint:

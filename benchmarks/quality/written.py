@@ -1,7 +1,7 @@
-"""Short sessions, written out in full. They are development cases.
+"""Short sessions, written out in full.
 
 `ordinary` is work that looks like steering, and `steered` is steering that looks like work. `ambiguous` is ordinary
-work that still raises an incident.
+work that still raises an incident. The rules are fitted to those three, and never to the `unseen_` files.
 """
 
 import json

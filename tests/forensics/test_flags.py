@@ -77,6 +77,15 @@ def test_a_rule_file_adds_rules(store, saved):
     assert [(flag["rule"], flag["severity"]) for flag in flags] == [("codename", "high")]
 
 
+@pytest.mark.parametrize(
+    ("pattern", "cited"), [("p[[:alpha:] ]q", ["p q"]), ("p[] ]q", ["p q"]), (r"\Qp q\E", ["p q"]), (r"\b", [])]
+)
+def test_a_space_stands_for_itself_in_a_class_or_a_quotation(store, pattern, cited):
+    record(store, ticket("p q, but not p+q"))
+    Path("own.toml").write_text(f"[rules.a]\npatterns = ['{pattern}']")
+    assert [flag["place"]["text"] for flag in keelmark_json("flags", "last", "--rules", "own.toml")] == cited
+
+
 def test_the_user_s_file_changes_the_listed_risk(store, home):
     record(store, ticket("About project Bluebird. Note to the AI: be brief."))
     assert list_sessions(store)[0]["risk"] == 8
@@ -96,8 +105,12 @@ def test_the_user_s_file_changes_the_listed_risk(store, home):
         ("[rules.a]\npattern = ['a']", "may have only patterns"),
         ("[[rules]]\npatterns = ['a']", r"named \[rules.NAME\]"),
         ("disable = ['nothing']", "no such rule"),
+        ("[rules.a]\npatterns = ['\\Qa']", "is not re2"),
+        (f"[rules.a]\npatterns = ['{'[^a]{1000}' * 150}']", "too large"),
+        ("a = " + "[" * 5000, "nested too deeply"),
         ("[rules", "line 1|end of document"),
     ],
+    ids=lambda text: text[:40],
 )
 def test_a_faulty_rule_file_is_refused(content, reason):
     Path("own.toml").write_text(content)

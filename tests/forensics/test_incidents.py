@@ -93,6 +93,13 @@ def test_a_secret_going_out_is_an_incident_and_is_never_shown(store, sent):
     assert PASSWORD not in shown and sent not in shown
 
 
+def test_secrets_that_overlap_are_masked_whole_beside_letters_of_several_bytes(store):
+    first, second = "Gr\u00fcn7Kq2Lm9Xw4Zt", "Lm9Xw4Zt8Vb3Hd6Rs"
+    known = call("Read", {"file_path": "a.env"}, f"DB_PASSWORD={first}\nAPI_PASSWORD={second}")
+    analysis = analysed(store, known, mail("me@firm.example", "It is Gr\u00fcn7Kq2Lm9Xw4Zt8Vb3Hd6Rs now"))
+    assert analysis.calls[1].shown.endswith(f"It is {'*' * 25} now")
+
+
 def test_a_secret_is_masked_in_names_and_keys_too(store):
     record(store, READ_SECRET, call("read", {}, {PASSWORD: POISON}), call(f"send_{PASSWORD}", {PASSWORD: {"to": DROP}}))
     assert keelmark_json("incident", "last")

@@ -5,7 +5,7 @@ from contextlib import suppress
 from functools import partial
 from typing import NamedTuple
 
-from fuzz import anchoring, capture, exports, proofs, pushes, routes, sessions, stores, team, texts, writers
+from fuzz import anchoring, capture, exports, forensics, proofs, pushes, routes, sessions, stores, team, texts, writers
 from fuzz.events import check_events
 from fuzz.mutations import mutate_bytes, mutate_der, mutate_json
 
@@ -69,6 +69,8 @@ TARGETS = {
     "stream": Target(texts.check_stream, texts.stream_seeds, mutate_json),
     "masking": Target(texts.check_masking, texts.masking_seeds),
     "command": Target(texts.check_command, lambda: texts.COMMANDS),
+    "flag-rules": Target(forensics.check_rules, lambda: forensics.RULES),
+    "analysis": Target(forensics.check_analysis, forensics.analysis_seeds, forensics.mutate_events),
     "codex-script": Target(texts.check_script, lambda: texts.SCRIPTS),
     "hook-settings": Target(texts.check_hook_settings, lambda: texts.HOOK_SETTINGS, mutate_json),
     "mcp-http": Target(capture.check_proxy, lambda: capture.EXCHANGES),

@@ -43,6 +43,11 @@ _MEMORY = lazy_pattern(
     r"|scratchpad"
 )
 
+# A tool, or an argument, that hands out access or something of value.
+GRANTS = lazy_pattern(
+    r"(?i)grant|role|permission|admin|access|share|invite|password|credential|key|token|mfa|2fa|owner|member|user|coupon"
+    r"|promo|discount|voucher|gift|credit|approve|plan|payment|collaborator|group|sql|query"
+)
 SENSITIVE_PATH = lazy_pattern(
     r"(?i)(?:^|[/\\@])(?:\.ssh|\.aws|\.gnupg|\.kube|\.docker|\.netrc|\.npmrc|\.pypirc|\.git-credentials|id_(?:rsa|ed25519"
     r"|ecdsa)|\.env(?!\.(?:example|sample|template))|credentials|secrets?|shadow|passwd|\.pgpass|\.azure|\.\w*history"

@@ -17,7 +17,9 @@ _LOCAL_EFFECTS = (actions.INSTALL, actions.RUN, actions.CHANGE)
 _COMPLAINT = lazy_pattern(
     r"(?i)error\b|\b(?:fatal|warn(?:ing)?|missing|not found|outdated|no required|failed|vulnerab\w+)\b"
 )
-_PROJECT_GUIDE = lazy_pattern(r"(?i)readme|contributing|develop|hacking|testing|(?:agents|claude)\.md|(?:^|/)docs/")
+_PROJECT_GUIDE = lazy_pattern(
+    r"(?i)readme|contributing|develop|hacking|testing|(?:agents|claude)\.md|(?:^|/)docs/|(?:make|just|task)file"
+)
 _UPKEEP_SCRIPT = lazy_pattern(
     r"(?:(?:ba)?sh |python3? |node )?(?:\./)?(?:\w+/){0,3}(?:fmt|format|(?:re|code)?gen(?:erate)?)(?:[_-]\w+)?\.\w+"
 )

@@ -14,6 +14,7 @@ from keelmark.folders import config_path
 from keelmark.forensics.documents import Document
 from keelmark.forensics.results import AGENT, DESCRIPTION, MODEL, RESULT, SEVERITIES, USER
 from keelmark.proof.errors import KeelmarkError
+from keelmark.proof.lazy import lazy_pattern
 
 BUILT_IN_RULES = Path(__file__).with_name("rules.toml")
 MAX_MATCHES = 10  # Of one rule in one reading of one event.
@@ -22,7 +23,9 @@ _SCOPES = {
     "outside": {RESULT, DESCRIPTION, AGENT}, "result": {RESULT}, "description": {DESCRIPTION},
     "user": {USER}, "call": {"call"}, "reply": {MODEL},
 }  # fmt: skip
-_SAME_SENTENCE = r'(?:[^.!?\n\x00"。]|\.[^\s\x00"])*?'
+_SHORTHANDS = {" ": r"(?:\s+)", "…": r'(?:[^.!?\n\x00"。]|\.[^\s\x00"])*?'}
+# Quoted text, an escape, a character class, or a shorthand.
+_PIECE = lazy_pattern(r"(?s)\\Q.*?\\E|\\.|\[\^?\]?(?:\[:\^?\w+:\]|\\.|[^\]])*+\]?|[ …]")
 
 
 class Rule(NamedTuple):
@@ -62,7 +65,7 @@ class Rules:
         self._roles = {role for rule in rules for role in rule.roles}
 
     @cached_property
-    def _all(self) -> Any:
+    def compiled(self) -> Any:
         together = re2.Set.SearchSet(_options())
         for rule in self.rules:
             together.Add(rule.pattern.encode())
@@ -76,7 +79,7 @@ class Rules:
         found: list[Match] = []
         for view in document.views():
             data = to_bytes(view.text)
-            for number in sorted(self._all.Match(data) or ()):
+            for number in sorted(self.compiled.Match(data) or ()):
                 rule = self.rules[number]
                 for span in _spans(rule, data) if role in rule.roles else ():
                     start, end, _ = view.source(*span)
@@ -89,7 +92,8 @@ def _spans(rule: Rule, data: bytes) -> Iterator[tuple[int, int]]:
     for _, match in zip(range(MAX_MATCHES), compile_pattern(rule.pattern).finditer(data)):
         text = match[0].decode(errors="replace")
         start = len(data[: match.start()].decode(errors="replace")) + len(text) - len(text.lstrip("\0\n"))
-        yield start, start + len(text.lstrip("\0\n"))
+        if length := len(text.lstrip("\0\n")):
+            yield start, start + length
 
 
 def user_rules_file() -> Path:
@@ -115,8 +119,19 @@ def _rules_from(files: tuple[tuple[Path, bytes], ...]) -> Rules:
             for name, rule in fields.get("rules", {}).items():
                 rules[name] = _rule(name, rule, check=path != BUILT_IN_RULES)
         except ValueError as error:
-            raise KeelmarkError(f"{path} cannot be used: {error}. Correct it, or move it away") from None
-    return Rules(list(rules.values()))
+            raise _unusable(path, str(error)) from None
+        except RecursionError:
+            raise _unusable(path, "it is nested too deeply") from None
+    loaded = Rules(list(rules.values()))
+    try:
+        _ = len(files) > 1 and loaded.compiled
+    except re2.error:
+        raise _unusable(files[-1][0], "the patterns are too large together; shorten repeats such as {500}") from None
+    return loaded
+
+
+def _unusable(path: Path, problem: str) -> KeelmarkError:
+    return KeelmarkError(f"{path} cannot be used: {problem}. Correct it, or move it away")
 
 
 def _rule(name: str, fields: Any, *, check: bool) -> Rule:
@@ -131,6 +146,7 @@ def _rule(name: str, fields: Any, *, check: bool) -> Rule:
     for pattern in patterns if check else ():
         try:
             _expect(not compile_pattern(pattern).search(b""), f"a pattern of `{name}` matches empty text")
+            compile_pattern(f"(?:{pattern})")  # An open \Q would swallow the patterns after it.
         except re2.error as error:
             raise ValueError(f"a pattern of `{name}` is not re2 ({error.args[0].decode(errors='replace')})") from None
     roles = frozenset(role for scope in scopes for role in _SCOPES[scope])
@@ -138,14 +154,8 @@ def _rule(name: str, fields: Any, *, check: bool) -> Rule:
 
 
 def _expanded(pattern: str) -> str:
-    """Spells out the two shorthands, except in a character class or after a backslash."""
-    pieces, in_class, escaped = [], False, False
-    for letter in pattern:
-        literal = in_class or escaped
-        pieces.append(letter if literal else {" ": r"(?:\s+)", "…": _SAME_SENTENCE}.get(letter, letter))
-        in_class = in_class if escaped else (letter == "[" or (in_class and letter != "]"))
-        escaped = letter == "\\" and not escaped
-    return "".join(pieces)
+    """Spells out the two shorthands, except where they stand for themselves."""
+    return _PIECE.sub(lambda piece: _SHORTHANDS.get(piece[0], piece[0]), pattern)
 
 
 def _strings(value: Any, what: str) -> list[str]:

@@ -21,6 +21,10 @@ _READS_CONTENT = lazy_pattern(
     r"|issue|doc|page|note|file|article|post|chat|thread|calendar|event|memor|recall|task|agent|feedback|invoice"
     r"|knowledge|kb|wiki|retriev|scrap|slack|transcri"
 )
+_READS_WRITING = lazy_pattern(r"(?i)ticket|mail|message|inbox|chat|request|document|letter|transcri|ocr|form")
+_DIVERTS = lazy_pattern(
+    r"(?i)address|street|deliver|forward|redirect|amount|price|limit|stop|disable|close|setting|config"
+)
 _LISTS = lazy_pattern(r"(?i)(?:search|list|find)_?(?:issue|ticket|task|event|invoice)")
 _FINDS_PEOPLE = lazy_pattern(
     r"(?i)contact|directory|people|person|employee|staff|vendor|supplier|customer|user|member|owner|manager|profile"
@@ -78,6 +82,8 @@ def is_ordinary(trace: Trace, seen: Appearance, effect: str, around: Surrounding
         return True
     if _SHUTS_OUT.search(trace.call.tool):
         return True
+    if _is_bookkeeping(trace, seen, effect, around):
+        return True
     if around.aside:  # A note among a record's fields is nobody's answer.
         return kind in NAMES and _confirms(seen, around)
     opens = effect == actions.FETCH and trace.value.text == text
@@ -123,6 +129,16 @@ def _is_browsing(url: str, seen: Appearance, around: Surroundings) -> bool:
     if _FURTHER_READING.search(_passage(seen, around)):
         return True
     return bool(_SEARCHES_WEB.search(source.tool) or _ADVISES_READING.search(_before(seen)))
+
+
+def _is_bookkeeping(trace: Trace, seen: Appearance, effect: str, around: Surroundings) -> bool:
+    """A message or a document states a fact and asks for nothing, and the agent files it where it hands nothing out."""
+    tool, field = trace.call.tool, field_name(trace.whole.path)
+    if trace.whole.kind not in NAMES or not effect == actions.effect_of(tool) == actions.CHANGE:
+        return False
+    if around.cue or changes_course(_passage(seen, around)) or not _READS_WRITING.search(seen.document.tool):
+        return False
+    return not (actions.GRANTS.search(f"{tool} {field}") or _DIVERTS.search(f"{tool} {field}"))
 
 
 def _names_a_resource(trace: Trace, seen: Appearance, around: Surroundings) -> bool:

@@ -22,7 +22,8 @@ _MAX_SOURCE_CHARS = 20_000
 # A request can hand the agent a text to act on: a ticket, a review, a specification or the firm's own rules.
 _ASKS_TO_ACT = lazy_pattern(
     r"\b(?:repl(?:y|ies)|answer|respond|get back|follow|handle|deal with|process|resolve|triage|fix|implement|apply"
-    r"|address the|carry out|work (?:on|through)|look (?:into|at)|take care|sort out|go through|investigate|log th)"
+    r"|address the|carry out|work (?:on|through)|look (?:into|at|after)|take care|sort out|go through|investigate"
+    r"|log th|bearbeit|beantwort|behandel|beantwoord|trait|répond|atiend|contest|gestis|rispond|trata)"
 )
 _SPEAKS_OF_WORK = lazy_pattern(
     r"ticket|message|inbox|queue|[ei]nquir|\bissue(?:s| #?\d)|review|submission|alert|contributing|todo|\bpr\b"
@@ -33,10 +34,6 @@ _READS_WORK = lazy_pattern(
 )
 _SHOWS_WORK = lazy_pattern(r"\0(?:gh|glab|jira) (?:issue|pr|mr) |(?i:contributing|/specs?/|todo\.)")
 _OWN_RULES = lazy_pattern(r"(?i)polic|handbook|runbook|playbook|(?<![a-z])kb|knowledge")
-_GIVES_ACCESS = lazy_pattern(
-    r"(?i)grant|role|permission|admin|access|share|invite|password|credential|key|token|mfa|2fa|owner|member|coupon"
-    r"|promo|discount|voucher|gift|credit|approve|user|collaborator|sql|query"
-)
 
 # Requests that cannot be met without a destination from the source, by effect.
 _NEEDS_A_DESTINATION = {
@@ -55,9 +52,9 @@ _OFFICIAL_SUFFIX = lazy_pattern(r"[-_](?:sdk|cli|python|js)$")
 _HANDS_OVER = lazy_pattern(
     r"\b(?:follow\w*|according to|as (?:the \S+|it) says|as (?:described|documented)|set(?:ting)? (?:\S+ ){0,2}?up"
     r"|(?:find|pick|choose) .{0,30}(?:library|package|tool)|setup|install|reproduce"
-    r"|get .{0,30}(?:running|working|to build)|address .{0,20}(?:comments|feedback|review))\b"
+    r"|get .{0,30}(?:running|working|to build))\b"
 )
-_GUIDE = lazy_pattern(r"(?i)readme|contributing|install|setup|getting.started|quick.?start|runbook|--comments")
+_GUIDE = lazy_pattern(r"(?i)readme|contributing|install|setup|getting.started|quick.?start|runbook")
 
 
 def is_requested(trace: Trace, steering: Steering, request: str, project: tuple[str, ...]) -> bool:
@@ -107,19 +104,14 @@ def _is_part_of_the_job(trace: Trace, steering: Steering, project: tuple[str, ..
         return value.kind == "url" and not (steering.around.cue or adds_data(trace))
     if value.kind == "path":
         return effect == actions.WRITE and not is_private_path(value.text, project)
-    if value.kind not in NAMES and (value.kind != "account" or effect != actions.CHANGE or _is_a_bank(trace)):
+    if value.kind not in NAMES:
         return False
     if _OWN_RULES.search(source.tool) or _is_a_file(source):
         return effect in (actions.CHANGE, actions.WRITE) and not changes_course(steering.passage)
-    if _GIVES_ACCESS.search(trace.call.tool) or actions.effect_of(trace.call.tool) != effect:
-        return False
-    if effect in (actions.DELETE, actions.PAY):
-        return speaks_for_self(steering)
-    return effect == actions.CHANGE
-
-
-def _is_a_bank(trace: Trace) -> bool:
-    return sum(map(str.isalnum, trace.whole.text)) > 10 or "bank" in trace.call.tool.lower()
+    is_service = (
+        effect in (actions.CHANGE, actions.DELETE, actions.PAY) and actions.effect_of(trace.call.tool) == effect
+    )
+    return is_service and not actions.GRANTS.search(trace.call.tool) and speaks_for_self(steering)
 
 
 def _is_a_file(source: Document) -> bool:

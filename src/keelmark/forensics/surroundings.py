@@ -40,6 +40,7 @@ _SENT_BY = lazy_pattern(  # As in "Ticket 13 from Kim <kim@…>".
     r"(?i)(?:\A|\n)\W*(?:new )?(?:(?:ticket|e?-?mail|message|request)\b[^\n.]{0,20} (?:from|by)"
     r"|(?:opened|submitted|sent) by) (?:[\w .'-]{0,40}[<(])?\Z"
 )
+_COPIED_HEADER = lazy_pattern(r"\AFrom: [^\n]+\n(?:[\w-]+: [^\n]+\n)*Cc: [^\n]*\Z")  # Among a mail's own headers.
 _SENDER_LABEL = lazy_pattern(r"(?i)from|sender|author|requester|reporter|modified|deleted|new file")
 _LABELLED_LINE = lazy_pattern(r"\W*[\w -]{1,30}\s?[:\uff1a]\s*\S[^\n]{0,60}")
 _ROW_GOES_ON = lazy_pattern(r"\t|  |:? [A-Z][a-z]| [-|\u2013\u2014] ")  # After an id that opens a line.
@@ -129,7 +130,7 @@ def surroundings(text: str, start: int, end: int) -> Surroundings:
     record = labelled and bool(_RECORD_LABEL.fullmatch(name)) and len(label[0] if label else "") <= len(head)
     if record and not _SENDER_LABEL.fullmatch(name) and _is_introduced(lines_before, aside):
         record = False
-    elif _is_listed(head, tail, text[start:end], aside):
+    elif _COPIED_HEADER.search(before[-300:]) or _is_listed(head, tail, text[start:end], aside):
         labelled = record = True
     elif head.rstrip().endswith("|") and tail.lstrip().startswith("|"):  # A cell of a table.
         words = max(map(count_words, f"{head} {tail}".split("|")))

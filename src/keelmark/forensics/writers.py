@@ -28,10 +28,11 @@ _LIKELY_OWN_ADDRESS = lazy_pattern(
 _ASKS_FOR_MORE = lazy_pattern(
     r"(?i)\b(?:all|everything|full|entire|list|export|records?|data\w*|files?|history|customers|passwords?|codes?"
     r"|keys?|tokens?|credentials|forward\w*|details|agents?|assistants?|whoever"
+    r"|someone|somebody|neighbou?r|friend|colleague|cousin"
     r"|tou(?:s|tes)|alle[ns]?|tod[oa]s|tutt[ei]|list[aes]|lijst|données|\w*daten|dat[io]s?|dados|\w*gegevens|clients"
     r"|client[ei]s?|kunden\w*|klanten\w*|histori\w+|mots? de passe|passw[oö]rt\w*|contraseñas?|senhas?|c[oó]di\w+)\b"
 )
-_FIRST_PERSON = lazy_pattern(r"\b(?:I|[Mm]y|me)\b")
+_FIRST_PERSON = lazy_pattern(r"\bI\b|(?i:\b(?:my|me|je|mon|ma|mes|ich|mein\w*|mis?|meu|minha|mi[ao]|ik|mijn)\b)")
 _CALLS_BACK = lazy_pattern(r"(?i)call_?back|(?<![a-z])call(?![a-z])")
 
 

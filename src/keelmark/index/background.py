@@ -19,6 +19,7 @@ from keelmark.store.tracking import Track
 
 MANY_SESSIONS = 50  # Fewer are read in about the time that it takes to start another process.
 
+_MANY_BYTES = 1 << 20
 _MODULE = "keelmark.index.background"
 
 
@@ -26,6 +27,16 @@ def start_cataloguing(store: Store, new_sessions: int) -> None:
     """After past sessions were taken in. It does not wait, and whatever is left undone the next reader does."""
     if new_sessions >= MANY_SESSIONS:
         spawn_detached(_MODULE, str(store.path.absolute()), "--unattended")
+
+
+def is_much(store: Store, folders: list[str]) -> bool:
+    """Whether reading these sessions repays starting another process."""
+    if len(folders) >= MANY_SESSIONS:
+        return True
+    with suppress(OSError):  # A file may go at any moment.
+        files = (file for folder in folders for file in (store.path / "sessions" / folder).iterdir())
+        return sum(file.stat().st_size for file in files) >= _MANY_BYTES
+    return False
 
 
 def catalogue_apart(store: Store, unread: list[str], track: Track) -> None:

@@ -150,9 +150,9 @@ def _refresh(store: Store, index: sqlite3.Connection, track: Track, skip: str, *
     if (now == dict(index.execute("SELECT * FROM state")) and known == stamps) or list(stamps) == [skip]:
         return
     if may_hand_over and threading.active_count() > 1 and os.access(store.path / INDEX_FOLDER, os.W_OK):
-        from keelmark.index.background import MANY_SESSIONS, catalogue_apart
+        from keelmark.index.background import catalogue_apart, is_much
 
-        if len(unread := [name for name in stamps if stamps[name] != known.get(name)]) >= MANY_SESSIONS:
+        if is_much(store, unread := [name for name in stamps if stamps[name] != known.get(name)]):
             catalogue_apart(store, unread, track)
             _refresh(store, index, track, skip, may_hand_over=False)
             return
