@@ -168,6 +168,12 @@ def test_a_broken_rules_file_costs_only_the_analysis(store, api, home):
     assert "flags.toml" in state["error"] and state["rows"] and state["verdict"]["verdict"] == "verified"
 
 
+def test_a_fault_in_laying_out_a_session_is_reported_and_leaves_no_request_waiting(store, api, monkeypatch):
+    monkeypatch.setattr("keelmark.web.snapshot.Reading.conversation", None)
+    state = api.state(poisoned(store).id)
+    assert "internal error" in state["error"] and state["rows"] == 0
+
+
 def test_records_of_any_shape_have_rows(store, api):
     session = store.session("odd/ id #1")
     append(session, {"type": {"a": 1}}, b"\xff\x00", [1e308, None], "text")

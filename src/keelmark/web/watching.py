@@ -48,7 +48,7 @@ class Watch:
         self._step: tuple[Stamp, str] | None = None  # The last that an update published.
         self._updating = self._analysing = False
         self._generation = 0  # An analysis from an earlier one is outdated, and may quote what has been erased.
-        self._asked = self._published = self._rested = 0.0
+        self._asked = self._published = self._rested = 0.0  # Times. No analysis starts before the last.
         self._changed = threading.Condition()
         self._publishing = threading.Lock()
 
@@ -102,9 +102,12 @@ class Watch:
     def _next_snapshot(self, changes: _Changes) -> Snapshot:
         """The version depends only on what was read, so that several servers agree on it."""
         snapshot = replace(self.snapshot, **changes)
+        try:
+            _ = snapshot.sheet(everything=False).strip  # Laid out here, and not by each request that is waiting.
+        except Exception as error:
+            snapshot = replace(snapshot, **_failure(error))
         state = self._step, snapshot.is_analysis_behind, snapshot.analysed_records, snapshot.error
         snapshot.version = sha256(ascii(state).encode()).hexdigest()[:16]
-        _ = snapshot.sheet(everything=False).strip  # Laid out here, and not by each request that is waiting.
         return snapshot
 
     def _publish(self, step: str, changes: _Changes, reader: Reader | None = None) -> None:
@@ -119,7 +122,7 @@ class Watch:
                 self._changed.notify_all()
 
     def _update(self, recording: Recording, read: bool) -> None:
-        """Fills in `found` as it goes, so that what was done outlives a failure of the next step."""
+        """`read` says that the records may have changed, and not only what their verdict rests on."""
         found: _Changes = {"result": None, "erased": False}
         reader = self._reader
         try:
@@ -134,7 +137,7 @@ class Watch:
                 if not reading.is_long:
                     found |= _analyse(reader, reading)
         except Exception as error:
-            reader, found = None, found | _NO_ANALYSIS | {"reading": None, "error": _explain(error)}
+            reader, found = None, found | _failure(error)
             with suppress(Exception):  # A mistake in the user's rules for masking must not cost the verdict.
                 found["result"] = recording.reader().evidence.verify(recording.trust())
         self._publish("done", found, reader)
@@ -167,22 +170,22 @@ class Watch:
             threading.Thread(target=self._analyse_apart, args=given, daemon=True).start()
 
     def _analyse_apart(self, reader: Reader, reading: Reading, generation: int) -> None:
-        started = time.monotonic()
         found = _analyse(reader, reading)
+        rest = ANALYSIS_REST * time.thread_time()
         with self._publishing:
-            found["is_analysis_behind"] = self.snapshot.reading is not reading
+            found["is_analysis_behind"] = self.snapshot.reading is not reading and bool(self.snapshot.reading)
             snapshot = self._next_snapshot(found) if generation == self._generation else None
             with self._changed:
                 if snapshot and generation == self._generation:
                     self.snapshot, self._published = snapshot, time.monotonic()
                     if reader is self._reader:
-                        self._rested = self._published + ANALYSIS_REST * (self._published - started)
+                        self._rested = self._published + rest
                 self._analysing = False
                 self._analyse_if_due()
                 self._changed.notify_all()
 
 
-_NO_ANALYSIS = {"analysis": None, "analysed_records": 0, "is_analysis_behind": False}
+_NO_ANALYSIS: _Changes = {"analysis": None, "analysed_records": 0, "is_analysis_behind": False}
 
 
 def _analyse(reader: Reader, reading: Reading) -> _Changes:
@@ -192,6 +195,10 @@ def _analyse(reader: Reader, reading: Reading) -> _Changes:
     except Exception as error:
         return _NO_ANALYSIS | {"error": _explain(error)}
     return {"analysis": analysis, "analysed_records": reading.records, "is_analysis_behind": False}
+
+
+def _failure(error: Exception) -> _Changes:
+    return _NO_ANALYSIS | {"reading": None, "error": _explain(error)}
 
 
 def _explain(error: Exception) -> str:
