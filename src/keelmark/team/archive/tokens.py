@@ -61,5 +61,5 @@ def bind_machine(archive: Archive, by: str, machine_name: str, token_name: str) 
         raise NotFoundError(f"{len(found) or 'no'} machines go by that name; `keelmark team machines` lists their ids")
     if token.revoked or PUSH not in ROLES[token.role]:
         raise KeelmarkError("that token cannot push; make one with `keelmark team token --role writer`")
-    archive.record(by, "bind", machine=found[0].id, token=token.id, owner=token.owner or found[0].owner)
+    archive.record(by, "bind", machine=found[0].id, token=token.id, owner=token.owner)
     return found[0]
