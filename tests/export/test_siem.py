@@ -224,11 +224,12 @@ def test_a_bundle_that_is_swapped_while_it_is_read_is_refused(store):
         Checked(Swapped(str(other)), load_trust())
 
 
-def test_records_that_are_swapped_between_verifying_and_masking_are_refused(store):
+def test_records_that_are_swapped_after_they_were_verified_are_not_exported(store):
     class Swapped(StoredSession):
-        def events(self):
+        def read_verified(self, *arguments):
+            result = super().read_verified(*arguments)
             ledger.write_bytes(forged)
-            return super().events()
+            return result
 
     def unsigned(text):
         """No head covers it, so another chain under the same id holds as well."""
@@ -239,8 +240,8 @@ def test_records_that_are_swapped_between_verifying_and_masking_are_refused(stor
     session = store.session("running")
     ledger = session.folder / "ledger.jsonl"
     forged, _ = unsigned("forged"), unsigned("honest")
-    with pytest.raises(KeelmarkError, match="changed while it was being read"):
-        Checked(Swapped(session), load_trust())
+    [honest] = ledgers.records(session)
+    assert ours(json.loads(encoded(Swapped(session), "ecs")))["hash"] == honest.leaf.hex()
 
 
 def test_a_tampered_session_that_a_flow_leads_into_is_reported(store):

@@ -14,6 +14,7 @@ from keelmark.index.investigation import analyse
 from keelmark.proof.errors import KeelmarkError, TamperedError, UnreadableError
 from keelmark.proof.record import Record
 from keelmark.sources.events import Event, text_field
+from keelmark.sources.timeline import Timeline
 from keelmark.verify.trust import Trust
 
 Value = TypeVar("Value")
@@ -54,6 +55,7 @@ class Checked:
         self.events: list[Event] = []  # Masked, unless the evidence was opened with its secrets.
         self.analysis = Analysis("", [])
         self._has_masking = False
+        self._masked: Timeline | None = None
 
         evidence.watch = self._note
         self.result = result = evidence.read_verified(trust, min_grade)
@@ -61,25 +63,31 @@ class Checked:
             raise UnreadableError(f"nothing could be checked: {result.failure}")
         if result.intact and not result.records:
             raise KeelmarkError("the session has no records yet, so there is nothing to present")
-        last_verified = self.links[-1:]
         try:
             self.analysis = analyse(evidence, follow=follow)
             self._has_masking = evidence.has_masking
-            self.events = evidence.events() if self._has_masking else list(self.analysis.events)
         except (TamperedError, UnreadableError):
             if result.intact:  # Otherwise the verdict says why.
                 raise
-        # Masking reads the records again. Each holds the hash of the one before, so the last stands for all.
-        has_changed = result.intact and (evidence.damage or self.links[-1:] != last_verified)
-        if has_changed or self.bundle != _bundle_file(evidence):
+        else:
+            self.events = evidence.events_of(self._masked) if self._masked else list(self.analysis.events)
+        evidence.watch = self._masked = None
+        if self.bundle != _bundle_file(evidence):
             raise KeelmarkError("the evidence changed while it was being read; try again")
         self.session = self.mask(result.session or "")
         self.source = result.source or evidence.source
 
     def _note(self, record: Record) -> None:
+        """The analysis needs the secrets, so where there are any, what is shown is put together beside it."""
+        evidence = self.evidence
         if record.seq == 0:
-            self.links.clear()
+            self.links, self._masked = [], Timeline(evidence.id) if evidence.has_masking else None
         self.links.append(Link(record.leaf.hex(), record.prev, record.time, record.kind))
+        if self._masked:
+            try:
+                self._masked.add(evidence.masked(record))
+            except TamperedError:  # The verifier would take that for its own finding.
+                raise KeelmarkError(f"record {record.seq} cannot be read once it is masked; please report it") from None
 
     def mask(self, value: Value) -> Value:
         """For what does not come from `events`, such as the verifier's reasons."""
