@@ -86,9 +86,9 @@ def wait_for_index(team):
         time.sleep(0.05)
 
 
-def many_at_once(bench, name, stores, new_settings):
+def many_at_once(bench, name, stores, verifying_alone, new_settings):
     records = sum(session.size() for store in stores for session in store.sessions())
-    alone, rate = records / timed(verify_all, stores), {"unit": "records/s", "higher_is_better": True}
+    alone, rate = records / verifying_alone, {"unit": "records/s", "higher_is_better": True}
     with ExitStack() as running:
         team, _ = open_team(running, bench.folder / f"{name} ready", new_settings())
         seconds = timed(send_all, team, [next_upload(team, store) for store in stores])
@@ -218,6 +218,7 @@ def run(bench):
     stores = [Store(bench.folder / f"store {n}") for n in range(STORES)]
     for number, store in enumerate(stores):
         CodingSession(bench.folder, number).play(CALLS).record_in(store)
+    verifying_alone = timed(verify_all, stores)
     with ExitStack() as services:
         backends, programs = {"SQLite and files": dict}, (PROJECT / ".tools").resolve()
         if (programs / "postgresql/env").exists() and (programs / "minio/env").exists():
@@ -230,7 +231,7 @@ def run(bench):
                 fixed | {"database": new_database(postgres.url), "bucket": s3.new_bucket()}
             )
         for name, new_settings in backends.items():
-            many_at_once(bench, name, stores, new_settings)
+            many_at_once(bench, name, stores, verifying_alone, new_settings)
             with ExitStack() as running:
                 team, server = open_team(running, bench.folder / f"{name} daily", new_settings())
                 turns(bench, name, team, server)

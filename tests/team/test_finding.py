@@ -104,7 +104,12 @@ def test_a_value_is_traced_into_an_earlier_session_of_its_machine_until_that_is_
         return {names[each["session"]] for each in found if each["flows"][0]["origin"]["session"] == first.id}
 
     assert traced_to_the_first() - {first.id} == {later.id}
+    (seq,) = (
+        each["flows"][0]["use"]["seq"] for each in team.get("incidents")["items"] if names[each["session"]] == later.id
+    )
+    assert first.id in str(team.get("session/why", key=later.id, ref=seq))
     team.post("erase", session=first.id)
+    assert first.id not in str(team.get("session/why", key=later.id, ref=seq))
     assert traced_to_the_first() == set() and team.sessions() and traced_to_the_first() == set()
 
 

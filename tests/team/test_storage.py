@@ -23,7 +23,7 @@ from keelmark.team.archive.inspection import check_storage, rebuild
 from keelmark.team.archive.objects import UnavailableError, object_name
 from keelmark.team.archive.settings import Settings
 from keelmark.team.archive.tables import StoredPart
-from support.planted import Agent, bundle_bytes
+from support.planted import Agent, bundle_bytes, token
 from support.team import notes, team_thread
 
 ADDRESS = "dana@customer.example"
@@ -65,6 +65,13 @@ def test_a_copy_that_arrives_later_does_not_bring_an_erased_record_back(team, st
     assert team.push(store).records and b"Write to" not in bundle_bytes(team.download(session.id))
     erasure.expire(team.archive, None)
     assert b"Write to" not in team.stored_records() and team.verified(session)
+
+
+def test_erasing_a_value_on_the_machine_after_the_archive_did_raises_no_alert(team, store):
+    team.push((session := Agent(store).prompt(f"Mail {ADDRESS} GITHUB_TOKEN={token()}").finish()).store)
+    team.post("erase", session=session.id, values=[ADDRESS])
+    erase(session, Request(values=[ADDRESS]))
+    assert team.push(store).records and team.alerts() == []
 
 
 def test_a_copy_that_arrives_in_the_middle_of_an_erasure_goes_too(team, store, monkeypatch):

@@ -17,6 +17,7 @@ from keelmark.forensics.flags import Rules
 from keelmark.index.investigation import analysis_of
 from keelmark.index.search import storable
 from keelmark.proof.head import session_hash
+from keelmark.sources.events import Event
 from keelmark.team.archive.database import Transaction, in_batches
 from keelmark.team.archive.reading import ArchivedSession
 from keelmark.team.archive.sealing import ArchivedEvidence
@@ -47,8 +48,8 @@ class MachineHistory:
         self.damaged: dict[str, str] = {}
         self.read: set[str] = set()
 
-    def analyse(self, evidence: ArchivedEvidence) -> Analysis:
-        return analysis_of(evidence, self._rules, _OtherSessions(self, evidence.session.row.hash))
+    def analyse(self, evidence: ArchivedEvidence, events: list[Event] | None = None) -> Analysis:
+        return analysis_of(evidence, self._rules, _OtherSessions(self, evidence.session.row.hash), events)
 
     def _analyse_key(self, key: str) -> Analysis:
         if not self.read:

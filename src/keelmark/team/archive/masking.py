@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 
 def needed_copies(archive: Archive, key: str, named: Sequence[Masked], copies: dict[int, Record]) -> dict[int, int]:
-    """By original. `copies` are those in the same part. One is not needed if its secret is masked here already."""
+    """By original. `copies` are those in the same part. One is not needed if its secret is gone here already."""
     if any(each.copy not in copies or copies[each.copy].copy_of != each.original for each in named):
         raise UnreadableError("it names a masked copy that is not a copy of that record")
     needed = {each.original: each.copy for each in named}
@@ -29,8 +29,10 @@ def needed_copies(archive: Archive, key: str, named: Sequence[Masked], copies: d
         raise UnreadableError(f"the place of a secret is malformed: {error}") from None
     if secrets:
         with suppress(NotFoundError, TamperedError):  # What cannot be read here is hidden, as the machine asks.
-            for original, shown in shown_records(ArchivedSession(archive, key).masked_lines(), secrets).items():
-                if _agree(shown, copies[needed[original]], secrets[original]):
+            session = ArchivedSession(archive, key)
+            shown = shown_records(session.masked_lines(), secrets)
+            for original in (each for each in secrets if each < session.size()):
+                if original not in shown or _agree(shown[original], copies[needed[original]], secrets[original]):
                     del needed[original]
     return needed
 

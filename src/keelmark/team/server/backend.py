@@ -8,11 +8,13 @@ from pathlib import Path
 from sqlalchemy import select
 from starlette.requests import Request
 
+from keelmark.forensics.analysis import Analysis
 from keelmark.index.catalogue import Page
 from keelmark.index.search import Found, storable
 from keelmark.proof.seqs import Seqs
-from keelmark.sources.events import Json
+from keelmark.sources.events import Event, Json
 from keelmark.team.archive.archive import Archive
+from keelmark.team.archive.history import MachineHistory, last_erasure
 from keelmark.team.archive.listing import find_session, list_findings, list_sessions
 from keelmark.team.archive.reading import ArchivedSession
 from keelmark.team.archive.sealing import ArchivedEvidence, seal_archived
@@ -103,6 +105,14 @@ class _TeamBackend:
         seal_archived(session, path, only, include_secrets=secrets)
 
 
+class _TeamReader(Reader):
+    evidence: ArchivedEvidence
+
+    def analyse(self, shown: list[Event]) -> Analysis:
+        session, events = self.evidence.session, self._unmasked_events() if self.evidence.has_masking else shown
+        return MachineHistory(session.archive, session.row.machine, None).analyse(self.evidence, events)
+
+
 class _TeamRecording:
     can_excerpt = True
 
@@ -114,10 +124,11 @@ class _TeamRecording:
 
     def stamp(self) -> Stamp:
         row = self._row
-        return Stamp(f"{row.readable} {row.erased} {row.masked}", f"{row.signed} {row.epoch}")
+        erasure = last_erasure(self._archive, row.machine)  # Its analysis may quote the machine's other sessions.
+        return Stamp(f"{row.readable} {row.erased} {row.masked} {erasure}", f"{row.signed} {row.epoch}")
 
     def reader(self) -> Reader:
-        return Reader(ArchivedEvidence(ArchivedSession(self._archive, self.key)))
+        return _TeamReader(ArchivedEvidence(ArchivedSession(self._archive, self.key)))
 
     def trust(self) -> Trust:
         return Trust.given([str(self._archive.key.key)], None)
