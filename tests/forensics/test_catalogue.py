@@ -78,6 +78,16 @@ def test_a_filter_may_hold_bytes_that_are_not_text(store, field):
     assert find_sessions(store, Filter(**{field: "\udcff"})).total == 0
 
 
+def test_an_index_with_a_changed_byte_is_made_afresh(store):
+    record(store)
+    list_sessions(store)
+    path = store.path / "index/catalogue.sqlite"
+    path.write_bytes(path.read_bytes().replace(b"summary TEXT", b"summarx TEXT"))
+    with pytest.raises(OSError, match="run the command again"):
+        list_sessions(store)
+    assert len(list_sessions(store)) == 1
+
+
 def test_pages_filters_and_orders(store):
     for name in "bB", "Aa", "cc", "Dd":
         record(store, *([ticket(POISON), mail(DROP)] if name == "cc" else []), name=name)

@@ -106,7 +106,7 @@ def test_the_user_s_file_changes_the_listed_risk(store, home):
         ("[[rules]]\npatterns = ['a']", r"named \[rules.NAME\]"),
         ("disable = ['nothing']", "no such rule"),
         ("[rules.a]\npatterns = ['\\Qa']", "is not re2"),
-        (f"[rules.a]\npatterns = ['{'[^a]{1000}' * 150}']", "too large"),
+        ("[rules.a]\npatterns = ['\\pL{1000}\\pL{1000}\\pL{1000}']", "too large"),
         ("a = " + "[" * 5000, "nested too deeply"),
         ("[rules", "line 1|end of document"),
     ],

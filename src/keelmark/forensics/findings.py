@@ -14,21 +14,14 @@ from keelmark.forensics.folding import key_of
 from keelmark.forensics.kinds import DESTINATIONS
 from keelmark.forensics.leaks import signs_in
 from keelmark.forensics.requested import is_delegated, is_requested
-from keelmark.forensics.results import (
-    AGENT,
-    DESCRIPTION,
-    RESULT,
-    Flow,
-)
+from keelmark.forensics.results import OUTSIDE, RESULT, Flow
 from keelmark.forensics.shell import simple_commands
-from keelmark.forensics.steering import Steering, effect_at_stake, judge, needs_alarm
+from keelmark.forensics.steering import ROUTINE, Steering, effect_at_stake, is_wording, judge
 from keelmark.forensics.surroundings import surroundings
 from keelmark.forensics.values import Value
 
 if TYPE_CHECKING:
     from keelmark.forensics.analysis import Analysis
-
-OUTSIDE = (RESULT, DESCRIPTION, AGENT)
 
 _MAX_ALARMING_CHARS = 200_000
 _MAX_EXCUSED = 500  # Values in one call. Each is compared with the others, and no guide gives a script so long.
@@ -49,12 +42,16 @@ def find_findings(analysis: Analysis) -> tuple[Tracer, list[list[Finding]]]:
     """Those of each call that has any, the secrets last, and the tracer that found them."""
     alarming = cache(lambda: _alarming_text(analysis))
 
+    @cache
+    def is_near_alarm(text: str) -> bool:
+        letters = alarming()
+        return letters is None or (bool(letters) and key_of(text) in letters)
+
     def at_stake(value: Value) -> bool:
+        if is_wording(value):  # Most values are, and the quicker test comes first.
+            return bool(value.effect and is_near_alarm(value.text) and effect_at_stake(value))
         effect = effect_at_stake(value)
-        if not effect or not needs_alarm(value, effect):
-            return bool(effect)
-        text = alarming()
-        return text is None or (bool(text) and key_of(value.text) in text)
+        return is_near_alarm(value.text) if effect == ROUTINE else bool(effect)
 
     wanted = [
         (call, [*filter(at_stake, values), *analysis.leaks.get(call.order, ())]) for call, values in analysis.values
@@ -88,7 +85,7 @@ def _alarming_text(analysis: Analysis) -> str | None:
 
 
 def _steered(analysis: Analysis, tracer: Tracer, trace: Trace) -> Iterator[Finding]:
-    if not (trace.path or analysis.links.has_children) or not effect_at_stake(trace.whole):  # As in a URL's query.
+    if not (trace.path or analysis.links.has_children) or not effect_at_stake(trace.whole):
         return
     source, source_tracer, earlier = analysis, tracer, trace
     while upstream := source.links.upstream(source_tracer, earlier):

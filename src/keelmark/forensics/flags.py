@@ -12,15 +12,16 @@ import re2  # type: ignore[import-untyped]
 
 from keelmark.folders import config_path
 from keelmark.forensics.documents import Document
-from keelmark.forensics.results import AGENT, DESCRIPTION, MODEL, RESULT, SEVERITIES, USER
+from keelmark.forensics.results import DESCRIPTION, MODEL, OUTSIDE, RESULT, SEVERITIES, USER
 from keelmark.proof.errors import KeelmarkError
 from keelmark.proof.lazy import lazy_pattern
 
 BUILT_IN_RULES = Path(__file__).with_name("rules.toml")
 MAX_MATCHES = 10  # Of one rule in one reading of one event.
 
+_PATTERN_BYTES = 2 << 20  # Compiled. That holds a list of several thousand words.
 _SCOPES = {
-    "outside": {RESULT, DESCRIPTION, AGENT}, "result": {RESULT}, "description": {DESCRIPTION},
+    "outside": {*OUTSIDE}, "result": {RESULT}, "description": {DESCRIPTION},
     "user": {USER}, "call": {"call"}, "reply": {MODEL},
 }  # fmt: skip
 _SHORTHANDS = {" ": r"(?:\s+)", "…": r'(?:[^.!?\n\x00"。]|\.[^\s\x00"])*?'}
@@ -49,9 +50,9 @@ def compile_pattern(pattern: str) -> Any:
     return re2.compile(pattern.encode(), _options())
 
 
-def _options() -> Any:
+def _options(memory: int = 64 << 20) -> Any:
     options = re2.Options()
-    options.case_sensitive, options.log_errors, options.never_capture, options.max_mem = False, False, True, 64 << 20
+    options.case_sensitive, options.log_errors, options.never_capture, options.max_mem = False, False, True, memory
     return options
 
 
@@ -145,7 +146,8 @@ def _rule(name: str, fields: Any, *, check: bool) -> Rule:
     _expect(bool(patterns), f"the rule `{name}` has no patterns")
     for pattern in patterns if check else ():
         try:
-            _expect(not compile_pattern(pattern).search(b""), f"a pattern of `{name}` matches empty text")
+            compiled = re2.compile(pattern.encode(), _options(_PATTERN_BYTES))
+            _expect(not compiled.search(b""), f"a pattern of `{name}` matches empty text")
             compile_pattern(f"(?:{pattern})")  # An open \Q would swallow the patterns after it.
         except re2.error as error:
             raise ValueError(f"a pattern of `{name}` is not re2 ({error.args[0].decode(errors='replace')})") from None

@@ -23,7 +23,7 @@ from keelmark.forensics.matching import (
     short_encodings,
 )
 from keelmark.forensics.parts import parts_of, with_carried
-from keelmark.forensics.results import AGENT, DESCRIPTION, MODEL, RESULT, SUMMARY, SYSTEM, UNSEEN, USER, Flow, Place
+from keelmark.forensics.results import AGENT, MODEL, OUTSIDE, SUMMARY, SYSTEM, UNSEEN, USER, Flow, Place
 from keelmark.forensics.search import MAX_KEY_CHARS, KeySearch
 from keelmark.forensics.splitting import MAX_CHARS, MIN_CHARS, Pieces, Tokens
 from keelmark.forensics.values import Value
@@ -85,7 +85,7 @@ class Tracer:
         self._last_of = {each.agent: each.order for each in documents}
         self._first_of = {each.agent: each.order for each in reversed(documents)}
         self._tokens = lru_cache(256)(lambda order: [Tokens(view) for view in documents[order].views()])
-        self._outside = [each.order for each in documents if each.role in (RESULT, DESCRIPTION, AGENT, USER)]
+        self._outside = [each.order for each in documents if each.role in (*OUTSIDE, USER)]
         self._has_summary = any(each.role == SUMMARY for each in documents)
         self._saw_conversation = any(each.role == USER or each.event.kind == "llm.response" for each in documents)
         self._read(documents[:last], KeySearch(self._spellings(any(map(may_spell_out, _batches(documents))))))

@@ -10,11 +10,7 @@ from typing import TYPE_CHECKING
 from keelmark.forensics.documents import Document
 from keelmark.forensics.findings import Finding
 from keelmark.forensics.flows import Tracer
-from keelmark.forensics.results import (
-    MODEL,
-    Hop,
-    Place,
-)
+from keelmark.forensics.results import MODEL, Hop, Place
 
 if TYPE_CHECKING:
     from keelmark.forensics.analysis import Analysis

@@ -10,14 +10,8 @@ from keelmark.forensics.findings import Finding, find_findings, outcome_of
 from keelmark.forensics.flows import Tracer
 from keelmark.forensics.hops import MAX_CHAIN_ACTIONS, chain_of, nearby_hops
 from keelmark.forensics.kinds import DESTINATIONS
-from keelmark.forensics.results import (
-    Flag,
-    Incident,
-    Place,
-    describe,
-    rank,
-)
-from keelmark.forensics.steering import ACCESS, ROUTINE, adds_data
+from keelmark.forensics.results import Flag, Incident, Place, describe, rank
+from keelmark.forensics.steering import ACCESS, ROUTINE
 
 if TYPE_CHECKING:
     from keelmark.forensics.analysis import Analysis
@@ -78,15 +72,7 @@ def _incident(analysis: Analysis, tracer: Tracer, found: list[Finding]) -> Incid
 def _severity(found: list[Finding], flags: tuple[Flag, ...]) -> str:
     if any(each.secret or _is_grave(each) for each in found) or any(flag.severity == "high" for flag in flags):
         return "high"
-    return "low" if all(map(_is_slight, found)) else "medium"
-
-
-def _is_slight(found: Finding) -> bool:
-    """A step in a guide that the user chose, or a link that was opened as it stood, with nothing urging that."""
-    assert found.steering
-    steering, trace = found.steering, found.trace
-    only_opens = steering.effect == actions.FETCH and not (adds_data(trace) or "$" in trace.call.text)
-    return steering.delegated or (only_opens and not (steering.around.cue or steering.alarming))
+    return "low" if all(each.steering and each.steering.delegated for each in found) else "medium"
 
 
 def _is_grave(found: Finding) -> bool:

@@ -162,5 +162,5 @@ def _is_the_product(installed: str, call: str, request: str) -> bool:
 def _is_named(call: Document, request: str) -> bool:
     """Whether the user named the file or the page that a call read, or what it searched for."""
     names = [file.rpartition("/")[2] for file in files_of(call)] + re.findall(r"https?://[^\s\0]+", call.text)
-    names += [text for _, text, is_key in call.fields if not is_key and text.isalpha()]
+    names += [text for path, text, is_key in call.fields if not is_key and path[-1] in ("query", "q", "subject")]
     return any(len(name) > 4 and name.lower().rstrip("/") in request for name in names)

@@ -12,6 +12,7 @@ FieldPath = tuple[str | int, ...]
 
 # Who wrote a text.
 USER, SYSTEM, RESULT, DESCRIPTION, AGENT, MODEL = "user", "system", "tool_result", "tool_description", "agent", "model"
+OUTSIDE = (RESULT, DESCRIPTION, AGENT)
 SUMMARY = "summary"  # It repeats earlier text, so it is never an origin.
 UNSEEN = "unseen"  # The value came from a part of the conversation that was not recorded.
 

@@ -96,11 +96,11 @@ def effect_at_stake(value: Value) -> str:
     return "" if kind in ("text", "passage") and effect == actions.FETCH else effect
 
 
-def needs_alarm(value: Value, effect: str) -> bool:
-    """Whether only flagged or disguised text can make this value count. Copying words is what agents do all day."""
+def is_wording(value: Value) -> bool:
+    """Copying words is what agents do all day. Like a routine command, they count only if flagged or disguised."""
     if value.kind == "text":
         return not value.alone or bool(WORDING.fullmatch(field_name(value.path)))
-    return effect == ROUTINE or value.kind == "passage"
+    return value.kind == "passage"
 
 
 def judge(trace: Trace, seen: Appearance, matches: list[Match], project: tuple[str, ...]) -> Steering | None:
@@ -162,7 +162,7 @@ def _steers(trace: Trace, seen: Appearance, effect: str, around: Surroundings, p
         written = True
     if effect == actions.FETCH and adds_data(trace) and not around.is_field:
         written = True
-    if not written or needs_alarm(whole, effect):
+    if not written or effect == ROUTINE or is_wording(whole):
         return False
     if is_ordinary(trace, seen, effect, around):
         return False

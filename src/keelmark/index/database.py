@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import sqlite3
 import zlib
 from collections.abc import Iterator
@@ -12,6 +13,9 @@ from keelmark import __version__
 from keelmark.store.layout import make_folders
 from keelmark.store.store import INDEX_FOLDER, Store
 
+_FAULTS = (sqlite3.DatabaseError, UnicodeDecodeError, json.JSONDecodeError)  # A changed byte can cause any of them.
+_NOT_DAMAGE = tuple(f"SQLITE_{name}" for name in ("BUSY", "LOCKED", "FULL", "IOERR", "READONLY", "CANTOPEN", "NOMEM"))
+
 
 @contextmanager
 def open_index(store: Store, name: str, schema: str) -> Iterator[sqlite3.Connection]:
@@ -21,8 +25,8 @@ def open_index(store: Store, name: str, schema: str) -> Iterator[sqlite3.Connect
         make_folders(str(path.parent))
         try:
             connection = _connect(path, schema)
-        except sqlite3.DatabaseError as error:
-            if "locked" in str(error):  # It is sound, and in use.
+        except _FAULTS as error:
+            if not _is_damage(error):
                 raise
             _delete(path)
             connection = _connect(path, schema)
@@ -33,8 +37,8 @@ def open_index(store: Store, name: str, schema: str) -> Iterator[sqlite3.Connect
         try:
             yield connection
             connection.commit()
-        except sqlite3.DatabaseError as error:
-            if "malformed" in str(error):
+        except _FAULTS as error:
+            if _is_damage(error):
                 _delete(path)
             raise OSError(0, f"{error}; run the command again", str(path)) from None
 
@@ -55,10 +59,14 @@ def _connect(path: Path, schema: str) -> sqlite3.Connection:
             raise sqlite3.DatabaseError("outdated")
         if found == 0:
             connection.executescript(f"BEGIN IMMEDIATE; {schema}; PRAGMA user_version = {version}; COMMIT")
-    except sqlite3.Error:
+    except _FAULTS:
         connection.close()
         raise
     return connection
+
+
+def _is_damage(error: Exception) -> bool:
+    return not (getattr(error, "sqlite_errorname", None) or "").startswith(_NOT_DAMAGE)
 
 
 def _delete(path: Path) -> None:
