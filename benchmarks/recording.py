@@ -108,26 +108,28 @@ def client_delay(bench):
     steps = [{"calls": [{"name": "Bash", "input": {"command": f"echo {n}"}}]} for n in range(40)]
     scenario, homes = {"runs": [{"prompt": "Count. [script:main]"}], "scripts": {"main": steps}}, iter(range(100))
 
-    def per_call(recorder, **handler):
+    def per_call(recorder, event="PostToolUse", argv=ATTESTROOT_HOOK, **handler):
         home = bench.folder / f"client{next(homes)}"
-        handler |= {"type": "command", "command": shlex.join(map(str, ATTESTROOT_HOOK))}
-        write_settings(home, hooks={"PostToolUse": [{"hooks": [handler]}]} if recorder == "attestroot" else {})
+        handler |= {"type": "command", "command": shlex.join(map(str, argv))}
+        write_settings(home, hooks={event: [{"hooks": [handler]}]} if recorder in ("attestroot", "floor") else {})
         if recorder == "keelmark":
             command(KEELMARK, "init", "--agent", "claude-code", "--yes", env=os.environ | {"HOME": str(home)})
         _, model = run_claude(PROJECT / ".tools" / CLIENT, scenario, home)
         return statistics.median(later - earlier for earlier, later in pairwise(model.request_times))
 
-    bare, mine, blocking, background = interleaved(
+    bare, mine, blocking, background, floor = interleaved(
         5,
         lambda: per_call(None),
         lambda: per_call("keelmark"),
         lambda: per_call("attestroot"),
         lambda: per_call("attestroot", **{"async": True}),
+        lambda: per_call("floor", "PreToolUse", [sys.executable, "-I", "-S", "-c", "pass"]),
         patience=40,
     )
     work = "Delay per call in the real Claude Code"
     bench.compare(work, mine - bare, "attestroot, blocking", blocking - bare, target=2)
     bench.compare(work, mine - bare, "attestroot, async", background - bare, target=2)
+    bench.compare(work, mine - bare, "one blocking `python -I -S -c pass`", floor - bare)
 
 
 def large_import(bench):
