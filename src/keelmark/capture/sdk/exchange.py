@@ -27,12 +27,15 @@ class Exchange:
         self._done = False
         request = session.history.shorten(self.meta["call"], body)
         payload, copies = request.stored()
-        meta = {**self.meta, **about, "base": request.base, "copy": copies} if copies else self.meta | about
+        meta = encode(self.meta | about)
+        if copies:  # By hand, since `encode` is slow on lists.
+            listed = b",".join(map(b"[%d,%d,%d]".__mod__, copies))
+            meta = b'%b,"base":%b,"copy":[%b]}' % (meta[:-1], encode(request.base), listed)
         if self._record("llm.request", meta, payload):
             session.history.remember(request)
 
-    def _record(self, kind: str, meta: dict[str, Any], payload: bytes) -> bool:
-        return self._session.ledger.record(kind, b'"meta":%b,%b' % (encode(meta), encode_payload(payload)[0]))
+    def _record(self, kind: str, meta: bytes, payload: bytes) -> bool:
+        return self._session.ledger.record(kind, b'"meta":%b,%b' % (meta, encode_payload(payload)[0]))
 
     def stay_open(self) -> None:
         """The body comes later. If it never does, closing the session records what there is."""
@@ -64,7 +67,7 @@ class Exchange:
                 meta["error"] = describe_error(error)
             if error is not None or meta.get("status", 0) >= 400:
                 body = self._without_credentials(meta, body)
-            self._record("llm.response", meta, body)
+            self._record("llm.response", encode(meta), body)
         except Exception as failure:
             self._session.ledger.failed("a model's response", failure)
 
