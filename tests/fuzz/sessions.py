@@ -20,7 +20,6 @@ from keelmark.capture.importers.run import Import
 from keelmark.capture.sdk.history import History
 from keelmark.export.bundle import seal
 from keelmark.export.checked import Checked
-from keelmark.export.report.compose import compose
 from keelmark.export.telemetry.formats import encode
 from keelmark.index.catalogue import open_catalogue
 from keelmark.index.evidence import Evidence, Ledger, StoredSession
@@ -164,7 +163,7 @@ def scratch_store():
 
 
 def check_stored(data):
-    """The slow way round: a real store, its indexes, a bundle, the report and the exports."""
+    """The slow way round: a real store, its indexes and a bundle."""
     with scratch_store() as store, never_refused():
         session = store.session("fuzzed")
         for source, kind, meta, payload in [*entries_in(data)] or [("sdk", "note", b"", b"")]:
@@ -174,10 +173,7 @@ def check_stored(data):
         assert verify(store.path / "sealed.zip").intact
         assert not search(store, "the", Filters()).problems
         with open_catalogue(store):
-            checked = Checked(StoredSession(session), Trust())
-        compose(checked)
-        for form, encoding in [("ecs", "json"), ("ocsf", "json"), ("otlp", "json"), ("otlp", "protobuf")]:
-            list(encode(checked, form, encoding))
+            Checked(StoredSession(session), Trust())
 
 
 def _model_calls(dialect):

@@ -11,10 +11,15 @@ from typing import BinaryIO
 from keelmark.store.layout import sync_folder
 
 
+def is_stream(path: Path) -> bool:
+    """Whether it is a pipe or a device."""
+    return path.exists() and not path.is_file() and not path.is_dir()
+
+
 @contextmanager
 def write_whole(path: Path) -> Iterator[BinaryIO]:
     """The file appears whole and durable, or not at all. Only its owner can read it."""
-    if path.exists() and not path.is_file():  # A pipe or a device is written to, never replaced.
+    if is_stream(path):  # It is written to, never replaced.
         with open(path, "wb") as stream:
             yield stream
         return

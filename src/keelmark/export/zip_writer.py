@@ -14,7 +14,7 @@ from pathlib import Path
 
 from isal import isal_zlib
 
-from keelmark.export.output_file import write_whole
+from keelmark.export.output_file import is_stream, write_whole
 from keelmark.proof.errors import KeelmarkError
 from keelmark.verify.archive import CHECKSUM_BYTES, checksum_comment
 
@@ -73,9 +73,9 @@ def _blocks(lines: Iterable[bytes]) -> Iterator[bytes]:
 
 @contextmanager
 def write_zip(path: Path) -> Iterator[ZipWriter]:
+    if is_stream(path):
+        raise KeelmarkError(f"{path} is a pipe or a device; name a file for the bundle")
     with write_whole(path) as file:
-        if not file.readable():
-            raise KeelmarkError(f"{path} is a pipe or a device; name a file for the bundle")
         with zipfile.ZipFile(file, "w") as archive:
             archive.comment = b" " * CHECKSUM_BYTES
             yield ZipWriter(archive)
