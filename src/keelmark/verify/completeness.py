@@ -71,41 +71,43 @@ class CrossCheck:
     def _see(self, sightings: list[Sighting], comparison: Comparison | None) -> None:
         for sighting in sightings:
             kind, data = sighting.kind, sighting.data
-            if kind == "other":
-                continue
             if kind == "gap":
                 self._gaps.append(Finding(data["gap"], data["reason"], data.get("call_id"), sighting.seq))
             elif kind == "session.end" and sighting.view == HOOK:
                 self._last_end = sighting.seq
-            elif comparison and sighting.view in (HOOK, TRANSCRIPT):
-                self._see_compared(sighting, comparison)
-            elif kind == "tool.call" and sighting.key:
-                self._keyed_calls[sighting.key, sighting.view, sighting.exact and sighting.view == HOOK] += 1
-            elif kind == "tool.call":
-                self._single_calls += 1
+            elif comparison is None or sighting.view not in (HOOK, TRANSCRIPT):
+                if kind == "tool.call" and sighting.key:
+                    self._keyed_calls[sighting.key, sighting.view, sighting.exact and sighting.view == HOOK] += 1
+                elif kind == "tool.call":
+                    self._single_calls += 1
+            elif kind in ("tool.call", "tool.result"):
+                comparison.see(sighting)
+                if "output_file" in data or "agent_file" in data:
+                    self._want_file(sighting)
+            elif kind in ("message", "llm.response"):
+                comparison.see(sighting)
+                if data["text"] or kind == "message":
+                    self._see_words(sighting, data["text"].strip())
 
-    def _see_compared(self, sighting: Sighting, comparison: Comparison) -> None:
-        kind, data = sighting.kind, sighting.data
-        if kind in ("tool.call", "tool.result", "llm.response", "message"):
-            comparison.see(sighting)
-        if kind == "message":
-            if sighting.view == HOOK:
-                self._hooked_prompts.add(fingerprint(data["text"].strip()))
-            elif sighting.exact and data["role"] == "user" and "inherited_from" not in data:
-                self._row_prompts.setdefault(fingerprint(data["text"].strip()), sighting.seq)
-        elif kind == "llm.response":
-            if sighting.view == HOOK and data["text"].strip():
-                self._hooked_replies.setdefault(fingerprint(data["text"].strip()), sighting.seq)
-            elif data["text"]:
-                self._row_replies.add(fingerprint(data["text"].strip()))
-        elif "output_file" in data:
-            reason = f"The full output of a call was saved to {data['output_file']}, which was not copied."
-            self._wanted_files[data["output_file"]] = Finding(
-                "side_file_missing", reason, data["call_id"], sighting.seq
-            )
-        elif "agent_file" in data:
-            reason = f"A subagent's own record, {data['agent_file']}, was not copied. `keelmark sync` looks for it."
-            self._wanted_files[data["agent_file"]] = Finding("side_file_missing", reason, seq=sighting.seq)
+    def _see_words(self, sighting: Sighting, words: str) -> None:
+        if sighting.kind == "llm.response":
+            if sighting.view != HOOK:
+                self._row_replies.add(fingerprint(words))
+            elif words:
+                self._hooked_replies.setdefault(fingerprint(words), sighting.seq)
+        elif sighting.view == HOOK:
+            self._hooked_prompts.add(fingerprint(words))
+        elif sighting.exact and sighting.data["role"] == "user" and "inherited_from" not in sighting.data:
+            self._row_prompts.setdefault(fingerprint(words), sighting.seq)
+
+    def _want_file(self, result: Sighting) -> None:
+        if name := result.data.get("output_file"):
+            reason = f"The full output of a call was saved to {name}, which was not copied."
+            self._wanted_files[name] = Finding("side_file_missing", reason, result.data["call_id"], result.seq)
+        else:
+            name = result.data["agent_file"]
+            reason = f"A subagent's own record, {name}, was not copied. `keelmark sync` looks for it."
+            self._wanted_files[name] = Finding("side_file_missing", reason, seq=result.seq)
 
     def _see_copy(self, record: Record) -> None:
         """`after` is how many records there were when the copying began."""

@@ -46,11 +46,11 @@ class ClaudeCode(CodingAgent):
         """Before a call, the client makes paths absolute and may add fields of its own."""
         if not isinstance(attempted, dict) or not isinstance(asked, dict):
             return same_json(attempted, asked)
-        return all(
-            same_json(attempted.get(name), value)
-            or (name in _CLAUDE_PATH_FIELDS and _expands_to(value, attempted.get(name)))
-            for name, value in asked.items()
-        )
+        for name, value in asked.items():
+            seen = attempted.get(name)
+            if not same_json(seen, value) and not (name in _CLAUDE_PATH_FIELDS and _expands_to(value, seen)):
+                return False
+        return True
 
     def read_hook(self, record: Record, name: str, hook: Json) -> list[Sighting]:
         if name == "PreToolUse":
@@ -97,7 +97,7 @@ class ClaudeCode(CodingAgent):
         text, model = _text_of(content), text_field(message, "model")
         sightings = [reply_sighting(record, TRANSCRIPT, text)]
         reply = sightings[0].data
-        reply.update(reply_id=text_field(message, "id"), model=model, usage=message.get("usage"))
+        reply["reply_id"], reply["model"], reply["usage"] = text_field(message, "id"), model, message.get("usage")
         for block in blocks:
             if block.get("type") == "tool_use":
                 call_id = text_field(block, "id")

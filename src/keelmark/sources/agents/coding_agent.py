@@ -14,7 +14,6 @@ from keelmark.sources.events import (
     Json,
     Sighting,
     gap_sighting,
-    objects_in,
     text_field,
 )
 from keelmark.sources.source import Source
@@ -86,8 +85,8 @@ def text_blocks(content: Any) -> list[str]:
     """The texts of a message's content, which is one text or a list of parts."""
     if isinstance(content, str):
         return [content]
-    parts = [content] if isinstance(content, dict) else objects_in(content)
-    return [part["text"] for part in parts if isinstance(part.get("text"), str)]
+    parts = content if isinstance(content, list) else [content]
+    return [part["text"] for part in parts if isinstance(part, dict) and isinstance(part.get("text"), str)]
 
 
 def prompt_sighting(record: Record, view: str, text: str, role: str = "user", *, exact: bool = True) -> Sighting:

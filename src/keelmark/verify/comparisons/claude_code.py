@@ -118,9 +118,10 @@ class Call:
         if self.input and self.hook_input and self.input != self.hook_input:
             return True
         known = self.input or self.hook_input
+        if not self.attempts or not known:
+            return False
         # An attempt that came after its call was over can only be compared exactly.
-        unmatched = any(fingerprint(each) not in known for each in self.attempts)
-        return bool(known) and (unmatched or len(self.attempts) > MAX_OPEN_ATTEMPTS)
+        return len(self.attempts) > MAX_OPEN_ATTEMPTS or any(fingerprint(each) not in known for each in self.attempts)
 
     def _results_differ(self) -> bool:
         content_differs = bool(self.hook_output) and self.output != self.hook_output
