@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import logging
 import threading
 import time
@@ -170,6 +171,7 @@ class Watch:
             threading.Thread(target=self._analyse_apart, args=given, daemon=True).start()
 
     def _analyse_apart(self, reader: Reader, reading: Reading, generation: int) -> None:
+        gc.collect()  # Earlier analyses and passes are large and have cycles, and a server seldom looks for those.
         found = _analyse(reader, reading)
         rest = ANALYSIS_REST * time.thread_time()
         with self._publishing:
