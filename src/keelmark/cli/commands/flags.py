@@ -27,11 +27,12 @@ def command(target: str, rule_files: tuple[Path, ...], follow: bool, as_json: bo
       keelmark flags last --rules team-rules.toml
     """
     _, analysis = open_analysis(target, follow, rule_files)
-    flags, risk = [flag.to_json() for flag in analysis.flags], analysis.risk
+    flags = [flag.to_json() for flag in analysis.flags]
     if as_json:
         print_json(flags)
     else:
         print_flags(flags)
+        risk = analysis.risk
         counts = f"{count_of(risk.flags, 'flag')} and {count_of(risk.incidents, 'incident')}"
         say(f"Risk: {risk.level}, {risk.score} of 100, from {counts}.")
     return warn_of_damage(analysis)
