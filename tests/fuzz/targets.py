@@ -5,7 +5,21 @@ from contextlib import suppress
 from functools import partial
 from typing import NamedTuple
 
-from fuzz import anchoring, capture, exports, forensics, proofs, pushes, routes, sessions, stores, team, texts, writers
+from fuzz import (
+    anchoring,
+    capture,
+    exports,
+    forensics,
+    masking,
+    proofs,
+    pushes,
+    routes,
+    sessions,
+    stores,
+    team,
+    texts,
+    writers,
+)
 from fuzz.events import check_events
 from fuzz.mutations import mutate_bytes, mutate_der, mutate_json
 
@@ -58,6 +72,8 @@ TARGETS = {
     "events": Target(check_events, _every_session, mutate_json),
     "withholding": Target(sessions.check_withholding, sessions.withholding_seeds, mutate_json),
     "stored": Target(sessions.check_stored, _every_session, mutate_json),
+    "secret-rules": Target(masking.check_rules, masking.rule_seeds),
+    "own-rules": Target(masking.check_own_rules, lambda: masking.OWN_RULES),
     "store-files": Target(stores.check_damage, lambda: stores.SEEDS),
     "exports": Target(exports.check_outputs, _every_session, exports.plant),
     "pdf": Target(exports.check_pdf, lambda: sessions.session_seeds("claude-code")[-2:-1], exports.plant),

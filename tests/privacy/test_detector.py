@@ -222,6 +222,11 @@ def test_users_add_rules_and_allow_values():
     assert Masker().text(f"badge B-123456 {token(1)} {token(2)}") == f"badge ******** {token(1)} {'*' * 40}"
 
 
+def test_each_branch_of_a_users_rule_masks_something():
+    write_settings("[rules]\nids = 'badge (B-[0-9]+)|desk (D-[0-9]+)|R-[0-9]+'")
+    assert Masker().text("badge B-12, desk D-34, R-56") == "badge ****, desk ****, ****"
+
+
 @pytest.mark.parametrize(
     ("text", "reason"),
     [
@@ -230,6 +235,7 @@ def test_users_add_rules_and_allow_values():
         ("allow = 'x'", "must be a list"),
         ("alow = []", "it has `alow`"),
         ("[rules]\nallow = ['x']", "must stand above it"),
+        pytest.param("allow = " + "[" * 2000, "masking.toml cannot be used", id="deep"),
         ("allow = [", "masking.toml cannot be used"),
     ],
 )

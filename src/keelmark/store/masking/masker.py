@@ -31,7 +31,6 @@ _COMMON_PASSWORDS = frozenset(
 _CONTINUATION_BYTES = bytes(range(0x80, 0xC0))
 _KEY_BYTES = 12  # re2 looks for this much of each form, and a dictionary confirms the rest.
 _CHOSEN_KEY_BYTES = 48  # Ordinary text, such as a path, has a start in common with much else.
-_TEXT_MARK = rb'(?:[0-9a-f]{8}"|\}),"text":"'  # Such a line spells its payload with one more level of escapes.
 _BASE64_LETTER = lazy_pattern(rb"[A-Za-z0-9+/_-]")
 _STRUCTURE_BEFORE = lazy_pattern(rb'"(?:type|role|name|method|hook_event_name|tool_name|tool|kind|status)": ?"$')
 
@@ -64,6 +63,12 @@ def _count_chars(data: bytes) -> int:
 
 def _to_text(data: bytes) -> str:
     return data.decode("utf-8", "surrogatepass")
+
+
+def _marked_part(found: Any) -> tuple[int, int]:
+    """The first group that took part in a match, or else all of it."""
+    group = next((number for number, text in enumerate(found.groups(), 1) if text is not None), 0)
+    return found.start(group), found.end(group)
 
 
 class Masker:
@@ -115,8 +120,7 @@ class Masker:
             return
         spans = detect(data)
         for kind, pattern in self._own_rules:
-            places = (found.span(min(pattern.groups, 1)) for found in pattern.finditer(data))
-            spans += [Span(start, end, kind) for start, end in places]
+            spans += [Span(*_marked_part(found), kind) for found in pattern.finditer(data)]
         allowed = self.settings.allowed
         for span in spans:
             value = data[span.start : span.end]
@@ -132,7 +136,7 @@ class Masker:
         """A test that every record's line passes if a known value could be in it."""
         self._index()
         keys = [self._keys.pattern] if self._keys else []
-        return compile_set([b"|".join([*keys, OPAQUE_MARK, WRAPPED_MARK, _TEXT_MARK])])
+        return compile_set([b"|".join([*keys, OPAQUE_MARK, WRAPPED_MARK])])
 
     def _index(self) -> None:
         if self._indexed == len(self.values):

@@ -15,7 +15,8 @@ from keelmark.store.masking.span import Span
 
 # How a streamed reply shows in a record's line, however its chunks are framed.
 _STREAM_MARK = r'"(?:delta|partial_json|candidates)\\*": ?[\\"{\[]|"text_completion'
-OPAQUE_MARK = f'{_STREAM_MARK}|,"base64":"'.encode()  # Such a line can hold a value without spelling it out.
+# Such a line can hold a value without spelling it as the payload does: in chunks, in base64, or with more escapes.
+OPAQUE_MARK = rf'{_STREAM_MARK}|,"base64":"|(?:"salt":"[0-9a-f]+"|\}}),"text":"'.encode()
 
 _STREAMED_FIELDS = rb"content|text|delta|arguments|partial_json|thinking|reasoning|reasoning_content|refusal"
 

@@ -43,7 +43,7 @@ def load_settings() -> Settings:
         if not isinstance(rules, dict) or not all(isinstance(pattern, str) for pattern in rules.values()):
             raise ValueError("each line under `[rules]` must be name = 'pattern', and `allow` must stand above it")
         return Settings(tuple(map(_checked_rule, rules.items())), frozenset(value.encode() for value in allowed))
-    except ValueError as error:
+    except (ValueError, RecursionError) as error:
         raise KeelmarkError(f"{path} cannot be used: {error}. Correct it, or move it away") from None
 
 
