@@ -11,6 +11,7 @@ import sqlite3
 import unicodedata
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import lru_cache
 from hashlib import sha256
 from itertools import islice
@@ -112,7 +113,7 @@ def search(store: Store, text: str, filters: Filters, limit: int | None = None, 
 
     found, behind = [], {}
     for name in sorted(stamps):
-        with open_index(store, name, _SCHEMA) as part:
+        with _open_part(store, name) as part:
             if changes := _changes_in(part, stamps[name]):
                 behind[name] = changes
             else:
@@ -121,13 +122,27 @@ def search(store: Store, text: str, filters: Filters, limit: int | None = None, 
         from keelmark.index.search_update import map_parts, update_part  # Most searches need to read no session.
 
         def update_and_look(name: str) -> tuple[list[Hit], list[tuple[str, str]]]:
-            with open_index(store, name, _SCHEMA) as part:
+            with _open_part(store, name) as part:
                 update_part(part, store, _changes_in(part, stamps[name]))
                 return look_in(part)
 
         found += map_parts(update_and_look, store, behind, track)
     hits = sorted((hit for some, _ in found for hit in some), key=lambda hit: (hit.time, hit.session), reverse=True)
     return Found(hits[:limit], len(hits) > (limit or len(hits)), dict(each for _, some in found for each in some))
+
+
+@contextmanager
+def _open_part(store: Store, name: str) -> Iterator[sqlite3.Connection]:
+    with open_index(store, name, _SCHEMA) as part:
+        part.row_factory = _sound_row
+        yield part
+
+
+def _sound_row(_cursor: sqlite3.Cursor, row: tuple[object, ...]) -> tuple[object, ...]:
+    """One flipped bit turns text into bytes, and SQLite does not notice."""
+    if not all(isinstance(value, (int, str)) for value in row):
+        raise sqlite3.DatabaseError("a value has the wrong type")
+    return row
 
 
 def _current_stamps(store: Store) -> dict[str, dict[str, str]]:

@@ -10,14 +10,15 @@ from zlib import crc32
 from keelmark.store.layout import write_file
 
 
-def write_checked(path: Path, value: Any, *, durable: bool = True) -> None:
+def write_checked(path: str | Path, value: Any, *, durable: bool = True) -> None:
     data = json.dumps(value).encode()
     write_file(str(path), b"%08x %b" % (crc32(data), data), durable=durable)
 
 
-def read_checked(path: Path) -> Any:
+def read_checked(path: str | Path) -> Any:
     """Raises ValueError if the file is damaged."""
-    checksum, _, data = path.read_bytes().partition(b" ")
+    with open(path, "rb", buffering=0) as file:
+        checksum, _, data = file.read().partition(b" ")
     if checksum != b"%08x" % crc32(data):
         raise ValueError("it does not match its checksum")
     return json.loads(data)
