@@ -51,23 +51,25 @@ def assert_as_if_fresh(follower, result, trust):
 @pytest.mark.parametrize("source", [name for name in SOURCES if source_named(name).capabilities.live_capture])
 def test_every_live_source_can_be_followed_piece_by_piece(store, source):
     cases = [Fixture(case, Path.cwd()) for case in sorted(FIXTURES.glob(f"{source}/*/"))]
-    steps = caught_up = 0
+    caught_up = 0
     for outcome in (each for case in cases for each in case.sessions):
         lines, session = [record.line for record in outcome.records], store.session(outcome.result.session)
+        has_pieces = any("offset" in each.meta and "newline" not in each.meta for each in outcome.records)
         session.folder.mkdir(parents=True, exist_ok=True)
         (session.folder / "ledger.jsonl").write_bytes(lines[0])
         follower = started(session)
         for size in [*range(2, len(lines), 1 + len(lines) // 8), len(lines)]:
-            earlier, steps = follower.events(), steps + 1
+            earlier = follower.events()
             before = as_json(earlier)
             (session.folder / "ledger.jsonl").write_bytes(b"".join(lines[:size]))
             if (result := follower.catch_up(Trust())) is None:
+                assert has_pieces or "session.end" in [event.kind for event in earlier]
                 follower = started(session)
                 continue
             caught_up += 1
             assert_as_if_fresh(follower, result, Trust())
             assert as_json(earlier) == before
-    assert caught_up > 0.8 * steps
+    assert caught_up
 
 
 def test_heads_anchors_rotations_and_known_secrets_are_taken_in(store):
@@ -95,6 +97,12 @@ def test_a_session_that_had_ended_takes_in_anchors_and_is_read_again_if_it_is_re
     assert_as_if_fresh(follower, follower.verify_again(trust), trust)
     agent.prompt("Again.")
     assert follower.catch_up(trust) is None
+
+
+def test_an_import_into_a_running_session_takes_a_new_reading(store):
+    follower = started(Agent(store).prompt("Go.").session)
+    append(follower.evidence.session, {"name": "a span"}, source="otel", kind="span")
+    assert follower.catch_up(Trust()) is None
 
 
 def test_another_process_reads_a_long_session_masked(store, monkeypatch):

@@ -55,16 +55,14 @@ class Follower(Reader):
         if self._is_following:
             return self._copies_from(timeline)
         events = self.evidence.events_of(timeline)
-        # Other sources hold events back until the records end, and cannot go on after that.
-        is_live = all(source.capabilities.live_capture for source in self._pass.reader.sources.values())
-        if is_live and not _has_ended(events):
+        if self._pass.is_live and not _has_ended(events):
             self._is_following = True
             return list(map(_copy_of, events))
         # That frees much memory. Should the session be resumed after all, it is read once more.
         unmasked = self.evidence.events_of(self._pass.timeline) if self.evidence.has_masking else events
         self._final = events, unmasked
         self._pass.stop_growing()
-        self._pass = self._pass if is_live else None
+        self._pass = self._pass if self._pass.is_live else None
         _share_texts(events, unmasked)
         return events
 

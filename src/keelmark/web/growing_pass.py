@@ -63,6 +63,11 @@ class GrowingPass(SharedPass):
         self._leaves.append(record.leaf)
         self._times.append(sys.intern(record.time[:19]))
 
+    @property
+    def is_live(self) -> bool:
+        """Other sources hold events back until the records end, and cannot go on after that."""
+        return all(source.capabilities.live_capture for source in self.reader.sources.values())
+
     def masked_timeline(self) -> Timeline | None:
         """None if the files have changed since the pass."""
         if not self._stored.has_masking:
@@ -86,7 +91,7 @@ class GrowingPass(SharedPass):
         if lines and not (self._can_grow and len(lines) <= MAX_NEW_RECORDS and self._stored.survey_more(lines)):
             raise StartAgainError
         found = self.read(self.stand_ins.apply(map(self.chain.add, lines)))
-        if heads[: len(self._heads)] != self._heads:
+        if not self.is_live or heads[: len(self._heads)] != self._heads:
             raise StartAgainError
         for head in heads[len(self._heads) :]:
             for leaf in self._leaves[self._signed.size : head.size]:
