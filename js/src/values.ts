@@ -104,7 +104,8 @@ class Walk {
     if (types.isRegExp(value) || types.isBoxedPrimitive(value)) return quote(String(value));
     if ("toJSON" in value && typeof value.toJSON === "function") return this.encode(value.toJSON());
     // A model client holds its key, a lazy query its database's, and a stream or a socket the rest of the program.
-    const opaque = "apiKey" in value || "then" in value || "pipe" in value || !Object.keys(value).length;
+    const can = (method: string) => typeof Reflect.get(value, method) === "function";
+    const opaque = "apiKey" in value || can("then") || can("pipe") || !Object.keys(value).length;
     return opaque ? quote(`<${value.constructor?.name ?? "object"}>`) : this.#fields(value);
   }
 }

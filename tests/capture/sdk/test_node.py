@@ -300,3 +300,9 @@ def test_a_lazy_query_is_named_and_not_opened():
     query = 'new (class Query { connection = { password: "hunter2" }; then() { assert.fail(); } })()'
     run_node(f'{RECORDER} await session("s", (s) => void s.recordTool(() => {query})());', signing=False)
     assert fields("s", "tool.result", "output") == ["<Query>"]
+
+
+def test_a_field_called_then_or_pipe_does_not_hide_an_object():
+    rule = 'new (class Rule { when = "leak"; then = "close valve"; pipe = 7; })()'
+    run_node(f'{RECORDER} await session("s", (s) => void s.recordTool(() => {rule})());', signing=False)
+    assert fields("s", "tool.result", "output") == [{"when": "leak", "then": "close valve", "pipe": 7}]

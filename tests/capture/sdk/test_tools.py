@@ -4,6 +4,7 @@ import datetime
 import functools
 import inspect
 import threading
+import typing
 
 import orjson
 import pydantic
@@ -139,6 +140,7 @@ class Hostile:
 class Login:
     user: str
     password: str = dataclasses.field(repr=False)
+    shared_key: typing.ClassVar[str] = "hidden"
 
 
 def cycle():

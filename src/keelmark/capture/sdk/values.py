@@ -107,7 +107,9 @@ class _Walk:
             hidden = [name for name, field in kind.model_fields.items() if not field.repr]
             return self._object({name: each for name, each in value if name not in hidden})
         if hasattr(kind, "__dataclass_fields__"):
-            shown = [name for name, field in kind.__dataclass_fields__.items() if field.repr]
+            from dataclasses import fields  # Slow to import, but whoever made the value has done so.
+
+            shown = [field.name for field in fields(kind) if field.repr]
             return self._object({name: getattr(value, name, None) for name in shown})
         if issubclass(kind, BaseException):
             return encode(describe_error(value))
