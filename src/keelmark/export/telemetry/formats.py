@@ -8,12 +8,10 @@ from pathlib import Path
 from keelmark.export.checked import Checked
 from keelmark.export.telemetry import ecs, ocsf
 from keelmark.export.telemetry.entries import Alert, Entries, Entry
-from keelmark.export.telemetry.json_text import Block, Blocks, json_lines
+from keelmark.export.telemetry.json_text import Blocks, json_lines
 from keelmark.sources.events import Json
-from keelmark.store.workers import shared_map
 
 EVENTS_PER_BLOCK = 256
-BLOCKS_PER_WORKER = 6  # Fewer do not repay starting one.
 
 _PROTOBUF_SUFFIXES = (".pb", ".binpb", ".protobuf", ".proto", ".bin")
 
@@ -38,12 +36,9 @@ def encode(checked: Checked, form: str, encoding: str = "json", path: Path | Non
 def _siem_lines(
     checked: Checked, event_records: Callable[[Entry, Checked], list[Json]], alert_record: Callable[[Alert], Json]
 ) -> Blocks:
-    """The events in order, encoded on every core, and then the alerts."""
+    """The events in order, and then the alerts."""
     entries = Entries(checked)
-
-    def block_at(start: int) -> Block:
+    for start in range(0, len(checked.events), EVENTS_PER_BLOCK):
         events = checked.events[start : start + EVENTS_PER_BLOCK]
-        return json_lines(record for event in events for record in event_records(entries.of(event), checked))
-
-    yield from shared_map(block_at, range(0, len(checked.events), EVENTS_PER_BLOCK), BLOCKS_PER_WORKER)
+        yield json_lines(record for event in events for record in event_records(entries.of(event), checked))
     yield json_lines(map(alert_record, entries.alerts()))
