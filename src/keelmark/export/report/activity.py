@@ -94,7 +94,7 @@ def _step_rows(checked: Checked, full: bool) -> Iterator[Row]:
     ended = set(checked.endings.values())
     steps = _merge_withheld([event for event in checked.events if event not in ended and _is_step(event)])
     incidents = checked.analysis.incidents
-    actions, listed = _actions(checked, incidents), _actions(checked, incidents[:MAX_INCIDENTS])
+    actions, listed = _actions(incidents), _actions(incidents[:MAX_INCIDENTS])
     day, skipped = "", 0
     for number, (event, withheld) in enumerate(steps):
         call = (event.seq, text_field(event.data, "call_id")) if event.kind == "tool.call" else None
@@ -114,8 +114,8 @@ def _step_rows(checked: Checked, full: bool) -> Iterator[Row]:
         yield [Text(str(event.seq), MUTED), Text(time, MUTED), who, what]
 
 
-def _actions(checked: Checked, incidents: list[Incident]) -> set[tuple[int | None, str]]:
-    return {(flow.use.seq, checked.mask(flow.use.call_id or "")) for each in incidents for flow in each.flows}
+def _actions(incidents: list[Incident]) -> set[tuple[int | None, str]]:
+    return {(flow.use.seq, flow.use.call_id or "") for each in incidents for flow in each.flows}
 
 
 def _is_withheld(event: Event) -> bool:

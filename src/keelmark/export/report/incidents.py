@@ -51,47 +51,47 @@ def incidents(checked: Checked, full: bool) -> Iterator[Block]:
         yield Heading("Flagged text")
         yield Paragraph("Wording that matches a rule. A flag is only advice: harmless text can match.")
         some, note = first_of(flags, full)
-        yield Table(["Severity", "Rule", "Where", "Text"], [11, 21, 32, 36], [_flag(checked, flag) for flag in some])
+        yield Table(["Severity", "Rule", "Where", "Text"], [11, 21, 32, 36], [_flag(flag) for flag in some])
         yield from note
 
 
-def _flag(checked: Checked, flag: Flag) -> Row:
+def _flag(flag: Flag) -> Row:
     severity = Text(flag.severity.title(), _TONES[flag.severity])
-    return [severity, flag.rule, _cite(checked, flag.place), Text(one_line(flag.place.text, VALUE_CHARS), CODE)]
+    return [severity, flag.rule, _cite(flag.place), Text(one_line(flag.place.text, VALUE_CHARS), CODE)]
 
 
 def _incident(checked: Checked, incident: Incident, full: bool) -> Iterator[Block]:
     yield Paragraph([Text(OUTCOMES[incident.outcome], STRONG), Text(f" {moment(incident.time)}", MUTED)])
     yield Paragraph(" ".join(sentence(one_line(checked.mask(each), REASON_CHARS)) for each in incident.reasons))
     flows, note = first_of(incident.flows, full, MAX_FLOWS)
-    yield Table(["Value", "Came from", "Used in"], [36, 32, 32], [_flow(checked, flow) for flow in flows])
+    yield Table(["Value", "Came from", "Used in"], [36, 32, 32], [_flow(flow) for flow in flows])
     yield from note
     for heading, hops in ("Linked by value or id", incident.chain), ("Near in time only", incident.temporal):
         shown, note = first_of(hops, full, MAX_HOPS)
-        if rows := [_hop(checked, hop) for hop in shown]:
+        if rows := [_hop(hop) for hop in shown]:
             yield Table(["Step", "Record", heading, "Recorded text"], [12, 9, 27, 52], rows)
         yield from note
 
 
-def _flow(checked: Checked, flow: Flow) -> Row:
+def _flow(flow: Flow) -> Row:
     how = "" if flow.transform in ("exact", "none") else f", transformed ({flow.transform})"
-    use = one_line(checked.mask(f"{flow.use.tool}, as “{argument_name(flow.use.path)}”"), NAME_CHARS)
+    use = one_line(f"{flow.use.tool}, as “{argument_name(flow.use.path)}”", NAME_CHARS)
     value = Text(one_line(flow.value, VALUE_CHARS), MARK)
-    return [value, _cite(checked, flow.origin) + how, f"{use} (record {flow.use.seq})"]
+    return [value, _cite(flow.origin) + how, f"{use} (record {flow.use.seq})"]
 
 
-def _hop(checked: Checked, hop: Hop) -> Row:
+def _hop(hop: Hop) -> Row:
     value = hop.place.text if hop.link == "value" else ""
     before, found, after = hop.excerpt.partition(value) if value else (hop.excerpt, "", "")
     excerpt: Rich = [Text(before, CODE), Text(found, MARK), Text(after, CODE)]
     step, record = Text(_HOPS.get(hop.step, hop.step.title()), STRONG), hop.place.seq
-    return [step, Text("" if record is None else str(record), MUTED), _who(checked, hop.place), excerpt]
+    return [step, Text("" if record is None else str(record), MUTED), _who(hop.place), excerpt]
 
 
-def _who(checked: Checked, place: Place) -> str:
-    return one_line(checked.mask(describe(place)), NAME_CHARS)
+def _who(place: Place) -> str:
+    return one_line(describe(place), NAME_CHARS)
 
 
-def _cite(checked: Checked, place: Place) -> str:
-    who = _who(checked, place)
+def _cite(place: Place) -> str:
+    who = _who(place)
     return who if place.seq is None else f"{who} (record {place.seq})"

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -21,6 +21,7 @@ SUMMARY_CHARS = 200
 
 _CONTENT = {"tool.call": "input", "tool.result": "output"}
 _DATE = re.compile(r"[0-9]{4}[-/][0-9][0-9TZ:./+ -]*")
+_argument_name = lru_cache(1024)(argument_name)
 
 
 class Entry(NamedTuple):
@@ -50,9 +51,7 @@ class Entries:
 
     def __init__(self, checked: Checked) -> None:
         self.checked = checked
-        # An analysis masks only text, and not the names of tools, calls and arguments.
-        self._mask_name: Callable[[str], str] = lru_cache(4096)(checked.mask)
-        self._argument = lru_cache(4096)(lambda path: checked.mask(argument_name(path)))
+        self._mask_session = lru_cache(checked.mask)  # The one part of a place that comes unmasked.
         result = checked.result
         self._verdict = {
             "session": checked.session,
@@ -81,7 +80,7 @@ class Entries:
             self._flags[self._event_at(flag.place)].append(flag)
 
     def _event_at(self, place: Place) -> Event | None:
-        return self._events.get((place.seq, place.kind, self._mask_name(place.call_id or "")))
+        return self._events.get((place.seq, place.kind, place.call_id or ""))
 
     def of(self, event: Event) -> Entry:
         seq, data = event.seq, event.data
@@ -142,19 +141,19 @@ class Entries:
         }
 
     def _flow(self, flow: Flow) -> Json:
-        origin, use, mask = flow.origin, flow.use, self._mask_name
+        origin, use = flow.origin, flow.use
         return {
             "value": _never_a_date(flow.value[:MAX_CONTENT_CHARS]),
             "transform": flow.transform,
             "origin": {
-                "session": mask(origin.session),
+                "session": self._mask_session(origin.session),
                 "seq": origin.seq,
                 "kind": origin.kind,
                 "role": origin.role,
-                "tool": origin.tool and mask(origin.tool),
-                "call_id": origin.call_id and mask(origin.call_id),
+                "tool": origin.tool,
+                "call_id": origin.call_id,
             },
-            "use": {"seq": use.seq, "tool": use.tool and mask(use.tool), "argument": self._argument(use.path)},
+            "use": {"seq": use.seq, "tool": use.tool, "argument": _argument_name(use.path)},
         }
 
 
