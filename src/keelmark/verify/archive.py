@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import queue
+import sys
 import threading
 import zlib
 from collections.abc import Generator, Iterator
@@ -16,8 +17,11 @@ from keelmark.verify.zip_headers import ZIP_STORED, ZipDirectory
 
 MAX_SMALL_MEMBER_BYTES = 32 << 20
 MAX_SMALL_MEMBERS_BYTES = 128 << 20  # All but the records, together.
-CHUNK_BYTES = 1 << 19
-INFLATED_BYTES = 4 << 20
+CHUNK_BYTES = 256 << 10
+INFLATED_BYTES = 2 << 20
+# A second thread helps only in a process that switches threads this quickly. At Python's usual pace it starves: hashing
+# a record frees the interpreter too briefly for that thread to take it, and restarts its wait.
+QUICK_SWITCH_SECONDS = 1e-5
 CHECKSUM_PREFIX = b"keelmark sha256 "
 CHECKSUM_BYTES = len(CHECKSUM_PREFIX) + 64
 
@@ -57,7 +61,8 @@ class Archive:
         """All that the member's bytes hold, and not only as much as its header states."""
         member, size, crc = self._members[name], 0, 0
         start = self._directory.locate(member)[0]
-        packed = self._pieces(start, start + member.packed_size)
+        end = start + member.packed_size
+        packed = (self._at(at, min(CHUNK_BYTES, end - at)) for at in range(start, end, CHUNK_BYTES))
         try:
             for chunk in packed if member.method == ZIP_STORED else _inflate(packed):
                 size, crc = size + len(chunk), zlib.crc32(chunk, crc)
@@ -69,45 +74,18 @@ class Archive:
         except zlib.error as error:
             raise TamperedError(f"{name} is damaged: {error}") from None
 
-    def _pieces(self, start: int, end: int) -> Iterator[bytes]:
-        """Small ones first, so that checking can begin while the rest is inflated."""
-        length = CHUNK_BYTES >> 5
-        while piece := self._at(start, min(length, end - start)):
-            yield piece
-            start, length = start + len(piece), min(2 * length, CHUNK_BYTES)
-
     def stream(self, name: str, digest: str) -> Generator[bytes, None, None]:
-        """Yield a large member, inflated and hashed one step ahead on another core."""
-        ahead: queue.Queue[bytes | BaseException] = queue.Queue(maxsize=2)
-        abandoned = threading.Event()
+        """Yield a large member, and check its hash at the end."""
+        chunks = self._hashed(name, digest)
+        return _one_step_ahead(chunks) if sys.getswitchinterval() <= QUICK_SWITCH_SECONDS else chunks
 
-        def inflate() -> None:
-            try:
-                found = sha256()
-                for chunk in self._chunks(name):
-                    found.update(chunk)
-                    ahead.put(chunk)
-                    if abandoned.is_set():
-                        return
-                if found.hexdigest() != digest:
-                    raise TamperedError(f"{name} is not the one in the signed manifest")
-                ahead.put(b"")
-            except BaseException as error:
-                ahead.put(error)
-
-        worker = threading.Thread(target=inflate, daemon=True)
-        worker.start()
-        try:
-            while item := ahead.get():
-                if isinstance(item, BaseException):
-                    raise item
-                yield item
-        finally:
-            abandoned.set()
-            with suppress(queue.Empty):
-                while True:
-                    ahead.get_nowait()
-            worker.join()
+    def _hashed(self, name: str, digest: str) -> Generator[bytes, None, None]:
+        found = sha256()
+        for chunk in self._chunks(name):
+            found.update(chunk)
+            yield chunk
+        if found.hexdigest() != digest:
+            raise TamperedError(f"{name} is not the one in the signed manifest")
 
     def check_packing(self) -> bool:
         """Check that no other zip tool could find other content here. True if the file is as it was sealed.
@@ -120,6 +98,36 @@ class Archive:
             if comment and comment != checksum_comment(self._file):
                 raise TamperedError("the zip file does not match its own checksum")
         return bool(comment)
+
+
+def _one_step_ahead(chunks: Iterator[bytes]) -> Generator[bytes, None, None]:
+    """Has another core make the chunks, none of which is empty."""
+    ahead: queue.Queue[bytes | BaseException] = queue.Queue(maxsize=4)
+    abandoned = threading.Event()
+
+    def work() -> None:
+        try:
+            for chunk in chunks:
+                ahead.put(chunk)
+                if abandoned.is_set():
+                    return
+            ahead.put(b"")
+        except BaseException as error:
+            ahead.put(error)
+
+    worker = threading.Thread(target=work, daemon=True)
+    worker.start()
+    try:
+        while item := ahead.get():
+            if isinstance(item, BaseException):
+                raise item
+            yield item
+    finally:
+        abandoned.set()
+        with suppress(queue.Empty):
+            while True:
+                ahead.get_nowait()
+        worker.join()
 
 
 def _inflate(packed: Iterator[bytes]) -> Iterator[bytes]:

@@ -12,6 +12,7 @@ from functools import partial
 from hashlib import sha256
 
 from keelmark.proof.errors import KeelmarkError
+from keelmark.verify.archive import QUICK_SWITCH_SECONDS
 from keelmark.verify.bundle import verify_bundle
 from keelmark.verify.render import render_json, render_text
 from keelmark.verify.result import EXIT_CODES, GRADES
@@ -27,6 +28,7 @@ def run_verifier(
         if hasattr(signal, name):
             signal.signal(getattr(signal, name), signal.SIG_DFL)
     gc.set_threshold(50_000)  # Reading records makes many objects, and few cycles.
+    sys.setswitchinterval(QUICK_SWITCH_SECONDS)
     parser = argparse.ArgumentParser(
         description="Check a keelmark bundle. No key is trusted unless you name it.",
         epilog="exit status: 0 verified, 1 tampered or rejected, 2 unreadable, 3 intact but the signer is unknown",
