@@ -39,3 +39,15 @@ def test_an_error_reaches_the_caller_once():
 
 def test_work_that_returns_nothing_is_done_once():
     assert printed("list(shared_map(lambda n: os.write(1, b'x') and None, range(100)))") == "x" * 100
+
+
+def test_workers_in_the_middle_of_long_work_end_with_a_caller_that_is_killed():
+    """They hold the output open, so it ends only when they do."""
+    program = """
+import time
+def work(n):
+    os.kill(parent, 9)
+    time.sleep(20)
+    os.write(1, b"left behind")
+list(shared_map(work, range(2), 1))"""
+    assert printed(program) == ""

@@ -5,8 +5,10 @@ from __future__ import annotations
 import fcntl
 import os
 import pickle
+import select
 import sys
 import threading
+import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, suppress
 from typing import BinaryIO, NoReturn, TypeVar
@@ -17,6 +19,7 @@ Outcome = TypeVar("Outcome")
 ITEMS_PER_WORKER = 16  # Fewer do not repay starting one.
 _MAX_WORKERS = 4  # Each holds a whole session in memory.
 _PIPE_BYTES = 1 << 20  # So that a worker can run ahead while another is busy with a long session.
+_TIDYING_SECONDS = 0.2  # For a worker that Ctrl-C has reached too.
 
 
 def shared_map(
@@ -38,7 +41,7 @@ def shared_map(
                 pass
             finally:
                 os.close(writing)
-                cleanup.enter_context(pipes[-1])  # Closing it ends the worker at its next write.
+                cleanup.enter_context(pipes[-1])  # Closing it ends the worker.
         for number, item in enumerate(items):
             try:
                 delivered = pickle.load(pipes[number % count]) if pipes else []
@@ -58,9 +61,19 @@ def _serve(work: Callable[[Item], Outcome], items: Sequence[Item], writing: int,
     try:
         for pipe in others:
             pipe.close()
+        threading.Thread(target=_exit_once_unread, args=(writing,), daemon=True).start()
         with os.fdopen(writing, "wb") as results:
             for item in items:
                 results.write(pickle.dumps([work(item)]))
                 results.flush()
     finally:
         os._exit(0)
+
+
+def _exit_once_unread(writing: int) -> None:
+    """One item can take minutes, and a command that was stopped or killed must not go on writing to the store."""
+    hangup = select.poll()
+    hangup.register(writing, select.POLLERR)
+    hangup.poll()
+    time.sleep(_TIDYING_SECONDS)
+    os._exit(0)
