@@ -59,6 +59,18 @@ def test_a_session_that_ran_with_hooks_off_is_found_and_stays_d1(home, store):
     assert (result["verdict"], result["grade"]) == ("verified", "D1")
 
 
+@pytest.mark.parametrize("sound, damaged", [(b'"other_paths": {}', b'"other_paths": "x"'), (b"[[", b"[[9")])
+def test_a_damaged_cache_is_not_acted_on(home, store, sound, damaged):
+    transcript = claude_transcript(home, "one")
+    Intake(store).sync()
+    cache = (session := store.session(transcript.stem)).folder / COPY_CACHE
+    assert sound in cache.read_bytes()
+    cache.write_bytes(cache.read_bytes().replace(sound, damaged))
+    grow(transcript, prompt_row(transcript.stem, "two"))
+    assert Intake(store).sync().errors == []
+    assert copied(session) == transcript.read_text().splitlines(keepends=True)
+
+
 def test_an_applications_store_gets_no_coding_sessions(home, store):
     append(store.session("mine"), {"a": 1})
     claude_transcript(home, "one")

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 from contextlib import suppress
 from dataclasses import dataclass, field
 from hashlib import sha256
@@ -13,7 +12,7 @@ from keelmark.capture.transcripts.files import hash_range
 from keelmark.proof.lazy import lazy_pattern
 from keelmark.proof.record import Record
 from keelmark.sources.events import object_field, text_field
-from keelmark.store.layout import write_file
+from keelmark.store.checked_json import read_checked, write_checked
 from keelmark.store.store import Session
 
 COPY_CACHE = "copy.cache"
@@ -100,9 +99,8 @@ class Progress:
     @classmethod
     def cached(cls, session: Session) -> Progress:
         """As of the last save, which may be behind the ledger."""
-        with suppress(OSError, ValueError, TypeError, KeyError, AttributeError):
-            with open(f"{session.folder}/{COPY_CACHE}", "rb", buffering=0) as cache:
-                fields = json.loads(cache.read().decode())
+        with suppress(OSError, ValueError, TypeError):  # The last, if another version wrote other fields.
+            fields = read_checked(f"{session.folder}/{COPY_CACHE}")
             return cls(**{**fields, "files": {name: CopiedFile(**each) for name, each in fields["files"].items()}})
         return cls()
 
@@ -118,7 +116,8 @@ class Progress:
     def save(self, session: Session) -> None:
         for copied in self.files.values():
             copied.close_span()
-        write_file(f"{session.folder}/{COPY_CACHE}", json.dumps(self, default=_public_fields).encode(), durable=False)
+        files = {name: _public_fields(copied) for name, copied in self.files.items()}
+        write_checked(f"{session.folder}/{COPY_CACHE}", vars(self) | {"files": files}, durable=False)
 
     def file(self, name: str) -> CopiedFile:
         if name not in self.files:
@@ -196,8 +195,8 @@ class Progress:
             self.file(file).add(offset, record.payload())
 
 
-def _public_fields(saved: Progress | CopiedFile) -> dict[str, Any]:
-    return {name: value for name, value in vars(saved).items() if not name.startswith("_")}
+def _public_fields(copied: CopiedFile) -> dict[str, Any]:
+    return {name: value for name, value in vars(copied).items() if not name.startswith("_")}
 
 
 def _count_field(fields: dict[str, Any], name: str, missing: int = 0) -> int:
