@@ -2,6 +2,7 @@
 
 import type { Exchange } from "./exchange.js";
 
+const CARRIAGE_RETURN = 13;
 const decoder = new TextDecoder();
 
 export function watchResponse(response: Response, exchange: Exchange, signal: AbortSignal | null | undefined): void {
@@ -69,8 +70,9 @@ function tap(
         }
         // The last event goes by itself. A caller that leaves early never asks for it, even if all came at once.
         const bytes = Buffer.from(piece.buffer, piece.byteOffset, piece.length);
-        const cut = hasEvents && bytes.length > 3 ? bytes.lastIndexOf("\n\n", -4) + 2 : 0;
-        if (cut > 1) [piece, held] = [piece.subarray(0, cut), piece.subarray(cut)];
+        const blank = bytes.at(-2) === CARRIAGE_RETURN ? "\n\r\n" : "\n\n";
+        const cut = hasEvents ? bytes.subarray(0, -2).lastIndexOf(blank) + blank.length : 0;
+        if (cut >= blank.length) [piece, held] = [piece.subarray(0, cut), piece.subarray(cut)];
         exchange.chunks.push(piece);
         controller.enqueue(piece);
       },

@@ -2,7 +2,8 @@
 
 It plays `script`, one step for each request, and then echoes the last message. A step may have `text`, `calls`
 ({tool: arguments}), `status` (an HTTP error that quotes the key), `gzip`, `piece` (characters in a chunk),
-`hold` (an event to wait for, halfway through a stream) and `drop` (hang up there).
+`hold` (an event to wait for, halfway through a stream), `drop` (hang up there) and `at_once` (send a stream in one
+piece, with these line ends).
 """
 
 import gzip
@@ -78,6 +79,8 @@ class Handler(BaseHTTPRequestHandler):
     def stream(self, events, step):
         self.begin(200, step, {"content-type": "text/event-stream", "transfer-encoding": "chunked"})
         chunks = [frame(event) for event in events]
+        if "at_once" in step:
+            chunks = [b"".join(chunks).replace(b"\n", step["at_once"])]
         for at, chunk in enumerate([gzip.compress(b"".join(chunks))] if step.get("gzip") else chunks):
             if at == len(chunks) // 2 and (step.get("drop") or ("hold" in step and not step["hold"].wait(60))):
                 self.close_connection = True

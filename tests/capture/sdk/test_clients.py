@@ -138,6 +138,17 @@ def test_a_stream_left_early_is_one_partial_response(recorder, model, api, leavi
     assert partial and text and text != TEXT and TEXT.startswith(text)
 
 
+@pytest.mark.parametrize("line_end", [b"\n", b"\r\n"])
+def test_a_stream_that_came_at_once_is_partial_only_if_left_early(recorder, model, line_end):
+    model.play(*[{"text": TEXT, "at_once": line_end}] * 2)
+    with recorder.session() as s:
+        client = s.wrap(new_client("chat"))
+        with ask(client, "chat", stream=True) as stream:
+            next(stream)
+        list(ask(client, "chat", stream=True))
+    assert fields(s, "llm.response", "partial") == [True, None]
+
+
 def test_a_cancelled_task_leaves_a_partial_response(recorder, model):
     model.play({"text": TEXT, "hold": (hold := threading.Event())})
 

@@ -118,6 +118,18 @@ process.exit();""")
         assert partial and text and text != TEXT and TEXT.startswith(text), name
 
 
+def test_a_stream_that_came_at_once_is_partial_only_if_left_early(model):
+    model.play(*[{"text": TEXT, "at_once": line_end} for line_end in (b"\n", b"\r\n") for _ in range(2)])
+    script = f"""{CLIENTS}
+await session("s", async (s) => {{
+  for (const leaves of [true, false, true, false]) {{
+    for await (const _ of await ask(s.wrap(connect("chat")), "chat", {{ stream: true }})) if (leaves) break;
+  }}
+}});"""
+    run_node(script, signing=False)
+    assert fields("s", "llm.response", "partial") == [True, None, True, None]
+
+
 def test_retries_errors_and_connection_failures_are_recorded_without_headers(model):
     model.play(*[{"status": 500}, {"text": '{"city": "Oslo"}'}, {"status": 401}] * 3)
     with socket.socket() as unused:

@@ -153,8 +153,9 @@ class _Tap:
 
     def _pieces(self, chunk: bytes) -> tuple[bytes, ...]:
         """The last event goes by itself. A caller that leaves early never asks for it, even if all came at once."""
-        cut = chunk.rfind(b"\n\n", 0, -2) + 2 if self._has_events else 0
-        return (chunk[:cut], chunk[cut:]) if cut > 1 else (chunk,)
+        blank = b"\n\r\n" if chunk.endswith(b"\r\n") else b"\n\n"
+        cut = chunk.rfind(blank, 0, -2) + len(blank) if self._has_events else 0
+        return (chunk[:cut], chunk[cut:]) if cut >= len(blank) else (chunk,)
 
     def __iter__(self) -> Iterator[bytes]:
         chunks = self._exchange.chunks
