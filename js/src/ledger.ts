@@ -50,6 +50,7 @@ export class Ledger {
   #foldersSynced = false;
   #warned = false;
   #lost = 0;
+  #lostSince: number | undefined; // The gap's time, so that a timeline has it where the events are missing.
   #cause = "";
 
   constructor(
@@ -170,8 +171,9 @@ export class Ledger {
     for (; this.#held.length; this.#held.shift()) this.#write(this.#held[0]);
     if (this.#lost) {
       const reason = `${this.#lost} of the session's events could not be written: ${this.#cause}.`;
-      this.#write(newEntry("gap", gapMembers("events_lost", Buffer.from(reason))));
+      this.#write(newEntry("gap", gapMembers("events_lost", Buffer.from(reason)), this.#lostSince));
       this.#lost = 0;
+      this.#lostSince = undefined;
     }
     const mark = this.#appender.lossMark;
     if (mark) attempt(() => fs.unlinkSync(mark));
@@ -194,6 +196,7 @@ export class Ledger {
     // Later records would mean little without the first two.
     if (entry && /"(session\.start|config)"$/.test(entry.stamp) && this.#held.length < 2) this.#held.push(entry);
     else if (entry) this.#lost += 1;
+    if (this.#lost) this.#lostSince ??= Date.now();
     this.#cause = cause;
     this.warnOnce(`cannot write to ${this.folder}: ${this.#cause}. The agent goes on; a gap will be recorded.`);
     // If this process dies before the disk is back, the next writer records the gap.

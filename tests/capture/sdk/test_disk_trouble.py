@@ -9,6 +9,7 @@ import sys
 import pytest
 
 from keelmark import Recorder
+from keelmark.store.store import now
 from support.cli import keelmark
 from support.ledgers import gap_kinds
 from support.node import node_script
@@ -66,12 +67,15 @@ def test_a_full_disk_gives_one_warning_and_a_gap_and_recording_resumes(start):
     with start() as agent:
         call(agent, "before")
         limit_file_size(agent, (stored("run").folder / "ledger.jsonl").stat().st_size + 100)
-        call(agent, "lost 1", "lost 2", "lost 3")
+        call(agent, "lost 1")
+        first_lost_by = now()
+        call(agent, "lost 2", "lost 3")
         limit_file_size(agent, resource.RLIM_INFINITY)
         call(agent, "after")
         assert finish(agent) == 1
     assert fields("run", "tool.result", "output") == ["before", "after"]
     assert gap_kinds(intact("run")) == ["events_lost"] and "6 of" in fields("run", "gap", "reason")[0]
+    assert fields("run", "gap", "time")[0] <= first_lost_by
 
 
 def test_a_loss_is_recorded_even_if_the_agent_dies_before_the_disk_is_back(start):

@@ -5,13 +5,14 @@ from __future__ import annotations
 import itertools
 import os
 import threading
+import time
 import weakref
 from contextlib import suppress
 
 from keelmark.capture.sdk.syncing import syncer
 from keelmark.capture.sdk.trouble import warn
 from keelmark.capture.sdk.values import encode
-from keelmark.proof.line import MAX_JSON_PARTS, MAX_PAYLOAD_BYTES, encode_payload, has_too_many_parts
+from keelmark.proof.line import MAX_JSON_PARTS, MAX_PAYLOAD_BYTES, encode_payload, format_time, has_too_many_parts
 from keelmark.store.append import DamagedTailError, Entry
 from keelmark.store.layout import note_error
 from keelmark.store.resident import ResidentAppender
@@ -39,6 +40,7 @@ class Ledger:
         self._patience = LOCK_PATIENCE
         self._held: list[Entry] = []  # The session's start and config, while they cannot be written.
         self._lost, self._cause, self._appender.loss_mark = 0, "", ""
+        self._lost_since = ""  # The gap's time, so that a timeline has it where the events are missing.
         # Gives a JSON string that is unique among all the session's writers.
         self.new_call_id = map(f'"{os.urandom(5).hex()}-%d"'.encode().__mod__, itertools.count(1)).__next__
 
@@ -116,7 +118,7 @@ class Ledger:
             del self._held[0]
         if self._lost:
             reason = f"{self._lost} of the session's events could not be written: {self._cause}."
-            self._write([self._appender.gap("events_lost", reason.encode(errors="replace"))])
+            self._write([self._appender.gap("events_lost", reason.encode(errors="replace"), self._lost_since)])
             self._lost = 0
         if self._appender.loss_mark:
             with suppress(OSError):
@@ -139,6 +141,8 @@ class Ledger:
         if entry[0].endswith((b'"session.start"', b'"config"')) and len(self._held) < 2:
             self._held.append(entry)  # Later records would mean little without these.
         else:
+            if not self._lost:
+                self._lost_since = format_time(time.time_ns())
             self._lost += 1
         self._cause = getattr(error, "strerror", None) or repr(error)
         self.warn_once(f"cannot write to {self.folder}: {self._cause}. The agent goes on; a gap will be recorded.")
