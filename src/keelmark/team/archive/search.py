@@ -62,10 +62,11 @@ def with_words(key: str, machine: str, rows: Sequence[tuple[SearchRow, int]]) ->
 
 
 def add_events(db: Transaction, events: Sequence[tuple[dict[str, Any], str]]) -> None:
-    rows = [row for row, _ in events]
-    numbers = db.connection().execute(insert(Event).returning(Event.id, sort_by_parameter_order=True), rows).scalars()
+    # They come back in any order. To keep it, SQLite would have to take them one by one.
+    made = db.connection().execute(insert(Event).returning(Event.id, Event.session, Event.text), [e for e, _ in events])
+    words_of = {(row["session"], row["text"]): words for row, words in events}
     value = "array_to_tsvector(string_to_array(:words, ' '))" if _is_postgres(db) else ":words"
-    words = [{"id": number, "words": words} for number, (_, words) in zip(numbers, events, strict=True)]
+    words = [{"id": number, "words": words_of[key, content]} for number, key, content in made.all()]
     db.connection().execute(text(f"INSERT INTO event_words (rowid, words) VALUES (:id, {value})"), words)
 
 
