@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import hashlib
 import os
-from collections import defaultdict, deque
 from functools import cached_property
 from typing import NamedTuple, TypeVar
 
 from keelmark.forensics.analysis import Analysis
+from keelmark.forensics.pairing import results_of_calls
 from keelmark.index.evidence import Evidence, SealedBundle
 from keelmark.index.investigation import analyse
 from keelmark.proof.errors import KeelmarkError, TamperedError, UnreadableError
@@ -100,15 +100,8 @@ class Checked:
 
     @cached_property
     def endings(self) -> dict[Event, Event]:
-        """The result of each tool call that has one. Ids can recur, so a result ends the oldest open call."""
-        waiting: dict[str, deque[Event]] = defaultdict(deque)
-        endings = {}
-        for event in self.events:
-            if event.kind == "tool.call":
-                waiting[text_field(event.data, "call_id")].append(event)
-            elif event.kind == "tool.result" and (calls := waiting.get(text_field(event.data, "call_id"))):
-                endings[calls.popleft()] = event
-        return endings
+        """The result of each tool call that has one."""
+        return results_of_calls(self.events)
 
     @cached_property
     def sub_sessions(self) -> list[str]:

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from bisect import bisect_right
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from typing import Any
 
 from keelmark.forensics.decoding import View, views_of
 from keelmark.forensics.hiding import Secrets
+from keelmark.forensics.pairing import calls_answered
 from keelmark.forensics.results import AGENT, DESCRIPTION, MODEL, RESULT, SUMMARY, SYSTEM, USER, FieldPath, Place
 from keelmark.proof.lazy import lazy_pattern
 from keelmark.sources.events import Event, Json, text_field
@@ -158,17 +159,18 @@ def _name_of_tool(tool: Any) -> str:
     return text_field(function if isinstance(function, dict) else tool, "name")
 
 
-def read_documents(session: str, events: Iterable[Event], secrets: Secrets) -> list[Document]:
+def read_documents(session: str, events: Sequence[Event], secrets: Secrets) -> list[Document]:
     documents: list[Document] = []
-    open_calls: dict[str, Document] = {}  # Ids can recur, so a result answers the latest call.
+    calls: dict[Event, Document] = {}
+    answered = calls_answered(events)
     configs: set[str] = set()
     for event in events:
         for role, names in _parts(event):
             document = Document(session, len(documents), event, role, names, secrets)
             if event.kind == "tool.call":
-                open_calls[text_field(event.data, "call_id")] = document
+                calls[event] = document
             elif event.kind == "tool.result":
-                if call := open_calls.get(text_field(event.data, "call_id")):
+                if event in answered and (call := calls.get(answered[event])):
                     document.call, call.result = call, document
             elif not document.text or document.text in configs:
                 continue

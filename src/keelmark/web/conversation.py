@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 
+from keelmark.forensics.pairing import results_of_calls
 from keelmark.sources.events import Event, text_field
 
 MAX_DEPTH = 4
@@ -53,7 +54,8 @@ class Conversation:
     """With `everything`, bookkeeping and model requests get rows too."""
 
     def __init__(self, events: Sequence[Event], *, everything: bool = False) -> None:
-        self.rows = list(_flatten(_nest(_pair(events if everything else filter(_says_something, events)))))
+        shown = events if everything else filter(_says_something, events)
+        self.rows = list(_flatten(_nest(_pair(shown, results_of_calls(events)))))
 
     @cached_property
     def _by_record(self) -> dict[int, list[int]]:
@@ -100,13 +102,14 @@ def _says_something(event: Event) -> bool:
     return event.kind != "llm.request"
 
 
-def _pair(events: Iterable[Event]) -> Iterator[Row]:
+def _pair(events: Iterable[Event], results: dict[Event, Event]) -> Iterator[Row]:
     waiting: dict[str, Row] = {}
+    paired = set(results.values())
     row = None
     for event in events:
         call_id = text_field(event.data, "call_id")
-        if event.kind == "tool.result" and call_id in waiting:
-            waiting.pop(call_id).result = event
+        if event in paired:
+            waiting.pop(call_id, None)
         elif event.kind == "approval" and call_id in waiting:
             waiting[call_id].joined.append(event)
         elif row and event.data.get("type") == "withheld" and row.style == "withheld" and event.data == row.event.data:
@@ -114,7 +117,7 @@ def _pair(events: Iterable[Event]) -> Iterator[Row]:
         else:
             row = Row(event)
             if event.kind == "tool.call":
-                waiting[call_id] = row
+                row.result, waiting[call_id] = results.get(event), row
             yield row
 
 
