@@ -114,6 +114,7 @@ HARMLESS = [
     "commit 9fceb02d0ae598e95dc970b74767f19372d61af8 id 0f8fad5b-d9cb-469f-a165-70867728950e",
     f'{{"id": "toolu_01{noise(22)}", "tool_call_id": "call_{noise(24)}", "key": "{noise(20)}"}}',
     f'{{"next_page_token": "{VALUE}", "progressToken": "{VALUE}"}}',
+    f"page_token={VALUE}\nnext_token={VALUE}\nNEXTPAGETOKEN={VALUE}\tsyncToken={VALUE} myS3Key={VALUE}",
     "API_KEY=your-api-key-here\nTOKEN=${GITHUB_TOKEN}\nSECRET=<secret>\nPASSWORD=\nKEY=$OTHER_KEY",
     "password = getpass.getpass()\ntoken = os.environ['TOKEN']\napi_key=self.api_key, secret=secret)",
     "token = jwt.encode({'a': 1})\ndef check(token: OAuth2Token, password=None):",
@@ -150,6 +151,27 @@ def test_a_secret_is_found_exactly_however_deeply_it_is_escaped(kind, template, 
 def test_ids_hashes_code_and_placeholders_stay_readable(text):
     for depth in (0, 1, 2):
         assert Masker().text(escaped(text, depth)) == escaped(text, depth)
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "ADMIN_TOKEN",
+        "admin_key",
+        "adminToken",
+        "DEVELOPER_KEY",
+        "BACKEND_TOKEN",
+        "RESEND_KEY",
+        "GHOST_KEY",
+        "MINIMAX_KEY",
+        "GITLAB_GROUP_TOKEN",
+        "S3_TOKEN",
+        "AZURE_STORAGE_KEY",
+    ],
+)
+def test_a_name_that_only_resembles_a_harmless_one_gives_its_secret_away(name):
+    for text in f"A=1\n{name}={VALUE}\n", json.dumps({name: VALUE}):
+        assert VALUE not in Masker().text(text) + Masker().text(escaped(text, 1))
 
 
 def test_secrets_are_found_in_commands_settings_code_output_and_prose():

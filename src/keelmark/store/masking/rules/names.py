@@ -61,11 +61,15 @@ _PAIR_HINT = "(?:[Cc]reds|[Cc]redentials|[Ll]og ?in (?:with|as))"  # A user's na
 _USER = r"""[\w.@-]+(?::| / )"""
 _NOT_A_WORD = r"(?:[A-Za-z+/_!@#$%^&~-]+[0-9]|[0-9]+[A-Za-z+/_!@#$%^&~-]|[A-Za-z+/_-]{20})"
 
-# Names that end like a secret's and are not one.
+# Names that end like a secret's and are not one. The words must be whole: ADMIN_TOKEN is no `min` token.
+_WORD_START = "(?:^[nrt]?|(?<![A-Za-z])|(?<=[a-z])(?=[A-Z]))"  # The first letter may be a newline's n.
+_HARMLESS_WORD = (
+    "page|next|prev|progress|continuation|cursor|sync|resume|cancel(?:lation)?|idempotency|[be]os|pad|unk|sep|cls|mask"
+    "|stop|start|end|first|last|max|min|per|public|publishable|unexpected|dedupe?|lookup|unique"
+)
+_HARMLESS_KEY = "primary|foreign|sort|partition|cache|(?<!azure_)storage|pub|host|row|object|s3|group"
 _HARMLESS_NAME = (
-    r"(?i)(?:page|next|prev|progress|continuation|cursor|sync|resume|cancel(?:lation)?|idempotency|[be]os|pad|unk|sep"
-    r"|cls|mask|stop|start|end|first|last|max|min|per|public|publishable|primary|foreign|sort|partition|cache|storage"
-    r"|unexpected|pub|host|row|object|s3|dedupe?|lookup|group|unique)[ _.-]?(?:token|key)s?$"
+    f"{_WORD_START}(?i:(?:{_HARMLESS_WORD}){{1,2}}[ _.-]?(?:token|key)|(?:{_HARMLESS_KEY})[ _.-]?key)[Ss]?$"
 )
 _ABOUT_A_SECRET = (
     r"(?i)[ _-](?:ids?|name|file|path|url|uri|arn|hash|sha[0-9]*|digest|fingerprint|type|ref|address|mint)$"
