@@ -16,10 +16,10 @@ from keelmark.index.evidence import StoredSession
 from keelmark.index.search import Filters, search
 from keelmark.proof.line import encode_payload
 from keelmark.store import segments
-from keelmark.store.erasure.erase import Plans, erase, finish_erasures
-from keelmark.store.erasure.expiry import enforce
+from keelmark.store.erasure.erase import Outcome, Plans, erase, erase_each, finish_erasures
+from keelmark.store.erasure.expiry import due_to_expire, enforce
 from keelmark.store.erasure.plan import Request
-from keelmark.store.erasure.policy import place_hold, set_retention, time_ago
+from keelmark.store.erasure.policy import Policy, place_hold, set_retention, time_ago
 from keelmark.store.heads import add_head
 from keelmark.store.spool import spool
 from keelmark.store.store import Store, search_part
@@ -280,6 +280,15 @@ def test_content_past_the_maximum_expires_with_its_copies_unless_it_is_held(stor
     assert not files_holding(store, "aged 500") and check(held).verdict == "verified"
     history = [each["type"] for each in keelmark_json("show", "keelmark-policy")]
     assert history == ["hold", "retention", "release"] and len(keelmark_json("list")) == 2
+
+
+@pytest.mark.parametrize(("maximum", "expired"), [(None, 0), (365 * DAY, 1)])
+def test_an_expiry_under_way_keeps_to_a_maximum_that_was_raised_meanwhile(store, maximum, expired):
+    aged(store, "s", 400, 100)
+    set_retention(store, None, 30 * DAY)
+    due = due_to_expire(store, Policy.load(store))
+    set_retention(store, None, maximum)
+    assert erase_each(store, *due) == [Outcome("s", expired)] and files_holding(store, "aged 100")
 
 
 def test_content_expires_unasked_in_a_store_that_only_an_sdk_writes_to(store):

@@ -20,7 +20,7 @@ from keelmark.proof.record import Record
 from keelmark.sources.bookkeeping import ERASURE_KIND, OWN_SOURCE
 from keelmark.store.erasure.intent import INTENT_FILE, Intent, erased_lines, read_intent, write_intent
 from keelmark.store.erasure.plan import Plan, Request
-from keelmark.store.erasure.policy import BlockedError, Policy, policy_lock
+from keelmark.store.erasure.policy import BlockedError, Policy, policy_lock, time_ago
 from keelmark.store.heads import add_head
 from keelmark.store.layout import ERRORS_FILE, SPOOL_PREFIX, sync_folder, write_file
 from keelmark.store.masking.copies import ON_REQUEST
@@ -83,6 +83,10 @@ def erase(session: Session, request: Request, plans: Plans | None = None) -> Out
     with policy_lock(session.store), session.work_lock():
         policy = Policy.load(session.store)
         _resume(session, policy)
+        if request.before:  # The maximum may have been raised, or lifted, since the expiry began.
+            if not policy.maximum:
+                return Outcome(session.id)
+            request = request._replace(before=min(request.before, time_ago(policy.maximum)))
         session.appender(OWN_SOURCE).append([])  # Takes in what is spooled or torn, so that the plan sees it.
         add_head(session)
         with session.masking_lock():
