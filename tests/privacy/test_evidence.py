@@ -53,6 +53,13 @@ def test_an_erasure_after_the_survey_reveals_no_secret(agent, monkeypatch):
     assert "DB_PASSWORD" in (text := shown(evidence)) and PASSWORD not in text and "jo@" not in text
 
 
+def test_an_erasure_that_overtakes_a_reader_is_not_taken_for_tampering(agent):
+    evidence = StoredSession(agent.session)
+    assert evidence.masker.values
+    erase(agent.session, Request(values=["jo@example.test"]))
+    assert "jo@" not in (text := shown(evidence)) and PASSWORD not in text and not evidence.damage
+
+
 def test_a_memory_that_is_damaged_but_still_json_is_not_believed(agent):
     cache = agent.session.folder / SECRETS_CACHE
     cache.write_bytes(cache.read_bytes().replace(PASSWORD.encode().hex().encode(), b"00" * 14))

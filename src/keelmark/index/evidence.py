@@ -228,7 +228,14 @@ class StoredSession(Evidence):
     def _check(self, stand_ins: StandIns) -> None:
         if self._log_error:
             raise self._log_error
-        check_erasures(stand_ins.withheld, stand_ins.erasures, max((head.size for head in self._heads), default=0))
+        try:
+            check_erasures(stand_ins.withheld, stand_ins.erasures, max((head.size for head in self._heads), default=0))
+        except TamperedError:
+            from keelmark.store.check import StoreCheck
+
+            # An erasure beside this reading is recorded and signed past the records that were read.
+            if not StoreCheck(self.session.store).check(self.session).intact:
+                raise
 
 
 class SealedBundle(Evidence):
