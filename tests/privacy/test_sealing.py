@@ -20,6 +20,7 @@ from keelmark.proof.line import build_stamp, encode_payload
 from keelmark.proof.record import withhold
 from keelmark.store.heads import add_head
 from keelmark.store.masking import memory
+from keelmark.store.masking.copies import Copies
 from keelmark.store.masking.cover import Cover
 from keelmark.store.masking.pieces import strings_in
 from keelmark.store.masking.settings import settings_path
@@ -294,6 +295,32 @@ def test_ending_a_turn_reads_only_the_turn_and_remembers_earlier_secrets(store, 
     assert set(starts) == {signed}
     seal(agent.finish(), OUT)
     assert api.verify(OUT).grade == "D2" and PASSWORD[:18].encode() not in bundle_bytes(OUT)
+
+
+@pytest.mark.parametrize("mask", [[], ["words"]])
+@pytest.mark.parametrize("moment", ["before the survey", "among the copies"])
+def test_a_secret_that_is_given_away_during_sealing_is_masked_in_earlier_records(store, monkeypatch, mask, moment):
+    session, late = store.session("s"), [f"DB_PASSWORD={PASSWORD}"]
+    append(session, f"try {PASSWORD}", "words " * 10_000)
+    add_head(session)
+
+    def write_first(work, text):
+        def run(*arguments, **options):
+            if text:
+                append(session, text.pop())
+            return work(*arguments, **options)
+
+        return run
+
+    monkeypatch.setattr(bundle, "add_head", lambda _: None)
+    if moment == "before the survey":
+        monkeypatch.setattr(bundle, "cover_session", write_first(bundle.cover_session, late))
+    else:
+        append(session, token())
+        monkeypatch.setattr(Copies, "append_missing", write_first(Copies.append_missing, late))
+    seal(session, OUT, mask=mask)
+    assert b"DB_PASSWORD" in bundle_bytes(OUT) and PASSWORD[:18].encode() not in bundle_bytes(OUT)
+    assert api.verify(OUT).intact
 
 
 def test_a_rule_added_later_applies_and_a_broken_one_does_not_stop_the_signing(store):

@@ -54,35 +54,45 @@ def cover_turn(session: Session, signed: int) -> int:
     except KeelmarkError as error:  # Neither damaged notes nor a mistake in the user's rules may stop the signing.
         session.store.note_error(str(error))
         return _cover(session, memory.teach(Masker(Settings())), min(memory.size, signed), {}, FOR_SECRETS)[0].size
-    return _remembering(session, memory, masker, min(memory.size, signed)).size
+    return _remembering(session, memory, masker, min(memory.size, signed))[0].size
 
 
 def cover_session(session: Session, values: Sequence[str] = (), *, secrets: bool = True) -> Cover:
     """Make whatever copies a bundle needs. The caller holds the session's masking lock."""
     memory, masker = Memory.load(session), Masker(detects=secrets)
+    masker.choose(values)
     if secrets and not values:
         is_current = memory.swept and not read_intent(session)  # An erasure changes which copies stand in.
-        return _remembering(session, memory, masker, memory.size if is_current else 0)
-    masker.choose(values)
-    return _cover(session, memory.teach(masker) if secrets else masker, 0, {}, ON_REQUEST)[0]
+        cover, swept = _remembering(session, memory, masker, memory.size if is_current else 0)
+        if swept:
+            return cover
+        # A record that has only just arrived gave away a value, which earlier records may hold too.
+        return _cover(session, masker, 0, {}, FOR_SECRETS, is_final=True)[0]
+    return _cover(session, memory.teach(masker) if secrets else masker, 0, {}, ON_REQUEST, is_final=True)[0]
 
 
-def _remembering(session: Session, memory: Memory, masker: Masker, start: int) -> Cover:
+def _remembering(session: Session, memory: Memory, masker: Masker, start: int) -> tuple[Cover, bool]:
+    """Also returns whether every record has been searched for every value."""
     known = len(memory.teach(masker).values)
     cover, first = _cover(session, masker, start, dict(memory.chosen) if start else {}, FOR_SECRETS)
     swept = (memory.swept and len(masker.values) == known) if start else len(masker.values) == first.values_sought
     is_news = (cover.size, swept) != (memory.size, memory.swept)
     if is_news and not cover.unfinished and (memory.size or first.bytes_read >= MIN_REMEMBERED_BYTES):
         Memory(in_hex(masker.values), cover.size, list(cover.chosen.items()), swept).save(session)
-    return cover
+    return cover, swept
 
 
 def _lines(session: Session, start: int, intent: Intent | None) -> Iterable[bytes]:
     return erased_lines(session.lines(start), start, intent)
 
 
-def _cover(session: Session, masker: Masker, start: int, chosen: dict[int, int], kind: str) -> tuple[Cover, Survey]:
-    """Records that arrive among the copies need copies too, so this may take several rounds."""
+def _cover(
+    session: Session, masker: Masker, start: int, chosen: dict[int, int], kind: str, *, is_final: bool = False
+) -> tuple[Cover, Survey]:
+    """Records that arrive among the copies need copies too, so this may take several rounds.
+
+    If it `is_final`, a round that learns a new value searches from the first record again.
+    """
     intent = read_intent(session)
     surveys: list[Survey] = []
     on_request: set[int] = set()
@@ -91,8 +101,10 @@ def _cover(session: Session, masker: Masker, start: int, chosen: dict[int, int],
         with session.appender(OWN_SOURCE).locked() if held else nullcontext():
             if held:
                 held.append([])  # So that nothing spooled or torn slips in with the copies.
-            survey = Survey(masker, partial(_lines, session, start, intent), start).learn().locate()
-            copies = Copies(session, survey)
+            survey = Survey(masker, partial(_lines, session, start, intent), start).learn()
+            if is_final and surveys and len(masker.values) > surveys[-1].values_sought:
+                survey.reach_back(partial(_lines, session, 0, intent), (), are_all=False)
+            copies = Copies(session, survey.locate())
             added = copies.append_missing(kind, held or session.appender(OWN_SOURCE))
         surveys.append(survey)
         chosen.update(copies.chosen)
