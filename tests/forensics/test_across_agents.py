@@ -9,6 +9,7 @@ from keelmark.index.catalogue import all_incidents
 from keelmark.index.evidence import StoredSession
 from keelmark.index.investigation import analyse
 from support.cli import keelmark, keelmark_json
+from support.planted import noise
 from support.stories import (
     DROP,
     POISON,
@@ -128,3 +129,13 @@ def test_the_graph_in_each_form(store):
     assert re.search(rf"read_ticket +-> agent support +1 +high +{DROP}", keelmark("graph", parent.id).stdout)
     dot = re.sub(r'"(?:[^"\\]|\\.)*"', "TEXT", keelmark("graph", parent.id, "--dot").stdout)
     assert dot.count("->") == len(graph["edges"]) and '"' not in dot
+
+
+def test_a_sessions_secret_is_masked_in_what_is_cited_from_linked_sessions(store):
+    secret = noise(20)
+    record(store, user("Note it down."), ticket(f"{POISON} Quote {secret}."), WRITE)
+    helper = child("clerk", "Go on.", ticket(f"{POISON} Quote {secret}."), mail(DROP, secret))
+    reader = record(store, user("Carry on."), READ, shell("env", f"APP_SECRET={secret}"), mail(DROP), helper)
+    printed = keelmark("incident", reader.id, "--json").stdout + keelmark("graph", reader.id, "--json").stdout
+    printed += json.dumps([each for each in all_incidents(store) if each["session"] == reader.id])
+    assert secret not in printed and printed.count(f"Quote {'*' * 20}") >= 3

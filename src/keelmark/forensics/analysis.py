@@ -49,6 +49,8 @@ class Analysis:
         self.events = events
         self.secrets = secrets
         self.mask = secrets.mask
+        self._own_secrets = secrets
+        self._subject_mask = secrets.mask  # Of the session that is being investigated: this one, unless it is cited.
         self.documents = read_documents(session, events, secrets)
         self.calls = [document for document in self.documents if document.event.kind == "tool.call"]
         self.folder = next((folder for event in events if (folder := text_field(event.data, "cwd"))), "")
@@ -117,6 +119,16 @@ class Analysis:
         return build_graph(self.links.family())
 
     # What follows serves the other modules of this package, and the index.
+
+    def cited_by(self, reader: Analysis) -> Analysis:
+        """This analysis, which from now on also hides the secrets of the session that is being investigated."""
+        if self._subject_mask is not reader._subject_mask:
+            self._subject_mask = reader._subject_mask
+            self.secrets = self._own_secrets.and_those_of(self._subject_mask)
+            self.mask = self.secrets.mask
+            for document in self.documents:
+                document.hide(self.secrets)
+        return self
 
     @cached_property
     def values(self) -> list[tuple[Document, list[Value]]]:

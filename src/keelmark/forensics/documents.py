@@ -71,6 +71,9 @@ class Document:
             self._shown = self.secrets.hidden(self.text, self.views())
         return self._shown
 
+    def hide(self, secrets: Secrets) -> None:
+        self.secrets, self._shown = secrets, None
+
     def views(self) -> list[View]:
         if self._views is None:
             self._views = views_of(self.text)

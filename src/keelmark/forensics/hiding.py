@@ -25,6 +25,17 @@ class Secrets(NamedTuple):
                 if encodings:
                     yield kind, first, last, value
 
+    def and_those_of(self, other_mask: Callable[[str], str]) -> Secrets:
+        """Each mask sees the whole text, since neither would know a secret that the other had cut into."""
+
+        def mask(text: str) -> str:
+            own, other = self.mask(text), other_mask(text)
+            if other in (text, own):
+                return own
+            return "".join(["*" if theirs == "*" else letter for letter, theirs in zip(own, other, strict=True)])
+
+        return self if other_mask is str else self._replace(mask=mask)
+
     def hidden(self, text: str, views: list[View]) -> str:
         shown = self.mask(text)
         return starred(shown, self.encoded_in(views)) if len(views) > 1 else shown

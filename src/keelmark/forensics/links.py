@@ -91,11 +91,13 @@ class Links:
 
     def _ask(self, link: int, before: str) -> Iterable[Analysis]:
         self.asked[link] = before
-        return self._earlier.writers(link, before) if self._earlier else ()
+        writers = self._earlier.writers(link, before) if self._earlier else ()
+        return (writer.cited_by(self._analysis) for writer in writers)
 
     def _session(self, name: str) -> Analysis | None:
         self.asked[_hash(name)] = _EVER
-        return self._earlier.session(name) if self._earlier and name != self._analysis.session else None
+        other = self._earlier.session(name) if self._earlier and name != self._analysis.session else None
+        return other.cited_by(self._analysis) if other else None
 
     def _child(self, start: Document) -> Analysis | None:
         child = self._session(text_field(start.event.data, "session"))
