@@ -4,9 +4,11 @@ An input has a byte for the file, one for the kind of damage and three for the p
 """
 
 import io
+import json
 import os
 import random
 import shutil
+import time
 from contextlib import contextmanager, redirect_stderr, redirect_stdout, suppress
 from functools import cache
 from pathlib import Path
@@ -14,8 +16,12 @@ from typing import NamedTuple
 from unittest import mock
 
 import click
+from fuzz.anchoring import Replaying
 from fuzz.mutations import mutate_json
 
+from keelmark.anchor.services import Service
+from keelmark.anchor.submit import anchor_store
+from keelmark.anchor.transport import Reply
 from keelmark.cli.main import keelmark
 from keelmark.proof.errors import KeelmarkError, explain
 from keelmark.proof.seqs import Seqs
@@ -30,7 +36,12 @@ from keelmark.store.segments import zstd
 from keelmark.store.spool import spool
 from keelmark.store.store import Store
 from keelmark.store.user_config import edit_settings
+from keelmark.witness.key import WitnessKey
+from support.anchoring import cosign_at
+from support.authority import Authority
 from support.planted import Agent, bundle_bytes, noise, token
+from support.rekor import Rekor
+from support.services import Asked
 
 PASSWORD, ORPHAN = noise(14, 1), noise(14, 2)  # What gave the second away has been erased.
 ODD_ID = "Odd/Id"
@@ -44,6 +55,7 @@ class Sample(NamedTuple):
     files: list[Path]
     ledgers: dict[str, list[bytes]]  # By folder.
     to_erase: tuple[str, int]  # A folder, and the record that an unfinished erasure takes there.
+    proven_time: str  # Of the agent's session: the earliest that its anchors support.
 
 
 @contextmanager
@@ -69,6 +81,27 @@ def note(session, text):
     return appender, appender.entry("note", b'"text":"%b"' % text.encode())
 
 
+def anchor_and_trust(store, folder):
+    """Gives the store an anchor of each kind, and the user the roots and the key to check them with."""
+    authority, rekor, witness = Authority(folder), Rekor(1), WitnessKey()
+    for kind, server, status in ("tsa", authority, 200), ("rekor", rekor, 201):
+
+        def answer(request, server=server, status=status):
+            return Reply(status, {}, server.answer(Asked("POST", request.url, {}, request.body)).body)
+
+        service = Service(kind, f"https://{kind}.test", version=int(kind == "rekor"))
+        assert not anchor_store(store, [service], Replaying(answer))[0].error
+    cosign_at(store, witness, time.time() + 5)
+    (folder / "trusted_root.json").write_bytes(rekor.trusted_root(authority))
+    for each in authority.root, folder / "trusted_root.json", witness.key:
+        assert run("trust", "add", str(each))[0] == 0
+
+
+def proven_time():
+    status, printed = run("verify", "agent", "--json")
+    return json.loads(printed)["proven_time"] if status == 0 else None
+
+
 @cache
 def sample():
     home = Path("damaged-home").absolute()
@@ -91,6 +124,7 @@ def sample():
             appender, entry = note(session, "Kept")
             appender.append([entry])
         add_head(odd)
+        anchor_and_trust(store, home.with_name("damaged-authority"))
         run("hold", ODD_ID), run("retain", "--max", "9y"), run("list"), run("search", "cat")
         with mock.patch.object(erase, "_complete"):
             erase.erase(cut_off, Request(only=Seqs.of([1])))
@@ -100,9 +134,11 @@ def sample():
         Backoff(store, "anchor").record("service", "refused")
         store.note_error("An example")
         ledgers = {each.folder.name: list(each.lines()) for each in [*store.sessions(), store.policy_ledger()]}
-    files = [path for path in sorted(home.rglob("*")) if path.is_file() and path.parent != home]
+        assert (proven := proven_time())
+    files = [path for path in home.rglob("*") if path.is_file() and path.parent != home]
     files = [path for path in files if not path.name.endswith("lock")]
-    return Sample(home, shutil.copytree(home, home.with_name("sound-home")), files, ledgers, ("cut-off", 1))
+    files.sort(key=lambda path: (path.parent, path.suffix, path.name))  # Some names hold a time or a hash.
+    return Sample(home, shutil.copytree(home, home.with_name("sound-home")), files, ledgers, ("cut-off", 1), proven)
 
 
 def damage(path, kind, place, new):
@@ -162,6 +198,7 @@ def _use(given, path):
     if use("verify", "--all") == 0:
         for name, lines in given.ledgers.items():
             assert _lines(Store(), name)[: len(lines)] == lines, "verified wrongly"
+    assert (proven_time() or "~") >= given.proven_time, "it proved an earlier time"
     run("status")
     for line in "show agent --json", "list", "search ?", "search cat", "hold", "incident --all", "trust", "sync":
         use(*line.split())
