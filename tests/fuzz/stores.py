@@ -134,7 +134,8 @@ def sample():
         Backoff(store, "anchor").record("service", "refused")
         store.note_error("An example")
         ledgers = {each.folder.name: list(each.lines()) for each in [*store.sessions(), store.policy_ledger()]}
-        assert (proven := proven_time())
+        proven = proven_time()
+    assert proven
     files = [path for path in home.rglob("*") if path.is_file() and path.parent != home]
     files = [path for path in files if not path.name.endswith("lock")]
     files.sort(key=lambda path: (path.parent, path.suffix, path.name))  # Some names hold a time or a hash.

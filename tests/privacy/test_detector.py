@@ -153,22 +153,10 @@ def test_ids_hashes_code_and_placeholders_stay_readable(text):
         assert Masker().text(escaped(text, depth)) == escaped(text, depth)
 
 
-@pytest.mark.parametrize(
-    "name",
-    [
-        "ADMIN_TOKEN",
-        "admin_key",
-        "adminToken",
-        "DEVELOPER_KEY",
-        "BACKEND_TOKEN",
-        "RESEND_KEY",
-        "GHOST_KEY",
-        "MINIMAX_KEY",
-        "GITLAB_GROUP_TOKEN",
-        "S3_TOKEN",
-        "AZURE_STORAGE_KEY",
-    ],
-)
+RESEMBLING = ["ADMIN_TOKEN", "admin_key", "adminToken", "DEVELOPER_KEY", "BACKEND_TOKEN", "RESEND_KEY", "GHOST_KEY"]
+
+
+@pytest.mark.parametrize("name", [*RESEMBLING, "MINIMAX_KEY", "GITLAB_GROUP_TOKEN", "S3_TOKEN", "AZURE_STORAGE_KEY"])
 def test_a_name_that_only_resembles_a_harmless_one_gives_its_secret_away(name):
     for text in f"A=1\n{name}={VALUE}\n", json.dumps({name: VALUE}):
         assert VALUE not in Masker().text(text) + Masker().text(escaped(text, 1))
