@@ -12,8 +12,8 @@ from keelmark.store.anchor_choice import open_anchors
 from keelmark.store.log import SignedHead, StoreLog
 from keelmark.store.store import Session
 from keelmark.verify.anchors import Anchored
+from keelmark.verify.api import trust_if_readable
 from keelmark.verify.archive import MAX_SMALL_MEMBERS_BYTES
-from keelmark.verify.trust import Trust
 
 SEAL_TIMEOUT = 20  # Seconds that `seal` waits for a service.
 HEADS_PER_MEMBER = 100_000
@@ -36,7 +36,7 @@ def anchor_members(session: Session, log: StoreLog, last: SignedHead, *, with_lo
     if later.current.number == log.current.number and not (with_log and newest and newest.head != last.head):
         log = later
     heads = [each for each in log.heads_of(session.hash) if each.head.size <= last.head.size][::-1]
-    chosen, _ = open_anchors(session, heads, Trust(), [], newest=with_log)
+    chosen, _ = open_anchors(session, heads, trust_if_readable(), [], newest=with_log)
     numbered = [(origin.number, proof, anchored) for origin, proof, anchored in chosen]
     return members_of(numbered) | dict(_log_members(log) if with_log else ())
 
