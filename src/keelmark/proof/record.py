@@ -36,7 +36,7 @@ class Record:
     """
 
     __slots__ = (
-        "_payload_at", "_text", "body", "copy_of", "form", "kind", "leaf", "line", "meta",
+        "_is_parsed", "_payload_at", "_text", "body", "copy_of", "form", "kind", "leaf", "line", "meta",
         "prev", "seq", "source", "time", "value", "withheld",
     )  # fmt: skip
 
@@ -47,7 +47,7 @@ class Record:
             raise _header_error(line, position)
         seq, self.time, self.source, self.kind, copy_of, self.prev, digest = header.groups()
         split = header.end()
-        self.line = line
+        self.line, self._is_parsed = line, False
         self.body = body = line[split:-1]
         self.seq = int(seq)
         self.copy_of = None if copy_of is None else int(copy_of)
@@ -61,11 +61,14 @@ class Record:
         record = Record.__new__(Record)
         for name in ("copy_of", "kind", "leaf", "prev", "seq", "source", "time"):
             setattr(record, name, getattr(self, name))
-        record.body, record.withheld = body, None
+        record.body, record.withheld, record._is_parsed = body, None, False
         record.line = b"%b%b\n" % (self.line[: -1 - len(self.body)], body)
         return record
 
     def parse_body(self) -> None:
+        """Only once, so that several readers of a record share its texts. None of them may change `value`."""
+        if self._is_parsed:
+            return
         self.meta: dict[str, Any] = {}
         self.value: Any
         if self.withheld:
@@ -95,6 +98,7 @@ class Record:
             raise BadRecordError(self.seq, "its body does not follow the record grammar") from None
         if self.form == "base64":
             self.payload()
+        self._is_parsed = True
 
     def payload(self) -> bytes:
         """The bytes as they came, with the final newline that the writer took off put back."""
