@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import weakref
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING
 
@@ -21,7 +22,7 @@ class SharedPass(Examination):
 
     def __init__(self, session_id: str, evidence: Evidence, timeline: Timeline) -> None:
         self.timeline, self.reader, self._evidence = timeline, timeline.reader, evidence
-        super().__init__(session_id, self)
+        super().__init__(session_id, weakref.proxy(self))  # In a cycle, its memory would be freed only much later.
 
     def run(self, lines: Callable[[], Iterable[bytes]], heads: list[Head], copies: bytes | None = None) -> Completeness:
         self._evidence.survey_through(max((head.size for head in heads), default=0))

@@ -27,6 +27,7 @@ class Follower(Reader):
         self._pass: GrowingPass | None = None  # One that found the records intact.
         self._is_following = False
         self._final: tuple[list[Event], list[Event]] | None = None  # Of a session that had ended: masked, and not.
+        self._copies: dict[Event, Event] = {}  # The last that was handed out of each event of a timeline.
         self._growing = threading.Lock()
 
     def verify(self, trust: Trust) -> Result:
@@ -49,21 +50,20 @@ class Follower(Reader):
     def events(self) -> list[Event]:
         if self._final:
             return self._final[0]
-        if not (self._pass and (timeline := self._pass.masked_timeline())):
-            self._drop_pass()
+        if not self._pass:
             return super().events()
+        timeline = self._pass.masked_timeline if self.evidence.has_masking else self._pass.timeline
         if self._is_following:
             return self._copies_from(timeline)
         events = self.evidence.events_of(timeline)
         if self._pass.is_live and not _has_ended(events):
             self._is_following = True
-            return list(map(_copy_of, events))
+            return list(map(self._copy_of, events))
         # That frees much memory. Should the session be resumed after all, it is read once more.
         unmasked = self.evidence.events_of(self._pass.timeline) if self.evidence.has_masking else events
         self._final = events, unmasked
         self._pass.stop_growing()
         self._pass = self._pass if self._pass.is_live else None
-        _share_texts(events, unmasked)
         return events
 
     def _unmasked_events(self) -> list[Event]:
@@ -74,7 +74,15 @@ class Follower(Reader):
     def _copies_from(self, timeline: Timeline) -> list[Event]:
         """Later records change a timeline's events, while requests and the analysis still read these."""
         with self._growing:
-            return list(map(_copy_of, self.evidence.events_of(timeline)))
+            return list(map(self._copy_of, self.evidence.events_of(timeline)))
+
+    def _copy_of(self, event: Event) -> Event:
+        twin = self._copies.get(event)
+        if not (twin and twin.records == event.records and twin.time == event.time and twin.data == event.data):
+            twin = self._copies[event] = Event.__new__(Event)
+            twin.seq, twin.time, twin.kind = event.seq, event.time, event.kind
+            twin.data, twin.records, twin.views = event.data.copy(), event.records[:], event.views[:]
+        return twin
 
     def verify_again(self, trust: Trust) -> Result | None:
         return self.catch_up(trust) if self._pass else super().verify_again(trust)
@@ -90,18 +98,3 @@ class Follower(Reader):
 
 def _has_ended(events: list[Event]) -> bool:
     return next((event.kind for event in reversed(events) if event.kind != "other"), "") == "session.end"
-
-
-def _share_texts(events: list[Event], others: list[Event]) -> None:
-    """Nearly every text is the same masked as not, and need not be held twice."""
-    for event, other in zip(events, others) if events is not others else ():
-        for name, value in event.data.items():
-            if type(value) is str and value == other.data.get(name):
-                event.data[name] = other.data[name]
-
-
-def _copy_of(event: Event) -> Event:
-    twin = Event.__new__(Event)
-    twin.seq, twin.time, twin.kind = event.seq, event.time, event.kind
-    twin.data, twin.records, twin.views = event.data.copy(), event.records[:], event.views[:]
-    return twin

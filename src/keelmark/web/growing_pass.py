@@ -8,7 +8,6 @@ from __future__ import annotations
 import sys
 from collections.abc import Iterator
 from contextlib import suppress
-from copy import copy
 from itertools import islice
 from pathlib import Path
 
@@ -28,7 +27,6 @@ from keelmark.store.store import Session
 from keelmark.verify.anchors import Anchoring
 from keelmark.verify.completeness import Completeness
 from keelmark.verify.examine import Examination
-from keelmark.web.masked_reading import MANY_RECORDS, ReadingApart, read_masked
 
 MAX_NEW_RECORDS = 20_000  # They are held in memory, to be searched for secrets before any is read.
 
@@ -42,10 +40,9 @@ class GrowingPass(SharedPass):
 
     def __init__(self, evidence: StoredSession) -> None:
         super().__init__(evidence.id, evidence, Timeline(evidence.id))
-        self._apart: ReadingApart | None = None
+        self.masked_timeline = Timeline(evidence.id)  # It stays empty if masking changes no record.
         self._can_grow = True
         self._stored = evidence
-        self._masked: Timeline | None = None
         self._segments = _segment_stamps(evidence.session.folder)  # Taken before they are read.
         self._leaves: list[bytes] = []
         self._times: list[str] = []
@@ -54,12 +51,8 @@ class GrowingPass(SharedPass):
 
     def see(self, record: Record, sightings: list[Sighting]) -> None:
         super().see(record, sightings)
-        evidence = self._stored
-        if self._masked:
-            self._masked.add(evidence.masked(record))
-        elif record.seq == 0 and evidence.has_masking and evidence.size > MANY_RECORDS:  # The survey is final now.
-            with suppress(OSError):
-                self._apart = ReadingApart(evidence.session, evidence.size)
+        if self._stored.has_masking:  # Most records are passed on as they are, so the timelines share their texts.
+            self.masked_timeline.add(self._stored.masked(record))
         self._leaves.append(record.leaf)
         self._times.append(sys.intern(record.time[:19]))
 
@@ -68,22 +61,10 @@ class GrowingPass(SharedPass):
         """Other sources hold events back until the records end, and cannot go on after that."""
         return all(source.capabilities.live_capture for source in self.reader.sources.values())
 
-    def masked_timeline(self) -> Timeline | None:
-        """None if the files have changed since the pass."""
-        if not self._stored.has_masking:
-            return self.timeline
-        if not self._masked:
-            apart, self._apart = self._apart, None
-            found = (apart and apart.wait()) or read_masked(copy(self._stored), len(self._leaves))
-            if found and (found.last_leaf, found.withheld) == (self.chain.last, self.stand_ins.withheld):
-                self._masked = found.timeline
-        return self._masked
-
     def stop_growing(self) -> None:
         """Let go of the timelines. It can still take in new heads and anchors, but no record."""
-        if self._apart:
-            self._apart.cancel()
-        self.timeline, self._masked, self._apart, self._can_grow = Timeline(self._stored.id), None, None, False
+        self.timeline = self.masked_timeline = Timeline(self._stored.id)
+        self._can_grow = False
 
     def go_on(self, heads: list[Head], anchoring: Anchoring) -> Completeness:
         segments = _segment_stamps(self._stored.session.folder)

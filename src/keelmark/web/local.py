@@ -6,8 +6,12 @@ import os
 import secrets
 import shutil
 import threading
+import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import nullcontext
+from functools import lru_cache
+from glob import escape, glob
+from hashlib import sha256
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +22,7 @@ from keelmark.index import catalogue, search
 from keelmark.index.evidence import SealedBundle
 from keelmark.proof.errors import KeelmarkError
 from keelmark.sources.events import Json
+from keelmark.store.anchor_memory import AnchorMemory
 from keelmark.store.log import StoreLog
 from keelmark.store.lookup import find_session
 from keelmark.store.masking.settings import settings_stamp
@@ -60,6 +65,13 @@ def _trust_files() -> list[str]:
     return [user_trust_file(), *user_roots(".pem"), *user_roots(".json")]
 
 
+@lru_cache(maxsize=1)
+def _anchors_stamp(log: Path, second: int) -> str:
+    """Anchors can be many, so they are looked at once in a `second`. One that is added shows sooner, in its folder."""
+    paths = sorted(glob(f"{escape(str(log))}/*/anchors/*"))
+    return sha256(_file_stamps(paths).encode()).hexdigest()
+
+
 class _StoredRecording:
     can_excerpt = True
 
@@ -69,7 +81,9 @@ class _StoredRecording:
     def stamp(self) -> Stamp:
         folder, log = self._session.folder, self._session.store.path / "log"
         records = folder_stamp(folder) if folder.is_dir() else "deleted"
-        return Stamp(records + settings_stamp(), _file_stamps([*sorted(log.glob("*/*")), *_trust_files()]))
+        remembered = AnchorMemory(self._session.store).folder.glob("*.checkpoint")
+        proofs = _file_stamps([*sorted(log.glob("*/*")), *sorted(remembered), *_trust_files()])
+        return Stamp(records + settings_stamp(), proofs + _anchors_stamp(log, int(time.monotonic())))
 
     def reader(self) -> Reader:
         return Follower(self._session)

@@ -131,6 +131,7 @@ class Watch:
                 found["result"] = reader.catch_up(recording.trust()) if read else reader.verify_again(recording.trust())
             if reader is None or found["result"] is None:
                 reader, read = recording.reader(), True
+                found |= _NO_ANALYSIS  # It may be of other records, or quote a value that is now known to be secret.
                 found["result"] = self._read_afresh(reader, recording.trust())
             if read:
                 reading = Reading(reader.evidence, reader.events(), is_whole=True)
@@ -153,7 +154,8 @@ class Watch:
             if not self.snapshot.reading:
                 self._publish_opening(reader.evidence)
         result = reader.verify(trust)
-        if self.snapshot.is_worth_serving:  # Masking, or damage, makes the events take longer.
+        # The events can take longer. Meanwhile only a bad verdict may stand beside the rows of an earlier reading.
+        if (shown := self.snapshot.reading) and (not shown.is_whole or (shown.is_long and not result.intact)):
             self._publish("verdict", {"result": result})
         return result
 
