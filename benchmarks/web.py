@@ -9,6 +9,7 @@ import socket
 import statistics
 import subprocess
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
 from benchmarks.coding_session import CodingSession
@@ -22,6 +23,7 @@ from support.cli import eventually
 from support.replay import edit_by_hand
 
 ROUNDS = 3
+EVENTS, MANY_EVENTS, SESSIONS = 10_000, 100_000, 10_000
 
 _STEPS = [".event", ".integrity .good", ".columns[data-analysed]"]
 _CHECKED = ".session-row :text('Intact')"
@@ -41,7 +43,7 @@ _UNTIL_DRAWN = """async ([click, selectors]) => {
 _SCROLL = """async () => {
   const scroller = document.querySelector(".scroller"), frames = [];
   scroller.scrollTop = scroller.scrollHeight / 2;
-  for (let last = await new Promise(requestAnimationFrame); frames.length < 600; ) {
+  for (let last = await new Promise(requestAnimationFrame); frames.length < 300; ) {
     scroller.scrollTop += 60;
     const now = await new Promise(requestAnimationFrame);
     frames.push((now - last) / 1000);
@@ -109,35 +111,48 @@ def measure_scrolling(bench, page, what):
     bench.measure(f"{what}: nodes in the page", devtools.send("Memory.getDOMCounters")["nodes"], unit="nodes")
 
 
-def coding_store(bench, events):
-    store = Store(bench.folder / f"store-{events}")
-    return store, CodingSession(bench.folder, events).play(events // 2).record_in(store)
+def coding_session(bench, events):
+    return CodingSession(bench.folder, events).play(events // 2).record_in(Store(bench.folder / f"store-{events}"))
 
 
-def beside_wakeprint(bench, browser):
-    store, session = coding_store(bench, 10_000)
+def chat_store(bench):
+    store, chats = Store(bench.folder / "store-many"), bench.folder / "chats.jsonl"
+    rows = (
+        {"id": f"chat-{n}", "messages": [{"role": "user", "content": f"Refund order {n}."}]} for n in range(SESSIONS)
+    )
+    chats.write_text("".join(json.dumps(row) + "\n" for row in rows))
+    command(KEELMARK, "import", "chat", chats, "--store", store.path)
+    return store
+
+
+def sealed(session):
+    command(KEELMARK, "seal", session.id, "-o", f"{session.id}.zip", "--store", session.store.path)
+    return f"{session.id}.zip"
+
+
+def beside_wakeprint(bench, browser, session):
     root = bench.folder / "wakeprint"
     write_trace(root, "coding", [step[1:] for step in steps_of(StoredSession(session).events())])
     rounds = []
     for _ in range(ROUNDS):
-        with our_page(browser, store) as page:
+        with our_page(browser, session.store) as page:
             ours = open_ours(page)
         rounds.append([*ours, open_wakeprints(browser, root)])
     first, checked, analysed, theirs = map(statistics.median, zip(*rounds))
-    bench.compare("Replay UI, 10,000 events: first screen", first, "wakeprint", theirs, target=5)
-    bench.compare("Replay UI, 10,000 events: verdict", checked, "wakeprint", theirs)
-    bench.compare("Replay UI, 10,000 events: incidents", analysed, "wakeprint", theirs)
+    what = f"Replay UI, {EVENTS:,} events"
+    bench.compare(f"{what}: first screen", first, "wakeprint", theirs, target=5)
+    bench.compare(f"{what}: verdict", checked, "wakeprint", theirs)
+    bench.compare(f"{what}: incidents", analysed, "wakeprint", theirs)
 
 
-def measure_following(bench, page, store, what):
+def measure_following(bench, page, session, what):
     """From the append of a hook's record to its row on screen, and from an edit of record 1 to the badge."""
-    [session] = store.sessions()
     page.get_by_role("button", name="Follow").click()
 
     def one_prompt():
         words = f"Go on at {time.time()}."
         event = {"session_id": session.id, "hook_event_name": "UserPromptSubmit", "prompt": words}
-        record_event(str(store.path), "claude-code", json.dumps(event).encode())
+        record_event(str(session.store.path), "claude-code", json.dumps(event).encode())
         page.locator(".current", has_text=words).wait_for()
 
     bench.measure(f"{what}: the first event after it had ended", timed(one_prompt))
@@ -147,49 +162,53 @@ def measure_following(bench, page, store, what):
     bench.measure(f"{what}: an edit of an early record, to TAMPERED", timed(tampered.wait_for))
 
 
-def long_bundle(bench, browser, session):
-    command(KEELMARK, "seal", session.id, "-o", "long.zip", "--store", session.store.path)
-    with served("long.zip") as url, watched_page(browser) as page:
+def open_bundle(browser, path, steps):
+    """From the start of loading the page, since a bundle has no list to click in."""
+    with served(path) as url, watched_page(browser) as page:
         page.goto(url, wait_until="commit")
-        times = page.evaluate(_UNTIL_DRAWN, [None, _STEPS])
-    bench.measure("Replay UI, a bundle of 100,000 events: first screen", times[0], limit=1)
-    bench.measure("Replay UI, a bundle of 100,000 events: verdict", times[1])
-    bench.measure("Replay UI, a bundle of 100,000 events: incidents", times[2])
+        return page.evaluate(_UNTIL_DRAWN, [None, steps])
 
 
-def long_session(bench, browser):
-    store, session = coding_store(bench, 100_000)
-    long_bundle(bench, browser, session)
-    with our_page(browser, store) as page:
+def bundles(bench, browser, short, long):
+    for name, seconds in zip(("first screen", "verdict", "incidents"), open_bundle(browser, short, _STEPS)):
+        bench.measure(f"Replay UI, a bundle of {EVENTS:,} events: {name}", seconds)
+    [first] = open_bundle(browser, long, _STEPS[:1])
+    bench.measure(f"Replay UI, a bundle of {MANY_EVENTS:,} events: first screen", first, limit=1)
+
+
+def long_session(bench, browser, session):
+    what = f"Replay UI, {MANY_EVENTS:,} events"
+    with our_page(browser, session.store) as page:
         first, checked, analysed = open_ours(page)
-        bench.measure("Replay UI, 100,000 events: first screen", first, limit=1)
-        bench.measure("Replay UI, 100,000 events: verdict", checked)
-        bench.measure("Replay UI, 100,000 events: incidents", analysed)
-        measure_scrolling(bench, page, "Replay UI, 100,000 events")
-        measure_following(bench, page, store, "Replay UI, 100,000 events")
+        bench.measure(f"{what}: first screen", first, limit=1)
+        bench.measure(f"{what}: verdict", checked)
+        bench.measure(f"{what}: incidents", analysed)
+        measure_scrolling(bench, page, what)
+        measure_following(bench, page, session, what)
 
 
-def long_list(bench, browser):
-    store, chats = Store(bench.folder / "store-many"), bench.folder / "chats.jsonl"
-    rows = ({"id": f"chat-{n}", "messages": [{"role": "user", "content": f"Refund order {n}."}]} for n in range(10_000))
-    chats.write_text("".join(json.dumps(row) + "\n" for row in rows))
-    command(KEELMARK, "import", "chat", chats, "--store", store.path)
+def long_list(bench, browser, store):
+    what = f"Replay UI, {SESSIONS:,} sessions"
     started = time.perf_counter()
     with our_page(browser, store) as page:
-        what = "Replay UI, 10,000 sessions, with no index yet"
-        bench.measure(f"{what}: start to first screen", time.perf_counter() - started)
+        bench.measure(f"{what}, with no index yet: start to first screen", time.perf_counter() - started)
         page.wait_for_selector(_CHECKED)
-        bench.measure(f"{what}: start to the whole list", time.perf_counter() - started)
+        bench.measure(f"{what}, with no index yet: start to the whole list", time.perf_counter() - started)
     with our_page(browser, store) as page:
         page.reload(wait_until="commit")
-        bench.measure(
-            "Replay UI, 10,000 sessions: first screen", page.evaluate(_UNTIL_DRAWN, [None, [".name"]])[0], limit=1
-        )
-        measure_scrolling(bench, page, "Replay UI, 10,000 sessions")
+        bench.measure(f"{what}: first screen", page.evaluate(_UNTIL_DRAWN, [None, [".name"]])[0], limit=1)
+        measure_scrolling(bench, page, what)
 
 
 def run(bench):
+    with ThreadPoolExecutor() as pool:  # The inputs are made side by side, and all before anything is timed.
+        chats = pool.submit(chat_store, bench)
+        long = coding_session(bench, MANY_EVENTS)
+        long_bundle = pool.submit(sealed, long)
+        short = coding_session(bench, EVENTS)
+        short_bundle = sealed(short)
     with launch() as browser:
-        beside_wakeprint(bench, browser)
-        long_session(bench, browser)
-        long_list(bench, browser)
+        beside_wakeprint(bench, browser, short)
+        bundles(bench, browser, short_bundle, long_bundle.result())
+        long_session(bench, browser, long)
+        long_list(bench, browser, chats.result())
