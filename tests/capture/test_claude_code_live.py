@@ -57,6 +57,22 @@ def test_failures_subagents_compaction_resume_and_fork(store, home):
     assert {"agent.start", "agent.end", "compaction", "message", "session.end"} <= kinds
 
 
+def test_calls_that_the_client_repairs_leave_no_gap(store, home):
+    calls = [
+        call("Read", file_path="notes.txt", limit="1"),
+        call("Read", file_path="notes.txt", offset=-1, pages=""),
+        call("Bash", command="true", timeout_ms=5000),
+        call("Write", path="new.txt", file_text="one  \ntwo \n", description="why"),
+        call("Edit", path="notes.txt", old_str="alpha", new_str="beta  \n"),
+        call("Task", description="look", prompt="Look. [script:child]", run_in_background=False, depth="quick"),
+    ]
+    play(home, [{"prompt": "Start. [script:main]"}], main=[{"calls": calls}])
+    keelmark("sync")
+    [session] = store.sessions()
+    assert (check(session).gaps, check(session).grade) == ([], "D2")
+    assert (home / "project/new.txt").exists()
+
+
 @pytest.mark.parametrize("steps", [[], [{"calls": [call("Bash", command="true")]}]], ids=["as it ends", "midway"])
 def test_prompts_that_are_queued_during_a_turn_leave_no_gap(steps, store, home):
     write_settings(home)

@@ -5,7 +5,6 @@ import json
 import pytest
 
 from keelmark.index.evidence import StoredSession
-from keelmark.sources.agents.claude_code import ClaudeCode
 from support.claude_samples import INSTALLED_EVENTS, place_transcripts, replay, sample_hooks
 from support.cli import keelmark, keelmark_json
 from support.ledgers import check, gap_kinds, records
@@ -143,11 +142,6 @@ def test_a_row_whose_parent_is_absent_is_a_blind_spot(store, home):
     without_rows(*place_transcripts("basic", home), lambda row: row["type"] == "attachment")
     result = check(*replay(store, home, sample_hooks("basic")))
     assert result.grade == "D2" and "broken_link" in [spot.kind for spot in result.blind_spots]
-
-
-def test_an_attempt_with_true_for_1_differs():
-    assert ClaudeCode("s").same_attempt({"n": [1], "added": 2}, {"n": [1]})
-    assert not ClaudeCode("s").same_attempt({"n": [True]}, {"n": [1]})
 
 
 def test_a_call_cut_from_the_transcript_is_a_named_gap(store, home):

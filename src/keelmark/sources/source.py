@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from keelmark.proof.record import Record
 from keelmark.sources.events import Sighting
@@ -39,7 +39,3 @@ class Source:
     def finish(self) -> list[Sighting]:
         """Events that were still open when the records ran out, such as a stream that never ended."""
         return []
-
-    def same_attempt(self, attempted: Any, asked: Any) -> bool:
-        """Whether the input that a hook saw before a call ran is the one that the model asked for."""
-        return bool(attempted == asked)

@@ -54,8 +54,7 @@ class CrossCheck:
     def add(self, record: Record, sightings: list[Sighting]) -> None:
         comparison = self._comparisons.get(record.source)
         if comparison is None and record.source in COMPARISONS:
-            source = self._reader.sources[record.source]
-            comparison = self._comparisons[record.source] = load_class(COMPARISONS[record.source])(source)
+            comparison = self._comparisons[record.source] = load_class(COMPARISONS[record.source])()
         if record.kind == "hook":
             self._last_hook = record.seq
             if comparison:

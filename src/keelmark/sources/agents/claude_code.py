@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import posixpath
 import re
 from typing import Any
 
@@ -15,10 +14,8 @@ from keelmark.sources.agents.coding_agent import (
     text_blocks,
 )
 from keelmark.sources.events import HOOK, TRANSCRIPT, Json, Sighting, object_field, objects_in, text_field
-from keelmark.sources.fingerprint import same_json
 from keelmark.sources.source import Capabilities
 
-_CLAUDE_PATH_FIELDS = ("file_path", "notebook_path", "path")
 _CLAUDE_NOT_STARTED = ("stopped_before_run", "end_unknown", "target_unavailable")
 _CLAUDE_SIDE_FILE = re.compile(r"/([^/\n]+)/(tool-results/[^/\s]+)\n")
 
@@ -41,16 +38,6 @@ class ClaudeCode(CodingAgent):
         self._forked = False
         self._prompts: set[str] = set()  # Those that hooks saw.
         self._own_rows_began = False
-
-    def same_attempt(self, attempted: Any, asked: Any) -> bool:
-        """Before a call, the client makes paths absolute and may add fields of its own."""
-        if not isinstance(attempted, dict) or not isinstance(asked, dict):
-            return same_json(attempted, asked)
-        for name, value in asked.items():
-            seen = attempted.get(name)
-            if not same_json(seen, value) and not (name in _CLAUDE_PATH_FIELDS and _expands_to(value, seen)):
-                return False
-        return True
 
     def read_hook(self, record: Record, name: str, hook: Json) -> list[Sighting]:
         if name == "PreToolUse":
@@ -233,13 +220,3 @@ def _text_of(content: Any) -> str:
 def _comparable_detail(detail: Any) -> Any:
     """The transcript leaves out the earlier content of a large file."""
     return {**detail, "originalFile": None} if isinstance(detail, dict) and "originalFile" in detail else detail
-
-
-def _expands_to(asked: Any, absolute: Any) -> bool:
-    if not isinstance(asked, str) or not isinstance(absolute, str):
-        return False
-    path = posixpath.normpath(re.sub(r"^~(?=/|$)", ".", asked.strip()))
-    if path.startswith("/"):
-        return path == absolute
-    tail = "".join("/" + part for part in path.split("/") if part not in (".", ".."))
-    return absolute.startswith("/") and absolute.endswith(tail)

@@ -8,7 +8,7 @@ from typing import Any
 from keelmark.proof.record import Record
 from keelmark.sources.events import HOOK, TRANSCRIPT, Sighting
 from keelmark.sources.fingerprint import fingerprint
-from keelmark.sources.source import Source
+from keelmark.verify.comparisons.claude_attempts import is_attempt_at
 from keelmark.verify.comparisons.claude_turns import ClaudeTurns
 from keelmark.verify.comparisons.comparison import EXPLAINED, GAP, PENDING, Comparison, Difference
 from keelmark.verify.findings import Finding
@@ -46,12 +46,12 @@ class Call:
         self.attempted = self.hook_result = self.hook_failed = self.failed = False
         self.inherited = self.may_not_have_run = self.detail_compared = self.output_differs = False
 
-    def see_call(self, sighting: Sighting, source: Source) -> None:
+    def see_call(self, sighting: Sighting) -> None:
         self.tool = sighting.data["tool"]
         call = self.tool, sighting.data["input"]
         if not sighting.exact:
             self.attempted = True
-            if len(self.attempts) > MAX_OPEN_ATTEMPTS or (self.asked and _is_attempt_at(call, self.asked, source)):
+            if len(self.attempts) > MAX_OPEN_ATTEMPTS or (self.asked and is_attempt_at(call, self.asked)):
                 return
             self.attempts += (call,)
             return
@@ -61,7 +61,7 @@ class Call:
             self.input, self.asked = _with(self.input, fingerprint(call)), None if self.hook_input else call
             self.inherited = "inherited_from" in sighting.data
         if 0 < len(self.attempts) <= MAX_OPEN_ATTEMPTS:
-            self.attempts = tuple([each for each in self.attempts if not _is_attempt_at(each, call, source)])
+            self.attempts = tuple([each for each in self.attempts if not is_attempt_at(each, call)])
 
     def see_result(self, sighting: Sighting) -> None:
         data = sighting.data
@@ -128,17 +128,13 @@ class Call:
         return content_differs or self.output_differs or (self.hook_failed and not self.failed)
 
 
-def _is_attempt_at(attempt: tuple[str, Any], call: tuple[str, Any], source: Source) -> bool:
-    return attempt[0] == call[0] and source.same_attempt(attempt[1], call[1])
-
-
 def _with(known: bytes, new: bytes) -> bytes:
     return known if new in known else known + new
 
 
 class ClaudeCalls(Comparison):
-    def __init__(self, source: Source) -> None:
-        super().__init__(source)
+    def __init__(self) -> None:
+        super().__init__()
         self._calls: dict[str, Call] = {}
         self._replies: dict[str, Reply] = {}  # By agent: its latest reply in the current turn.
         self._batches = False
@@ -168,7 +164,7 @@ class ClaudeCalls(Comparison):
         if sighting.kind == "tool.result":
             call.see_result(sighting)
             return
-        call.see_call(sighting, self.source)
+        call.see_call(sighting)
         if sighting.view == TRANSCRIPT:
             call.reply = self._replies.get(data.get("agent", ""))
         elif sighting.exact:

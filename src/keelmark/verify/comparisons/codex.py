@@ -13,7 +13,6 @@ from keelmark.sources.agents.codex import CODEX_NESTED_ID
 from keelmark.sources.agents.codex_script import first_call_of, tools_named_in, yield_times_in
 from keelmark.sources.agents.coding_agent import text_blocks
 from keelmark.sources.events import HOOK, Json, Sighting, object_field, text_field
-from keelmark.sources.source import Source
 from keelmark.verify.comparisons.codex_content import (
     HookedOutput,
     codex_input,
@@ -59,8 +58,8 @@ class _CodexCall:
 
 
 class CodexCalls(Comparison):
-    def __init__(self, source: Source) -> None:
-        super().__init__(source)
+    def __init__(self) -> None:
+        super().__init__()
         self._calls: dict[str, _CodexCall] = {}
         self._polls = self._has_items = self._sandboxed = False
         self._yield_ms = _CODEX_YIELD_MS

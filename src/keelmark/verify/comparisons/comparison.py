@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 from keelmark.proof.record import Record
 from keelmark.sources.events import Sighting
-from keelmark.sources.source import Source
 from keelmark.verify.findings import Finding
 
 GAP, EXPLAINED, PENDING = "gap", "explained", "pending"
@@ -46,8 +45,7 @@ class Difference(NamedTuple):
 class Comparison(ABC):
     """Takes the sightings of calls, results, replies and messages, in ledger order."""
 
-    def __init__(self, source: Source) -> None:
-        self.source = source
+    def __init__(self) -> None:
         self.live = False  # A hook has been seen.
 
     @abstractmethod

@@ -7,7 +7,6 @@ from collections.abc import Iterator
 
 from keelmark.sources.events import HOOK, Sighting
 from keelmark.sources.fingerprint import fingerprint
-from keelmark.sources.source import Source
 from keelmark.verify.comparisons.comparison import EXPLAINED, GAP, PENDING, Comparison, Difference
 
 # What the client puts in a result that it shortened, or replaced, after the hook had seen it.
@@ -34,8 +33,8 @@ class _GeminiHook:
 
 
 class GeminiCalls(Comparison):
-    def __init__(self, source: Source) -> None:
-        super().__init__(source)
+    def __init__(self) -> None:
+        super().__init__()
         self._rows: dict[str, _GeminiRow] = {}
         self._attempts: dict[bytes, list[_GeminiHook]] = defaultdict(list)
         self._results: dict[bytes, list[_GeminiHook]] = defaultdict(list)
