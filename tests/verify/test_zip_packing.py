@@ -83,3 +83,44 @@ def test_each_usual_way_of_packing_verifies(method, output, zip64, members, tmp_
             archive.writestr(name, content)
     (tmp_path / "b.zip").write_bytes(file.getvalue())
     assert keelmark.verify(tmp_path / "b.zip").verdict == "verified"
+
+
+def streamed(members):
+    with zipfile.ZipFile(file := Pipe(), "w") as archive:
+        for name, content in members:
+            archive.writestr(name, content)
+    return bytearray(file.getvalue())
+
+
+@pytest.mark.parametrize("field", [0, 4, 8, 12], ids=["signature", "CRC", "packed size", "size"])
+def test_a_false_data_descriptor_is_tampering(field, members, tmp_path):
+    """A tool that reads a zip as a stream would take the member to go on past it."""
+    data = streamed(members)
+    data[data.rindex(b"PK\7\x08") + field] ^= 1
+    (tmp_path / "b.zip").write_bytes(data)
+    result = keelmark.verify(tmp_path / "b.zip")
+    assert result.verdict == "tampered" and "descriptor of manifest.note" in result.failure
+
+
+def test_two_counts_of_members_that_differ_are_tampering(members, tmp_path):
+    data = streamed(members)
+    data[-14] -= 1
+    (tmp_path / "b.zip").write_bytes(data)
+    result = keelmark.verify(tmp_path / "b.zip")
+    assert result.verdict == "tampered" and "end records" in result.failure
+
+
+def test_a_pointer_to_a_second_directory_is_tampering(members, tmp_path):
+    """The last member's comment ends in a Zip64 locator, which other tools follow."""
+    with zipfile.ZipFile(tmp_path / "b.zip", "w") as archive:
+        for name, content in members:
+            archive.writestr(name, content)
+        archive.infolist()[-1].comment = struct.pack("<4sLQL", b"PK\6\7", 0, 100, 1)
+    result = keelmark.verify(tmp_path / "b.zip")
+    assert result.verdict == "tampered" and "end records" in result.failure
+
+
+def test_the_limit_on_members_is_exact(members, tmp_path, monkeypatch):
+    monkeypatch.setattr("keelmark.verify.zip_headers.MAX_MEMBERS", 100)
+    result = packed([*members, *((str(number), b"") for number in range(101 - len(members)))], tmp_path / "b.zip")
+    assert result.verdict == "unreadable" and "100 members" in result.failure

@@ -12,17 +12,19 @@ from typing import NamedTuple
 from keelmark.proof.errors import TamperedError, UnreadableError
 
 MAX_MEMBERS = 50_000
+MAX_DIRECTORY_BYTES = 8 << 20
 ZIP_STORED, ZIP_DEFLATED = 0, 8
 
 # Each has its signature, and skips the fields that say nothing of where content is.
-_ZIP_END = struct.Struct("<4s6xH2LH")
-_ZIP64_END = struct.Struct("<4s28x3Q")
+_ZIP_END = struct.Struct("<4s4x2H2LH")
+_ZIP64_END = struct.Struct("<4s20x4Q")
 _ZIP64_LOCATOR = struct.Struct("<4s4xQ4x")
 _ZIP_CENTRAL = struct.Struct("<4s4x2H4x3L3H8xL")
 _ZIP_LOCAL = struct.Struct("<4s2x2H8x2L2H")
 _ZIP_ENCRYPTED, _ZIP_SIZES_FOLLOW = 0x61, 0x08
 _ZIP64_EXTRA, _ZIP_NAME_EXTRA = 0x0001, 0x7075
 _IN_ZIP64 = 0xFFFFFFFF
+_ZIP_DESCRIPTORS = struct.Struct("<4sL2Q"), struct.Struct("<4s3L")
 _STRAY_BYTES = "the zip holds bytes that belong to no member"
 
 
@@ -45,24 +47,31 @@ class ZipDirectory:
         at = tail.rfind(b"PK\5\6")
         if at < 0 or len(tail) - at < _ZIP_END.size:
             raise UnreadableError("it is not a zip file, or it was cut short; get the bundle again")
-        _, count, length, start, comment_length = _ZIP_END.unpack_from(tail, at)
+        _, *numbers, comment_length = _ZIP_END.unpack_from(tail, at)
         self.comment = tail[at + _ZIP_END.size :]
         self._ends_agree = len(self.comment) == comment_length
-        zip64_at = at - _ZIP64_LOCATOR.size - _ZIP64_END.size
+        locator_at = at - _ZIP64_LOCATOR.size
+        zip64_at = locator_at - _ZIP64_END.size
         if zip64_at >= 0 and tail.startswith(b"PK\6\6", zip64_at):
-            short, at = (count, length, start), zip64_at
-            _, count, length, start = _ZIP64_END.unpack_from(tail, at)
-            self._ends_agree &= _ZIP64_LOCATOR.unpack_from(tail, at + _ZIP64_END.size) == (b"PK\6\7", tail_at + at)
-            for stated, whole, full in zip(short, (count, length, start), (0xFFFF, _IN_ZIP64, _IN_ZIP64)):
+            short, at = numbers, zip64_at
+            _, *numbers = _ZIP64_END.unpack_from(tail, at)
+            self._ends_agree &= _ZIP64_LOCATOR.unpack_from(tail, locator_at) == (b"PK\6\7", tail_at + at)
+            for stated, whole, full in zip(short, numbers, (0xFFFF, 0xFFFF, _IN_ZIP64, _IN_ZIP64)):
                 self._ends_agree &= stated in (whole, full)
-        if length > MAX_MEMBERS * 100:
-            raise UnreadableError(f"it has more than the limit of about {MAX_MEMBERS:,} members")
+        elif locator_at >= 0 and tail.startswith(b"PK\6\7", locator_at):
+            self._ends_agree = False  # Other tools would follow it to another directory.
+        count_on_disk, count, length, start = numbers
+        self._ends_agree &= count_on_disk == count
+        if length > MAX_DIRECTORY_BYTES:
+            raise UnreadableError(f"its directory is too large for the limit of {MAX_MEMBERS:,} members")
         if start + length != tail_at + at:
             raise TamperedError("the zip directory is not where the file says; bytes were added or taken out")
         self._start = start
         self.members = list(_zip_members(read(start, length)))
         if len(self.members) != count:
             raise TamperedError("the zip directory does not have as many members as the file says")
+        if count > MAX_MEMBERS:
+            raise UnreadableError(f"it has more than the limit of {MAX_MEMBERS:,} members")
 
     def locate(self, member: ZipMember) -> tuple[int, bool]:
         """Where its packed bytes start, and whether its sizes follow them."""
@@ -93,11 +102,20 @@ class ZipDirectory:
                 raise TamperedError(_STRAY_BYTES)
             start, sizes_follow = self.locate(member)
             position = start + member.packed_size
-            if sizes_follow:  # In 32 bits each, or in 64.
-                short = self._read(position + 16, 4) in (b"PK\3\4", b"PK\1\2")
-                position += 16 if short else 24
-        if position != self._start or not self._ends_agree:
+            if sizes_follow:
+                position += self._descriptor_length(member, position)
+        if position != self._start:
             raise TamperedError(_STRAY_BYTES)
+        if not self._ends_agree:
+            raise TamperedError("the zip's end records disagree, or bytes follow them that belong to no member")
+
+    def _descriptor_length(self, member: ZipMember, at: int) -> int:
+        """Its sizes have 64 bits each, or 32. The directory follows, so there are always bytes enough to read."""
+        listed = b"PK\7\x08", member.crc, member.packed_size, member.size
+        for form in _ZIP_DESCRIPTORS:
+            if form.unpack(self._read(at, form.size)) == listed:
+                return form.size
+        raise TamperedError(f"the data descriptor of {member.name} disagrees with the zip directory")
 
 
 def _zip_members(directory: bytes) -> Iterator[ZipMember]:
