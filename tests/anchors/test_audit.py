@@ -294,10 +294,11 @@ def test_a_damaged_anchor_is_named_and_costs_no_record(store, session, tsa):
     assert check(session).grade == "D2"
 
 
-def test_an_anchor_that_the_users_own_trust_shows_to_be_damaged_is_not_sealed(store, session, witness):
+def test_an_anchor_that_the_users_own_trust_shows_to_be_damaged_is_named(store, session, witness):
     anchor(store, "witness", witness.url)
     keelmark("trust", "add", witness.key)
     [path] = StoreLog(store).current.anchors.path.glob("*.cosigned")
     sound = path.read_bytes()
     path.write_bytes(sound[:-20] + (b"B" if sound[-20:-19] == b"A" else b"A") + sound[-19:])
     assert "move that checkpoint's files out" in keelmark("seal", session.id, "-o", "b.zip", status=1).stderr
+    assert "move that checkpoint's files out" in keelmark("repair", "--yes", status=1).stderr

@@ -26,6 +26,7 @@ from keelmark.store.layout import ID_FILE, LIVE_FILE, make_folders, sync_folder
 from keelmark.store.log import StoreLog
 from keelmark.store.segments import list_segments, segment_lines, whole_lines
 from keelmark.store.store import Session, Store, now
+from keelmark.verify.api import trust_if_readable
 from keelmark.verify.completeness import Completeness
 from keelmark.verify.erasures import is_erasure
 from keelmark.verify.examine import Examination
@@ -59,7 +60,7 @@ class _IntegrityOnly(Examination):
 
 
 def plan_repair(store: Store, *, restored_backup: bool = False) -> RepairPlan:
-    check = StoreCheck(store)
+    check = StoreCheck(store, trust_if_readable())
     if isinstance(check.log_error, UnreadableError):
         raise check.log_error
     if isinstance(check.log_error, BehindAnchorError):
