@@ -105,6 +105,12 @@ def test_a_session_that_ran_with_hooks_off_is_a_warning_before_and_after_sync(ho
     assert f"ran with hooks off, such as {transcript.stem}" in said(store, WARNING)
 
 
+def test_a_pipe_among_the_transcripts_is_not_waited_for(home, store):
+    installed("claude-code", store)
+    os.mkfifo(claude_transcript(home, "unseen").with_name("pipe.jsonl"))
+    assert "1 session ran with hooks off" in said(store, WARNING)
+
+
 def test_a_failure_in_the_background_is_shown(store):
     installed("claude-code", store)
     store.note_error("the disk was full")

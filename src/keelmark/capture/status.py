@@ -178,6 +178,6 @@ def _observe_sessions(agent: Agent, store: Store, sessions: list[_Summary], rece
 
 
 def _session_ids(agent: Agent, transcripts: Iterator[Path]) -> Iterator[str]:
-    for path in transcripts:
+    for path in filter(os.path.isfile, transcripts):  # Opening a pipe would wait for its writer.
         with suppress(KeelmarkError, OSError):
             yield agent.session_id(path)
