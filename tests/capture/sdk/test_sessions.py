@@ -186,3 +186,10 @@ s.log("never written")
     keelmark("sync")
     assert [event["kind"] for event in events("stopped")] == ["session.start", "other", "session.end"]
     assert not intact("stopped").gaps
+
+
+def test_a_log_that_does_not_fit_its_event_is_shown_as_it_was_given(recorder):
+    with recorder.session() as s:
+        s.log("approval", granted="no")
+        s.log("message", text=["a block"])
+    assert fields(s, "other", "type", "data") == [("approval", {"granted": "no"}), ("message", {"text": ["a block"]})]

@@ -62,10 +62,10 @@ class Sdk(Source):
         return super().read(record)
 
     def _read_log(self, record: Record, name: str, data: Json) -> Sighting:
-        if name == "approval":
-            granted = data.get("granted")
+        granted = data.get("granted")
+        if name == "approval" and granted in (None, True, False):  # Text such as "no" must not count as true.
             data = {"decision": "requested" if granted is None else "granted" if granted else "denied", **data}
-        elif name == "message":
+        elif name == "message" and isinstance(data.get("text", ""), str):
             data = {**data, "role": text_field(data, "role") or "user", "text": text_field(data, "text")}
         elif name not in ("compaction", "config"):
             return Sighting(record, CODE_VIEW, "other", {"type": name, "data": data, "logged": True})
