@@ -14,7 +14,7 @@ from support.browser import served
 from support.foreign_files import take_in, write_lines
 from support.planted import Agent, bundle_bytes
 from support.presented import ATTACKER, forget_trust, hostile, poisoned
-from support.replay import edit_by_hand, long_session
+from support.replay import Api, edit_by_hand, long_session
 
 DROP = "records@ledger-sync.example"
 
@@ -51,6 +51,28 @@ def test_from_the_list_to_an_incidents_origin_and_then_to_tampering(store, page)
         expect(page.locator(".marker.bad")).to_contain_text(f"Record {seq}: its content does not match")
         page.get_by_role("link", name="All sessions").click()
         expect(page.locator(".session-row", has_text="TAMPERED")).to_contain_text(f"record {seq}")
+
+
+def test_rows_that_stay_while_a_session_is_read_again_do_not_keep_their_green_badge(store, page):
+    session, answers = poisoned(store), []
+
+    def answer(route):
+        is_seen = f"seen={answers[-1]['version']}" in route.request.url
+        route.fulfill(
+            json={name: answers[-1][name] for name in ("version", "busy", "checking")} if is_seen else answers[-1]
+        )
+
+    with served(session.id) as url:
+        page.goto(url)
+        expect(page.locator(".integrity")).to_have_text("Verified")
+        opening = Api.of_store(store).state(session.id) | {"whole": False, "busy": True}
+        answers.append(opening | {"version": "intact"})
+        page.route("**/session/state?*", answer)
+        expect(page.locator(".integrity")).to_have_text("Checking", timeout=8000)
+        seq = edit_by_hand(session, b"49.00", b"19.00")
+        answers.append(opening | {"version": "edited", "verdict": Api.of_store(store).state(session.id)["verdict"]})
+        expect(page.locator(".integrity")).to_have_text(f"TAMPERED at record {seq}")
+        page.goto("about:blank")
 
 
 def test_the_lists_badge_changes_by_itself_and_an_empty_store_says_what_to_do(store, page):

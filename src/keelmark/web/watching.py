@@ -20,7 +20,7 @@ from keelmark.verify.result import Result
 from keelmark.verify.trust import Trust
 from keelmark.web.backend import Recording, Stamp
 from keelmark.web.reader import Reader
-from keelmark.web.snapshot import Reading, Snapshot
+from keelmark.web.snapshot import LONG_RECORDS, Reading, Snapshot
 
 OPENING_RECORDS = 300
 KEPT_SESSIONS, KEPT_EVENTS = 32, 300_000
@@ -47,7 +47,7 @@ class Watch:
         self._reader: Reader | None = None  # Of the snapshot's reading, once that is whole.
         self._stamp = Stamp("", "")
         self._step: tuple[Stamp, str] | None = None  # The last that an update published.
-        self._updating = self._analysing = False
+        self._updating = self._analysing = self._has_analysed = False
         self._generation = 0  # An analysis from an earlier one is outdated, and may quote what has been erased.
         self._asked = self._published = self._rested = 0.0  # Times. No analysis starts before the last.
         self._changed = threading.Condition()
@@ -164,6 +164,8 @@ class Watch:
         if not opening.is_all:
             self._publish("opening", {"reading": Reading(opening, opening.events(), is_whole=False)})
             self.first_screen.wait(_FIRST_SCREEN_SECONDS)
+            if evidence.size > LONG_RECORDS:
+                gc.collect()  # Make room, by freeing the analyses of sessions that are no longer kept.
 
     def _analyse_if_due(self) -> None:
         """The caller holds `_changed`."""
@@ -173,7 +175,9 @@ class Watch:
             threading.Thread(target=self._analyse_apart, args=given, daemon=True).start()
 
     def _analyse_apart(self, reader: Reader, reading: Reading, generation: int) -> None:
-        gc.collect()  # Earlier analyses and passes are large and have cycles, and a server seldom looks for those.
+        if self._has_analysed:
+            gc.collect()  # Earlier analyses are large and have cycles, and a server seldom looks for those.
+        self._has_analysed = True
         found = _analyse(reader, reading)
         rest = ANALYSIS_REST * time.thread_time()
         with self._publishing:

@@ -16,6 +16,7 @@ const POLL_MILLISECONDS = 700;
 /** What the parts share. `state` is the server's latest answer. */
 class Session {
   #seen = null;
+  #isOutdated = false; // The server has a newer reading than `state`, which is not whole yet.
   state = null;
   everything = false; // Whether bookkeeping and model requests have rows.
 
@@ -33,9 +34,12 @@ class Session {
     const answer = await this.get("state", { seen });
     if (everything !== this.everything) return false;
     this.#seen = answer.version;
-    // A session that is being read from its start again stays on screen as it was, unless text was erased.
-    const isNew = "rows" in answer && (answer.whole || answer.erased || !answer.busy || !this.state?.whole);
-    this.state = isNew ? answer : this.state && { ...this.state, busy: answer.busy, checking: answer.checking };
+    // A session that is being read from its start again stays on screen as it was, unless it was erased or damaged.
+    const isUrgent = answer.erased || answer.verdict?.intact === false;
+    const isNew = "rows" in answer && (answer.whole || isUrgent || !answer.busy || !this.state?.whole);
+    if ("rows" in answer) this.#isOutdated = !isNew;
+    const status = { busy: answer.busy, checking: answer.checking || this.#isOutdated };
+    this.state = isNew ? answer : this.state && { ...this.state, ...status };
     this.key = this.state?.key ?? this.key;
     return isNew;
   }
