@@ -1,4 +1,5 @@
 import base64
+import hashlib
 import json
 import random
 import string
@@ -154,12 +155,21 @@ def test_ids_hashes_code_and_placeholders_stay_readable(text):
 
 
 RESEMBLING = ["ADMIN_TOKEN", "admin_key", "adminToken", "DEVELOPER_KEY", "BACKEND_TOKEN", "RESEND_KEY", "GHOST_KEY"]
+RESEMBLING += ["CURSOR_TOKEN", "FB_PAGE_TOKEN", "SYNC_KEY"]
 
 
 @pytest.mark.parametrize("name", [*RESEMBLING, "MINIMAX_KEY", "GITLAB_GROUP_TOKEN", "S3_TOKEN", "AZURE_STORAGE_KEY"])
 def test_a_name_that_only_resembles_a_harmless_one_gives_its_secret_away(name):
     for text in f"A=1\n{name}={VALUE}\n", json.dumps({name: VALUE}):
         assert VALUE not in Masker().text(text) + Masker().text(escaped(text, 1))
+
+
+@pytest.mark.parametrize(
+    ("name", "is_secret"), [("jwt_key", True), ("gh_pat", True), ("NEXT_PAGE_TOKEN", False), ("cursor_token", False)]
+)
+def test_hex_is_a_secret_by_its_name(name, is_secret):
+    value = hashlib.sha1(name.encode()).hexdigest()
+    assert (value not in Masker().text(f"{name}: {value}\n")) == is_secret
 
 
 def test_secrets_are_found_in_commands_settings_code_output_and_prose():

@@ -31,7 +31,7 @@ _BREAK = r"(?:\s|\\+[nr])*"
 _SECRET_NAME = (
     "(?i:pass(?:word|wd|phrase|code)|[_.-]p(?:ass|wd?)|secret(?:_?key_?base)?|token|credentials?|[_.]auth|mnemonic|psk"
     "|(?:api|access|secret|private|signing|encryption|master|auth|license|account|client|app|admin|service"
-    "|subscription|session|shared|role|hmac)[_.-]?key(?:-data)?)|_KEY|;Pwd"
+    "|subscription|session|shared|role|hmac|jwt)[_.-]?key(?:-data)?)|_KEY|;Pwd"
 )
 # What may follow it, as in API_KEY_PROD or password2.
 _VARIANT = "(?:_(?:PROD|PRODUCTION|STAGING|DEV|TEST|LIVE|VALUE|OLD|NEW|HEX|B64|prod|staging|dev)|_?[0-9])?"
@@ -68,16 +68,19 @@ _HARMLESS_WORD = (
     "|stop|start|end|first|last|max|min|per|public|publishable|unexpected|dedupe?|lookup|unique"
 )
 _HARMLESS_KEY = "primary|foreign|sort|partition|cache|(?<!azure_)storage|pub|host|row|object|s3|group"
+# In capitals, these more often name a service than a place in a list.
+_SERVICE_VARIABLE = "(?<!NEXT_)(?:CURSOR|PAGE|SYNC)_"
 _HARMLESS_NAME = (
-    f"{_WORD_START}(?i:(?:{_HARMLESS_WORD}){{1,2}}[ _.-]?(?:token|key)|(?:{_HARMLESS_KEY})[ _.-]?key)[Ss]?$"
+    f"{_WORD_START}(?!{_SERVICE_VARIABLE})"
+    f"(?i:(?:{_HARMLESS_WORD}){{1,2}}[ _.-]?(?:token|key)|(?:{_HARMLESS_KEY})[ _.-]?key)[Ss]?$"
 )
 _ABOUT_A_SECRET = (
     r"(?i)[ _-](?:ids?|name|file|path|url|uri|arn|hash|sha[0-9]*|digest|fingerprint|type|ref|address|mint)$"
 )
 # Only under these names is a loosely linked run of hex taken for a key, and not for a hash or a UUID.
 _HEX_KEY_NAME = (
-    r"(?i:(?:api|secret|access|private)[ _.-]?key|(?:api|auth|access)[ _.-]?token|key for .*api|\.login$)"
-    r"|SECRET|TOKEN|_(?:KEY|PAT|PK|SEED)$"
+    r"(?i:(?:api|secret|access|private)[ _.-]?key|(?:api|auth|access)[ _.-]?token|key for .*api|(?:\.login|_pat)$)"
+    r"|SECRET|TOKEN|_(?:KEY|PK|SEED)$"
 )
 _PUBLIC_ID = r"(?:toolu|srvtoolu|call|msg|req|resp|chatcmpl|run|thread|asst|file|pk|price|cus)[_-]|AAAA[BCE]|sha[0-9]+-"
 # Under these names even a value made of plain words is taken for a secret.
