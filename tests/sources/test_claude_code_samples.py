@@ -138,6 +138,14 @@ def test_a_prompt_that_another_hook_blocked_is_no_gap(store, home):
     assert hooks[1]["hook_event_name"] == "UserPromptSubmit" and check(*replay(store, home, hooks)).grade == "D2"
 
 
+@pytest.mark.parametrize(
+    ("seen", "gaps"), [(["SessionStart", "SessionEnd"], []), (["SessionEnd"], ["transcript_missing"])]
+)
+def test_only_a_session_seen_to_be_unused_needs_no_transcript(seen, gaps, store, home):
+    hooks = [hook for hook in sample_hooks("basic") if hook["hook_event_name"] in seen]
+    assert gap_kinds(check(*replay(store, home, hooks))) == gaps
+
+
 def test_a_row_whose_parent_is_absent_is_a_blind_spot(store, home):
     without_rows(*place_transcripts("basic", home), lambda row: row["type"] == "attachment")
     result = check(*replay(store, home, sample_hooks("basic")))

@@ -49,6 +49,7 @@ class CrossCheck:
         self._wanted_files: dict[str, Finding] = {}
         self._gaps: list[Finding] = []
         self._notes: list[Finding] = []
+        self._start_seen = False
         self._last_hook = self._last_end = self._settled = -1
 
     def add(self, record: Record, sightings: list[Sighting]) -> None:
@@ -74,6 +75,8 @@ class CrossCheck:
                 self._gaps.append(Finding(data["gap"], data["reason"], data.get("call_id"), sighting.seq))
             elif kind == "session.end" and sighting.view == HOOK:
                 self._last_end = sighting.seq
+            elif kind == "session.start" and sighting.view == HOOK:
+                self._start_seen = True
             elif comparison is None or sighting.view not in (HOOK, TRANSCRIPT):
                 if kind == "tool.call" and sighting.key:
                     self._keyed_calls[sighting.key, sighting.view, sighting.exact and sighting.view == HOOK] += 1
@@ -135,7 +138,7 @@ class CrossCheck:
         if live and source.capabilities.has_ground_truth:
             if MAIN_FILE in self._files or self._settled < 0:
                 self._compare(found, ended)
-            elif calls or self._hooked_prompts:
+            elif calls or self._hooked_prompts or not self._start_seen:  # An unused session has no transcript.
                 reason = "The agent's own transcript was not found, so the hooks cannot be checked against it."
                 found[GAP].append(Finding("transcript_missing", reason))
         missing = [finding for name, finding in self._wanted_files.items() if name not in self._files]
