@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-from os.path import commonprefix
-
 from keelmark.forensics.flows import Trace
-from keelmark.forensics.folding import key_of, plain
+from keelmark.forensics.folding import key_of, plain, shared_start
 from keelmark.forensics.kinds import DESTINATIONS
 from keelmark.forensics.matching import EXACT
 from keelmark.forensics.results import MODEL
@@ -81,7 +79,8 @@ def _grown(trace: Trace) -> Trace:
 
 def _shared(one: str, other: str) -> int:
     """The length of their common start, in whole words and within one field."""
-    common = commonprefix([plain(one), plain(other)]).partition("\0")[0]  # noqa: RUF071
+    folded = plain(one)
+    common = folded[: shared_start(folded, plain(other))].partition("\0")[0]
     if one[len(common) : len(common) + 1].isalnum() or other[len(common) : len(common) + 1].isalnum():
         common = common.rpartition(" ")[0]
     return len(common.rstrip())

@@ -51,7 +51,9 @@ class Database:
             if connection.execute("SHOW synchronous_commit").fetchone()[0] == "off":
                 connection.execute("SET synchronous_commit = on")
             return connection
-        connection = sqlite3.connect(self._location, LOCK_PATIENCE, isolation_level=None, check_same_thread=False)
+        connection = sqlite3.connect(
+            self._location, timeout=LOCK_PATIENCE, isolation_level=None, check_same_thread=False
+        )
         # The checkpoint syncs a commit that a killed process wrote but did not sync, before any of it is served.
         for pragma in ("journal_mode = WAL", "synchronous = FULL", "fullfsync = ON", "wal_checkpoint"):
             connection.execute(f"PRAGMA {pragma}")

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import sys
 from datetime import datetime
-from os.path import commonprefix
 from typing import Any
 
 import click
@@ -13,6 +12,7 @@ from keelmark.cli.filters import limit_option, since_option, until_option
 from keelmark.cli.options import json_option, open_store, store_option
 from keelmark.cli.progress import track
 from keelmark.cli.terminal import print_table, say
+from keelmark.forensics.folding import shared_start
 from keelmark.index.catalogue import ORDERS, RISK_LEVELS, Filter, find_sessions
 
 SHORT_ID_CHARS = 8
@@ -83,6 +83,6 @@ def _short_ids(ids: list[str]) -> dict[str, str]:
     for before, each, after in zip(ordered, ordered[1:], ordered[2:]):
         length = SHORT_ID_CHARS if len(each) > 3 * SHORT_ID_CHARS else len(each)
         if length < len(each) and each[:length] in (before[:length], after[:length]):
-            length = 1 + max(len(commonprefix([each, other])) for other in (before, after))  # noqa: RUF071
+            length = 1 + max(shared_start(each, other) for other in (before, after))
         short[each] = each[:length]
     return short
