@@ -4,6 +4,7 @@ import json
 import random
 import shutil
 import socket
+from contextlib import ExitStack
 from hashlib import sha256
 from urllib.parse import urlsplit
 
@@ -109,10 +110,16 @@ def test_an_upload_that_loses_a_race_is_not_acknowledged_even_by_storage_that_ta
 
 def test_one_tokens_stalled_uploads_leave_room_for_the_others(team, store, monkeypatch):
     monkeypatch.setattr(pushes, "MAX_UPLOAD_BYTES", 10_000)
-    with socket.create_connection(("127.0.0.1", urlsplit(team.url).port), 30) as stalled:
-        front = f"POST {PUSH_PATH} HTTP/1.1\r\nHost: x\r\nAuthorization: Bearer {team.token('writer')}\r\n"
+    front = f"POST {PUSH_PATH} HTTP/1.1\r\nHost: x\r\nAuthorization: Bearer {team.token('writer')}\r\n"
+
+    def is_busy():
+        # If the small upload gets in first, the stalled one is the one refused. So each try stalls another.
+        stalled = connections.enter_context(socket.create_connection(("127.0.0.1", urlsplit(team.url).port), 30))
         stalled.sendall(f"{front}Content-Length: 9999\r\n\r\n".encode() + bytes(9000))
-        eventually(lambda: send(team, bytes(2000))[0] == 503)
+        return send(team, bytes(2000))[0] == 503
+
+    with ExitStack() as connections:
+        eventually(is_busy)
         assert team.push(notes(store, "s", 1).store, team.token("writer", "sam@example.test")).records == 1
 
 
