@@ -5,6 +5,7 @@ from __future__ import annotations
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
+from itertools import accumulate
 from typing import Any
 
 from keelmark.forensics.decoding import View, views_of
@@ -79,24 +80,24 @@ class Document:
             self._views = views_of(self.text)
         return self._views
 
+    def _field_starts(self) -> list[int]:
+        """Where each field starts in `text`, and then where one more would."""
+        if self._starts is None:
+            self._starts = [*accumulate([len(text) + 1 for _, text, _ in self.fields], initial=0)]
+        return self._starts
+
     def field_at(self, position: int) -> tuple[FieldPath, int, int, bool]:
         """The path of the field that holds a position in `text`, its start and end, and whether it is a key."""
-        fields, starts = self.fields, self._starts
-        if starts is None:
-            starts = self._starts = [0]
-            for _, text, _ in fields:
-                starts.append(starts[-1] + len(text) + 1)
+        starts = self._field_starts()
         number = bisect_right(starts, position) - 1
-        path, _, in_key = fields[number]
+        path, _, in_key = self.fields[number]
         return path, starts[number], starts[number + 1] - 1, in_key
 
     def span_of(self, path: FieldPath, in_key: bool = False) -> tuple[int, int]:
         """Where a field lies in `text`. `path` may be masked, as that of a `Place` is."""
         if self._spans is None:
-            self._spans, start = {}, 0
-            for each, text, is_key in self.fields:
-                self._spans[each, is_key] = start, start + len(text)
-                start += len(text) + 1
+            placed = zip(self.fields, self._field_starts())
+            self._spans = {(each, is_key): (start, start + len(text)) for (each, text, is_key), start in placed}
         if (path, in_key) not in self._spans:  # One of its keys holds a secret.
             self._spans |= {(self._masked(each), is_key): span for (each, is_key), span in self._spans.items()}
         return self._spans[path, in_key]
