@@ -89,6 +89,9 @@ class InMemory(Evidence):
             self.lines.append(withhold(line, ascii(fields["withheld"])[1:-1]) if "withheld" in fields else line)
             prev = Record(line, seq).leaf
 
+    def _verify_with(self, trust, min_grade, examine):
+        return self.verify()
+
     def verify(self, trust=None, min_grade=None):
         exam, result = Examination(self.id), Result()
         grade(result, exam, exam.run(lambda: self.lines, []), [], len(self.lines))

@@ -55,7 +55,8 @@ class Evidence(ABC):
     def id(self) -> str: ...
 
     @abstractmethod
-    def verify(self, trust: Trust, min_grade: str | None = None) -> Result: ...
+    def _verify_with(self, trust: Trust, min_grade: str | None, examine: Examine) -> Result:
+        """The pass is made by `examine`, if this kind of evidence can do that."""
 
     @abstractmethod
     def _ledger(self) -> AbstractContextManager[Ledger]: ...
@@ -64,9 +65,10 @@ class Evidence(ABC):
     @abstractmethod
     def _survey(self) -> Survey: ...
 
-    def _verify_with(self, trust: Trust, min_grade: str | None, examine: Examine) -> Result:
-        """As `verify`, with the pass made by `examine` if this kind of evidence can do that."""
-        return self.verify(trust, min_grade)
+    def verify(self, trust: Trust, min_grade: str | None = None) -> Result:
+        from keelmark.verify.examine import Examination
+
+        return self._verify_with(trust, min_grade, Examination)
 
     def read_verified(
         self, trust: Trust, min_grade: str | None = None, timeline: Callable[[str], Timeline] = Timeline
@@ -184,11 +186,6 @@ class StoredSession(Evidence):
     def id(self) -> str:
         return self.session.id
 
-    def verify(self, trust: Trust, min_grade: str | None = None) -> Result:
-        from keelmark.verify.examine import Examination
-
-        return self._verify_with(trust, min_grade, Examination)
-
     def _verify_with(self, trust: Trust, min_grade: str | None, examine: Examine) -> Result:
         from keelmark.store.check import StoreCheck
 
@@ -266,11 +263,6 @@ class SealedBundle(Evidence):
     @property
     def id(self) -> str:
         return self.manifest.session
-
-    def verify(self, trust: Trust, min_grade: str | None = None) -> Result:
-        from keelmark.verify.bundle import verify_bundle
-
-        return verify_bundle(self.path, trust, min_grade)
 
     def _verify_with(self, trust: Trust, min_grade: str | None, examine: Examine) -> Result:
         from keelmark.verify.bundle import verify_bundle

@@ -13,6 +13,7 @@ from keelmark.proof.errors import TamperedError
 from keelmark.proof.record import Record, is_withheld
 from keelmark.store.masking.masker import Masker
 from keelmark.store.masking.survey import Survey
+from keelmark.verify.examine import Examine
 from keelmark.verify.result import Result
 from keelmark.verify.trust import Trust
 
@@ -32,7 +33,7 @@ class Opening(Evidence):
     def id(self) -> str:
         return self._whole.id
 
-    def verify(self, trust: Trust, min_grade: str | None = None) -> Result:
+    def _verify_with(self, trust: Trust, min_grade: str | None, examine: Examine) -> Result:
         return self._whole.verify(trust, min_grade)
 
     @contextmanager

@@ -29,7 +29,7 @@ from keelmark.team.archive.reading import ArchivedSession
 from keelmark.team.archive.tables import Cosignature, Log, LogEntry
 from keelmark.verify.anchors import Anchored
 from keelmark.verify.bundle import verify_bundle
-from keelmark.verify.examine import Examination, Examine
+from keelmark.verify.examine import Examine
 from keelmark.verify.result import Result
 from keelmark.verify.trust import Trust
 from keelmark.verify.verdict import CheckFailed, checking
@@ -119,11 +119,8 @@ class ArchivedEvidence(Evidence):
     def id(self) -> str:
         return self.session.id
 
-    def verify(self, trust: Trust, min_grade: str | None = None) -> Result:
-        """Exactly what the bundle would say to someone who trusts the archive, and the key that it holds."""
-        return self._verify_with(trust, min_grade, Examination)
-
     def _verify_with(self, trust: Trust, min_grade: str | None, examine: Examine) -> Result:
+        """Exactly what the bundle would say to someone who trusts the archive, and the key that it holds."""
         result = Result()
         result.session = self.id
         with TemporaryDirectory(prefix="keelmark-") as folder, suppress(CheckFailed):
