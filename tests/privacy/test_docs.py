@@ -1,4 +1,4 @@
-"""Runs every command and the rules file in docs/privacy.md, and checks the examples of the format page."""
+"""Runs every command and the rules file in the pages on privacy and erasure, and checks the examples of the format page."""
 
 import json
 import re
@@ -16,7 +16,7 @@ from support.planted import Agent, bundle_bytes, files_holding
 
 def test_the_commands_do_what_the_manual_says(store):
     Agent(store).prompt("Refund jo@example.com").call("cat orders", "order 1234").finish()
-    lines = code_in("docs/privacy.md", "sh").splitlines()
+    lines = (code_in("docs/privacy.md", "sh") + code_in("docs/erasure.md", "sh")).splitlines()
     printed = "".join(keelmark(*shlex.split(line)[1:]).stdout for line in lines)
     assert [api.verify(name).grade for name in ("masked.zip", "excerpt.zip")] == ["D1", "D1"]
     assert b"jo@example.com" not in bundle_bytes("masked.zip") and files_holding(store, "order 1234") == []
