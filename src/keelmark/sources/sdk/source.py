@@ -5,10 +5,10 @@ from __future__ import annotations
 import re
 
 from keelmark.proof.record import Record, parse_padded_json
-from keelmark.sources.events import Json, Sighting, object_field, objects_in, text_field
+from keelmark.sources.events import Json, Sighting, gap_sighting, object_field, objects_in, text_field
 from keelmark.sources.sdk.calls import CODE_VIEW, MODEL_VIEW, SdkCalls, content_mark, describe_failure
 from keelmark.sources.sdk.messages import Said, plain_text, said_in, said_in_reply, stop_reason
-from keelmark.sources.sdk.streams import join_stream
+from keelmark.sources.sdk.replies import UNREADABLE_REPLY, SdkReply, read_reply
 from keelmark.sources.source import Capabilities, Source
 
 _SDK_PLAIN_KINDS = ("session.start", "session.end", "config", "agent.start", "agent.end")
@@ -112,14 +112,12 @@ class Sdk(Source):
 
     def _read_response(self, record: Record) -> list[Sighting]:
         meta, call = record.meta, text_field(record.meta, "call")
-        if meta.get("stream"):
-            reply, whole = join_stream(record.payload())
-            whole = whole or not (meta.get("cut") or "error" in meta or not stop_reason(reply))
-        else:
-            value = record.json()
-            reply, whole = value if isinstance(value, dict) else {}, not meta.get("cut")
+        found = read_reply(record)
+        reply, whole, streamed = found or SdkReply({}, not meta.get("cut"))
         said = list(said_in_reply(reply))
         data = _describe_reply(record, reply, said)
+        if streamed or meta.get("stream"):
+            data["streamed"] = True
         if not whole and not (isinstance(data["status"], int) and data["status"] >= 400):
             data["partial"] = True
         mark = self._unanswered.pop(call, b"")
@@ -136,6 +134,8 @@ class Sdk(Source):
                 sightings += self._calls.asked(record, each)
             elif each.kind == "result":
                 sightings += self._calls.told(record, each, latest=True)
+        if found is None:
+            sightings.append(gap_sighting(record, "unreadable_reply", UNREADABLE_REPLY))
         return sightings
 
     def _sight_response(self, record: Record, call: str, mark: bytes, data: Json) -> Sighting:
@@ -183,8 +183,6 @@ def _describe_reply(record: Record, reply: Json, said: list[Said]) -> Json:
     }
     if thinking := "\n".join([each.value for each in said if each.kind == "thinking" and each.value]):
         data["thinking"] = thinking
-    if meta.get("stream"):
-        data["streamed"] = True
     if failure := reply.get("error") or meta.get("error"):
         data["error"] = describe_failure(failure)
     elif isinstance(status, int) and status >= 400:

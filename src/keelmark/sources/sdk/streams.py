@@ -1,33 +1,39 @@
-"""Reads a model's streamed reply, which is stored as the server-sent events that came."""
+"""Reads a model's streamed reply, which is stored as it came: as server-sent events, or as Bedrock's frames."""
 
 from __future__ import annotations
 
-import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from keelmark.proof.lazy import lazy_pattern
-from keelmark.proof.line import parse_json
-from keelmark.sources.events import Json, object_field, objects_in, text_field
+from keelmark.sources.events import Json, object_field, objects_in, parsed_if_json, text_field
+from keelmark.sources.sdk.frames import Frame, event_frames, frame_chunk, frame_header
 
-_STREAM_DATA = lazy_pattern(rb"^data: ?([^\r\n]*)", re.MULTILINE)
+_STREAM_DATA = lazy_pattern(rb"(?:\A(?:\xef\xbb\xbf)?|[\r\n])data: ?([^\r\n]*)")
 _STREAM_PIECE = lazy_pattern(
-    rb'"(content|text|delta|arguments|partial_json|thinking|refusal|reasoning|reasoning_content|transcript|token)"'
-    rb'\s*:\s*"([^"\\]*(?:\\.[^"\\]*)*)'
+    rb'"(content|text|delta|arguments|partial_json|thinking|refusal|reasoning|reasoning_content|summary|completion'
+    rb'|transcript|token)"\s*:\s*"([^"\\]*(?:\\.[^"\\]*)*)'
     rb'|"\w{0,20}index"\s*:\s*([0-9]+)'
 )
+_STREAM_FIELDS = ("data", "event", "id", "retry", "")  # The last is a comment's.
 _STREAM_LAST_RESPONSES = ("response.completed", "response.incomplete", "response.failed")
+_STREAM_ASIDES = ("[DONE]", "ping", "keepalive", "error")  # Events that hold no piece of the reply.
 
 
 def stream_texts(payload: bytes) -> list[list[tuple[int, int]]]:
-    """For each text that a stream sends in pieces, where those pieces are in `payload`, as (start, end).
+    """For each text that server-sent events send in pieces, where those pieces are in `payload`, as (start, end).
 
     Joined, the pieces are the inside of one JSON string. A value can be found there and masked in place.
     """
+    return chunk_texts(payload, (line.span(1) for line in _STREAM_DATA.finditer(payload)))
+
+
+def chunk_texts(payload: bytes, chunks: Iterable[tuple[int, int]]) -> list[list[tuple[int, int]]]:
+    """The same for any framing, given where the JSON of each event is."""
     texts: dict[Any, list[tuple[int, int]]] = defaultdict(list)
-    for line in _STREAM_DATA.finditer(payload):
-        found = list(_STREAM_PIECE.finditer(payload, *line.span(1)))
+    for chunk in chunks:
+        found = list(_STREAM_PIECE.finditer(payload, *chunk))
         indexes = [(piece.start(), piece[3]) for piece in found if piece[3]]
         for piece in found:
             if piece[2]:
@@ -40,31 +46,76 @@ def stream_texts(payload: bytes) -> list[list[tuple[int, int]]]:
     return list(texts.values())
 
 
-def join_stream(payload: bytes) -> tuple[Json, bool]:
-    """The reply as the same call would have returned it without streaming, and whether the stream ended."""
-    events = list(_stream_events(payload))
+def join_stream(payload: bytes) -> tuple[Json, bool] | None:
+    """The reply as the same call would have returned it without streaming, and whether the stream ended.
+
+    None unless `payload` is a stream whose framing and events are known.
+    """
+    frames = event_frames(payload)
+    try:
+        events = list(_framed_events(payload, frames) if frames else _server_sent_events(payload))
+    except ValueError:
+        return None
     types = {text_field(event, "type") for event in events}
     if any(name.startswith("response.") for name in types):
         reply, ended = _join_responses(events), not types.isdisjoint(_STREAM_LAST_RESPONSES)
-    elif "message_start" in types:
+    elif any(name.startswith(("message_", "content_block_")) for name in types):
         reply, ended = _join_message(events), "message_stop" in types
-    else:
+    elif any("completion" in event for event in events):
+        reply = {**events[-1], "content": "".join([text_field(event, "completion") for event in events])}
+        ended = bool(reply.get("stop_reason"))
+    elif any("choices" in event for event in events) or all(map(_is_stream_aside, events)):
         reply, ended = _join_chat(events), "[DONE]" in types
+    else:
+        return None
     for event in events:
         if event.get("error") or event.get("type") == "error":
             reply["error"] = event.get("error") or event
     return reply, ended
 
 
-def _stream_events(payload: bytes) -> Iterator[Json]:
+def _is_stream_aside(event: Json) -> bool:
+    return not event or event.get("type") in _STREAM_ASIDES or bool(event.get("error"))
+
+
+def _stream_event(data: str, *, last: bool) -> Json:
+    """Raises ValueError unless `data` is a JSON object, or the start of one at the end of a stream."""
+    event = {"type": data} if data == "[DONE]" else parsed_if_json(data or "{}")
+    if isinstance(event, dict):
+        return event
+    if last and (data.startswith("{") or "[DONE]".startswith(data)):
+        return {}
+    raise ValueError("not an event")
+
+
+def _server_sent_events(payload: bytes) -> Iterator[Json]:
     text = payload.decode("utf-8-sig", "replace").replace("\r\n", "\n").replace("\r", "\n")
-    for block in text.split("\n\n"):
-        data = "\n".join([line[5:] for line in block.split("\n") if line.startswith("data:")]).strip()
-        try:
-            event = {"type": data} if data == "[DONE]" else parse_json(data)
-        except ValueError:
-            continue  # A comment, or an event that was cut off.
-        if isinstance(event, dict):
+    blocks = text.split("\n\n")
+    for number, block in enumerate(blocks, 1):
+        lines, last = [line.partition(":") for line in block.split("\n")], number == len(blocks)
+        if last and any(field.startswith(lines[-1][0]) for field in _STREAM_FIELDS) and not lines[-1][1]:
+            lines.pop()  # It was cut within a field's name.
+        if any(name not in _STREAM_FIELDS for name, _, _ in lines):
+            raise ValueError("not server-sent events")
+        data = "\n".join([value for name, _, value in lines if name == "data"]).strip()
+        if event := _stream_event(data, last=last):
+            yield event
+
+
+def _framed_events(payload: bytes, frames: list[Frame]) -> Iterator[Json]:
+    if frames[-1].end < len(payload):
+        raise ValueError("bytes that are no frame")
+    for frame in frames:
+        chunk = frame_chunk(payload, frame)
+        data = (chunk[1] if chunk else payload[frame.payload_start : frame.payload_end]).decode(errors="replace")
+        failure = frame_header(payload, frame, b":exception-type") or frame_header(payload, frame, b":error-code")
+        event = _stream_event(data.strip(), last=frame.payload_end == len(payload))
+        if failure:
+            said = text_field(event, "message") or text_field(event, "Message")
+            yield {"error": {"type": failure, "message": said or frame_header(payload, frame, b":error-message")}}
+        elif event and not chunk:
+            raise ValueError("a frame of another service")
+        elif event:
             yield event
 
 
