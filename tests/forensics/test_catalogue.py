@@ -83,9 +83,8 @@ def test_an_index_with_a_changed_byte_is_made_afresh(store):
     list_sessions(store)
     path = store.path / "index/catalogue.sqlite"
     path.write_bytes(path.read_bytes().replace(b"summary TEXT", b"summarx TEXT"))
-    with pytest.raises(OSError, match="run the command again"):
-        list_sessions(store)
     assert len(list_sessions(store)) == 1
+    assert b"summarx" not in path.read_bytes()
 
 
 def test_pages_filters_and_orders(store):

@@ -21,7 +21,7 @@ from keelmark.capture.sdk.history import History
 from keelmark.export.bundle import seal
 from keelmark.export.checked import Checked
 from keelmark.export.telemetry.formats import encode
-from keelmark.index.catalogue import open_catalogue
+from keelmark.index.catalogue import list_sessions
 from keelmark.index.evidence import Evidence, Ledger, StoredSession
 from keelmark.index.investigation import analyse
 from keelmark.index.phrases import describe_event, session_name
@@ -175,8 +175,8 @@ def check_stored(data):
         seal(session, store.path / "sealed.zip")
         assert verify(store.path / "sealed.zip").intact
         assert not search(store, "the", Filters()).problems
-        with open_catalogue(store):
-            Checked(StoredSession(session), Trust())
+        list_sessions(store)
+        Checked(StoredSession(session), Trust())
 
 
 def _model_calls(dialect):

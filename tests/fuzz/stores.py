@@ -190,8 +190,6 @@ def _use(given, path):
 
     def use(*words):
         status, printed = run(*words)
-        if is_derived and "run the command again" in printed:
-            status, printed = run(*words)
         assert not any(secret in printed for secret in secrets), f"{words[0]} leaked"
         assert not (is_derived and status), f"{words[0]} failed for a file that it could rebuild: {printed[-200:]}"
         return status

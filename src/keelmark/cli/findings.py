@@ -49,11 +49,17 @@ def open_analysis(target: str, follow: bool, rule_files: tuple[Path, ...] = ()) 
 
 def warn_of_damage(analysis: Analysis) -> int:
     """The exit status. Call it once the findings are made, as they may rest on other sessions too."""
+    from keelmark.index.investigation import CANNOT_READ
+
+    linked = analysis.links.damaged()
+    unopened = {session: reason for session, reason in linked.items() if reason.startswith(CANNOT_READ)}
     problems = [analysis.damage] if analysis.damage else []
-    problems += [f"the linked session {session}: {reason}" for session, reason in analysis.links.damaged().items()]
+    problems += [f"the linked session {each}: {reason}" for each, reason in linked.items() if each not in unopened]
     for problem in problems:
         say(f"TAMPERED: {problem}. Do not rely on these findings; run `keelmark verify`.", "red", err=True)
-    return 1 if problems else 0
+    for session, reason in unopened.items():
+        say(f"UNREADABLE: the linked session {session}: {reason}. These findings leave it out.", "red", err=True)
+    return 1 if problems else 2 if unopened else 0
 
 
 def cite(place: Json, session: str) -> str:

@@ -58,10 +58,9 @@ def _report(work: list[Any], _label: str) -> Iterator[Any]:
 if __name__ == "__main__":
     import gc
 
-    from keelmark.index.catalogue import open_catalogue
+    from keelmark.index.catalogue import with_catalogue
 
     gc.set_threshold(50_000)
     if "--unattended" in sys.argv[2:]:
         os.nice(10)
-    with open_catalogue(Store(sys.argv[1]), _report):
-        pass
+    with_catalogue(Store(sys.argv[1]), lambda index: None, _report)

@@ -9,17 +9,18 @@ import json
 import os
 import sqlite3
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from keelmark.folders import config_path
-from keelmark.index.database import open_index, storable
+from keelmark.index.database import Answer, is_in_memory, storable, with_index
 from keelmark.store.stamps import file_stamp, folder_stamp
-from keelmark.store.store import INDEX_FOLDER, Store
+from keelmark.store.store import POLICY_LEDGER, Store
 from keelmark.store.tracking import Track, untracked
 
 RISK_LEVELS = {"low": 1, "medium": 30, "high": 70}  # The least score of each.
+UNKNOWN_RANK = RISK_LEVELS["high"]  # The least `risk` of a session that was not all read, so that no filter hides it.
+READ_AGAIN = "unread"  # The stamp of a session that could not be opened. The next reader may be able to.
 ORDERS = ("active", "started", "risk", "calls", "name")
 
 _SCHEMA = """
@@ -87,8 +88,9 @@ def find_sessions(
     offset: int = 0,
     track: Track = untracked,
     refresh: bool = True,
+    partial: bool = True,
 ) -> Page:
-    """Damaged and deleted sessions are listed as such. `refresh=False` takes the index as it stands."""
+    """Damaged and deleted sessions are listed as such. See `with_catalogue` for `refresh` and `partial`."""
     if not store.exists():
         return Page([], 0, {})
     test, values = where.sql()
@@ -100,10 +102,13 @@ def find_sessions(
         f" FROM sessions INDEXED BY in_order_of_{order} WHERE {test}"
         f" ORDER BY {order} {way}, active {way}, id {way} LIMIT ? OFFSET ?"
     )
-    with open_catalogue(store, track, refresh=refresh) as index:
+
+    def page(index: sqlite3.Connection) -> Page:
         rows = [row for (row,) in index.execute(query, [*values, limit or -1, offset])]
         (total,) = index.execute(f"SELECT count(*) FROM sessions NOT INDEXED WHERE {test}", values).fetchone()
         return Page(rows, total, dict(index.execute("SELECT source, count(*) FROM sessions GROUP BY source")))
+
+    return with_catalogue(store, page, track, refresh=refresh, partial=partial)
 
 
 def list_sessions(store: Store, track: Track = untracked) -> list[dict[str, Any]]:
@@ -111,45 +116,64 @@ def list_sessions(store: Store, track: Track = untracked) -> list[dict[str, Any]
     return find_sessions(store, track=track).sessions
 
 
-def all_incidents(store: Store, track: Track = untracked, *, refresh: bool = True) -> list[dict[str, Any]]:
+def all_incidents(store: Store, track: Track = untracked) -> list[dict[str, Any]]:
     """Every session's incidents, as `Incident.to_json` gives them, with `integrity`. Worst first, then newest."""
-    store.require()
     query = "SELECT incidents, integrity FROM findings JOIN sessions USING (folder) WHERE incidents != '[]'"
-    with open_catalogue(store, track, refresh=refresh) as index:
-        found = [each | {"integrity": row[1]} for row in index.execute(query) for each in json.loads(row[0])]
+    found = [each | {"integrity": integrity} for some, integrity in _parsed(store, query, track) for each in some]
     return sorted(found, key=lambda incident: (RISK_LEVELS[incident["severity"]], incident["time"]), reverse=True)
 
 
-def all_profiles(store: Store, track: Track = untracked, *, refresh: bool = True) -> list[tuple[str, dict[str, Any]]]:
+def all_profiles(store: Store, track: Track = untracked) -> list[tuple[str, dict[str, Any]]]:
     """What `find_anomalies` takes."""
+    query = "SELECT profile, id FROM findings JOIN sessions USING (folder) ORDER BY started, id"
+    return [(session, profile) for profile, session in _parsed(store, query, track)]
+
+
+def _parsed(store: Store, query: str, track: Track) -> list[tuple[Any, str]]:
+    """The query gives JSON, and some text beside it."""
     store.require()
-    query = "SELECT id, profile FROM findings JOIN sessions USING (folder) ORDER BY started, id"
-    with open_catalogue(store, track, refresh=refresh) as index:
-        return [(session, json.loads(profile)) for session, profile in index.execute(query)]
+    return with_catalogue(store, lambda index: [(json.loads(row[0]), row[1]) for row in index.execute(query)], track)
 
 
-@contextmanager
-def open_catalogue(
-    store: Store, track: Track = untracked, *, skip: str = "", refresh: bool = True
-) -> Iterator[sqlite3.Connection]:
-    """The index, brought up to date for all sessions but the one in the folder `skip`."""
-    with open_index(store, "catalogue", _SCHEMA) as index:
-        if refresh:
-            _refresh(store, index, track, skip)
-        yield index
+def with_catalogue(
+    store: Store,
+    ask: Callable[[sqlite3.Connection], Answer],
+    track: Track = untracked,
+    *,
+    skip: str = "",
+    refresh: bool = True,
+    partial: bool = False,
+) -> Answer:
+    """Asks the index, once it is up to date for all sessions but the one in the folder `skip`.
+
+    `refresh=False` takes it as it stands, if it is whole: an erasure deletes it. With `partial`, even if it is not.
+    """
+
+    def work(index: sqlite3.Connection) -> Answer:
+        if refresh or not _may_stand(store, index, partial):
+            _refresh(store, index, track, skip, may_hand_over=not is_in_memory(index))
+        return ask(index)
+
+    return with_index(store, "catalogue", _SCHEMA, work, keep=True)
 
 
-def _refresh(store: Store, index: sqlite3.Connection, track: Track, skip: str, *, may_hand_over: bool = True) -> None:
+def _may_stand(store: Store, index: sqlite3.Connection, partial: bool) -> bool:
+    state = dict(index.execute("SELECT * FROM state"))
+    if is_in_memory(index):  # No erasure can delete it, but each one adds to the log.
+        return state.get("log") == _log_stamp(store)
+    return bool(state) or partial
+
+
+def _refresh(store: Store, index: sqlite3.Connection, track: Track, skip: str, *, may_hand_over: bool) -> None:
     now = {"log": _log_stamp(store), "settings": _config_stamp("masking.toml", "flags.toml")}
     now["trust"] = _config_stamp("trust.policy", "roots")
-    stamps = _session_stamps(store)
-    stamps.pop(store.policy_ledger().folder.name, None)
+    stamps = session_stamps(store)
     known = dict(index.execute("SELECT folder, stamp FROM sessions WHERE stamp NOT NULL"))
     if skip and skip in stamps:
         known[skip] = stamps[skip]
     if (now == dict(index.execute("SELECT * FROM state")) and known == stamps) or list(stamps) == [skip]:
         return
-    if may_hand_over and threading.active_count() > 1 and os.access(store.path / INDEX_FOLDER, os.W_OK):
+    if may_hand_over and threading.active_count() > 1:
         from keelmark.index.background import catalogue_apart, is_much
 
         if is_much(store, unread := [name for name in stamps if stamps[name] != known.get(name)]):
@@ -161,7 +185,7 @@ def _refresh(store: Store, index: sqlite3.Connection, track: Track, skip: str, *
     update_catalogue(store, index, stamps, now, skip, track)
 
 
-def _session_stamps(store: Store) -> dict[str, str]:
+def session_stamps(store: Store) -> dict[str, str]:
     """By folder name. A stamp differs whenever the session's records could."""
     sessions, stamps = f"{store.path}/sessions", {}
     for name in os.listdir(sessions) if os.path.isdir(sessions) else ():
@@ -171,6 +195,7 @@ def _session_stamps(store: Store) -> dict[str, str]:
             continue
         except OSError as error:  # The check will say what is wrong with it.
             stamps[name] = str(error.errno)
+    stamps.pop(POLICY_LEDGER, None)
     return stamps
 
 

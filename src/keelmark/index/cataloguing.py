@@ -13,6 +13,7 @@ from keelmark.forensics.analysis import Analysis
 from keelmark.forensics.anomalies import profile_of
 from keelmark.forensics.flags import Rules, load_rules
 from keelmark.forensics.links import Earlier
+from keelmark.index.catalogue import READ_AGAIN
 from keelmark.index.database import storable
 from keelmark.index.evidence import StoredSession
 from keelmark.index.investigation import StoreHistory, analysis_of
@@ -118,6 +119,8 @@ class _Update:
         except (KeelmarkError, OSError):
             if result.intact:
                 raise
+        if result.intact is None:
+            marks = READ_AGAIN, marks[1]
         return rows | _listing(folder, marks, session.hash.hex(), summary)
 
     def add(self, folder: str, rows: _Rows, *, first_pass: bool = False) -> None:

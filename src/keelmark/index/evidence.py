@@ -76,7 +76,7 @@ class Evidence(ABC):
         """As `verify`. If the evidence is intact, the next call for its events gets those of this very pass."""
         from keelmark.index.shared_pass import SharedPass
 
-        with suppress(TamperedError, UnreadableError):  # The verifier says why.
+        with suppress(TamperedError, UnreadableError, OSError):  # The verifier says why.
             _ = self._survey
         passes: list[SharedPass] = []
 

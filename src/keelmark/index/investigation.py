@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import weakref
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack
 from functools import lru_cache, partial
 from typing import TYPE_CHECKING
 
@@ -13,6 +11,7 @@ from keelmark.forensics.flags import Rules
 from keelmark.forensics.hiding import Secrets
 from keelmark.forensics.links import Earlier
 from keelmark.index.evidence import Evidence, StoredSession
+from keelmark.proof.errors import UnreadableError, explain
 from keelmark.store.tracking import Track, untracked
 
 if TYPE_CHECKING:
@@ -20,6 +19,8 @@ if TYPE_CHECKING:
 
     from keelmark.sources.events import Event
     from keelmark.store.store import Session, Store
+
+CANNOT_READ = "cannot read "  # Starts the `damage` of a linked session whose files cannot be opened.
 
 _MAX_WRITERS = 3  # Of one value to files of one name.
 _KEPT_SESSIONS = 16
@@ -31,18 +32,16 @@ def analyse(
     rules: Rules | None = None,
     follow: bool = True,
     track: Track = untracked,
-    refresh: bool = True,
     events: Sequence[Event] | None = None,
 ) -> Analysis:
     """Unless given its unmasked `events`, reads and checks every record; see `evidence.damage` afterwards.
 
     With `follow`, a value that a stored session read from a file or a memory is traced into the
-    session that wrote it. The catalogue is brought up to date when that is first needed, unless
-    `refresh` is false.
+    session that wrote it. The catalogue is brought up to date when that is first needed.
     """
     earlier = None
     if follow and isinstance(evidence, StoredSession):
-        earlier = StoreHistory(evidence.session.store, rules, track, refresh=refresh).without(evidence.session)
+        earlier = StoreHistory(evidence.session.store, rules, track).without(evidence.session)
     return analysis_of(evidence, rules, earlier, events)
 
 
@@ -79,19 +78,13 @@ class StoreHistory:
     """Finds the sessions that stored a value. Given `index`, it trusts that to be up to date."""
 
     def __init__(
-        self,
-        store: Store,
-        rules: Rules | None,
-        track: Track = untracked,
-        index: sqlite3.Connection | None = None,
-        refresh: bool = True,
+        self, store: Store, rules: Rules | None, track: Track = untracked, index: sqlite3.Connection | None = None
     ) -> None:
-        self._refresh = refresh
         self._store = store
         self._rules = rules
         self._track = track
         self._index = index
-        self._left_out = ""  # The session that the index was not brought up to date for.
+        self._left_out: str | None = None  # The session that the index was not brought up to date for.
         self.damaged: dict[str, str] = {}
         self.load = lru_cache(_KEPT_SESSIONS)(self._load)
 
@@ -100,7 +93,10 @@ class StoreHistory:
 
     def _load(self, folder: str) -> Analysis:
         session = self._store.session_at(self._store.path / "sessions" / folder)
-        analysis = analysis_of(StoredSession(session), self._rules, self.without(session))
+        try:
+            analysis = analysis_of(StoredSession(session), self._rules, self.without(session))
+        except (OSError, UnreadableError) as error:
+            analysis = Analysis(session.id, [], damage=f"{CANNOT_READ}{explain(error)}")
         if analysis.damage:
             self.damaged[session.id] = analysis.damage
         return analysis
@@ -113,16 +109,18 @@ class StoreHistory:
         return self.load(folder) if self.holds(folder) else None
 
     def writers(self, link: int, before: str, reader: str) -> list[str]:
-        if self._index is None or self._left_out not in ("", reader):
-            from keelmark.index.catalogue import open_catalogue
+        def ask(index: sqlite3.Connection) -> list[str]:
+            query = "SELECT folder FROM writes WHERE link = ? AND time < ? AND folder != ? ORDER BY time LIMIT ?"
+            return [folder for (folder,) in index.execute(query, (link, before, reader, _MAX_WRITERS))]
 
-            self._left_out = "" if self._index else reader  # A session that is being read need not be read twice.
-            cleanup = ExitStack()  # It stays open as long as the analysis. Between queries it holds no lock.
-            weakref.finalize(self, cleanup.close)
-            catalogue = open_catalogue(self._store, self._track, skip=self._left_out, refresh=self._refresh)
-            self._index = cleanup.enter_context(catalogue)
-        query = "SELECT folder FROM writes WHERE link = ? AND time < ? AND folder != ? ORDER BY time LIMIT ?"
-        return [folder for (folder,) in self._index.execute(query, (link, before, reader, _MAX_WRITERS))]
+        if self._index:
+            return ask(self._index)
+        from keelmark.index.catalogue import with_catalogue
+
+        if refresh := self._left_out not in ("", reader):
+            # A session that is being read need not be read twice.
+            self._left_out = reader if self._left_out is None else ""
+        return with_catalogue(self._store, ask, self._track, skip=self._left_out or "", refresh=refresh)
 
 
 class _OtherSessions:

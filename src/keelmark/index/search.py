@@ -10,18 +10,16 @@ import re
 import sqlite3
 import unicodedata
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache
 from hashlib import sha256
 from itertools import islice
 from typing import NamedTuple
 
-from keelmark.index.database import open_index
+from keelmark.index.catalogue import session_stamps
+from keelmark.index.database import Answer, with_index
 from keelmark.proof.line import format_time
-from keelmark.store.layout import LIVE_FILE
 from keelmark.store.masking.settings import settings_stamp
-from keelmark.store.stamps import file_stamp
 from keelmark.store.store import INDEX_FOLDER, Store, search_part
 from keelmark.store.tracking import Track, untracked
 
@@ -55,6 +53,11 @@ class Filters(NamedTuple):
     since: int = 0
     until: int = 1 << 62
 
+    def may_take(self, session: str, source: str) -> bool:
+        """A session that cannot be read may have no `source`."""
+        is_of_source = not (source and self.sources) or source.casefold() in map(str.casefold, self.sources)
+        return is_of_source and (not self.sessions or session in self.sessions)
+
 
 class Hit(NamedTuple):
     session: str
@@ -70,6 +73,9 @@ class Found(NamedTuple):
     hits: list[Hit]
     has_more: bool
     problems: dict[str, str]  # By session id: why it could be searched only in part.
+
+
+_Some = tuple[list[Hit], list[tuple[str, str]]]  # What one part gives: hits, and sessions with their problems.
 
 
 def storable(text: str) -> str:
@@ -107,35 +113,37 @@ def search(store: Store, text: str, filters: Filters, limit: int | None = None, 
     store.require()
     stamps, terms = _current_stamps(store), parse_terms(text)
 
-    def look_in(part: sqlite3.Connection) -> tuple[list[Hit], list[tuple[str, str]]]:
-        problems = part.execute("SELECT id, problem FROM sessions WHERE problem != ''").fetchall()
-        return list(islice(_hits(part, terms, filters), limit and limit + 1)), problems
+    def look_in(part: sqlite3.Connection) -> _Some:
+        problems = part.execute("SELECT id, source, problem FROM sessions WHERE problem != ''")
+        wanted = [(session, problem) for session, source, problem in problems if filters.may_take(session, source)]
+        return list(islice(_hits(part, terms, filters), limit and limit + 1)), wanted
 
-    found, behind = [], {}
-    for name in sorted(stamps):
-        with _open_part(store, name) as part:
-            if changes := _changes_in(part, stamps[name]):
-                behind[name] = changes
-            else:
-                found.append(look_in(part))
-    if behind:
+    def look_unless_behind(name: str) -> Changes | _Some:
+        return _with_part(store, name, lambda part: _changes_in(part, stamps[name]) or look_in(part))
+
+    first = {name: look_unless_behind(name) for name in sorted(stamps)}
+    found = [each for each in first.values() if isinstance(each, tuple)]
+    if behind := {name: each for name, each in first.items() if isinstance(each, dict)}:
         from keelmark.index.search_update import map_parts, update_part  # Most searches need to read no session.
 
-        def update_and_look(name: str) -> tuple[list[Hit], list[tuple[str, str]]]:
-            with _open_part(store, name) as part:
+        def update_and_look(name: str) -> _Some:
+            def work(part: sqlite3.Connection) -> _Some:
                 update_part(part, store, _changes_in(part, stamps[name]))
                 return look_in(part)
+
+            return _with_part(store, name, work)
 
         found += map_parts(update_and_look, store, behind, track)
     hits = sorted((hit for some, _ in found for hit in some), key=lambda hit: (hit.time, hit.session), reverse=True)
     return Found(hits[:limit], len(hits) > (limit or len(hits)), dict(each for _, some in found for each in some))
 
 
-@contextmanager
-def _open_part(store: Store, name: str) -> Iterator[sqlite3.Connection]:
-    with open_index(store, name, _SCHEMA) as part:
+def _with_part(store: Store, name: str, work: Callable[[sqlite3.Connection], Answer]) -> Answer:
+    def checking_rows(part: sqlite3.Connection) -> Answer:
         part.row_factory = _sound_row
-        yield part
+        return work(part)
+
+    return with_index(store, name, _SCHEMA, checking_rows)
 
 
 def _sound_row(_cursor: sqlite3.Cursor, row: tuple[object, ...]) -> tuple[object, ...]:
@@ -150,9 +158,9 @@ def _current_stamps(store: Store) -> dict[str, dict[str, str]]:
     stamps: dict[str, dict[str, str]] = defaultdict(dict)
     for path in (store.path / INDEX_FOLDER).glob("search-*.sqlite"):  # All of its sessions may be gone.
         stamps[path.stem] = {}
-    settings, parent = settings_stamp(), f"{store.path}/sessions"
-    for folder in store.folder_names():  # Whatever changes a ledger also changes its live file.
-        stamps[search_part(folder)][folder] = f"{settings} {file_stamp(f'{parent}/{folder}/{LIVE_FILE}')}"
+    settings = settings_stamp()
+    for folder, stamp in session_stamps(store).items():
+        stamps[search_part(folder)][folder] = f"{settings} {stamp}"
     return stamps
 
 

@@ -5,9 +5,11 @@ from __future__ import annotations
 import re
 import sqlite3
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from functools import lru_cache
 from typing import Any, NamedTuple
 
+from keelmark.index.catalogue import READ_AGAIN
 from keelmark.index.evidence import Evidence, StoredSession
 from keelmark.index.search import Changes, storable, symbol_tags, tag, tokenisable
 from keelmark.index.times import microseconds_of
@@ -15,7 +17,7 @@ from keelmark.proof.errors import KeelmarkError, explain
 from keelmark.sources.bookkeeping import OWN_SOURCE
 from keelmark.sources.events import Event, text_field
 from keelmark.store.masking.settings import load_settings
-from keelmark.store.store import Store
+from keelmark.store.store import Session, Store
 from keelmark.store.tracking import Track
 from keelmark.store.workers import Outcome, shared_map
 
@@ -37,10 +39,16 @@ class SearchRow(NamedTuple):
 def map_parts(work: Callable[[str], Outcome], store: Store, behind: dict[str, Changes], track: Track) -> list[Outcome]:
     """Runs `work` for each part that is behind; on every core, if there is much to read."""
     folders = (folder for changes in behind.values() for folder, stamp in changes.items() if stamp)
-    records = sum(store.session_in(folder).size() for folder in folders)
+    records = sum(_size(store.session_in(folder)) for folder in folders)
     names = list(behind)
     outcomes = shared_map(work, names, 1) if records >= MIN_SHARED_RECORDS else map(work, names)
     return [outcome for _, outcome in zip(track(names, "Indexing"), outcomes, strict=True)]
+
+
+def _size(session: Session) -> int:
+    with suppress(OSError):  # Reading it will say what is wrong.
+        return session.size()
+    return 0
 
 
 def update_part(index: sqlite3.Connection, store: Store, stamps: Changes) -> None:
@@ -49,12 +57,13 @@ def update_part(index: sqlite3.Connection, store: Store, stamps: Changes) -> Non
     index.execute("PRAGMA cache_size = -32000")
     uncommitted = 0
     for folder in sorted(stamps):
-        evidence = StoredSession(store.session_in(folder))
+        evidence, stamp = StoredSession(store.session_in(folder)), stamps[folder]
         try:
             source, rows = searchable_rows(evidence) if stamps[folder] else ("", [])
         except (KeelmarkError, OSError) as error:
             source, rows, evidence.damage = "", [], explain(error)
-        fields = (folder, stamps[folder], storable(evidence.id), source, storable(evidence.damage))
+            stamp = READ_AGAIN
+        fields = (folder, stamp, storable(evidence.id), source, storable(evidence.damage))
         # A write comes first, so that two searches at once take turns from here on.
         index.execute("INSERT OR IGNORE INTO sessions VALUES (NULL, ?, ?, ?, ?, ?)", fields)
         number, *old = index.execute("SELECT number, id, source FROM sessions WHERE folder = ?", (folder,)).fetchone()

@@ -118,6 +118,7 @@ class StoreBackend:
         self._cataloguing = threading.Lock()  # Requests that overlap must not each read the same sessions.
         self._indexing = threading.Lock()
         self._progress = ""
+        self._has_listed = False  # Until then, the page shows the sessions as they are read.
 
     def about(self) -> Json:
         return {"title": str(self._store.path), "progress": self._progress}
@@ -133,7 +134,7 @@ class StoreBackend:
     def sessions(self, listing: Listing) -> catalogue.Page:
         where, order, descending, offset, limit, refresh = listing
         with self._cataloguing if refresh else nullcontext():
-            return catalogue.find_sessions(
+            page = catalogue.find_sessions(
                 self._store,
                 where,
                 order=order,
@@ -141,8 +142,11 @@ class StoreBackend:
                 limit=limit,
                 offset=offset,
                 refresh=refresh,
+                partial=not self._has_listed,
                 track=self._track,
             )
+        self._has_listed |= refresh
+        return page
 
     def search(self, text: str, limit: int) -> search.Found:
         if not self._store.exists():

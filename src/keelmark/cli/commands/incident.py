@@ -76,7 +76,7 @@ def _of_store(as_json: bool) -> tuple[list[Json], int]:
     if say_if_blank(store, as_json):
         return [], 0
     incidents = all_incidents(store, track)
-    page = find_sessions(store, Filter(integrity="damaged"), refresh=False)
+    page = find_sessions(store, Filter(integrity="damaged"), refresh=False, partial=False)
     damaged = [session for session in page.sessions if not session["written_off"]]
     for session in damaged:
         problem = f"{session['verdict'].upper()}: session {session['id']}: {session['problem']}"
