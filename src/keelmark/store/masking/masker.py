@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 from keelmark.proof.errors import KeelmarkError
 from keelmark.proof.lazy import lazy_pattern
+from keelmark.store.masking.boundaries import is_whole
 from keelmark.store.masking.detector import detect, is_suspect
 from keelmark.store.masking.forms import base64_cores, readings, spellings
 from keelmark.store.masking.overwrite import overwrite
@@ -84,9 +85,12 @@ class Masker:
         self._lengths: dict[bytes, set[int]] = defaultdict(set)  # Of the forms that start with each key.
         self.met: set[bytes] = set()  # The values that it has come across.
         self._indexed = 0
+        self._whole = False
         self._keys: Any = None
 
-    def choose(self, values: Iterable[str]) -> None:
+    def choose(self, values: Iterable[str], *, whole: bool = False) -> None:
+        """With `whole`, a value is not hidden where it is only part of a longer one."""
+        self._whole = whole
         for value in values:
             if len(value.strip().strip("*")) < MIN_CHOSEN_CHARS:
                 raise KeelmarkError(f"a value to hide needs at least {MIN_CHOSEN_CHARS} characters")
@@ -178,6 +182,9 @@ class Masker:
     def _is_coincidence(self, data: bytes, start: int, end: int, form: _Form) -> bool:
         """A password that is a word or a number must not spoil the record's structure, or a hash."""
         found = data[start:end]
+        if self._whole and self.values[form.value] == CHOSEN and not form.is_base64:
+            before = re.sub(rb"\\[nrt]|%20", b" ", data[max(0, start - 8) : start])
+            return not is_whole(*(each.decode(errors="replace") for each in (before, form.value, data[end : end + 8])))
         if self.values[form.value] == CHOSEN or len(found) > 24 or found != form.value:
             return False
         if found.isdigit():
