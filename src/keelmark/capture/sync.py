@@ -26,6 +26,7 @@ from keelmark.store.layout import LIVE_FILE, MAX_SESSION_ID_CHARS
 from keelmark.store.segments import rotate
 from keelmark.store.side_by_side import side_by_side
 from keelmark.store.store import Session, Store
+from keelmark.store.strays import stray_notice
 from keelmark.store.tracking import Track, untracked
 from keelmark.store.workers import shared_map
 from keelmark.verify.wording import count_of
@@ -62,6 +63,8 @@ class Intake:
             found.add_all(path for path in agent.own_transcripts() if str(path) not in known)
             self._take_in(found, f"Taking in {agent.title} sessions")
         self._tally.finish(self._at_rest)
+        if notice := stray_notice(self._store):
+            self._report.warnings.append(notice)
         return self._report
 
     def import_paths(self, agent: Agent, paths: Iterable[Path]) -> Report:

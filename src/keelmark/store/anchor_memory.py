@@ -38,7 +38,7 @@ class AnchorMemory:
     def checkpoints(self) -> dict[str, Checkpoint]:
         """By origin."""
         found = {}
-        for path in sorted(self.folder.glob("*.checkpoint")):
+        for path in sorted(self.folder.glob("[0-9a-f]" * 32 + ".checkpoint")):
             try:
                 checkpoint = Checkpoint.parse(Note.parse(path.read_bytes()).text)
             except TamperedError:

@@ -8,9 +8,9 @@ from keelmark.store.layout import (
     ID_FILE,
     LIVE_FILE,
     SEGMENT_SUFFIX,
-    SPOOL_PREFIX,
     encode_session_id,
     folder_name,
+    is_spooled,
     make_folders,
     sync_folder,
     write_at,
@@ -117,7 +117,7 @@ class Appender:
         try:
             names = posix.listdir(self.folder)
             self._find_tail(file, names)
-            spooled = [name for name in names if name.startswith(SPOOL_PREFIX) and not self.loss_mark.endswith(name)]
+            spooled = [name for name in names if is_spooled(name) and not self.loss_mark.endswith(name)]
             if spooled:
                 from keelmark.store.spool import take_in
 

@@ -4,13 +4,16 @@ from __future__ import annotations
 
 from contextlib import suppress
 from functools import cached_property
+from pathlib import Path
 
 from keelmark.proof.errors import KeelmarkError, TamperedError, explain
 from keelmark.proof.head import Head
 from keelmark.store.anchor_choice import open_anchors
 from keelmark.store.anchor_memory import AnchorMemory
 from keelmark.store.log import SignedHead, StoreLog
+from keelmark.store.segments import written_for
 from keelmark.store.store import Session, Store
+from keelmark.store.strays import strays_in
 from keelmark.verify.anchors import Anchoring
 from keelmark.verify.bundle_anchors import sealer_keys
 from keelmark.verify.completeness import Completeness
@@ -48,6 +51,10 @@ class StoreCheck:
     def ledgers(self) -> list[Session]:
         """The sessions, and the ledger of holds and retention if there is one."""
         return self.sessions + [each for each in [self._store.policy_ledger()] if each.folder.is_dir()]
+
+    @cached_property
+    def _stray_copies(self) -> dict[bytes, Path]:
+        return {written_for(path): path for path in strays_in(self._store)}
 
     def write_off_log(self) -> None:
         """For `repair`: check each ledger only against itself, taking its erasures as they stand."""
@@ -132,7 +139,10 @@ class StoreCheck:
             result.session = f"@{session.hex()}"
             with suppress(CheckFailed), checking(result, "records"):
                 size = count_of(self.heads[session][-1].head.size, "record")
-                raise TamperedError(f"a session was deleted: the log signed {size} of it, and its folder is gone")
+                reason = f"a session was deleted: the log signed {size} of it, and its folder is gone"
+                if copy := self._stray_copies.get(session):
+                    reason += f". The stray {copy} holds a copy: give it the session's name again"
+                raise TamperedError(reason)
             results.append(result)
         results += [found for each in self.ledgers[len(self.sessions) :] if not (found := self.check(each)).intact]
         if self.log_error and not self.ledgers:

@@ -21,6 +21,7 @@ MAX_ERRORS_BYTES = 1 << 20
 MAX_SESSION_ID_CHARS = 1024
 
 _PLAIN_CHARACTERS = "abcdefghijklmnopqrstuvwxyz0123456789_-"
+_SPOOL_NAME_CHARS = 35  # The prefix, a time of 20 digits, a hyphen and 8 hex digits.
 
 
 def encode_session_id(session_id: str) -> bytes:
@@ -32,6 +33,18 @@ def folder_name(session_id: str, sha256: "Sha256") -> str:
     if 0 < len(session_id) <= 100 and not session_id.strip(_PLAIN_CHARACTERS):
         return session_id
     return f"@{sha256(encode_session_id(session_id)).hexdigest()}"
+
+
+def is_folder_name(name: str) -> bool:
+    """Whether `folder_name` could have given it."""
+    if name.startswith("@"):
+        return len(name) == 65 and not name[1:].strip("0123456789abcdef")
+    return 0 < len(name) <= 100 and not name.strip(_PLAIN_CHARACTERS)
+
+
+def is_spooled(name: str) -> bool:
+    """A sync tool's copy has a longer name, and must not become a second event."""
+    return name.startswith(SPOOL_PREFIX) and len(name) <= _SPOOL_NAME_CHARS
 
 
 def make_folders(path: str) -> None:

@@ -12,7 +12,7 @@ from keelmark.proof.record import Record
 from keelmark.sources.bookkeeping import OWN_SOURCE
 from keelmark.sources.events import text_field
 from keelmark.store.layout import LIVE_FILE
-from keelmark.store.segments import last_line
+from keelmark.store.segments import last_line, written_for
 from keelmark.store.store import Session, Store
 
 _CLOCK_SLACK = 60 * 10**9  # Nanoseconds by which a file system's clock may be behind.
@@ -21,7 +21,7 @@ _OWN = f'"source":"{OWN_SOURCE}"'.encode()
 
 def find_session(store: Store, name: str) -> Session:
     exact = store.session(name)
-    if exact.folder.is_dir():
+    if exact.folder.is_dir() and not _is_stray(exact):
         return exact
     if name == "last" and (latest := _latest(store)):
         return latest
@@ -39,6 +39,11 @@ def find_session(store: Store, name: str) -> Session:
         raise KeelmarkError(f"{len(matches)} sessions start with {name!r}, such as {some}; type more of the id")
     nearest = _nearest(name, [session.id for session in sessions])
     raise KeelmarkError(f"no session is named {name!r}. Did you mean {nearest}? `keelmark list` shows them all")
+
+
+def _is_stray(session: Session) -> bool:
+    is_anothers = written_for(session.folder) not in (b"", session.hash)
+    return is_anothers and session.folder.name not in session.store.folder_names()
 
 
 def _latest(store: Store) -> Session | None:

@@ -7,6 +7,7 @@ import os
 import re
 import sys
 from collections.abc import Iterator
+from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 from typing import BinaryIO
@@ -26,6 +27,7 @@ SMALL_SEGMENT_BYTES = 128 << 10  # A segment smaller than this on disk takes mor
 READ_BYTES = 1 << 20
 
 _SEQ = re.compile(rb'\{"v":1,"seq":([0-9]{1,15}),')
+_FIRST_LINK = re.compile(rb'\{"v":1,"seq":0,[^{]*?,"prev":"([0-9a-f]{64})"')
 _ZSTD_OPTIONS: dict[int, int] = {
     zstd.CompressionParameter.compression_level: 3,
     zstd.CompressionParameter.window_log: 23,  # Wide enough to match a hook's content with its row's.
@@ -94,6 +96,16 @@ def last_line(folder: Path) -> bytes:
             return os.pread(live.fileno(), end - start, start)
     except FileNotFoundError:
         return b""
+
+
+def written_for(folder: Path) -> bytes:
+    """The hash of the session that the first record links to. Nothing, if there is no such record."""
+    with suppress(OSError, zstd.ZstdError, EOFError):
+        segments = list_segments(folder)
+        with zstd.open(segments[0][1]) if segments else open(folder / LIVE_FILE, "rb") as file:
+            if first := _FIRST_LINK.match(file.read(512)):
+                return bytes.fromhex(first[1].decode())
+    return b""
 
 
 def rotate(appender: Appender) -> None:

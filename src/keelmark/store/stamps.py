@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 
-from keelmark.store.layout import ID_FILE, LIVE_FILE, SEGMENT_SUFFIX, SPOOL_PREFIX
+from keelmark.store.layout import ID_FILE, LIVE_FILE, SEGMENT_SUFFIX, is_spooled
 
 
 def file_stamp(path: str | os.PathLike[str]) -> str:
@@ -22,6 +22,6 @@ def folder_stamp(folder: str | os.PathLike[str]) -> str:
     for name in sorted(os.listdir(folder)):
         if name.endswith((LIVE_FILE, SEGMENT_SUFFIX)) or name == ID_FILE:
             stamp += file_stamp(f"{folder}/{name}")
-        elif name.startswith(SPOOL_PREFIX):
+        elif is_spooled(name):
             stamp += name
     return stamp

@@ -16,9 +16,9 @@ from keelmark.proof.errors import UnreadableError
 from keelmark.proof.head import session_hash
 from keelmark.proof.line import format_time
 from keelmark.store.append import Appender
-from keelmark.store.layout import ID_FILE, SPOOL_PREFIX, folder_name, make_folders, note_error, write_file
+from keelmark.store.layout import ID_FILE, folder_name, is_folder_name, is_spooled, make_folders, note_error, write_file
 from keelmark.store.lock import FileLock
-from keelmark.store.segments import last_line, read_lines, seq_of
+from keelmark.store.segments import last_line, read_lines, seq_of, written_for
 
 FORMAT_LINE = b"keelmark store v1\n"
 INDEX_FOLDER = "index"  # All that is derived and spans sessions.
@@ -87,11 +87,20 @@ class Store:
         return self.session(POLICY_LEDGER)
 
     def folder_names(self) -> list[str]:
-        """Of the sessions, in no order."""
+        """Of the sessions. A stray, such as a sync tool's copy of a folder, is not among them."""
         if not (self.sessions_folder).is_dir():
             return []
         with os.scandir(self.sessions_folder) as entries:
-            return [entry.name for entry in entries if entry.is_dir() and entry.name != POLICY_LEDGER]
+            names = sorted(entry.name for entry in entries if is_folder_name(entry.name) and entry.is_dir())
+        found, stems = [], list[str]()
+        for name in names:  # `NAME-laptop` could be a session's id too, so its first record decides.
+            while stems and not name.startswith(stems[-1]):
+                stems.pop()
+            originals = [session_hash(stem) for stem in stems if name[len(stem)] in "-_"]
+            if name != POLICY_LEDGER and not (originals and written_for(self.sessions_folder / name) in originals):
+                found.append(name)
+            stems.append(name)
+        return found
 
     def sessions(self) -> list[Session]:
         return sorted(map(self.session_in, self.folder_names()), key=lambda session: session.id)
@@ -134,7 +143,7 @@ class Session:
         return 0 if seq is None else seq + 1
 
     def spooled(self) -> int:
-        return sum(name.startswith(SPOOL_PREFIX) for name in os.listdir(self.folder))
+        return sum(map(is_spooled, os.listdir(self.folder)))
 
     def work_lock(self) -> FileLock:
         """Held while copying into, rotating or rewriting the ledger. Plain appends do not wait for it."""

@@ -1,0 +1,96 @@
+"""What sync tools, file managers and people leave in a store: `NAME (1).jsonl.zst`, `NAME copy`, `.DS_Store`.
+
+No reader looks at a stray, so it is neither evidence nor a sign of tampering. It can still hold a session's content.
+"""
+
+from __future__ import annotations
+
+import os
+import re
+from contextlib import suppress
+from pathlib import Path
+
+from keelmark.store.layout import is_spooled
+from keelmark.store.segments import written_for
+from keelmark.store.store import INDEX_FOLDER, POLICY_LEDGER, Session, Store
+from keelmark.verify.wording import count_of
+
+NAMES_SHOWN = 3
+
+_DRAFT = r"\..+\.[0-9a-f]{8}\.tmp"
+_OWN_IN_SESSION = re.compile(
+    r"ledger\.jsonl|[0-9]{15}\.jsonl\.zst|id|erasing|quarantine|lock(\.turn|\.lease)?|[a-z]+\.(cache|lock|kept)|"
+    + _DRAFT
+)
+_OWN_IN_ORIGIN = re.compile(rf"[a-z]+|{_DRAFT}")
+_PART = "(sessions|log|index|jobs|format|errors)"
+_COPIED_PART = re.compile(rf"Copy of {_PART}|{_PART}( .+|[-_.].*(conflict|copy|bak|old|[A-Z0-9]).*)")
+_LITTER = re.compile(r"\.DS_Store|\._.*|Thumbs\.db|desktop\.ini|Icon\r|\.directory|\.stfolder|@eaDir|__MACOSX")
+
+
+def strays_of(session: Session) -> list[Path]:
+    """The stray files and folders that may hold this session's content. A link among them is not to be followed.
+
+    They are the strays in its folder, the copies of its folder, and the copies of the store's index.
+    """
+    store, found = session.store, _in_session(session.folder)
+    copies = _among_sessions(store)
+    for top in _at_top(store):
+        if INDEX_FOLDER in top.name and any(top.glob("*.sqlite")):
+            found.append(top)
+        elif "sessions" in top.name and not top.is_symlink():
+            copies += [top / name for name in _names_in(top)]
+    return found + [path for path in copies if _is_copy_of(path, session)]
+
+
+def strays_in(store: Store) -> list[Path]:
+    """All but an operating system's own litter, which holds nothing and would only come back."""
+    log = store.path / "log"
+    found = _at_top(store) + _among_sessions(store)
+    for name in sorted([*store.folder_names(), POLICY_LEDGER]):
+        found += _in_session(f"{store.sessions_folder}/{name}")
+    for name in _names_in(log):
+        if name.isdecimal():
+            found += [log / name / each for each in _names_in(log / name) if not _OWN_IN_ORIGIN.fullmatch(each)]
+        elif name != "draft":
+            found.append(log / name)
+    return [path for path in found if not _LITTER.fullmatch(path.name)]
+
+
+def stray_notice(store: Store) -> str:
+    """For the user. Empty if there are no strays."""
+    if not (names := [str(path.relative_to(store.path)) for path in strays_in(store)]):
+        return ""
+    more = f" and {len(names) - NAMES_SHOWN:,} more" if names[NAMES_SHOWN:] else ""
+    return (
+        f"Ignored {count_of(len(names), 'stray')} in {store.path}: {', '.join(names[:NAMES_SHOWN])}{more}. "
+        "keelmark did not write these; sync tools leave such copies. Move them out of the store."
+    )
+
+
+def _names_in(folder: str | Path) -> list[str]:
+    with suppress(OSError):  # Whoever reads the folder reports it.
+        return sorted(os.listdir(folder))
+    return []
+
+
+def _in_session(folder: str | Path) -> list[Path]:
+    names = _names_in(folder)
+    return [Path(folder, name) for name in names if not (_OWN_IN_SESSION.fullmatch(name) or is_spooled(name))]
+
+
+def _among_sessions(store: Store) -> list[Path]:
+    own = {*store.folder_names(), POLICY_LEDGER}
+    return [store.sessions_folder / name for name in _names_in(store.sessions_folder) if name not in own]
+
+
+def _at_top(store: Store) -> list[Path]:
+    """A store's folder may hold the user's other files, so only those named after one of its parts count."""
+    return [store.path / name for name in _names_in(store.path) if _COPIED_PART.fullmatch(name)]
+
+
+def _is_copy_of(path: Path, session: Session) -> bool:
+    """A ledger says whose it is. Without one the name decides, unless it could be that of another session."""
+    if owner := written_for(path):
+        return owner == session.hash
+    return bool(re.fullmatch(rf"(Copy of |\._)?{re.escape(session.folder.name)}([ .(~].*|-[A-Z].*)?", path.name))
