@@ -6,7 +6,6 @@ import subprocess
 import sys
 import zipfile
 from hashlib import sha256
-from itertools import combinations
 
 import pytest
 
@@ -76,16 +75,12 @@ def test_no_changed_or_cut_member_verifies(bundle):
                 assert result.verdict in ("tampered", "unreadable"), (name, at)
 
 
-def test_no_removed_repeated_added_or_moved_member_verifies(bundle):
+def test_no_removed_repeated_or_added_member_verifies(bundle):
     members = members_of(bundle)
     for index, (name, _) in enumerate(members):
         assert f"{name} is missing" in verify_members(bundle, members[:index] + members[index + 1 :]).failure
         assert f"{name} is repeated" in verify_members(bundle, [*members, members[index]]).failure
     assert "was added after sealing" in verify_members(bundle, [*members, ("../extra", b"")]).failure
-    for one, other in combinations(range(len(members)), 2):
-        moved = list(members)
-        moved[one], moved[other] = moved[other], moved[one]
-        assert "not in the order" in verify_members(bundle, moved).failure
 
 
 @pytest.mark.parametrize(

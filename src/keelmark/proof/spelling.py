@@ -39,7 +39,9 @@ def parse_count(text: str, what: str) -> int:
     return int(text)
 
 
-def parse_statement(text: str, title: str, fields: dict[str, type]) -> dict[str, Any]:
+def parse_statement(
+    text: str, title: str, fields: dict[str, type], versions: tuple[str, ...] = ("1",)
+) -> dict[str, Any]:
     """Parse `keelmark <title> v1`, a newline, and a JSON object that has exactly `fields`.
 
     The second line starts with a brace, so a statement can never parse as a checkpoint.
@@ -48,7 +50,7 @@ def parse_statement(text: str, title: str, fields: dict[str, type]) -> dict[str,
     version = re.fullmatch(rf"keelmark {title} v([0-9]{{1,9}})", first)
     if not version:
         raise TamperedError(f"the {title} does not start with 'keelmark {title} v1'")
-    if version[1] != "1":
+    if version[1] not in versions:
         raise UnreadableError(f"{title} version {version[1]} needs a newer keelmark")
     try:
         value = parse_json(rest.rstrip("\n"))

@@ -26,7 +26,7 @@ def user_roots_folder() -> str:
 def user_roots(suffix: str) -> list[str]:
     folder = user_roots_folder()
     names = sorted(os.listdir(folder)) if os.path.isdir(folder) else []
-    return [os.path.join(folder, name) for name in names if name.endswith(suffix)]
+    return [os.path.join(folder, name) for name in names if name.endswith(suffix) and not name.startswith(".")]
 
 
 def load_trust(

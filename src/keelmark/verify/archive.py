@@ -13,11 +13,10 @@ from hashlib import sha256
 from typing import BinaryIO
 
 from keelmark.proof.errors import TamperedError, UnreadableError
+from keelmark.verify.packing import CHUNK_BYTES, Packing
+from keelmark.verify.packing import MAX_SMALL_MEMBERS_BYTES as MAX_SMALL_MEMBERS_BYTES
 from keelmark.verify.zip_headers import ZIP_STORED, ZipDirectory
 
-MAX_SMALL_MEMBER_BYTES = 32 << 20
-MAX_SMALL_MEMBERS_BYTES = 128 << 20  # All but the records, together.
-CHUNK_BYTES = 256 << 10
 INFLATED_BYTES = 2 << 20
 # A second thread helps only in a process that switches threads this quickly. At Python's usual pace it starves: hashing
 # a record frees the interpreter too briefly for that thread to take it, and restarts its wait.
@@ -36,30 +35,25 @@ def checksum_comment(file: BinaryIO) -> bytes:
     return CHECKSUM_PREFIX + digest.hexdigest().encode()
 
 
-class Archive:
+class Archive(Packing):
     def __init__(self, file: BinaryIO) -> None:
         self._file = file
         self._seeking = threading.Lock()  # Two streams may be open at once.
         self._directory = ZipDirectory(self._at, file.seek(0, os.SEEK_END))
         self._members = {member.name: member for member in self._directory.members}
-        self.names = [member.name for member in self._directory.members]
-        self._allowance = MAX_SMALL_MEMBERS_BYTES
+        super().__init__([member.name for member in self._directory.members])
 
     def _at(self, offset: int, length: int) -> bytes:
         with self._seeking:
             self._file.seek(offset)
             return self._file.read(length)
 
-    def read(self, name: str) -> bytes:
-        size = self._members[name].size
-        self._allowance -= size
-        if size > MAX_SMALL_MEMBER_BYTES or self._allowance < 0:
-            raise UnreadableError(f"{name} is larger than a bundle's limits allow")
-        return b"".join(self._chunks(name))
+    def _size(self, name: str) -> int:
+        return self._members[self._paths[name]].size
 
     def _chunks(self, name: str) -> Iterator[bytes]:
         """All that the member's bytes hold, and not only as much as its header states."""
-        member, size, crc = self._members[name], 0, 0
+        member, size, crc = self._members[self._paths[name]], 0, 0
         start = self._directory.locate(member)[0]
         end = start + member.packed_size
         packed = (self._at(at, min(CHUNK_BYTES, end - at)) for at in range(start, end, CHUNK_BYTES))
@@ -75,29 +69,27 @@ class Archive:
             raise TamperedError(f"{name} is damaged: {error}") from None
 
     def stream(self, name: str, digest: str) -> Generator[bytes, None, None]:
-        """Yield a large member, and check its hash at the end."""
-        chunks = self._hashed(name, digest)
+        chunks = super().stream(name, digest)
         return _one_step_ahead(chunks) if sys.getswitchinterval() <= QUICK_SWITCH_SECONDS else chunks
 
-    def _hashed(self, name: str, digest: str) -> Generator[bytes, None, None]:
-        found = sha256()
-        for chunk in self._chunks(name):
-            found.update(chunk)
-            yield chunk
-        if found.hexdigest() != digest:
-            raise TamperedError(f"{name} is not the one in the signed manifest")
-
-    def check_packing(self) -> bool:
-        """Check that no other zip tool could find other content here. True if the file is as it was sealed.
-
-        A mail gateway or an archive may pack the same members again, which drops the checksum.
-        """
-        self._directory.check_layout()
-        comment = self._directory.comment
-        with self._seeking:
-            if comment and comment != checksum_comment(self._file):
-                raise TamperedError("the zip file does not match its own checksum")
-        return bool(comment)
+    def check_packing(self, sealed: list[str]) -> str:
+        directory = self._directory
+        directory.check_layout()
+        for path in self._members.keys() - map(self._paths.get, sealed):
+            directory.check_unread(self._members[path])
+        # Packing the members again drops the checksum, or leaves it behind in a zip that is plainly another.
+        is_repacked = list(self._members) != sealed or all(member.has_extras for member in directory.members)
+        if len(directory.comment) == CHECKSUM_BYTES and not is_repacked:
+            with self._seeking:
+                expected = checksum_comment(self._file)
+            if directory.comment == expected:
+                return "it matches its checksum"
+            if directory.comment.startswith(CHECKSUM_PREFIX) or directory.comment.endswith(expected[-64:]):
+                raise UnreadableError(
+                    "the zip file does not match its own checksum, though its members hold: it was damaged, or packed"
+                    " again with its old comment. Unzip it and verify the folder, or get the bundle again"
+                )
+        return "the sealed members, packed again"
 
 
 def _one_step_ahead(chunks: Iterator[bytes]) -> Generator[bytes, None, None]:

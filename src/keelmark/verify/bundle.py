@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, suppress
@@ -18,8 +19,10 @@ from keelmark.proof.record import split_lines
 from keelmark.verify.anchors import Anchoring
 from keelmark.verify.archive import Archive
 from keelmark.verify.bundle_anchors import DisclosedLog, open_anchored, sealer_keys
+from keelmark.verify.erasures import Archived, parse_archive_erasures
 from keelmark.verify.examine import Examination, Examine
-from keelmark.verify.manifest import MANIFEST_MEMBER, RECORDS_MEMBER, Manifest
+from keelmark.verify.folder import Folder
+from keelmark.verify.manifest import ERASURES_MEMBER, MANIFEST_MEMBER, RECORDS_MEMBER, STATEMENTS_MEMBER, Manifest
 from keelmark.verify.result import Result
 from keelmark.verify.stand_ins import COPIES_MEMBER
 from keelmark.verify.trust import Trust
@@ -34,9 +37,9 @@ class Bundle:
 
     def __init__(self, path: str, result: Result, cleanup: ExitStack) -> None:
         with checking(result, "archive"):
-            self.archive = Archive(cleanup.enter_context(open(path, "rb")))  # noqa: SIM115
-            if not {MANIFEST_MEMBER, RECORDS_MEMBER} & set(self.archive.names):
-                raise UnreadableError("it is a zip file, but not a keelmark bundle")
+            is_folder = os.path.isdir(path)
+            self.archive = Folder(path) if is_folder else Archive(cleanup.enter_context(open(path, "rb")))  # noqa: SIM115
+        result.ignored = self.archive.ignored
 
         with checking(result, "manifest"):
             if MANIFEST_MEMBER not in self.archive.names:
@@ -51,8 +54,11 @@ class Bundle:
         result.passed("manifest", "its signature holds")
 
         with checking(result, "members"):
+            self.names = [*self.manifest.members, MANIFEST_MEMBER]
             self.members = self._read_small_members()
-        result.passed("members", f"the same {len(self.archive.names)} as were sealed, in the same order")
+            erasures = parse_archive_erasures(self.members.get(ERASURES_MEMBER, b""))
+            self.archived = Archived(erasures, lambda: self._lines_of(STATEMENTS_MEMBER)) if custody else None
+        result.passed("members", f"the same {len(self.names)} as were sealed")
 
         with checking(result, "heads"):
             self.handovers = self._open_handovers()
@@ -69,18 +75,16 @@ class Bundle:
         self._cleanup = cleanup
 
     def _read_small_members(self) -> dict[str, bytes]:
-        found, signed = self.archive.names, [*self.manifest.members, MANIFEST_MEMBER]
+        found = self.archive.names
         for name, count in Counter(found).items():
             if count > 1:
                 raise TamperedError(f"the member {name[:100]} is repeated")
             if name != MANIFEST_MEMBER and name not in self.manifest.members:
-                hint = ", as by zipping an unpacked bundle; get the original file" * name.endswith("/")
-                raise TamperedError(f"the member {name[:100]} was added after sealing{hint}")
-        for name in sorted({*signed, RECORDS_MEMBER} - set(found)):
+                raise TamperedError(f"the member {name[:100]} was added after sealing")
+        for name in sorted({*self.names, RECORDS_MEMBER} - set(found)):
             raise TamperedError(f"the member {name} is missing")
-        if found != signed:
-            raise TamperedError("the members are not in the order in which they were sealed")
-        members = {name: self.archive.read(name) for name in self.manifest.members if name != RECORDS_MEMBER}
+        small = (name for name in self.manifest.members if name not in (RECORDS_MEMBER, STATEMENTS_MEMBER))
+        members = {name: self.archive.read(name) for name in small}
         for name, content in members.items():
             if sha256(content).hexdigest() != self.manifest.members[name]:
                 raise TamperedError(f"{name} is not the one in the signed manifest")
@@ -111,9 +115,13 @@ class Bundle:
             heads.append(head)
         return heads
 
+    def _lines_of(self, name: str) -> Iterator[bytes]:
+        if name in self.manifest.members:
+            chunks = self.archive.stream(name, self.manifest.members[name])
+            yield from split_lines(self._cleanup.enter_context(closing(chunks)))
+
     def lines(self) -> Iterator[bytes]:
-        chunks = self.archive.stream(RECORDS_MEMBER, self.manifest.members[RECORDS_MEMBER])
-        for count, line in enumerate(split_lines(self._cleanup.enter_context(closing(chunks)))):
+        for count, line in enumerate(self._lines_of(RECORDS_MEMBER)):
             if count == self.manifest.records:
                 raise BadRecordError(count, "it was added after the last signed record")
             yield line
@@ -136,6 +144,7 @@ def verify_bundle(path: str, trust: Trust, min_grade: str | None = None, examine
             anchoring = Anchoring(bundle.anchored, trust, bundle.keys)
 
         exam = examine(bundle.manifest.session)
+        exam.archived = bundle.archived
         with checking(result, "records"):
             found = exam.run(anchoring.watch(bundle.lines), bundle.heads, bundle.members.get(COPIES_MEMBER))
             bundle.check_withheld(exam.stand_ins.withheld)
@@ -143,8 +152,7 @@ def verify_bundle(path: str, trust: Trust, min_grade: str | None = None, examine
 
         # Last, so that an edited record is named before the checksum that it also breaks.
         with checking(result, "archive"):
-            as_sealed = bundle.archive.check_packing()
-        result.passed("archive", "it matches its checksum" if as_sealed else "the sealed members, packed again")
+            result.passed("archive", bundle.archive.check_packing(bundle.names))
 
         grade(result, exam, found, bundle.handovers, bundle.manifest.records)
         anchoring.judge(result)

@@ -11,6 +11,7 @@ from keelmark.proof.record import Record
 from keelmark.sources.events import Sighting
 from keelmark.sources.reader import SessionReader
 from keelmark.verify.completeness import Completeness, CrossCheck
+from keelmark.verify.erasures import Archived
 from keelmark.verify.stand_ins import StandIns
 
 
@@ -24,6 +25,8 @@ class Onlooker(Protocol):
 
 
 class Examination:
+    archived: Archived | None = None  # Set it before `run`, for records that come from a team archive.
+
     def __init__(self, session_id: str, onlooker: Onlooker | None = None) -> None:
         self.chain = Chain(session_hash(session_id))
         self.reader = onlooker.reader if onlooker else SessionReader(session_id)
@@ -32,7 +35,7 @@ class Examination:
 
     def run(self, lines: Callable[[], Iterable[bytes]], heads: list[Head], copies: bytes | None = None) -> Completeness:
         """Raises TamperedError at the first bad record. The caller decides what may be withheld."""
-        self.stand_ins = StandIns(lines, heads, copies)
+        self.stand_ins = StandIns(lines, heads, copies, self.archived)
         return self.read(self.stand_ins.apply(follow_heads(self.chain, lines(), heads)))
 
     def read(self, records: Iterable[Record]) -> Completeness:

@@ -16,6 +16,7 @@ from keelmark.proof.spelling import parse_statement
 
 MANIFEST_MEMBER = "manifest.note"
 RECORDS_MEMBER = "records.jsonl"
+ERASURES_MEMBER, STATEMENTS_MEMBER = "archive/erasures.jsonl", "archive/statements.jsonl"
 
 _MANIFEST_FIELDS = {
     "session": str,
@@ -31,6 +32,7 @@ _MEMBER_NAME = re.compile(
     r"|heads/[0-9]{1,15}\.(head|tlog-proof)|handovers/[0-9]{1,9}\.note"
     r"|anchors/[0-9]{1,9}-[0-9]{1,15}/(checkpoint|head|head\.tlog-proof|[0-9a-f]{8}\.(tsr|sigstore\.json))"
     r"|log/[0-9]{1,9}/(checkpoint|[0-9]{1,15}\.heads)"
+    r"|archive/(erasures|statements)\.jsonl"
 )
 
 
@@ -56,7 +58,7 @@ class Manifest(NamedTuple):
     def open(cls, data: bytes, custody: Custody | None = None) -> Manifest:
         """Checks that the key it names, or that key's archive, signed it. Whom to trust is another question."""
         note = Note.parse(data)
-        fields = parse_statement(note.text, "manifest", _MANIFEST_FIELDS)
+        fields = parse_statement(note.text, "manifest", _MANIFEST_FIELDS, versions=("1", "2"))
         manifest = cls(**{**fields, "signer": parse_store_key(fields["signer"]), "withheld": _parse_withheld(fields)})
         if custody and custody.signer != manifest.signer:
             raise TamperedError("the custody note is by another key than the bundle's signer")
@@ -66,9 +68,16 @@ class Manifest(NamedTuple):
         for name in manifest.members:
             if not _MEMBER_NAME.fullmatch(name):
                 raise TamperedError(f"a bundle cannot have a member named {name[:100]}")
+        if manifest.has_archive_members and not custody:
+            raise TamperedError("it has an archive's members, but no archive sealed it")
         return manifest
+
+    @property
+    def has_archive_members(self) -> bool:
+        """These need version 2, so that a verifier which does not know them says so, and not "tampered"."""
+        return ERASURES_MEMBER in self.members or STATEMENTS_MEMBER in self.members
 
     def text(self) -> str:
         fields = {**self._asdict(), "signer": str(self.signer)}
         fields["withheld"] = {reason: str(seqs) for reason, seqs in self.withheld.items()}
-        return f"keelmark manifest v1\n{json.dumps(fields, indent=1)}\n"
+        return f"keelmark manifest v{2 if self.has_archive_members else 1}\n{json.dumps(fields, indent=1)}\n"

@@ -29,6 +29,9 @@ def render_text(result: Result, *, checks: bool = True) -> str:
         lines += [""] * bool(result.caps) + anchor_lines(result) + _withheld(result)
         lines += _findings("Gaps", result.gaps) + _findings("Pending", result.pending)
         lines += _findings("Blind spots", result.blind_spots)
+        lines += _section(
+            "Ignored, as left by an operating system or a zip tool", [path[:200] for path in result.ignored]
+        )
     if checks and result.intact is not None:
         lines.append("Checks")
         lines += [f"  {'ok ' if check.ok else 'NO '} {check.name:<9} {check.reason}" for check in result.checks]
@@ -75,20 +78,25 @@ def _withheld(result: Result) -> list[str]:
     for seqs, meaning in (
         (result.masked, "read as masked copies, which were signed together with the originals"),
         (result.statements, "read as masked copies that are only the owner's later statement"),
+        (result.restated, "read as masked copies that are only the archive's later statement"),
         (result.unreadable, "not readable"),
     ):
         for reason, some in result.by_reason(seqs):
-            listed = str(Seqs.of(some))
-            listed = listed if len(listed) <= 60 else listed[:60].rpartition(",")[0] + " and more"
-            lines.append(f"  {reason}: {count_of(len(some), 'record')} ({listed}), {meaning}")
-    return ["Withheld", *lines, ""] if lines else []
+            lines.append(f"{reason}: {count_of(len(some), 'record')} ({_abridged(str(Seqs.of(some)))}), {meaning}")
+    erasures = [f"records {_abridged(each.records)}: {each.describe()}" for each in result.erasures]
+    return _section("Withheld", lines) + _section("Erasures, as their makers state them", erasures)
+
+
+def _abridged(seqs: str) -> str:
+    return seqs if len(seqs) <= 60 else seqs[:60].rpartition(",")[0] + " and more"
 
 
 def _findings(title: str, findings: list[Finding]) -> list[str]:
-    lines = [
-        f"  {finding.kind}: {finding.reason[:300]}" + ("" if finding.seq is None else f" (record {finding.seq})")
-        for finding in findings[:FINDINGS_SHOWN]
-    ]
-    if len(findings) > FINDINGS_SHOWN:
-        lines.append(f"  and {len(findings) - FINDINGS_SHOWN:,} more, which --json lists")
-    return [title, *lines, ""] if lines else []
+    places = ("" if finding.seq is None else f" (record {finding.seq})" for finding in findings)
+    return _section(title, [f"{each.kind}: {each.reason[:300]}{place}" for each, place in zip(findings, places)])
+
+
+def _section(title: str, lines: list[str]) -> list[str]:
+    if len(lines) > FINDINGS_SHOWN:
+        lines = [*lines[:FINDINGS_SHOWN], f"and {len(lines) - FINDINGS_SHOWN:,} more, which --json lists"]
+    return [title, *(f"  {line}" for line in lines), ""] if lines else []

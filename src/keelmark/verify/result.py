@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import Any
 
+from keelmark.verify.erasures import Erasure
 from keelmark.verify.findings import Anchor, Cap, Check, Finding
 
 RUBRIC_VERSION = 1
@@ -39,7 +40,10 @@ class Result:
         self.withheld: dict[int, str] = {}
         self.unreadable: list[int] = []  # Withheld, and no copy stands in.
         self.masked: list[int] = []  # Read as masked copies that count.
-        self.statements: list[int] = []  # Read as copies that are only the owner's later statement.
+        self.statements: list[int] = []  # Read as copies that are only a later statement.
+        self.restated: list[int] = []  # Erased in an archive, and read as its later statement.
+        self.erasures: list[Erasure] = []
+        self.ignored: list[str] = []  # The litter beside a bundle's members.
         self.caps: list[Cap] = []
 
     def __bool__(self) -> bool:
@@ -82,7 +86,7 @@ class Result:
 
     def to_json(self) -> dict[str, Any]:
         fields: dict[str, Any] = dict(vars(self), rubric=RUBRIC_VERSION)
-        for name in ("checks", "anchors", "gaps", "blind_spots", "pending", "caps"):
+        for name in ("checks", "anchors", "gaps", "blind_spots", "pending", "caps", "erasures"):
             fields[name] = [item._asdict() for item in fields[name]]
         fields["withheld"] = [{"seq": seq, "reason": reason} for seq, reason in self.withheld.items()]
         return fields

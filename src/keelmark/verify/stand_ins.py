@@ -12,28 +12,38 @@ from keelmark.proof.errors import BadRecordError, TamperedError
 from keelmark.proof.head import Head
 from keelmark.proof.record import Record, is_withheld
 from keelmark.sources.bookkeeping import OWN_SOURCE
-from keelmark.verify.erasures import is_erasure
+from keelmark.verify.erasures import Archived, Erasure, is_erasure, list_erasures
+from keelmark.verify.manifest import STATEMENTS_MEMBER
 
 COPIES_MEMBER = "copies.jsonl"
 
 _COPIES_IN_MEMORY = 16 << 20
+_BAD_STATEMENT = f"{STATEMENTS_MEMBER} has a line that is damaged, out of order, or not about an erased record"
 
 
 class StandIns:
     """A copy comes after its original, so it is fetched ahead of the chain, and checked when the chain reaches it.
 
     `copies` is a bundle's list of them. Without it, the first withheld record has `lines` read once more.
+    `archived` is given if a team archive holds the records, or sealed them.
     """
 
     def __init__(
-        self, lines: Callable[[], Iterable[bytes]], heads: Iterable[Head], copies: bytes | None = None
+        self,
+        lines: Callable[[], Iterable[bytes]],
+        heads: Iterable[Head],
+        copies: bytes | None = None,
+        archived: Archived | None = None,
     ) -> None:
         self.withheld: dict[int, str] = {}  # Every record whose body is out, with the reason.
         self.unreadable: list[int] = []  # Originals that no copy stands in for.
         self.masked: dict[int, int] = {}  # Originals that are read as a copy that counts, with that copy.
         self.statements: dict[int, int] = {}  # Those that are read as any other copy.
         self.standing: dict[int, int] = {}  # Both together.
+        self.restated: list[int] = []  # Originals that are read as an archive's later statement.
         self.erasures: list[Record] = []
+        self._archived = archived
+        self._erasure_withheld = False
         self._lines, self._listed = lines, copies
         self._heads = sorted(heads, key=lambda head: (head.size, -head.start))
         self._sizes = [head.size for head in self._heads]
@@ -45,20 +55,38 @@ class StandIns:
         """`records` have been checked against the chain."""
         with ExitStack() as cleanup:
             copies = None if self._listed is None else self._read_list(self._listed)
+            statements = (Record(line, 0) for line in (self._archived.statements() if self._archived else ()))
+            statement = _next_statement(statements)
             for record in records:
                 if record.copy_of is not None:
                     self._check_copy(record, record.copy_of)
                 if record.withheld:
                     self.withheld[record.seq] = record.withheld
+                    self._erasure_withheld |= is_erasure(record)
                     if record.copy_of is None:
                         copies = copies or self._collect(cleanup)
                         record = self._stand_in(record, copies)
                 elif record.source == OWN_SOURCE and is_erasure(record):
                     self.erasures.append(record)
+                if statement and statement.copy_of == record.seq and record.withheld == "erased":
+                    record, statement = self._restate(record, statement), _next_statement(statements)
                 yield record
         unmet = [seq for seq, leaf in self._awaited.items() if leaf]
         for original in unmet + (list(self._places) if self._listed else []):
             raise self._mismatch(original)
+        if statement:
+            raise TamperedError(_BAD_STATEMENT)
+
+    def erased(self) -> list[Erasure]:
+        """Who erased content, and when. Complete once all records are read."""
+        place = "archive" if self._archived and not self._erasure_withheld else "store"
+        return list_erasures(self.withheld, self.erasures, self._archived.erasures if self._archived else [], place)
+
+    def _restate(self, original: Record, statement: Record) -> Record:
+        if original.copy_of is not None:
+            raise TamperedError(_BAD_STATEMENT)
+        self.restated.append(self.unreadable.pop())
+        return original.with_body(statement.body)
 
     def _check_copy(self, copy: Record, original: int) -> None:
         if original >= copy.seq:
@@ -124,3 +152,13 @@ class StandIns:
         if original in self._passed_over or number == len(self._heads):
             return False
         return self._heads[number].start <= original and copy < self._heads[number].size
+
+
+def _next_statement(statements: Iterator[Record]) -> Record | None:
+    try:
+        statement = next(statements, None)
+    except BadRecordError:
+        raise TamperedError(_BAD_STATEMENT) from None
+    if statement and statement.withheld:
+        raise TamperedError(_BAD_STATEMENT)
+    return statement

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import argparse
 import gc
-import os
 import signal
 import sys
 from collections.abc import Callable
@@ -34,7 +33,7 @@ def run_verifier(
         epilog="exit status: 0 verified, 1 tampered or rejected, 2 unreadable, 3 intact but the signer is unknown",
         formatter_class=partial(argparse.HelpFormatter, width=100),  # Finding the width takes slow imports.
     )
-    parser.add_argument("bundle", nargs="?", help="the bundle's zip file")
+    parser.add_argument("bundle", nargs="?", help="the bundle's zip file, or the folder that it was unzipped to")
     parser.add_argument(
         "--key", metavar="VKEY", action="append", default=[], help="demand this signer, or count this witness"
     )
@@ -52,8 +51,8 @@ def run_verifier(
         with open(__file__, "rb") as file:
             print(sha256(file.read()).hexdigest())
         return 0
-    if arguments.bundle is None or os.path.isdir(arguments.bundle):
-        parser.error("name the bundle to check: the zip file itself, not a folder that it was unpacked to")
+    if arguments.bundle is None:
+        parser.error("name the bundle to check")
     try:
         trust = load_trust(arguments.key, arguments.trust, arguments.tsa_ca, arguments.sigstore_root)
         result = verify_bundle(arguments.bundle, trust, arguments.min_grade)

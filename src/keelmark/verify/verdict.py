@@ -71,6 +71,7 @@ def grade(result: Result, exam: Examination, found: Completeness, handovers: lis
 def _note_withheld(result: Result, stand_ins: StandIns) -> None:
     result.withheld, result.unreadable = stand_ins.withheld, stand_ins.unreadable
     result.masked, result.statements = list(stand_ins.masked), list(stand_ins.statements)
+    result.restated, result.erasures = stand_ins.restated, stand_ins.erased()
     if result.unreadable:  # What one view seems to lack may be in a record that cannot be read.
         gaps = [gap for gap in result.gaps if not gap.kind.endswith(("_not_hooked", "_not_in_transcript", "_missing"))]
         result.blind_spots = [spot for spot in result.blind_spots if spot.kind != "broken_link"]
@@ -100,6 +101,7 @@ def _short_of_complete(
     for seqs, problem in (
         (result.unreadable, "cannot be read"),
         (result.statements, "can be read only as the owner's later statement"),
+        (result.restated, "can be read only as the archive's later statement"),
     ):
         if seqs:
             is_gone = any(result.withheld[seq] in ERASURE_REASONS for seq in seqs)
