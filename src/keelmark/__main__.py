@@ -16,6 +16,13 @@ def main() -> None:
         _run()
     except KeyboardInterrupt:  # While modules were loading. Later ones are handled by the command line.
         sys.exit(130)
+    except SystemExit:
+        raise
+    except BaseException as error:  # Such as a missing library, or a panic in a compiled one.
+        from keelmark.store.failures import report_failure
+
+        report_failure(error)
+        sys.exit(2)
 
 
 def _run() -> None:

@@ -31,7 +31,8 @@ def main(agent: str, store: str) -> None:
 
             fork_detached(SETTLE, store, appender.folder, settling)
     except Exception as error:
-        note_error(store, f"a hook could not record an event: {error}")
+        cause = error if isinstance(error, OSError) else type(error).__name__  # Its words could quote the event.
+        note_error(store, f"a hook could not record an event: {cause}")
     posix._exit(0)  # Skips the interpreter's shutdown.
 
 

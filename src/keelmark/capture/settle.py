@@ -13,6 +13,7 @@ from keelmark.capture.transcripts.copier import Copier
 from keelmark.proof.errors import KeelmarkError, UnreadableError
 from keelmark.proof.record import Record
 from keelmark.sources.bookkeeping import OWN_SOURCE
+from keelmark.store.failures import describe
 from keelmark.store.heads import add_head
 from keelmark.store.layout import LIVE_FILE, note_error
 from keelmark.store.segments import last_line, rotate
@@ -60,7 +61,7 @@ def main(store_path: str, folder: str, reason: str) -> None:
         settle(Store(store_path).session_at(Path(folder)), thorough=reason == "SessionEnd")
         enforce(Store(store_path), in_background=True)
     except Exception as error:
-        note_error(store_path, f"session {Path(folder).name} was not brought up to date: {error}")
+        note_error(store_path, f"session {Path(folder).name} was not brought up to date: {describe(error)}")
 
 
 if __name__ == "__main__":

@@ -15,7 +15,8 @@ import click
 from keelmark import __version__
 from keelmark.cli.options import group_json_option, store_option
 from keelmark.cli.progress import start_progress
-from keelmark.proof.errors import KeelmarkError, TamperedError, explain
+from keelmark.proof.errors import TamperedError
+from keelmark.store.failures import report_failure
 
 if TYPE_CHECKING:
     from click.shell_completion import CompletionItem
@@ -58,6 +59,9 @@ def _minding_the_pipe() -> Iterator[None]:
         for stream in (1, 2):
             os.dup2(os.open(os.devnull, os.O_WRONLY), stream)
         sys.exit(CLOSED_PIPE)
+    except EOFError as error:  # Which click would take for Ctrl-D, and pass over in silence.
+        report_failure(error)
+        sys.exit(2)
 
 
 class _LazyCommands(click.Group):
@@ -129,18 +133,6 @@ def main() -> None:
     except click.Abort:
         status = INTERRUPTED
     except Exception as error:
-        status = _report(error)
+        report_failure(error)
+        status = 1 if isinstance(error, TamperedError) else 2
     sys.exit(status if isinstance(status, int) else 0)
-
-
-def _report(error: Exception) -> int:
-    from keelmark.verify.wording import printable
-
-    if isinstance(error, (KeelmarkError, OSError)):
-        message = explain(error)
-    elif os.environ.get("KEELMARK_DEBUG"):
-        raise error
-    else:
-        message = f"internal error: {error!r}. Set KEELMARK_DEBUG=1 to see where, and please report it"
-    print(f"Error: {printable(message)}", file=sys.stderr)
-    return 1 if isinstance(error, TamperedError) else 2
