@@ -2,20 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import sys
+from collections.abc import Callable, Iterable
 from functools import wraps
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
 if TYPE_CHECKING:
-    from keelmark.store.store import Store
+    from pathlib import Path
+
+    from keelmark.store.store import Records, Store
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 Strings = tuple[str, ...]
 
 PATH = click.Path(readable=False)  # A shell completes it. Whoever opens it says what is wrong with it.
 
+_INPUT_PARAMETERS = ("target", "policy_file", "tsa_ca", "sigstore_root", "rule_files")
 _STORE_KEY, _JSON_KEY = "keelmark.store", "keelmark.json"
 
 
@@ -45,6 +49,7 @@ group_json_option = click.option(
     "--json", is_flag=True, expose_value=False, callback=_remember_json, help="Print JSON, if the command reports."
 )
 yes_option = click.option("--yes", "-y", is_flag=True, help="Do not ask first.")
+replace_option = click.option("--yes", "-y", is_flag=True, help="Replace a file that is already there without asking.")
 
 
 def trust_options(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -76,6 +81,38 @@ def open_store() -> Store:
     from keelmark.store.store import Store
 
     return Store(store_path())
+
+
+def clear_output(
+    path: Path, yes: bool, *, bundle: bool = False, archived: Records | None = None, inputs: Iterable[str] = ()
+) -> None:
+    """Returns only if the command may write `path`. Call it before any other work.
+
+    With no terminal to ask on, a file is replaced only if keelmark wrote it and nothing is lost with it. `bundle` says
+    that a bundle is to be written: of the session `archived`, or else from the store.
+    """
+    from keelmark.cli.terminal import confirm
+    from keelmark.export.output_file import is_stream, refuse_protected
+    from keelmark.proof.errors import KeelmarkError
+    from keelmark.verify.wording import printable
+
+    given = [click.get_current_context().params.get(name) for name in _INPUT_PARAMETERS]
+    named = [each for value in given if value for each in (value if isinstance(value, tuple) else [value])]
+    refuse_protected(path, [*inputs, *named])
+    if yes or is_stream(path) or not path.is_file() or not path.stat().st_size:
+        return
+    from keelmark.export.replacing import can_seal_again, is_bundle, is_unedited_output
+
+    if not is_bundle(path):
+        loss = "" if is_unedited_output(path) else ", and is not a file as keelmark wrote it"
+    elif bundle and can_seal_again(path, archived or open_store()):
+        loss = ""
+    else:
+        loss = ", and is a bundle that may be the only copy of its records"
+    if sys.stdin.isatty():
+        confirm(f"{printable(str(path))} already exists{loss}. Replace it?", yes)
+    elif loss:
+        raise KeelmarkError(f"{path} already exists{loss}. Choose another name, or pass --yes to replace it")
 
 
 def say_if_blank(store: Store, as_json: bool) -> bool:

@@ -1,32 +1,104 @@
-"""Writes a file that leaves the store."""
+"""Writes a file that leaves the store, and never over one that keelmark depends on."""
 
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
-from keelmark.store.layout import sync_folder
+from keelmark.folders import config_path, state_path
+from keelmark.proof.errors import KeelmarkError
+from keelmark.store.layout import LIVE_FILE, sync_folder
+
+_DESCRIPTOR = re.compile(r"/dev/std(out|err)|/(dev|proc/self)/fd/[0-9]+")
+# At the top of a store, or of an archive's or a witness's data. The user may keep other files beside these.
+_KEPT_NAMES = re.compile(
+    r"sessions|log|jobs|index|objects|ledgers|anchors|format|errors\.log|named-imports\.json|team\.toml|witness\.size"
+    r"|rekor\.pub|.+\.(lock|cache|kept|key|sqlite(-wal|-shm|-journal)?)"
+)
+_SERVICE_FILES = {
+    "archive.key": "archive",
+    "team.toml": "archive",
+    "catalogue.sqlite": "archive",
+    "witness.key": "witness",
+}
 
 
 def is_stream(path: Path) -> bool:
-    """Whether it is a pipe or a device."""
-    return path.exists() and not path.is_file() and not path.is_dir()
+    """Whether it is a pipe, a device, or a file that the shell has opened and that already has content."""
+    if path.is_file():
+        return bool(_DESCRIPTOR.fullmatch(str(path)) and path.stat().st_size)
+    return path.exists() and not path.is_dir()
+
+
+def refuse_protected(path: Path, inputs: Iterable[str | Path] = ()) -> None:
+    """Raises if writing there would spoil a store, an archive, a witness, a key, the settings or one of `inputs`."""
+    if any(_is_same(path, each) for each in inputs) and path.is_file():
+        raise KeelmarkError(f"{path} is a file that this command reads; choose another name for the output")
+    # A link may lead into a store, and a part of a store may be a link that leads out of it.
+    spellings = {Path(os.path.abspath(path)), Path(os.path.realpath(path.parent), path.name), _target_of(path)}
+    if owner := next(filter(None, map(_keeper_of, spellings)), "") or _known_by_content(path):
+        raise KeelmarkError(f"{path} belongs to {owner}, so it is never written; choose another name for the output")
+
+
+def _target_of(path: Path) -> Path:
+    return Path(os.path.realpath(path))
+
+
+def _is_same(path: Path, other: str | Path) -> bool:
+    with suppress(OSError, ValueError):
+        return path.samefile(other)
+    return False
+
+
+def _keeper_of(path: Path) -> str:
+    for folder in (Path(config_path("")), Path(state_path())):
+        if path.is_relative_to(_target_of(folder)) or any(_is_same(path, each) for each in folder.glob("*")):
+            return f"keelmark's settings in {folder}"
+    for part in (path, *path.parents):
+        if _KEPT_NAMES.fullmatch(part.name.lower()) and (kind := _kind_of(part.parent)):
+            return f"the {kind} {part.parent}"
+    return ""
+
+
+def _kind_of(folder: Path) -> str:
+    """A store that only hooks have written has no `format` yet."""
+    if _opening(folder / "format").startswith(b"keelmark store ") or any(folder.glob(f"sessions/*/{LIVE_FILE}")):
+        return "store"
+    return next((kind for name, kind in _SERVICE_FILES.items() if os.path.exists(folder / name)), "")
+
+
+def _known_by_content(path: Path) -> str:
+    """An archive's key may be kept anywhere, and so may a session's folder."""
+    if _opening(path).startswith(b"PRIVATE+KEY+"):
+        return "keelmark's signing keys"
+    is_in_session = _opening(_target_of(path).parent / LIVE_FILE).startswith(b'{"v":1,"seq":')
+    return "a session's ledger" if is_in_session and path.is_file() else ""
+
+
+def _opening(path: Path) -> bytes:
+    with suppress(OSError):
+        if path.is_file():
+            with open(path, "rb") as file:
+                return file.read(64)
+    return b""
 
 
 @contextmanager
-def write_whole(path: Path) -> Iterator[BinaryIO]:
-    """The file appears whole and durable, or not at all. Only its owner can read it."""
+def write_whole(path: Path, mode: int = 0o600) -> Iterator[BinaryIO]:
+    """The file appears whole and durable, or not at all. By default only its owner can read it."""
+    refuse_protected(path)
     if is_stream(path):  # It is written to, never replaced.
-        with open(path, "wb") as stream:
+        with open(path, "ab") as stream:
             yield stream
         return
-    target = path.resolve()
+    target = _target_of(path)
     draft = target.with_name(f".keelmark-{os.urandom(8).hex()}.tmp")
     try:
-        number = os.open(draft, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o600)
+        number = os.open(draft, os.O_RDWR | os.O_CREAT | os.O_EXCL, mode)
     except OSError as error:
         raise OSError(error.errno, error.strerror, str(path)) from None
     try:

@@ -9,12 +9,12 @@ from pathlib import Path
 import click
 
 from keelmark.cli.findings import follow_option, warn_of_damage
-from keelmark.cli.options import json_option, store_option, trust_options
+from keelmark.cli.options import clear_output, json_option, replace_option, store_option, trust_options
 from keelmark.cli.presenting import check_evidence, say_verdict
 from keelmark.cli.privacy_options import secrets_option
 from keelmark.cli.session_names import session_argument
 from keelmark.cli.terminal import print_json, say
-from keelmark.export.output_file import write_whole
+from keelmark.export.replacing import write_output
 from keelmark.export.telemetry.formats import encode, usual_encoding
 from keelmark.verify.trust import Trust
 from keelmark.verify.wording import count_of
@@ -33,6 +33,7 @@ _STANDARD_OUTPUT = Path("-"), Path("/dev/stdout")  # Opening the second would re
     type=click.Choice(["json", "protobuf"]),
     help="Of OTLP. Default: protobuf for a collector or a .pb file, else JSON.",
 )
+@replace_option
 @follow_option
 @secrets_option
 @trust_options
@@ -45,6 +46,7 @@ def command(
     endpoint: str | None,
     headers: tuple[str, ...],
     encoding: str | None,
+    yes: bool,
     follow: bool,
     include_secrets: bool,
     trust: Trust,
@@ -77,13 +79,15 @@ def command(
         require_protobuf()
         if not (output or collector) and sys.stdout.isatty():
             raise click.UsageError("Protobuf is not for a terminal. Pass --output.")
+    if output:
+        clear_output(output, yes)
 
     checked = check_evidence(target, output, trust, include_secrets=include_secrets, follow=follow)
     blocks, count = encode(checked, form, encoding, output), 0
     if collector:
         count = collector.send(blocks)
     else:
-        with write_whole(output) if output else nullcontext(sys.stdout.buffer) as file:
+        with write_output(output) if output else nullcontext(sys.stdout.buffer) as file:
             for records, block in blocks:
                 file.write(block)
                 count += records

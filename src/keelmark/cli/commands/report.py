@@ -8,12 +8,12 @@ from pathlib import Path
 import click
 
 from keelmark.cli.commands.verify import min_grade_option
-from keelmark.cli.options import json_option, store_option, trust_options
+from keelmark.cli.options import clear_output, json_option, replace_option, store_option, trust_options
 from keelmark.cli.presenting import check_evidence, say_verdict
 from keelmark.cli.privacy_options import secrets_option
 from keelmark.cli.session_names import session_argument
 from keelmark.cli.terminal import print_json, say
-from keelmark.export.output_file import write_whole
+from keelmark.export.replacing import write_output
 from keelmark.export.report.compose import compose
 from keelmark.export.report.html import render_html
 from keelmark.export.report.pdf import render_pdf, require_typst
@@ -35,6 +35,7 @@ _TRUST_PARAMETERS = ("keys", "policy_file", "tsa_ca", "sigstore_root", "min_grad
     help="Default: NAME.report.html.",
 )
 @click.option("--full", is_flag=True, help="List every step, incident and gap, however many there are.")
+@replace_option
 @secrets_option
 @trust_options
 @min_grade_option
@@ -44,6 +45,7 @@ def command(
     target: str,
     output: Path | None,
     full: bool,
+    yes: bool,
     include_secrets: bool,
     trust: Trust,
     min_grade: str | None,
@@ -64,10 +66,11 @@ def command(
         raise click.UsageError("The name of the report must end in .html or .pdf.")
     if form == "pdf":
         require_typst()
+    clear_output(output, yes)
     checked = check_evidence(target, output, trust, min_grade, include_secrets=include_secrets)
     report = compose(checked, _trust_arguments(), full=full)
     content, spelled_out = render_pdf(report) if form == "pdf" else (render_html(report), 0)
-    with write_whole(output) as file:
+    with write_output(output) as file:
         file.write(content)
 
     result, incidents = checked.result, len(checked.analysis.incidents)

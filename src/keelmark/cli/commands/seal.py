@@ -9,7 +9,8 @@ from pathlib import Path
 import click
 
 from keelmark.anchor.progress import anchor_progress
-from keelmark.cli.options import json_option, open_store, store_option
+from keelmark.capture.transcripts.progress import Progress
+from keelmark.cli.options import clear_output, json_option, open_store, replace_option, store_option
 from keelmark.cli.privacy_options import only_option, secrets_option
 from keelmark.cli.session_names import session_argument
 from keelmark.cli.terminal import print_json, read_values, say
@@ -25,6 +26,7 @@ from keelmark.verify.wording import count_of
 @click.option("--output", "-o", type=click.Path(dir_okay=False, path_type=Path), help="Default: ID.keelmark.zip.")
 @only_option("Make an excerpt: only these records stay readable.")
 @click.option("--mask", metavar="VALUE", multiple=True, help="Also mask this. Repeatable. `-` reads a line of input.")
+@replace_option
 @secrets_option
 @click.option(
     "--with-log", is_flag=True, help="Add the store's log of hashes, to show that it has no other version of this."
@@ -36,6 +38,7 @@ def command(
     output: Path | None,
     only: Seqs | None,
     mask: tuple[str, ...],
+    yes: bool,
     include_secrets: bool,
     with_log: bool,
     as_json: bool,
@@ -54,6 +57,7 @@ def command(
     mask = tuple(read_values(mask))
     session = find_session(open_store(), name)
     path = output or Path(re.sub(r"^\W|[^\w.-]", "_", session.id[:100], flags=re.ASCII) + ".keelmark.zip")
+    clear_output(path, yes, bundle=True, inputs=Progress.cached(session).paths.values())
     sealed = seal(session, path, only=only, mask=mask, include_secrets=include_secrets, with_log=with_log)
     manifest = sealed.manifest
     anchors = sum(name.startswith("anchors/") and name.endswith("/checkpoint") for name in manifest.members)

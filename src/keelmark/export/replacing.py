@@ -1,0 +1,105 @@
+"""Tells which files a script may replace unasked: those that keelmark wrote, and whose loss costs nothing."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from hashlib import file_digest
+from itertools import zip_longest
+from pathlib import Path
+from typing import BinaryIO
+
+from keelmark.export.output_file import is_stream, write_whole
+from keelmark.folders import state_path
+from keelmark.proof.chain import Chain, follow_heads
+from keelmark.proof.custody import CUSTODY_MEMBER, Custody
+from keelmark.proof.errors import KeelmarkError
+from keelmark.proof.note import Note
+from keelmark.proof.record import Record, is_withheld, split_lines, withhold
+from keelmark.store.layout import make_folders
+from keelmark.store.log import StoreLog
+from keelmark.store.store import Records, Store
+from keelmark.verify.archive import Archive
+from keelmark.verify.manifest import MANIFEST_MEMBER, RECORDS_MEMBER, Manifest
+
+_ATTRIBUTE = "user.keelmark.sha256"
+_WRITTEN = "written"  # In the state folder: the digests of outputs whose disks keep no attributes.
+_MAX_WRITTEN_BYTES = 1 << 20
+
+
+@contextmanager
+def write_output(path: Path, mode: int = 0o600) -> Iterator[BinaryIO]:
+    """As `write_whole`, for a report or an export. Its digest is noted, so that it is known until someone edits it."""
+    is_file = not is_stream(path)
+    with write_whole(path, mode) as file:
+        yield file
+        if is_file:
+            file.seek(0)
+            _note_digest(file)
+
+
+def _note_digest(file: BinaryIO) -> None:
+    digest = _digest_of(file)
+    with suppress(AttributeError, OSError):  # Python has no attributes on macOS.
+        os.setxattr(file.fileno(), _ATTRIBUTE, digest)
+        return
+    with suppress(OSError):  # Unnoted, the file counts as the user's own.
+        make_folders(state_path())
+        with open(state_path(_WRITTEN), "ab") as written:
+            if written.tell() > _MAX_WRITTEN_BYTES:
+                written.truncate(0)
+            written.write(digest + b"\n")
+
+
+def _digest_of(file: BinaryIO) -> bytes:
+    return file_digest(file, "sha256").hexdigest().encode()  # type: ignore[arg-type]
+
+
+def is_unedited_output(path: Path) -> bool:
+    noted = b""
+    with suppress(AttributeError, OSError):
+        noted += os.getxattr(path, _ATTRIBUTE)
+    with suppress(OSError):
+        noted += Path(state_path(_WRITTEN)).read_bytes()
+    with suppress(OSError), open(path, "rb") as file:
+        return bool(noted) and _digest_of(file) in noted
+    return False
+
+
+def is_bundle(path: Path) -> bool:
+    with suppress(KeelmarkError, OSError), open(path, "rb") as file:
+        return MANIFEST_MEMBER in Archive(file).names
+    return False
+
+
+def can_seal_again(path: Path, source: Store | Records) -> bool:
+    """Whether it is a bundle as it was sealed, all of whose content a store, or an archived session, still holds."""
+    with suppress(KeelmarkError, OSError), open(path, "rb") as file:
+        archive = Archive(file)
+        custody = Custody.open(Note.parse(archive.read(CUSTODY_MEMBER))) if CUSTODY_MEMBER in archive.names else None
+        manifest = Manifest.open(archive.read(MANIFEST_MEMBER), custody)
+        if not archive.check_packing() or bool(custody) == isinstance(source, Store):
+            return False
+        shown = split_lines(archive.stream(RECORDS_MEMBER, manifest.members.get(RECORDS_MEMBER, "")))
+        for line, held in zip_longest(shown, _held_records(source, manifest)):
+            if line and not (held and _has_all_of(held.line, line)):
+                return False
+        return True
+    return False
+
+
+def _has_all_of(held: bytes, shown: bytes) -> bool:
+    return held == shown or (is_withheld(shown) and withhold(held, "erased") == withhold(shown, "erased"))
+
+
+def _held_records(source: Store | Records, manifest: Manifest) -> Iterator[Record]:
+    """Raises unless the session could be sealed now."""
+    if not isinstance(source, Store):
+        return follow_heads(Chain(source.hash), source.lines(), [])
+    session, log = source.session(manifest.session), StoreLog(source)
+    last = log.last_head(session.hash)
+    if not last or last.head.size < manifest.records or all(each.key != manifest.signer for each in log.standing()):
+        raise KeelmarkError("this store did not sign it")
+    last.origin.prove(last.position, last.head)
+    return follow_heads(Chain(session.hash), session.lines(), [last.head])
