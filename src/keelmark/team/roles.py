@@ -1,8 +1,12 @@
 """Who may do what. Whatever is not listed for a role is denied."""
 
+from keelmark.proof.errors import KeelmarkError
+
+MAX_OWNER_CHARS = 200
+
 PUSH = "push"
-READ = "read"  # List, search, view and export the sessions of one's own machines.
-READ_ALL = "read all"  # Those of every machine, with the people, alerts, holds and the archive's ledger.
+READ = "read"  # List, search, view and export one's own sessions.
+READ_ALL = "read all"  # Everyone's, with the people, alerts, holds and the archive's ledger.
 MONITOR = "monitor"
 ADMINISTER = "administer"
 
@@ -14,3 +18,10 @@ ROLES: dict[str, frozenset[str]] = {
     "auditor": frozenset({READ, READ_ALL, MONITOR}),
     "admin": frozenset({PUSH, READ, READ_ALL, MONITOR, ADMINISTER}),
 }
+
+
+def owner_name(text: str) -> str:
+    """An owner as the archive keeps and compares it."""
+    if len(text) > MAX_OWNER_CHARS:
+        raise KeelmarkError(f"an owner may have at most {MAX_OWNER_CHARS} characters")
+    return text.strip().lower()

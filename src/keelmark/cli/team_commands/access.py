@@ -1,4 +1,4 @@
-"""`keelmark team token`, `tokens`, `revoke`, `machines`, `bind`, `alerts` and `ledger`."""
+"""`keelmark team token`, `tokens`, `revoke`, `machines`, `bind`, `owner`, `alerts` and `ledger`."""
 
 from __future__ import annotations
 
@@ -7,15 +7,17 @@ from typing import Any
 
 import click
 
+from keelmark.cli.options import yes_option
 from keelmark.cli.team_commands.opening import open_archive, operator, print_items, storage_options, team_options
-from keelmark.cli.terminal import print_json, say
+from keelmark.cli.terminal import confirm, print_json, say
 from keelmark.team.roles import ROLES
+from keelmark.verify.wording import count_of
 
 
 @click.command()
 @team_options
 @click.option("--role", required=True, type=click.Choice(list(ROLES)))
-@click.option("--owner", default="", metavar="EMAIL", help="A viewer sees the machines of the same owner's tokens.")
+@click.option("--owner", default="", metavar="EMAIL", help="A viewer sees what the same owner's tokens push.")
 @click.option("--label", default="", metavar="TEXT", help="A note, such as where it is used.")
 @storage_options
 def token(data: Path, role: str, owner: str, label: str, as_json: bool, **given: Any) -> None:
@@ -87,7 +89,8 @@ def machines(data: Path, quiet: bool, as_json: bool) -> None:
         from keelmark.team.archive.overview import list_machines
 
         found = [each for each in list_machines(archive) if each["state"] == "quiet" or not quiet]
-    columns = ("id", "name", "state", "last_push", "sessions", "alerts", "token", "owner")
+    columns: tuple[str, ...] = ("id", "name", "state", "last_push", "sessions", "alerts", "token", "owner")
+    columns += ("follows",) * any(each["follows"] for each in found)
     print_items(found, columns, "No machine has gone quiet." if quiet else "No machine has pushed yet.", as_json)
 
 
@@ -96,7 +99,7 @@ def machines(data: Path, quiet: bool, as_json: bool) -> None:
 @click.option("--token", "token_name", required=True, metavar="ID", help="The token that may push it from now on.")
 @team_options
 def bind(machine: str, token_name: str, data: Path, as_json: bool) -> None:
-    """Move a machine to another token, as after revoking its old one.
+    """Move a machine to another token, as after revoking its old one. Its past sessions keep their owners.
 
     \b
     Example:
@@ -108,7 +111,37 @@ def bind(machine: str, token_name: str, data: Path, as_json: bool) -> None:
         bound = bind_machine(archive, operator(), machine, token_name)
     if as_json:
         print_json({"bound": bound.id})
-    say(f"Only that token may now push {bound.name}.", err=as_json)
+    say(f"Only that token may now push {bound.name}. The sessions already here keep their owners.", err=as_json)
+
+
+@click.command(short_help="Correct who owns a session, or a machine's sessions.")
+@click.argument("email")
+@click.option("--session", default="", metavar="ID|KEY", help="This session, with each version of it.")
+@click.option("--machine", default="", metavar="ID|NAME", help="The sessions that this machine has pushed so far.")
+@click.option("--from", "was", default="", metavar="EMAIL", help="Only those that this person owns.")
+@yes_option
+@team_options
+def owner(email: str, yes: bool, data: Path, as_json: bool, **chosen: Any) -> None:
+    """Give sessions to another owner, who can then read them as a viewer. An empty EMAIL makes them nobody's.
+
+    Later sessions still go to the owner of the machine's token; `team bind` changes that.
+
+    \b
+    Example:
+      keelmark team owner jo@example.com --machine MACHINE --from jo@exmaple.com --data ./archive
+    """
+    with open_archive(data) as archive:
+        from keelmark.team.archive.reassigning import reassign
+
+        moved = reassign(archive, operator(), email, dry_run=True, **chosen)
+        for name, count in moved["from"].items():
+            say(f"From {name or 'nobody'} to {moved['owner'] or 'nobody'}: {count_of(count, 'session')}.", err=as_json)
+        if moved["from"]:
+            confirm("Change the owner?", yes)
+        moved = reassign(archive, operator(), email, **chosen)
+    if as_json:
+        print_json(moved)
+    say("The owner is changed." if moved["from"] else "No such session has another owner.", err=as_json)
 
 
 @click.command(short_help="List the alerts, or dismiss one.")
@@ -152,4 +185,4 @@ def ledger(data: Path, since: str, as_json: bool) -> None:
     print_items(shown, ("time", "by", "kind", "session", "details"), "The ledger has no such entries.", as_json)
 
 
-COMMANDS = [token, tokens, revoke, machines, bind, alerts, ledger]
+COMMANDS = [token, tokens, revoke, machines, bind, owner, alerts, ledger]

@@ -41,6 +41,10 @@ class Archive:
                 raise KeelmarkError("the database lists uploads, and the storage has none; name the right --bucket")
         if is_new and not rebuilding and self.ledger.store.exists():
             self.replay_decisions()  # The folder has moved to other storage, and keeps its tokens.
+        if self.setting("owners_unchecked"):
+            from keelmark.team.archive.reassigning import restore_owners  # Slow to import, and needed once.
+
+            restore_owners(self)
 
     def _is_storage_empty(self) -> bool:
         return next(self.objects.everything(), None) is None

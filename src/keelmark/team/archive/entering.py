@@ -239,6 +239,7 @@ class Entering:
             earlier.superseded, earlier.wanted_from = True, None
         session = self.sessions[hashed] = Recorded(
             key=digest_of(f"{self._log.origin} {position}".encode())[:32], machine=self._machine.id, hash=hashed,
+            owner=earlier.owner if earlier else self._receipt.owner,
             id="", epoch=self._machine.epoch, superseded=False, stored=0, readable=0, peaks=b"",
             last=bytes.fromhex(hashed), masked="[]", erased="{}", erasing=None, erased_at="",
             swept=0, indexed=0, due=None, rest_until=0, claimed_until=0,

@@ -1,6 +1,6 @@
 """Traces values from one session into the others of its machine, as in a store, and keeps what that needs.
 
-It stays within one machine, so it shows nobody a session that they may not read.
+It stays within one machine and one owner, so it shows nobody a session that they may not read.
 """
 
 from __future__ import annotations
@@ -44,18 +44,22 @@ class MachineHistory:
         self._answers: dict[tuple[int, str, str], list[str]] = {}
         self._named: dict[str, str | None] = {}
         self._load = lru_cache(KEPT_SESSIONS)(self._analyse_key)
-        self._erasure = ""
+        self._owner = self._erasure = ""
         self.damaged: dict[str, str] = {}
         self.read: set[str] = set()
 
     def analyse(self, evidence: ArchivedEvidence, events: list[Event] | None = None) -> Analysis:
+        self._owner = evidence.session.row.owner
+        return self._analyse(evidence, events)
+
+    def _analyse(self, evidence: ArchivedEvidence, events: list[Event] | None = None) -> Analysis:
         return analysis_of(evidence, self._rules, _OtherSessions(self, evidence.session.row.hash), events)
 
     def _analyse_key(self, key: str) -> Analysis:
         if not self.read:
             self._erasure = last_erasure(self._archive, self._machine)
         self.read.add(key)
-        analysis = self.analyse(ArchivedEvidence(ArchivedSession(self._archive, key)))
+        analysis = self._analyse(ArchivedEvidence(ArchivedSession(self._archive, key)))
         if analysis.damage:
             self.damaged[analysis.session] = analysis.damage
         return analysis
@@ -79,15 +83,15 @@ class MachineHistory:
         )
 
     def _find_key(self, name: str) -> str | None:
-        present = Recorded.machine == self._machine, ~Recorded.superseded, Recorded.readable > 0
+        own = Recorded.machine == self._machine, Recorded.owner == self._owner
+        present = *own, ~Recorded.superseded, Recorded.readable > 0
         with self._archive.database.open() as db:
             return db.scalar(select(Recorded.key).where(Recorded.hash == session_hash(name).hex(), *present))
 
     def _find_writers(self, link: int, before: str, reader: str) -> list[str]:
         offers = Link.machine == self._machine, Link.link == link, Link.is_offered, Link.time < storable(before)
-        query = (
-            select(Link.session).join(Recorded, Recorded.key == Link.session).where(*offers, Recorded.hash != reader)
-        )
+        others = Recorded.owner == self._owner, Recorded.hash != reader
+        query = select(Link.session).join(Recorded, Recorded.key == Link.session).where(*offers, *others)
         with self._archive.database.open() as db:
             return list(db.scalars(query.order_by(Link.time, Link.session).limit(MAX_WRITERS)))
 

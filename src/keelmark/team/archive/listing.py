@@ -1,4 +1,4 @@
-"""Answers about many sessions at once. `machines` limits each to those of one person; None is all."""
+"""Answers about many sessions at once."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import json
 from collections.abc import Sequence
 from typing import Any
 
-from sqlalchemy import ColumnElement, func, or_, select, true
+from sqlalchemy import ColumnElement, exists, func, or_, select
 
 from keelmark.index.catalogue import RISK_LEVELS, Filter, Page
 from keelmark.index.cataloguing import summary_of
@@ -15,16 +15,17 @@ from keelmark.proof.errors import KeelmarkError
 from keelmark.proof.head import session_hash
 from keelmark.sources.events import Json
 from keelmark.team.archive.database import NotFoundError, Transaction
+from keelmark.team.archive.owners import Scope
 from keelmark.team.archive.tables import Finding, Hold, Listed, Machine, Recorded, Summary
 from keelmark.verify.result import Result
 
 MAX_FINDINGS = 1000
 
-Machines = Sequence[str] | None
 
-
-def _on(column: Any, machines: Machines) -> ColumnElement[bool]:
-    return true() if machines is None else column.in_(machines)
+def _within(key: Any, scope: Scope | Sequence[str] | None) -> ColumnElement[bool]:
+    if scope is None or isinstance(scope, Scope):
+        return (scope or Scope()).covers(key)
+    return key.in_(select(Recorded.key).where(Recorded.machine.in_(scope)).correlate(None))
 
 
 def _tests(db: Transaction, where: Filter) -> list[ColumnElement[bool]]:
@@ -38,16 +39,26 @@ def _tests(db: Transaction, where: Filter) -> list[ColumnElement[bool]]:
     ]
     if words := words.casefold():
         place = func.strpos if db.get_bind().dialect.name == "postgresql" else func.instr
-        labelled = select(Machine.id).where(place(func.lower(Machine.name + " " + Machine.owner), words) > 0)
-        matches = place(Listed.words, words) > 0
-        tests.append(or_(matches, Listed.machine.in_(labelled)) if db.scalar(labelled.limit(1)) else matches)
+        named = select(Machine.id).where(place(func.lower(Machine.name), words) > 0)
+        owners = select(Recorded.owner).distinct().subquery()
+        people = db.scalars(select(owners.c.owner).where(place(owners.c.owner, words) > 0)).all()
+        matches = [place(Listed.words, words) > 0]
+        matches += [Listed.machine.in_(named)] if db.scalar(named.limit(1)) else []
+        matches += [Listed.key.in_(select(Recorded.key).where(Recorded.owner.in_(people)))] if people else []
+        tests.append(or_(*matches))
     return tests
 
 
 def list_sessions(
-    db: Transaction, machines: Machines, where: Filter, order: str, descending: bool, offset: int, limit: int
+    db: Transaction,
+    within: Scope | Sequence[str] | None,
+    where: Filter,
+    order: str,
+    descending: bool,
+    offset: int,
+    limit: int,
 ) -> Page:
-    scope, narrowed = _on(Listed.machine, machines), _tests(db, where)
+    scope, narrowed = _within(Listed.key, within), _tests(db, where)
     ways = [each.desc() if descending else each for each in (getattr(Listed, order), Listed.active, Listed.key)]
     keys = db.scalars(select(Listed.key).where(scope, *narrowed).order_by(*ways).offset(offset).limit(limit)).all()
     sources = dict(db.execute(select(Listed.source, func.count()).where(scope).group_by(Listed.source)).all())
@@ -58,18 +69,17 @@ def list_sessions(
     else:
         total = db.scalar(select(func.count()).select_from(Listed).where(scope, *narrowed)) or 0
     query = (
-        select(Listed, Recorded, Machine, Summary.summary, Hold.since)
+        select(Listed, Recorded, Machine, Summary.summary, exists().where(Hold.session == Listed.key))
         .join(Recorded, Recorded.key == Listed.key)
         .join(Machine, Machine.id == Listed.machine)
         .outerjoin(Summary, Summary.key == Listed.key)
-        .outerjoin(Hold, Hold.session == Listed.key)
         .where(Listed.key.in_(keys))
     )
     rows = {row[0].key: json.dumps(_summary(*row)) for row in db.execute(query)}
     return Page([rows[key] for key in keys], total, sources)
 
 
-def _summary(listed: Listed, session: Recorded, machine: Machine, summary: str | None, held: str | None) -> Json:
+def _summary(listed: Listed, session: Recorded, machine: Machine, summary: str | None, held: bool) -> Json:
     known = {name: getattr(listed, name) for name in ("source", "started", "active", "integrity")}
     notes = {
         "before a repair": session.superseded,
@@ -78,26 +88,35 @@ def _summary(listed: Listed, session: Recorded, machine: Machine, summary: str |
         "not indexed yet": not summary,
         "on hold": held,
     }
-    labels = [machine.name, *filter(None, [machine.owner]), *(note for note, holds in notes.items() if holds)]
+    labels = [machine.name, *filter(None, [session.owner]), *(note for note, holds in notes.items() if holds)]
     fields: Json = json.loads(summary) if summary else summary_of(Result()) | known | {"problem": None, "grade": "D1"}
-    identity = {"id": json.loads(session.id), "key": session.key, "machine": machine.id, "owner": machine.owner}
+    identity = {"id": json.loads(session.id), "key": session.key, "machine": machine.id, "owner": session.owner}
     return fields | identity | {"records": session.readable, "labels": labels}
 
 
-def list_findings(db: Transaction, machines: Machines, kind: str) -> list[Json]:
+def list_findings(db: Transaction, scope: Scope | Sequence[str] | None, kind: str) -> list[Json]:
     """Worst first, then newest."""
-    query = select(Finding.session, Finding.body).where(Finding.kind == kind, _on(Finding.machine, machines))
+    query = select(Finding.session, Finding.body).where(Finding.kind == kind, _within(Finding.session, scope))
     found = db.execute(query.order_by(Finding.rank.desc(), Finding.time.desc()).limit(MAX_FINDINGS))
     return [json.loads(body) | {"session": key, "integrity": "intact"} for key, body in found]
 
 
-def find_session(db: Transaction, machines: Machines, name: str) -> Recorded:
+def find_session(db: Transaction, scope: Scope | Sequence[str] | None, name: str) -> Recorded:
     """By its key in the archive or, if only one has it, by its id on its machine."""
-    held = select(Recorded).where(Recorded.id != "", _on(Recorded.machine, machines))
+    held = select(Recorded).where(Recorded.id != "", _within(Recorded.key, scope))
     found = db.scalars(held.where(Recorded.key == storable(name))).all()
     found = found or db.scalars(held.where(Recorded.hash == session_hash(name).hex()).limit(20)).all()
     if not found:
         raise NotFoundError("the archive has no such session; name one by its whole id, or by its key")
     if len(found) > 1:
         raise KeelmarkError(f"several sessions have that id; name one by its key: {', '.join(e.key for e in found)}")
+    return found[0]
+
+
+def find_machine(db: Transaction, name: str) -> Machine:
+    """By its id or, if only one has it, by its name."""
+    name = storable(name)
+    found = db.scalars(select(Machine).where((Machine.id == name) | (Machine.name == name), ~Machine.is_ledger)).all()
+    if len(found) != 1:
+        raise NotFoundError(f"{len(found) or 'no'} machines go by that name; `keelmark team machines` lists their ids")
     return found[0]

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from sqlalchemy import func, select
+from sqlalchemy.orm import aliased
 
 from keelmark.index.search import storable
 from keelmark.sources.events import Json
 from keelmark.store.erasure.policy import parse_period, time_ago
 from keelmark.team.archive.archive import Archive
 from keelmark.team.archive.database import NotFoundError
-from keelmark.team.archive.tables import Alert, Log, Machine, Person, Row, Token
+from keelmark.team.archive.tables import Alert, Listed, Log, Machine, Person, Recorded, Row, Token
 
 MAX_ALERTS = 1000
 
@@ -32,31 +33,34 @@ def list_machines(archive: Archive, owner: str | None = None) -> list[Json]:
         .subquery()
     )
     names = ("id", "name", "owner", "token", "sessions", "records", "last_push")
+    earlier = aliased(Log)
     query = (
-        select(*(getattr(Machine, name) for name in names), Log.vkey, Token.revoked, alerts.c.open)
+        select(*(getattr(Machine, name) for name in names), Log.vkey, earlier.machine, Token.revoked, alerts.c.open)
         .join(Log, Log.origin == Machine.origin)
+        .outerjoin(earlier, earlier.origin == Machine.follows)
         .outerjoin(Token, Token.id == Machine.token)
         .outerjoin(alerts, alerts.c.machine == Machine.id)
         .where(~Machine.is_ledger, *([] if owner is None else [Machine.owner == owner, Machine.owner != ""]))
     )
     cutoff, machines = quiet_since(archive), []
     with archive.database.open() as db:
-        for *values, key, revoked, count in db.execute(query):
+        for *values, key, follows, revoked, count in db.execute(query):
             state = "retired" if revoked else "quiet" if values[-1] < cutoff else "active"
-            machines.append(dict(zip(names, values), key=key, state=state, alerts=count or 0))
+            machines.append(dict(zip(names, values), key=key, follows=follows or "", state=state, alerts=count or 0))
     return sorted(machines, key=lambda each: (not each["alerts"], each["state"] != "quiet", each["name"], each["id"]))
 
 
 def list_people(archive: Archive) -> list[Json]:
-    """Whoever has signed in, or owns a machine."""
-    totals = func.count(), func.sum(Machine.sessions), func.max(Machine.last_push)
+    """Whoever has signed in, or owns a machine or a session."""
     blank = {"subject": "", "role": "", "machines": 0, "sessions": 0, "last_push": ""}
+    machines = select(Machine.owner, func.count().label("machines"), func.max(Machine.last_push).label("last_push"))
+    sessions = select(Recorded.owner, func.count().label("sessions")).join(Listed, Listed.key == Recorded.key)
     with archive.database.open() as db:
         people = {each.name: blank | _fields(each, "name", "subject", "role") for each in db.scalars(select(Person))}
-        owners = select(Machine.owner, *totals).where(Machine.owner != "").group_by(Machine.owner)
-        for name, machines, sessions, last_push in db.execute(owners):
-            owned = {"name": name, "machines": machines, "sessions": int(sessions), "last_push": last_push}
-            people[name] = people.get(name, blank) | owned
+        for row in (*db.execute(machines.group_by(Machine.owner)), *db.execute(sessions.group_by(Recorded.owner))):
+            counts = row._asdict()
+            if name := counts.pop("owner"):
+                people[name] = people.get(name, blank) | {"name": name} | counts
     return [people[name] for name in sorted(people)]
 
 

@@ -32,7 +32,8 @@ class Machine(Row):
     __tablename__ = "machines"
     id: Mapped[Name]
     name: Mapped[str]
-    owner: Mapped[Indexed]
+    owner: Mapped[Indexed]  # Of its token, and so of the sessions that it pushes from now on.
+    follows: Mapped[str] = mapped_column(server_default="")  # The origin of a store that it is a copy of, or replaces.
     token: Mapped[str]  # The only one that may push it.
     is_ledger: Mapped[bool]  # It is one of the archive's own ledgers.
     origin: Mapped[str]  # Of its present key.
@@ -84,6 +85,7 @@ class Recorded(Row):
     __tablename__ = "sessions"
     key: Mapped[Name]
     machine: Mapped[str]
+    owner: Mapped[str] = mapped_column(index=True, server_default="")  # The same for every version.
     hash: Mapped[str]
     id: Mapped[str]  # As JSON. Empty until records arrive.
     epoch: Mapped[int]  # It can grow while this is the machine's.
@@ -132,6 +134,18 @@ class StoredPart(Row):
     received: Mapped[str]
     expires_from: Mapped[str | None] = mapped_column(index=True)  # `received`, until it has expired.
     __table_args__ = (Index("ix_parts_object", "machine", "number"),)
+
+
+class Waiting(Row):
+    """An unsigned upload of a retired key's heads. These are not rebuilt: the machine sends them again."""
+
+    __tablename__ = "waiting"
+    token: Mapped[Name]
+    origin: Mapped[Name]
+    size: Mapped[Number]  # Of the log, with this upload.
+    peaks: Mapped[bytes]
+    upload: Mapped[bytes]
+    received: Mapped[str]
 
 
 # What was worked out from the records.
@@ -239,9 +253,34 @@ class Person(Row):
 class Hold(Row):
     __tablename__ = "holds"
     session: Mapped[Name]  # Empty for the whole archive.
+    id: Mapped[str] = mapped_column(primary_key=True, default="")
     reason: Mapped[str]
     by: Mapped[str]
     since: Mapped[str]
+
+
+class Erased(Row):
+    """One erasure or expiry that the archive made."""
+
+    __tablename__ = "erasures"
+    session: Mapped[Name]
+    time: Mapped[Name]
+    id: Mapped[str]
+    by: Mapped[str]
+    reason: Mapped[str]
+    scope: Mapped[str]
+    records: Mapped[str]
+
+
+class ClockReading(Row):
+    """What a server's clocks showed, so that a wrong one expires nothing. These are not rebuilt."""
+
+    __tablename__ = "clock_readings"
+    id: Mapped[int] = mapped_column(primary_key=True)
+    wall: Mapped[float]
+    boot: Mapped[str]
+    uptime: Mapped[float]
+    is_trusted: Mapped[bool]
 
 
 class Alert(Row):

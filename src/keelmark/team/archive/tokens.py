@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import secrets
 
-from sqlalchemy import select
-
 from keelmark.index.search import storable
 from keelmark.proof.errors import KeelmarkError
 from keelmark.team.archive.archive import Archive
 from keelmark.team.archive.database import NotFoundError, Transaction
+from keelmark.team.archive.listing import find_machine
 from keelmark.team.archive.tables import Machine, Token
-from keelmark.team.roles import PUSH, ROLES
+from keelmark.team.roles import PUSH, ROLES, owner_name
 from keelmark.team.upload import digest_of
 
 TOKEN_PREFIX = "kmt_"
@@ -26,11 +25,11 @@ def create_token(archive: Archive, by: str, role: str, owner: str = "", label: s
     """Returns the token: `kmt_`, its id, `_`, and the secret part."""
     if role not in ROLES:
         raise KeelmarkError(f"there is no role {role!r}; use one of {', '.join(ROLES)}")
-    if max(len(owner), len(label)) > 200:
-        raise KeelmarkError("an owner or a label may have at most 200 characters")
+    if len(label) > 200:
+        raise KeelmarkError("a label may have at most 200 characters")
     token_id = secrets.token_hex(6)
     token = f"{TOKEN_PREFIX}{token_id}_{secrets.token_hex(32)}"
-    archive.record(by, "token", id=token_id, sha256=hash_of(token), role=role, owner=owner.strip().lower(), label=label)
+    archive.record(by, "token", id=token_id, sha256=hash_of(token), role=role, owner=owner_name(owner), label=label)
     return token
 
 
@@ -51,15 +50,10 @@ def revoke_token(archive: Archive, by: str, name: str) -> Token:
 
 
 def bind_machine(archive: Archive, by: str, machine_name: str, token_name: str) -> Machine:
-    """From now on only this token may push the machine, and its sessions are those of the token's owner."""
+    """From now on only this token may push the machine. The sessions that the archive has keep their owners."""
     with archive.database.open() as db:
-        token, name = find_token(db, token_name), storable(machine_name)
-        found = db.scalars(
-            select(Machine).where((Machine.id == name) | (Machine.name == name), ~Machine.is_ledger)
-        ).all()
-    if len(found) != 1:
-        raise NotFoundError(f"{len(found) or 'no'} machines go by that name; `keelmark team machines` lists their ids")
+        token, machine = find_token(db, token_name), find_machine(db, machine_name)
     if token.revoked or PUSH not in ROLES[token.role]:
         raise KeelmarkError("that token cannot push; make one with `keelmark team token --role writer`")
-    archive.record(by, "bind", machine=found[0].id, token=token.id, owner=token.owner)
-    return found[0]
+    archive.record(by, "bind", machine=machine.id, token=token.id, owner=token.owner)
+    return machine

@@ -19,7 +19,7 @@ from keelmark.proof.spelling import to_base64
 from keelmark.store.anchors import COSIGNED_SUFFIX, AnchorFile
 from keelmark.store.log import StoreLog
 from keelmark.store.origin import Origin
-from keelmark.store.store import Session, Store
+from keelmark.store.store import POLICY_LEDGER, Session, Store
 from keelmark.team.push.audit import forgotten_heads
 from keelmark.team.push.client import Channel, UnreachableError
 from keelmark.team.push.destination import Destination, anchor_tag
@@ -211,7 +211,7 @@ class Pusher:
 
     @cached_property
     def _folders(self) -> dict[str, str]:
-        names = os.listdir(self._store.path / "sessions")
+        names = [*self._store.folder_names(), POLICY_LEDGER]
         return {name[1:] if name.startswith("@") else session_hash(name).hex(): name for name in names}
 
     def _send(

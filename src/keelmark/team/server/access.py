@@ -11,6 +11,7 @@ from starlette.requests import Request
 
 from keelmark.team.archive.archive import Archive
 from keelmark.team.archive.database import Transaction
+from keelmark.team.archive.owners import Scope
 from keelmark.team.archive.tables import Machine, Person, SignIn, Token
 from keelmark.team.archive.tokens import hash_of
 from keelmark.team.roles import PUSH, READ_ALL, ROLES
@@ -26,11 +27,15 @@ _MAX_REMEMBERED = 10_000
 class Caller(NamedTuple):
     name: str  # As the ledger gives it.
     role: str
-    owner: str  # Whose machines are their own.
+    owner: str  # Whose sessions are their own.
     token: str = ""
 
     def may(self, permission: str) -> bool:
         return permission in ROLES.get(self.role, ())
+
+    def scope(self) -> Scope:
+        """The sessions that they may read."""
+        return Scope(None if self.may(READ_ALL) else self.owner)
 
     def machines(self, db: Transaction) -> list[str] | None:
         """Those whose sessions they may read. None is all."""

@@ -1,0 +1,88 @@
+"""Whose each session is. It belongs to the owner of the token that first pushed it, until an admin says otherwise."""
+
+from __future__ import annotations
+
+import time
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from sqlalchemy import ColumnElement, delete, false, or_, select, true, update
+
+from keelmark.index.search import storable
+from keelmark.team.archive.database import Transaction, in_batches
+from keelmark.team.archive.tables import Finding, Log, Machine, Recorded, Reliance
+
+if TYPE_CHECKING:
+    from keelmark.team.archive.archive import Archive
+
+
+class Scope(NamedTuple):
+    """Some of the archive's sessions. `reader` is the one person whose sessions may be read, or None for anyone's.
+
+    `machine` and `owner` narrow it further, unless they are empty.
+    """
+
+    reader: str | None = None
+    machine: str = ""
+    owner: str = ""
+
+    def tests(self) -> list[ColumnElement[bool]]:
+        if self.reader == "":  # A session with no owner is not everyone's who has no address.
+            return [false()]
+        asked = (Recorded.owner, self.reader), (Recorded.machine, self.machine), (Recorded.owner, self.owner)
+        return [column == storable(value) for column, value in asked if value]
+
+    def covers(self, key: Any) -> ColumnElement[bool]:
+        """A test of a column that holds a session's key."""
+        return key.in_(select(Recorded.key).where(*tests).correlate(None)) if (tests := self.tests()) else true()
+
+    def machines(self, db: Transaction) -> Sequence[str] | None:
+        """Those that have any of the sessions. None is all."""
+        return db.scalars(select(Recorded.machine).where(*tests).distinct()).all() if (tests := self.tests()) else None
+
+
+def lineage(db: Transaction, machine: str) -> list[str]:
+    """The machine, then the one that it was copied from or replaces, and so on."""
+    line: list[str] = []
+    earlier: str | None = machine
+    while earlier and earlier not in line:
+        line.append(earlier)
+        earlier = db.scalar(
+            select(Log.machine).join(Machine, Machine.follows == Log.origin).where(Machine.id == earlier)
+        )
+    return line
+
+
+def set_owner(db: Transaction, machine: str, hashes: Sequence[str], owner: str) -> None:
+    """Of every version of these sessions."""
+    moved: list[str] = []
+    for some in in_batches(hashes):
+        others = update(Recorded).where(Recorded.machine == machine, Recorded.hash.in_(some), Recorded.owner != owner)
+        moved += db.scalars(others.values(owner=owner).returning(Recorded.key))
+    # Values are traced only between the sessions of one owner, and a finding quotes both.
+    for keys in in_batches(moved):
+        tracing = select(Reliance.session).where(or_(Reliance.session.in_(keys), Reliance.other.in_(keys)))
+        db.execute(delete(Finding).where(Finding.session.in_(tracing)))
+    if moved:
+        indexed = Recorded.machine == machine, or_(Recorded.indexed > 0, Recorded.due > 0)
+        db.execute(update(Recorded).where(*indexed).values(due=time.time(), rest_until=0, claimed_until=0))
+
+
+def record_owner(archive: Archive, by: str, machine: str, hashes: Sequence[str], owner: str) -> None:
+    """The entries name each session, so that replaying them cannot take one that arrived later."""
+    for some in in_batches(hashes):
+        archive.record(by, "owner", machine=machine, hashes=list(some), owner=owner)
+
+
+def earlier_owners(db: Transaction, machine: str, hashes: Sequence[str]) -> Iterator[tuple[str, list[str]]]:
+    """By owner, those of these sessions that an earlier machine in the line had already pushed."""
+    owners: dict[str, str] = {}
+    for earlier in lineage(db, machine)[:0:-1]:
+        for some in in_batches(hashes):
+            held = select(Recorded.hash, Recorded.owner).where(Recorded.machine == earlier, Recorded.hash.in_(some))
+            owners.update(db.execute(held).tuples().all())
+    by_owner = defaultdict(list)
+    for hashed, owner in owners.items():
+        by_owner[owner].append(hashed)
+    return iter(by_owner.items())
