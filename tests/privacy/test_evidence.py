@@ -9,7 +9,7 @@ from keelmark.index.glimpse import Opening
 from keelmark.proof.errors import KeelmarkError
 from keelmark.store.erasure.erase import erase
 from keelmark.store.erasure.plan import Request
-from keelmark.store.masking.memory import SECRETS_CACHE
+from keelmark.store.masking.register import SECRETS_CACHE
 from keelmark.verify.api import load_trust
 from support.planted import Agent, noise, token
 
@@ -61,7 +61,7 @@ def test_an_erasure_that_overtakes_a_reader_is_not_taken_for_tampering(agent):
 
 
 def test_a_memory_that_is_damaged_but_still_json_is_not_believed(agent):
-    cache = agent.session.folder / SECRETS_CACHE
+    cache = agent.session.store.path / SECRETS_CACHE
     cache.write_bytes(cache.read_bytes().replace(PASSWORD.encode().hex().encode(), b"00" * 14))
     assert PASSWORD not in shown(StoredSession(agent.session))
 

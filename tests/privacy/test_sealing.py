@@ -19,7 +19,6 @@ from keelmark.index.search import Filters, search
 from keelmark.proof.line import build_stamp, encode_payload
 from keelmark.proof.record import withhold
 from keelmark.store.heads import add_head
-from keelmark.store.masking import memory
 from keelmark.store.masking.copies import Copies
 from keelmark.store.masking.cover import Cover
 from keelmark.store.masking.pieces import strings_in
@@ -287,7 +286,6 @@ def test_every_copy_is_timely_beside_a_writer_that_never_stops_writing_secrets(s
 def test_ending_a_turn_reads_only_the_turn_and_remembers_earlier_secrets(store, monkeypatch):
     agent = Agent(store).call("cat .env", f"DB_PASSWORD={PASSWORD}").call("cat big", "words " * 50_000).end_turn()
     signed, starts, lines = agent.session.size(), [], type(agent.session).lines
-    assert (agent.session.folder / memory.SECRETS_CACHE).exists()
     agent.call(f"echo {PASSWORD}", "ok")
     with monkeypatch.context() as patch:
         patch.setattr("keelmark.store.masking.cover._lines", lambda s, n, _: starts.append(n) or lines(s, n))

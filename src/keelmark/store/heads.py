@@ -13,9 +13,11 @@ from keelmark.proof.head import Head
 from keelmark.proof.merkle import Tree
 from keelmark.proof.record import Record
 from keelmark.proof.spelling import HASH_BYTES
+from keelmark.store.failures import describe
 from keelmark.store.layout import LIVE_FILE, write_file
 from keelmark.store.log import SignedHead, StoreLog
 from keelmark.store.masking.cover import cover_turn
+from keelmark.store.masking.memory import Memory
 from keelmark.store.side_by_side import side_by_side
 from keelmark.store.store import Session, Store
 
@@ -24,22 +26,30 @@ MIN_CACHED_RECORDS = 200  # Below this, reading the whole ledger is as quick, an
 
 
 def add_heads(
-    store: Store, sessions: Iterable[Session], covered: int | None = None, *, on_all_cores: bool = False
+    store: Store,
+    sessions: Iterable[Session],
+    covered: int | None = None,
+    *,
+    on_all_cores: bool = False,
+    hurried: bool = False,
 ) -> dict[str, Exception]:
     """Sign what is new in each session, under one checkpoint. Returns, by id, why any was refused.
 
     A caller that holds one session's masking lock, and has made its copies, passes the size that they cover.
-    `on_all_cores` may fork, so it is only for keelmark's own processes.
+    `on_all_cores` may fork, so it is only for keelmark's own processes. An agent's own process is `hurried`: it reads
+    only a little of other sessions for their secrets.
     """
     refused: dict[str, Exception] = {}
 
     def propose(work: tuple[Session, Head | None]) -> Head | Exception | None:
         try:
-            return _next_head(*work, covered)
+            return _next_head(*work, covered, memory)
         except BadRecordError as error:  # Which cannot be pickled.
             return TamperedError(str(error))
         except (KeelmarkError, OSError) as error:
             return error
+        except Exception as error:  # One session must not stop the signing of the others.
+            return KeelmarkError(describe(error))
 
     each: Callable[..., Iterable[Head | Exception | None]] = map
     if on_all_cores:
@@ -50,6 +60,7 @@ def add_heads(
         log, proposed = StoreLog(store), []
         lasts = ((session, _head_of(log.last_head(session.hash))) for session in sessions)
         behind = [(session, last) for session, last in lasts if not _is_signed(session, last, covered)]
+        memory = _memory_for(store, behind, on_all_cores, hurried) if behind and covered is None else None
         for (session, last), head in zip(behind, each(propose, behind), strict=True):
             if isinstance(head, Exception):
                 refused[session.id] = head
@@ -60,6 +71,8 @@ def add_heads(
         proposed = [each for each in proposed if each[0].id not in unsynced]
         if not proposed:
             return refused
+        if memory:
+            memory.register.save()
         # Ledgers were read without the lock, so a head is good only if no other got in before it.
         with StoreLog.locked(store) as log:
             heads, sessions = {}, []
@@ -103,7 +116,16 @@ def _is_signed(session: Session, last: Head | None, covered: int | None) -> bool
     return False
 
 
-def _next_head(session: Session, last: Head | None, covered: int | None) -> Head | None:
+def _memory_for(store: Store, behind: list[tuple[Session, Head | None]], on_all_cores: bool, hurried: bool) -> Memory:
+    """All of the sessions are read before any gets its copies, since one may give away what another holds."""
+    memory = Memory(store, to_sign=True, hurried=hurried)
+    memory.on_all_cores = on_all_cores
+    memory.learn(session.folder.name for session, _ in behind)
+    memory.search(session.folder.name for session, last in behind if last is None)
+    return memory
+
+
+def _next_head(session: Session, last: Head | None, covered: int | None, memory: Memory | None) -> Head | None:
     """Raises TamperedError unless the ledger extends `last`."""
     start = last.size if last else 0
     chain = _resume(session, last) if last else None
@@ -112,9 +134,9 @@ def _next_head(session: Session, last: Head | None, covered: int | None) -> Head
     _follow(session, chain, heads, covered)
     if chain.tree.size == start:
         return None
-    if covered is None:  # Only now, so that nothing is appended to a ledger that is damaged.
+    if memory:  # Only now, so that nothing is appended to a ledger that is damaged.
         with session.masking_lock():
-            covered = cover_turn(session, start)
+            covered = cover_turn(session, memory, start)
         if covered > chain.tree.size:
             _follow(session, chain, [], covered)
     if chain.tree.size >= MIN_CACHED_RECORDS:

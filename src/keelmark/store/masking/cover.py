@@ -3,24 +3,26 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from functools import partial
 from hashlib import sha256
 from typing import Any, NamedTuple
 
 from keelmark import __version__
-from keelmark.proof.errors import KeelmarkError
 from keelmark.sources.bookkeeping import OWN_SOURCE
 from keelmark.store.append import Appender
+from keelmark.store.checked_json import read_checked, write_checked
 from keelmark.store.erasure.intent import Intent, erased_lines, read_intent
 from keelmark.store.masking.copies import FOR_SECRETS, ON_REQUEST, Copies
 from keelmark.store.masking.masker import CHOSEN, Masker
-from keelmark.store.masking.memory import Memory, in_hex
-from keelmark.store.masking.settings import Settings
+from keelmark.store.masking.memory import Memory, header_checksum, known_secrets
+from keelmark.store.masking.register import SECRETS_CACHE
+from keelmark.store.masking.settings import settings_stamp
 from keelmark.store.masking.survey import Survey
 from keelmark.store.store import Session
 
-MIN_REMEMBERED_BYTES = 32 << 10  # Searching a shorter ledger again costs less than a file.
+NO_COPY = -1  # In `Cover.chosen`: nothing can stand in for the record, so it is withheld whole.
+MIN_REMEMBERED_BYTES = 32 << 10  # Reading a shorter ledger again costs less than a file.
 _ROUNDS = 3  # The last one makes writers wait.
 
 
@@ -42,76 +44,109 @@ class _UnderLock(Appender):
         return nullcontext()
 
 
-def cover_turn(session: Session, signed: int) -> int:
+def cover_turn(session: Session, memory: Memory, signed: int) -> int:
     """Make the copies for what follows the first `signed` records. Returns the size that may be signed.
 
     The caller holds the session's masking lock.
     """
-    memory = Memory({})
-    try:
-        memory = Memory.load(session)
-        masker = Masker()
-    except KeelmarkError as error:  # Neither damaged notes nor a mistake in the user's rules may stop the signing.
-        session.store.note_error(str(error))
-        return _cover(session, memory.teach(Masker(Settings())), min(memory.size, signed), {}, FOR_SECRETS)[0].size
-    return _remembering(session, memory, masker, min(memory.size, signed))[0].size
+    return _Covering(session, memory, since=signed).make_copies(signed, {}).size
 
 
 def cover_session(session: Session, values: Sequence[str] = (), *, secrets: bool = True) -> Cover:
     """Make whatever copies a bundle needs. The caller holds the session's masking lock."""
-    memory, masker = Memory.load(session), Masker(detects=secrets)
-    masker.choose(values)
-    if secrets and not values:
-        is_current = memory.swept and not read_intent(session)  # An erasure changes which copies stand in.
-        cover, swept = _remembering(session, memory, masker, memory.size if is_current else 0)
-        if swept:
-            return cover
-        # A record that has only just arrived gave away a value, which earlier records may hold too.
-        return _cover(session, masker, 0, {}, FOR_SECRETS, is_final=True)[0]
-    return _cover(session, memory.teach(masker) if secrets else masker, 0, {}, ON_REQUEST, is_final=True)[0]
+    if not secrets:
+        return _Covering(session, None, values).make_copies(0, {})
+    with known_secrets(session.store) as memory:
+        covering = _Covering(session, memory, values)
+        if values or covering.intent:  # An erasure changes which copies stand in.
+            return covering.make_copies(0, {})
+        start, chosen = covering.recall()
+        cover = covering.make_copies(start, chosen)
+        if cover.chosen and (cover.size != start if start else covering.bytes_read >= MIN_REMEMBERED_BYTES):
+            covering.remember(cover)
+        return cover
 
 
-def _remembering(session: Session, memory: Memory, masker: Masker, start: int) -> tuple[Cover, bool]:
-    """Also returns whether every record has been searched for every value."""
-    known = len(memory.teach(masker).values)
-    cover, first = _cover(session, masker, start, dict(memory.chosen) if start else {}, FOR_SECRETS)
-    swept = (memory.swept and len(masker.values) == known) if start else len(masker.values) == first.values_sought
-    is_news = (cover.size, swept) != (memory.size, memory.swept)
-    if is_news and not cover.unfinished and (memory.size or first.bytes_read >= MIN_REMEMBERED_BYTES):
-        Memory(in_hex(masker.values), cover.size, list(cover.chosen.items()), swept).save(session)
-    return cover, swept
+def cover_as_it_is(session: Session, size: int, values: Sequence[str] = (), *, secrets: bool = True) -> Cover:
+    """For the first `size` records, with the copies that are among them. It adds none, and needs no lock."""
+    with known_secrets(session.store) if secrets else nullcontext() as memory:
+        covering = _Covering(session, memory, values)
+        copies = covering.find_copies(0)
+    found = {original: copies.chosen.get(original, size) for original in copies.wanted.values() if original < size}
+    return covering.cover(size, {original: copy if copy < size else NO_COPY for original, copy in found.items()})
 
 
 def _lines(session: Session, start: int, intent: Intent | None) -> Iterable[bytes]:
     return erased_lines(session.lines(start), start, intent)
 
 
-def _cover(
-    session: Session, masker: Masker, start: int, chosen: dict[int, int], kind: str, *, is_final: bool = False
-) -> tuple[Cover, Survey]:
-    """Records that arrive among the copies need copies too, so this may take several rounds.
+class _Covering:
+    """Hides `values` and, given a `memory`, the secrets in the records from `since` on."""
 
-    If it `is_final`, a round that learns a new value searches from the first record again.
-    """
-    intent = read_intent(session)
-    surveys: list[Survey] = []
-    on_request: set[int] = set()
-    for rounds_left in reversed(range(_ROUNDS)):
-        held = None if rounds_left else _UnderLock(str(session.store.path), session.id, OWN_SOURCE, sha256)
-        with session.appender(OWN_SOURCE).locked() if held else nullcontext():
-            if held:
-                held.append([])  # So that nothing spooled or torn slips in with the copies.
-            survey = Survey(masker, partial(_lines, session, start, intent), start).learn()
-            if is_final and surveys and len(masker.values) > surveys[-1].values_sought:
-                survey.reach_back(partial(_lines, session, 0, intent), (), are_all=False)
-            copies = Copies(session, survey.locate())
-            added = copies.append_missing(kind, held or session.appender(OWN_SOURCE))
-        surveys.append(survey)
-        chosen.update(copies.chosen)
+    def __init__(self, session: Session, memory: Memory | None, values: Sequence[str] = (), since: int = 0) -> None:
+        self.intent, self.bytes_read = read_intent(session), 0
+        self._session, self._memory, self._values, self._since = session, memory, values, since
+        self._on_request: set[int] = set()
+        self._mark = ""  # Of the secrets that the copies so far were made for.
+        self._survey = Survey(Masker(detects=False), list)  # The latest.
+
+    def find_copies(self, start: int) -> Copies:
+        """From `start` on, or for all records if the session has turned out to hold another secret."""
+        session, memory = self._session, self._memory
+        if memory:
+            notes = memory.notes_on(session, self._since)
+            if self._mark not in ("", mark := memory.mark(notes)):
+                start = self._since
+            self._mark = mark
+        masker = memory.masker_for(notes) if memory else Masker(detects=False)
+        masker.choose(self._values)
+        masker.met |= self._survey.masker.met
+        self._survey = survey = Survey(masker, partial(_lines, session, start, self.intent), start)
+        if memory:
+            survey.limit(notes.size, notes.holders, are_all=not self._values)
+        copies = Copies(session, survey.locate())
+        self.bytes_read += survey.bytes_read
         named = (seq for seq in copies.wanted if any(span.kind == CHOSEN for span in survey.spans[seq]))
-        on_request.update(copies.wanted[seq] for seq in named)
-        start, size = survey.size, max(survey.size - 1, *copies.chosen.values(), -1) + 1
-        if size == survey.size + added:
-            break
-    masking = __version__ if masker.detects and not masker.settings.allowed else ""
-    return Cover(size, chosen, on_request, masker.counts(), intent, masking), surveys[0]
+        self._on_request.update(copies.wanted[seq] for seq in named)
+        return copies
+
+    def make_copies(self, start: int, chosen: dict[int, int]) -> Cover:
+        """Records that arrive among the copies need copies too, so this may take several rounds."""
+        session, kind = self._session, ON_REQUEST if self._values else FOR_SECRETS
+        for rounds_left in reversed(range(_ROUNDS)):
+            held = None if rounds_left else _UnderLock(str(session.store.path), session.id, OWN_SOURCE, sha256)
+            with session.appender(OWN_SOURCE).locked() if held else nullcontext():
+                if held:
+                    held.append([])  # So that nothing spooled or torn slips in with the copies.
+                copies = self.find_copies(start)
+                added = copies.append_missing(kind, held or session.appender(OWN_SOURCE))
+            chosen |= copies.chosen
+            start = self._survey.size
+            size = max(start - 1, *copies.chosen.values(), -1) + 1
+            if size == start + added:
+                break
+        return self.cover(size, chosen)
+
+    def cover(self, size: int, chosen: dict[int, int]) -> Cover:
+        masker = self._survey.masker
+        masking = __version__ if masker.detects and not masker.settings.allowed else ""
+        return Cover(size, chosen, self._on_request, masker.counts(), self.intent, masking)
+
+    def recall(self) -> tuple[int, dict[int, int]]:
+        """How many records were covered last time, and by which copies. Each push would else read them all."""
+        with suppress(OSError, ValueError, KeyError):
+            fields = read_checked(self._session.folder / SECRETS_CACHE)
+            if fields["stamp"] == self._stamp(fields["size"]):
+                self._mark = fields["mark"]
+                return fields["size"], dict(fields["chosen"])
+        return 0, {}
+
+    def remember(self, cover: Cover) -> None:
+        fields = {"size": cover.size, "chosen": list(cover.chosen.items()), "mark": self._mark}
+        with suppress(OSError):
+            write_checked(
+                self._session.folder / SECRETS_CACHE, fields | {"stamp": self._stamp(cover.size)}, durable=False
+            )
+
+    def _stamp(self, size: int) -> str:
+        return f"{settings_stamp()} {header_checksum(self._session, size - 1)}"

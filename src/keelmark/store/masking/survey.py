@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 from keelmark.proof.errors import KeelmarkError, TamperedError
 from keelmark.proof.line import build_body, encode_payload
 from keelmark.proof.record import Record, is_withheld
+from keelmark.sources.sdk.replies import is_unreadable_reply
 from keelmark.store.masking.masker import Masker
 from keelmark.store.masking.overwrite import overwrite
 from keelmark.store.masking.pieces import strings_in
@@ -22,14 +23,21 @@ from keelmark.verify.erasures import is_erasure
 
 Lines = Callable[[], Iterable[bytes]]
 
+UNREADABLE_REPLY_KIND = "unreadable reply"  # Of a span over a whole payload, in which nothing could be looked for.
+
 _HEADER_BYTES = 160  # Reaches past the kind and `copy_of`.
 _IS_COPY_OR_FILE = re.compile(rb',"kind":"(?:file"|[^"]*","copy_of")').search
+_REPLY_MARK = b',"kind":"llm.response"'
 _SEAM_BYTES = 2 * MAX_VALUE_BYTES
 
 
 def stored_payload(record: Record) -> bytes:
     payload = record.payload()
     return payload[:-1] if record.meta.get("newline") else payload
+
+
+def _is_reply(line: bytes) -> bool:
+    return _REPLY_MARK in line[:_HEADER_BYTES]
 
 
 class Seam(NamedTuple):
@@ -41,43 +49,54 @@ class Seam(NamedTuple):
 
 
 class Survey:
-    """`lines` gives the records from `start` on, each time it is called. Lines that are damaged are passed over."""
+    """`lines` gives the records from `start` on, each time it is called. Lines that are damaged are passed over.
+
+    To be told where secrets are, first `learn` them, or `limit` it to what an earlier survey found.
+    """
 
     def __init__(self, masker: Masker, lines: Lines, start: int = 0) -> None:
         self.masker = masker
         self.size = self._start = start  # The first reading sets the size, and later ones keep to it.
+        self.holders: set[int] = set()  # Records that are known to hold something to hide.
         self.copies: dict[int, list[int]] = defaultdict(list)  # The readable ones, by original.
         self.withheld: set[int] = set()
-        self.values_sought = 0  # How many the masker knew when their places were looked for.
+        self.starts_midway = False  # A record continues a piece of a file that was not among those read.
         self.bytes_read = 0
+        self.is_cut_short = False  # The last reading met damage.
+        self.present_values: Callable[[], dict[bytes, str]] = dict  # Those that the session is known to hold by now.
         self._spans: dict[int, list[Span]] | None = None
         self._lines = lines
-        self._holders: set[int] = set()  # Records that are known to hold something.
-        self._searched = 0  # Before this record, only they do.
-        self._has_read = False
-        self._starts_midway = False  # A record continues a piece of a file that was not among those read.
+        self._withheld_replies: dict[int, Record] = {}
+        self._has_size = self._knows_all_holders = False
 
-    def learn(self) -> Survey:
-        for record, payload, seams in self._read(self.masker.worth_learning()):
-            if self.masker.learn(payload):
-                self._holders.add(record.seq)
-            if record.meta and self.masker.learn(json.dumps(record.meta).encode()):  # A URL, or an error's words.
-                self._holders.add(record.seq)
-            for seam in seams:
-                self.masker.learn(seam.tail + payload[:_SEAM_BYTES])
+    def limit(self, size: int, holders: Iterable[int] = (), *, are_all: bool = False) -> Survey:
+        """Keep to the first `size` records, of which `holders` hold something."""
+        self.size, self._has_size = max(size, self._start), True
+        self.holders, self._knows_all_holders = {seq for seq in holders if seq >= self._start}, are_all
         return self
 
-    def reach_back(self, lines: Lines, holders: Iterable[int], *, are_all: bool) -> None:
-        """Have `spans` cover the records before `start` too. An earlier survey found some in `holders`."""
-        self._holders.update(holders)
-        self._lines, self._searched, self._start = lines, self._start if are_all else 0, 0
+    def learn(self) -> Survey:
+        could_hold = self.masker.worth_learning()
+        for record, payload, seams in self._read(lambda line: _is_reply(line) or could_hold(line)):
+            texts = [payload, *(seam.tail + payload[:_SEAM_BYTES] for seam in seams)]
+            if record.meta:  # A URL, or an error's words.
+                texts.append(json.dumps(record.meta).encode())
+            if sum(map(self.masker.learn, texts)) or self._is_unreadable(record):
+                self.holders.add(record.seq)
+        return self
+
+    @property
+    def has_masking(self) -> bool:
+        return bool(self.masker.values or self.holders)
 
     def extend(self, lines: list[bytes]) -> bool:
         """Cover the next records too. False if they could change how earlier ones are masked, or withhold any."""
         masker = Masker()  # Its own, for others may be masking with this survey's.
-        masker.recall(self.masker.values)
+        masker.recall(self.masker.values | self.present_values())
         more = Survey(masker, lambda: lines, self.size).learn()
-        if more.withheld or more._starts_midway or masker.values.keys() != self.masker.values.keys():
+        if more.withheld or more.starts_midway or masker.values.keys() != self.masker.values.keys():
+            return False
+        if more.has_masking and not self.has_masking:
             return False
         self.spans.update(more.spans)
         self.size = more.size
@@ -97,23 +116,34 @@ class Survey:
 
     def _find_spans(self) -> dict[int, list[Span]]:
         found: dict[int, list[Span]] = {}
-        self.values_sought = len(self.masker.values)
-        if self._has_read and not self.masker.values:
+        if self._has_size and not self.holders and (self._knows_all_holders or not self.masker.values):
             return found
-        for record, payload, seams in self._read(self.masker.worth_masking()):
-            spans = self.masker.spans(payload)
+        for record, payload, seams in self._read(None if self._knows_all_holders else self.masker.worth_masking()):
+            spans = self._spans_in(record, payload)
             for seq, offset, tail in seams:
                 cut = len(tail)
-                for start, end, kind in self.masker.spans(tail + payload[:_SEAM_BYTES]):
-                    if start < cut:
-                        found[seq] = sorted({*found.get(seq, ()), Span(offset + start, offset + min(end, cut), kind)})
-                    if end > cut:
-                        spans = sorted({*spans, Span(max(0, start - cut), end - cut, kind)})
+                for span in self.masker.spans(tail + payload[:_SEAM_BYTES]):
+                    if span.start < cut:
+                        before = Span(offset + span.start, offset + min(span.end, cut), span.kind)
+                        found[seq] = sorted({*found.get(seq, ()), before})
+                    if span.end > cut:
+                        spans = sorted({*spans, Span(max(0, span.start - cut), span.end - cut, span.kind)})
             if spans or self.has_secret_meta(record):
                 found[record.seq] = spans
         return found
 
-    def _read(self, is_suspect: Callable[[bytes], object]) -> Iterator[tuple[Record, bytes, list[Seam]]]:
+    def _spans_in(self, record: Record, payload: bytes) -> list[Span]:
+        if self._is_unreadable(record):
+            return [Span(0, len(payload), UNREADABLE_REPLY_KIND)]
+        return self.masker.spans(payload)
+
+    def _is_unreadable(self, record: Record) -> bool:
+        """Whether it is a model's reply that cannot be decoded, or stands in for one, and is not yet overwritten."""
+        if record.copy_of in self._withheld_replies:
+            record = self._withheld_replies[record.copy_of].with_body(record.body)
+        return self.masker.detects and is_unreadable_reply(record) and bool(stored_payload(record).strip(b"*"))
+
+    def _read(self, is_suspect: Callable[[bytes], object] | None) -> Iterator[tuple[Record, bytes, list[Seam]]]:
         """The records worth a look, each with its payload and the seams that it continues."""
         ends: dict[tuple[str, int], list[Seam]] = defaultdict(list)
         for seq, line in self._suspects(is_suspect):
@@ -133,31 +163,33 @@ class Survey:
             file, offset = record.meta.get("file"), record.meta.get("offset")
             if type(file) is str and type(offset) is int and not record.meta.get("newline"):
                 seams, tail = ends.pop((file, offset), []), payload[-_SEAM_BYTES:]
-                self._starts_midway |= offset > 0 and not seams
+                self.starts_midway |= offset > 0 and not seams
                 ends[file, offset + len(payload)].append(Seam(seq, len(payload) - len(tail), tail))
             yield record, payload, seams
 
-    def _suspects(self, is_suspect: Callable[[bytes], object]) -> Iterator[tuple[int, bytes]]:
-        is_first, self._has_read = not self._has_read, True
-        lines = islice(self._lines(), None if is_first else self.size - self._start)
+    def _suspects(self, is_suspect: Callable[[bytes], object] | None) -> Iterator[tuple[int, bytes]]:
+        lines, read = islice(self._lines(), self.size - self._start if self._has_size else None), self._start
         with suppress(TamperedError):  # The ledger's reader reports it, and goes no further either.
             for seq, line in enumerate(lines, self._start):
-                if is_first:
-                    self.size = seq + 1
-                    self.bytes_read += len(line)
+                read = seq + 1
+                self.bytes_read += len(line)
                 if line.endswith(b'"}\n') and b',"withheld":"' in line[-24:] and is_withheld(line):
                     self.withheld.add(seq)
+                    if _is_reply(line):
+                        with suppress(KeelmarkError):
+                            self._withheld_replies[seq] = Record(line, seq)
                 elif (
-                    _IS_COPY_OR_FILE(line, 0, _HEADER_BYTES)
-                    or seq in self._holders
-                    or (seq >= self._searched and is_suspect(line))
+                    seq in self.holders or _IS_COPY_OR_FILE(line, 0, _HEADER_BYTES) or (is_suspect and is_suspect(line))
                 ):
                     yield seq, line
+        if not self._has_size:
+            self.size, self._has_size = read, True
+        self.is_cut_short = read < self.size
 
     def add_stand_in(self, record: Record, seq: int) -> None:
         """Search the copy `seq` after all, which was passed over while its original was readable."""
         record.parse_body()
-        self.spans[seq] = self.masker.spans(stored_payload(record))
+        self.spans[seq] = self._spans_in(record, stored_payload(record))
 
     def has_secret_meta(self, record: Record) -> bool:
         return any(map(self.masker.spans, (text.encode("utf-8", "surrogatepass") for text in strings_in(record.meta))))
@@ -182,7 +214,7 @@ class Survey:
 
     def is_hidden_in(self, payload: bytes, seq: int) -> bool:
         """Whether a copy's payload has overwritten all that was found in record `seq`."""
-        return not any(payload[start:end].strip(b"*") for start, end, _ in self.spans[seq])
+        return not any(payload[span.start : span.end].strip(b"*") for span in self.spans[seq])
 
     def masked_body(self, record: Record, seq: int, salt: bytes) -> bytes:
         meta = json.dumps(self.masked_meta(record), separators=(",", ":")).encode() if record.meta else b""
