@@ -18,6 +18,7 @@ from keelmark.proof.merkle import EMPTY_ROOT, Prover, Tree, check_consistency, c
 from keelmark.proof.note import Key, Note, parse_store_key
 from keelmark.proof.spelling import HASH_BYTES
 from keelmark.store.anchors import AnchorFolder
+from keelmark.store.clock import note_signing
 from keelmark.store.layout import write_at, write_file
 
 if TYPE_CHECKING:
@@ -200,6 +201,7 @@ class Origin:
         checkpoint = Checkpoint(self.key.name, tree.size, tree.root())
         note = signer.sign(checkpoint.text())
         write_file(str(self.folder / "checkpoint"), note.encode())
+        note_signing(self.folder.parent.parent, self.number, self.checkpoint.size, checkpoint.size)
         self.note, self.checkpoint, self.grew = note, checkpoint, True
         vars(self).pop("_entries_by_start", None)
 
