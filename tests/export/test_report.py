@@ -187,7 +187,7 @@ def test_an_excerpt_says_what_it_leaves_out(store):
     session = poisoned(store)
     text = report(sealed(session, only=[1, 2, 3]), "report.html")
     hidden = session.size() - 3
-    assert not lacking(text, "Verified excerpt", "Not shown", f"{hidden} records could change the picture")
+    assert not lacking(text, "Verified excerpt", "Not shown", f"Not read: {hidden} records left out")
     assert (
         not lacking(text, f"Left out of this excerpt {hidden} 0, 4-{session.size() - 1}") and "orders.csv" not in text
     )

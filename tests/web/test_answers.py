@@ -105,7 +105,7 @@ def test_what_is_erased_is_gone_from_the_next_answer(store, api):
     cli.keelmark("erase", session.id, "--value", "49.00", "--yes")
     assert "49.00" not in api.request("session/rows", key=session.id).text
     assert "49.00" not in everything_said(api, session.id)
-    assert any(row["statement"] for row in api.rows(session.id))
+    assert any("the owner's later statement" in row["caveats"] for row in api.rows(session.id))
 
 
 def test_erased_text_leaves_a_long_session_before_it_is_read_again(store, api, monkeypatch):
@@ -141,7 +141,7 @@ def test_an_excerpt_verifies_and_shows_what_it_withholds_in_place(store, api):
     part = Api.of_bundle("part.zip")
     rows = part.rows("part")
     assert [row["style"] for row in rows] == ["note", "user", "call", "withheld"]
-    assert (rows[3]["label"], rows[3]["text"]) == (f"{session.size() - 4} records withheld", "Left out of the excerpt.")
+    assert (rows[3]["label"], rows[3]["text"]) == (f"{session.size() - 4} records withheld", "left out of the excerpt")
     assert part.request("session/bundle", key="part").content == Path("part.zip").read_bytes()
     assert "only the store" in part.get("session/bundle", 400, key="part", only="1")["error"]
 

@@ -12,13 +12,16 @@ import click
 from keelmark.cli.options import store_path
 from keelmark.cli.progress import track
 from keelmark.cli.terminal import line_width, say, shorten
+from keelmark.cli.unread import say_unread
 from keelmark.forensics.results import Place, describe
-from keelmark.index.phrases import OUTCOMES, argument_name, one_line
+from keelmark.index.catalogue import level_of
+from keelmark.index.phrases import OUTCOMES, argument_name, one_line, unread_text
 from keelmark.sources.events import Json
 
 if TYPE_CHECKING:
-    from keelmark.forensics.analysis import Analysis
+    from keelmark.forensics.results import Risk
     from keelmark.index.evidence import Evidence
+    from keelmark.index.investigation import Investigation
 
 COLOURS = {"high": "red", "medium": "yellow"}
 
@@ -38,7 +41,7 @@ rules_option = click.option(
 )
 
 
-def open_analysis(target: str, follow: bool, rule_files: tuple[Path, ...] = ()) -> tuple[Evidence, Analysis]:
+def open_analysis(target: str, follow: bool, rule_files: tuple[Path, ...] = ()) -> tuple[Evidence, Investigation]:
     from keelmark.forensics.flags import load_rules
     from keelmark.index.evidence import open_evidence
     from keelmark.index.investigation import analyse
@@ -47,26 +50,44 @@ def open_analysis(target: str, follow: bool, rule_files: tuple[Path, ...] = ()) 
     return evidence, analyse(evidence, rules=load_rules(*rule_files), follow=follow, track=track)
 
 
-def warn_of_damage(analysis: Analysis) -> int:
+def warn_of_damage(analysis: Investigation) -> int:
     """The exit status. Call it once the findings are made, as they may rest on other sessions too."""
-    from keelmark.index.investigation import CANNOT_READ
-
-    linked = analysis.links.damaged()
-    unopened = {session: reason for session, reason in linked.items() if reason.startswith(CANNOT_READ)}
+    elsewhere, linked = analysis.unread_elsewhere(), analysis.links.damaged()
+    unopened = {session for session, unread in elsewhere.items() if unread[0].reason == "unreadable"}
     problems = [analysis.damage] if analysis.damage else []
     problems += [f"the linked session {each}: {reason}" for each, reason in linked.items() if each not in unopened]
     for problem in problems:
         say(f"TAMPERED: {problem}. Do not rely on these findings; run `keelmark verify`.", "red", err=True)
-    for session, reason in unopened.items():
-        say(f"UNREADABLE: the linked session {session}: {reason}. These findings leave it out.", "red", err=True)
     return 1 if problems else 2 if unopened else 0
+
+
+def unread_of(analysis: Investigation) -> dict[str, str]:
+    """By session: what the findings leave out. Ask once they are made."""
+    found = {analysis.session: analysis.unread} | analysis.unread_elsewhere()
+    return {analysis.mask(name): unread_text([each.to_json() for each in some]) for name, some in found.items() if some}
+
+
+def close_findings(analysis: Investigation, as_json: bool) -> int:
+    """Says what was not read, and what failed its check. Returns the exit status."""
+    say_unread(unread_of(analysis), err=as_json)
+    return warn_of_damage(analysis)
+
+
+def no_calls(analysis: Investigation) -> str:
+    return "There is no tool call in what could be read." if analysis.unread else "The session has no tool calls."
+
+
+def risk_sentence(risk: Risk, *, is_known: bool) -> str:
+    if is_known:
+        return f"Risk: {risk.level}, {risk.score} of 100"
+    return f"Risk: unknown; at least {level_of(risk.score)}, {risk.score} of 100" if risk.score else "Risk: unknown"
 
 
 def cite(place: Json, session: str) -> str:
     """Such as "the result of read_ticket (#4)"."""
     who = describe(Place(**place))
     if place["seq"] is None:
-        return "nowhere: the model made it up" if place["role"] == "model" else who
+        return "nowhere that was read: the model may have made it up" if place["role"] == "model" else who
     details = [f"#{place['seq']}"]
     details += [f"agent {place['agent']}"] if place["agent"] else []
     details += [f"session {place['session']}"] if place["session"] != session else []

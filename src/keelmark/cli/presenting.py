@@ -9,6 +9,7 @@ from keelmark.cli.options import store_path
 from keelmark.cli.terminal import say, shorten
 from keelmark.export.checked import Checked
 from keelmark.index.evidence import open_evidence
+from keelmark.index.phrases import unread_text
 from keelmark.proof.errors import KeelmarkError
 from keelmark.verify.trust import Trust
 
@@ -34,6 +35,8 @@ def say_verdict(checked: Checked) -> int:
     if not result:
         colour = "red" if checked.exit_code else "yellow"
         say(f"{result.verdict.upper()}: {checked.mask(result.last_failure)}. The output says so.", colour, err=True)
+    if result.intact and checked.unread:
+        say(f"The risk is unknown. Not read: {unread_text(checked.unread)}. The output says so.", "yellow", err=True)
     if others := checked.sub_sessions:
         listed = shorten(" ".join(others), 500)
         say(f"Its sub-agents are not included. Run this on their sessions too: {listed}", "yellow", err=True)

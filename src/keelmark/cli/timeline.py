@@ -5,23 +5,22 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from keelmark.cli.terminal import line_width, say, shorten
-from keelmark.index.phrases import describe_event
+from keelmark.index.phrases import describe_event, with_marks
 from keelmark.sources.events import Event
 from keelmark.verify.wording import printable
 
-_COLOURS = {"user": "green", "call": "cyan", "failed": "red", "GAP": "red", "approval": "yellow", "CHANGED": "yellow"}
+_COLOURS = {"user": "green", "call": "cyan", "failed": "red", "GAP": "red"}
+_COLOURS |= dict.fromkeys(("approval", "CHANGED", "user?", "withheld"), "yellow")
 _LABEL_WIDTH = 10
 
 
 def print_timeline(events: Iterable[Event], *, full: bool = False) -> None:
     day, width = "", line_width()
     for event in events:
-        is_statement = event.data.pop("later_statement", False)
         label, text = describe_event(event, full=full)
         if not text and event.kind == "llm.response":
             continue
-        if is_statement:
-            text = f"[the owner's later statement] {text}"
+        text = with_marks(event, text)
         if event.time[:10] != day:
             day = event.time[:10]
             say(f"{day} (UTC)")

@@ -5,16 +5,18 @@ from __future__ import annotations
 import hashlib
 import os
 from functools import cached_property
+from pathlib import Path
 from typing import NamedTuple, TypeVar
 
-from keelmark.forensics.analysis import Analysis
 from keelmark.forensics.pairing import results_of_calls
 from keelmark.index.evidence import Evidence, SealedBundle
-from keelmark.index.investigation import analyse
+from keelmark.index.investigation import Investigation, analyse
+from keelmark.index.unread import damaged
 from keelmark.proof.errors import KeelmarkError, TamperedError, UnreadableError
 from keelmark.proof.record import Record
-from keelmark.sources.events import Event, text_field
+from keelmark.sources.events import Event, Json, text_field
 from keelmark.sources.timeline import Timeline
+from keelmark.verify.manifest import MANIFEST_MEMBER
 from keelmark.verify.trust import Trust
 
 Value = TypeVar("Value")
@@ -32,13 +34,20 @@ class Link(NamedTuple):
 class BundleFile(NamedTuple):
     name: str
     sha256: str
+    member: str = ""  # What the digest is of, if the bundle is unzipped: its manifest, which lists all the others.
 
 
 def _bundle_file(evidence: Evidence) -> BundleFile | None:
     if not isinstance(evidence, SealedBundle):
         return None
-    with open(evidence.path, "rb") as file:
-        return BundleFile(os.path.basename(evidence.path), hashlib.file_digest(file, "sha256").hexdigest())
+    path = hashed = Path(os.path.abspath(evidence.path))
+    if path.is_dir():
+        hashed = next((each for each in path.rglob(MANIFEST_MEMBER) if each.is_file()), path)
+        if hashed == path:  # The verifier says that it is missing.
+            return BundleFile(path.name, "")
+    with open(hashed, "rb") as file:
+        digest = hashlib.file_digest(file, "sha256").hexdigest()
+    return BundleFile(path.name, digest, "" if hashed == path else str(hashed.relative_to(path)))
 
 
 class Checked:
@@ -53,7 +62,7 @@ class Checked:
         self.bundle = _bundle_file(evidence)
         self.links: list[Link] = []  # By seq.
         self.events: list[Event] = []  # Masked, unless the evidence was opened with its secrets.
-        self.analysis = Analysis("", [])
+        self.analysis = Investigation("", [])
         self._has_masking = False
         self._masked: Timeline | None = None
 
@@ -72,6 +81,8 @@ class Checked:
         else:
             self.events = evidence.events_of(self._masked) if self._masked else list(self.analysis.events)
         evidence.watch = self._masked = None
+        if not (result.intact or self.analysis.damage):
+            self.analysis.unread = [*self.analysis.unread, damaged(self.mask(result.failure))]
         if self.bundle != _bundle_file(evidence):
             raise KeelmarkError("the evidence changed while it was being read; try again")
         self.session = self.mask(result.session or "")
@@ -97,6 +108,10 @@ class Checked:
     def exit_code(self) -> int:
         """An unknown signer does not fail a command that only presents. What it writes says so."""
         return int(self.result.exit_code == 1)
+
+    @property
+    def unread(self) -> list[Json]:
+        return [each.to_json() for each in self.analysis.unread]
 
     @cached_property
     def endings(self) -> dict[Event, Event]:

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 from keelmark.folders import config_path
 from keelmark.index.database import Answer, is_in_memory, storable, with_index
 from keelmark.store.stamps import file_stamp, folder_stamp
-from keelmark.store.store import POLICY_LEDGER, Store
+from keelmark.store.store import Store
 from keelmark.store.tracking import Track, untracked
 
 RISK_LEVELS = {"low": 1, "medium": 30, "high": 70}  # The least score of each.
@@ -29,7 +29,7 @@ CREATE TABLE IF NOT EXISTS sessions (
     folder TEXT PRIMARY KEY, stamp TEXT, heads TEXT, hash TEXT, id TEXT, source TEXT, name TEXT, started TEXT,
     active TEXT, integrity TEXT, risk INTEGER, calls INTEGER, words TEXT
 );
-CREATE TABLE IF NOT EXISTS summaries (folder TEXT PRIMARY KEY, summary TEXT);
+CREATE TABLE IF NOT EXISTS summaries (folder TEXT PRIMARY KEY, summary TEXT);  -- As `summary_of`, with `unread`.
 CREATE INDEX IF NOT EXISTS sessions_by_source ON sessions (source);
 CREATE INDEX IF NOT EXISTS sessions_by_id ON sessions (id);
 CREATE TABLE IF NOT EXISTS findings (folder TEXT PRIMARY KEY, incidents TEXT, profile TEXT);
@@ -50,7 +50,7 @@ class Filter(NamedTuple):
 
     source: str | None = None
     text: str | None = None  # In the id, the name or the project's folder, in any case.
-    risk: str | None = None  # At least this level.
+    risk: str | None = None  # At least this level, or unknown.
     integrity: str | None = None  # "intact", or "damaged", which includes deleted sessions.
     since: str | None = None
     until: str | None = None
@@ -109,6 +109,28 @@ def find_sessions(
         return Page(rows, total, dict(index.execute("SELECT source, count(*) FROM sessions GROUP BY source")))
 
     return with_catalogue(store, page, track, refresh=refresh, partial=partial)
+
+
+def unread_sessions(store: Store) -> list[dict[str, Any]]:
+    """The summaries of those that could not be read in full, as of the last question that was asked."""
+    query = "SELECT summary FROM sessions JOIN summaries USING (folder) WHERE risk >= ? ORDER BY active DESC, id"
+    rows = with_catalogue(store, lambda index: index.execute(query, [UNKNOWN_RANK]).fetchall(), refresh=False)
+    return [summary for (row,) in rows if (summary := json.loads(row))["unread"]]
+
+
+def level_of(score: int) -> str:
+    return next((level for level, least in reversed(RISK_LEVELS.items()) if score >= least), "none")
+
+
+def risk_text(score: int, *, is_known: bool) -> str:
+    known = f"{level_of(score)} {score}" if score else ""
+    return known if is_known else f"unknown, at least {known}" if score else "unknown"
+
+
+def rank_of(summary: dict[str, Any]) -> int:
+    """What a list sorts and filters risk by. One that is unknown comes straight after those known to be high."""
+    score: int = summary["risk"]
+    return score + 1 if score >= RISK_LEVELS["high"] else UNKNOWN_RANK if summary["unread"] else score
 
 
 def list_sessions(store: Store, track: Track = untracked) -> list[dict[str, Any]]:
@@ -188,20 +210,19 @@ def _refresh(store: Store, index: sqlite3.Connection, track: Track, skip: str, *
 def session_stamps(store: Store) -> dict[str, str]:
     """By folder name. A stamp differs whenever the session's records could."""
     sessions, stamps = f"{store.path}/sessions", {}
-    for name in os.listdir(sessions) if os.path.isdir(sessions) else ():
+    for name in store.folder_names():
         try:
             stamps[name] = folder_stamp(f"{sessions}/{name}")
         except (NotADirectoryError, FileNotFoundError):
             continue
         except OSError as error:  # The check will say what is wrong with it.
             stamps[name] = str(error.errno)
-    stamps.pop(POLICY_LEDGER, None)
     return stamps
 
 
 def _log_stamp(store: Store) -> str:
     names = ("vkey", "heads", "checkpoint", "handover", "anchors")
-    origins = sorted(os.listdir(store.path / "log")) if (store.path / "log").is_dir() else []
+    origins = sorted(filter(str.isdecimal, os.listdir(store.path / "log"))) if (store.path / "log").is_dir() else []
     stamps = [origin + file_stamp(f"{store.path}/log/{origin}/{name}") for origin in origins for name in names]
     policy = store.policy_ledger().folder
     return "".join(stamps) + (folder_stamp(str(policy)) if policy.is_dir() else "")

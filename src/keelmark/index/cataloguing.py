@@ -9,15 +9,15 @@ from collections.abc import Iterable
 from contextlib import closing
 from typing import Any
 
-from keelmark.forensics.analysis import Analysis
 from keelmark.forensics.anomalies import profile_of
 from keelmark.forensics.flags import Rules, load_rules
 from keelmark.forensics.links import Earlier
-from keelmark.index.catalogue import READ_AGAIN
+from keelmark.index.catalogue import READ_AGAIN, rank_of
 from keelmark.index.database import storable
 from keelmark.index.evidence import StoredSession
-from keelmark.index.investigation import StoreHistory, analysis_of
+from keelmark.index.investigation import Investigation, StoreHistory, analysis_of
 from keelmark.index.phrases import session_name
+from keelmark.index.unread import damaged, unopened
 from keelmark.proof.errors import KeelmarkError
 from keelmark.store.check import StoreCheck
 from keelmark.store.log import SignedHead
@@ -111,6 +111,8 @@ class _Update:
         try:
             summary |= {"active": active or None, "records": result.records or session.size()}
             analysis = analysis_of(evidence, self.rules, earlier)
+            if not (result.intact or analysis.damage):  # What fails is not in its records.
+                analysis.unread = [*analysis.unread, damaged(result.failure)]
             summary |= gist_of(analysis, summary["active"])
             incidents = json.dumps([incident.to_json() for incident in analysis.incidents])
             rows["findings"] = [(folder, incidents, json.dumps(profile_of(analysis, result.source or "")))]
@@ -165,9 +167,8 @@ class _Update:
         lost = {digest for handover in handovers for digest in handover.lost}
         for digest in (lost | known.keys()) - deleted.keys() - {each.hash.hex() for each in self.check.ledgers}:
             problem = f"a session was deleted, and {self.check.log_error}" if self.check.log_error else _UNSIGNED
-            deleted[digest] = summary_of(Result()) | {"id": f"@{digest}", "verdict": "tampered"}
-            deleted[digest]["written_off"] = digest in lost
-            deleted[digest]["problem"] = _WRITTEN_OFF if digest in lost else problem
+            about = {"id": f"@{digest}", "verdict": "tampered", "written_off": digest in lost}
+            deleted[digest] = summary_of(Result(), _WRITTEN_OFF if digest in lost else problem) | about
         for digest, summary in deleted.items():
             self._add_failure(f"/{digest}", digest, summary | known.get(digest, {}))
         for number, summary in enumerate(failures[len(missing) :]):
@@ -178,7 +179,9 @@ class _Update:
         self._waiting.append((name, False, _listing(name, (None, None), digest, summary)))
 
 
-def summary_of(result: Result) -> dict[str, Any]:
+def summary_of(result: Result, problem: str = "") -> dict[str, Any]:
+    """Of a session whose content has not been read. `gist_of` gives the rest."""
+    problem = problem or result.failure
     return {
         "id": result.session,
         "source": result.source,
@@ -189,18 +192,19 @@ def summary_of(result: Result) -> dict[str, Any]:
         "records": result.records,
         "tool_calls": result.tool_calls,
         "integrity": "intact" if result.intact else "damaged",
-        "problem": None if result.intact else result.failure,
+        "problem": None if result.intact else problem,
         "verdict": None if result.intact else result.verdict,
         "written_off": False,
         "grade": result.grade,
         "risk": 0,
-        "risk_level": "none",
+        "risk_level": "unknown",
+        "unread": [unopened(problem or "it has not been indexed yet").to_json()],
         "incidents": 0,
         "flags": 0,
     }
 
 
-def gist_of(analysis: Analysis, active: str | None) -> dict[str, Any]:
+def gist_of(analysis: Investigation, active: str | None) -> dict[str, Any]:
     times = (event.time for event in analysis.events if event.kind not in ("other", "gap"))
     risk = analysis.risk
     return {
@@ -209,6 +213,7 @@ def gist_of(analysis: Analysis, active: str | None) -> dict[str, Any]:
         "started": min(times, default=active),
         "risk": risk.score,
         "risk_level": risk.level,
+        "unread": [each.to_json() for each in analysis.unread],
         "incidents": risk.incidents,
         "flags": risk.flags,
     }
@@ -219,6 +224,6 @@ def _listing(folder: str, marks: tuple[str | None, str | None], digest: str, sum
     texts.append(f"{summary['id']}\n{summary['name']}\n{summary['project']}".casefold())
     session, source, name, words = map(storable, texts)
     times = summary["started"], summary["active"] or "~"  # What is too damaged to have a time comes first.
-    figures = (summary[name] for name in ("integrity", "risk", "tool_calls"))
+    figures = summary["integrity"], rank_of(summary), summary["tool_calls"]
     row = folder, *marks, digest, session, source, name, *times, *figures, words
     return {"sessions": [row], "summaries": [(folder, json.dumps(summary))]}

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from functools import cached_property
 from itertools import islice
 from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
+from keelmark.index.marks import mark_guessed_pairs, mark_withholding
+from keelmark.index.unread import LOST, Unread, damaged, unread_in
 from keelmark.proof.chain import Chain, follow_heads
 from keelmark.proof.errors import KeelmarkError, TamperedError, UnreadableError
 from keelmark.proof.head import Head, session_hash
@@ -17,10 +19,12 @@ from keelmark.proof.line import SALT_BYTES
 from keelmark.proof.record import Record
 from keelmark.sources.events import Event
 from keelmark.sources.timeline import Timeline
-from keelmark.verify.erasures import check_erasures
+from keelmark.verify.erasures import Archived, check_erasures
+from keelmark.verify.folder import is_unpacked_bundle
 from keelmark.verify.stand_ins import StandIns
 
 if TYPE_CHECKING:  # Showing needs no verifier, verifying needs no rules, and a bundle needs no store.
+    from keelmark.proof.handover import Handover
     from keelmark.store.check import StoreCheck
     from keelmark.store.masking.masker import Masker
     from keelmark.store.masking.survey import Lines, Survey
@@ -38,6 +42,7 @@ class Ledger(NamedTuple):
     lines: Lines
     heads: list[Head]
     check: Callable[[StandIns], None]  # Raises unless what was withheld had authority.
+    archived: Archived | None = None
 
 
 class Evidence(ABC):
@@ -88,6 +93,15 @@ class Evidence(ABC):
         self._verified = passes[-1].timeline if passes and result.intact and result.records else None
         return result
 
+    def _learn_statements(self, survey: Survey) -> Survey:
+        """An archive's later statements lie outside the records, and may give a secret away too."""
+        with suppress(TamperedError), self._ledger() as ledger:
+            for line in ledger.archived.statements() if ledger.archived else ():
+                statement = Record(line, 0)
+                statement.parse_body()
+                survey.masker.learn(statement.payload())
+        return survey
+
     def surveyed_lines(self, lines: Lines) -> Lines:
         """Only those of `lines` in which secrets have been looked for."""
         size = self._survey.size
@@ -120,7 +134,7 @@ class Evidence(ABC):
         """Each record once its digest and link hold, or the copy that stands in for it. Raises TamperedError."""
         with self._ledger() as ledger:
             lines = self.surveyed_lines(ledger.lines)
-            self.stand_ins = StandIns(lines, ledger.heads)
+            self.stand_ins = StandIns(lines, ledger.heads, archived=ledger.archived)
             yield from self.stand_ins.apply(follow_heads(Chain(session_hash(self.id)), lines(), ledger.heads))
             ledger.check(self.stand_ins)
 
@@ -135,6 +149,8 @@ class Evidence(ABC):
         if record.copy_of is not None:  # Its content is shown in its original's place, if at all.
             return record.with_body(b',"salt":"%b","text":""}' % bytes(SALT_BYTES).hex().encode())
         survey, seq = self._survey, self.stand_ins.standing.get(record.seq, record.seq)
+        if record.seq in survey.withheld and record.seq not in self.stand_ins.standing:
+            survey.add_stand_in(record, seq)  # It is an archive's later statement.
         if seq not in survey.spans:
             if seq == record.seq or record.seq in survey.withheld:
                 return record
@@ -166,11 +182,21 @@ class Evidence(ABC):
     def events_of(self, timeline: Timeline) -> list[Event]:
         """Of a timeline that has been given this evidence's records."""
         events, self.source = timeline.events(), timeline.reader.source_name
-        if statements := self.stand_ins.statements:
-            for event in events:
-                if not statements.keys().isdisjoint(event.records):
-                    event.data["later_statement"] = True
+        mark_withholding(events, self.stand_ins, self.mask)
+        mark_guessed_pairs(events)
         return events
+
+    def unread(self, events: Iterable[Event]) -> list[Unread]:
+        """What its `events`, which have been read, leave out."""
+        found = list(unread_in(self.stand_ins, events))
+        if self.damage:
+            found.append(damaged(self.damage))
+        elif any(session_hash(self.id).hex() in handover.lost for handover in self._handovers()):
+            found.append(LOST)
+        return [Unread(**self.mask(each.to_json())) for each in found]
+
+    def _handovers(self) -> list[Handover]:
+        return []
 
 
 class StoredSession(Evidence):
@@ -209,6 +235,11 @@ class StoredSession(Evidence):
 
         _ = self._heads  # Read first, so that no head is ahead of the records.
         return survey_session(self.session)
+
+    def _handovers(self) -> list[Handover]:
+        from keelmark.store.log import StoreLog
+
+        return (self._store_check.log if self._store_check else StoreLog(self.session.store)).handovers()
 
     def survey_through(self, size: int) -> None:
         if size > self._survey.size:
@@ -275,7 +306,11 @@ class SealedBundle(Evidence):
         from keelmark.store.masking.survey import Survey
 
         _ = self.manifest  # A survey passes over damage, and this raises for a bundle that cannot be opened at all.
-        return Survey(Masker(), self._lines).learn()
+        return self._learn_statements(Survey(Masker(), self._lines).learn())
+
+    def _handovers(self) -> list[Handover]:
+        with ExitStack() as cleanup:
+            return self._open(cleanup).handovers
 
     def _lines(self) -> Iterator[bytes]:
         with self._ledger() as ledger:
@@ -285,20 +320,22 @@ class SealedBundle(Evidence):
     def _ledger(self) -> Iterator[Ledger]:
         with ExitStack() as cleanup:
             bundle = self._open(cleanup)
-            yield Ledger(bundle.lines, bundle.heads, lambda stand_ins: bundle.check_withheld(stand_ins.withheld))
+            yield Ledger(
+                bundle.lines, bundle.heads, lambda stand_ins: bundle.check_withheld(stand_ins.withheld), bundle.archived
+            )
 
 
 def open_evidence(target: str, store_path: str | None, *, include_secrets: bool = False) -> Evidence:
     """`target` is a bundle's path, or names a session. Another file that happens to have a session's name is not it."""
     is_file = os.path.isfile(target)
-    if target.endswith(".zip") or (is_file and ("/" in target or _starts_as_zip(target))):
+    if target.endswith(".zip") or is_unpacked_bundle(target) or (is_file and ("/" in target or _starts_as_zip(target))):
         return SealedBundle(target, include_secrets=include_secrets)
     from keelmark.store.lookup import find_session
     from keelmark.store.store import Store
 
     store = Store(store_path)
     if "/" in target and not store.session(target).folder.is_dir():
-        raise UnreadableError(f"{target} is neither a bundle's zip file nor a session in {store.path}")
+        raise UnreadableError(f"{target} is neither a bundle, zipped or unzipped, nor a session in {store.path}")
     try:
         return StoredSession(find_session(store, target), include_secrets=include_secrets)
     except KeelmarkError:

@@ -27,6 +27,7 @@ class Opening(Evidence):
         with whole._ledger() as ledger:
             self._lines = list(islice(ledger.lines(), size))
             self._heads = [head for head in ledger.heads if head.size <= len(self._lines)]
+        self._archived = ledger.archived and ledger.archived._replace(statements=tuple)
         self.is_all = len(self._lines) < size
 
     @property
@@ -38,7 +39,7 @@ class Opening(Evidence):
 
     @contextmanager
     def _ledger(self) -> Iterator[Ledger]:
-        yield Ledger(lambda: self._lines, self._heads, lambda stand_ins: None)
+        yield Ledger(lambda: self._lines, self._heads, lambda stand_ins: None, self._archived)
 
     @cached_property
     def _survey(self) -> Survey:

@@ -3,27 +3,49 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from functools import lru_cache, partial
+from functools import cached_property, lru_cache, partial
 from typing import TYPE_CHECKING
 
 from keelmark.forensics.analysis import Analysis
 from keelmark.forensics.flags import Rules
 from keelmark.forensics.hiding import Secrets
 from keelmark.forensics.links import Earlier
+from keelmark.forensics.results import Risk
 from keelmark.index.evidence import Evidence, StoredSession
+from keelmark.index.unread import Unread, unopened
 from keelmark.proof.errors import UnreadableError, explain
+from keelmark.sources.events import Event, text_field
 from keelmark.store.tracking import Track, untracked
 
 if TYPE_CHECKING:
     import sqlite3
 
-    from keelmark.sources.events import Event
     from keelmark.store.store import Session, Store
-
-CANNOT_READ = "cannot read "  # Starts the `damage` of a linked session whose files cannot be opened.
 
 _MAX_WRITERS = 3  # Of one value to files of one name.
 _KEPT_SESSIONS = 16
+
+
+class Investigation(Analysis):
+    """An analysis that knows what it was not given."""
+
+    unread: Sequence[Unread] = ()
+    earlier: Earlier | None = None
+
+    @cached_property
+    def risk(self) -> Risk:
+        """Where something was not read, the score is a lower bound, and only a high level is known."""
+        risk = super().risk
+        return risk._replace(level="unknown") if self.unread and risk.level != "high" else risk
+
+    def unread_elsewhere(self) -> dict[str, Sequence[Unread]]:
+        """By session: of its sub-agents', and of any other that its findings lead to and that cannot be opened."""
+        if not self.earlier:
+            return {}
+        events = (event for member in self.links.family() for event in member.events)
+        children = [text_field(event.data, "session") for event in events if event.kind == "agent.start"]
+        others = {name: self.earlier.session(name) for name in [*filter(None, children), *self.links.damaged()]}
+        return {name: each.unread for name, each in others.items() if isinstance(each, Investigation) and each.unread}
 
 
 def analyse(
@@ -33,7 +55,7 @@ def analyse(
     follow: bool = True,
     track: Track = untracked,
     events: Sequence[Event] | None = None,
-) -> Analysis:
+) -> Investigation:
     """Unless given its unmasked `events`, reads and checks every record; see `evidence.damage` afterwards.
 
     With `follow`, a value that a stored session read from a file or a memory is traced into the
@@ -47,7 +69,7 @@ def analyse(
 
 def analysis_of(
     evidence: Evidence, rules: Rules | None, earlier: Earlier | None, events: Sequence[Event] | None = None
-) -> Analysis:
+) -> Investigation:
     events = evidence.unmasked_events() if events is None else events
 
     masked = {seq for seq, reason in evidence.stand_ins.withheld.items() if reason == "secret"}
@@ -56,9 +78,11 @@ def analysis_of(
         mask = partial(_masked_in_place, evidence)
         mask_name = lru_cache(1024)(mask)
         secrets = secrets._replace(mask=lambda text: mask(text) if len(text) > 100 else mask_name(text))
-    return Analysis(
+    found = Investigation(
         evidence.id, events, rules=rules, secrets=secrets, earlier=earlier, masked=masked, damage=evidence.damage
     )
+    found.unread, found.earlier = evidence.unread(events), earlier
+    return found
 
 
 def _masked_in_place(evidence: Evidence, text: str) -> str:
@@ -96,7 +120,8 @@ class StoreHistory:
         try:
             analysis = analysis_of(StoredSession(session), self._rules, self.without(session))
         except (OSError, UnreadableError) as error:
-            analysis = Analysis(session.id, [], damage=f"{CANNOT_READ}{explain(error)}")
+            analysis = Investigation(session.id, [], damage=explain(error))
+            analysis.unread = [unopened(analysis.damage)]
         if analysis.damage:
             self.damaged[session.id] = analysis.damage
         return analysis

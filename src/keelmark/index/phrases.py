@@ -6,14 +6,18 @@ import json
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from keelmark.sources.events import Event, object_field, objects_in, text_field
+from keelmark.sources.events import Event, Json, object_field, objects_in, text_field
 
 OUTCOMES = {
     "succeeded": "The call went through.",
     "failed": "The call failed or was refused.",
-    "unknown": "No result of the call was recorded.",
+    "unknown": "The record does not show how the call ended.",
 }
 
+# The keys of an event's data that say how far to believe it. `marks_of` words them.
+MARKS = ("erasure", "later_statement", "stated_by", "pairing", "unhooked", "may_not_have_run")
+
+_LISTED_UNREAD = 3
 _MAIN_ARGUMENTS = ("command", "cmd", "file_path", "url", "pattern", "query", "path", "description", "prompt")
 _spell_json = json.JSONEncoder(ensure_ascii=False).encode
 
@@ -22,7 +26,7 @@ def describe_event(event: Event, *, full: bool = False) -> tuple[str, str]:
     """A short label, and the event's content as text."""
     data, kind = event.data, event.kind
     if kind == "message":
-        return text_field(data, "role") or "message", text_field(data, "text")
+        return (text_field(data, "role") or "message") + "?" * is_doubted_prompt(event), text_field(data, "text")
     if kind == "llm.response" and data.get("error"):
         return "failed", " ".join(filter(None, (as_text(data["error"]), text_field(data, "text"))))
     if kind == "llm.response":
@@ -35,6 +39,8 @@ def describe_event(event: Event, *, full: bool = False) -> tuple[str, str]:
         return "failed" if data.get("error") else "result", text or "(nothing)"
     if kind == "gap":
         return "GAP", text_field(data, "reason")
+    if is_withheld(event):
+        return "withheld", why_withheld(event)
     if kind == "config" and (tools := objects_in(data.get("tools"))):
         names = ", ".join(
             text_field(each, "name") or text_field(object_field(each, "function"), "name") for each in tools
@@ -45,8 +51,53 @@ def describe_event(event: Event, *, full: bool = False) -> tuple[str, str]:
             )
             return ("CHANGED", f"the server's tools: {changes}") if changes else ("tools", names)
         data = {**data, "tools": json.dumps(tools, ensure_ascii=False) if full else names}
-    details = [f"{name}={as_text(value)}" for name, value in data.items() if value not in ("", None, {}, [])]
+    said = {name: value for name, value in data.items() if name not in MARKS and value not in ("", None, {}, [])}
+    details = [f"{name}={as_text(value)}" for name, value in said.items()]
     return {"session.start": "start", "session.end": "end", "llm.request": "request"}.get(kind, kind), " ".join(details)
+
+
+def is_withheld(event: Event) -> bool:
+    return event.kind == "other" and event.data.get("type") == "withheld" and "logged" not in event.data
+
+
+def why_withheld(event: Event) -> str:
+    reason = text_field(event.data, "reason")
+    unexplained = {"excerpt": "left out of the excerpt", "masked": "to hide a value", "secret": "to hide a secret"}
+    return text_field(object_field(event.data, "erasure"), "text") or unexplained.get(reason, reason)
+
+
+def is_doubted_prompt(event: Event) -> bool:
+    """It claims to be the user's, in a live session where no hook saw it. A sub-agent's "user" is its caller."""
+    data = event.data
+    return event.kind == "message" and data.get("role") == "user" and "unhooked" in data and not data.get("agent")
+
+
+def marks_of(event: Event) -> list[str]:
+    """Why the event is not to be taken as plain fact."""
+    data, marks = event.data, []
+    if data.keys().isdisjoint(MARKS):
+        return []
+    if "later_statement" in data:
+        marks.append(f"the {'archive' if data.get('stated_by') == 'archive' else 'owner'}'s later statement")
+    if "erasure" in data and not is_withheld(event):
+        marks.append(one_line(f"a value was {why_withheld(event)}", 200))
+    if data.get("pairing") == "guessed":
+        marks.append("paired by guess")
+    if is_doubted_prompt(event):
+        marks.append("no hook saw this")
+    if data.get("may_not_have_run"):
+        marks.append("may not have run")
+    return marks
+
+
+def with_marks(event: Event, text: str) -> str:
+    return "".join(f"[{mark}] " for mark in marks_of(event)) + text
+
+
+def unread_text(unread: Sequence[Json]) -> str:
+    """Of `Unread`s as JSON. Empty if all was read."""
+    more = [f"and {len(unread) - _LISTED_UNREAD:,} more"] if len(unread) > _LISTED_UNREAD else []
+    return "; ".join([each["text"] for each in unread[:_LISTED_UNREAD]] + more)
 
 
 def main_argument(arguments: Any) -> Any:
@@ -77,7 +128,7 @@ def one_line(text: str, width: int) -> str:
 
 def session_name(events: Iterable[Event]) -> str:
     """The title that its client gave it, else its own name, else its first prompt."""
-    title = name = prompt = ""
+    title = name = prompt = doubted = ""
     for event in events:
         if event.kind == "other":
             title = text_field(event.data, "title") or title
@@ -86,4 +137,6 @@ def session_name(events: Iterable[Event]) -> str:
         elif event.kind == "message" and not prompt and event.data.get("role") == "user":
             prompt = text_field(event.data, "text")
             prompt = "" if prompt.startswith(("<command-", "<local-command")) else prompt  # A slash command.
-    return title or name or prompt
+            if is_doubted_prompt(event):
+                doubted, prompt = doubted or prompt, ""
+    return title or name or prompt or doubted

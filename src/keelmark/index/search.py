@@ -29,7 +29,7 @@ MIN_PREFIX_CHARS = 3
 
 _SCHEMA = """
 CREATE TABLE IF NOT EXISTS sessions (
-    number INTEGER PRIMARY KEY, folder TEXT UNIQUE, stamp TEXT, id TEXT, source TEXT, problem TEXT);
+    number INTEGER PRIMARY KEY, folder TEXT UNIQUE, stamp TEXT, id TEXT, source TEXT, unread TEXT);
 CREATE TABLE IF NOT EXISTS events (id INTEGER PRIMARY KEY, session INT, seq INT, kind TEXT, tool TEXT, text TEXT);
 CREATE INDEX IF NOT EXISTS events_by_session ON events (session);
 -- Each event's words, the tags of its filters, and those of its symbols.
@@ -72,7 +72,7 @@ class Hit(NamedTuple):
 class Found(NamedTuple):
     hits: list[Hit]
     has_more: bool
-    problems: dict[str, str]  # By session id: why it could be searched only in part.
+    problems: dict[str, str]  # By session id: what of it could not be searched.
 
 
 _Some = tuple[list[Hit], list[tuple[str, str]]]  # What one part gives: hits, and sessions with their problems.
@@ -114,7 +114,7 @@ def search(store: Store, text: str, filters: Filters, limit: int | None = None, 
     stamps, terms = _current_stamps(store), parse_terms(text)
 
     def look_in(part: sqlite3.Connection) -> _Some:
-        problems = part.execute("SELECT id, source, problem FROM sessions WHERE problem != ''")
+        problems = part.execute("SELECT id, source, unread FROM sessions WHERE unread != ''")
         wanted = [(session, problem) for session, source, problem in problems if filters.may_take(session, source)]
         return list(islice(_hits(part, terms, filters), limit and limit + 1)), wanted
 
@@ -156,7 +156,7 @@ def _sound_row(_cursor: sqlite3.Cursor, row: tuple[object, ...]) -> tuple[object
 def _current_stamps(store: Store) -> dict[str, dict[str, str]]:
     """By part and by session's folder: text that differs whenever the session must be read again."""
     stamps: dict[str, dict[str, str]] = defaultdict(dict)
-    for path in (store.path / INDEX_FOLDER).glob("search-*.sqlite"):  # All of its sessions may be gone.
+    for path in (store.path / INDEX_FOLDER).glob("search-[0-9][0-9].sqlite"):  # All of its sessions may be gone.
         stamps[path.stem] = {}
     settings = settings_stamp()
     for folder, stamp in session_stamps(store).items():

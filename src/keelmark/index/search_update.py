@@ -11,8 +11,10 @@ from typing import Any, NamedTuple
 
 from keelmark.index.catalogue import READ_AGAIN
 from keelmark.index.evidence import Evidence, StoredSession
+from keelmark.index.phrases import MARKS, unread_text
 from keelmark.index.search import Changes, storable, symbol_tags, tag, tokenisable
 from keelmark.index.times import microseconds_of
+from keelmark.index.unread import unopened
 from keelmark.proof.errors import KeelmarkError, explain
 from keelmark.sources.bookkeeping import OWN_SOURCE
 from keelmark.sources.events import Event, text_field
@@ -21,7 +23,7 @@ from keelmark.store.store import Session, Store
 from keelmark.store.tracking import Track
 from keelmark.store.workers import Outcome, shared_map
 
-_NOT_CONTENT = frozenset({"tool", "type", "role", "usage", "reply_id", "agent", "permission"})
+_NOT_CONTENT = frozenset({"tool", "type", "role", "usage", "reply_id", "agent", "permission", *MARKS})
 _BLOB = re.compile(r"(?:data:[\w/+.-]+;base64,)?[A-Za-z0-9+/]{2000,}+=*")  # An image or the like.
 _EVENTS_PER_COMMIT = 50_000
 MIN_SHARED_RECORDS = 5000  # Fewer do not repay starting other processes.
@@ -58,18 +60,21 @@ def update_part(index: sqlite3.Connection, store: Store, stamps: Changes) -> Non
     uncommitted = 0
     for folder in sorted(stamps):
         evidence, stamp = StoredSession(store.session_in(folder)), stamps[folder]
+        source, rows, problem = "", list[tuple[int, SearchRow]](), ""
         try:
-            source, rows = searchable_rows(evidence) if stamps[folder] else ("", [])
+            if stamp:
+                rows = searchable_rows(evidence, events := evidence.events())
+                source = evidence.source or OWN_SOURCE
+                problem = unread_text([each.to_json() for each in evidence.unread(events)])
         except (KeelmarkError, OSError) as error:
-            source, rows, evidence.damage = "", [], explain(error)
-            stamp = READ_AGAIN
-        fields = (folder, stamp, storable(evidence.id), source, storable(evidence.damage))
+            stamp, problem = READ_AGAIN, unopened(explain(error)).text
+        fields = (folder, stamp, storable(evidence.id), source, storable(problem))
         # A write comes first, so that two searches at once take turns from here on.
         index.execute("INSERT OR IGNORE INTO sessions VALUES (NULL, ?, ?, ?, ?, ?)", fields)
         number, *old = index.execute("SELECT number, id, source FROM sessions WHERE folder = ?", (folder,)).fetchone()
         _replace_rows(index, number, rows, (old[0], old[1]), (fields[2], source))
         index.execute("DELETE FROM sessions WHERE number = ?", (number,))
-        if stamps[folder]:
+        if stamp:
             index.execute("INSERT INTO sessions VALUES (?, ?, ?, ?, ?, ?)", (number, *fields))
         if (uncommitted := uncommitted + len(rows)) >= _EVENTS_PER_COMMIT:
             index.commit()
@@ -109,8 +114,8 @@ def _words(row: SearchRow, session: str, source: str) -> str:
     return f"{tags} {symbol_tags(row.text)} {tokenisable(row.text)}"
 
 
-def searchable_rows(evidence: Evidence) -> tuple[str, list[tuple[int, SearchRow]]]:
-    events = evidence.events()
+def searchable_rows(evidence: Evidence, events: list[Event]) -> list[tuple[int, SearchRow]]:
+    """`events` are masked."""
     files = _side_files(evidence) if any(each.data.get("type") == "file" for each in events) else {}
     rows = []
     for event in events:
@@ -118,7 +123,7 @@ def searchable_rows(evidence: Evidence) -> tuple[str, list[tuple[int, SearchRow]
         text = files.get(event.seq) or " ".join([tool] * (event.kind == "tool.call") + list(_content(event)))
         if text := storable(" ".join(text.split())):
             rows.append((microseconds_of(event.time), SearchRow(event.seq, event.kind, tool, text)))
-    return evidence.source or OWN_SOURCE, rows
+    return rows
 
 
 def _side_files(evidence: Evidence) -> dict[int, str]:

@@ -6,6 +6,7 @@ Every method is called in a worker thread, so it may block. A KeelmarkError is s
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from itertools import islice
 from pathlib import Path
 from typing import Literal, NamedTuple, Protocol
 
@@ -19,6 +20,8 @@ from keelmark.verify.trust import Trust
 from keelmark.web.reader import Reader
 
 Action = Literal["enter", "list", "search", "incidents", "anomalies", "view", "export"]
+
+LISTED_UNREAD = 5
 
 
 class Refusal(KeelmarkError):  # noqa: N818
@@ -67,6 +70,17 @@ class Listing(NamedTuple):
     refresh: bool  # False for the further pages of a list that is on screen.
 
 
+class NotRead(NamedTuple):
+    """The sessions that could not be read in full, which every answer that spans sessions must own up to."""
+
+    total: int
+    sessions: dict[str, str]  # The first `LISTED_UNREAD` by key, each with what was not read.
+
+    @classmethod
+    def of(cls, sessions: dict[str, str]) -> NotRead:
+        return cls(len(sessions), dict(islice(sessions.items(), LISTED_UNREAD)))
+
+
 class Backend(Protocol):
     """The sessions that one person may see.
 
@@ -91,6 +105,9 @@ class Backend(Protocol):
     def incidents(self) -> list[Json]: ...
 
     def anomalies(self) -> list[Json]: ...
+
+    def unread(self, found: Found | None = None) -> NotRead:
+        """What the incidents and anomalies that were just asked for leave out, or else the search that `found` this."""
 
     def open(self, key: str) -> Recording:
         """Called on every request about a session. Raises Refusal(404) for one that this person may not see."""

@@ -20,6 +20,8 @@ from starlette.requests import Request
 from keelmark.forensics.anomalies import find_anomalies
 from keelmark.index import catalogue, search
 from keelmark.index.evidence import SealedBundle
+from keelmark.index.phrases import unread_text
+from keelmark.index.search import Found
 from keelmark.proof.errors import KeelmarkError
 from keelmark.sources.events import Json
 from keelmark.store.anchor_memory import AnchorMemory
@@ -30,7 +32,7 @@ from keelmark.store.stamps import file_stamp, folder_stamp
 from keelmark.store.store import Session, Store
 from keelmark.verify.api import user_roots, user_trust_file
 from keelmark.verify.trust import Trust
-from keelmark.web.backend import Action, Backend, Listing, Recording, Refusal, Stamp
+from keelmark.web.backend import Action, Backend, Listing, NotRead, Recording, Refusal, Stamp
 from keelmark.web.follower import Follower
 from keelmark.web.reader import Reader
 
@@ -102,12 +104,17 @@ class _BundleRecording:
         self.trust, self._path = trust, path
 
     def stamp(self) -> Stamp:
-        return Stamp(_file_stamps([self._path]) + settings_stamp(), _file_stamps(_trust_files()))
+        return Stamp(
+            _file_stamps([self._path, *sorted(Path(self._path).rglob("*"))]) + settings_stamp(),
+            _file_stamps(_trust_files()),
+        )
 
     def reader(self) -> Reader:
         return Reader(SealedBundle(self._path))
 
     def write_bundle(self, path: Path, only: Iterable[int] | None) -> None:
+        if os.path.isdir(self._path):
+            raise Refusal(400, f"this bundle is unzipped; to send it, zip the folder {self._path}")
         shutil.copyfile(self._path, path)
 
 
@@ -148,9 +155,9 @@ class StoreBackend:
         self._has_listed |= refresh
         return page
 
-    def search(self, text: str, limit: int) -> search.Found:
+    def search(self, text: str, limit: int) -> Found:
         if not self._store.exists():
-            return search.Found([], False, {})
+            return Found([], False, {})
         with self._indexing:
             return search.search(self._store, text, search.Filters(), limit, self._track)
 
@@ -162,6 +169,13 @@ class StoreBackend:
         with self._cataloguing:
             profiles = catalogue.all_profiles(self._store, self._track) if self._store.exists() else []
         return [anomaly.to_json() for anomaly in reversed(find_anomalies(profiles)) if anomaly.severity]
+
+    def unread(self, found: Found | None = None) -> NotRead:
+        if found:
+            return NotRead.of(found.problems)
+        with self._cataloguing:
+            summaries = catalogue.unread_sessions(self._store) if self._store.exists() else []
+        return NotRead.of({each["id"]: unread_text(each["unread"]) for each in summaries})
 
     def open(self, key: str) -> Recording:
         session = self._store.session(key)
@@ -187,14 +201,17 @@ class BundleBackend:
     def sessions(self, listing: Listing) -> catalogue.Page:
         return catalogue.Page([], 0, {})
 
-    def search(self, text: str, limit: int) -> search.Found:
-        return search.Found([], False, {})
+    def search(self, text: str, limit: int) -> Found:
+        return Found([], False, {})
 
     def incidents(self) -> list[Json]:
         return []
 
     def anomalies(self) -> list[Json]:
         return []
+
+    def unread(self, found: Found | None = None) -> NotRead:
+        return NotRead.of({})
 
     def open(self, key: str) -> Recording:
         if key != self._recording.key:

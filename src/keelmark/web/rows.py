@@ -10,7 +10,7 @@ from contextlib import suppress
 from datetime import datetime
 from typing import Any
 
-from keelmark.index.phrases import as_text, main_argument, one_line
+from keelmark.index.phrases import MARKS, as_text, is_doubted_prompt, main_argument, marks_of, one_line, why_withheld
 from keelmark.sources.events import Event, Json, object_field, objects_in, text_field
 from keelmark.verify.wording import count_of
 from keelmark.web.conversation import Row
@@ -28,13 +28,8 @@ _LABELS = {
     "agent.start": "Sub-agent started", "agent.end": "Sub-agent ended", "gap": "Gap",
 }  # fmt: skip
 _ROLES = {"user": "User", "agent": "Agent's message"}
-_WITHHELD = {
-    "erased": "Erased by the owner.",
-    "expired": "Past the retention period.",
-    "excerpt": "Left out of the excerpt.",
-}
 _OUTPUT_HEADING = "\nOutput:\n"  # Some shells put their own statistics before it.
-_SAID_ELSEWHERE = ("agent", "tool", "role", "later_statement", "bookkeeping", "outside")
+_SAID_ELSEWHERE = ("agent", "tool", "role", "bookkeeping", "outside", *MARKS)
 
 
 def brief(row: Row, marked: str = "") -> Json:
@@ -42,14 +37,13 @@ def brief(row: Row, marked: str = "") -> Json:
     event, style = row.event, row.style
     shown: Json = {"seq": event.seq, "time": event.time, "style": style, "depth": row.depth, "failed": row.failed}
     shown["agent"] = _line(text_field(event.data, "agent"))
-    shown["statement"] = any("later_statement" in each.data for each in row.events)
+    shown["caveats"] = [*dict.fromkeys(mark for each in row.events for mark in marks_of(each))]
     if style == "call":
         return shown | _call(row, marked)
     if style in ("user", "reply"):
         return shown | _speech(event)
     if style == "withheld":
-        reason = _WITHHELD.get(text_field(event.data, "reason"), "To hide a value.")
-        return shown | {"label": f"{count_of(len(row.events), 'record')} withheld", "text": reason}
+        return shown | {"label": f"{count_of(len(row.events), 'record')} withheld", "text": _line(why_withheld(event))}
     label, text = _note(event)
     return shown | {"label": _line(label), "text": _line(text)}
 
@@ -61,6 +55,7 @@ def _line(text: str) -> str:
 def _speech(event: Event) -> Json:
     data = event.data
     label = _ROLES.get(text_field(data, "role"), "Sub-agent" if data.get("agent") else "Agent")
+    label += "?" * is_doubted_prompt(event)
     text = "\n".join(filter(None, (as_text(data.get("error") or None), text_field(data, "text")))).strip()
     if not text:
         thinking = text_field(data, "thinking")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -11,6 +11,7 @@ from keelmark.forensics.analysis import Analysis
 from keelmark.forensics.results import Place, rank
 from keelmark.index.evidence import Evidence
 from keelmark.index.phrases import one_line, session_name
+from keelmark.index.unread import Unread
 from keelmark.sources.events import Event, Json, text_field
 from keelmark.verify.anchor_report import since_when
 from keelmark.verify.render import three_answers
@@ -33,6 +34,7 @@ class Reading:
     evidence: Evidence
     events: list[Event]
     is_whole: bool
+    unread: Sequence[Unread] = ()  # Known once it is whole.
     _conversations: dict[bool, Conversation] = field(default_factory=dict)
 
     @cached_property
@@ -104,6 +106,7 @@ class Snapshot:
             "whole": bool(reading and reading.is_whole),
             "erased": self.erased,
             "damage": reading.evidence.damage if reading else "",
+            "unread": [each.to_json() for each in reading.unread[:MAX_LISTED]] if reading else [],
             "rows": len(sheet.conversation.rows),
             "strip": sheet.strip,
             "anchored_rows": sheet.anchored_rows,

@@ -34,15 +34,19 @@ def sessions(backend: Backend, request: Request) -> Json:
 
 def search(backend: Backend, request: Request) -> Json:
     found = backend.search(text_of(request, "text"), MAX_HITS)
-    return {"hits": [hit._asdict() for hit in found.hits], "more": found.has_more, "problems": found.problems}
+    return {
+        "hits": [hit._asdict() for hit in found.hits],
+        "more": found.has_more,
+        "unread": backend.unread(found)._asdict(),
+    }
 
 
 def incidents(backend: Backend, request: Request) -> Json:
-    return _page(backend.incidents(), request)
+    return _page(backend.incidents(), request) | {"unread": backend.unread()._asdict()}
 
 
 def anomalies(backend: Backend, request: Request) -> Json:
-    return _page(backend.anomalies(), request)
+    return _page(backend.anomalies(), request) | {"unread": backend.unread()._asdict()}
 
 
 def _page(items: list[Json], request: Request) -> Json:

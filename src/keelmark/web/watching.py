@@ -134,7 +134,8 @@ class Watch:
                 found |= _NO_ANALYSIS  # It may be of other records, or quote a value that is now known to be secret.
                 found["result"] = self._read_afresh(reader, recording.trust())
             if read:
-                reading = Reading(reader.evidence, reader.events(), is_whole=True)
+                events = reader.events()
+                reading = Reading(reader.evidence, events, is_whole=True, unread=reader.evidence.unread(events))
                 found |= {"reading": reading, "error": "", "is_analysis_behind": True}
                 if not reading.is_long:
                     found |= _analyse(reader, reading)

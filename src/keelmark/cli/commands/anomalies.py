@@ -6,14 +6,16 @@ from itertools import groupby
 
 import click
 
-from keelmark.cli.findings import COLOURS, open_analysis, warn_of_damage
+from keelmark.cli.findings import COLOURS, open_analysis, unread_of, warn_of_damage
 from keelmark.cli.options import json_option, open_store, say_if_blank, store_option
 from keelmark.cli.progress import track
 from keelmark.cli.session_names import session_argument
 from keelmark.cli.terminal import print_json, say
+from keelmark.cli.unread import say_unread
 from keelmark.forensics.anomalies import MIN_HISTORY, TOO_LITTLE, find_anomalies, profile_of
-from keelmark.index.catalogue import all_profiles
+from keelmark.index.catalogue import all_profiles, unread_sessions
 from keelmark.index.evidence import SealedBundle
+from keelmark.index.phrases import unread_text
 
 
 @click.command("anomalies")
@@ -38,12 +40,15 @@ def command(name: str | None, as_json: bool) -> int:
     profiles = all_profiles(store, track) if store.exists() or not name else []
     if name:
         evidence, analysis = open_analysis(name, follow=False)
-        status, only = warn_of_damage(analysis), evidence.id
+        status, only, unread = warn_of_damage(analysis), evidence.id, unread_of(analysis)
         if isinstance(evidence, SealedBundle):  # It is compared with all that the store has, but for itself.
             profiles = [*(each for each in profiles if each[0] != only), (only, profile_of(analysis, evidence.source))]
+    else:
+        unread = {each["id"]: unread_text(each["unread"]) for each in unread_sessions(store)}
     anomalies = find_anomalies(profiles, only)
     if as_json:
         print_json([anomaly.to_json() for anomaly in anomalies])
+        say_unread(unread, err=True)
         return status
     shown = [anomaly for anomaly in anomalies if only or anomaly.kind != TOO_LITTLE]
     for (session, group), found in groupby(shown, lambda anomaly: (anomaly.session, anomaly.baseline["group"])):
@@ -53,7 +58,8 @@ def command(name: str | None, as_json: bool) -> int:
             say(f"  {anomaly.severity or '-':<6}  {anomaly.text}{where}", COLOURS.get(anomaly.severity or ""))
     young = len(anomalies) - len(shown)
     if not shown and (only or len(profiles) > young):
-        say("Nothing is unusual.")
+        say("What could be read shows nothing unusual." if unread else "Nothing is unusual.")
     if young or not profiles:
         say(f"{young} of {len(profiles)} sessions have too little history: {MIN_HISTORY} earlier ones are needed.")
+    say_unread(unread, err=False)
     return status

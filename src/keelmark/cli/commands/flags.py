@@ -6,7 +6,7 @@ from pathlib import Path
 
 import click
 
-from keelmark.cli.findings import follow_option, open_analysis, print_flags, rules_option, warn_of_damage
+from keelmark.cli.findings import close_findings, follow_option, open_analysis, print_flags, risk_sentence, rules_option
 from keelmark.cli.options import json_option, store_option
 from keelmark.cli.session_names import session_argument
 from keelmark.cli.terminal import print_json, say
@@ -34,5 +34,6 @@ def command(target: str, rule_files: tuple[Path, ...], follow: bool, as_json: bo
         print_flags(flags)
         risk = analysis.risk
         counts = f"{count_of(risk.flags, 'flag')} and {count_of(risk.incidents, 'incident')}"
-        say(f"Risk: {risk.level}, {risk.score} of 100, from {counts}.")
-    return warn_of_damage(analysis)
+        counts += " in what could be read" if analysis.unread else ""
+        say(f"{risk_sentence(risk, is_known=not analysis.unread)}, from {counts}.")
+    return close_findings(analysis, as_json)

@@ -6,7 +6,7 @@ import sys
 
 import click
 
-from keelmark.cli.findings import COLOURS, follow_option, open_analysis, warn_of_damage
+from keelmark.cli.findings import COLOURS, close_findings, follow_option, no_calls, open_analysis
 from keelmark.cli.options import json_option, store_option
 from keelmark.cli.session_names import session_argument
 from keelmark.cli.terminal import print_json, print_table, say
@@ -37,11 +37,11 @@ def command(target: str, form: str, dot: bool, follow: bool, as_json: bool) -> i
     _, analysis = open_analysis(target, follow)
     graph = analysis.graph
     if as_json or form == "json":
-        print_json(graph.to_json())
+        print_json(graph.to_json() | {"unread": [each.to_json() for each in analysis.unread]})
     elif dot or form == "dot":
         sys.stdout.write(graph.to_dot())
     elif not graph.edges:
-        say("The session has no tool calls.")
+        say(no_calls(analysis))
     else:
         labels = {node.id: node.label for node in graph.nodes}
         for kind, heading in _HEADINGS.items():
@@ -54,4 +54,4 @@ def command(target: str, form: str, dot: bool, follow: bool, as_json: bool) -> i
             if edges:
                 print_table(rows, [COLOURS.get(edge.severity or "") for edge in edges], spare=())
                 say()
-    return warn_of_damage(analysis)
+    return close_findings(analysis, as_json or dot or form != "text")

@@ -2,18 +2,34 @@
 
 from __future__ import annotations
 
+from functools import partial
 from pathlib import Path
 
 import click
 
-from keelmark.cli.findings import follow_option, open_analysis, print_incident, rules_option, warn_of_damage
-from keelmark.cli.options import json_option, open_store, say_if_blank, store_option
+from keelmark.cli.findings import (
+    follow_option,
+    open_analysis,
+    print_incident,
+    risk_sentence,
+    rules_option,
+    unread_of,
+    warn_of_damage,
+)
+from keelmark.cli.options import clear_output, json_option, open_store, replace_option, say_if_blank, store_option
 from keelmark.cli.progress import track
 from keelmark.cli.session_names import session_argument
 from keelmark.cli.terminal import print_json, say
+from keelmark.cli.unread import say_unread
 from keelmark.forensics.results import SEVERITIES, rank
+from keelmark.index.catalogue import all_incidents, find_sessions, unread_sessions
+from keelmark.index.phrases import unread_text
 from keelmark.sources.events import Json
 from keelmark.verify.wording import count_of
+
+NOT_ALL_READ = 3  # The exit status where --fail-on cannot be ruled out.
+
+_Found = tuple[list[Json], dict[str, str], int]  # The incidents, what was not read by session, and the exit status.
 
 
 @click.command("incident")
@@ -27,6 +43,7 @@ from keelmark.verify.wording import count_of
     type=click.Path(dir_okay=False, path_type=Path),
     help="Write a bundle in which only the cited records are readable.",
 )
+@replace_option
 @rules_option
 @follow_option
 @json_option
@@ -36,6 +53,7 @@ def command(
     everything: bool,
     fail_on: str | None,
     excerpt: Path | None,
+    yes: bool,
     rule_files: tuple[Path, ...],
     follow: bool,
     as_json: bool,
@@ -43,6 +61,7 @@ def command(
     """Show each incident hop by hop, from where a value came from to what was done with it.
 
     The records are checked first. The exit status is 1 if they fail, or if --fail-on is met.
+    If it is not met, but some content was erased or cannot be read, it is 3.
 
     \b
     Examples:
@@ -54,57 +73,64 @@ def command(
     if target is None:
         if excerpt or rule_files or not follow:
             raise click.UsageError("--seal, --rules and --no-follow need one session, not --all.")
-        incidents, status = _of_store(as_json)
+        incidents, unread, status = _of_store(as_json)
     else:
-        incidents, status = _of_session(target, excerpt, rule_files, follow, as_json)
-    return int(status or bool(fail_on and any(rank(each["severity"]) >= rank(fail_on) for each in incidents)))
+        incidents, unread, status = _of_session(target, excerpt, yes, rule_files, follow, as_json)
+    say_unread(unread, err=as_json)
+    if fail_on and any(rank(each["severity"]) >= rank(fail_on) for each in incidents):
+        return 1
+    if fail_on and unread and not status:
+        say(f"--fail-on {fail_on} cannot be ruled out, as not everything could be read.", "yellow", err=True)
+        return NOT_ALL_READ
+    return status
 
 
-def _print(incidents: list[Json], as_json: bool, summary: str) -> None:
+def _print(incidents: list[Json], as_json: bool, summary: str, *, is_all: bool) -> None:
     if as_json:
         print_json(incidents)
         return
     for number, incident in enumerate(incidents, 1):
         print_incident(number, incident)
-    say(f"{len(incidents) or 'No'} incident{'s' * (len(incidents) != 1)} in {summary}")
+    if is_all:
+        say(f"{len(incidents) or 'No'} incident{'s' * (len(incidents) != 1)} in {summary}")
+    else:
+        say(f"What could be read shows {count_of(len(incidents), 'incident')} in {summary}")
 
 
-def _of_store(as_json: bool) -> tuple[list[Json], int]:
-    from keelmark.index.catalogue import Filter, all_incidents, find_sessions
-
+def _of_store(as_json: bool) -> _Found:
     store = open_store()
     if say_if_blank(store, as_json):
-        return [], 0
-    incidents = all_incidents(store, track)
-    page = find_sessions(store, Filter(integrity="damaged"), refresh=False, partial=False)
-    damaged = [session for session in page.sessions if not session["written_off"]]
+        return [], {}, 0
+    incidents, unread = all_incidents(store, track), unread_sessions(store)
+    damaged = [session for session in unread if session["problem"] and not session["written_off"]]
     for session in damaged:
         problem = f"{session['verdict'].upper()}: session {session['id']}: {session['problem']}"
         say(f"{problem}. Run `keelmark verify --all`.", "red", err=True)
-    total = sum(page.sources.values())
-    _print(incidents, as_json, f"{total:,} session{'s' * (total != 1)}.")
-    return incidents, len(damaged)
+    total = find_sessions(store, limit=1, refresh=False, partial=False).total
+    unknown = f" The risk of {len(unread):,} is unknown." if unread else ""
+    _print(incidents, as_json, f"{count_of(total, 'session')}.{unknown}", is_all=not unread)
+    return incidents, {each["id"]: unread_text(each["unread"]) for each in unread}, int(bool(damaged))
 
 
 def _of_session(
-    target: str, excerpt: Path | None, rule_files: tuple[Path, ...], follow: bool, as_json: bool
-) -> tuple[list[Json], int]:
+    target: str, excerpt: Path | None, yes: bool, rule_files: tuple[Path, ...], follow: bool, as_json: bool
+) -> _Found:
     evidence, analysis = open_analysis(target, follow, rule_files)
     family = analysis.links.family()
     found = sorted((each for one in family for each in one.incidents), key=lambda e: -rank(e.severity))
-    status = warn_of_damage(analysis)
-    incidents = [each.to_json() | {"integrity": "damaged" if status else "intact"} for each in found]
+    status, unread = warn_of_damage(analysis), unread_of(analysis)
+    incidents = [each.to_json() | {"integrity": "damaged" if status == 1 else "intact"} for each in found]
     risk = max((each.risk for each in family), key=lambda each: each.score)
-    checked = "FAIL their check" if status else "are intact"
+    checked = "FAIL their check" if status == 1 else "pass their check" if unread else "are intact"
     hint = f" `keelmark flags` shows the {len(analysis.flags)} flagged." if analysis.flags else ""
     calls = count_of(sum(len(each.calls) for each in family), "call")
-    summary = f"{calls}. The records {checked}. Risk: {risk.level}, {risk.score} of 100.{hint}"
-    _print(incidents, as_json, summary)
+    summary = f"{calls}. The records {checked}. {risk_sentence(risk, is_known=not unread)}.{hint}"
+    _print(incidents, as_json, summary, is_all=not unread)
     if excerpt:
         from keelmark.export.incident_excerpt import seal_incidents
 
-        for path, records in seal_incidents(evidence, found, excerpt):
+        for path, records in seal_incidents(evidence, found, excerpt, partial(clear_output, yes=yes, bundle=True)):
             say(f"Sealed the {records} cited records into {path}.", err=as_json)
         if not incidents:
             say(f"Nothing was cited, so {excerpt} was not written.", err=True)
-    return incidents, status
+    return incidents, unread, status

@@ -13,7 +13,8 @@ from keelmark.cli.options import json_option, open_store, store_option
 from keelmark.cli.progress import track
 from keelmark.cli.terminal import print_table, say
 from keelmark.forensics.folding import shared_start
-from keelmark.index.catalogue import ORDERS, RISK_LEVELS, Filter, find_sessions
+from keelmark.index.catalogue import ORDERS, RISK_LEVELS, Filter, find_sessions, risk_text
+from keelmark.index.phrases import unread_text
 
 SHORT_ID_CHARS = 8
 
@@ -23,7 +24,9 @@ _SPARE = ("INTEGRITY", "CALLS", "SOURCE")  # Damage also shows in the grade and 
 @click.command("list")
 @click.option("--source", metavar="NAME", help="Only sessions from this source.")
 @click.option("--grep", "text", metavar="TEXT", help="Only those with this in their id, name or project.")
-@click.option("--risk", type=click.Choice(list(RISK_LEVELS)), help="Only those with at least this risk.")
+@click.option(
+    "--risk", type=click.Choice(list(RISK_LEVELS)), help="Only those with at least this risk, or an unknown one."
+)
 @click.option("--integrity", type=click.Choice(["intact", "damaged"]), help="Only those in this state.")
 @since_option
 @until_option
@@ -63,17 +66,22 @@ def command(
         say(f"No session matches. {store.path} holds {sum(page.sources.values()):,}.")
     else:
         sessions = page.sessions
-        short = _short_ids([each["id"] for each in sessions] + [path.name for path in store.path.glob("sessions/*")])
+        short = _short_ids([each["id"] for each in sessions] + store.folder_names())
         heading = ["ID", "STARTED", "SOURCE", "CALLS", "GRADE", "INTEGRITY", "RISK", "NAME"]
-        colours = ["red" if each["problem"] or each["risk_level"] == "high" else None for each in sessions]
+        colours = list(map(_colour, sessions))
         print_table([heading, *(_row(each, short[each["id"]]) for each in sessions)], colours, spare=_SPARE)
+
+
+def _colour(session: dict[str, Any]) -> str | None:
+    return "red" if session["problem"] or session["risk_level"] == "high" else "yellow" if session["unread"] else None
 
 
 def _row(session: dict[str, Any], short_id: str) -> list[str]:
     started = (session["started"] or "")[:16].replace("T", " ")
-    risk = f"{session['risk_level']} {session['risk']}" if session["risk"] else "-"
+    risk = risk_text(session["risk"], is_known=not session["unread"]) or "-"
+    name = f"[{unread_text(session['unread'])}] {session['name']}" if session["unread"] else session["name"]
     counts = [f"{session['tool_calls']:,}", session["grade"], session["integrity"], risk]
-    return [short_id, started, session["source"] or "", *counts, session["problem"] or session["name"]]
+    return [short_id, started, session["source"] or "", *counts, session["problem"] or name]
 
 
 def _short_ids(ids: list[str]) -> dict[str, str]:

@@ -13,6 +13,7 @@ from keelmark.cli.options import json_option, open_store, say_if_blank, store_op
 from keelmark.cli.progress import track
 from keelmark.cli.session_names import complete_session
 from keelmark.cli.terminal import print_json, print_table, say
+from keelmark.cli.unread import say_unread
 from keelmark.index.search import Filters, Hit, search
 from keelmark.sources.events import EVENT_KINDS
 from keelmark.store.lookup import find_session
@@ -87,11 +88,11 @@ def command(
         heading = ["TIME (UTC)", "SESSION", "SEQ", "EVENT", "TEXT"]
         print_table([heading, *map(_row, found.hits)], spare=("EVENT", "TIME (UTC)"))
     else:
-        say("Nothing matches. Secrets are not searched: `keelmark erase --value TEXT --dry-run` finds one.", err=True)
+        none = "What could be read has no match." if found.problems else "Nothing matches."
+        say(f"{none} Secrets are not searched: `keelmark erase --value TEXT --dry-run` finds one.", err=True)
     if found.has_more:
         say(f"These are the newest {limit}. Narrow the search, or raise --limit.", err=True)
-    for session, problem in found.problems.items():
-        say(f"The session {session} was searched only in part: {problem}. Run `keelmark verify`.", "red", err=True)
+    say_unread(found.problems, err=True)
 
 
 def _row(hit: Hit) -> list[str]:

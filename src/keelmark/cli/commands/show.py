@@ -11,9 +11,11 @@ from keelmark.cli.privacy_options import secrets_option
 from keelmark.cli.session_names import session_argument
 from keelmark.cli.terminal import print_json, say
 from keelmark.cli.timeline import print_timeline
+from keelmark.cli.unread import say_unread
+from keelmark.forensics.pairing import calls_answered
 from keelmark.index.evidence import open_evidence
-from keelmark.sources.events import EVENT_KINDS
-from keelmark.verify.wording import count_of
+from keelmark.index.phrases import unread_text
+from keelmark.sources.events import EVENT_KINDS, Event, text_field
 
 
 @click.command("show")
@@ -53,9 +55,9 @@ def command(
     """
     evidence = open_evidence(target, store_path(), include_secrets=include_secrets)
     events = evidence.events(keep_other=bool(everything or as_json or seqs or "other" in kinds))
+    unread = unread_text([each.to_json() for each in evidence.unread(events)])
     if errors:
-        failed = {event.data.get("call_id") for event in events if event.data.get("error")} - {None}
-        events = [e for e in events if e.kind == "gap" or e.data.get("error") or e.data.get("call_id") in failed]
+        events = _failures(events)
     if kinds:
         events = [event for event in events if event.kind in kinds]
     if tools:
@@ -72,10 +74,24 @@ def command(
     elif events:
         print_timeline(events, full=full or bool(seqs))
     else:
-        say("No events match.", err=True)
-    if not as_json and (unreadable := evidence.stand_ins.unreadable):
-        reasons = ", ".join(sorted({evidence.stand_ins.withheld[seq] for seq in unreadable}))
-        say(f"{count_of(len(unreadable), 'record')} withheld ({reasons}).", "yellow")
+        say("What could be read has no such event." if unread else "No events match.", err=True)
+    if unread:
+        say_unread({evidence.mask(evidence.id): unread}, err=as_json)
     if evidence.damage:
         say(f"TAMPERED: {evidence.damage}. Do not rely on the above; run `keelmark verify`.", "red", err=True)
     return 1 if evidence.damage else 0
+
+
+def _failures(events: list[Event]) -> list[Event]:
+    """Gaps, whatever failed, and each call that a failure answers, with its approvals."""
+    failed = {call for result, call in calls_answered(events).items() if result.data.get("error")}
+    latest: dict[str, Event] = {}
+    kept = []
+    for event in events:
+        call_id = text_field(event.data, "call_id")
+        if event.kind == "tool.call":
+            latest[call_id] = event
+        subject = latest.get(call_id) if event.kind == "approval" else event
+        if event.kind == "gap" or event.data.get("error") or subject in failed:
+            kept.append(event)
+    return kept

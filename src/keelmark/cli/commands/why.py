@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import click
 
-from keelmark.cli.findings import follow_option, open_analysis, print_flows, warn_of_damage
+from keelmark.cli.findings import close_findings, follow_option, no_calls, open_analysis, print_flows
 from keelmark.cli.options import json_option, store_option
 from keelmark.cli.session_names import session_argument
 from keelmark.cli.terminal import print_json, say
@@ -32,5 +32,5 @@ def command(target: str, seq: int | None, follow: bool, as_json: bool) -> int:
     if as_json:
         print_json(flows)
     elif not print_flows(flows):
-        say("There are no arguments to trace." if analysis.calls else "The session has no tool calls.")
-    return warn_of_damage(analysis)
+        say("There are no arguments to trace." if analysis.calls else no_calls(analysis))
+    return close_findings(analysis, as_json)

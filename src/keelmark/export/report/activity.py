@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from keelmark.export.checked import Checked
 from keelmark.export.report.blocks import (
@@ -28,11 +28,21 @@ from keelmark.export.report.blocks import (
 from keelmark.export.report.incidents import MAX_INCIDENTS
 from keelmark.export.report.verdict import caution
 from keelmark.forensics.results import Incident
-from keelmark.index.phrases import as_text, describe_event, main_argument, one_line
+from keelmark.index.phrases import (
+    as_text,
+    describe_event,
+    is_doubted_prompt,
+    is_withheld,
+    main_argument,
+    marks_of,
+    one_line,
+    why_withheld,
+)
 from keelmark.sources.events import Event, text_field
 from keelmark.verify.wording import count_of
 
 FIRST_STEPS, LAST_STEPS = 750, 250
+BADGE_CHARS = 40
 TOOL_CHARS, OUTPUT_CHARS, STEP_CHARS, REPLY_CHARS, PROMPT_CHARS = 80, 75, 180, 320, 600
 
 _LABELS = {
@@ -81,7 +91,8 @@ def _tool_of(call: Event) -> str:
 
 def _is_prompt(event: Event) -> bool:
     """A sub-agent's "user" is the agent that started it."""
-    return event.kind == "message" and event.data.get("role") == "user" and not event.data.get("agent")
+    is_users = event.kind == "message" and event.data.get("role") == "user" and not event.data.get("agent")
+    return is_users and not is_doubted_prompt(event)
 
 
 def _no_result(checked: Checked) -> str:
@@ -107,8 +118,7 @@ def _step_rows(checked: Checked, full: bool) -> Iterator[Row]:
         time = event.time[11:19] if event.time[:10] == day else f"{event.time[:10]} {event.time[11:19]}"
         day = event.time[:10]
         who, what = _step(checked, event, withheld)
-        if "later_statement" in event.data:
-            what = [Text("Owner's later statement", WARN), " ", *what]
+        what = [*_marks(marks_of(event)), *what]
         if call in actions:
             what = [Text("Incident", BAD), " ", *what]
         yield [Text(str(event.seq), MUTED), Text(time, MUTED), who, what]
@@ -118,24 +128,26 @@ def _actions(incidents: list[Incident]) -> set[tuple[int | None, str]]:
     return {(flow.use.seq, flow.use.call_id or "") for each in incidents for flow in each.flows}
 
 
-def _is_withheld(event: Event) -> bool:
-    return event.kind == "other" and event.data.get("type") == "withheld" and "logged" not in event.data
+def _marks(marks: Iterable[str]) -> Pieces:
+    """A badge cannot break across lines, so a long one is plain text."""
+    styled = (Text(mark[0].upper() + mark[1:], WARN if len(mark) <= BADGE_CHARS else STRONG) for mark in marks)
+    return [piece for mark in styled for piece in (mark, " ")]
 
 
 def _is_step(event: Event) -> bool:
     if event.kind == "llm.response":
         return bool(text_field(event.data, "text").strip() or event.data.get("error"))
-    return event.kind != "llm.request" and (event.kind != "other" or "logged" in event.data or _is_withheld(event))
+    return event.kind != "llm.request" and (event.kind != "other" or "logged" in event.data or is_withheld(event))
 
 
 def _merge_withheld(events: list[Event]) -> list[tuple[Event, int]]:
     """Each step, with the number of withheld records that it stands for."""
     steps: list[tuple[Event, int]] = []
     for event in events:
-        if _is_withheld(event) and steps and steps[-1][1]:
+        if is_withheld(event) and steps and steps[-1][1] and steps[-1][0].data == event.data:
             steps[-1] = steps[-1][0], steps[-1][1] + 1
         else:
-            steps.append((event, int(_is_withheld(event))))
+            steps.append((event, int(is_withheld(event))))
     return steps
 
 
@@ -143,7 +155,11 @@ def _step(checked: Checked, event: Event, withheld: int) -> tuple[Rich, Pieces]:
     """Who acted, and what they did."""
     is_nested = bool(event.data.get("agent"))
     if withheld:
-        return "", [Text(f"{count_of(withheld, 'record')} withheld", WARN)]
+        return "", [
+            Text(f"{count_of(withheld, 'record')} withheld", WARN),
+            " ",
+            one_line(why_withheld(event), STEP_CHARS),
+        ]
     if event.kind == "tool.call":
         return "Sub-agent call" if is_nested else "Tool call", _call(checked, event)
     label, text = describe_event(event)
@@ -151,6 +167,8 @@ def _step(checked: Checked, event: Event, withheld: int) -> tuple[Rich, Pieces]:
         return Text("Gap", BAD), [one_line(text, STEP_CHARS)]
     if _is_prompt(event):
         return Text("User", STRONG), [Text(one_line(text, PROMPT_CHARS), PROMPT)]
+    if is_doubted_prompt(event):
+        return "User?", [one_line(text, PROMPT_CHARS)]
     if event.kind == "llm.response":
         return "Sub-agent" if is_nested else "Agent", [*_failure(event), one_line(text, REPLY_CHARS)]
     is_handed = event.kind == "message" and label in ("agent", "user")  # From one agent to another.
@@ -164,8 +182,7 @@ def _call(checked: Checked, call: Event) -> Pieces:
     if (ending := checked.endings.get(call)) is None:
         return [*asked, Text(_no_result(checked), WARN)]
     output = Text(f"→ {one_line(describe_event(ending)[1], OUTPUT_CHARS)}", OUTPUT)
-    if "later_statement" in ending.data and "later_statement" not in call.data:
-        asked += Text("Result is the owner's later statement", WARN), " "
+    asked += _marks(f"result: {mark}" for mark in marks_of(ending) if mark not in marks_of(call))
     return [*asked, *_failure(ending), output]
 
 

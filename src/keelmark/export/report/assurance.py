@@ -25,7 +25,7 @@ from keelmark.export.report.blocks import (
     with_code,
 )
 from keelmark.export.report.verdict import GRADE_MEANINGS, passing_tone
-from keelmark.index.phrases import one_line
+from keelmark.index.phrases import one_line, unread_text
 from keelmark.proof.seqs import Seqs
 from keelmark.verify.findings import Finding
 from keelmark.verify.result import GRADES, Result
@@ -43,10 +43,10 @@ _CHECK_SUBJECTS = {
 }
 _ANCHOR_KINDS = {"timestamp": "Timestamp authority", "witness": "Witness", "rekor": "Public log"}
 _WITHHELD_BECAUSE = {
-    "erased": "Erased by the owner",
+    "erased": "Erased",
     "expired": "Past its retention period",
     "secret": "Held a secret",
-    "masked": "Masked by the owner",
+    "masked": "Masked by the sealer",
     "excerpt": "Left out of this excerpt",
 }
 
@@ -100,6 +100,8 @@ def missing(checked: Checked, full: bool) -> Iterator[Block]:
     yield Heading("Withheld records")
     if rows := list(_withheld(result, full)):
         yield Paragraph("Their content is left out. Their place in the chain is still checked.")
+        if checked.unread:
+            yield Paragraph(f"Not read: {unread_text(checked.unread)}.")
         yield Table(["Why", "Count", "Records", "What can be read"], [24, 8, 28, 40], rows)
     else:
         yield Paragraph("None.")
@@ -122,10 +124,11 @@ def _finding(checked: Checked, finding: Finding) -> Row:
 
 
 def _withheld(result: Result, full: bool) -> Iterator[Row]:
-    with_original = {*result.masked, *result.statements, *result.unreadable}
+    with_original = {*result.masked, *result.statements, *result.restated, *result.unreadable}
     for seqs, meaning in (
         (result.unreadable, "Nothing."),
         (result.statements, "A masked copy that is only the owner's later statement."),
+        (result.restated, "A masked copy that is only the archive's later statement."),
         (result.masked, "A masked copy that was signed together with the original."),
         ([seq for seq in result.withheld if seq not in with_original], "Nothing. They are copies of other records."),
     ):
@@ -147,6 +150,7 @@ def signers(checked: Checked, full: bool) -> Iterator[Block]:
         if result.sealed_by and result.intact:
             yield Paragraph("With that key's leave, an archive sealed the bundle and chose what to withhold. Its key:")
             yield Command([result.sealed_by])
+            yield Paragraph(Text("As a witness, the archive has the same name but another form of this key.", MUTED))
     else:
         yield Paragraph("No signer is established.")
     yield Heading("Witnesses and timestamps")

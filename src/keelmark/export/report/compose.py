@@ -56,8 +56,9 @@ def _facts(checked: Checked) -> list[Row]:
     if times:
         span = " to ".join(dict.fromkeys((moment(min(times)), moment(max(times)))))
         facts.append(["Stated time", span + claimed])
-    if checked.bundle:
-        facts += [["Bundle", checked.bundle.name], ["SHA-256", Text(checked.bundle.sha256, CODE)]]
+    if bundle := checked.bundle:
+        of = f" (of {one_line(bundle.member, 200)}, as it is unzipped)" if bundle.member else ""
+        facts += [["Bundle", bundle.name], ["SHA-256", [Text(bundle.sha256, CODE), of]]]
     else:
         facts.append(["Bundle", "None. The session was checked in its store."])
     return facts

@@ -19,9 +19,11 @@ from keelmark.export.report.blocks import (
     Text,
     first_of,
     moment,
+    sentence,
 )
+from keelmark.export.report.verdict import witness_of
 from keelmark.index.phrases import one_line
-from keelmark.sources.bookkeeping import ERASURE_KIND
+from keelmark.sources.bookkeeping import ERASURE_REASONS
 from keelmark.sources.events import text_field
 from keelmark.sources.registry import source_named
 from keelmark.verify.wording import count_of
@@ -35,7 +37,7 @@ def custody(checked: Checked, full: bool) -> Iterator[Block]:
     if not checked.result.intact:
         yield Notice(BAD, "The chain of custody is broken: at some point after capture, the evidence changed.")
         return
-    steps = [*_capture(checked, full), *_sealing(checked)]
+    steps = [*_capture(checked, full), *_sealing(checked, full)]
     rows: list[Row] = [
         [Text(name, STRONG), moment(time) if time else "", what, Text(basis, MUTED)]
         for name, time, what, basis in steps
@@ -49,9 +51,7 @@ def custody(checked: Checked, full: bool) -> Iterator[Block]:
 def _capture(checked: Checked, full: bool) -> Iterator[Step]:
     """From the records' headers, which even an excerpt keeps."""
     links, source = checked.links, checked.source
-    hooks, rows, imports, erasures = (
-        [link for link in links if link.kind == kind] for kind in ("hook", "line", "import", ERASURE_KIND)
-    )
+    hooks, rows, imports = ([link for link in links if link.kind == kind] for kind in ("hook", "line", "import"))
     if hooks and source_named(source).capabilities.live_capture:
         yield _step("Captured", hooks, f"Hooks in {source} reported {count_of(len(hooks), 'event')} as it ran.")
     elif links and not (imports or rows):
@@ -66,8 +66,15 @@ def _capture(checked: Checked, full: bool) -> Iterator[Step]:
         yield from (("", "", note.content, "") for note in notes_of_more)
     if rows and (hooks or not imports):
         yield _step("Copied", rows, f"The record took in {count_of(len(rows), 'line')} of the agent's transcript.")
-    if erasures:
-        yield _step("Erased", erasures, f"Content was removed, in {count_of(len(erasures), 'recorded erasure')}.")
+
+
+def _erasures(checked: Checked, full: bool) -> Iterator[Step]:
+    shown, notes = first_of([each for each in checked.analysis.unread if each.reason in ERASURE_REASONS], full)
+    for each in shown:
+        basis = "The archive's word" if each.place == "archive" else _MACHINE
+        unnamed = " The evidence does not say by whom." if each.reason == "erased" and not each.by else ""
+        yield each.reason.title(), each.time, sentence(each.text) + unnamed, basis
+    yield from (("", "", note.content, "") for note in notes)
 
 
 def _step(name: str, links: list[Link], what: str) -> Step:
@@ -75,7 +82,7 @@ def _step(name: str, links: list[Link], what: str) -> Step:
     return name, first, what + (f" The last was at {moment(last)}." if last[:19] != first[:19] else ""), _MACHINE
 
 
-def _sealing(checked: Checked) -> Iterator[Step]:
+def _sealing(checked: Checked, full: bool) -> Iterator[Step]:
     result = checked.result
     if checked.links:
         what = f"Each of {count_of(len(checked.links), 'record')} holds the hash of the one before."
@@ -85,8 +92,9 @@ def _sealing(checked: Checked) -> Iterator[Step]:
         what = f"Records 0 to {result.signed_records - 1} went into a log signed by {whose}."
         yield "Signed", "", what, "Signature checked"
     if result.anchored_records:
-        what = f"An independent party signed over records 0 to {result.anchored_records - 1}."
+        what = f"{witness_of(result)} signed over records 0 to {result.anchored_records - 1}."
         yield "Witnessed", result.proven_time or "", what, "Signature checked"
+    yield from _erasures(checked, full)
     if result.sealed_time:
         sealer = "The signer's archive" if result.sealed_by else "The signer"
         what = f"{sealer} wrote the bundle, with a signed list of its files."

@@ -41,7 +41,8 @@ def incidents(checked: Checked, full: bool) -> Iterator[Block]:
     yield from caution(checked)
     found = checked.analysis.incidents
     meaning = "An incident is a tool call that outside text steered, or one that carried a secret out."
-    yield Paragraph(meaning if found else f"{meaning} None was found in what was read.")
+    none = "Whether there was one is unknown. What can be read shows none." if checked.unread else "None was found."
+    yield Paragraph(meaning if found else f"{meaning} {none}")
     shown, note = first_of(found, full, MAX_INCIDENTS)
     for number, incident in enumerate(shown, 1):
         title = f"{number}. {one_line(checked.mask(incident.title), TITLE_CHARS)}"

@@ -32,9 +32,10 @@ def recheck(checked: Checked, given: Options) -> Iterator[Block]:
     yield Paragraph("This report is not itself signed, and anyone could edit it. Only the evidence can be checked.")
     name = bundle.name if bundle else checked.session
     target = shlex.quote(f"./{name}" if bundle and name.startswith("-") else name)
-    if bundle:
+    if bundle and bundle.sha256:
         yield Paragraph("First make sure that you hold the same bundle:")
-        yield Command([f"sha256sum {target}", f"# {bundle.sha256}"])
+        member = shlex.quote(f"/{bundle.member}") if bundle.member else ""
+        yield Command([f"sha256sum {target}{member}", f"# {bundle.sha256}"])
 
     options = given if any(option != "--min-grade" for option, _ in given) else [*_own_trust(checked), *given]
     lines = [f"keelmark verify {target}", *(f"  {option} {shlex.quote(value)}" for option, value in options)]

@@ -22,7 +22,9 @@ from keelmark.export.report.blocks import (
     sentence,
 )
 from keelmark.forensics.results import SEVERITIES
-from keelmark.index.phrases import one_line
+from keelmark.index.catalogue import level_of
+from keelmark.index.phrases import one_line, unread_text
+from keelmark.sources.bookkeeping import ERASURE_REASONS
 from keelmark.verify.anchor_report import since_when
 from keelmark.verify.result import GRADES, Result
 from keelmark.verify.wording import count_of
@@ -49,8 +51,8 @@ def caution(checked: Checked) -> Iterator[Block]:
         yield Notice(BAD, f"Do not rely on this. It is what the altered evidence claims, in the {read} that were read.")
     elif not result:
         yield Notice(BAD if checked.exit_code else WARN, f"The evidence is {result.verdict}. This is what it claims.")
-    if result.unreadable:
-        yield Notice(WARN, f"This leaves out {count_of(len(result.unreadable), 'record')} that cannot be read.")
+    if result.intact and checked.unread:
+        yield Notice(WARN, f"This leaves out {unread_text(checked.unread)}.")
 
 
 def verdict_of(checked: Checked) -> Answer:
@@ -61,8 +63,13 @@ def verdict_of(checked: Checked) -> Answer:
             reason += f" Only part of it can be read: {len(result.unreadable):,} of {result.records:,} records cannot."
         if result.signed_records < result.records:
             reason += f" Records from {result.signed_records} on are not signed yet."
-        word = "Verified excerpt" if "excerpt" in result.withheld.values() else "Verified"
-        return Answer("Verdict", GOOD, word, f"{reason} This is a verdict on the record, not on the agent.")
+        reasons = {each.reason for each in checked.analysis.unread}
+        word = "Verified excerpt" if "excerpt" in reasons else "Verified"
+        if removals := [each for each in ERASURE_REASONS if each in reasons]:
+            word += f", content {' and '.join(removals)}"
+        return Answer(
+            "Verdict", WARN if removals else GOOD, word, f"{reason} This is a verdict on the record, not on the agent."
+        )
     if result.verdict == "unvouched":
         why = "is signed by a key that the maker of this report does not know" if result.signer else "is not signed yet"
         return Answer(
@@ -129,14 +136,16 @@ def findings_of(checked: Checked) -> Iterator[Rich]:
         return
     if result:
         last = result.signed_records - 1
-        yield _point("The record is unchanged.", f"Records 0 to {last} are exactly as the key's holder signed them.")
+        but = ", but for what is withheld" if checked.unread and result.withheld else ""
+        signed = f"Records 0 to {last} are exactly as the key's holder signed them{but}."
+        yield _point("The record is unchanged.", signed)
     else:
         yield _point("The record agrees with itself.", "Its hashes hold, as they would in a careful forgery.")
     if result.proven_time:
-        yield _point(f"It existed by {moment(result.proven_time)}.", "An independent party has signed to that.")
+        yield _point(f"It existed by {moment(result.proven_time)}.", f"{witness_of(result)} has signed to that.")
     calls = [event for event in checked.events if event.kind == "tool.call"]
     failed = sum(bool(ending.data.get("error")) for ending in checked.endings.values())
-    shows = "The readable part shows" if result.unreadable else "It shows"
+    shows = "The readable part shows" if checked.unread else "It shows"
     outcome = {0: "None is shown to fail.", 1: "One failed or was refused."}.get(failed)
     outcome = outcome or f"{failed:,} failed or were refused."
     yield _point(f"{shows} {count_of(len(calls), 'tool call')}.", outcome if calls else "")
@@ -146,8 +155,21 @@ def findings_of(checked: Checked) -> Iterator[Rich]:
         levels = levels if len(incidents) > 1 else incidents[0].severity
         label = Text(f"{count_of(len(incidents), 'incident')} ({levels})", BAD if counts["high"] else WARN)
         yield [label, " " + sentence(one_line(checked.mask(incidents[0].title), 200))]
-    else:
+    elif not checked.unread:
         yield _point("No incident was found.", "No call was seen to be steered by outside text, or to leak a secret.")
+    if checked.unread:
+        score = checked.analysis.risk.score
+        least = f" What can be read makes it at least {level_of(score)}." if score else ""
+        yield [Text("Risk unknown", WARN), f" Not read: {unread_text(checked.unread)}.{least}"]
+
+
+def witness_of(result: Result) -> str:
+    """The archive that sealed a bundle may be its witness too, and is the sender's own."""
+    archive = (result.sealed_by or "").partition("+")[0]
+    counted = {anchor.name for anchor in result.anchors if anchor.counts}
+    if archive and counted == {archive}:
+        return "The signer's own archive, which also sealed this bundle,"
+    return "A party other than the signer"
 
 
 def limits_of(checked: Checked) -> Iterator[Rich]:
@@ -169,12 +191,12 @@ def limits_of(checked: Checked) -> Iterator[Rich]:
         yield _point("That it was made at the time.", "Until it was witnessed, the signer could have rewritten it.")
     if result.signed_records < result.records:
         yield _point(f"That records from {result.signed_records} on are unchanged.", "They are not signed yet.")
-    if result.unreadable:
-        yield _point("What is withheld.", f"{count_of(len(result.unreadable), 'record')} could change the picture.")
+    if checked.unread:
+        yield _point("What is withheld or cannot be read.", "It could change the picture, and hide an incident.")
     if result.sealed_by and result.withheld:
         yield _point("That the signer chose what is withheld.", "The signer's archive sealed this, and chose that.")
-    if result.statements:
-        yield _point("That masked copies are faithful.", "Some were made after signing, and are the owner's own word.")
+    if result.statements or result.restated:
+        yield _point("That masked copies are faithful.", "Some were made after signing, and are their maker's word.")
     if result.complete:
         yield _point("That nothing is missing.", "The transcript is the same client's record, not an independent one.")
     else:

@@ -7,17 +7,20 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from functools import lru_cache
 from typing import NamedTuple
+from zlib import crc32
 
 from keelmark.export.checked import Checked
 from keelmark.export.telemetry.json_text import json_bytes
 from keelmark.forensics.results import Flag, Flow, Incident, Place, worst
-from keelmark.index.phrases import argument_name, describe_event, one_line
+from keelmark.index.phrases import argument_name, describe_event, marks_of, one_line, with_marks
 from keelmark.index.times import microseconds_of
-from keelmark.sources.events import Event, Json, text_field
+from keelmark.index.unread import Unread
+from keelmark.sources.events import Event, Json, object_field, text_field
 from keelmark.store.store import now
 
 MAX_CONTENT_CHARS = 8000  # Lucene refuses a term of over 32,766 bytes, and a character takes up to four.
 SUMMARY_CHARS = 200
+EVENT_MARKS = ("later_statement", "caveats", "erased_by", "erased_in", "erased_at")  # Fields that few entries have.
 
 _CONTENT = {"tool.call": "input", "tool.result": "output"}
 _DATE = re.compile(r"[0-9]{4}[-/][0-9][0-9TZ:./+ -]*")
@@ -35,7 +38,7 @@ class Entry(NamedTuple):
 
 
 class Alert(NamedTuple):
-    """An incident, or evidence that failed its check."""
+    """An incident, content that was not read, or evidence that failed its check."""
 
     id: str
     microseconds: int
@@ -60,6 +63,8 @@ class Entries:
             "verified": bool(result),
             "grade": result.grade,
         }
+        if unread := checked.analysis.unread:
+            self._verdict |= {"risk": "unknown", "unread": ",".join(dict.fromkeys(each.reason for each in unread))}
         if result.signer:
             self._verdict["signer"] = result.signer
         if result.proven_time:
@@ -94,6 +99,11 @@ class Entries:
                 fields[name] = value
         if "later_statement" in data:
             fields["later_statement"] = True
+        if marks := marks_of(event):
+            fields["caveats"] = "; ".join(marks)
+        if "erasure" in data:
+            erasure = object_field(data, "erasure")
+            fields |= _erasure_fields(*(text_field(erasure, name) for name in ("by", "place", "time")))
         time = microseconds_of(event.time) or microseconds_of(self.checked.links[seq].time)
         return Entry(event, f"{fields['hash']}-{event.kind}-{self._numbers[event]}", time, fields, severity)
 
@@ -107,6 +117,18 @@ class Entries:
             yield Alert(name, microseconds_of(incident.time), incident.kind, incident.severity, title, reasons, fields)
         if self.checked.result.verdict == "tampered":
             yield self._tampering()
+        elif self.checked.links:
+            yield from map(self._not_read, self.checked.analysis.unread)
+
+    def _not_read(self, unread: Unread) -> Alert:
+        """Without it, a search for alerts would take an erased session for a clean one."""
+        links = self.checked.links
+        fields = self._fields(len(links) - 1, "unread", [])
+        fields |= {"flows": [], **_erasure_fields(unread.by, unread.place, unread.time)}
+        name = f"{links[0].hash}-unread-{crc32(unread.text.encode(errors='replace')):08x}"
+        time = microseconds_of(unread.time) or microseconds_of(links[-1].time)
+        title = f"The risk is unknown. Not read: {unread.text}"
+        return Alert(name, time, unread.reason, "low", title, "What was not read may have shown an incident.", fields)
 
     def _incident(self, incident: Incident) -> Json:
         """It stands at its first action."""
@@ -157,6 +179,11 @@ class Entries:
         }
 
 
+def _erasure_fields(by: str, place: str, time: str) -> Json:
+    fields = {"erased_by": _never_a_date(by[:SUMMARY_CHARS]), "erased_in": place, "erased_at": time}
+    return {name: value for name, value in fields.items() if value}
+
+
 def _flag(flag: Flag) -> Json:
     text = _never_a_date(flag.place.text[:SUMMARY_CHARS])
     return {"rule": flag.rule, "category": flag.category, "severity": flag.severity, "text": text}
@@ -169,6 +196,7 @@ def _never_a_date(text: str) -> str:
 
 def summary_of(event: Event) -> str:
     label, text = describe_event(event)
+    text = with_marks(event, text)
     return one_line(f"{label}: {text}" if text else label, SUMMARY_CHARS)
 
 
@@ -182,8 +210,10 @@ def content_of(event: Event) -> Json:
 
 
 def outcome_of(event: Event, checked: Checked) -> bool | None:
-    """Whether it succeeded. None where the question does not arise, or a call has no result."""
+    """Whether it succeeded. None where the question does not arise, or no result says."""
     ending = checked.endings.get(event) if event.kind == "tool.call" else event
     if ending is None or ending.kind not in ("tool.result", "llm.response"):
+        return None
+    if ending.data.get("may_not_have_run") or (ending is not event and ending.data.get("pairing") == "guessed"):
         return None
     return not ending.data.get("error")

@@ -8,7 +8,7 @@ from hashlib import sha256
 from typing import Any, NamedTuple
 
 from keelmark.export.checked import Checked
-from keelmark.export.telemetry.entries import Alert, Entries, Entry, content_of, summary_of
+from keelmark.export.telemetry.entries import EVENT_MARKS, Alert, Entries, Entry, content_of, summary_of
 from keelmark.export.telemetry.json_text import json_bytes
 from keelmark.sources.events import Event, Json, object_field, text_field
 
@@ -159,7 +159,7 @@ class _Trace:
                 "gen_ai.agent.name": agent or checked.source,
                 "gen_ai.conversation.id": checked.session,
             }
-            own = ("flags", "tool", "call_id", "role", "model", "records", "later_statement")
+            own = ("flags", "tool", "call_id", "role", "model", "records", *EVENT_MARKS)
             cited = {name: value for name, value in fields.items() if name not in own} | {"kind": "agent", "flows": []}
             parent, name = self._agents[""].id if agent else b"", f"invoke_agent {agent or checked.source}".strip()
             span = Span(_id_of(f"agent {agent}"), parent, name, INTERNAL, start, end, attributes | _prefixed(cited))
@@ -199,5 +199,5 @@ def _prefixed(fields: Json, prefix: str = "keelmark") -> Json:
 
 def _other_end(name: str, entry: Entry) -> Json:
     """A span stands for two events, and cites both."""
-    cited = ("seq", "hash", "prev_hash", "signed", "flags", "later_statement")
+    cited = ("seq", "hash", "prev_hash", "signed", "flags", *EVENT_MARKS)
     return _prefixed({each: entry.fields[each] for each in cited if each in entry.fields}, f"keelmark.{name}")

@@ -13,8 +13,9 @@ from sqlalchemy import case, delete, insert, select, update
 
 from keelmark.forensics.anomalies import find_anomalies, profile_of
 from keelmark.forensics.flags import load_rules
-from keelmark.index.catalogue import RISK_LEVELS
+from keelmark.index.catalogue import RISK_LEVELS, rank_of
 from keelmark.index.cataloguing import gist_of, summary_of
+from keelmark.index.investigation import Investigation
 from keelmark.index.search import storable
 from keelmark.index.search_update import SearchRow, searchable_rows
 from keelmark.proof.errors import TamperedError, UnreadableError
@@ -83,13 +84,15 @@ class _Gist:
 
 def _work_out(evidence: _ReadOnce, history: MachineHistory) -> _Gist:
     summary, analysis = summary_of(evidence.read_verified(Trust())), history.analyse(evidence)
+    assert isinstance(analysis, Investigation)
     times = (event.time for event in analysis.events if event.kind not in ("other", "gap"))
     summary["active"] = max(times, default=None) or max((each.time for each in analysis.events), default=None)
     summary |= gist_of(analysis, summary["active"])
     incidents = [incident.to_json() for incident in analysis.incidents]
     sides = {True: analysis.links.offered(), False: analysis.links.asked}
     links = {(side, link): when for side in sides for link, when in sides[side].items()}
-    return _Gist(summary, profile_of(analysis, summary["source"] or ""), incidents, searchable_rows(evidence)[1], links)
+    rows = searchable_rows(evidence, evidence.events())
+    return _Gist(summary, profile_of(analysis, summary["source"] or ""), incidents, rows, links)
 
 
 class Indexer:
@@ -133,7 +136,7 @@ class Indexer:
         try:
             gist = _work_out(_ReadOnce(session), history)
         except (TamperedError, UnreadableError) as error:
-            gist = _Gist(summary_of(Result()) | {"id": session.id, "records": session.size(), "problem": str(error)})
+            gist = _Gist(summary_of(Result(), str(error)) | {"id": session.id, "records": session.size()})
             text = f"The archive's copy of the session {key} cannot be read: {error}."
             self._archive.alert(Notice("storage", "high", row.machine, text, about=key))
         findings = {"incident": gist.incidents, "anomaly": self._anomalies(key, gist.summary, gist.profile)}
@@ -185,7 +188,7 @@ def _peers(profile: Json) -> str:
 def _save_summary(db: Transaction, key: str, summary: Json, profile: Json) -> None:
     texts = {name: storable(summary[name])[:200] for name in ("source", "started", "active") if summary[name]}
     words = storable(f"{summary['id']}\n{summary['name']}\n{summary['project']}".casefold())
-    figures = {"integrity": summary["integrity"], "risk": summary["risk"], "calls": summary["tool_calls"]}
+    figures = {"integrity": summary["integrity"], "risk": rank_of(summary), "calls": summary["tool_calls"]}
     listed = texts | figures | {"name": storable(summary["name"].casefold()), "words": words}
     db.connection().execute(update(Listed).where(Listed.key == key), listed)
     fields = {"summary": json.dumps(summary), "profile": json.dumps(profile), "peers": _peers(profile)}

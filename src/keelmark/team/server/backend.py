@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
-from sqlalchemy import select
+from sqlalchemy import select, true
 from starlette.requests import Request
 
 from keelmark.forensics.analysis import Analysis
@@ -13,19 +13,21 @@ from keelmark.index.catalogue import Page
 from keelmark.index.search import Found, storable
 from keelmark.proof.seqs import Seqs
 from keelmark.sources.events import Event, Json
+from keelmark.store.erasure.policy import parse_period, time_ago
 from keelmark.team.archive.archive import Archive
 from keelmark.team.archive.history import MachineHistory, last_erasure
 from keelmark.team.archive.listing import find_session, list_findings, list_sessions
 from keelmark.team.archive.reading import ArchivedSession
 from keelmark.team.archive.sealing import ArchivedEvidence, seal_archived
 from keelmark.team.archive.search import search_events
-from keelmark.team.archive.tables import Machine, Recorded
+from keelmark.team.archive.tables import Listed, Machine, Recorded
+from keelmark.team.archive.unread import unread_sessions
 from keelmark.team.roles import READ, READ_ALL
 from keelmark.team.server.access import Caller, Gate
 from keelmark.team.server.pages import PAGES
 from keelmark.team.server.upkeep import Upkeep
 from keelmark.verify.trust import Trust
-from keelmark.web.backend import Action, Backend, Listing, Recording, Stamp
+from keelmark.web.backend import LISTED_UNREAD, Action, Backend, Listing, NotRead, Recording, Stamp
 from keelmark.web.reader import Reader
 from keelmark.web.responses import text_of
 
@@ -91,6 +93,13 @@ class _TeamBackend:
         machines = self._machines()
         with self._archive.database.open() as db:
             return list_findings(db, machines, kind)
+
+    def unread(self, found: Found | None = None) -> NotRead:
+        period = parse_period(self._archive.settings.search_period) if found else None
+        machines = self._machines()
+        scope = true() if machines is None else Listed.machine.in_(machines)
+        with self._archive.database.open() as db:
+            return NotRead(*unread_sessions(db, scope, LISTED_UNREAD, time_ago(period) if period else ""))
 
     def open(self, key: str) -> Recording:
         with self._archive.database.open() as db:

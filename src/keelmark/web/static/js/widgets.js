@@ -2,17 +2,31 @@
 
 import { get } from "./api.js";
 import { fill, h } from "./dom.js";
-import { capital } from "./format.js";
+import { capital, countOf, number, shortId } from "./format.js";
 import { icon } from "./icons.js";
+import { sessionLink } from "./links.js";
 
 export const TONES = { high: "bad", medium: "warn", low: "plain" };
 
 export const badge = (tone, ...content) => h("span.badge", { class: tone }, content);
 export const severityBadge = (severity) => badge(TONES[severity], capital(severity));
 
-export function riskBadge(level, score) {
+/** Where something was not read, the score is only a lower bound. */
+export function riskBadge(level, score, isKnown) {
+  if (!isKnown) return badge(level === "high" ? "bad" : "warn", "Unknown", score > 0 && ` · ≥ ${score}`);
   if (level === "none") return h("span.faint", "None");
   return badge(TONES[level], `${capital(level)} · ${score}`);
+}
+
+/** Names the sessions that a list of findings or hits could not read in full. */
+export function unreadNotice({ total, sessions }) {
+  if (!total) return null;
+  const named = Object.entries(sessions).map(([key, text]) =>
+    h("li", h("a", { href: sessionLink(key) }, h("code", shortId(key))), ` ${text}`),
+  );
+  const more = total > named.length && h("li", `and ${number(total - named.length)} more, which the list marks`);
+  const title = `${countOf(total, "session")} could not be read in full. This leaves out:`;
+  return h("div.limit", { role: "note" }, h("strong", title), h("ul", named, more));
 }
 
 export function iconButton(name, label, onclick) {

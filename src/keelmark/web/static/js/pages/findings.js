@@ -6,16 +6,27 @@ import { dateTime, number, shortId, shorten } from "../format.js";
 import { icon } from "../icons.js";
 import { placeLink, sessionLink } from "../links.js";
 import { VirtualList } from "../virtual_list.js";
-import { badge, emptyState, indexing, severityBadge, toast } from "../widgets.js";
+import { badge, emptyState, indexing, severityBadge, toast, unreadNotice } from "../widgets.js";
 
 async function findingsPage(root, { setTitle }, { title, intro, render, empty }) {
   const name = title.toLowerCase();
   setTitle(title);
   fill(root, indexing(`Looking for ${name}`));
-  const { total } = await get(name, { count: 0 });
+  const { total, unread } = await get(name, { count: 0 });
   const body = h("div", { role: "list" });
-  const scroller = h("div.scroller.card", body, !total && empty);
-  fill(root, { class: "listing" }, h("h1", title, h("span.count", number(total))), h("p.intro", intro), scroller);
+  const scroller = h(
+    "div.scroller.card",
+    body,
+    !total && (unread.total ? emptyState("help", "None in what could be read") : empty),
+  );
+  fill(
+    root,
+    { class: "listing" },
+    h("h1", title, h("span.count", number(total))),
+    h("p.intro", intro),
+    unreadNotice(unread),
+    scroller,
+  );
   const load = async (start, count) => (await get(name, { start, count })).items;
   await new VirtualList({
     scroller,

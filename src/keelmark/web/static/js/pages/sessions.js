@@ -2,7 +2,7 @@
 
 import { get, query, sleep, whenVisible } from "../api.js";
 import { fill, fillIfChanged, h } from "../dom.js";
-import { countOf, dateTime, number, shortId } from "../format.js";
+import { capital, countOf, dateTime, number, shortId } from "../format.js";
 import { icon } from "../icons.js";
 import { rewrite, sessionLink } from "../links.js";
 import { VirtualList } from "../virtual_list.js";
@@ -22,15 +22,17 @@ const COLUMNS = [
 ];
 const RISKS = [
   ["", "Any risk"],
-  ["low", "Low and above"],
-  ["medium", "Medium and above"],
-  ["high", "High"],
+  ["low", "Low and above, or unknown"],
+  ["medium", "Medium and above, or unknown"],
+  ["high", "High, or unknown"],
 ];
 const INTEGRITIES = [
   ["", "Any integrity"],
   ["intact", "Intact"],
   ["damaged", "Tampered or damaged"],
 ];
+
+const REMOVALS = { erased: "Content erased", expired: "Content expired" };
 
 function integrityBadge({ integrity, verdict, isChecked }) {
   if (integrity !== "intact")
@@ -41,7 +43,14 @@ function integrityBadge({ integrity, verdict, isChecked }) {
 function sessionRow(session, index) {
   const cell = (...content) => h("div", { role: "cell" }, content);
   const isIntact = session.integrity === "intact";
-  const details = [h("code", shortId(session.id)), ...(session.labels ?? []), session.project].filter(Boolean);
+  const unread = session.unread.map((each) => each.text).join("; ");
+  const details = [
+    h("code", shortId(session.id)),
+    unread && h("span.unread", { title: unread }, capital(unread)),
+    ...(session.labels ?? []),
+    session.project,
+  ].filter(Boolean);
+  const removal = session.unread.map((each) => REMOVALS[each.reason]).find(Boolean);
   return h(
     "div.session-row",
     { role: "row", "aria-rowindex": index + 2 },
@@ -57,11 +66,11 @@ function sessionRow(session, index) {
     cell(dateTime(session.active)),
     cell(number(session.tool_calls)),
     cell(
-      riskBadge(session.risk_level, session.risk),
+      riskBadge(session.risk_level, session.risk, !unread),
       session.incidents > 0 && h("div.sub", countOf(session.incidents, "incident")),
     ),
     cell(h("span.grade", session.grade)),
-    cell(integrityBadge(session)),
+    cell(integrityBadge(session), removal && h("div.sub", h("span.unread", removal))),
   );
 }
 

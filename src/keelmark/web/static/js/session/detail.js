@@ -97,7 +97,7 @@ function originsOf(session, flows, name) {
       return h(
         "p",
         place.role === "model"
-          ? "It appears nowhere earlier, so the model wrote it."
+          ? "It appears in nothing earlier that was read, so the model may have written it."
           : "It came from text that was not recorded.",
       );
     const where = place.session === session.state.facts.id ? "" : ` of session ${shortId(place.session)}`;

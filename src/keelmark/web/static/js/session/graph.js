@@ -118,7 +118,7 @@ export async function graphView(root, session) {
     return fill(root, errorState("The graph could not be drawn", error));
   }
   if (!graph.edges.length)
-    return fill(root, emptyState("tool", "There is nothing to draw", "No tool was called in this session."));
+    return fill(root, emptyState("tool", "There is nothing to draw", "No tool call was read in this session."));
   const nodes = new Map(graph.nodes.map((node) => [node.id, node]));
   const edges = graph.edges.toSorted(
     (a, b) => (RANKS[b.severity] ?? 0) - (RANKS[a.severity] ?? 0) || b.count - a.count,

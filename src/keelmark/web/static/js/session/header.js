@@ -24,6 +24,14 @@ function integrityBadge({ verdict, checking }, trouble) {
   return badge(tone, icon(name), label, verdict.bad_record !== null && ` at record ${verdict.bad_record}`);
 }
 
+function riskPill(risk, unread) {
+  if (unread?.length) {
+    const least = risk?.score > 0 && ` · at least ${risk.score}`;
+    return badge(risk?.level === "high" ? "bad" : "warn", icon("help"), "Risk unknown", least);
+  }
+  return risk?.score > 0 && badge(TONES[risk.level], icon("alert"), `Risk ${risk.level} · ${risk.score}`);
+}
+
 function factsLine({ facts, whole }) {
   const seconds = (Date.parse(facts.active) - Date.parse(facts.started)) / 1000;
   const parts = [
@@ -71,11 +79,7 @@ export function sessionHeader(session, about, showSide) {
       h("h1", { title: facts?.name }, facts?.name || facts?.id || session.key),
       facts && factsLine(state),
     ]);
-    fillIfChanged(
-      risk,
-      found,
-      () => found?.score > 0 && badge(TONES[found.level], icon("alert"), `Risk ${found.level} · ${found.score}`),
-    );
+    fillIfChanged(risk, [found, state.unread?.length], () => riskPill(found, state.unread));
     fillIfChanged(
       grade,
       verdict?.grade,

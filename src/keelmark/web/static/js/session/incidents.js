@@ -84,27 +84,34 @@ function flagRow(session, flag) {
 }
 
 export function incidentsPanel(session) {
-  const { findings, verdict, damage, analysed_up_to: upTo } = session.state;
+  const { findings, unread, analysed_up_to: upTo } = session.state;
   if (!findings) return loading("Tracing values through the session");
   const { incidents, flags, risk } = findings;
   const unlisted = (count, noun, command) =>
     count > 0 && h("p.faint", `${countOf(count, `more ${noun}`)}; see `, h("code", `keelmark ${command}`), ".");
-  const unreadable = verdict?.counts.unreadable;
-  const limit = damage
-    ? "Only the records before the damage were analysed."
-    : unreadable > 0 && `The analysis could not read ${countOf(unreadable, "withheld record")}.`;
-  return [
-    limit && h("p.limit", limit),
-    upTo !== null && h("p.limit", `Analysed up to record ${upTo}. Newer records follow shortly.`),
-    incidents.map((incident, at) => incidentCard(session, incident, at + 1)),
-    unlisted(risk.incidents - incidents.length, "incident", "incident"),
-    !incidents.length &&
-      emptyState(
+  const limit = h(
+    "div.limit",
+    { role: "note" },
+    h("strong", "The risk is unknown. The analysis could not read:"),
+    h(
+      "ul",
+      unread.map((each) => h("li", each.text)),
+    ),
+  );
+  const none = unread.length
+    ? emptyState("help", "None in what could be read", "What is missing may have shown an incident.")
+    : emptyState(
         "shield",
         "No incidents were found",
         "No value was traced from outside content into an action, and no secret on its way out.",
         "Open a call and click an argument to see where it came from.",
-      ),
+      );
+  return [
+    unread.length > 0 && limit,
+    upTo !== null && h("p.limit", `Analysed up to record ${upTo}. Newer records follow shortly.`),
+    incidents.map((incident, at) => incidentCard(session, incident, at + 1)),
+    unlisted(risk.incidents - incidents.length, "incident", "incident"),
+    !incidents.length && none,
     flags.length > 0 &&
       h(
         "section",

@@ -2,6 +2,7 @@
 
 import { get, sleep, whenVisible } from "../api.js";
 import { fill, fillIfChanged, h } from "../dom.js";
+import { shorten } from "../format.js";
 import { icon } from "../icons.js";
 import { placeLink, sessionLink } from "../links.js";
 import { errorState, loading, sentence, tabs, toast } from "../widgets.js";
@@ -102,7 +103,7 @@ export async function sessionPage(root, route) {
   }
 
   function draw(trouble = "") {
-    const { verdict, findings, facts, error, damage, analysed_up_to } = session.state;
+    const { verdict, findings, facts, error, unread, analysed_up_to } = session.state;
     route.setTitle(facts?.name || session.key);
     header.draw(trouble);
     const problem = trouble || (verdict && !verdict.intact ? verdict.failure : "");
@@ -111,19 +112,13 @@ export async function sessionPage(root, route) {
       : verdict?.verdict === "tampered"
         ? "This session has been tampered with."
         : "This session could not be checked.";
-    fillIfChanged(
-      banner,
-      problem,
-      () =>
-        problem &&
-        h(
-          "div.banner",
-          { class: trouble ? "warn" : "bad" },
-          icon("alert"),
-          h("strong", lead),
-          h("span", sentence(problem)),
-        ),
-    );
+    const missing = unread?.length > 0 && verdict?.intact !== false && unread.map((each) => each.text).join("; ");
+    const notice = (tone, title, text) =>
+      h("div.banner", { class: tone }, icon("alert"), h("strong", title), h("span", text));
+    fillIfChanged(banner, [problem, missing], () => [
+      problem && notice(trouble ? "warn" : "bad", lead, sentence(problem)),
+      missing && notice("warn", "The risk is unknown.", `Not read: ${shorten(missing, 400)}.`),
+    ]);
     const incidents = findings?.risk.incidents ?? 0;
     const shown = side ?? (incidents && verdict?.intact ? "incidents" : "evidence");
     sideTabs.show(shown);
@@ -135,7 +130,7 @@ export async function sessionPage(root, route) {
         verdict || !error ? verdictPanel(session) : errorState("Nothing was checked", { message: error }),
       );
     else
-      fillIfChanged(panel, [shown, findings, error, verdict?.counts.unreadable, damage, analysed_up_to], () =>
+      fillIfChanged(panel, [shown, findings, error, unread, analysed_up_to], () =>
         error ? errorState("Nothing was analysed", { message: error }) : incidentsPanel(session),
       );
   }

@@ -47,7 +47,6 @@ function notes(item) {
       .slice(0, 3)
       .map((note) => badge(TONES[note.severity], icon(note.kind === "flag" ? "flag" : "alert"), note.text)),
     item.approval && badge("plain", item.approval),
-    item.statement && badge("warn", "the owner’s later statement"),
   ];
 }
 
@@ -84,6 +83,13 @@ export function eventRow(item, { index, onclick }) {
   const gaps = item.notes
     .filter((note) => note.kind === "gap")
     .map((note) => h("div.gap-note", icon("alert"), h("span", h("strong", "Gap "), note.text)));
+  const caveats = item.caveats.filter((text) => text !== OUTCOMES[item.outcome]?.[1]);
+  const caveat =
+    caveats.length > 0 &&
+    h(
+      "div.caveats",
+      caveats.map((text) => badge("warn", text)),
+    );
   const brief = preview(item, marks);
   if (brief) brief.addEventListener("click", () => getSelection().isCollapsed && onclick());
   const slot = h("div");
@@ -100,7 +106,7 @@ export function eventRow(item, { index, onclick }) {
     item.new_day && h("div.marker", item.time.slice(0, 10)),
     h("div.margin", h("time", { title: item.time }, clock(item.time)), h("span", `#${item.seq}`)),
     h("div.rail", h("span.avatar", icon(ICONS[item.style] ?? "dot"))),
-    h("div.content", head, brief, gaps, slot),
+    h("div.content", head, caveat, brief, gaps, slot),
     item.notes
       .filter((note) => note.kind === "anchor")
       .map((note) => h("div.marker.anchored", icon("anchor"), note.text)),

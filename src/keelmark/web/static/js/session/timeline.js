@@ -236,7 +236,8 @@ export class Timeline {
     try {
       const start = (this.cursor + (back ? this.list.count - 1 : 1) + this.list.count) % (this.list.count || 1);
       const { index } = await this.session.get("find", { text, kind, back, start });
-      if (index === null) return toast(text ? `No event holds “${text}”` : "This session has none");
+      const limit = this.session.state.unread?.length ? " in what could be read" : "";
+      if (index === null) return toast((text ? `No event holds “${text}”` : "This session has none") + limit);
       if (index >= this.list.count) await this.#reload(this.session.everything);
       await this.moveTo(index, { open: kind !== "prompt", focus: !text, block: "center" });
     } catch (error) {
