@@ -104,7 +104,7 @@ def test_an_event_goes_from_both_views_and_from_the_rows_that_repeat_it(store, a
     keelmark("erase", session.id, "--only", f"{seqs[0]},{seqs[1]}", "--yes")
     assert [files_holding(store, text) for text in (NAME, "orders.csv", "marmalade")] == [[], [], []]
     shown, result = keelmark("show", session.id).stdout, check(session)
-    assert "cart.py" in shown and "withheld (erased)" in shown
+    assert "cart.py" in shown and "erased in the store" in shown
     assert (result.verdict, result.grade, result.gaps) == ("verified", "D1", [])
 
 

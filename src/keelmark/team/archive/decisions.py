@@ -7,10 +7,12 @@ import time
 
 from sqlalchemy import delete, select, update
 
+from keelmark.index.catalogue import UNKNOWN_RANK
 from keelmark.proof.seqs import Seqs
 from keelmark.sources.events import Json
 from keelmark.store.store import now
 from keelmark.team.archive.database import Transaction
+from keelmark.team.archive.owners import set_owner
 from keelmark.team.archive.search import forget_events
 from keelmark.team.archive.tables import (
     Alert,
@@ -43,6 +45,8 @@ def apply_decision(db: Transaction, kind: str, when: str, entry: Json) -> None:
     elif kind == "bind":
         bound = {"token": entry["token"], "owner": entry["owner"]}
         db.execute(update(Machine).where(Machine.id == entry["machine"]).values(bound))
+    elif kind == "owner":
+        set_owner(db, entry["machine"], entry["hashes"], entry["owner"])
     elif kind == "role":
         db.merge(Person(subject=entry["subject"], name=entry["name"], role=entry["role"], since=when))
     elif kind == "groups":
@@ -89,7 +93,7 @@ def _erase(db: Transaction, key: str, reason: str, records: Seqs, after: int | N
     forget_events(db, key)
     db.execute(delete(Link).where(Link.session == key))  # A short value could be guessed from its hash.
     db.execute(delete(Summary).where(Summary.key == key))
-    db.execute(update(Listed).where(Listed.key == key).values(name="", words="", risk=0))
+    db.execute(update(Listed).where(Listed.key == key).values(name="", words="", risk=UNKNOWN_RANK))
     # The findings of its machine's other sessions may quote it, and so may those that are being worked out.
     quoting = select(Reliance.session).where(Reliance.other == key)
     db.execute(again.where(Recorded.machine == session.machine, Recorded.claimed_until > 0))

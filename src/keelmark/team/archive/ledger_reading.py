@@ -16,7 +16,7 @@ from keelmark.team.archive.tables import Machine, Recorded
 if TYPE_CHECKING:
     from keelmark.team.archive.archive import Archive
 
-_NOT_DETAILS = ("time", "kind", "ledger", "by", "session", "sha256", "evidence")
+_NOT_DETAILS = ("time", "kind", "ledger", "by", "session", "sha256", "evidence", "hashes")
 
 
 def _days(archive: Archive) -> dict[str, list[str]]:

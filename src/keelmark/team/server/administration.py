@@ -12,7 +12,7 @@ from keelmark.proof.seqs import Seqs
 from keelmark.sources.events import Json
 from keelmark.store.erasure.plan import Request as ErasureRequest
 from keelmark.store.erasure.policy import parse_period
-from keelmark.team.archive import erasure, holds, overview, tokens
+from keelmark.team.archive import erasure, holds, overview, reassigning, tokens
 from keelmark.team.archive.archive import Archive
 from keelmark.team.archive.listing import find_session
 from keelmark.web.backend import Refusal
@@ -50,6 +50,10 @@ class Order:
 
     def bind_machine(self) -> Json:
         return {"bound": tokens.bind_machine(self._archive, self._by, *self._take(machine=str, token=str)).id}
+
+    def change_owner(self) -> Json:
+        chosen = self._take(owner=str, session="", machine="", **{"from": ""}, dry_run=False)
+        return reassigning.reassign(self._archive, self._by, *chosen)
 
     def sign_out_person(self) -> Json:
         (subject,) = self._take(subject=str)
@@ -95,6 +99,7 @@ ORDERS: dict[str, Callable[[Order], Json]] = {
     "/api/tokens/create": Order.create_token,
     "/api/tokens/revoke": Order.revoke_token,
     "/api/machines/bind": Order.bind_machine,
+    "/api/sessions/owner": Order.change_owner,
     "/api/people/sign-out": Order.sign_out_person,
     "/api/alerts/dismiss": Order.dismiss_alert,
     "/api/hold": Order.hold,
