@@ -18,6 +18,7 @@ from keelmark.index.search_update import SearchRow
 from keelmark.proof.errors import KeelmarkError
 from keelmark.proof.line import format_time
 from keelmark.team.archive.database import Transaction, in_batches
+from keelmark.team.archive.owners import Scope
 from keelmark.team.archive.tables import Event, Listed
 
 MAX_WORD_CHARS = 40  # A longer one is indexed by its start.
@@ -94,12 +95,12 @@ def _delete(db: Transaction, numbers: Sequence[int]) -> None:
         db.execute(delete(Event).where(Event.id.in_(some)))
 
 
-def search_events(db: Transaction, query: str, limit: int, machines: Sequence[str] | None) -> Found:
-    """Events that hold every word or "quoted phrase", the latest to arrive first. None is every machine.
+def search_events(db: Transaction, query: str, limit: int, scope: Scope) -> Found:
+    """Events that hold every word or "quoted phrase", the latest to arrive first.
 
     Matching a word by its start reads all that the index has for it, so that is avoided for common words.
     """
-    terms = parse_terms(query)
+    terms, machines = parse_terms(query), scope.machines(db)
     if not terms or machines == []:
         return Found([], False, {})
     words: dict[str, bool] = {}  # Each with whether it may be the start of a longer one.
@@ -113,9 +114,9 @@ def search_events(db: Transaction, query: str, limit: int, machines: Sequence[st
     rare = {word: True for word, is_open in words.items() if is_open and not _is_common(db, word)}
     if rare:
         words = {word: is_open for word, is_open in words.items() if word in rare or not is_open}
-    elif (whole := _hits(db, dict.fromkeys(words, False), machines, terms, limit)).has_more:
+    elif (whole := _hits(db, dict.fromkeys(words, False), machines, scope, terms, limit)).has_more:
         return whole
-    return _hits(db, words, machines, terms, limit)
+    return _hits(db, words, machines, scope, terms, limit)
 
 
 def _is_common(db: Transaction, word: str) -> bool:
@@ -133,14 +134,14 @@ def _matching(db: Transaction, words: dict[str, bool], machines: Sequence[str] |
 
 
 def _hits(
-    db: Transaction, words: dict[str, bool], machines: Sequence[str] | None, terms: list[str], limit: int
+    db: Transaction, words: dict[str, bool], machines: Sequence[str] | None, scope: Scope, terms: list[str], limit: int
 ) -> Found:
     wanted, hits = [term.casefold() for term in terms], {}
     # The index only narrows it down. Recorded text can hold the word that stands for another machine.
-    allowed = [] if machines is None else [Listed.machine.in_(machines)]
+    allowed = scope.covers(Listed.key)
     for numbers in _candidates(db, _matching(db, words, machines)):
         columns = Event.session, Listed.source, Event.seq, Event.time, Event.kind, Event.tool, Event.text
-        events = select(*columns).join(Listed, Listed.key == Event.session).where(Event.id.in_(numbers), *allowed)
+        events = select(*columns).join(Listed, Listed.key == Event.session).where(Event.id.in_(numbers), allowed)
         for session, source, seq, when, kind, tool, content in db.execute(events.order_by(Event.id.desc())):
             folded = content.casefold()
             if all(term in folded for term in wanted):

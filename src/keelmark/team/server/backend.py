@@ -5,22 +5,22 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
-from sqlalchemy import select, true
 from starlette.requests import Request
 
 from keelmark.forensics.analysis import Analysis
 from keelmark.index.catalogue import Page
-from keelmark.index.search import Found, storable
+from keelmark.index.search import Found
 from keelmark.proof.seqs import Seqs
 from keelmark.sources.events import Event, Json
 from keelmark.store.erasure.policy import parse_period, time_ago
 from keelmark.team.archive.archive import Archive
 from keelmark.team.archive.history import MachineHistory, last_erasure
 from keelmark.team.archive.listing import find_session, list_findings, list_sessions
+from keelmark.team.archive.owners import Scope
 from keelmark.team.archive.reading import ArchivedSession
 from keelmark.team.archive.sealing import ArchivedEvidence, seal_archived
 from keelmark.team.archive.search import search_events
-from keelmark.team.archive.tables import Listed, Machine, Recorded
+from keelmark.team.archive.tables import Listed, Recorded
 from keelmark.team.archive.unread import unread_sessions
 from keelmark.team.roles import READ, READ_ALL
 from keelmark.team.server.access import Caller, Gate
@@ -55,29 +55,24 @@ class _TeamBackend:
         user = f"{self._caller.owner or self._caller.name} ({self._caller.role})"
         return {"title": "", "user": user, "sign_out": "/auth/logout", "pages": pages}
 
-    def _machines(self) -> list[str] | None:
-        """Those that the caller may see, and has asked for. It also waits a moment for what was just pushed."""
+    def _scope(self) -> Scope:
+        """What the caller may see, and has asked for. It also waits a moment for what was just pushed."""
         self._upkeep.wait_for_index()
-        asked = {Machine.id: text_of(self._request, "machine"), Machine.owner: text_of(self._request, "owner")}
-        tests = [column == storable(value) for column, value in asked.items() if value]
-        with self._archive.database.open() as db:
-            allowed = self._caller.machines(db)
-            if not tests:
-                return allowed
-            return [each for each in db.scalars(select(Machine.id).where(*tests)) if allowed is None or each in allowed]
+        machine, owner = (text_of(self._request, name) or "" for name in ("machine", "owner"))
+        return self._caller.scope()._replace(machine=machine, owner=owner)
 
     def sessions(self, listing: Listing) -> Page:
         self._gate.note(self._caller, "list", what="sessions")
-        machines = self._machines()
+        scope = self._scope()
         with self._archive.database.open() as db:
             return list_sessions(
-                db, machines, listing.where, listing.order, listing.descending, listing.offset, listing.limit
+                db, scope, listing.where, listing.order, listing.descending, listing.offset, listing.limit
             )
 
     def search(self, text: str, limit: int) -> Found:
-        machines = self._machines()
+        scope = self._scope()
         with self._archive.database.open() as db:
-            found = search_events(db, text, limit, machines)
+            found = search_events(db, text, limit, scope)
         # Not the words: one searches for what is to be erased, and the ledger cannot be.
         self._gate.note(self._caller, "search", always=True, sessions=sorted({hit.session for hit in found.hits}))
         return found
@@ -90,20 +85,19 @@ class _TeamBackend:
 
     def _findings(self, kind: str) -> list[Json]:
         self._gate.note(self._caller, "list", what=self._action)
-        machines = self._machines()
+        scope = self._scope()
         with self._archive.database.open() as db:
-            return list_findings(db, machines, kind)
+            return list_findings(db, scope, kind)
 
     def unread(self, found: Found | None = None) -> NotRead:
         period = parse_period(self._archive.settings.search_period) if found else None
-        machines = self._machines()
-        scope = true() if machines is None else Listed.machine.in_(machines)
+        scope = self._scope().covers(Listed.key)
         with self._archive.database.open() as db:
             return NotRead(*unread_sessions(db, scope, LISTED_UNREAD, time_ago(period) if period else ""))
 
     def open(self, key: str) -> Recording:
         with self._archive.database.open() as db:
-            session = find_session(db, self._caller.machines(db), key)
+            session = find_session(db, self._caller.scope(), key)
         if self._action != "export":
             self._gate.note(self._caller, self._action, session=session.key)
         return _TeamRecording(self._archive, session, self._export)
@@ -134,7 +128,7 @@ class _TeamRecording:
     def stamp(self) -> Stamp:
         row = self._row
         erasure = last_erasure(self._archive, row.machine)  # Its analysis may quote the machine's other sessions.
-        return Stamp(f"{row.readable} {row.erased} {row.masked} {erasure}", f"{row.signed} {row.epoch}")
+        return Stamp(f"{row.readable} {row.erased} {row.masked} {row.owner} {erasure}", f"{row.signed} {row.epoch}")
 
     def reader(self) -> Reader:
         return _TeamReader(ArchivedEvidence(ArchivedSession(self._archive, self.key)))

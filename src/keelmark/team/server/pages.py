@@ -54,6 +54,7 @@ def _machine(item: Json) -> list[Cell]:
         alerts,
         *counts,
         Cell(item["key"]),
+        Cell(item["follows"][:12]),
     ]
 
 
@@ -111,7 +112,7 @@ PAGES = {
     "machines": Page(
         READ,
         lambda archive, caller: overview.list_machines(archive, None if caller.may(READ_ALL) else caller.owner),
-        ("Machine", "Owner", "State", "Last push", "Alerts", "Sessions", "Records", "Key"),
+        ("Machine", "Owner", "State", "Last push", "Alerts", "Sessions", "Records", "Key", "Follows"),
         _machine,
         lambda archive: f"A machine is quiet after {archive.settings.quiet_after} without a push.",
     ),
