@@ -13,8 +13,8 @@ from keelmark.index.evidence import Evidence
 from keelmark.index.search import Filters, search
 from keelmark.store.erasure.erase import erase
 from keelmark.store.erasure.plan import Request
-from support.cli import keelmark, keelmark_json
-from support.planted import Agent, files_holding, token
+from support.cli import eventually, keelmark, keelmark_json
+from support.planted import Agent, files_holding, noise, token
 from support.replay import Api
 from support.stories import DROP, POISON, call, mail, misspell_thanks, record, rewrite, ticket, user
 
@@ -175,3 +175,13 @@ def test_the_page_is_not_empty_just_after_an_erasure_deleted_the_index(store):
     erase(session, Request())
     assert api.get("sessions", cached=1)["total"] == 1
     assert api.get("incidents")["unread"]["total"] == api.get("search", text="x")["unread"]["total"] == 1
+
+
+def test_a_secret_that_a_later_session_gives_away_leaves_the_list_the_search_and_their_files(store):
+    value = noise(24).lower()
+    session, api = record(store, user(f"Try {value} now."), name=f"about {value}"), Api.of_store(store)
+    assert value in said("list") and value in said("search", "try") and value in json.dumps(api.rows(session.id))
+    record(store, call("read_file", {"path": ".env"}, f"DB_PASSWORD={value}"))
+    assert value not in said("list") + said("search", "try")
+    assert not any(value.encode() in path.read_bytes() for path in (store.path / "index").iterdir())
+    eventually(lambda: value not in json.dumps(api.rows(session.id)))

@@ -91,7 +91,7 @@ def test_a_damaged_session_is_named_and_the_rest_are_searched(store, agent):
     ledger = damaged.folder / "ledger.jsonl"
     ledger.write_bytes(ledger.read_bytes().replace(b"and that", b"and more"))
     done = keelmark("search", "build")
-    assert done.stdout.count("\n") == 4 and f"{damaged.id} was searched only in part: record 2" in done.stderr
+    assert done.stdout.count("\n") == 4 and f"{damaged.id}: whatever lies past a failed check (record 2" in done.stderr
 
 
 def test_parts_built_side_by_side_give_one_order_and_an_erasure_costs_only_its_own(store, monkeypatch):

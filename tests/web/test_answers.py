@@ -53,9 +53,9 @@ def test_the_opening_masks_a_value_that_only_a_later_record_gives_away(store, re
     session = long_session(store, 600, first=f"try {password}", last=f"DB_PASSWORD={password}")
     if remembered:
         cli.keelmark("sync")
-        assert (session.folder / "secrets.cache").exists()
+        assert (store.path / "secrets.cache").exists()
     else:
-        (session.folder / "secrets.cache").unlink(missing_ok=True)
+        (store.path / "secrets.cache").unlink(missing_ok=True)
     outputs = [event.data.get("output") for event in Opening(StoredSession(session), 10).events()]
     assert f"try {'*' * 14}" in outputs
 

@@ -22,7 +22,7 @@ from keelmark.proof.errors import KeelmarkError
 from keelmark.store.check import StoreCheck
 from keelmark.store.log import SignedHead
 from keelmark.store.lookup import last_active
-from keelmark.store.masking.settings import load_settings
+from keelmark.store.masking.memory import known_secrets
 from keelmark.store.store import Session, Store
 from keelmark.store.tracking import Track
 from keelmark.store.workers import shared_map
@@ -48,14 +48,26 @@ def update_catalogue(
     store: Store, index: sqlite3.Connection, stamps: dict[str, str], state: dict[str, str], skip: str, track: Track
 ) -> None:
     """`stamps` were taken before this reads anything, so a session that grows meanwhile is read again next time."""
-    load_settings()  # A fault in the user's files is reported once, not as damage to every session.
+    with known_secrets(store) as known:  # A fault in the user's files is reported once, not as damage to every session.
+        _update(store, index, stamps, state, skip, track, known.marks())
+
+
+def _update(
+    store: Store,
+    index: sqlite3.Connection,
+    stamps: dict[str, str],
+    state: dict[str, str],
+    skip: str,
+    track: Track,
+    secrets: dict[str, str],
+) -> None:
     update = _Update(store, index, load_rules())
     check = update.check
     known = {row[0]: row[1:] for row in index.execute("SELECT folder, stamp, heads FROM sessions")}
     log = f"{len(check.log.origins)} {check.log_error} {state['settings']}"
     present = {session.folder.name: session for session in check.sessions if session.folder.name in stamps}
     heads = {name: _heads_mark(check.heads.get(each.hash, []), state["trust"]) for name, each in present.items()}
-    marks = {name: (stamps[name], f"{heads[name]} {log}") for name in present}
+    marks = {name: (stamps[name], f"{heads[name]} {log} {secrets.get(name, '')}") for name in present}
     changed = [name for name in present if known.get(name) != marks[name]]
     update.list_missing(known.keys() - present.keys())
 

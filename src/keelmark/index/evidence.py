@@ -124,7 +124,7 @@ class Evidence(ABC):
     @property
     def has_masking(self) -> bool:
         """Whether masking changes any record."""
-        return not self.include_secrets and bool(self.masker.values)
+        return not self.include_secrets and self._survey.has_masking
 
     def mask(self, value: Value) -> Value:
         """Any text or JSON value that was taken from unmasked events. Mask first, and cut it short after."""

@@ -7,11 +7,9 @@ from contextlib import contextmanager
 from functools import cached_property
 from itertools import islice
 
-from keelmark import __version__
-from keelmark.index.evidence import Evidence, Ledger, SealedBundle, StoredSession
+from keelmark.index.evidence import Evidence, Ledger, StoredSession
 from keelmark.proof.errors import TamperedError
 from keelmark.proof.record import Record, is_withheld
-from keelmark.store.masking.masker import Masker
 from keelmark.store.masking.survey import Survey
 from keelmark.verify.examine import Examine
 from keelmark.verify.result import Result
@@ -44,11 +42,7 @@ class Opening(Evidence):
     @cached_property
     def _survey(self) -> Survey:
         """A value may stand bare in the opening, and be known for a secret only from a later record."""
-        masker, whole = Masker(), self._whole
-        # A sealer with the same rules has already masked every such value.
-        if not isinstance(whole, SealedBundle) or whole.manifest.masking != __version__ or masker.settings.rules:
-            masker = whole.masker
-        return Survey(masker, lambda: self._lines).learn()
+        return Survey(self._whole.masker, lambda: self._lines).learn()
 
 
 def has_lost_text(earlier: Evidence, now: Evidence) -> bool:

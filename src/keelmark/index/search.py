@@ -19,6 +19,7 @@ from typing import NamedTuple
 from keelmark.index.catalogue import session_stamps
 from keelmark.index.database import Answer, with_index
 from keelmark.proof.line import format_time
+from keelmark.store.masking.memory import known_secrets
 from keelmark.store.masking.settings import settings_stamp
 from keelmark.store.store import INDEX_FOLDER, Store, search_part
 from keelmark.store.tracking import Track, untracked
@@ -111,8 +112,14 @@ def _tags_of_run(run: str) -> str:
 def search(store: Store, text: str, filters: Filters, limit: int | None = None, track: Track = untracked) -> Found:
     """Events that hold every word or "quoted phrase" of `text`, in any case, newest first."""
     store.require()
-    stamps, terms = _current_stamps(store), parse_terms(text)
+    stamps = session_stamps(store)  # Before the secrets, so that a session that grows meanwhile is read again.
+    with known_secrets(store) as known:
+        return _search(store, _by_part(store, stamps, known.marks()), parse_terms(text), filters, limit, track)
 
+
+def _search(
+    store: Store, stamps: dict[str, dict[str, str]], terms: list[str], filters: Filters, limit: int | None, track: Track
+) -> Found:
     def look_in(part: sqlite3.Connection) -> _Some:
         problems = part.execute("SELECT id, source, unread FROM sessions WHERE unread != ''")
         wanted = [(session, problem) for session, source, problem in problems if filters.may_take(session, source)]
@@ -153,14 +160,17 @@ def _sound_row(_cursor: sqlite3.Cursor, row: tuple[object, ...]) -> tuple[object
     return row
 
 
-def _current_stamps(store: Store) -> dict[str, dict[str, str]]:
-    """By part and by session's folder: text that differs whenever the session must be read again."""
+def _by_part(store: Store, sessions: dict[str, str], secrets: dict[str, str]) -> dict[str, dict[str, str]]:
+    """By part and by session's folder: text that differs whenever the session must be read again.
+
+    What decides its masking comes first, up to a line break.
+    """
     stamps: dict[str, dict[str, str]] = defaultdict(dict)
     for path in (store.path / INDEX_FOLDER).glob("search-[0-9][0-9].sqlite"):  # All of its sessions may be gone.
         stamps[path.stem] = {}
     settings = settings_stamp()
-    for folder, stamp in session_stamps(store).items():
-        stamps[search_part(folder)][folder] = f"{settings} {stamp}"
+    for folder, stamp in sessions.items():
+        stamps[search_part(folder)][folder] = f"{settings} {secrets.get(folder, '')}\n{stamp}"
     return stamps
 
 

@@ -18,7 +18,6 @@ from keelmark.index.unread import unopened
 from keelmark.proof.errors import KeelmarkError, explain
 from keelmark.sources.bookkeeping import OWN_SOURCE
 from keelmark.sources.events import Event, text_field
-from keelmark.store.masking.settings import load_settings
 from keelmark.store.store import Session, Store
 from keelmark.store.tracking import Track
 from keelmark.store.workers import Outcome, shared_map
@@ -55,9 +54,8 @@ def _size(session: Session) -> int:
 
 def update_part(index: sqlite3.Connection, store: Store, stamps: Changes) -> None:
     """Work that was committed survives an interruption."""
-    load_settings()  # A mistake in them is the user's to hear of, not a problem of each session.
     index.execute("PRAGMA cache_size = -32000")
-    uncommitted = 0
+    uncommitted, has_hidden = 0, False
     for folder in sorted(stamps):
         evidence, stamp = StoredSession(store.session_in(folder)), stamps[folder]
         source, rows, problem = "", list[tuple[int, SearchRow]](), ""
@@ -71,14 +69,18 @@ def update_part(index: sqlite3.Connection, store: Store, stamps: Changes) -> Non
         fields = (folder, stamp, storable(evidence.id), source, storable(problem))
         # A write comes first, so that two searches at once take turns from here on.
         index.execute("INSERT OR IGNORE INTO sessions VALUES (NULL, ?, ?, ?, ?, ?)", fields)
-        number, *old = index.execute("SELECT number, id, source FROM sessions WHERE folder = ?", (folder,)).fetchone()
-        _replace_rows(index, number, rows, (old[0], old[1]), (fields[2], source))
+        query = "SELECT number, id, source, stamp FROM sessions WHERE folder = ?"
+        number, *old = index.execute(query, (folder,)).fetchone()
+        if _replace_rows(index, number, rows, (old[0], old[1]), (fields[2], source)):
+            has_hidden |= old[2].partition("\n")[0] != (stamp or "").partition("\n")[0]
         index.execute("DELETE FROM sessions WHERE number = ?", (number,))
         if stamp:
             index.execute("INSERT INTO sessions VALUES (?, ?, ?, ?, ?, ?)", (number, *fields))
-        if (uncommitted := uncommitted + len(rows)) >= _EVENTS_PER_COMMIT:
+        if (uncommitted := uncommitted + len(rows)) >= _EVENTS_PER_COMMIT and not has_hidden:
             index.commit()
             uncommitted = 0
+    if has_hidden:  # FTS5 keeps deleted words until it merges, and one of them may be a secret that is known only now.
+        index.execute("INSERT INTO words (words) VALUES ('optimize')")
     index.commit()
 
 
@@ -88,8 +90,8 @@ def _replace_rows(
     rows: list[tuple[int, SearchRow]],
     old: tuple[str, str],
     new: tuple[str, str],
-) -> None:
-    """Only what differs is indexed again. `old` and `new` are the session's id and source."""
+) -> bool:
+    """Only what differs is indexed again. `old` and `new` are the session's id and source. True if any row went."""
     waiting = {row: when for when, row in rows}
     stale = []
     for key, *fields in index.execute("SELECT id, seq, kind, tool, text FROM events WHERE session = ?", (number,)):
@@ -107,6 +109,7 @@ def _replace_rows(
             key += 1  # Another event has that microsecond.
         added.append((key, row))
     index.executemany("INSERT INTO words (rowid, text) VALUES (?, ?)", ((key, _words(row, *new)) for key, row in added))
+    return bool(stale)
 
 
 def _words(row: SearchRow, session: str, source: str) -> str:

@@ -9,7 +9,7 @@ from keelmark.index.evidence import StoredSession
 from keelmark.sources.events import Event
 from keelmark.sources.timeline import Timeline
 from keelmark.store.check import StoreCheck
-from keelmark.store.masking.settings import settings_stamp
+from keelmark.store.masking.memory import masking_stamp
 from keelmark.store.store import Session
 from keelmark.verify.examine import Examination
 from keelmark.verify.result import Result
@@ -23,7 +23,7 @@ class Follower(Reader):
 
     def __init__(self, session: Session) -> None:
         super().__init__(StoredSession(session))
-        self._settings = settings_stamp()
+        self._masking = masking_stamp(session)
         self._pass: GrowingPass | None = None  # One that found the records intact.
         self._is_following = False
         self._final: tuple[list[Event], list[Event]] | None = None  # Of a session that had ended: masked, and not.
@@ -90,7 +90,7 @@ class Follower(Reader):
     def catch_up(self, trust: Trust) -> Result | None:
         session, growing = self.evidence.session, self._pass
         with self._growing, suppress(StartAgainError):
-            if growing and settings_stamp() == self._settings:
+            if growing and masking_stamp(session) == self._masking:
                 result = Recheck(session.store, trust).check(session, lambda _: growing)
                 return result if result.intact else None
         return None

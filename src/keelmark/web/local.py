@@ -27,6 +27,7 @@ from keelmark.sources.events import Json
 from keelmark.store.anchor_memory import AnchorMemory
 from keelmark.store.log import StoreLog
 from keelmark.store.lookup import find_session
+from keelmark.store.masking.memory import masking_stamp
 from keelmark.store.masking.settings import settings_stamp
 from keelmark.store.stamps import file_stamp, folder_stamp
 from keelmark.store.store import Session, Store
@@ -74,6 +75,12 @@ def _anchors_stamp(log: Path, second: int) -> str:
     return sha256(_file_stamps(paths).encode()).hexdigest()
 
 
+@lru_cache(maxsize=8)
+def _masking_stamp(store: Store, session: str, records: str, second: int) -> str:
+    """Any other session may give a secret away, so while these `records` stay, all are looked at once in a `second`."""
+    return masking_stamp(store.session(session))
+
+
 class _StoredRecording:
     can_excerpt = True
 
@@ -85,7 +92,9 @@ class _StoredRecording:
         records = folder_stamp(folder) if folder.is_dir() else "deleted"
         remembered = AnchorMemory(self._session.store).folder.glob("*.checkpoint")
         proofs = _file_stamps([*sorted(log.glob("*/*")), *sorted(remembered), *_trust_files()])
-        return Stamp(records + settings_stamp(), proofs + _anchors_stamp(log, int(time.monotonic())))
+        second, records = int(time.monotonic()), records + settings_stamp()
+        masking = _masking_stamp(self._session.store, self.key, records, second)
+        return Stamp(records + masking, proofs + _anchors_stamp(log, second))
 
     def reader(self) -> Reader:
         return Follower(self._session)

@@ -59,6 +59,8 @@ class _ReadOnce(ArchivedEvidence):
     def _verify_with(self, trust: Trust, min_grade: str | None, examine: Examine) -> Result:
         """Up to D2, which needs no bundle. A higher grade depends on whom the reader trusts."""
         session, result, exam = self.session, Result(), examine(self.id)
+        with self._ledger() as ledger:
+            exam.archived = ledger.archived
         found = exam.run(session.masked_lines, self.heads)
         with session.archive.database.open() as db:
             repairs = Log.machine == session.row.machine, Log.handover.contains(session.row.hash)
