@@ -29,6 +29,7 @@ from keelmark.sources.bookkeeping import MAIN_FILE
 from keelmark.store.layout import ERRORS_FILE
 from keelmark.store.log import StoreLog
 from keelmark.store.store import Session, Store
+from keelmark.store.strays import stray_notice
 from keelmark.store.workers import shared_map
 from keelmark.verify.wording import count_of
 
@@ -79,6 +80,8 @@ def _observe_store(store: Store, sessions: list[Session], recent: str) -> Iterat
             yield Observation("key", OK, str(log.current.signer().key))
     except KeelmarkError as error:
         yield Observation("log", PROBLEM, f"Nothing can be signed: {error}. See `keelmark repair`.")
+    if notice := stray_notice(store):
+        yield Observation("store", WARNING, notice)
     if spooled := sum(session.spooled() for session in sessions):
         yield Observation(
             "spool", WARNING, f"{count_of(spooled, 'event')} waiting to be appended. Run `keelmark sync`."

@@ -10,10 +10,12 @@ from keelmark.cli.options import json_option, open_store, store_option
 from keelmark.cli.terminal import print_json, say
 from keelmark.proof.note import Key
 from keelmark.store.background import start_jobs
+from keelmark.store.store import Store
+from keelmark.team.exposure import Exposures, present_exposures, warnings_of
 from keelmark.team.push.client import UnreachableError
 from keelmark.team.push.destination import choose_destination, configured_destination, remember
 from keelmark.team.push.pusher import Pushed
-from keelmark.team.push.run import push
+from keelmark.team.push.run import push, push_turn
 from keelmark.verify.api import load_trust
 from keelmark.verify.wording import count_of
 
@@ -26,9 +28,10 @@ from keelmark.verify.wording import count_of
 @click.option("--allow-http", is_flag=True, default=None, help="Allow an address that is not encrypted.")
 @click.option("--once", is_flag=True, help="Remember nothing, and do not push in the background.")
 @click.option("--off", is_flag=True, help="Stop pushing in the background, and forget the token.")
+@click.option("--rotated", is_flag=True, help="Stop warning of the secrets that were pushed so far. Sends nothing.")
 @json_option
 @store_option
-def command(url: str | None, once: bool, off: bool, as_json: bool, **given: str | bool | None) -> int:
+def command(url: str | None, once: bool, off: bool, rotated: bool, as_json: bool, **given: str | bool | None) -> int:
     """Upload the records that the archive lacks, with secrets masked, and keep its cosignature as an anchor.
 
     The token comes from $KEELMARK_TOKEN. It is saved in your config with the address, and from then on each
@@ -47,6 +50,9 @@ def command(url: str | None, once: bool, off: bool, as_json: bool, **given: str 
         say("This store no longer pushes. The archive keeps what it has.", err=as_json)
         return 0
     store.require()
+    if rotated:
+        _dismiss(store, as_json)
+        return 0
     known, destination = configured_destination(store), choose_destination(store, url, **given)
     try:
         pushed = push(store, destination)
@@ -56,10 +62,14 @@ def command(url: str | None, once: bool, off: bool, as_json: bool, **given: str 
         raise
     if not once:
         remember(store, replace(destination, key=pushed.archive))
+    exposed = Exposures(store).pending()
     if as_json:
-        print_json(asdict(pushed) | {"url": destination.url, "sessions": len(pushed.sessions), "background": not once})
+        more = {"url": destination.url, "sessions": len(pushed.sessions), "background": not once}
+        print_json(asdict(pushed) | more | {"exposed": [each._asdict() for each in exposed]})
     else:
         _report(pushed, destination.url, is_new=not once and (known is None or known.url != destination.url))
+    for line in warnings_of(exposed):
+        say(line, "yellow", err=True)
     if pushed.forgotten:
         say(f"Warning: {pushed.forgotten}. What it lacked was sent again.", "yellow", err=True)
     for name, problem in pushed.problems.items():
@@ -67,6 +77,20 @@ def command(url: str | None, once: bool, off: bool, as_json: bool, **given: str 
     if pushed.is_damaged:
         say("The archive has been told. See `keelmark verify --all` and `keelmark repair`.", err=True)
     return 1 if pushed.is_damaged else 2 if pushed.problems else 0
+
+
+def _dismiss(store: Store, as_json: bool) -> None:
+    with push_turn(store):
+        exposures = present_exposures(store)
+        pending = exposures.pending()
+        exposures.dismiss()
+        exposures.save()
+    if as_json:
+        print_json({"rotated": [each._asdict() for each in pending]})
+    elif pending:
+        say(f"The secrets that were pushed in {count_of(len(pending), 'session')} now count as rotated.")
+    else:
+        say("There was no warning of a pushed secret.")
 
 
 def _report(pushed: Pushed, url: str, *, is_new: bool) -> None:

@@ -8,6 +8,7 @@ from keelmark.anchor.progress import observe_anchors
 from keelmark.capture.status import PROBLEM, WARNING, observe
 from keelmark.cli.options import json_option, open_store, store_option
 from keelmark.cli.terminal import print_json, say
+from keelmark.team.exposure import observe_exposures
 from keelmark.team.push.progress import observe_push
 
 
@@ -22,7 +23,7 @@ def command(as_json: bool) -> int:
       keelmark status
     """
     store = open_store()
-    found = observe(store) + observe_anchors(store) + observe_push(store)
+    found = observe(store) + observe_anchors(store) + observe_push(store) + observe_exposures(store)
     working = all(each.level != PROBLEM for each in found)
     if as_json:
         print_json({"ok": working, "checks": [each._asdict() for each in found]})

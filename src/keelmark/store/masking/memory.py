@@ -168,8 +168,6 @@ class Memory:
         stamp, notes = self._stamp(session.folder.name), self.register.notes.get(session.folder.name, Notes())
         if notes.size and notes.last != header_checksum(session, notes.size - 1):
             notes = Notes()
-        if notes.size and notes.size == session.size():
-            return notes._replace(stamp=stamp), {}
         masker = self._masker_of(notes.given if notes.size else self._kept_in(session))
         survey = Survey(masker, partial(session.lines, notes.size), notes.size).learn()
         if notes.size and survey.starts_midway:

@@ -15,6 +15,7 @@ from keelmark.store.heads import add_head
 from keelmark.store.masking.cover import Cover, cover_session
 from keelmark.store.store import Session
 from keelmark.team.masked import differences, shown_records
+from keelmark.team.sent import AS_IT_IS, Sending, note_sending
 from keelmark.team.upload import Masked, Part, digest_of, pack
 
 PART_BYTES = 4 << 20  # Of records, before packing.
@@ -47,6 +48,8 @@ def pack_session(session: Session, start: int, end: int, *, include_secrets: boo
                     break
                 except BadRecordError as error:
                     damage, readable = error, min(error.seq, readable - 1)
+        if parts:
+            note_sending(session, Sending(start, parts[-1][0].end, AS_IT_IS if include_secrets else cover.size))
         spool.seek(0)
         for part, length, size in parts:
             yield Packed(part, spool.read(length), size)

@@ -5,21 +5,26 @@ from __future__ import annotations
 import os
 import sys
 import time
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 
 from keelmark.proof.errors import KeelmarkError, TamperedError, explain
 from keelmark.store.background import Backoff, job_file, run_job
+from keelmark.store.checked_json import read_checked, write_checked
 from keelmark.store.heads import add_heads
 from keelmark.store.layout import LIVE_FILE, make_folders, write_file
 from keelmark.store.lock import FileLock
-from keelmark.store.store import WORK_PATIENCE, Session, Store
+from keelmark.store.masking.memory import known_secrets
+from keelmark.store.store import POLICY_LEDGER, WORK_PATIENCE, Session, Store
+from keelmark.team.exposure import Exposures
 from keelmark.team.push.client import Channel, HttpChannel
 from keelmark.team.push.destination import JOB, Destination, configured_destination, remember, remembered_destination
 from keelmark.team.push.pusher import Pushed, Pusher
 from keelmark.team.upload import FORGED, REWRITTEN, UploadError
 
 _CLOCK_MARGIN_NS = 2 * 10**9  # Some disks keep times coarsely.
+_REST_FACTOR = 10  # In the background, searching old sessions for new secrets gets a tenth of the time at most.
+_LEAST_REST = 5.0  # Seconds. A shorter one is not taken.
 
 
 def push_turn(store: Store) -> FileLock:
@@ -49,13 +54,45 @@ def push_through(store: Store, channel: Channel, destination: Destination) -> Pu
                 pusher.give_up_on(session, refused[session.id])
         if not refused:
             write_file(str(stamp), str(started - _CLOCK_MARGIN_NS).encode(), durable=False)
-        return pusher.run()
+        return _run(store, pusher, destination, retry_damaged=True)
+
+
+def _run(
+    store: Store, pusher: Pusher, destination: Destination, *, retry_damaged: bool, looks_back: bool = True
+) -> Pushed:
+    """With `looks_back`, records that were pushed earlier are searched for the secrets that have become known since."""
+    exposures, marks = Exposures(store), {}
+    with ExitStack() as cleanup:
+        with suppress(KeelmarkError):  # Such as a mistake in the user's rules. Heads can still be sent.
+            memory = cleanup.enter_context(known_secrets(store))
+            if looks_back:
+                started = time.monotonic()
+                marks = memory.marks()
+                _rest(store, _REST_FACTOR * (time.monotonic() - started))
+        exposures.cover(marks)
+        pushed = pusher.run(retry_damaged=retry_damaged)
+        exposures.examine(marks, replace(destination, key=pushed.archive))
+    exposures.save()
+    return pushed
+
+
+def _rest(store: Store, seconds: float) -> None:
+    if seconds >= _LEAST_REST:
+        write_checked(job_file(store, f"{JOB}.rest"), [time.time(), seconds], durable=False)
+
+
+def _rest_left(store: Store) -> float:
+    with suppress(OSError, ValueError):
+        started, seconds = read_checked(job_file(store, f"{JOB}.rest"))
+        if 0 <= (rested := time.time() - started) < seconds:
+            return float(seconds - rested)
+    return 0
 
 
 def _changed_sessions(store: Store, stamp: str) -> list[Session]:
     since = int(stamp) if stamp.isdecimal() and int(stamp) < time.time_ns() else 0
     parent, changed = store.path / "sessions", []
-    for name in os.listdir(parent) if parent.is_dir() else ():
+    for name in [*store.folder_names(), POLICY_LEDGER]:
         with suppress(FileNotFoundError, NotADirectoryError):
             if os.stat(f"{parent}/{name}/{LIVE_FILE}").st_ctime_ns >= since:
                 changed.append(store.session_at(parent / name))
@@ -67,11 +104,13 @@ def push_what_is_due(store: Store) -> float | None:
     destination, backoff = configured_destination(store), Backoff(store, JOB)
     if destination is None:
         return None
+    rest = _rest_left(store)
     if not backoff.wait(destination.url):
         try:
             sender = remembered_destination(store) or destination
             with push_turn(store):
-                pushed = Pusher(store, HttpChannel(sender), sender).run(retry_damaged=False)
+                pusher = Pusher(store, HttpChannel(sender), sender)
+                pushed = _run(store, pusher, sender, retry_damaged=False, looks_back=not rest)
             if not destination.key and destination == configured_destination(store):
                 remember(store, replace(destination, key=pushed.archive))
             problem = next((f"the session {name}: {why}" for name, why in pushed.problems.items()), "")
@@ -80,7 +119,7 @@ def push_what_is_due(store: Store) -> float | None:
         if problem and problem != backoff.error(destination.url):
             store.note_error(f"pushing failed: {problem}")
         backoff.record(destination.url, problem)
-    return backoff.wait(destination.url) if backoff.error(destination.url) else None
+    return backoff.wait(destination.url) if backoff.error(destination.url) else rest or None
 
 
 if __name__ == "__main__":
