@@ -117,7 +117,7 @@ def test_a_session_that_cannot_be_opened_stops_no_other_and_is_tried_again(store
     found = search(store, "collect", Filters())
     assert {hit.session for hit in found.hits} == {reader.id} and "Is a directory" in found.problems[writer.id]
     assert not search(store, "collect", Filters(sessions=[reader.id])).problems
-    assert "UNREADABLE" in said("incident", "--all", "--fail-on", "high", status=1)
+    assert "UNREADABLE" in said("incident", "--all", status=2)
     live.rmdir()
     Path("aside").rename(live)
     assert not any(each["unread"] for each in list_sessions(store))
@@ -185,3 +185,11 @@ def test_a_secret_that_a_later_session_gives_away_leaves_the_list_the_search_and
     assert value not in said("list") + said("search", "try")
     assert not any(value.encode() in path.read_bytes() for path in (store.path / "index").iterdir())
     eventually(lambda: value not in json.dumps(api.rows(session.id)))
+
+
+@pytest.mark.parametrize("form", ["ecs", "ocsf", "otlp"])
+def test_an_export_raises_an_alert_for_what_was_erased(store, form):
+    erase(steered(store), Request(values=[DROP]))
+    exported = keelmark("export", "last", "-f", form).stdout
+    assert "The risk is unknown. Not read: a value in 2 records erased in the store" in exported
+    assert "erased_at" in exported

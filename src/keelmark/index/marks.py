@@ -44,4 +44,4 @@ def mark_guessed_pairs(events: Sequence[Event]) -> None:
             if call is not latest[call_id]:
                 overtaking.add(latest[call_id])
             if latest[call_id] in overtaking:
-                event.data["pairing"] = "guessed"
+                event.data |= {"pairing": "guessed", "tool": text_field(call.data, "tool")}

@@ -25,6 +25,7 @@ from keelmark.forensics.results import SEVERITIES, rank
 from keelmark.index.catalogue import all_incidents, find_sessions, unread_sessions
 from keelmark.index.phrases import unread_text
 from keelmark.sources.events import Json
+from keelmark.verify.result import EXIT_CODES
 from keelmark.verify.wording import count_of
 
 NOT_ALL_READ = 3  # The exit status where --fail-on cannot be ruled out.
@@ -109,7 +110,8 @@ def _of_store(as_json: bool) -> _Found:
     total = find_sessions(store, limit=1, refresh=False, partial=False).total
     unknown = f" The risk of {len(unread):,} is unknown." if unread else ""
     _print(incidents, as_json, f"{count_of(total, 'session')}.{unknown}", is_all=not unread)
-    return incidents, {each["id"]: unread_text(each["unread"]) for each in unread}, int(bool(damaged))
+    status = min((EXIT_CODES[session["verdict"]] for session in damaged), default=0)
+    return incidents, {each["id"]: unread_text(each["unread"]) for each in unread}, status
 
 
 def _of_session(

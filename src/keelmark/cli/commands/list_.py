@@ -80,7 +80,8 @@ def _row(session: dict[str, Any], short_id: str) -> list[str]:
     started = (session["started"] or "")[:16].replace("T", " ")
     risk = risk_text(session["risk"], is_known=not session["unread"]) or "-"
     name = f"[{unread_text(session['unread'])}] {session['name']}" if session["unread"] else session["name"]
-    counts = [f"{session['tool_calls']:,}", session["grade"], session["integrity"], risk]
+    integrity = "unreadable" if session["verdict"] == "unreadable" else session["integrity"]
+    counts = [f"{session['tool_calls']:,}", session["grade"], integrity, risk]
     return [short_id, started, session["source"] or "", *counts, session["problem"] or name]
 
 
