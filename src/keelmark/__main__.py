@@ -19,10 +19,12 @@ def main() -> None:
     except SystemExit:
         raise
     except BaseException as error:  # Such as a missing library, or a panic in a compiled one.
-        from keelmark.store.failures import report_failure
+        try:
+            from keelmark.store.failures import report_failure
 
-        report_failure(error)
-        sys.exit(2)
+            report_failure(error)
+        finally:  # Python would exit with 1, which means "tampered". From a hook, 2 would block the agent.
+            os._exit(0 if sys.argv[1:2] == ["hook"] else 2)
 
 
 def _run() -> None:

@@ -13,19 +13,21 @@ from keelmark.store.log import SignedHead, StoreLog
 from keelmark.store.store import Session
 from keelmark.verify.anchors import Anchored
 from keelmark.verify.api import trust_if_readable
-from keelmark.verify.archive import MAX_SMALL_MEMBERS_BYTES
+from keelmark.verify.packing import MAX_SMALL_MEMBERS_BYTES
 
 SEAL_TIMEOUT = 20  # Seconds that `seal` waits for a service.
 HEADS_PER_MEMBER = 100_000
 MAX_DISCLOSED_HEADS = MAX_SMALL_MEMBERS_BYTES * 3 // 4 // HEAD_BYTES
 
 
-def anchor_members(session: Session, log: StoreLog, last: SignedHead, *, with_log: bool) -> dict[str, bytes]:
-    """`last` is the session's last head in `log`. If the user has named services, it goes to them first.
+def anchor_members(
+    session: Session, log: StoreLog, last: SignedHead, *, with_log: bool, submit: bool = True
+) -> dict[str, bytes]:
+    """`last` is the session's last head in `log`. With `submit`, it first goes to any services that the user named.
 
     A service that fails leaves the bundle without its anchor, and `anchor_progress` says why.
     """
-    if services := configured_services(session.store):
+    if submit and (services := configured_services(session.store)):
         from keelmark.anchor.submit import anchor_store  # Slow to import.
         from keelmark.anchor.transport import Transport
 

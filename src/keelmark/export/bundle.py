@@ -2,28 +2,38 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+import errno
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from itertools import islice
 from pathlib import Path
+from tempfile import TemporaryFile
 from typing import NamedTuple
 
 from keelmark import __version__
 from keelmark.capture.settle import catch_up
 from keelmark.export.anchors import anchor_members
+from keelmark.export.sealable import Request, check_sealable
 from keelmark.export.verifier import generate_verifier
 from keelmark.export.withholding import Withholding
-from keelmark.export.zip_writer import write_zip
+from keelmark.export.zip_writer import ZipWriter, write_zip
 from keelmark.proof.chain import Chain, follow_heads
 from keelmark.proof.checkpoint import TlogProof
-from keelmark.proof.errors import KeelmarkError, TamperedError
+from keelmark.proof.errors import KeelmarkError, TamperedError, UnreadableError, explain
 from keelmark.proof.head import Head
 from keelmark.proof.note import Key, Note
 from keelmark.proof.seqs import Seqs
+from keelmark.store.full_disk import NO_ROOM
 from keelmark.store.heads import add_head, current_head
-from keelmark.store.masking.cover import cover_session
+from keelmark.store.log import SignedHead, StoreLog
+from keelmark.store.masking.cover import NO_COPY, Cover, cover_as_it_is, cover_session
+from keelmark.store.masking.memory import known_secrets
 from keelmark.store.store import Records, Session, now
 from keelmark.verify.manifest import MANIFEST_MEMBER, RECORDS_MEMBER, Manifest
-from keelmark.verify.wording import LIMITS_NOTICE
+from keelmark.verify.wording import LIMITS_NOTICE, count_of
+
+_UNWRITABLE = (*NO_ROOM, errno.EROFS, errno.EACCES, errno.EPERM)
+_PROBE_BYTES = 16 << 10
 
 
 class Sealed(NamedTuple):
@@ -31,6 +41,7 @@ class Sealed(NamedTuple):
     masked: dict[str, int]  # How many different values of each kind.
     masked_records: int
     statements: int  # Of those records, the ones whose copy is only the owner's later statement.
+    shortfall: str  # What the bundle lacks that a later seal may have, in words. Mostly empty.
 
     @property
     def records(self) -> int:
@@ -51,6 +62,14 @@ class Provenance(NamedTuple):
     handovers: dict[int, bytes]  # By the number of the key that each began, oldest first.
 
 
+class _Signed(NamedTuple):
+    log: StoreLog
+    last: SignedHead
+    cover: Cover
+    anchors: dict[str, bytes]
+    shortfall: str
+
+
 def seal(
     session: Session,
     path: Path,
@@ -60,41 +79,73 @@ def seal(
     include_secrets: bool = False,
     with_log: bool = False,
 ) -> Sealed:
-    """Bring the session up to date, sign it, and write the bundle. A damaged session is refused.
+    """Bring the session up to date, sign it, and write the bundle. A refusal comes before any file is changed.
 
     With `only`, just those records stay readable. Secrets, and the values in `mask`, are masked.
-    `with_log` adds every head in the store's log.
+    `with_log` adds every head in the store's log. A store that cannot be written is sealed as it was last signed.
     """
-    if any(value and value in session.id for value in mask):
-        raise KeelmarkError("a value to mask is part of the session's id, which every bundle must state")
+    request = Request(None if only is None else Seqs.of(only), mask, not include_secrets, with_log)
     try:
-        catch_up(session)
-        add_head(session)
-        excerpt = None if only is None else Seqs.of(only)
-        if excerpt is not None and (not excerpt or excerpt.ranges[-1][0] >= session.size()):
-            raise KeelmarkError(f"an excerpt must name records from 0 to {session.size() - 1}; see `keelmark show`")
-        with session.masking_lock():
-            cover = cover_session(session, mask, secrets=not include_secrets)
-            withholding = Withholding(cover, excerpt)
-            manifest, statements = _sign_and_write(session, path, withholding, with_log)
-        counts = cover.counts if withholding.shown else {}
-        return Sealed(manifest, counts, withholding.masked_records, statements)
+        with ExitStack() as held:
+            if request.secrets:
+                held.enter_context(known_secrets(session.store))
+            check_sealable(session, request)
+            archive = held.enter_context(_new_bundle(path))
+            try:
+                signed = _sign(session, request, held)
+            except OSError as error:
+                if error.errno not in _UNWRITABLE:
+                    raise
+                signed = _as_last_signed(session, request, f"store cannot be written ({error.strerror})")
+            withholding, sign = Withholding(signed.cover, request.excerpt), signed.last.origin.signer().sign
+            provenance = _provenance(session, signed.log, signed.last)
+            manifest, statements = _add_evidence(archive, session, withholding, provenance, signed.anchors, sign)
     except TamperedError as error:
         raise TamperedError(f"the session is damaged, so it was not sealed: {error}. See `keelmark repair`") from None
+    counts = signed.cover.counts if withholding.shown else {}
+    return Sealed(manifest, counts, withholding.masked_records, statements, signed.shortfall)
 
 
-def _sign_and_write(session: Session, path: Path, withholding: Withholding, with_log: bool) -> tuple[Manifest, int]:
-    log, last = current_head(session, withholding.cover.size)
-    signer = last.origin.signer()
-    anchors = anchor_members(session, log, last, with_log=with_log)
+def _sign(session: Session, request: Request, locks: ExitStack) -> _Signed:
+    with TemporaryFile(dir=session.folder) as probe:  # So that a full store is not left half brought up to date.
+        probe.write(bytes(_PROBE_BYTES))
+    shortfall = ""
+    try:
+        catch_up(session)
+    except (UnreadableError, OSError) as error:
+        shortfall = f"The session's newest events may be missing: {explain(error)}."
+    add_head(session)
+    locks.enter_context(session.masking_lock())
+    cover = cover_session(session, request.mask, secrets=request.secrets)
+    log, last = current_head(session, cover.size)
+    return _Signed(log, last, cover, anchor_members(session, log, last, with_log=request.with_log), shortfall)
+
+
+def _as_last_signed(session: Session, request: Request, problem: str) -> _Signed:
+    log = StoreLog(session.store)
+    last = log.last_head(session.hash)
+    if not last or last.origin is not log.current or not request.fits(last.head.size):
+        raise KeelmarkError(
+            f"the {problem}, and its present key has not signed these records. Free space, or make it writable"
+        )
+    cover, lacks = cover_as_it_is(session, last.head.size, request.mask, secrets=request.secrets), []
+    if unsigned := session.size() - last.head.size + session.spooled():
+        lacks.append(f"leaves out {count_of(unsigned, 'unsigned record')}")
+    if uncopied := sum(copy == NO_COPY for copy in cover.chosen.values()):
+        lacks.append(f"withholds {count_of(uncopied, 'record')} whole, as no masked copy could be made")
+    shortfall = f"The {problem}, so the bundle {' and '.join(lacks)}. Seal again once it can be." if lacks else ""
+    anchors = anchor_members(session, log, last, with_log=request.with_log, submit=False)
+    return _Signed(log, last, cover, anchors, shortfall)
+
+
+def _provenance(session: Session, log: StoreLog, last: SignedHead) -> Provenance:
     signed = {each.head: each for each in log.heads_of(session.hash)} | {last.head: last}
     handovers = {origin.number: origin.handover_note for origin in reversed(log.standing()) if origin.handover}
 
     def prove(head: Head) -> TlogProof:
         return signed[head].origin.prove(signed[head].position, head)
 
-    provenance = Provenance(last.origin.key, last.head, signed, prove, handovers)
-    return write_bundle(session, path, withholding, provenance, anchors, signer.sign)
+    return Provenance(last.origin.key, last.head, signed, prove, handovers)
 
 
 def write_bundle(
@@ -105,24 +156,42 @@ def write_bundle(
     more_members: dict[str, bytes],
     sign: Callable[[str], Note],
 ) -> tuple[Manifest, int]:
-    """Also returns how many of the copies shown are only later statements. An archive seals through this too."""
-    head, key = provenance.last, provenance.key
+    """For an archive. Also returns how many of the copies shown are only later statements."""
+    with _new_bundle(path) as archive:
+        return _add_evidence(archive, session, withholding, provenance, more_members, sign)
+
+
+@contextmanager
+def _new_bundle(path: Path) -> Iterator[ZipWriter]:
+    """Its first members are written at once, which shows whether the output can be written at all."""
     with write_zip(path) as archive:
         archive.add("README.txt", _readme())
         archive.add("verify.py", generate_verifier())
-        records = follow_heads(Chain(session.hash), islice(session.lines(), head.size), [head])
-        archive.add_lines(RECORDS_MEMBER, withholding.apply(records))
-        first_heads, statements = withholding.first_heads(provenance.heads)
-        for each in sorted({*first_heads, head}, key=lambda each: each.size):
-            archive.add(f"heads/{each.size}.head", each.encode())
-            archive.add(f"heads/{each.size}.tlog-proof", provenance.prove(each).encode())
-        for number, note in provenance.handovers.items():
-            archive.add(f"handovers/{number}.note", note)
-        for name, content in (withholding.members() | more_members).items():
-            archive.add(name, content)
-        members, masking = dict(archive.digests), withholding.cover.masking
-        manifest = Manifest(session.id, key, now(), head.size, members, withholding.by_reason(), masking)
-        archive.add(MANIFEST_MEMBER, sign(manifest.text()).encode())
+        yield archive
+
+
+def _add_evidence(
+    archive: ZipWriter,
+    session: Records,
+    withholding: Withholding,
+    provenance: Provenance,
+    more_members: dict[str, bytes],
+    sign: Callable[[str], Note],
+) -> tuple[Manifest, int]:
+    head, key = provenance.last, provenance.key
+    records = follow_heads(Chain(session.hash), islice(session.lines(), head.size), [head])
+    archive.add_lines(RECORDS_MEMBER, withholding.apply(records))
+    first_heads, statements = withholding.first_heads(provenance.heads)
+    for each in sorted({*first_heads, head}, key=lambda each: each.size):
+        archive.add(f"heads/{each.size}.head", each.encode())
+        archive.add(f"heads/{each.size}.tlog-proof", provenance.prove(each).encode())
+    for number, note in provenance.handovers.items():
+        archive.add(f"handovers/{number}.note", note)
+    for name, content in (withholding.members() | more_members).items():
+        archive.add(name, content)
+    members, masking = dict(archive.digests), withholding.cover.masking
+    manifest = Manifest(session.id, key, now(), head.size, members, withholding.by_reason(), masking)
+    archive.add(MANIFEST_MEMBER, sign(manifest.text()).encode())
     return manifest, statements
 
 

@@ -35,4 +35,4 @@ def report_failure(error: BaseException) -> None:
             import traceback
 
             traceback.print_tb(error.__traceback__)
-        print(f"Error: {printable(describe(error))}", file=sys.stderr)
+        print(f"Error: {printable(describe(error))}", file=sys.stderr, flush=True)

@@ -67,7 +67,7 @@ def _written(store: Store, name: str) -> int:
 
 def _not_a_session(path: str) -> str:
     if os.path.isfile(os.path.join(path, "manifest.note")):
-        return f"{path} is an unpacked bundle; name the zip file itself"
+        return f"{path} is a bundle, and this command takes a session in the store"
     if os.path.isdir(os.path.join(path, "sessions")):
         return f"{path} is a store; pass it with --store, and name a session in it, such as `last`"
     kind = "folder" if os.path.isdir(path) else "file"

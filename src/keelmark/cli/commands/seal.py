@@ -62,6 +62,8 @@ def command(
     manifest = sealed.manifest
     anchors = sum(name.startswith("anchors/") and name.endswith("/checkpoint") for name in manifest.members)
     behind = [each.text() for each in anchor_progress(session.store) if each.waiting and each.error]
+    if sealed.shortfall:
+        say(sealed.shortfall, "yellow", err=True)
     if as_json:
         what = {"bundle": str(path), "session": session.id, "records": manifest.records, "signer": str(manifest.signer)}
         withheld = {reason: str(seqs) for reason, seqs in manifest.withheld.items()}
