@@ -6,7 +6,7 @@ import pytest
 
 from keelmark.capture.settle import settle
 from keelmark.store.spool import write_spooled
-from keelmark.store.strays import strays_in, strays_of
+from keelmark.store.strays import Strays, strays_in
 from support.cli import keelmark, keelmark_json
 from support.ledgers import append, records
 
@@ -36,8 +36,8 @@ def test_copies_of_a_session_and_of_its_files_are_its_strays_and_nobody_elses(st
     session, neighbour = recorded(store, name), recorded(store, "run-1-b")
     files = [session.folder / "ledger.jsonl", *session.folder.glob("*.zst")]
     copies = [copy_beside(path, mark) for path in [session.folder, *files] for mark in MARKS]
-    assert sorted(strays_of(session)) == sorted(strays_in(store)) == sorted(copies)
-    assert strays_of(neighbour) == []
+    assert sorted(Strays(store).of(session)) == sorted(strays_in(store)) == sorted(copies)
+    assert Strays(store).of(neighbour) == []
     assert verdicts() == {name: "verified", "run-1-b": "verified"}
 
 
@@ -52,7 +52,7 @@ def test_a_store_with_every_file_copied_and_littered_reads_as_before(store):
         path.with_name("@eaDir").mkdir(exist_ok=True)
     assert [keelmark_json(*command) for command in commands] == before
     assert "index (1), log (1)" in keelmark("sync").stderr
-    assert store.path / "sessions (1)/run-1" in strays_of(store.session("run-1"))
+    assert store.path / "sessions (1)/run-1" in Strays(store).of(store.session("run-1"))
 
 
 def test_a_copy_of_a_waiting_event_is_not_a_second_event(store):
@@ -63,7 +63,7 @@ def test_a_copy_of_a_waiting_event_is_not_a_second_event(store):
     append(session, "between")
     append(session, "last")
     assert [record.value for record in records(session)][3:] == ["waiting", "between", "last"]
-    assert strays_of(session) == [copy]
+    assert Strays(store).of(session) == [copy]
 
 
 def test_a_session_that_is_left_only_as_a_copy_is_still_reported(store):

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import os
 import re
+from collections import defaultdict
 from contextlib import suppress
 from pathlib import Path
 
@@ -23,24 +24,33 @@ _OWN_IN_SESSION = re.compile(
     + _DRAFT
 )
 _OWN_IN_ORIGIN = re.compile(rf"[a-z]+|{_DRAFT}")
-_PART = "(sessions|log|index|jobs|format|errors)"
+_PART = "(sessions|log|index|jobs|format|errors|secrets)"
 _COPIED_PART = re.compile(rf"Copy of {_PART}|{_PART}( .+|[-_.].*(conflict|copy|bak|old|[A-Z0-9]).*)")
 _LITTER = re.compile(r"\.DS_Store|\._.*|Thumbs\.db|desktop\.ini|Icon\r|\.directory|\.stfolder|@eaDir|__MACOSX")
 
 
-def strays_of(session: Session) -> list[Path]:
-    """The stray files and folders that may hold this session's content. A link among them is not to be followed.
+class Strays:
+    """Lists the store once, for questions about many sessions."""
 
-    They are the strays in its folder, the copies of its folder, and the copies of the store's index.
-    """
-    store, found = session.store, _in_session(session.folder)
-    copies = _among_sessions(store)
-    for top in _at_top(store):
-        if INDEX_FOLDER in top.name and any(top.glob("*.sqlite")):
-            found.append(top)
-        elif "sessions" in top.name and not top.is_symlink():
-            copies += [top / name for name in _names_in(top)]
-    return found + [path for path in copies if _is_copy_of(path, session)]
+    def __init__(self, store: Store) -> None:
+        self._shared: list[Path] = []
+        self._by_owner: dict[bytes, list[Path]] = defaultdict(list)
+        copies = _among_sessions(store)
+        for top in _at_top(store):
+            if "secrets" in top.name or (INDEX_FOLDER in top.name and any(top.glob("*.sqlite"))):
+                self._shared.append(top)
+            elif "sessions" in top.name and not top.is_symlink():
+                copies += [top / name for name in _names_in(top)]
+        for path in copies:
+            self._by_owner[written_for(path)].append(path)
+
+    def of(self, session: Session) -> list[Path]:
+        """The files and folders that may hold this session's content. A link among them is not to be followed.
+
+        They are the strays in its folder, the copies of its folder, and those of the store's index and secrets.
+        """
+        by_name = [path for path in self._by_owner[b""] if _is_named_after(path.name, session.folder.name)]
+        return _in_session(session.folder) + self._shared + self._by_owner[session.hash] + by_name
 
 
 def strays_in(store: Store) -> list[Path]:
@@ -89,8 +99,6 @@ def _at_top(store: Store) -> list[Path]:
     return [store.path / name for name in _names_in(store.path) if _COPIED_PART.fullmatch(name)]
 
 
-def _is_copy_of(path: Path, session: Session) -> bool:
-    """A ledger says whose it is. Without one the name decides, unless it could be that of another session."""
-    if owner := written_for(path):
-        return owner == session.hash
-    return bool(re.fullmatch(rf"(Copy of |\._)?{re.escape(session.folder.name)}([ .(~].*|-[A-Z].*)?", path.name))
+def _is_named_after(name: str, folder: str) -> bool:
+    """For a stray with no ledger to say whose it is. `FOLDER-2` could be named after another session."""
+    return folder in name and bool(re.fullmatch(rf"(Copy of |\._)?{re.escape(folder)}([ .(~].*|-[A-Z].*)?", name))
