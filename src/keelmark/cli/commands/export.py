@@ -95,7 +95,7 @@ def command(
     result, where = checked.result, collector.name if collector else output and str(output)
     if where and as_json:
         what = {"session": checked.session, "format": form, "output": where, "records": count}
-        print_json(what | {"verdict": result.verdict, "grade": result.grade})
+        print_json(what | {"verdict": result.verdict, "grade": result.grade, "unread": checked.unread})
     elif where:
         written = count_of(count, "span" if form == "otlp" else "record")
         say(f"Exported {written} of {checked.session or target} to {where}.")

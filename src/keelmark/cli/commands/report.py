@@ -77,10 +77,13 @@ def command(
     if as_json:
         what = {"report": str(output), "format": form, "session": checked.session, "incidents": incidents}
         digest = checked.bundle.sha256 if checked.bundle else None
-        print_json(what | {"sha256": digest, "verdict": result.verdict, "grade": result.grade})
+        print_json(
+            what | {"sha256": digest, "verdict": result.verdict, "grade": result.grade, "unread": checked.unread}
+        )
     else:
         grade = f"{result.grade} {GRADES[result.grade]}"
         found = f", {count_of(incidents, 'incident')}" if result.intact else ""
+        found += " in what could be read" * bool(result.intact and checked.unread)
         say(f"Wrote {output}: {result.verdict}, {grade}{found}.")
     if spelled_out:
         count = count_of(spelled_out, "character")
