@@ -25,12 +25,15 @@ def main(agent: str, store: str) -> None:
         with open(0, "rb", closefd=False) as stdin:
             appender, settling = record_event(store, agent, stdin.read(MAX_PAYLOAD_BYTES))
             while rest := stdin.read(MAX_PAYLOAD_BYTES):
-                _keep(appender, appender.gap("oversized_event", rest))
+                _keep(store, appender, appender.gap("oversized_event", rest))
         if settling:
             from keelmark.store.detach import SETTLE, fork_detached
 
             fork_detached(SETTLE, store, appender.folder, settling)
     except Exception as error:
+        from keelmark.store.full_disk import note_if_full
+
+        note_if_full(store, error)
         cause = error if isinstance(error, OSError) else type(error).__name__  # Its words could quote the event.
         note_error(store, f"a hook could not record an event: {cause}")
     posix._exit(0)  # Skips the interpreter's shutdown.
@@ -50,23 +53,28 @@ def record_event(store: str, agent: str, payload: bytes) -> tuple[Appender, str]
     if source == "cursor":
         from keelmark.capture.cursor_routes import came_by_other_route
 
-        appender.prepare()
+        try:  # noqa: SIM105  contextlib is slow to import.
+            appender.prepare()
+        except OSError:
+            pass  # Keeping the event fails in the same way, and leaves a mark of the loss.
         if came_by_other_route(appender.folder, agent, hasher(payload.strip().lower()).hexdigest(), LOCK_PATIENCE):
             return appender, ""
-    appended = _keep(appender, appender.entry("hook", member, b'{"newline":true}' if newline else b""))
+    appended = _keep(store, appender, appender.entry("hook", member, b'{"newline":true}' if newline else b""))
     name = event.get("hook_event_name")
     if name in SESSION_ENDS:
         return appender, "SessionEnd"
     return appender, "Stop" if name in TURN_ENDS else "" if appended else "spool"
 
 
-def _keep(appender: Appender, entry: tuple[bytes, bytes, bytes]) -> bool:
+def _keep(store: str, appender: Appender, entry: tuple[bytes, bytes, bytes]) -> bool:
     """False if the entry had to be spooled."""
     try:
         appender.append([entry])
-    except OSError:
+    except OSError as error:
+        from keelmark.store.full_disk import note_if_full
         from keelmark.store.spool import spool
 
+        note_if_full(store, error)
         spool(appender, entry)
         return False
     return True

@@ -6,6 +6,7 @@ A hook starts this in a detached process when a turn or a session ends.
 from __future__ import annotations
 
 import sys
+from itertools import chain
 from pathlib import Path
 
 from keelmark.capture.agents import AGENTS
@@ -13,20 +14,29 @@ from keelmark.capture.transcripts.copier import Copier
 from keelmark.proof.errors import KeelmarkError, UnreadableError
 from keelmark.proof.record import Record
 from keelmark.sources.bookkeeping import OWN_SOURCE
+from keelmark.store.append import Appender
+from keelmark.store.detach import spawn_detached
 from keelmark.store.failures import describe
+from keelmark.store.full_disk import full_since, note_if_full
 from keelmark.store.heads import add_head
 from keelmark.store.layout import LIVE_FILE, note_error
-from keelmark.store.segments import last_line, rotate
+from keelmark.store.segments import is_torn, last_line, rotate
 from keelmark.store.store import Session, Store
 
 
 def source_of(session: Session) -> str:
-    """The source that writes the session, or nothing if the ledger cannot say."""
+    """The source that writes the session, or nothing if the ledger cannot say, as when it holds only gaps."""
     try:
-        source = Record(last_line(session.folder), 0).source
-        return Record(next(session.lines()), 0).source if source == OWN_SOURCE else source
+        sources = (Record(line, 0).source for line in chain([last_line(session.folder)], session.lines()))
+        return next((source for source in sources if source != OWN_SOURCE), "")
     except (KeelmarkError, OSError):
         return ""
+
+
+def take_in_waiting(session: Session, appender: Appender) -> None:
+    """Spooled events become records, and marks of a loss and a torn last line become gaps."""
+    if session.spooled() or is_torn(session.folder):
+        appender.append([])
 
 
 def catch_up(session: Session, *, thorough: bool = True) -> int:
@@ -35,9 +45,10 @@ def catch_up(session: Session, *, thorough: bool = True) -> int:
     Unless `thorough`, a transcript that grew is checked for rewriting only near its former end.
     """
     appender, copied = session.appender(OWN_SOURCE), 0
+    if session.awaits_id():
+        return 0
     with session.work_lock():
-        if session.spooled():
-            appender.append([])
+        take_in_waiting(session, appender)
         if agent := AGENTS.get(source_of(session)):
             copied = Copier(session, agent).follow(thorough=thorough)
         if (session.folder / LIVE_FILE).exists():
@@ -59,8 +70,11 @@ def main(store_path: str, folder: str, reason: str) -> None:
 
     try:
         settle(Store(store_path).session_at(Path(folder)), thorough=reason == "SessionEnd")
+        if full_since(store_path):
+            spawn_detached("keelmark.capture.backlog", store_path)
         enforce(Store(store_path), in_background=True)
     except Exception as error:
+        note_if_full(store_path, error)
         note_error(store_path, f"session {Path(folder).name} was not brought up to date: {describe(error)}")
 
 

@@ -14,18 +14,19 @@ from typing import NamedTuple
 from keelmark.capture.agents import AGENTS
 from keelmark.capture.agents.agent import Agent
 from keelmark.capture.install.hooks import hooks_write_to
-from keelmark.capture.settle import catch_up, source_of
+from keelmark.capture.settle import catch_up, source_of, take_in_waiting
 from keelmark.capture.tally import MIN_ROTATED_BYTES, Report, Tally
 from keelmark.capture.transcripts.copier import Copier
 from keelmark.capture.transcripts.files import fingerprint_of
 from keelmark.capture.transcripts.progress import Progress
-from keelmark.proof.errors import KeelmarkError, UnreadableError, explain
+from keelmark.proof.errors import KeelmarkError, UnreadableError
 from keelmark.proof.record import Record
 from keelmark.sources.bookkeeping import OWN_SOURCE
+from keelmark.store.failures import describe
 from keelmark.store.layout import LIVE_FILE, MAX_SESSION_ID_CHARS
 from keelmark.store.segments import rotate
 from keelmark.store.side_by_side import side_by_side
-from keelmark.store.store import Session, Store
+from keelmark.store.store import POLICY_LEDGER, Session, Store
 from keelmark.store.strays import stray_notice
 from keelmark.store.tracking import Track, untracked
 from keelmark.store.workers import shared_map
@@ -44,9 +45,13 @@ class Intake:
         self._tally = Tally(store, self._report)
         self._at_rest: set[str] = set()
 
-    def sync(self, agents: Iterable[Agent] | None = None) -> Report:
-        """Looks for new sessions of `agents`; by default, of those whose hooks write to this store."""
-        sessions, sources, known = self._store.sessions(), set(), set[str]()
+    def sync(self, agents: Iterable[Agent] | None = None, *, since: int = 0) -> Report:
+        """Looks for new sessions of `agents`; by default, of those whose hooks write to this store.
+
+        With `since`, in nanoseconds, it takes only the new transcripts that were written to after that.
+        """
+        sessions = [session for session in self._store.sessions() if not session.awaits_id()]
+        sources, known = set(), set[str]()
         updates = shared_map(_bring_up_to_date, sessions, SESSIONS_PER_WORKER)
         for session, update in zip(self._track(sessions, "Checking sessions"), updates, strict=True):
             self._note(session, update.outcome)
@@ -60,7 +65,8 @@ class Intake:
             agents = agents if agents or sessions else AGENTS.values()
         for agent in agents:
             found = _Found(agent, self._report.errors, self._report.skipped)
-            found.add_all(path for path in agent.own_transcripts() if str(path) not in known)
+            unknown = (path for path in agent.own_transcripts() if str(path) not in known)
+            found.add_all(path for path in unknown if not since or _written(path) >= since)
             self._take_in(found, f"Taking in {agent.title} sessions")
         self._tally.finish(self._at_rest)
         if notice := stray_notice(self._store):
@@ -125,9 +131,9 @@ class _Found:
             if not status.st_size and not named:  # The agent has yet to write to it.
                 return False
             session_id = self.agent.session_id(path)[:MAX_SESSION_ID_CHARS]
-        except (KeelmarkError, OSError) as error:
+        except Exception as error:
             is_no_transcript = isinstance(error, (KeelmarkError, FileNotFoundError))
-            (self._skipped if is_no_transcript and not named else self._errors).append(explain(error))
+            (self._skipped if is_no_transcript and not named else self._errors).append(describe(error))
             return False
         self.paths[session_id].append(path)
         self.sizes[session_id] += status.st_size
@@ -147,6 +153,12 @@ class _Update(NamedTuple):
     known_paths: list[str]  # The transcripts that the session accounts for as they are now.
 
 
+def _written(path: Path) -> int:
+    with suppress(OSError):
+        return path.stat().st_mtime_ns
+    return 0
+
+
 def _bring_up_to_date(session: Session) -> _Update:
     """Most sessions are at rest, and for those this takes no lock and opens none of the agent's files."""
     size = 0
@@ -161,8 +173,8 @@ def _bring_up_to_date(session: Session) -> _Update:
             catch_up(session)
             source, progress = source_of(session), Progress.cached(session)
         copies = [path for path, seen in progress.other_paths.items() if fingerprint_of(path) == seen]
-    except (KeelmarkError, OSError) as error:
-        return _Update(_Outcome(size, [], explain(error)), False, "", [])
+    except Exception as error:
+        return _Update(_Outcome(size, [], describe(error)), False, "", [])
     return _Update(_Outcome(size, [], ""), at_rest, source, [*progress.paths.values(), *copies])
 
 
@@ -172,18 +184,20 @@ def _copy_into(session: Session, agent: Agent, paths: list[Path]) -> _Outcome:
         try:
             if path is paths[0]:
                 size = session.size()
-            if size and (source := source_of(session)) not in ("", agent.name):
+            source = OWN_SOURCE if session.id == POLICY_LEDGER else source_of(session) if size else ""
+            if source not in ("", agent.name):
                 raise KeelmarkError(f"{path} was not read, as its session id is that of a {source} session")
             appender = session.appender(agent.name)
             appender.prepare()
             with session.work_lock():
+                take_in_waiting(session, appender)
                 copier = Copier(session, agent)
                 if copier.take_in(path) and os.path.getsize(f"{appender.folder}/{LIVE_FILE}") >= MIN_ROTATED_BYTES:
                     rotate(appender)
             for file, count in copier.unreadable_lines.items():
                 warnings.append(f"{file}: {count_of(count, 'unreadable line')}, kept in {session.id}.")
-        except (KeelmarkError, OSError) as error:
-            failure = explain(error)
+        except Exception as error:
+            failure = describe(error)
             with suppress(OSError):  # A file that could not be read leaves no empty session behind.
                 if os.listdir(session.folder) == ["work.lock"]:
                     (session.folder / "work.lock").unlink()

@@ -16,8 +16,8 @@ from keelmark.store.layout import LIVE_FILE, sync_folder
 _DESCRIPTOR = re.compile(r"/dev/std(out|err)|/(dev|proc/self)/fd/[0-9]+")
 # At the top of a store, or of an archive's or a witness's data. The user may keep other files beside these.
 _KEPT_NAMES = re.compile(
-    r"sessions|log|jobs|index|objects|ledgers|anchors|format|errors\.log|named-imports\.json|team\.toml|witness\.size"
-    r"|rekor\.pub|.+\.(lock|cache|kept|key|sqlite(-wal|-shm|-journal)?)"
+    r"sessions|log|jobs|index|objects|ledgers|anchors|format|backlog|clock(\.earlier)?|errors\.log|named-imports\.json"
+    r"|team\.toml|witness\.size|rekor\.pub|.+\.(lock|cache|kept|key|sqlite(-wal|-shm|-journal)?)"
 )
 _SERVICE_FILES = {
     "archive.key": "archive",

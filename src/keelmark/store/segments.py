@@ -98,6 +98,14 @@ def last_line(folder: Path) -> bytes:
         return b""
 
 
+def is_torn(folder: Path) -> bool:
+    """Whether the live file ends inside a line."""
+    with suppress(FileNotFoundError), open(folder / LIVE_FILE, "rb") as live:
+        live.seek(max(0, live.seek(0, os.SEEK_END) - 1))
+        return live.read(1) not in (b"", b"\n")
+    return False
+
+
 def written_for(folder: Path) -> bytes:
     """The hash of the session that the first record links to. Nothing, if there is no such record."""
     with suppress(OSError, zstd.ZstdError, EOFError):

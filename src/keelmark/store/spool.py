@@ -5,7 +5,7 @@ import time
 
 from keelmark.proof.line import MAX_PAYLOAD_BYTES, build_header, format_time
 from keelmark.store.append import Appender, Entry
-from keelmark.store.layout import SPOOL_PREFIX, write_file
+from keelmark.store.layout import LIVE_FILE, SPOOL_PREFIX, write_file
 
 _SALT_END = len(',"salt":"') + 32
 _TIME_DIGITS = 20
@@ -16,7 +16,16 @@ def spool(appender: Appender, entry: Entry) -> None:
     try:
         write_spooled(appender, entry)
     except OSError:
-        mark_loss(appender)
+        try:
+            mark_loss(appender)
+        except OSError:
+            _tear_ledger(appender)
+
+
+def _tear_ledger(appender: Appender) -> None:
+    """With no inode left either: a hole at the ledger's end needs none, and the next writer makes it a gap."""
+    with appender.locked(), open(f"{appender.folder}/{LIVE_FILE}", "r+b") as live:
+        live.truncate(live.seek(0, 2) + 1)
 
 
 def write_spooled(appender: Appender, entry: Entry, *, durable: bool = True) -> None:

@@ -16,6 +16,7 @@ from keelmark.proof.errors import UnreadableError
 from keelmark.proof.head import session_hash
 from keelmark.proof.line import format_time
 from keelmark.store.append import Appender
+from keelmark.store.full_disk import MARK_FILE, open_mark
 from keelmark.store.layout import ID_FILE, folder_name, is_folder_name, is_spooled, make_folders, note_error, write_file
 from keelmark.store.lock import FileLock
 from keelmark.store.segments import last_line, read_lines, seq_of, written_for
@@ -56,6 +57,8 @@ class Store:
         make_folders(str(self.sessions_folder))
         if not (self.path / "format").exists():
             write_file(str(self.path / "format"), FORMAT_LINE)
+        if not (self.path / MARK_FILE).exists():  # Later there may be no inode left for it.
+            os.close(open_mark(str(self.path)))
 
     def created(self) -> str:
         path = self.path / "format"
@@ -129,6 +132,10 @@ class Session:
         self.id = session_id
         self.hash = session_hash(session_id)
         self.folder = store.sessions_folder / name
+
+    def awaits_id(self) -> bool:
+        """Whether the disk had no room for its id file. Its next hook, or its transcript, brings the id."""
+        return self.id.startswith("@") and self.id == self.folder.name and not self.size()
 
     def appender(self, source: str) -> Appender:
         return Appender(str(self.store.path), self.id, source, sha256)

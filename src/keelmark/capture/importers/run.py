@@ -19,6 +19,7 @@ from keelmark.capture.importers.splitter import Splitter
 from keelmark.capture.importers.wakeprint_trace import ANCHORS_FOLDER
 from keelmark.capture.tally import Report, Tally
 from keelmark.proof.errors import KeelmarkError, UnreadableError, explain
+from keelmark.store.failures import describe
 from keelmark.store.layout import MAX_SESSION_ID_CHARS
 from keelmark.store.lock import FileLock
 from keelmark.store.store import WORK_PATIENCE, Store
@@ -71,6 +72,8 @@ class Import:
             problems.append(str(error))
         except OSError as error:
             self._report.errors.append(explain(error))
+        except Exception as error:
+            self._report.errors.append(f"{path}: {describe(error)}")
         return None
 
     def _find(self, path: Path) -> list[tuple[Importer, Path]]:
@@ -120,3 +123,5 @@ class Import:
                     self._report.checks += [{"path": str(path), **check} for check in splitter.checks]
         except (KeelmarkError, OSError) as error:
             self._report.errors.append(explain(error))
+        except Exception as error:
+            self._report.errors.append(f"{path}: {describe(error)}")
