@@ -20,7 +20,7 @@ from keelmark.proof.record import Record, is_withheld, split_lines, withhold
 from keelmark.store.layout import make_folders
 from keelmark.store.log import StoreLog
 from keelmark.store.store import Records, Store
-from keelmark.verify.archive import Archive
+from keelmark.verify.archive import Archive, checksum_comment
 from keelmark.verify.manifest import MANIFEST_MEMBER, RECORDS_MEMBER, Manifest
 
 _ATTRIBUTE = "user.keelmark.sha256"
@@ -74,12 +74,12 @@ def is_bundle(path: Path) -> bool:
 
 
 def can_seal_again(path: Path, source: Store | Records) -> bool:
-    """Whether it is a bundle as it was sealed, all of whose content a store, or an archived session, still holds."""
+    """Whether a bundle is as it was sealed, and a store or an archived session still holds all that it shows."""
     with suppress(KeelmarkError, OSError), open(path, "rb") as file:
         archive = Archive(file)
         custody = Custody.open(Note.parse(archive.read(CUSTODY_MEMBER))) if CUSTODY_MEMBER in archive.names else None
         manifest = Manifest.open(archive.read(MANIFEST_MEMBER), custody)
-        if not archive.check_packing() or bool(custody) == isinstance(source, Store):
+        if not _has_its_checksum(file) or bool(custody) == isinstance(source, Store):
             return False
         shown = split_lines(archive.stream(RECORDS_MEMBER, manifest.members.get(RECORDS_MEMBER, "")))
         for line, held in zip_longest(shown, _held_records(source, manifest)):
@@ -87,6 +87,12 @@ def can_seal_again(path: Path, source: Store | Records) -> bool:
                 return False
         return True
     return False
+
+
+def _has_its_checksum(file: BinaryIO) -> bool:
+    """One that was packed again or added to has not."""
+    expected = checksum_comment(file)
+    return file.read() == expected
 
 
 def _has_all_of(held: bytes, shown: bytes) -> bool:
