@@ -17,8 +17,9 @@ from keelmark.anchor.protocol import RECEIPT_HEADER
 from keelmark.anchor.rekor import rekor_key, submit_to_rekor
 from keelmark.anchor.services import Service
 from keelmark.anchor.submit import anchor_store
-from keelmark.anchor.transport import Reply, Transport
+from keelmark.anchor.transport import Transport
 from keelmark.folders import state_path
+from keelmark.outbound import Reply
 from keelmark.proof.note import Note
 from keelmark.store.log import StoreLog
 from keelmark.store.store import Store
@@ -38,8 +39,8 @@ class Recording(Transport):
         super().__init__()
         self.replies = {}
 
-    def _within_deadline(self, request):
-        return self.replies.setdefault(urlsplit(request.url).path, super()._within_deadline(request))
+    def _send(self, request):
+        return self.replies.setdefault(urlsplit(request.url).path, super()._send(request))
 
 
 class Replaying(Transport):
@@ -49,7 +50,7 @@ class Replaying(Transport):
         super().__init__()
         self._answer = answer
 
-    def _within_deadline(self, request):
+    def _send(self, request):
         return self._answer(request._replace(url=urlsplit(request.url).path))
 
 
@@ -141,19 +142,22 @@ def journal_seeds():
     return [b"\n\n# from a receipt\n" + _journal()[1].note.encode()]
 
 
-class _Told(HttpChannel):
-    def _exchange(self, method, request):
+class _Told:
+    def __init__(self, answer):
+        self.answer, self.asked = answer, 0
+
+    def send(self, *request):
         self.asked += 1
         assert self.asked < 100
-        return 200, self.status_text
+        return Reply(200, {}, self.answer)
 
 
 def check_status(data):
     """An archive that gives one answer to everything."""
     first_push()
     store, destination = Store(Path("pushing").absolute()), Destination("http://127.0.0.1", "x")
-    channel = _Told(destination)
-    channel.status_text, channel.asked = data, 0
+    channel = HttpChannel(destination)
+    channel._client = _Told(data)
     audit_archive(store, channel, destination)
     Pusher(store, channel, destination).run()
 

@@ -7,11 +7,12 @@ from contextlib import ExitStack, closing
 
 import pytest
 
+from keelmark import outbound
 from keelmark.store.store import Store
 from keelmark.team.archive.archive import Archive
 from keelmark.team.archive.inspection import check_storage
 from keelmark.team.archive.settings import Settings, save_settings
-from keelmark.team.push import client, parts, pusher
+from keelmark.team.push import parts, pusher
 from keelmark.team.push.client import HttpChannel, UnreachableError
 from keelmark.team.push.run import push_through
 from keelmark.team.upload import UploadError
@@ -71,7 +72,7 @@ def test_killing_a_server_the_database_or_the_bucket_loses_and_repeats_nothing(
 ):
     monkeypatch.setattr(parts, "PART_BYTES", 3000)
     monkeypatch.setattr(pusher, "UPLOAD_BYTES", 3000)
-    monkeypatch.setattr(client, "BUSY_PAUSES", ())
+    monkeypatch.setattr(outbound, "PAUSES", ())
     (team, servers), stores = cluster, [Store(tmp_path / f"store{n}") for n in range(3)]
     acknowledged, token = {}, team.token("writer")
 

@@ -10,9 +10,10 @@ from typing import NamedTuple
 from keelmark.anchor.outgoing import WITNESS_REQUEST
 from keelmark.anchor.protocol import LOG_KEY_HEADER, RECEIPT_HEADER, SIZE_TYPE, log_key_of, origin_hash
 from keelmark.anchor.services import Service
-from keelmark.anchor.transport import Reply, Transport, UnavailableError
+from keelmark.anchor.transport import Transport
 from keelmark.anchor.tsa import check_plausible
 from keelmark.folders import state_path
+from keelmark.outbound import Reply, UnavailableError
 from keelmark.proof.checkpoint import Checkpoint, TlogProof
 from keelmark.proof.errors import TamperedError
 from keelmark.proof.note import COSIGNER_KEY, Key, Note, cosigned_at

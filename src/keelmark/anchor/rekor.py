@@ -14,8 +14,9 @@ from cryptography.hazmat.primitives.asymmetric import ec
 
 from keelmark.anchor.outgoing import REKOR_REQUEST
 from keelmark.anchor.services import Service
-from keelmark.anchor.transport import Transport, UnavailableError
+from keelmark.anchor.transport import Transport
 from keelmark.anchor.tsa import check_plausible, request_timestamp
+from keelmark.outbound import UnavailableError
 from keelmark.proof.errors import KeelmarkError, TamperedError
 from keelmark.proof.sigstore import SIGSTORE_BUNDLE_TYPE, RekorEntry, json_shape
 from keelmark.proof.spelling import to_base64

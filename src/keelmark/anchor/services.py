@@ -8,6 +8,7 @@ from hashlib import sha256
 from typing import Any
 from urllib.parse import urlsplit
 
+from keelmark.outbound import shown_url
 from keelmark.proof.errors import KeelmarkError
 from keelmark.proof.note import COSIGNER_KEY, Key
 from keelmark.store.store import Store
@@ -70,7 +71,7 @@ def check_url(url: str, what: str) -> None:
         usable = False
     if not usable or not re.fullmatch(r"[!-~]{1,2000}", url):
         raise KeelmarkError(f"the address of a {what} must be an http:// or https:// URL, in ASCII")
-    if "@" in parts.netloc or "?" in url or "#" in url:
+    if re.search("[@?#]", url):
         raise KeelmarkError(f"the address of a {what} cannot hold a password, a query or a fragment")
 
 
@@ -102,7 +103,7 @@ def forget(store: Store, url: str) -> None:
         before = configured_services(store)
         after = [each.given() for each in before if each.url.rstrip("/") != url.rstrip("/")]
         if len(after) == len(before):
-            raise KeelmarkError(f"this store does not anchor with {url}; `keelmark anchor --list` shows where it does")
+            raise KeelmarkError(f"this store does not anchor with {shown_url(url)}; see `keelmark anchor --list`")
         table.pop("services")
         if after:
             table["services"] = after

@@ -27,7 +27,7 @@ def request_timestamp(transport: Transport, service: Service, message: bytes) ->
     nonce = b"\1" + os.urandom(7)  # The first byte keeps the integer positive and eight bytes long.
     query = QUERY_START + sha256(message).digest() + QUERY_NONCE + nonce + QUERY_END
     reply = transport.post(service.url, TIMESTAMP_QUERY, query)
-    if reply.status != 200:
+    if reply.status not in (200, 201):  # Sigstore's server answered 201 before its version 2.
         raise reply.unexpected()
     try:
         token = Timestamp(reply.body)

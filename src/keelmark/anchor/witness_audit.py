@@ -15,7 +15,8 @@ from keelmark.anchor.journal import HeadJournal, Seen, parse_heads
 from keelmark.anchor.protocol import is_signed, log_key_of
 from keelmark.anchor.remote_log import RemoteLog
 from keelmark.anchor.services import Service
-from keelmark.anchor.transport import Transport, UnavailableError
+from keelmark.anchor.transport import Transport
+from keelmark.outbound import UnavailableError
 from keelmark.proof.checkpoint import Checkpoint, TlogProof
 from keelmark.proof.errors import KeelmarkError, TamperedError, UnreadableError
 from keelmark.proof.merkle import Tree, check_inclusion, leaf_hash

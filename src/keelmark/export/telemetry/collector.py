@@ -5,23 +5,29 @@ from __future__ import annotations
 import json
 import os
 import re
-import time
 from collections.abc import Iterable
 from contextlib import suppress
+from http.client import responses
 from urllib.parse import unquote
 
 import httpx2
 
 from keelmark import __version__
 from keelmark.export.telemetry.json_text import Blocks
+from keelmark.outbound import (
+    ESCAPING,
+    NO_ANSWER,
+    Client,
+    UnavailableError,
+    has_stray_at,
+    shown_url,
+    without_credentials,
+)
 from keelmark.proof.errors import KeelmarkError
 
-ATTEMPTS = 4
 TIMEOUT_SECONDS = 30
-FIRST_WAIT_SECONDS, LONGEST_WAIT_SECONDS = 0.25, 30
 
-_PASSING_TROUBLE = (429, 502, 503, 504)
-_MAX_REPLY_BYTES = 64 << 10
+_PASSING_TROUBLE = (NO_ANSWER, 429, 502, 503, 504)
 _CONTENT_TYPES = {"json": "application/json", "protobuf": "application/x-protobuf"}
 _HEADER = re.compile(r"\s*([\w.-]+)\s*[=:]\s*([!-~](?:[ -~]*[!-~])?)\s*", re.ASCII)
 _ADVICE = {
@@ -36,8 +42,8 @@ class Collector:
     """A URL with no path gets the usual /v1/traces. A redirect is not followed, since it names another endpoint."""
 
     def __init__(self, endpoint: str, encoding: str, headers: Iterable[str] = ()) -> None:
-        self._url = _traces_url(endpoint)
-        self.name = str(self._url.copy_with(userinfo=b"", query=None))  # Those parts can hold credentials.
+        self._url = str(_traces_url(endpoint))
+        self.name = shown_url(self._url)
         self._encoding = encoding
         self._headers = httpx2.Headers({"user-agent": f"keelmark/{__version__}"})
         listed = os.environ.get("OTEL_EXPORTER_OTLP_TRACES_HEADERS") or os.environ.get("OTEL_EXPORTER_OTLP_HEADERS", "")
@@ -50,34 +56,22 @@ class Collector:
 
     def send(self, requests: Blocks) -> int:
         """Returns the number of spans. Raises unless every one was accepted."""
-        sent = 0
-        with httpx2.Client(headers=self._headers, timeout=TIMEOUT_SECONDS) as client:
-            for count, request in requests:
-                if trouble := self._post(client, request):
-                    raise KeelmarkError(f"{self.name} {trouble}. Spans accepted before that: {sent:,}")
-                sent += count
+        sent, client = 0, Client(TIMEOUT_SECONDS, retry_on=_PASSING_TROUBLE)
+        for count, request in requests:
+            if trouble := self._post(client, request):
+                raise KeelmarkError(f"{self.name} {trouble}. Spans accepted before that: {sent:,}")
+            sent += count
         return sent
 
-    def _post(self, client: httpx2.Client, request: bytes) -> str:
+    def _post(self, client: Client, request: bytes) -> str:
         """What went wrong, if anything."""
-        trouble, wait = "", 0.0
-        for attempt in range(ATTEMPTS):
-            time.sleep(wait)
-            wait = FIRST_WAIT_SECONDS * 2**attempt
-            try:
-                with client.stream("POST", self._url, content=request) as reply:
-                    body = next(reply.iter_bytes(_MAX_REPLY_BYTES), b"")
-            except httpx2.HTTPError as error:
-                trouble = f"could not be reached ({str(error) or type(error).__name__}); it must speak OTLP over HTTP"
-                continue
-            if reply.is_success:
-                return self._refusal(reply.headers.get("content-type", ""), body)
-            trouble = f"answered {reply.status_code} {reply.reason_phrase}".strip()
-            if reply.status_code not in _PASSING_TROUBLE:
-                return "; ".join(filter(None, (trouble, _ADVICE.get(reply.status_code))))
-            if re.fullmatch("[0-9]{1,9}", asked := reply.headers.get("retry-after", "")):
-                wait = min(int(asked), LONGEST_WAIT_SECONDS)
-        return trouble
+        try:
+            status, headers, body = client.send("POST", self._url, self._headers, request)
+        except UnavailableError as error:
+            return f"could not be reached for OTLP over HTTP: {error}"
+        if 200 <= status < 300:
+            return self._refusal(headers.get("content-type", ""), body)
+        return "; ".join(filter(None, (f"answered {status} {responses.get(status, '')}".strip(), _ADVICE.get(status))))
 
     def _refusal(self, content_type: str, body: bytes) -> str:
         """A collector that drops some of the spans still answers 200, and says so in the body."""
@@ -95,10 +89,13 @@ class Collector:
             with suppress(DecodeError):
                 partial = ExportTraceServiceResponse.FromString(body).partial_success
                 count, message = partial.rejected_spans, partial.error_message
+        message = without_credentials(message, self._url, self._headers)
         return f"rejected {count:,} of the spans: {message[:300] or 'it gave no reason'}" if count else ""
 
 
 def _traces_url(endpoint: str) -> httpx2.URL:
+    if has_stray_at(endpoint):
+        raise KeelmarkError(f"the endpoint has an @ after its host. {ESCAPING}")
     with suppress(httpx2.InvalidURL, UnicodeError):
         url = httpx2.URL(endpoint)
         if url.scheme in ("http", "https") and url.host and (url.port or 0) < 1 << 16:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from keelmark.anchor.audit_report import Report, check_cosigned
+from keelmark.outbound import shown_url
 from keelmark.proof.errors import KeelmarkError, TamperedError
 from keelmark.proof.note import Note
 from keelmark.store.log import StoreLog
@@ -26,7 +27,8 @@ def forgotten_heads(origin: Origin, status: Status) -> str:
 
 def audit_archive(store: Store, channel: Channel, destination: Destination) -> Report:
     """It shows that the archive stands by the heads. That it still has the records is for `team check` to show."""
-    report, step = Report(f"the archive {destination.url}", destination.url, destination.key or None), "receipts"
+    url = shown_url(destination.url)
+    report, step = Report(f"the archive {url}", url, destination.key or None), "receipts"
     try:
         standing = StoreLog(store).standing()[:MAX_ORIGINS]
         receipts = sum(len(each.anchors.by_service.get(anchor_tag(destination.key), ())) for each in standing)

@@ -3,20 +3,16 @@
 from __future__ import annotations
 
 import json
-import time
 from collections.abc import Sequence
-from functools import cached_property
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import Protocol
+from urllib.parse import urlencode
 
+from keelmark.outbound import REDIRECTS, Client, UnavailableError
 from keelmark.proof.errors import UnreadableError
 from keelmark.team.push.destination import Destination
 from keelmark.team.upload import PUSH_PATH, STATUSES, Status, Upload, UploadError, join_sections
 
-if TYPE_CHECKING:
-    import httpx2
-
 MAX_REPLY_BYTES = 4 << 20
-BUSY_PAUSES = (0.2, 1, 3)  # Seconds.
 
 
 class UnreachableError(UnreadableError):
@@ -32,38 +28,24 @@ class Channel(Protocol):
 
 class HttpChannel:
     def __init__(self, destination: Destination, timeout: float = 120) -> None:
-        self._destination, self._timeout = destination, timeout
-
-    @cached_property
-    def _client(self) -> httpx2.Client:
-        import ssl
-
-        import httpx2
-
-        self._destination.check()
-        is_plain = self._destination.url.lower().startswith("http:")
-        return httpx2.Client(
-            # Plain HTTP goes through no proxy, which would see the token, and needs no certificates loaded.
-            trust_env=not is_plain,
-            verify=ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT) if is_plain else True,
-            headers={"authorization": f"Bearer {self._destination.token}", "user-agent": "keelmark"},
-            timeout=httpx2.Timeout(self._timeout, connect=min(self._timeout, 10)),
-        )
+        self._destination = destination
+        is_plain = destination.url.lower().startswith("http:")  # A proxy would see the token.
+        self._client = Client(timeout, retry_on=(429, 503), limit=MAX_REPLY_BYTES, direct=is_plain)
 
     def status(self, origins: Sequence[str]) -> Status:
-        return self._ask("GET", params={"log": list(origins)})
+        return self._ask("GET", f"{PUSH_PATH}?{urlencode({'log': origins}, doseq=True)}")
 
     def send(self, upload: Upload) -> Status:
-        body = join_sections(upload.sections())
-        return self._ask("POST", content=body, headers={"content-type": "application/octet-stream"})
+        return self._ask("POST", PUSH_PATH, join_sections(upload.sections()))
 
-    def _ask(self, method: str, **request: Any) -> Status:
-        code, body = self._exchange(method, request)
-        for pause in BUSY_PAUSES:
-            if code not in (429, 503):
-                break
-            time.sleep(pause)
-            code, body = self._exchange(method, request)
+    def _ask(self, method: str, path: str, content: bytes = b"") -> Status:
+        self._destination.check()
+        url, headers = self._destination.url, {"authorization": f"Bearer {self._destination.token}"}
+        headers |= {"user-agent": "keelmark"} | ({"content-type": "application/octet-stream"} if content else {})
+        try:
+            code, _, body = self._client.send(method, url + path, headers, content)
+        except UnavailableError as error:
+            raise UnreachableError(f"cannot reach {url}: {error}. The next push carries on from here") from None
         try:
             fields = json.loads(body)
             if code == 200:
@@ -72,21 +54,5 @@ class HttpChannel:
             if code < 500 and fields.get("code") in STATUSES:
                 raise UploadError(fields["code"], f"the archive refused: {reason}", str(fields.get("session", "")))
         except (ValueError, TypeError, KeyError, AttributeError, RecursionError):
-            reason = (
-                "it redirects, so name the final address" if 300 <= code < 400 else "that is not an archive's answer"
-            )
-        raise UnreachableError(f"{self._destination.url} answered HTTP {code}: {reason}")
-
-    def _exchange(self, method: str, request: dict[str, Any]) -> tuple[int, bytes]:
-        import httpx2
-
-        url, body = self._destination.url, b""
-        try:
-            with self._client.stream(method, url + PUSH_PATH, **request) as response:
-                for chunk in response.iter_bytes():
-                    if len(body := body + chunk) > MAX_REPLY_BYTES:
-                        raise UnreachableError(f"the answer of {url} is too large to be an archive's")
-                return response.status_code, body
-        except (httpx2.HTTPError, httpx2.InvalidURL) as error:
-            cause = str(error)[:200] or type(error).__name__
-            raise UnreachableError(f"cannot reach {url} ({cause}). The next push carries on from here") from None
+            reason = REDIRECTS if 300 <= code < 400 else "that is not an archive's answer"
+        raise UnreachableError(f"{url} answered HTTP {code}: {reason}")

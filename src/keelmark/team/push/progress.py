@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from keelmark.capture.status import OK, WARNING, Observation
+from keelmark.outbound import shown_url
 from keelmark.proof.errors import KeelmarkError, explain
 from keelmark.store.background import Backoff
 from keelmark.store.log import StoreLog
@@ -20,9 +21,9 @@ def observe_push(store: Store) -> list[Observation]:
         waiting = origins[-1].checkpoint.size - origins[-1].anchors.newest(anchor_tag(destination.key))
     except (KeelmarkError, OSError) as error:
         return [Observation("push", WARNING, f"Nothing can be pushed: {explain(error)}.")]
-    failure = Backoff(store, JOB).error(destination.url)
+    url, failure = shown_url(destination.url), Backoff(store, JOB).error(destination.url)
     if waiting <= 0 and not failure:
-        return [Observation("push", OK, f"Every head has reached {destination.url}.")]
-    text = f"Not yet at {destination.url}: {count_of(waiting, 'head')}. " * (waiting > 0)
+        return [Observation("push", OK, f"Every head has reached {url}.")]
+    text = f"Not yet at {url}: {count_of(waiting, 'head')}. " * (waiting > 0)
     text += f"The last try failed: {failure}. " * bool(failure)
     return [Observation("push", WARNING, f"{text}Run `keelmark push`.")]

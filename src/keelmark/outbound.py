@@ -1,0 +1,204 @@
+"""The one way out over HTTP: to anchoring services, a team archive and an OTLP collector.
+
+It uses the environment's proxies and the system's roots, follows no redirect, and bounds each answer in size and time.
+No failure that it reports holds a credential, whether of a proxy, an address or a header.
+"""
+
+from __future__ import annotations
+
+import queue
+import re
+import threading
+import time
+from base64 import b64encode
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping
+from contextlib import suppress
+from functools import cached_property
+from typing import TYPE_CHECKING, NamedTuple
+from urllib.parse import unquote, urlsplit
+
+from keelmark.proof.errors import UnreadableError
+
+if TYPE_CHECKING:
+    import httpx2
+
+NO_ANSWER = 0  # Among the statuses to retry: the connection failed.
+PAUSES = (0.25, 1, 2)  # Seconds before each retry, unless the server asks for longer.
+MAX_REPLY_BYTES = 1 << 20
+CONNECT_SECONDS = 10
+SLOWEST_UPLOAD = 16 << 10  # Bytes a second. The deadline grows with the request's size.
+REDIRECTS = "it redirects elsewhere, which is never followed; name the final address"
+ESCAPING = "In a password, write / as %2F, ? as %3F and # as %23"
+
+_PUBLIC_HEADERS = ("host", "user-agent", "content-type", "content-length")
+_SHORTEST_SECRET = 4  # Hiding a shorter one would garble every message.
+
+
+class UnavailableError(UnreadableError):
+    """The other side gave no usable answer. That says nothing against it or against the store."""
+
+
+class Reply(NamedTuple):
+    status: int
+    headers: Mapping[str, str]
+    body: bytes
+
+    def unexpected(self) -> UnavailableError:
+        if 300 <= self.status < 400:
+            return UnavailableError(REDIRECTS)
+        said = " ".join(self.body[:200].decode(errors="replace").split())
+        return UnavailableError(f"it answered HTTP {self.status}" + (f": {said}" if said and "<" not in said else ""))
+
+
+def shown_url(url: str) -> str:
+    """Without the parts that can hold credentials."""
+    return re.split("[?#]", re.sub("(?s)(^|(?<=://))(?:(?!://).)*@", "", url))[0]
+
+
+def has_stray_at(url: str) -> bool:
+    """A `/`, `?` or `#` in a password ends the host early, and the password is then taken for a host or a path."""
+    return bool(re.search("(?s)[/?#].*@", url.partition("://")[2] or url))
+
+
+def _proxies() -> dict[str, str]:
+    from urllib.request import getproxies  # Slow to import.
+
+    found = {name: url for name, url in getproxies().items() if name in ("http", "https", "all")}
+    return {f"{name.upper()}_PROXY": url if "://" in url else f"http://{url}" for name, url in found.items()}
+
+
+def check_proxies() -> None:
+    """The library's own complaints would quote the password."""
+    import httpx2
+
+    for name, url in _proxies().items():
+        with suppress(ValueError, httpx2.InvalidURL):
+            if not has_stray_at(url) and httpx2.Proxy(url).url.host:
+                continue
+        raise UnavailableError(f"{name} is not a proxy's address, such as http://USER:PASSWORD@HOST:PORT. {ESCAPING}")
+
+
+def _credentials(urls: Iterable[str], headers: Mapping[str, str]) -> Iterator[str]:
+    for url in urls:
+        with suppress(ValueError):
+            parts = urlsplit(url)
+            user, password = parts.username or "", parts.password or ""
+            for each in password or user, *(pair.partition("=")[2] for pair in parts.query.split("&")):
+                yield from (each, unquote(each))
+            if user or password:
+                yield b64encode(unquote(f"{user}:{password}").encode(errors="replace")).decode()
+    yield from (value.rpartition(" ")[2] for name, value in headers.items() if name.lower() not in _PUBLIC_HEADERS)
+
+
+def without_credentials(text: str, url: str = "", headers: Mapping[str, str] | None = None) -> str:
+    """For words from a library, a proxy or a server, any of which may repeat what it was sent."""
+    for secret in sorted(_credentials([url, *_proxies().values()], headers or {}), key=len, reverse=True):
+        text = text.replace(secret, "****") if len(secret) >= _SHORTEST_SECRET else text
+    return text
+
+
+def _asked_wait(reply: Reply) -> float:
+    from email.utils import parsedate_to_datetime  # Slow to import.
+
+    asked = reply.headers.get("retry-after", "").strip()
+    with suppress(ValueError, OverflowError):
+        return float(asked) if asked.isdecimal() else parsedate_to_datetime(asked).timestamp() - time.time()
+    return 0
+
+
+class Client:
+    """`timeout` is in seconds: for one exchange, and also for all the waiting between tries. Threads may share one."""
+
+    def __init__(
+        self, timeout: float, *, retry_on: Container[int] = (429,), limit: int = MAX_REPLY_BYTES, direct: bool = False
+    ) -> None:
+        """`direct` is for plain HTTP that no proxy may see."""
+        self._timeout, self._retry_on, self._limit, self._direct = timeout, retry_on, limit, direct
+
+    @cached_property
+    def _client(self) -> httpx2.Client:
+        import ssl  # These are slow to import, and most runs of `seal` and `status` send nothing.
+
+        import httpx2
+
+        if self._direct:
+            return httpx2.Client(trust_env=False, verify=ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT))
+        check_proxies()
+        try:
+            return httpx2.Client()
+        except (ImportError, ValueError, OSError, httpx2.InvalidURL) as error:
+            settings = "HTTP_PROXY, HTTPS_PROXY, ALL_PROXY, NO_PROXY and SSL_CERT_FILE"
+            raise UnavailableError(f"no connection can be set up ({type(error).__name__}); check {settings}") from None
+
+    def send(
+        self,
+        method: str,
+        url: str,
+        headers: Mapping[str, str],
+        body: bytes = b"",
+        *,
+        before: Callable[[], None] = lambda: None,
+    ) -> Reply:
+        """It adds no header but Host and Content-Length. `before` runs ahead of each try. Raises UnavailableError."""
+        pauses, patience = list(PAUSES), self._timeout
+        while True:
+            before()
+            client = self._client  # No retry can mend a setting.
+            try:
+                reply = self._within_deadline(client, method, url, headers, body)
+            except UnavailableError:
+                if NO_ANSWER not in self._retry_on or not pauses:
+                    raise
+                reply = Reply(NO_ANSWER, {}, b"")
+            asked = _asked_wait(reply) if reply.status >= 400 else 0
+            is_passing = reply.status in self._retry_on or (reply.status == 503 and asked > 0)
+            if not (is_passing and pauses) or (reply.status and max(asked, pauses[0]) > patience):
+                break
+            time.sleep(wait := max(asked, pauses[0]))
+            pauses, patience = pauses[1:], patience - wait
+        if reply.status < 300:
+            return reply
+        said = without_credentials(reply.body.decode(errors="surrogateescape"), url, headers)
+        return reply._replace(body=said.encode(errors="surrogateescape"))
+
+    def _within_deadline(
+        self, client: httpx2.Client, method: str, url: str, headers: Mapping[str, str], body: bytes
+    ) -> Reply:
+        """A socket's timeout starts again with every byte, so a server that drips them needs a deadline outside it."""
+        import httpx2
+
+        outcomes, allowed = queue.SimpleQueue[Reply | Exception](), self._timeout + len(body) // SLOWEST_UPLOAD
+        deadline = time.monotonic() + allowed
+        timeouts = {"timeout": httpx2.Timeout(self._timeout + 1, connect=CONNECT_SECONDS).as_dict()}
+
+        def exchange() -> None:
+            try:
+                # Built apart from the client, so that it gains no default header and no cookie.
+                request = httpx2.Request(method, url, headers=headers, content=body, extensions=timeouts)
+                outcomes.put(self._read(client.send(request, stream=True), deadline))
+            except (httpx2.HTTPError, httpx2.InvalidURL, UnicodeError, OverflowError) as error:
+                cause = without_credentials(str(error), url, headers)[:200] or type(error).__name__
+                by = "the proxy refused" if isinstance(error, httpx2.ProxyError) else "there was no proper answer"
+                outcomes.put(UnavailableError(f"{by} ({cause})"))
+            except Exception as error:
+                outcomes.put(error)
+
+        threading.Thread(target=exchange, daemon=True).start()
+        with suppress(queue.Empty):
+            outcome = outcomes.get(timeout=allowed)
+            if isinstance(outcome, Reply):
+                return outcome
+            if time.monotonic() < deadline:
+                raise outcome
+        raise UnavailableError(f"it did not answer within {allowed:g} s")
+
+    def _read(self, response: httpx2.Response, deadline: float) -> Reply:
+        body = bytearray()
+        try:
+            for chunk in response.iter_bytes():
+                body += chunk
+                if len(body) > self._limit or time.monotonic() > deadline + 1:
+                    raise UnavailableError(f"its answer is larger than {self._limit:,} bytes")
+        finally:
+            response.close()
+        return Reply(response.status_code, response.headers, bytes(body))
