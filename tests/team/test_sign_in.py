@@ -2,16 +2,17 @@
 
 import json
 import re
-import time
-from urllib.parse import parse_qs, urlsplit
+from urllib.parse import parse_qsl, urlsplit
 
 import httpx2
 import pytest
-from joserfc import jwt
+from joserfc import jws
 from joserfc.jwk import KeySet, OKPKey
+from joserfc.registry import HeaderParameter
 from playwright.sync_api import expect
 
 from keelmark.capture.example_agent import record_poisoned_ticket
+from keelmark.proof.errors import KeelmarkError
 from keelmark.serving import listen
 from keelmark.store.log import StoreLog
 from keelmark.team.archive.settings import Settings
@@ -20,6 +21,7 @@ from keelmark.web.backend import Refusal
 from support.browser import launch, watched_page
 from support.planted import Agent
 from support.services import Answer, scripted
+from support.team import OWNER as JO
 from support.team import callback_for, team_thread
 from support.team_services import CLIENT_ID, CLIENT_SECRET, oidc_provider
 
@@ -67,44 +69,95 @@ def test_groups_decide_the_role_and_only_the_browser_that_started_can_finish(tea
     assert ("al@example.test", "auditor") in changes and ("eve@example.test", "") in changes
 
 
+@pytest.fixture
+def sign_in(tmp_path):
+    """Signs in at a scripted provider. A claim of None is left out. `sign_in.sent` is what the browser carried."""
+    key = OKPKey.generate_key(parameters={"kid": "1"})
+    pages = {"/jwks": KeySet([key]).as_dict(private=False)}
+    rules = jws.JWSRegistry({"x": HeaderParameter("", "str")}, ["Ed25519"])
+
+    def sign_in(change, userinfo=None, metadata=(), header=(), signer=key, query=None, **settings):
+        endpoints = {"authorization_endpoint": "auth", "token_endpoint": "token", "jwks_uri": "jwks", "issuer": ""}
+        endpoints |= {"userinfo_endpoint": "userinfo"} if userinfo else {}
+        addresses = {name: f"{server.url}/{path}" for name, path in endpoints.items()}
+        pages["/.well-known/openid-configuration"], pages["/userinfo"] = addresses | dict(metadata), userinfo
+        settings = {"oidc_issuer": server.url, "oidc_client_id": "app", "roles": GROUPS} | settings
+        provider = Provider(Settings(tmp_path, **settings), server.url)
+        sent = sign_in.sent = dict(parse_qsl(urlsplit(provider.start("seed")).query))
+        claims = {"iss": f"{server.url}/", "aud": "app", "sub": "1", "nonce": sent["nonce"], "exp": 4 * 10**9}
+        claims |= {"email": "Jo@Example.test", "email_verified": True, "groups": ["ops", "dev"]} | change
+        payload = json.dumps({name: value for name, value in claims.items() if value is not None})
+        token = jws.serialize_compact({"alg": "Ed25519", "kid": "1", **dict(header)}, payload, signer, registry=rules)
+        pages["/token"] = {"access_token": "x", "token_type": "Bearer", "id_token": token}
+        return provider.finish("seed", {"state": sent["state"]} | (query or {"code": "x"}))
+
+    with scripted(lambda asked: Answer(200, json.dumps(pages[asked.path]).encode())) as server:
+        yield sign_in
+
+
+def test_an_id_token_must_be_signed_current_and_for_this_sign_in(sign_in):
+    assert sign_in({}) == sign_in({}, header={"x": "unregistered"}) == ("1", JO, "admin")
+    for change, options, reason in [
+        ({"aud": "other"}, {}, "aud"),
+        ({"iss": "other"}, {}, "iss"),
+        ({"nonce": "other"}, {}, "nonce"),
+        ({"exp": 1}, {}, "expired"),
+        ({"sub": "\u212a"}, {}, "not plain text"),
+        ({}, {"signer": OKPKey.generate_key(parameters={"kid": "1"})}, "bad_signature"),
+        ({}, {"header": {"x": "unregistered", "crit": ["x"]}}, "header"),
+    ]:
+        with pytest.raises(Refusal, match=f"was not accepted.*{reason}"):
+            sign_in(change, **options)
+
+
+SILENT = {"email_verified": None}
+
+
 @pytest.mark.parametrize(
-    ("change", "reason"),
+    ("change", "userinfo", "owns", "owns_if_trusted"),
     [
-        ({}, None),
-        ({"aud": "other"}, "aud"),
-        ({"iss": "other"}, "iss"),
-        ({"nonce": "other"}, "nonce"),
-        ({"exp": 1}, "expired"),
-        ({"sub": "\u212a"}, "not plain text"),
-        (None, "bad_signature"),
+        ({"email_verified": "true"}, None, True, True),
+        (SILENT, None, False, True),
+        *(({"email_verified": word}, None, False, False) for word in (False, "false", "False", "", 0, "no", [])),
+        (SILENT | {"xms_edov": True}, None, True, True),
+        (SILENT | {"xms_edov": "1"}, None, True, True),
+        (SILENT | {"xms_edov": False}, None, False, False),
+        ({"xms_edov": "0"}, None, False, False),
+        ({"email": "\u212aate@example.test"}, None, False, False),  # The Kelvin sign, whose lower case is k.
+        (SILENT, {"sub": "1", "email": "Jo@Example.test", "email_verified": True}, True, True),
+        (SILENT, {"sub": "1", "email": "eve@example.test", "email_verified": True}, False, True),
+        (SILENT, {"sub": "2", "email": "Jo@Example.test", "email_verified": True}, False, True),
+        ({"email": None}, {"sub": "1", "email": JO}, False, True),
+        ({"groups": None}, {"sub": "1", "email_verified": False, "groups": ["ops"]}, False, False),
     ],
 )
-def test_an_id_token_must_be_signed_current_and_for_this_sign_in(tmp_path, change, reason):
-    key, other = (OKPKey.generate_key(parameters={"kid": "1"}) for _ in range(2))
-    pages = {"/jwks": KeySet([key]).as_dict(private=False)}
-    with scripted(lambda asked: Answer(200, json.dumps(pages[asked.path]).encode())) as server:
-        endpoints = {"authorization_endpoint": "auth", "token_endpoint": "token", "jwks_uri": "jwks", "issuer": ""}
-        pages["/.well-known/openid-configuration"] = {name: f"{server.url}/{path}" for name, path in endpoints.items()}
-        provider = Provider(Settings(tmp_path, oidc_issuer=server.url, oidc_client_id="app", roles=GROUPS), server.url)
-        sent = {name: value for name, (value,) in parse_qs(urlsplit(provider.start("seed")).query).items()}
-        claims = {
-            "iss": f"{server.url}/",
-            "aud": "app",
-            "sub": "1",
-            "nonce": sent["nonce"],
-            "exp": int(time.time()) + 600,
-        }
-        claims |= {"email": "Jo@Example.test", "groups": ["ops", "dev"]} | (change or {})
-        token = jwt.encode({"alg": "Ed25519", "kid": "1"}, claims, other if change is None else key, ["Ed25519"])
-        pages["/token"] = {"access_token": "x", "token_type": "Bearer", "id_token": token}
-        if reason is None:
-            assert provider.finish("seed", {"state": sent["state"], "code": "x"}) == ("1", "jo@example.test", "admin")
-            claims["email"] = "\u212aate@example.test"  # The Kelvin sign, whose lower case is k.
-            pages["/token"]["id_token"] = jwt.encode({"alg": "Ed25519", "kid": "1"}, claims, key, ["Ed25519"])
-            assert provider.finish("seed", {"state": sent["state"], "code": "x"}).name == "subject 1"
-        else:
-            with pytest.raises(Refusal, match=f"was not accepted.*{reason}"):
-                provider.finish("seed", {"state": sent["state"], "code": "x"})
+def test_an_address_owns_and_gives_a_role_only_if_it_is_vouched_for(sign_in, change, userinfo, owns, owns_if_trusted):
+    assert sign_in(change, userinfo) == ("1", JO if owns else "subject 1", "admin")
+    assert (sign_in(change, userinfo, oidc_emails="trusted").name == JO) == owns_if_trusted
+    if "groups" not in change:
+        assert sign_in(change, userinfo, oidc_groups_claim="email", roles={JO: "admin"}).role == "admin" * owns
+
+
+def test_the_scope_groups_is_asked_for_only_where_there_is_one(sign_in):
+    for supported, settings, scope in [
+        (["openid", "email", "profile"], {}, "openid email"),
+        (["openid", "email", "groups"], {}, "openid email groups"),
+        (["openid", "email", "groups"], {"oidc_scopes": "openid roles"}, "openid roles"),
+    ]:
+        assert sign_in({}, metadata={"scopes_supported": supported}, **settings) and sign_in.sent["scope"] == scope
+
+
+def test_a_refusal_names_its_cause(sign_in, monkeypatch):
+    with pytest.raises(Refusal, match="refused: invalid_client: That scope does not exist"):
+        sign_in({}, query={"error": "invalid_client", "error_description": "That scope does not exist"})
+    with pytest.raises(Refusal, match="in more groups than the identity provider will send"):
+        sign_in({"groups": None, "_claim_names": {"groups": "src1"}})
+    with pytest.raises(KeelmarkError, match="oidc_emails must be"):
+        sign_in({}, oidc_emails="yes")
+    monkeypatch.setenv("HTTPS_PROXY", "http://me:sesame/x@127.0.0.1:9")
+    with pytest.raises(Refusal, match="HTTPS_PROXY is not a proxy's address") as refusal:
+        sign_in({})
+    assert "sesame" not in str(refusal.value)
 
 
 def test_an_admin_signs_in_with_chromium_finds_an_incident_and_signs_out(team, store, tmp_path):

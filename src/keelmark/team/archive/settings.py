@@ -30,7 +30,8 @@ class Settings:
     oidc_issuer: str = ""
     oidc_client_id: str = ""
     oidc_client_secret: str = field(default="", repr=False)
-    oidc_scopes: str = "openid email groups"
+    oidc_scopes: str = ""  # Without any: openid, email and, if the provider has it, groups.
+    oidc_emails: str = "verified"  # Or "trusted", for a provider that never says whether an address is.
     oidc_groups_claim: str = "groups"
     quiet_after: str = "3d"
     check_every: str = "1d"

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hmac
+from collections import ChainMap
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from functools import cached_property
@@ -14,9 +15,13 @@ from authlib.integrations.httpx_client import OAuth2Client
 from joserfc import jwt
 from joserfc.errors import JoseError
 from joserfc.jwk import KeySet
+from joserfc.jws import JWSRegistry
 
+from keelmark.anchor.services import check_url
 from keelmark.index.search import storable
+from keelmark.outbound import UnavailableError, check_proxies, without_credentials
 from keelmark.proof.errors import KeelmarkError
+from keelmark.serving import log_event
 from keelmark.team.archive.settings import Settings
 from keelmark.team.push.destination import is_unprotected
 from keelmark.team.roles import ROLES
@@ -28,11 +33,12 @@ _ALGORITHMS = ["RS256", "RS384", "RS512", "PS256", "ES256", "ES384", "EdDSA", "E
 _TIMEOUT = 15  # Seconds.
 _CLOCK_LEEWAY = 120
 _MAX_NAME_CHARS = 255
+_VOUCHING_CLAIMS = ("email_verified", "xms_edov")  # The second is Entra's.
 
 
 class Identity(NamedTuple):
     subject: str
-    name: str  # Their e-mail address, which is what a token's owner is matched with.
+    name: str  # Their e-mail address if the provider vouches for it. That is what owns sessions.
     role: str  # Empty if none of their groups has one.
 
 
@@ -43,10 +49,14 @@ def _derive(seed: str, purpose: str) -> str:
 
 @contextmanager
 def _asking() -> Iterator[None]:
+    """Anyone can start a sign-in, and read why it failed."""
     try:
+        check_proxies()
         yield
+    except UnavailableError as error:
+        raise Refusal(502, f"the archive cannot reach the identity provider: {error}") from None
     except (AuthlibBaseError, JoseError) as error:
-        raise Refusal(401, f"the sign-in was not accepted: {str(error)[:200]}") from None
+        raise Refusal(401, f"the sign-in was not accepted: {without_credentials(str(error))[:300]}") from None
     except (
         httpx2.HTTPError,
         httpx2.InvalidURL,
@@ -56,7 +66,8 @@ def _asking() -> Iterator[None]:
         AttributeError,
         RecursionError,
     ) as error:
-        raise Refusal(502, f"the identity provider gave no proper answer: {error!r:.200}") from None
+        cause = without_credentials(repr(error))[:200]
+        raise Refusal(502, f"the identity provider gave no proper answer: {cause}") from None
 
 
 class Provider:
@@ -65,6 +76,9 @@ class Provider:
             raise KeelmarkError("sign-in with OIDC needs --oidc-client-id, and at least one --group NAME=ROLE")
         if is_unprotected(settings.oidc_issuer):
             raise KeelmarkError("the OIDC issuer must be an https:// address")
+        check_url(settings.oidc_issuer, "single sign-on provider")
+        if settings.oidc_emails not in ("verified", "trusted"):
+            raise KeelmarkError('the setting oidc_emails must be "verified" or "trusted"')
         for role in settings.roles.values():
             if type(role) is not str or role not in ROLES:
                 raise KeelmarkError(f"there is no role {role!r}; use one of {', '.join(ROLES)}")
@@ -92,10 +106,12 @@ class Provider:
 
     def _client(self) -> Any:
         settings = self._settings
+        # Google, Entra and Keycloak refuse a sign-in that asks for a scope which they lack.
+        usual = "openid email" + " groups" * ("groups" in (self._metadata.get("scopes_supported") or ()))
         return OAuth2Client(
             settings.oidc_client_id,
             settings.oidc_client_secret or None,
-            scope=settings.oidc_scopes,
+            scope=settings.oidc_scopes or usual,
             redirect_uri=self._callback,
             code_challenge_method="S256",
             **self._options,
@@ -111,22 +127,27 @@ class Provider:
         if not seed or not hmac.compare_digest(query.get("state", "").encode(), _derive(seed, "state").encode()):
             raise Refusal(401, "this sign-in was not started in this browser, or took too long")
         if "code" not in query:
-            raise Refusal(401, f"the identity provider refused: {query.get('error', 'it sent no code')[:100]}")
+            said = ": ".join(filter(None, map(query.get, ("error", "error_description"))))
+            raise Refusal(401, f"the identity provider refused: {said[:500] or 'it sent no code'}")
         with _asking(), self._client() as client:
             exchange = {"code": query["code"], "code_verifier": _derive(seed, "code_verifier")}
             tokens = client.fetch_token(self._metadata["token_endpoint"], grant_type="authorization_code", **exchange)
             claims = self._check(tokens["id_token"], _derive(seed, "nonce"))
-            if {"email", self._settings.oidc_groups_claim} - claims.keys() and "userinfo_endpoint" in self._metadata:
-                more = client.get(self._metadata["userinfo_endpoint"]).raise_for_status().json()
-                if more["sub"] == claims["sub"]:
-                    # Either may be the one that says the address is unverified.
-                    claims = more | claims | {"email_verified": _is_verified(more) and _is_verified(claims)}
-        return self._identify(claims)
+            sources, lacks_groups = [claims], self._settings.oidc_groups_claim not in claims
+            if (lacks_groups or not _vouched_address(sources)) and "userinfo_endpoint" in self._metadata:
+                try:
+                    more = client.get(self._metadata["userinfo_endpoint"]).raise_for_status().json()
+                    sources += [more] if more["sub"] == claims["sub"] else []
+                except httpx2.HTTPStatusError:
+                    if lacks_groups:  # Otherwise the ID token is enough to sign in with.
+                        raise
+        return self._identify(sources)
 
     def _check(self, id_token: str, nonce: str) -> dict[str, Any]:
         """The keys are fetched each time, so that the provider can change them."""
         keys = KeySet.import_key_set(self._get(self._metadata["jwks_uri"]))
-        claims = jwt.decode(id_token, keys, _ALGORITHMS).claims
+        rules = JWSRegistry(algorithms=_ALGORITHMS, strict_check_header=False)  # RFC 7515: only those in `crit` count.
+        claims = jwt.decode(id_token, keys, registry=rules).claims
         jwt.JWTClaimsRegistry(
             leeway=_CLOCK_LEEWAY,
             iss={"essential": True, "value": self._metadata["issuer"]},
@@ -138,22 +159,41 @@ class Provider:
         ).validate(claims)
         return claims
 
-    def _identify(self, claims: dict[str, Any]) -> Identity:
-        groups = claims.get(self._settings.oidc_groups_claim)
-        groups = groups if isinstance(groups, list) else [groups]
-        given = {self._settings.roles.get(str(group)) for group in groups if type(group) in (str, int)}
-        role = next((role for role in reversed(ROLES) if role in given), "")
-        subject, email = claims["sub"], claims.get("email")
+    def _identify(self, sources: list[dict[str, Any]]) -> Identity:
+        """`sources` are the ID token's claims, and then any from the userinfo endpoint."""
+        claims, settings = ChainMap(*sources), self._settings
+        subject, email = claims["sub"], _vouched_address(sources, is_trusted=settings.oidc_emails == "trusted")
         if not _is_name(subject):
             raise Refusal(401, "the sign-in was not accepted: its subject is not plain text")
-        # An address that nobody checked must not open someone else's sessions.
-        is_theirs = _is_name(email) and _is_verified(claims)
-        return Identity(subject, str(email).lower() if is_theirs else f"subject {subject}", role)
+        if claims.get("email") and not email:
+            reason = "the provider does not vouch for their address, so it owns nothing; see the setting oidc_emails"
+            log_event({"event": "unverified", "subject": subject, "reason": reason})
+        groups = claims.get(settings.oidc_groups_claim)
+        elsewhere = claims.get("_claim_names")
+        if groups is None and isinstance(elsewhere, dict) and settings.oidc_groups_claim in elsewhere:
+            raise Refusal(
+                403,
+                "you are in more groups than the identity provider will send. Ask its admin to send only those that "
+                "are assigned to this application, or to use application roles",
+            )
+        if settings.oidc_groups_claim == "email":  # A provider without groups: the table lists addresses.
+            groups = [name for name in settings.roles if email and name.lower() == email]
+        groups = groups if isinstance(groups, list) else [groups]
+        given = {settings.roles.get(str(group)) for group in groups if type(group) in (str, int)}
+        role = next((role for role in reversed(ROLES) if role in given), "")
+        return Identity(subject, email or f"subject {subject}", role)
 
 
-def _is_verified(claims: dict[str, Any]) -> bool:
-    """Some providers have only addresses that an admin gave out, and never send this claim."""
-    return claims.get("email_verified", True) in (True, "true")
+def _vouched_address(sources: list[dict[str, Any]], *, is_trusted: bool = False) -> str:
+    """An address that nobody checked must not open someone else's sessions.
+
+    A source can vouch only for the address that it gives itself. A doubt from any source counts.
+    """
+    email = ChainMap(*sources).get("email")
+    said = [(each, each[name]) for each in sources for name in _VOUCHING_CLAIMS if each.get(name) is not None]
+    if not _is_name(email) or any(str(word).lower() not in ("true", "1") for _, word in said):
+        return ""
+    return str(email).lower() if is_trusted or any(each.get("email") == email for each, _ in said) else ""
 
 
 def _is_name(claim: Any) -> bool:
