@@ -28,6 +28,7 @@ from keelmark.proof.line import format_time
 from keelmark.sources.bookkeeping import MAIN_FILE
 from keelmark.store.layout import ERRORS_FILE
 from keelmark.store.log import StoreLog
+from keelmark.store.masking.memory import known_secrets
 from keelmark.store.store import Session, Store
 from keelmark.store.strays import stray_notice
 from keelmark.store.workers import shared_map
@@ -82,19 +83,24 @@ def _observe_store(store: Store, sessions: list[Session], recent: str) -> Iterat
         yield Observation("log", PROBLEM, f"Nothing can be signed: {error}. See `keelmark repair`.")
     if notice := stray_notice(store):
         yield Observation("store", WARNING, notice)
-    if spooled := sum(session.spooled() for session in sessions):
+    spooled = 0
+    for session in sessions:
+        try:
+            spooled += session.spooled()
+        except OSError as error:
+            yield Observation("store", PROBLEM, f"Session {session.id} cannot be read: {explain(error)}.")
+    if spooled:
         yield Observation(
             "spool", WARNING, f"{count_of(spooled, 'event')} waiting to be appended. Run `keelmark sync`."
         )
-    errors = [
-        line for line in read_config(store.path / ERRORS_FILE).decode(errors="replace").split("\n") if line > recent
-    ]
+    log_lines = read_config(store.path / ERRORS_FILE).decode(errors="replace").split("\n")
+    errors = [line for line in log_lines if line > recent]
     if errors:
-        from keelmark.store.masking.masker import Masker
-
         text = f"{count_of(len(errors), 'error')} this week, in {store.path / ERRORS_FILE}."
         try:
-            text += f" The last: {Masker().text(errors[-1])}"
+            with known_secrets(store) as memory:
+                memory.look()
+                text += f" The last: {memory.masker_of(memory.register.values).text(errors[-1])}"
         except KeelmarkError as error:
             text += f" They cannot be masked: {error}."
         yield Observation("errors", WARNING, text)

@@ -19,6 +19,15 @@ FOR_SECRETS, ON_REQUEST = "masked", "statement"  # The kinds of a copy.
 _BATCH_BYTES = 1 << 20  # Per append, so that a hook never waits long for the lock.
 
 
+def records_at(session: Records, seqs: set[int]) -> Iterator[Record]:
+    first, last = min(seqs, default=0), max(seqs, default=-1)
+    for seq, line in enumerate(islice(session.lines(first), last + 1 - first), first):
+        if seq in seqs:
+            record = Record(line, seq)
+            record.parse_body()
+            yield record
+
+
 class Copies:
     """What a survey calls for. To append, the caller holds the session's masking lock."""
 
@@ -35,20 +44,13 @@ class Copies:
         }
         self._reuse()
 
-    def _records(self, seqs: set[int]) -> Iterator[Record]:
-        first, last = min(seqs, default=0), max(seqs, default=-1)
-        for seq, line in enumerate(islice(self._session.lines(first), last + 1 - first), first):
-            if seq in seqs:
-                record = Record(line, seq)
-                record.parse_body()
-                yield record
-
     def _reuse(self) -> None:
         """The copy made for secrets will do if it hides enough, since only it can count. Another must be exact."""
         survey = self._survey
         bases = {original: seq for seq, original in self.wanted.items() if survey.copies.get(original, [0])[-1] > seq}
         exact: dict[int, bytes] = {}
-        for record in self._records({seq for each, base in bases.items() for seq in (base, *survey.copies[each])}):
+        compared = {seq for each, base in bases.items() for seq in (base, *survey.copies[each])}
+        for record in records_at(self._session, compared):
             original = record.seq if record.copy_of is None else record.copy_of
             base = bases[original]
             if record.seq == base:
@@ -64,7 +66,7 @@ class Copies:
         missing = {seq for seq, original in self.wanted.items() if original not in self.chosen}
         batch: dict[int, Entry] = {}
         size = 0
-        for count, record in enumerate(self._records(missing), 1):
+        for count, record in enumerate(records_at(self._session, missing), 1):
             original = self.wanted[record.seq]
             stamp = b'%b,"copy_of":%d' % (build_stamp(now(), OWN_SOURCE, kind), original)
             batch[original] = appender.entry_of(

@@ -18,7 +18,7 @@ from keelmark.store.masking.masker import CHOSEN, Masker
 from keelmark.store.masking.memory import Memory, header_checksum, known_secrets
 from keelmark.store.masking.register import SECRETS_CACHE
 from keelmark.store.masking.settings import settings_stamp
-from keelmark.store.masking.survey import Survey
+from keelmark.store.masking.survey import UNREADABLE_REPLY_KIND, Survey
 from keelmark.store.store import Session
 
 NO_COPY = -1  # In `Cover.chosen`: nothing can stand in for the record, so it is withheld whole.
@@ -87,6 +87,7 @@ class _Covering:
         self.intent, self.bytes_read = read_intent(session), 0
         self._session, self._memory, self._values, self._since = session, memory, values, since
         self._on_request: set[int] = set()
+        self._unreadable: set[int] = set()  # Replies that are hidden whole.
         self._mark = ""  # Of the secrets that the copies so far were made for.
         self._survey = Survey(Masker(detects=False), list)  # The latest.
 
@@ -106,8 +107,12 @@ class _Covering:
             survey.limit(notes.size, notes.holders, are_all=not self._values)
         copies = Copies(session, survey.locate())
         self.bytes_read += survey.bytes_read
-        named = (seq for seq in copies.wanted if any(span.kind == CHOSEN for span in survey.spans[seq]))
-        self._on_request.update(copies.wanted[seq] for seq in named)
+        for seq, original in copies.wanted.items():
+            kinds = {span.kind for span in survey.spans[seq]}
+            if CHOSEN in kinds:
+                self._on_request.add(original)
+            if UNREADABLE_REPLY_KIND in kinds:
+                self._unreadable.add(original)
         return copies
 
     def make_copies(self, start: int, chosen: dict[int, int]) -> Cover:
@@ -130,23 +135,23 @@ class _Covering:
     def cover(self, size: int, chosen: dict[int, int]) -> Cover:
         masker = self._survey.masker
         masking = __version__ if masker.detects and not masker.settings.allowed else ""
-        return Cover(size, chosen, self._on_request, masker.counts(), self.intent, masking)
+        counts = masker.counts() | ({UNREADABLE_REPLY_KIND: len(self._unreadable)} if self._unreadable else {})
+        return Cover(size, chosen, self._on_request, counts, self.intent, masking)
 
     def recall(self) -> tuple[int, dict[int, int]]:
         """How many records were covered last time, and by which copies. Each push would else read them all."""
         with suppress(OSError, ValueError, KeyError):
             fields = read_checked(self._session.folder / SECRETS_CACHE)
             if fields["stamp"] == self._stamp(fields["size"]):
-                self._mark = fields["mark"]
+                self._mark, self._unreadable = fields["mark"], set(fields["unreadable"])
                 return fields["size"], dict(fields["chosen"])
         return 0, {}
 
     def remember(self, cover: Cover) -> None:
-        fields = {"size": cover.size, "chosen": list(cover.chosen.items()), "mark": self._mark}
+        fields = {"stamp": self._stamp(cover.size), "size": cover.size, "mark": self._mark}
+        fields |= {"chosen": list(cover.chosen.items()), "unreadable": list(self._unreadable)}
         with suppress(OSError):
-            write_checked(
-                self._session.folder / SECRETS_CACHE, fields | {"stamp": self._stamp(cover.size)}, durable=False
-            )
+            write_checked(self._session.folder / SECRETS_CACHE, fields, durable=False)
 
     def _stamp(self, size: int) -> str:
         return f"{settings_stamp()} {header_checksum(self._session, size - 1)}"

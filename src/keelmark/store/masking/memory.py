@@ -12,23 +12,20 @@ from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from functools import partial
 from itertools import islice
-from pathlib import Path
 from typing import TypeVar
 from zlib import crc32
 
 from keelmark.proof.errors import KeelmarkError, TamperedError, UnreadableError
-from keelmark.store.checked_json import read_checked, write_checked
 from keelmark.store.layout import LIVE_FILE, SEGMENT_SUFFIX
 from keelmark.store.masking.masker import Masker
-from keelmark.store.masking.register import Notes, Register, Values, from_hex, in_hex, register_lock
+from keelmark.store.masking.register import Notes, Register, Values, read_kept
 from keelmark.store.masking.settings import Settings, load_settings, settings_stamp
 from keelmark.store.masking.survey import Survey
 from keelmark.store.segments import last_line, seq_of
 from keelmark.store.stamps import file_stamp
-from keelmark.store.store import POLICY_LEDGER, WORK_PATIENCE, Session, Store
+from keelmark.store.store import POLICY_LEDGER, Session, Store
 from keelmark.store.workers import shared_map
 
-KEPT_SECRETS = "secrets.kept"  # Still in some record, though the one that gave them away was erased.
 HURRIED_BYTES = 4 << 20  # Of other sessions' files, which is all that is read inside an agent's own process.
 
 _LEAST_BYTES = 16 << 10  # What it costs to open a session at all.
@@ -51,7 +48,7 @@ class Memory:
         self._has_looked = False
         try:
             self.settings = load_settings()
-            self.register.add(self._masker_of(_read_kept(store.path)).values)
+            self.register.add(self.masker_of(read_kept(store.path)).values)
         except (KeelmarkError, OSError) as error:
             if not to_sign:
                 raise
@@ -72,7 +69,7 @@ class Memory:
 
     def masker_for(self, notes: Notes) -> Masker:
         """It knows the values that the session holds, and no others."""
-        return self._masker_of(notes.given | {value: self.register.values[value] for value in sorted(notes.held)})
+        return self.masker_of(notes.given | {value: self.register.values[value] for value in sorted(notes.held)})
 
     def marks(self) -> dict[str, str]:
         """By folder, for each session with anything to hide: text that differs whenever that does. It may fork."""
@@ -114,12 +111,6 @@ class Memory:
         for name, found in self._each(searched, list(wanted)):
             self.register.note(name, found)
 
-    def remains_of(self, values: set[bytes]) -> Values:
-        """Those of the values that some record still holds."""
-        self.search(self._names())
-        held = {value for notes in self.register.notes.values() for value in notes.held & values}
-        return {value: self.register.values[value] for value in held}
-
     def _names(self) -> list[str]:
         return self.store.folder_names() + [POLICY_LEDGER] * self.store.policy_ledger().folder.is_dir()
 
@@ -155,7 +146,7 @@ class Memory:
                 left -= size
         return chosen
 
-    def _masker_of(self, values: Values, *, detects: bool = True) -> Masker:
+    def masker_of(self, values: Values, *, detects: bool = True) -> Masker:
         masker = Masker(self.settings, detects=detects)
         masker.recall(values)
         return masker
@@ -168,7 +159,7 @@ class Memory:
         stamp, notes = self._stamp(session.folder.name), self.register.notes.get(session.folder.name, Notes())
         if notes.size and notes.last != header_checksum(session, notes.size - 1):
             notes = Notes()
-        masker = self._masker_of(notes.given if notes.size else self._kept_in(session))
+        masker = self.masker_of(notes.given if notes.size else self._kept_in(session))
         survey = Survey(masker, partial(session.lines, notes.size), notes.size).learn()
         if notes.size and survey.starts_midway:
             survey = Survey(masker, session.lines).learn()
@@ -181,7 +172,7 @@ class Memory:
     def _kept_in(self, session: Session) -> Values:
         """Earlier releases kept each session's values beside it."""
         try:
-            return _read_kept(session.folder)
+            return read_kept(session.folder)
         except UnreadableError as error:
             if not self._to_sign:
                 raise
@@ -202,7 +193,7 @@ class Memory:
         if wanted not in self._searchers:
             self._searchers = {each: masker for each, masker in self._searchers.items() if each.stop == wanted.stop}
             values = dict(islice(self.register.values.items(), wanted.start, wanted.stop))
-            self._searchers[wanted] = self._masker_of(values, detects=False)
+            self._searchers[wanted] = self.masker_of(values, detects=False)
         searcher = self._searchers[wanted]
         searcher.met.clear()
         start = min(since, notes.searched) if notes.sought < wanted.stop else notes.searched
@@ -256,48 +247,13 @@ def masking_stamp(session: Session) -> str:
     return ""
 
 
-def _read_kept(folder: Path) -> Values:
-    path = folder / KEPT_SECRETS
-    try:
-        return from_hex(read_checked(path))
-    except FileNotFoundError:
-        return {}
-    except ValueError:
-        raise UnreadableError(
-            f"{path} is damaged. It lists secrets that no rule can find since an erasure. "
-            "Restore it, or delete it and hide them with `keelmark erase --value`"
-        ) from None
-
-
-def _write_kept(store: Store, values: Values) -> None:
-    if values:
-        write_checked(store.path / KEPT_SECRETS, in_hex(values))
-    else:
-        (store.path / KEPT_SECRETS).unlink(missing_ok=True)
-
-
 def keep_secrets(session: Session) -> None:
-    """Before an erasure, which may take the only record in which a rule can tell that a value is secret."""
-    store, memory = session.store, Memory(session.store)
-    memory.learn([session.folder.name])
-    if given := memory.register.notes.get(session.folder.name, Notes()).given.keys() & memory.register.values:
-        _write_kept(store, _read_kept(store.path) | {value: memory.register.values[value] for value in given})
-    memory.register.save()
+    from keelmark.store.masking import kept
+
+    kept.keep_secrets(session)
 
 
 def prune_kept_secrets(session: Session) -> None:
-    """After an erasure: forget each value that no readable record holds any more."""
-    store = session.store
-    with register_lock(store, WORK_PATIENCE):
-        if beside := _read_kept(session.folder):
-            _write_kept(store, _read_kept(store.path) | beside)
-        (session.folder / KEPT_SECRETS).unlink(missing_ok=True)
-        memory = Memory(store)
-        register = memory.register
-        register.note(session.folder.name, None)
-        memory.look()
-        orphans = register.values.keys() - {value for notes in register.notes.values() for value in notes.given}
-        kept = memory.remains_of(orphans) if orphans else {}
-        _write_kept(store, kept)
-        register.add(kept)
-        register.erase(orphans - kept.keys())
+    from keelmark.store.masking import kept
+
+    kept.prune_kept_secrets(session)

@@ -1,4 +1,4 @@
-"""The store's list of secrets, with notes on how far each session has been read for them. It is derived."""
+"""The store's list of secrets, with notes on how far each session has been read for them."""
 
 from __future__ import annotations
 
@@ -7,14 +7,17 @@ from collections.abc import Collection, Iterable
 from contextlib import suppress
 from functools import cache
 from itertools import islice
+from pathlib import Path
 from typing import Any, NamedTuple
 
+from keelmark.proof.errors import UnreadableError
 from keelmark.store.checked_json import read_checked, write_checked
 from keelmark.store.lock import FileLock
 from keelmark.store.masking.span import VAGUE_KINDS
 from keelmark.store.store import Store
 
 SECRETS_CACHE = "secrets.cache"
+KEPT_SECRETS = "secrets.kept"  # Not derived: values that are still in some record, but that no rule finds any more.
 
 _SAVING_PATIENCE = 0.5  # Seconds. What is not saved is only worked out again.
 
@@ -127,6 +130,26 @@ class Register:
         }
         fields = {"rules": self.rules, "epoch": self._epoch, "values": in_hex(self.values), "sessions": sessions}
         write_checked(self._store.path / SECRETS_CACHE, fields, durable=durable)
+
+
+def read_kept(folder: Path) -> Values:
+    path = folder / KEPT_SECRETS
+    try:
+        return from_hex(read_checked(path))
+    except FileNotFoundError:
+        return {}
+    except ValueError:
+        raise UnreadableError(
+            f"{path} is damaged. It lists secrets that no rule can find since an erasure. "
+            "Restore it, or delete it and hide them with `keelmark erase --value`"
+        ) from None
+
+
+def write_kept(folder: Path, values: Values) -> None:
+    if values:
+        write_checked(folder / KEPT_SECRETS, in_hex(values))
+    else:
+        (folder / KEPT_SECRETS).unlink(missing_ok=True)
 
 
 def register_lock(store: Store, patience: float) -> FileLock:
