@@ -263,7 +263,7 @@ def test_standard_output_by_its_path_is_appended_to(store):
 @pytest.mark.parametrize(
     ("arguments", "reason"),
     [
-        (["evidence.zip", "-f", "ecs", "-o", "evidence.zip"], "is the evidence itself"),
+        (["evidence.zip", "-f", "ecs", "-o", "evidence.zip"], "is a file that this command reads"),
         (["evidence.zip", "-f", "ecs", "-o", "absent/out"], "absent/out: No such file"),
         (["notes.txt", "-f", "ecs", "-o", "notes.ndjson"], "nothing could be checked"),
         (["evidence.zip", "-f", "ecs", "--endpoint", "http://"], "are for --format otlp"),

@@ -3,16 +3,21 @@
 import getpass
 import json
 import resource
+from itertools import count, islice
 from pathlib import Path
 
 import pytest
 
 from keelmark import Recorder
+from keelmark.export.checked import Checked
 from keelmark.index.catalogue import Filter, find_sessions, list_sessions
-from keelmark.index.evidence import Evidence
+from keelmark.index.evidence import Evidence, StoredSession
+from keelmark.index.investigation import analyse
 from keelmark.index.search import Filters, search
 from keelmark.store.erasure.erase import erase
 from keelmark.store.erasure.plan import Request
+from keelmark.store.store import Session
+from keelmark.verify.api import load_trust
 from support.cli import eventually, keelmark, keelmark_json
 from support.planted import Agent, files_holding, noise, token
 from support.replay import Api
@@ -193,3 +198,41 @@ def test_an_export_raises_an_alert_for_what_was_erased(store, form):
     exported = keelmark("export", "last", "-f", form).stdout
     assert "The risk is unknown. Not read: a value in 2 records erased in the store" in exported
     assert "erased_at" in exported
+
+
+def erased_at_step(monkeypatch, session, step, request):
+    """Has the whole erasure run just before, or just after, one of a reader's openings of the ledger."""
+    steps, lines = count(), Session.lines
+
+    def interrupted(self, start=0):
+        if next(steps) == step:
+            erase(session, request)
+        opened = lines(self, start)
+        yield from islice(opened, 1)
+        if next(steps) == step:
+            erase(session, request)
+        yield from opened
+
+    monkeypatch.setattr(Session, "lines", interrupted)
+
+
+@pytest.mark.parametrize("values", [[DROP], []], ids=["a value", "the session"])
+@pytest.mark.parametrize("verified", [False, True])
+def test_a_reading_beside_an_erasure_is_of_before_or_after_it(store, monkeypatch, values, verified):
+    for step in count():
+        secret = token(step)
+        session = steered(store, call("read_file", {"path": ".env"}, f"GITHUB_TOKEN={secret} {DROP}"))
+        with monkeypatch.context() as patch:
+            erased_at_step(patch, session, step, Request(values=values))
+            evidence = StoredSession(session)
+            checked = Checked(evidence, load_trust()) if verified else None
+            analysis = checked.analysis if checked else analyse(evidence, follow=False)
+            shown = checked.events if checked else evidence.events()
+        assert not evidence.damage and (not checked or checked.result.intact), step
+        found = analysis.risk.level, [(each.reason, bool(each.time)) for each in analysis.unread]
+        assert found in [("high", []), ("unknown", [("erased", True)])], step
+        assert len(analysis.calls) == 3 or not values, step
+        assert secret not in str([event.data for event in shown]), step
+        if not any(b'"erasure"' in line for line in session.lines()):
+            break
+    assert step > 2

@@ -159,16 +159,28 @@ class Evidence(ABC):
         return record.with_body(survey.masked_body(record, seq, bytes(SALT_BYTES)))
 
     def events(self, *, keep_other: bool = True) -> list[Event]:
-        if self.has_masking:
-            return self.events_of(self._read(self.records(), keep_other))
+        if self.has_masking or not self._verified:
+            return self.events_of(self._read(self.records, keep_other))
         return self.unmasked_events(keep_other=keep_other)
 
     def unmasked_events(self, *, keep_other: bool = True) -> list[Event]:
         """For analysis. Whatever is printed or stored from these goes through `mask`."""
         timeline, self._verified = self._verified if keep_other else None, None
-        return self.events_of(timeline or self._read(self.unmasked_records(), keep_other))
+        return self.events_of(timeline or self._read(self.unmasked_records, keep_other))
 
-    def _read(self, records: Iterator[Record], keep_other: bool) -> Timeline:
+    def _read(self, records: Callable[[], Iterator[Record]], keep_other: bool) -> Timeline:
+        is_first = not hasattr(self, "stand_ins")
+        timeline = self._read_once(records(), keep_other)
+        while is_first and self._catch_up_with_erasure():
+            self.damage = ""
+            timeline = self._read_once(records(), keep_other)
+        return timeline
+
+    def _catch_up_with_erasure(self) -> bool:
+        """Whether one overtook the reading, and has its masked copies and its record past where that stopped."""
+        return False
+
+    def _read_once(self, records: Iterator[Record], keep_other: bool) -> Timeline:
         timeline, watch = Timeline(self.id, keep_other=keep_other), self.watch
         try:
             for record in records:
@@ -244,6 +256,13 @@ class StoredSession(Evidence):
     def survey_through(self, size: int) -> None:
         if size > self._survey.size:
             del self._survey, self._heads
+
+    def _catch_up_with_erasure(self) -> bool:
+        if all(erasure.time for erasure in self.stand_ins.erased()):
+            return False
+        size = self.size
+        self.survey_through(self.session.size())
+        return self.size > size
 
     def survey_more(self, lines: list[bytes]) -> bool:
         """Take in the records that were appended since. False if they call for a new survey of all."""
