@@ -51,9 +51,7 @@ def sendings_of(session: Session, log: StoreLog, archive_tag: str) -> list[Sendi
 
 def secrets_sent(session: Session, survey: Survey, sendings: list[Sending]) -> dict[int, list[str]]:
     """By record: the kind of each secret that was not masked when it left."""
-    places = survey.spans
-    originals = {copy: original for original, copies in survey.copies.items() for copy in copies}
-    read_as = {originals.get(seq, seq): seq for seq in sorted(places, reverse=True)}
+    places, read_as = survey.spans, survey.read_as()
     sizes = {}
     for original in read_as:
         size = next((each.size for each in sendings if each.start <= original < each.end), AS_IT_IS)

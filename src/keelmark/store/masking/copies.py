@@ -34,13 +34,9 @@ class Copies:
     def __init__(self, session: Records, survey: Survey, within: set[int] | None = None) -> None:
         self.chosen: dict[int, int] = {}  # By original: the copy to show in its place.
         self._session, self._survey = session, survey
-        originals = {copy: original for original, copies in survey.copies.items() for copy in copies}
         # By the record that readers now get, which is a copy where the original was erased: its original.
         self.wanted = {
-            seq: originals.get(seq, seq)
-            for seq in sorted(survey.spans)
-            if (seq not in originals or survey.copies[originals[seq]][0] == seq)
-            and (within is None or originals.get(seq, seq) in within)
+            seq: original for original, seq in survey.read_as().items() if within is None or original in within
         }
         self._reuse()
 

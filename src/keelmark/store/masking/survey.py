@@ -114,6 +114,13 @@ class Survey:
             self._spans = self._find_spans()
         return self._spans
 
+    def read_as(self) -> dict[int, int]:
+        """For each original with something to hide: the record that readers get, a copy if it is withheld."""
+        spans = self.spans
+        originals = {copy: original for original, copies in self.copies.items() for copy in copies}
+        found = ((originals.get(seq, seq), seq) for seq in sorted(spans))
+        return {original: seq for original, seq in found if seq == original or self.copies[original][0] == seq}
+
     def _find_spans(self) -> dict[int, list[Span]]:
         found: dict[int, list[Span]] = {}
         if self._has_size and not self.holders and (self._knows_all_holders or not self.masker.values):

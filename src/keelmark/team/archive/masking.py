@@ -1,4 +1,4 @@
-"""Decides which of the masked copies that a machine names are to be shown in place of what the archive holds."""
+"""Decides which records the archive hides, and which of the copies that a machine names it shows in their place."""
 
 from __future__ import annotations
 
@@ -9,6 +9,9 @@ from typing import TYPE_CHECKING
 from keelmark.proof.errors import TamperedError, UnreadableError
 from keelmark.proof.record import Record
 from keelmark.proof.seqs import Seqs
+from keelmark.store.masking.cover import NO_COPY
+from keelmark.store.masking.masker import Masker
+from keelmark.store.masking.survey import Survey
 from keelmark.team.archive.database import NotFoundError
 from keelmark.team.archive.reading import ArchivedSession
 from keelmark.team.masked import differences, shown_records
@@ -35,6 +38,16 @@ def needed_copies(archive: Archive, key: str, named: Sequence[Masked], copies: d
                 if original not in shown or _agree(shown[original], copies[needed[original]], secrets[original]):
                     del needed[original]
     return needed
+
+
+def uncopied(session: ArchivedSession) -> dict[int, int]:
+    """As `Cover.chosen`: the records in which the archive finds a secret that their machine has sent no copy without.
+
+    Values from other sessions are the machine's to mask. If they spread here, a writer could test guesses against
+    what others have pushed, and blank what they did.
+    """
+    survey = Survey(Masker(), session.masked_lines).learn().locate()
+    return dict.fromkeys(survey.read_as(), NO_COPY)
 
 
 def _agree(shown: Record, copy: Record, offsets: Seqs) -> bool:
