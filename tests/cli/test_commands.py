@@ -105,13 +105,12 @@ def test_reports_have_their_keys_however_they_are_asked_for(session, run):
 
 def test_a_wrong_target_is_explained_with_status_2(session, run):
     Path("notes.txt").write_text("not a bundle")
-    Path("unpacked").mkdir()
-    Path("unpacked/manifest.note").touch()
+    Path("other").mkdir()
     reasons = {
         "nope": "no session is named 'nope'",
         "nope.zip": "No such file",
         "notes.txt": "not a zip file",
-        "unpacked": "an unpacked bundle",
+        "other": "is a folder",
         "last --store missing": "there is no store at",
         "last --store notes.txt": "a store is a folder",
         "last --store ''": "it is empty",

@@ -1,7 +1,9 @@
 """The verifier in a bundle runs on a bare Python 3.9, and says exactly what `keelmark verify` says."""
 
+import ast
 import subprocess
 import sys
+import zipfile
 from hashlib import sha256
 from pathlib import Path
 
@@ -41,3 +43,45 @@ def test_it_is_reproducible_and_knows_its_own_hash(store, tmp_path):
     assert written == dict(members_of(sealed_example(store, tmp_path)))["verify.py"]
     printed = subprocess.check_output([sys.executable, "-I", "-S", "verify.py", "--sha256"], text=True)
     assert printed == sha256(written).hexdigest() + "\n"
+
+
+@pytest.fixture
+def unpacked(store, tmp_path):
+    zipfile.ZipFile(sealed_example(store, tmp_path)).extractall("unpacked")
+    return Path("unpacked/verify.py")
+
+
+def test_the_oldest_python_can_parse_the_file(unpacked):
+    source = unpacked.read_text()
+    assert source.count("'''") == 2  # One more, in a module, would end the string that holds them all.
+    tree = ast.parse(source, feature_version=(3, 4))
+    assert not any(isinstance(node, (ast.JoinedStr, ast.ImportFrom)) for node in ast.walk(tree))
+
+
+@pytest.mark.parametrize(
+    ("fault", "reason"),
+    [
+        ("sys.version_info = (3, 8, 10)", "it needs Python 3.9 or later, and this is 3.8"),
+        ("sys.modules['_json'] = None", "_json"),
+        ("sys.modules['zlib'] = None", "zlib"),
+        ("os.scandir = lambda *_: signal.raise_signal(signal.SIGINT)", "KeyboardInterrupt"),
+        ("json.dumps = lambda *_, **__: bytes(1 << 60)", "MemoryError"),
+        ("sys.stdout = None", "standard output is closed"),
+        ("os.dup2(os.open(os.devnull, os.O_RDONLY), 1)", "Bad file descriptor"),
+        ("reader, writer = os.pipe(); os.close(reader); os.dup2(writer, 1)", "Broken pipe"),
+        ("os.close(1); os.close(2)", ""),
+    ],
+)
+def test_it_exits_with_2_when_it_cannot_run(fault, reason, unpacked):
+    start = "import json, os, runpy, signal, sys; signal.signal(signal.SIGINT, signal.default_int_handler)"
+    code = f"{start}; {fault}; runpy.run_path('{unpacked}', run_name='__main__')"
+    done = subprocess.run([sys.executable, "-I", "-c", code, "unpacked", "--json"], capture_output=True, text=True)
+    assert (done.returncode, done.stdout) == (2, "") and reason in done.stderr and "Traceback" not in done.stderr
+
+
+def test_a_terminal_that_is_not_utf8_gets_the_verdict(unpacked):
+    unpacked.with_name("é").touch()
+    done = subprocess.run(
+        [sys.executable, unpacked, "unpacked"], env={"PYTHONIOENCODING": "ascii"}, capture_output=True
+    )
+    assert (done.returncode, done.stderr) == (1, b"") and "é was added" in done.stdout.decode()

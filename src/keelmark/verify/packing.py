@@ -38,7 +38,7 @@ class Packing(ABC):
         mark = min(marks, key=lambda path: (not path.endswith(MANIFEST_MEMBER), path.count("/")))
         top = mark[: mark.rfind("/") + 1]
         if {"", ".."} & set(top.split("/")[:-1]):
-            raise UnreadableError("its paths lead out of the folder that it is unzipped to; zip it from beside it")
+            raise UnreadableError("its paths start with / or hold ..; verify the folder, or zip that from inside it")
         self.ignored, folders = _litter_and_folders(paths, top)
         passed_over = {path for path, count in Counter(paths).items() if count == 1} & {*self.ignored, *folders}
         named = [(path[len(top) :] if path.startswith(top) else f"../{path}", path) for path in paths]

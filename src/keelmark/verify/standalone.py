@@ -20,11 +20,15 @@ from keelmark.verify.wording import printable
 
 
 def run_verifier(
-    words: list[str] | None = None, load_trust: Callable[..., Trust] = Trust.given, *, checks: bool = True
+    words: list[str] | None = None,
+    load_trust: Callable[..., Trust] = Trust.given,
+    *,
+    checks: bool = True,
+    dies_of_signals: bool = True,
 ) -> int:
     """`keelmark verify BUNDLE` and `keelmark grade BUNDLE` run this too, with the user's own trust."""
-    for name in ("SIGINT", "SIGPIPE"):  # Ctrl-C or a closed pipe ends it quietly. Windows has no SIGPIPE.
-        if hasattr(signal, name):
+    for name in ("SIGINT", "SIGPIPE"):  # Quietly, as keelmark's other commands do. Windows has no SIGPIPE.
+        if dies_of_signals and hasattr(signal, name):
             signal.signal(getattr(signal, name), signal.SIG_DFL)
     gc.set_threshold(50_000)  # Reading records makes many objects, and few cycles.
     sys.setswitchinterval(QUICK_SWITCH_SECONDS)
@@ -47,19 +51,22 @@ def run_verifier(
     parser.add_argument("--json", action="store_true", help="print the result as JSON")
     parser.add_argument("--sha256", action="store_true", help="print this program's own SHA-256 and exit")
     arguments = parser.parse_args(words)
+    if sys.stdout is None:
+        parser.error("standard output is closed, so no verdict could be shown")
     if arguments.sha256:
         with open(__file__, "rb") as file:
-            print(sha256(file.read()).hexdigest())
+            print(sha256(file.read()).hexdigest(), flush=True)
         return 0
     if arguments.bundle is None:
         parser.error("name the bundle to check")
     try:
         trust = load_trust(arguments.key, arguments.trust, arguments.tsa_ca, arguments.sigstore_root)
         result = verify_bundle(arguments.bundle, trust, arguments.min_grade)
+        text = render_json(result) if arguments.json else render_text(result, checks=checks)
+        with open(sys.stdout.fileno(), "wb", closefd=False) as out:  # So that a failure to write shows here.
+            out.write(text.encode() + b"\n")
     except Exception as error:  # Left alone, Python would exit with 1, which means "tampered".
-        cause = str(error) if isinstance(error, KeelmarkError) else f"internal error, nothing was checked: {error!r}"
+        cause = str(error) if isinstance(error, KeelmarkError) else f"it stopped without a verdict: {error!r}"
         print(f"Error: {printable(cause)}", file=sys.stderr)
         return EXIT_CODES["unreadable"]
-    text = render_json(result) if arguments.json else render_text(result, checks=checks)
-    sys.stdout.buffer.write(text.encode() + b"\n")
     return result.exit_code

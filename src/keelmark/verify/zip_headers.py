@@ -80,6 +80,8 @@ class ZipDirectory:
         self._ends_agree &= count_on_disk == count
         if length > MAX_DIRECTORY_BYTES:
             raise UnreadableError(f"its directory is too large for the limit of {MAX_MEMBERS:,} members")
+        if start == _IN_ZIP64:  # Info-ZIP writes this, and no Zip64 record, when it streams with -fz.
+            start = max(tail_at + at - length, 0)
         if start + length != tail_at + at:
             raise TamperedError("the zip directory is not where the file says; bytes were added or taken out")
         self._start = start

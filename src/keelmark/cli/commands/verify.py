@@ -32,6 +32,8 @@ min_grade_option = click.option(
 def command(target: str | None, everything: bool, trust: Trust, min_grade: str | None, as_json: bool) -> int:
     """Is it intact, is it complete, and who vouches for it?
 
+    A bundle is a zip file, or the folder that it was unzipped to.
+
     With none of --key, --trust, --tsa-ca and --sigstore-root, what `keelmark trust` lists decides.
 
     Exit status: 0 verified, 1 tampered or rejected, 2 unreadable, 3 intact but the signer is unknown.
@@ -63,6 +65,7 @@ def verify_one(target: str, trust: Trust, min_grade: str | None, as_json: bool, 
 
 def _verify_all(trust: Trust, min_grade: str | None, as_json: bool) -> int:
     from keelmark.store.check import StoreCheck
+    from keelmark.store.strays import stray_notice
 
     store = open_store()
     store.require()
@@ -78,4 +81,6 @@ def _verify_all(trust: Trust, min_grade: str | None, as_json: bool) -> int:
             lost = f" {count_of(len(handover.lost), 'session')} lost signed records." if handover.lost else ""
             say(f"The key changed at {handover.time[:19]}Z: {handover.reason}.{lost}")
         print(f"\n{sum(map(bool, results)):,} of {count_of(len(results), 'session')} verified.\n\n{LIMITS_NOTICE}")
+    if notice := stray_notice(store):
+        say(notice, "yellow", err=True)
     return worst_exit_code([result.exit_code for result in results])
