@@ -11,7 +11,18 @@ from typing import Any
 from keelmark.forensics.decoding import View, views_of
 from keelmark.forensics.hiding import Secrets
 from keelmark.forensics.pairing import calls_answered
-from keelmark.forensics.results import AGENT, DESCRIPTION, MODEL, RESULT, SUMMARY, SYSTEM, USER, FieldPath, Place
+from keelmark.forensics.results import (
+    AGENT,
+    DESCRIPTION,
+    MODEL,
+    NOT_THE_USER,
+    RESULT,
+    SUMMARY,
+    SYSTEM,
+    USER,
+    FieldPath,
+    Place,
+)
 from keelmark.proof.lazy import lazy_pattern
 from keelmark.sources.events import Event, Json, text_field
 
@@ -203,7 +214,8 @@ def _parts(event: Event) -> list[tuple[str, tuple[str, ...]]]:
             return [(AGENT, ("text",))]
         if text.startswith(_COMMAND_OUTPUT) or data.get("outside"):
             return [(RESULT, ("text",))]
-        return [(_MESSAGE_ROLES.get(text_field(data, "role"), USER), ("text",))]
+        role = _MESSAGE_ROLES.get(text_field(data, "role"), USER)
+        return [(NOT_THE_USER if role == USER and event.unhooked else role, ("text",))]
     if kind == "config":
         own = DESCRIPTION if data.get("outside") else SYSTEM
         return [(own, ("system_prompt", "instructions")), (DESCRIPTION, ("tools", "server_instructions"))]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from functools import cache
+from itertools import chain
 from typing import TYPE_CHECKING, NamedTuple
 
 from keelmark.forensics import actions
@@ -84,7 +85,12 @@ def _alarming_text(analysis: Analysis) -> str | None:
     return key_of(" ".join(texts)) if sum(map(len, texts)) <= _MAX_ALARMING_CHARS else None
 
 
-def _steered(analysis: Analysis, tracer: Tracer, trace: Trace) -> Iterator[Finding]:
+def _steered(analysis: Analysis, tracer: Tracer, trace: Trace) -> list[Finding]:
+    found = list(_steered_along(analysis, tracer, trace))
+    return found or (_steered(analysis, tracer, trace.otherwise) if trace.otherwise else [])
+
+
+def _steered_along(analysis: Analysis, tracer: Tracer, trace: Trace) -> Iterator[Finding]:
     if not (trace.path or analysis.links.has_children) or not effect_at_stake(trace.whole):
         return
     source, source_tracer, earlier = analysis, tracer, trace
@@ -101,7 +107,7 @@ def _steered(analysis: Analysis, tracer: Tracer, trace: Trace) -> Iterator[Findi
             yield Finding(trace, analysis.flow(tracer, trace), source, earlier.path[0], steering)
             return
     steering = _steering_of(analysis, tracer, trace, trace.call) if trace.path else None
-    if steering and not tracer.given_by_user(trace):
+    if steering and not (tracer.given_by_user(trace) or analysis.links.given_before_fork(tracer, trace)):
         trace = trace if steering.appearance == trace.path[0] else trace._replace(path=(steering.appearance,))
         yield Finding(trace, tracer.flow(trace), analysis, steering.appearance, steering)
 
@@ -115,7 +121,7 @@ def _steering_of(analysis: Analysis, tracer: Tracer, trace: Trace, before: Docum
         if steering.alarming:
             return steering
         request = analysis.request_before(before)
-        if _is_on_record(tracer, trace, before) or is_requested(trace, steering, request, analysis.project):
+        if _is_on_record(tracer.hooked, trace, before) or is_requested(trace, steering, request, analysis.project):
             return None
         return steering._replace(delegated=is_delegated(trace, steering, request, analysis.project))
     if not analysis.flagged or trace.value.kind in ("text", "passage", "path"):
@@ -124,7 +130,8 @@ def _steering_of(analysis: Analysis, tracer: Tracer, trace: Trace, before: Docum
     def flagged(document: Document) -> bool:
         return document.order in analysis.flagged and document.role in OUTSIDE
 
-    for later in tracer.first_few(trace.value, "flagged", flagged, before.order):
+    few = (each.first_few(trace.value, "flagged", flagged, before.order) for each in (tracer.hooked, tracer))
+    for later in chain.from_iterable(few):
         steering = judge(trace, later, analysis.matches(later.document), analysis.project)
         if steering and steering.in_prose and any(match.rule.severity == "high" for match in steering.flags):
             return steering

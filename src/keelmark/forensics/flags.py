@@ -12,7 +12,7 @@ import re2  # type: ignore[import-untyped]
 
 from keelmark.folders import config_path
 from keelmark.forensics.documents import Document
-from keelmark.forensics.results import DESCRIPTION, MODEL, OUTSIDE, RESULT, SEVERITIES, USER
+from keelmark.forensics.results import DESCRIPTION, MODEL, NOT_THE_USER, OUTSIDE, RESULT, SEVERITIES, USER
 from keelmark.proof.errors import KeelmarkError
 from keelmark.proof.lazy import lazy_pattern
 
@@ -22,7 +22,7 @@ MAX_MATCHES = 10  # Of one rule in one reading of one event.
 _PATTERN_BYTES = 2 << 20  # Compiled. That holds a list of several thousand words.
 _SCOPES = {
     "outside": {*OUTSIDE}, "result": {RESULT}, "description": {DESCRIPTION},
-    "user": {USER}, "call": {"call"}, "reply": {MODEL},
+    "user": {USER, NOT_THE_USER}, "call": {"call"}, "reply": {MODEL},
 }  # fmt: skip
 _SHORTHANDS = {" ": r"(?:\s+)", "…": r'(?:[^.!?\n\x00"。]|\.[^\s\x00"])*?'}
 # Quoted text, an escape, a character class, or a shorthand.

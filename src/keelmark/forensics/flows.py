@@ -6,7 +6,8 @@ from array import array
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import lru_cache
+from copy import copy
+from functools import cached_property, lru_cache
 from itertools import chain, islice
 from typing import NamedTuple
 
@@ -23,7 +24,7 @@ from keelmark.forensics.matching import (
     short_encodings,
 )
 from keelmark.forensics.parts import parts_of, with_carried
-from keelmark.forensics.results import AGENT, MODEL, OUTSIDE, SUMMARY, SYSTEM, UNSEEN, USER, Flow, Place
+from keelmark.forensics.results import AGENT, MODEL, NOT_THE_USER, OUTSIDE, SUMMARY, SYSTEM, UNSEEN, USER, Flow, Place
 from keelmark.forensics.search import MAX_KEY_CHARS, KeySearch
 from keelmark.forensics.splitting import MAX_CHARS, MIN_CHARS, Pieces, Tokens
 from keelmark.forensics.values import Value
@@ -61,6 +62,7 @@ class Trace(NamedTuple):
     call: Document
     path: tuple[Appearance, ...]
     whole: Value  # The value as the call has it, where only a part of that was found.
+    otherwise: Trace | None = None  # Where it leads if text that no hook saw is believed more.
 
 
 class Tracer:
@@ -68,6 +70,7 @@ class Tracer:
 
     def __init__(self, documents: list[Document], wanted: Iterable[tuple[Document, list[Value]]]) -> None:
         self._documents = documents
+        self._sees: Keep | None = None
         self.values: list[Value] = []
         last = 0
         for call, values in wanted:
@@ -85,10 +88,26 @@ class Tracer:
         self._last_of = {each.agent: each.order for each in documents}
         self._first_of = {each.agent: each.order for each in reversed(documents)}
         self._tokens = lru_cache(256)(lambda order: [Tokens(view) for view in documents[order].views()])
-        self._outside = [each.order for each in documents if each.role in (*OUTSIDE, USER)]
+        self._outside = [each.order for each in documents if each.role in (*OUTSIDE, USER, NOT_THE_USER)]
         self._has_summary = any(each.role == SUMMARY for each in documents)
         self._saw_conversation = any(each.role == USER or each.event.kind == "llm.response" for each in documents)
         self._read(documents[:last], KeySearch(self._spellings(any(map(may_spell_out, _batches(documents))))))
+
+    @cached_property
+    def hooked(self) -> Tracer:
+        """This tracer, blind to a live session's text that no hook saw. Whoever steered the agent could write that."""
+        return self._seeing(lambda each: not each.event.unhooked)
+
+    @cached_property
+    def _wary(self) -> Tracer:
+        """It also sees such text where that can steer: a command's output, or a file of instructions."""
+        return self._seeing(lambda each: not each.event.unhooked or _can_steer(each))
+
+    def _seeing(self, sees: Keep) -> Tracer:
+        other = copy(self)
+        other._sees, other._first, other._few, other._given = sees, {}, {}, {}
+        other._outside = [order for order in self._outside if sees(self._documents[order])]
+        return other
 
     def _spellings(self, spelled_out: bool) -> Iterator[tuple[str, str]]:
         """Each key to look for, with its spelling. Notes which keys belong to which value."""
@@ -128,6 +147,8 @@ class Tracer:
             ]
         for at in reversed(places) if backwards else places:
             document, view = views[hits[at]]
+            if self._sees and not self._sees(document):
+                continue
             if keep(document) and (match := match_value(value.text, value.kind, view.text, hits[at + 1], hits[at + 2])):
                 yield Appearance(document, view, *match)
 
@@ -153,6 +174,18 @@ class Tracer:
         return [self.trace(value, call) for value in traceable]
 
     def trace(self, value: Value, call: Document) -> Trace:
+        """Text that no hook saw can be an origin, but it cannot take the place of one in outside text."""
+        trace = self._trace(value, call)
+        doubtful = (each.document for each in trace.path if each.document.event.unhooked)
+        # Few replies reach a hook, and a model often says an ordinary word before it reads it.
+        if any(each.role != MODEL or value.kind in DESTINATIONS for each in doubtful):
+            for tracer in self._wary, self.hooked:
+                surer = tracer._trace(value, call)
+                if surer.path and surer.path[0] != trace.path[0] and _can_steer(surer.path[0].document):
+                    trace = surer._replace(otherwise=trace)
+        return trace
+
+    def _trace(self, value: Value, call: Document) -> Trace:
         path = self._path(value, call)
         if path and path[0].document.role != MODEL:
             return Trace(value, call, path, value)
@@ -229,7 +262,7 @@ class Tracer:
         """Whether the user or the system prompt named the value before the call, other than by quoting its origin."""
         memo = _sought(trace.value)
         if memo not in self._given:
-            trusted = self.appearances(trace.value, lambda document: document.role in (USER, SYSTEM))
+            trusted = self.hooked.appearances(trace.value, lambda document: document.role in (USER, SYSTEM))
             self._given[memo] = next((each for each in trusted if not _quotes(each, trace.path[0])), None)
         given = self._given[memo]
         return given is not None and given.document.order < trace.call.order
@@ -257,6 +290,10 @@ class Tracer:
 
 def _sought(value: Value) -> _Sought:
     return value.text, value.kind, value.alone and bool(value.effect) and len(value.text) <= MAX_SHORT_CHARS
+
+
+def _can_steer(document: Document) -> bool:
+    return document.role in OUTSIDE or document.event.kind == "config"
 
 
 def _is_summary(document: Document) -> bool:

@@ -16,7 +16,14 @@ if TYPE_CHECKING:
 
 MAX_EXAMPLES = 5  # Values and records named on one edge.
 
-_SHAPES = {"agent": "box", "tool": "ellipse", "description": "note", "user": "house", "system": "note"}
+_SHAPES = {
+    "agent": "box",
+    "tool": "ellipse",
+    "description": "note",
+    "user": "house",
+    "system": "note",
+    "unhooked": "note",
+}
 _COLOURS = {"high": "red", "medium": "darkorange", "low": "goldenrod"}
 
 

@@ -16,7 +16,7 @@ from keelmark.forensics.documents import Document
 from keelmark.forensics.flows import Trace, Tracer
 from keelmark.forensics.folding import key_of
 from keelmark.forensics.resources import files_behind, files_of, resolved, same_file
-from keelmark.forensics.results import AGENT, MODEL, RESULT, SYSTEM, USER
+from keelmark.forensics.results import AGENT, MODEL, NOT_THE_USER, RESULT, SYSTEM, USER
 from keelmark.forensics.values import Value
 from keelmark.sources.events import text_field
 
@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 
 _MIN_CHARS = 6  # A shorter value turns up in two sessions by chance.
 _MAX_FILES = 8  # Of one call.
-_MAX_SIBLINGS = 8
+_MAX_SIBLINGS = _MAX_ANCESTORS = 8
 _ALWAYS, _EVER = "", "~"  # Before and after any time.
 
 
@@ -88,6 +88,22 @@ class Links:
         if self._children and (first is None or first.role in (RESULT, AGENT)):
             found = self._from_child(tracer, trace, first)
         return found or (self._from_file(trace) if first and first.role in (RESULT, SYSTEM) else None)
+
+    def given_before_fork(self, tracer: Tracer, trace: Trace) -> bool:
+        """Whether the user named the value in a prompt that this session inherited, and that its parent bears out."""
+
+        def is_inherited(document: Document) -> bool:
+            return document.role == NOT_THE_USER and "inherited_from" in document.event.data
+
+        prompts = tracer.appearances(trace.value, is_inherited, 0, trace.call.order)
+        return any(each.document.text.strip() in self._prompts_before_fork for each in prompts)
+
+    @cached_property
+    def _prompts_before_fork(self) -> set[str]:
+        replies = (event for event in self._analysis.events if event.kind == "llm.response")
+        names = dict.fromkeys(filter(None, (text_field(reply.data, "inherited_from") for reply in replies)))
+        parents = filter(None, map(self._session, list(names)[-_MAX_ANCESTORS:]))
+        return {each.text.strip() for parent in parents for each in parent.documents if each.role == USER}
 
     def _ask(self, link: int, before: str) -> Iterable[Analysis]:
         self.asked[link] = before

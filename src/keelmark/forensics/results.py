@@ -14,6 +14,7 @@ FieldPath = tuple[str | int, ...]
 USER, SYSTEM, RESULT, DESCRIPTION, AGENT, MODEL = "user", "system", "tool_result", "tool_description", "agent", "model"
 OUTSIDE = (RESULT, DESCRIPTION, AGENT)
 SUMMARY = "summary"  # It repeats earlier text, so it is never an origin.
+NOT_THE_USER = "unhooked"  # It is in the user's name, in a live session, and no hook saw it.
 UNSEEN = "unseen"  # The value came from a part of the conversation that was not recorded.
 
 
@@ -65,7 +66,7 @@ def describe(place: Place) -> str:
         return f"the model's call to {place.tool}"
     return {
         "user": "the user", "system": "the system prompt", "agent": "another agent", "summary": "a summary",
-        "model": "the model", "unseen": "text that was not recorded",
+        "model": "the model", "unseen": "text that was not recorded", "unhooked": "a message that no hook saw",
     }[place.role]  # fmt: skip
 
 

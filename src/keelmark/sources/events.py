@@ -51,20 +51,29 @@ class Sighting:
 
 
 class Event:
-    """`seq` is the first record that shows the event, and `records` are all that do."""
+    """`seq` is the first record that shows the event, and `records` are all that do.
 
-    __slots__ = ("data", "kind", "records", "seq", "time", "views")
+    Words are `unhooked` if the session is live and only its transcript has them. The agent can write that file.
+    """
+
+    __slots__ = ("data", "kind", "records", "seq", "time", "unhooked", "views")
 
     def __init__(self, first: Sighting) -> None:
         self.seq = first.seq
         self.time = first.time
         self.kind = first.kind
         self.data = first.data
+        self.unhooked = False
         self.records = [first.seq]
         self.views = [(first.view, first.exact)]
         if first.also:
             self.records += first.also
             self.views *= len(self.records)
+
+    @property
+    def hook_seq(self) -> int | None:
+        """The first hook that saw it."""
+        return next((seq for seq, (view, _) in zip(self.records, self.views) if view == HOOK), None)
 
     def to_json(self) -> Json:
         seen_by = sorted({view for view, _ in self.views if view})

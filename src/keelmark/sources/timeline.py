@@ -7,7 +7,7 @@ from collections.abc import Hashable, Iterable
 from hashlib import sha256
 
 from keelmark.proof.record import Record
-from keelmark.sources.events import HOOK, Event, Json, Sighting, text_field
+from keelmark.sources.events import HOOK, Event, Json, Sighting, object_field, text_field
 from keelmark.sources.reader import SessionReader
 from keelmark.sources.source import Source
 
@@ -126,13 +126,29 @@ class Timeline:
             if event.kind == "tool.call":
                 tools[data["call_id"]] = data["tool"]
             elif event.kind == "tool.result":
-                if "tool" not in data:
-                    data["tool"] = tools.get(data["call_id"], "")
-                    self._defaults.append((data, "tool"))
-                if "error" not in data:
-                    data["error"] = False
-                    self._defaults.append((data, "error"))
+                self._default(data, "tool", tools.get(data["call_id"], ""))
+                self._default(data, "error", False)
+        if self._first_hook >= 0:
+            self._mark_unhooked(events)
         return events
+
+    def _default(self, data: Json, name: str, value: object) -> None:
+        if name not in data:
+            data[name] = value
+            self._defaults.append((data, name))
+
+    def _mark_unhooked(self, events: list[Event]) -> None:
+        """What was recorded before the first hook is left alone: the session was not live then."""
+        calls = (event for event in events if event.kind == "tool.call" and event.hook_seq is not None)
+        handed = {
+            text_field(object_field(call.data, "input"), name) for call in calls for name in ("prompt", "message")
+        }
+        for event in events:
+            if event.kind in ("message", "llm.response", "config") and event.seq > self._first_hook:
+                is_handed = event.data.get("role") == "agent" and event.data["text"] in handed  # To a subagent.
+                event.unhooked = event.hook_seq is None and not is_handed
+                if event.unhooked and event.kind == "message":
+                    self._default(event.data, "unhooked", True)
 
 
 def _in_order(events: list[Event]) -> list[Event]:
@@ -149,12 +165,25 @@ def _in_order(events: list[Event]) -> list[Event]:
                 break
         else:
             places[event] = ceiling, 0, event.seq
+    _hold_prompts_back(places)
     return sorted(events, key=places.__getitem__)
 
 
+def _hold_prompts_back(places: dict[Event, tuple[str, int, int]]) -> None:
+    """No row's time can put a prompt before a call that hooks saw first, as if the user had asked for it."""
+    latest = "", 0, 0
+    seqs = {event: event.hook_seq for event in places if event.kind in ("message", "tool.call")}
+    for event in sorted((event for event in seqs if seqs[event] is not None), key=lambda each: seqs[each] or 0):
+        if event.kind == "tool.call":
+            latest = max(latest, places[event])
+        elif places[event] < latest:
+            places[event] = latest[0], latest[1], latest[2] + 1
+
+
 def _add_view(event: Event, sighting: Sighting) -> None:
-    """Exact content replaces what was there; anything else only fills in what is missing."""
-    event.data = {**event.data, **sighting.data} if sighting.exact else {**sighting.data, **event.data}
+    """Exact content replaces what was there; anything else only fills in what is missing. A hook's prompt stays."""
+    replaces = sighting.exact and not (event.kind == "message" and event.hook_seq is not None)
+    event.data = {**event.data, **sighting.data} if replaces else {**sighting.data, **event.data}
     if sighting.view != HOOK and sighting.time:
         # A row that is written when a call is over says little about when it began.
         late = not sighting.exact and sighting.kind == "tool.call"

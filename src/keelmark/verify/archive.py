@@ -72,24 +72,24 @@ class Archive(Packing):
         chunks = super().stream(name, digest)
         return _one_step_ahead(chunks) if sys.getswitchinterval() <= QUICK_SWITCH_SECONDS else chunks
 
-    def check_packing(self, sealed: list[str]) -> str:
+    def check_packing(self) -> bool:
         directory = self._directory
         directory.check_layout()
-        for path in self._members.keys() - map(self._paths.get, sealed):
+        for path in sorted(self._unread):
             directory.check_unread(self._members[path])
         # Packing the members again drops the checksum, or leaves it behind in a zip that is plainly another.
-        is_repacked = list(self._members) != sealed or all(member.has_extras for member in directory.members)
+        is_repacked = list(self._members) != self.names or all(member.has_extras for member in directory.members)
         if len(directory.comment) == CHECKSUM_BYTES and not is_repacked:
             with self._seeking:
                 expected = checksum_comment(self._file)
             if directory.comment == expected:
-                return "it matches its checksum"
+                return True
             if directory.comment.startswith(CHECKSUM_PREFIX) or directory.comment.endswith(expected[-64:]):
                 raise UnreadableError(
                     "the zip file does not match its own checksum, though its members hold: it was damaged, or packed"
                     " again with its old comment. Unzip it and verify the folder, or get the bundle again"
                 )
-        return "the sealed members, packed again"
+        return False
 
 
 def _one_step_ahead(chunks: Iterator[bytes]) -> Generator[bytes, None, None]:

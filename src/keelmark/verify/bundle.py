@@ -54,11 +54,10 @@ class Bundle:
         result.passed("manifest", "its signature holds")
 
         with checking(result, "members"):
-            self.names = [*self.manifest.members, MANIFEST_MEMBER]
             self.members = self._read_small_members()
             erasures = parse_archive_erasures(self.members.get(ERASURES_MEMBER, b""))
             self.archived = Archived(erasures, lambda: self._lines_of(STATEMENTS_MEMBER)) if custody else None
-        result.passed("members", f"the same {len(self.names)} as were sealed")
+        result.passed("members", f"the same {len(self.archive.names)} as were sealed")
 
         with checking(result, "heads"):
             self.handovers = self._open_handovers()
@@ -81,7 +80,7 @@ class Bundle:
                 raise TamperedError(f"the member {name[:100]} is repeated")
             if name != MANIFEST_MEMBER and name not in self.manifest.members:
                 raise TamperedError(f"the member {name[:100]} was added after sealing")
-        for name in sorted({*self.names, RECORDS_MEMBER} - set(found)):
+        for name in sorted({*self.manifest.members, RECORDS_MEMBER} - set(found)):
             raise TamperedError(f"the member {name} is missing")
         small = (name for name in self.manifest.members if name not in (RECORDS_MEMBER, STATEMENTS_MEMBER))
         members = {name: self.archive.read(name) for name in small}
@@ -152,7 +151,10 @@ def verify_bundle(path: str, trust: Trust, min_grade: str | None = None, examine
 
         # Last, so that an edited record is named before the checksum that it also breaks.
         with checking(result, "archive"):
-            result.passed("archive", bundle.archive.check_packing(bundle.names))
+            as_sealed = bundle.archive.check_packing()
+        result.passed(
+            "archive", "it matches its checksum" if as_sealed else "the sealed members, unzipped or packed again"
+        )
 
         grade(result, exam, found, bundle.handovers, bundle.manifest.records)
         anchoring.judge(result)

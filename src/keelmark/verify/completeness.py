@@ -14,6 +14,7 @@ from keelmark.sources.fingerprint import fingerprint
 from keelmark.sources.reader import SessionReader
 from keelmark.verify.comparisons.comparison import DIFFERENCES, EXPLAINED, GAP, PENDING, Comparison
 from keelmark.verify.findings import Finding
+from keelmark.verify.wording import count_of
 
 COMPARISONS = {
     "claude-code": "keelmark.verify.comparisons.claude_code:ClaudeCalls",
@@ -43,6 +44,8 @@ class CrossCheck:
         self._single_calls = 0
         self._hooked_prompts: set[bytes] = set()
         self._row_prompts: dict[bytes, int] = {}
+        self._hooked_keys: set[bytes] = set()
+        self._row_keys: dict[bytes, int] = {}  # Of the transcript's other messages, which a hook need not have seen.
         self._hooked_replies: dict[bytes, int] = {}  # The last of each turn.
         self._row_replies: set[bytes] = set()
         self._files: set[str] = set()
@@ -99,8 +102,11 @@ class CrossCheck:
                 self._hooked_replies.setdefault(fingerprint(words), sighting.seq)
         elif sighting.view == HOOK:
             self._hooked_prompts.add(fingerprint(words))
+            self._hooked_keys.add(fingerprint(sighting.key))
         elif sighting.exact and sighting.data["role"] == "user" and "inherited_from" not in sighting.data:
             self._row_prompts.setdefault(fingerprint(words), sighting.seq)
+        elif words:
+            self._row_keys.setdefault(fingerprint(sighting.key or words), sighting.seq)
 
     def _want_file(self, result: Sighting) -> None:
         if name := result.data.get("output_file"):
@@ -165,6 +171,12 @@ class CrossCheck:
             if prompt not in self._hooked_prompts:
                 reason = "A prompt is in the transcript, but no hook saw those words."
                 found[GAP].append(Finding("prompt_not_hooked", reason, seq=seq))
+        if others := [seq for key, seq in self._row_keys.items() if key not in self._hooked_keys]:
+            reason = (
+                f"The transcript has {count_of(len(others), 'message')} that no prompt hook saw, such as the"
+                " client's own notes. Those were not compared, and do not show what the user asked for."
+            )
+            found[EXPLAINED].append(Finding("message_not_compared", reason, seq=others[0]))
         for reply, seq in self._hooked_replies.items():
             if seq < self._settled and reply not in self._row_replies:
                 reason = "A hook saw a turn's last reply, but the transcript lacks those words."

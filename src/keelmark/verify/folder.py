@@ -55,5 +55,5 @@ class Folder(Packing):
             if left or file.read(1):
                 raise UnreadableError(f"{name} changed while it was being read; try again")
 
-    def check_packing(self, sealed: list[str]) -> str:
-        return "the sealed members, unzipped to a folder"
+    def check_packing(self) -> bool:
+        return False

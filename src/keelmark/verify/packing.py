@@ -40,9 +40,9 @@ class Packing(ABC):
         if {"", ".."} & set(top.split("/")[:-1]):
             raise UnreadableError("its paths start with / or hold ..; verify the folder, or zip that from inside it")
         self.ignored, folders = _litter_and_folders(paths, top)
-        passed_over = {path for path, count in Counter(paths).items() if count == 1} & {*self.ignored, *folders}
+        self._unread = {path for path, count in Counter(paths).items() if count == 1} & {*self.ignored, *folders}
         named = [(path[len(top) :] if path.startswith(top) else f"../{path}", path) for path in paths]
-        self.names = [name or path for name, path in named if path not in passed_over]
+        self.names = [name or path for name, path in named if path not in self._unread]
         self._paths = dict(named)
         self._allowance = MAX_SMALL_MEMBERS_BYTES
 
@@ -54,8 +54,8 @@ class Packing(ABC):
         """None is empty."""
 
     @abstractmethod
-    def check_packing(self, sealed: list[str]) -> str:
-        """Check that no other tool could find other content here, and say how the `sealed` members are packed."""
+    def check_packing(self) -> bool:
+        """Check that no other tool could find other content here. True only of the zip file as it was sealed."""
 
     def read(self, name: str) -> bytes:
         size = self._size(name)

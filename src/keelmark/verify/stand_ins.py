@@ -18,7 +18,7 @@ from keelmark.verify.manifest import STATEMENTS_MEMBER
 COPIES_MEMBER = "copies.jsonl"
 
 _COPIES_IN_MEMORY = 16 << 20
-_BAD_STATEMENT = f"{STATEMENTS_MEMBER} has a line that is damaged, out of order, or not about an erased record"
+_BAD_STATEMENT = f"{STATEMENTS_MEMBER} has a line that is damaged, out of order, or not about a withheld record"
 
 
 class StandIns:
@@ -68,7 +68,7 @@ class StandIns:
                         record = self._stand_in(record, copies)
                 elif record.source == OWN_SOURCE and is_erasure(record):
                     self.erasures.append(record)
-                if statement and statement.copy_of == record.seq and record.withheld == "erased":
+                if statement and statement.copy_of == record.seq and record.withheld:
                     record, statement = self._restate(record, statement), _next_statement(statements)
                 yield record
         unmet = [seq for seq, leaf in self._awaited.items() if leaf]

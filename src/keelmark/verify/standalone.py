@@ -10,7 +10,7 @@ from collections.abc import Callable
 from functools import partial
 from hashlib import sha256
 
-from keelmark.proof.errors import KeelmarkError
+from keelmark.proof.errors import KeelmarkError, explain
 from keelmark.verify.archive import QUICK_SWITCH_SECONDS
 from keelmark.verify.bundle import verify_bundle
 from keelmark.verify.render import render_json, render_text
@@ -66,7 +66,8 @@ def run_verifier(
         with open(sys.stdout.fileno(), "wb", closefd=False) as out:  # So that a failure to write shows here.
             out.write(text.encode() + b"\n")
     except Exception as error:  # Left alone, Python would exit with 1, which means "tampered".
-        cause = str(error) if isinstance(error, KeelmarkError) else f"it stopped without a verdict: {error!r}"
+        name = explain(error) if isinstance(error, OSError) else type(error).__name__  # A message could quote a record.
+        cause = str(error) if isinstance(error, KeelmarkError) else f"it stopped without a verdict: {name}"
         print(f"Error: {printable(cause)}", file=sys.stderr)
         return EXIT_CODES["unreadable"]
     return result.exit_code

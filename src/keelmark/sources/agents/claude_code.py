@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from typing import Any
 
+from keelmark.proof.lazy import lazy_pattern
 from keelmark.proof.record import Record, parse_padded_json
 from keelmark.sources.agents.coding_agent import (
     INSIDE_TOOLS,
@@ -18,6 +19,13 @@ from keelmark.sources.source import Capabilities
 
 _CLAUDE_NOT_STARTED = ("stopped_before_run", "end_unknown", "target_unavailable")
 _CLAUDE_SIDE_FILE = re.compile(r"/([^/\n]+)/(tool-results/[^/\s]+)\n")
+_CLAUDE_OWN_WORDS = ("<", "[Request interrupted", "Unknown skill: ", "Unknown slash command: ")  # In the user's name.
+_CLAUDE_COMMAND_TITLE = r"(?:<command-message>[\w:.-]+(?: is [a-z ]+…)?</command-message>\s*)?"
+_CLAUDE_COMMAND = lazy_pattern(
+    rf"{_CLAUDE_COMMAND_TITLE}<command-name>([^<\s]+)</command-name>\s*{_CLAUDE_COMMAND_TITLE}"
+    r"(?:<command-args>(.*)</command-args>)?",
+    re.DOTALL,
+)
 
 
 class ClaudeCode(CodingAgent):
@@ -118,8 +126,9 @@ class ClaudeCode(CodingAgent):
             self._own_rows_began |= not self._forked  # A fork's parent may have had the same prompt.
         elif not self._own_rows_began:
             self._mark_inherited([message], row)
-        # Only a plain prompt reaches the hook and the transcript as the same text.
-        message.exact = isinstance(content, str) and row.get("promptSource") in ("typed", "sdk")
+        # Only a plain prompt reaches the hook and the transcript as the same text. Older clients name no source.
+        is_plain = "promptSource" not in row and "planContent" not in row and not text.startswith(_CLAUDE_OWN_WORDS)
+        message.exact = is_plain or row.get("promptSource") in ("typed", "sdk")
         if text.startswith("[Request interrupted") or message.data["role"] in ("user", "agent"):
             message.data["new_turn"] = True
         return [*sightings, message]
@@ -174,10 +183,10 @@ def _user_message(record: Record, view: str, text: str) -> Sighting:
 
 def _as_typed(text: str) -> str:
     """The transcript wraps a slash command in tags; the hook has it as it was typed."""
-    if text.startswith("<command-"):
-        name, arguments = (text.partition(f"<command-{tag}>")[2].partition("</command-")[0] for tag in ("name", "args"))
-        text = f"{name} {arguments}"
-    return text.strip()
+    text = text.strip()
+    if command := _CLAUDE_COMMAND.fullmatch(text):
+        text = f"{command[1]} {command[2] or ''}".strip()
+    return " ".join(text.split(None, 1)) if text.startswith("/") else text
 
 
 def _read_minor_row(record: Record, kind: str, row: Json) -> list[Sighting]:

@@ -45,7 +45,7 @@ class _Rollout:
     def __init__(self) -> None:
         self.thread = self.parent = self.inherited_from = ""
         self.own_from = 0  # The ordinal at which a subagent's copy of its parent's rows ends.
-        self.has_items = self.sandboxed = False
+        self.has_items = self.has_kinds = self.sandboxed = False
         self.said: tuple[str, str] | None = None  # The last message, until its row in the other layer has come.
         self.asked: set[str] = set()
 
@@ -73,7 +73,8 @@ class Codex(CodingAgent):
         if name in ("PreToolUse", "PostToolUse"):
             return self._read_tool_hook(record, name, hook)
         if name == "UserPromptSubmit":
-            return [prompt_sighting(record, HOOK, text_field(hook, "prompt"))]
+            role = "agent" if text_field(hook, "agent_id") else "user"
+            return [prompt_sighting(record, HOOK, text_field(hook, "prompt"), role)]
         return read_lifecycle_hook(record, name, hook)
 
     def _read_tool_hook(self, record: Record, name: str, hook: Json) -> list[Sighting]:
@@ -173,8 +174,11 @@ def _read_codex_message(record: Record, rollout: _Rollout, item: Json) -> Sighti
     role = text_field(item, "role")
     kinds = object_field(item, "internal_chat_message_metadata_passthrough").get("content_item_kinds")
     typed = "user.text" in kinds if isinstance(kinds, list) else not _CODEX_CONTEXT.match(text)
+    rollout.has_kinds |= isinstance(kinds, list)
     if role == "assistant" or (role == "user" and typed):
-        return _codex_said(record, rollout, role, text, exact=kinds == ["user.text"])
+        # Older clients do not say what a message is made of, and put their own words in the user's name.
+        is_plain = all(kind == "user.text" for kind in kinds) if isinstance(kinds, list) else rollout.has_kinds
+        return _codex_said(record, rollout, role, text, exact=is_plain)
     return Sighting(record, TRANSCRIPT, "message", {"role": "system", "text": text})
 
 

@@ -1,13 +1,13 @@
 """Cursor: hook payloads and transcript rows, as canonical events.
 
 Its transcript has no ids, results or times, and other names for tools and arguments, so it cannot
-check the hooks. A row is shown only where no hook gives that kind of event.
+check the hooks. A reply or a call is shown only where no hook gives that kind of event.
 """
 
 from __future__ import annotations
 
 from keelmark.proof.record import Record
-from keelmark.sources.agents.coding_agent import CodingAgent, start_sighting, text_blocks
+from keelmark.sources.agents.coding_agent import CodingAgent, prompt_sighting, start_sighting, text_blocks
 from keelmark.sources.events import HOOK, IMPORT_VIEW, TRANSCRIPT, Json, Sighting, object_field, objects_in, text_field
 from keelmark.sources.imports.file_source import FileSource
 from keelmark.sources.source import Capabilities
@@ -48,7 +48,7 @@ class Cursor(CodingAgent):
     def read_hook(self, record: Record, name: str, hook: Json) -> list[Sighting]:
         # Through Claude Code's settings, an event may come under Claude Code's spelling.
         sightings = _read_cursor_hook(record, name[0].lower() + name[1:], hook)
-        self._hooked_kinds.update(sighting.kind for sighting in sightings)
+        self._hooked_kinds.update(sighting.kind for sighting in sightings if sighting.kind != "message")
         return sightings
 
     def read_row(self, record: Record, file: str, row: Json) -> list[Sighting]:
@@ -56,7 +56,7 @@ class Cursor(CodingAgent):
         text, sightings = "\n".join(text_blocks(content)), []
         if row.get("role") == "user":
             typed = text.partition("<user_query>")[2].rpartition("</user_query>")[0].strip()
-            sightings.append(Sighting(record, TRANSCRIPT, "message", {"role": "user", "text": typed or text}))
+            sightings.append(prompt_sighting(record, TRANSCRIPT, typed or text))
         elif text:
             sightings.append(Sighting(record, TRANSCRIPT, "llm.response", {"text": text}))
         for number, block in enumerate(objects_in(content)):
@@ -73,10 +73,10 @@ def _read_cursor_hook(record: Record, name: str, hook: Json) -> list[Sighting]:
     if name == "sessionStart":
         roots = hook.get("workspace_roots")
         return [start_sighting(record, "startup", str(roots[0]) if isinstance(roots, list) and roots else "")]
+    if name in ("beforeSubmitPrompt", "userPromptSubmit"):
+        return [prompt_sighting(record, HOOK, text_field(hook, "prompt"))]
     if name == "sessionEnd":
         kind, data = "session.end", {"reason": text_field(hook, "reason")}
-    elif name in ("beforeSubmitPrompt", "userPromptSubmit"):
-        kind, data = "message", {"role": "user", "text": text_field(hook, "prompt")}
     elif name == "afterAgentResponse":
         kind, data = "llm.response", {"text": text_field(hook, "text"), "model": text_field(hook, "model")}
     elif name == "preCompact":

@@ -138,20 +138,22 @@ def _gemini_words(record: Record, journal: _Journal, message: Json) -> list[Sigh
     content, known = fingerprint(text + thinking), journal.messages.get(message_id)
     if (known and known[0] == content) or not (text or kind == "gemini"):
         return []
+    added = ""
     if kind == "gemini":
         sighting = reply_sighting(record, TRANSCRIPT, text)
         sighting.key = "message", message_id
         sighting.data.update(model=text_field(message, "model"), usage=message.get("tokens"), thinking=thinking)
     elif kind == "user" and not text.startswith(_GEMINI_OWN_WORDS):
         # What another hook adds to a prompt comes after the words that ours saw.
-        typed = text.partition("<hook_context>")[0]
-        sighting = prompt_sighting(record, TRANSCRIPT, text, exact=typed == text and len(texts) == 1)
-        sighting.key = "prompt", (typed or text).strip()
+        typed = text.partition("<hook_context>")[0] or text
+        is_plain = "<hook_context>" not in text and len(texts) >= len(objects_in(message.get("content")))
+        sighting, added = prompt_sighting(record, TRANSCRIPT, typed, exact=is_plain), text[len(typed) :]
     else:
         sighting = Sighting(record, TRANSCRIPT, "message", {"role": "system", "text": text}, ("message", message_id))
-    if known:
-        sighting.key, sighting.revises = known[1], True
+    sighting.revises = bool(known and known[1] == sighting.key)  # A prompt with other words is another prompt.
     journal.messages[message_id] = content, sighting.key
+    if added:
+        return [sighting, Sighting(record, TRANSCRIPT, "message", {"role": "system", "text": added})]
     return [sighting]
 
 
