@@ -21,10 +21,11 @@ LITTER = [
     "META-INF/MANIFEST.MF", "top/__pycache__/verify.cpython-312.pyc",
 ]  # fmt: skip
 EXTRAS = [
-    "notes.txt", "records.jsonl", "top/notes.txt", "top/json.py", "top/Records.jsonl", "top/.DS_Store.exe", "top/empty/",
-    "top/other/.DS_Store", "top/._other", "top/.DS_Store/records.jsonl", "top/__MACOSX/records.jsonl",
-    "__MACOSX/top/records.jsonl", "top/__pycache__/json.cpython-312.pyc", "top/heads/META-INF/MANIFEST.MF",
-    "top/META-INF/records.jsonl", "top/again/manifest.note", "../.DS_Store", "top/../.DS_Store", "/.DS_Store",
+    "notes.txt", "records.jsonl", "top/notes.txt", "top/json.py", "top/Records.jsonl", "top/.DS_Store.exe",
+    "top/empty/", "top/other/.DS_Store", "top/._other", "top/.DS_Store/records.jsonl",
+    "top/__MACOSX/records.jsonl", "__MACOSX/top/records.jsonl", "top/__pycache__/json.cpython-312.pyc",
+    "top/heads/META-INF/MANIFEST.MF", "top/META-INF/records.jsonl", "top/again/manifest.note",
+    "../.DS_Store", "top/../.DS_Store", "/.DS_Store",
 ]  # fmt: skip
 
 

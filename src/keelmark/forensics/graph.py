@@ -87,6 +87,7 @@ class _Builder:
                 "agent": f"agent {name or self._names.get(session, '')}".strip(),
                 "description": f"description of {name}" if name else "server instructions",
                 "system": "system prompt",
+                "unhooked": "message that no hook saw",
             }.get(kind, name or kind)
             label += "" if session == self.session else f" (session {session[:8]}…{session[-4:]})"
             self.nodes[kind, name, session] = Node(f"n{len(self.nodes)}", kind, label, session)

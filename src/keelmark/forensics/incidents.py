@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from keelmark.forensics import actions
+from keelmark.forensics.documents import Document
 from keelmark.forensics.findings import Finding, find_findings, outcome_of
 from keelmark.forensics.flows import Tracer
 from keelmark.forensics.hops import MAX_CHAIN_ACTIONS, chain_of, nearby_hops
@@ -52,7 +53,7 @@ def _incident(analysis: Analysis, tracer: Tracer, found: list[Finding]) -> Incid
     found = list(distinct.values())
     lead = found[0]
     calls = list({each.trace.call.order: each.trace.call for each in found}.values())
-    outcomes = {outcome_of(call) for call in calls}
+    outcomes = {"unknown" if _is_result_in_doubt(call) else outcome_of(call) for call in calls}
     outcome = next(each for each in ("succeeded", "unknown", "failed") if each in outcomes)
     steerings = [each.steering for each in found if each.steering]
     matches = {match: each.appearance.document for each in steerings for match in each.flags}
@@ -67,6 +68,11 @@ def _incident(analysis: Analysis, tracer: Tracer, found: list[Finding]) -> Incid
         title[0].upper() + title[1:], tuple(dict.fromkeys(_reasons(analysis, found, flags))), outcome,
         tuple(each.flow for each in found), flags, chain, tuple(nearby_hops(analysis, lead, chain)),
     )  # fmt: skip
+
+
+def _is_result_in_doubt(call: Document) -> bool:
+    data = call.result.event.data if call.result else {}
+    return data.get("pairing") == "guessed" or "may_not_have_run" in data
 
 
 def _severity(found: list[Finding], flags: tuple[Flag, ...]) -> str:
