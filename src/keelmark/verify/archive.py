@@ -14,7 +14,6 @@ from typing import BinaryIO
 
 from keelmark.proof.errors import TamperedError, UnreadableError
 from keelmark.verify.packing import CHUNK_BYTES, Packing
-from keelmark.verify.packing import MAX_SMALL_MEMBERS_BYTES as MAX_SMALL_MEMBERS_BYTES
 from keelmark.verify.zip_headers import ZIP_STORED, ZipDirectory
 
 INFLATED_BYTES = 2 << 20
