@@ -30,7 +30,6 @@ from keelmark.store.store import POLICY_LEDGER, Session, Store
 from keelmark.store.strays import stray_notice
 from keelmark.store.tracking import Track, untracked
 from keelmark.store.workers import shared_map
-from keelmark.verify.wording import count_of
 
 SMALL_BYTES = 1 << 20  # Of a session's transcripts. Larger ones go one at a time on each core, to bound memory.
 SMALL_PER_BATCH = 32
@@ -194,8 +193,7 @@ def _copy_into(session: Session, agent: Agent, paths: list[Path]) -> _Outcome:
                 copier = Copier(session, agent)
                 if copier.take_in(path) and os.path.getsize(f"{appender.folder}/{LIVE_FILE}") >= MIN_ROTATED_BYTES:
                     rotate(appender)
-            for file, count in copier.unreadable_lines.items():
-                warnings.append(f"{file}: {count_of(count, 'unreadable line')}, kept in {session.id}.")
+            warnings += copier.warnings
         except Exception as error:
             failure = describe(error)
             with suppress(OSError):  # A file that could not be read leaves no empty session behind.

@@ -15,6 +15,7 @@ from keelmark.proof.errors import KeelmarkError
 from keelmark.verify.wording import printable
 
 MIN_LAST_COLUMN = 40
+MAX_VALUE_CHARS = 1 << 20
 
 
 def say(line: str = "", colour: str | None = None, *, err: bool = False) -> None:
@@ -104,4 +105,6 @@ def _read_value() -> str:
     if sys.stdin.isatty():
         say("Type the value. It is not shown.", err=True)
         return str(click.prompt("Value", hide_input=True, err=True))
-    return sys.stdin.readline().rstrip("\r\n")
+    if len(value := sys.stdin.readline(MAX_VALUE_CHARS + 1)) > MAX_VALUE_CHARS:
+        raise KeelmarkError(f"a line of input is over {MAX_VALUE_CHARS:,} characters; give one value on each line")
+    return value.removeprefix("\ufeff").rstrip("\r\n")

@@ -9,6 +9,7 @@ from keelmark.proof.note import COSIGNER_KEY, Key
 from keelmark.proof.policy import Policy
 from keelmark.store.layout import make_folders, write_file
 from keelmark.store.lock import FileLock
+from keelmark.store.small_file import read_small
 from keelmark.verify.api import user_trust_file
 from keelmark.verify.wording import printable
 
@@ -20,7 +21,7 @@ def edit_trust_file(edit: Callable[[list[str]], list[str]]) -> bool:
     path = Path(user_trust_file()).resolve()
     make_folders(str(path.parent))
     with FileLock(f"{path}.lock", 30):
-        text = path.read_text("utf-8-sig", "surrogateescape") if path.exists() else ""
+        text = read_small(path).decode("utf-8-sig", "surrogateescape").replace("\r\n", "\n") if path.exists() else ""
         before = text.rstrip("\n").split("\n") if text else _NEW_FILE
         after = edit(before)
         if after != before:

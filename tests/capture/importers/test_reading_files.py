@@ -89,7 +89,7 @@ def test_a_file_of_the_wrong_kind_is_an_error_that_names_the_right_one(store, so
         ('{"resourceSpans": []}'.encode("utf-16"), "It is UTF-16 text; save it as UTF-8"),
         (b"PK\x03\x04", "It is a zip file"),
         (b"\x1f\x8bnonsense", "its gzip data is damaged"),
-        (b"[" * 100_000, "No JSON object was found"),
+        (b"[" * 100_000, "nested too deeply"),
     ],
     ids=lambda value: repr(value)[:20],
 )

@@ -16,6 +16,7 @@ from keelmark.proof.record import parse_padded_json
 from keelmark.sources.agents.coding_agent import SUBAGENT_PREFIX
 from keelmark.sources.bookkeeping import MAIN_FILE
 from keelmark.sources.events import text_field
+from keelmark.store.small_file import read_small
 
 _UUID = lazy_pattern(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 _MANAGED_SETTINGS = ("/etc/claude-code", "/Library/Application Support/ClaudeCode")
@@ -87,7 +88,7 @@ class ClaudeCodeAgent(Agent):
 
 
 def _settings_in(path: Path) -> dict[str, Any]:
-    with suppress(OSError):
-        if isinstance(values := parse_padded_json(path.read_bytes()), dict):
+    with suppress(UnreadableError, OSError):
+        if isinstance(values := parse_padded_json(read_small(path)), dict):
             return values
     return {}

@@ -17,6 +17,7 @@ from keelmark.proof.lazy import lazy_pattern
 from keelmark.sources.agents.coding_agent import SUBAGENT_PREFIX
 from keelmark.sources.bookkeeping import MAIN_FILE
 from keelmark.sources.events import object_field, text_field
+from keelmark.store.small_file import read_small
 
 _UUID = "[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}"
 _ROLLOUT_NAME = lazy_pattern(rf"rollout-(\d{{4}})-(\d\d)-(\d\d)T[\d-]+-({_UUID})\.jsonl")
@@ -134,7 +135,7 @@ def _read_toml(path: Path) -> dict[str, Any]:
     import tomllib
 
     try:
-        return tomllib.loads(path.read_text("utf-8-sig"))
+        return tomllib.loads(read_small(path).decode("utf-8-sig"))
     except FileNotFoundError:
         return {}
     except ValueError as error:

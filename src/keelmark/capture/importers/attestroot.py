@@ -24,7 +24,7 @@ class AttestrootImporter(Importer):
         # Here, since tarfile is slow to import.
         from keelmark.capture.importers.attestroot_bundle import MANIFEST, TRANSCRIPT, AttestrootBundle
 
-        bundle = AttestrootBundle(file.stream())
+        bundle = AttestrootBundle(file.stream)
         session = f"attestroot-{text_field(bundle.manifest, 'session_id')}"
         yield check_piece(session, bundle.checks(), format="attestroot bundle")
         # Rows come before raw events, so that a hook's event is matched with the row that tells of the same thing.

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import json
 import tarfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from hashlib import sha256
+from itertools import accumulate
 from typing import Any, BinaryIO
 
 from keelmark.capture.importers.documents import parse_exactly
 from keelmark.capture.importers.importer import Check
+from keelmark.capture.importers.limits import UNMEASURED_BYTES
 from keelmark.proof.ed25519 import ed25519_verifies
 from keelmark.proof.errors import UnreadableError
 from keelmark.proof.merkle import Tree, leaf_hash
@@ -26,11 +28,11 @@ _OTHER_MEMBERS = (MANIFEST, "adapter.json", LEAVES, TRANSCRIPT, INDEX, "ledger/g
 class AttestrootBundle:
     """Members are read into memory and never unpacked to disk, so their names can do no harm."""
 
-    def __init__(self, stream: BinaryIO) -> None:
+    def __init__(self, from_start: Callable[[], BinaryIO]) -> None:
         self.members: dict[str, bytes] = {}
         self._odd_members: list[str] = []
         try:
-            self._read(stream)
+            self._read(from_start)
         except (tarfile.TarError, ValueError) as error:
             raise UnreadableError(f"its tar data is damaged or cut short ({error})") from None
         manifest = parse_exactly(self.members.get(MANIFEST, b""))
@@ -40,13 +42,12 @@ class AttestrootBundle:
         self.raw_names = sorted(name for name in self.members if name.startswith(RAW_FOLDER))
         self.index = self._objects(INDEX)
 
-    def _read(self, stream: BinaryIO) -> None:
+    def _read(self, from_start: Callable[[], BinaryIO]) -> None:
         size = 0
-        with tarfile.open(fileobj=stream, mode="r|") as archive:
+        with tarfile.open(fileobj=from_start(), mode="r|") as archive:
             for member in archive:
-                size += member.size + tarfile.BLOCKSIZE
-                if size > MAX_BUNDLE_BYTES:
-                    raise UnreadableError("it holds over 2 GiB, which is the limit for a bundle")
+                if size <= UNMEASURED_BYTES < (size := size + member.size + tarfile.BLOCKSIZE):
+                    _check_size(from_start())
                 content = archive.extractfile(member) if member.isfile() else None
                 known = member.name in _OTHER_MEMBERS or member.name.startswith(RAW_FOLDER)
                 if not member.isdir() and (content is None or member.name in self.members or not known):
@@ -113,6 +114,12 @@ class AttestrootBundle:
             yield Check(
                 "signature", holds, f"the {kind} signature by {key[:64]} {'holds' if holds else 'does not hold'}"
             )
+
+
+def _check_size(stream: BinaryIO) -> None:
+    with tarfile.open(fileobj=stream, mode="r|") as archive:
+        if any(size > MAX_BUNDLE_BYTES for size in accumulate(each.size + tarfile.BLOCKSIZE for each in archive)):
+            raise UnreadableError("it holds over 2 GiB, which is the limit for a bundle")
 
 
 def _verifies(key: str, message: bytes, signature: str) -> bool:

@@ -5,13 +5,13 @@ from __future__ import annotations
 import json
 from codecs import BOM_UTF8
 from collections.abc import Callable, Iterator
+from itertools import count
 from typing import Any, BinaryIO, NamedTuple
 
 import orjson
 
-from keelmark.proof.errors import UnreadableError
-
-MAX_DOCUMENT_BYTES = 1 << 30  # One document is parsed whole. A file of many has no limit.
+from keelmark.capture.importers.limits import UNMEASURED_BYTES, check_documents
+from keelmark.capture.json_faults import misencoded_line
 
 Parser = Callable[[bytes], Any]
 
@@ -26,6 +26,7 @@ class Document(NamedTuple):
     value: Any  # None if it is not JSON.
     unfinished: bool = False  # It is not JSON, and the file ends inside it.
     reserialised: bool = False  # It was taken out of an array, so `data` is ours.
+    misencoded: int = 0  # The first of its lines that is not UTF-8.
 
 
 def parse_exactly(data: bytes, constant: Callable[[str], Any] = float) -> Any:
@@ -55,24 +56,30 @@ def serialise(value: Any) -> bytes:
     return _to_json(value).encode(errors="backslashreplace")  # Which is also how JSON spells a lone surrogate.
 
 
-def read_documents(stream: BinaryIO, parse: Parser = parse_quickly) -> Iterator[Document]:
+def read_documents(from_start: Callable[[], BinaryIO], parse: Parser = parse_quickly) -> Iterator[Document]:
     """An array of objects, as `jq --slurp` makes, gives each of them."""
-    for document in _framed_documents(stream, parse):
+    for document in _framed_documents(from_start, parse):
+        if line := 0 if document.value is None else misencoded_line(document.data, document.line):
+            document = document._replace(misencoded=line)
         listed = parse_exactly(document.data) if isinstance(document.value, list) else None
         if listed and all(isinstance(item, dict) for item in listed):
             for item in listed:
-                yield Document(document.line, serialise(item), item, reserialised=True)
+                yield Document(document.line, serialise(item), item, reserialised=True, misencoded=line)
         else:
             yield document
 
 
-def _framed_documents(stream: BinaryIO, parse: Parser) -> Iterator[Document]:
+def _framed_documents(from_start: Callable[[], BinaryIO], parse: Parser) -> Iterator[Document]:
     """An indented document opens and closes at the left margin, so damage costs only the document that it is in."""
     held: list[bytes] = []
     start = held_bytes = 0
-    for number, line in enumerate(iter(lambda: stream.readline(MAX_DOCUMENT_BYTES + 1), b""), 1):
-        if held_bytes + len(line) > MAX_DOCUMENT_BYTES:
-            raise UnreadableError(f"line {start if held else number} starts a document of over 1 GiB; split the file")
+    stream, limit = from_start(), UNMEASURED_BYTES
+    for number in count(1):
+        if not (line := stream.readline(limit)):
+            break
+        if 0 < limit <= held_bytes + len(line):
+            check_documents(from_start())
+            line, limit = line if line.endswith(b"\n") else line + stream.readline(), -1
         if held and (line[0] in _SPACE or line[0] in b"}]"):
             held.append(line)
             held_bytes += len(line)

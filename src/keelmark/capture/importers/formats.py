@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from codecs import BOM_UTF8
+
 from keelmark.capture.agents import AGENTS
 from keelmark.capture.agents.agent import Agent
 from keelmark.capture.importers.agent_logs import CursorHookImporter, GeminiTelemetryImporter
@@ -28,6 +30,7 @@ IMPORTERS: tuple[Importer, ...] = (
 )
 
 _LOOKS = {
+    (b"\xff\xfe\0\0", b"\0\0\xfe\xff"): "It is UTF-32 text; save it as UTF-8",
     (b"\xff\xfe", b"\xfe\xff"): "It is UTF-16 text; save it as UTF-8",
     (b"PK",): "It is a zip file; unpack it, or run `keelmark verify` if it is a keelmark bundle",
     (b'{"v":1,"seq":',): "It is a keelmark ledger; name its store with --store to read it",
@@ -79,11 +82,16 @@ def _looks(file: InputFile) -> str:
     for starts, advice in _LOOKS.items():
         if file.opening.startswith(starts):
             return advice
+    if 0 in file.opening[:2] and file.opening.lstrip(b"\0").startswith((b"{", b"[")):
+        return "It is UTF-16 or UTF-32 text; save it as UTF-8"
+    is_json_like = file.opening.removeprefix(BOM_UTF8).lstrip().startswith((b"{", b"["))
+    if b"\r" in file.opening and b"\n" not in file.opening and not file.first_objects:
+        return "Its lines end with CR alone; save it with LF or CRLF"
+    if is_json_like and (fault := next(filter(None, file.faults.values()), "")):
+        return f"Its JSON is broken at {fault}; correct that"
     if file.first_objects:
         fields = ", ".join(name[:40] for name in list(file.first_objects[0])[:8])
         if file.opening.lstrip().startswith(b"["):
             return f"It is a JSON array with the fields {fields}. A transcript needs one row on each line: jq -c '.[]'"
         return f"It is JSON with the fields {fields}"
-    if b"\r" in file.opening and b"\n" not in file.opening:
-        return "Its lines end with CR alone; save it with LF or CRLF"
     return "No JSON object was found near its start"

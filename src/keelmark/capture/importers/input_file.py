@@ -6,13 +6,14 @@ import io
 import os
 import zlib
 from collections.abc import Iterator
-from contextlib import suppress
 from functools import cached_property
 from itertools import islice
 from pathlib import Path
 from typing import Any, BinaryIO
 
 from keelmark.capture.importers.documents import Document, Parser, parse_quickly, read_documents
+from keelmark.capture.importers.limits import READ_BYTES
+from keelmark.capture.json_faults import json_fault
 from keelmark.capture.transcripts.files import hash_range
 from keelmark.proof.errors import UnreadableError
 
@@ -21,7 +22,7 @@ OPENING_OBJECTS = 20
 OPENING_DOCUMENTS = 10_000  # Console output can start with much that the program itself printed.
 MAX_INFLATION = 300  # Text that repeats a conversation in every request shrinks about 50 times.
 ALWAYS_INFLATED_BYTES = 64 << 20
-READ_BYTES = 1 << 20
+MAX_FAULTS = 100
 
 
 class InputFile:
@@ -33,6 +34,9 @@ class InputFile:
         self.path, self.absolute_path = path, str(path.absolute())
         self.raw = open(path, "rb")  # noqa: SIM115
         self.size = os.fstat(self.raw.fileno()).st_size
+        # What reading its documents has met so far.
+        self.misencoded = 0  # The first line that is not UTF-8.
+        self.faults: dict[int, str] = {}  # By the line at which a document starts: why it is not JSON.
 
     def __enter__(self) -> InputFile:
         return self
@@ -51,7 +55,11 @@ class InputFile:
         return io.BufferedReader(_Inflated(stored, self.size) if packed else stored, OPENING_BYTES)
 
     def documents(self, parse: Parser = parse_quickly) -> Iterator[Document]:
-        return read_documents(self.stream(), parse)
+        for document in read_documents(self.stream, parse):
+            self.misencoded = self.misencoded or document.misencoded
+            if document.value is None and document.line not in self.faults and len(self.faults) < MAX_FAULTS:
+                self.faults[document.line] = json_fault(document.data, document.line)
+            yield document
 
     @cached_property
     def opening(self) -> bytes:
@@ -60,11 +68,14 @@ class InputFile:
     @cached_property
     def first_objects(self) -> list[dict[str, Any]]:
         found: list[dict[str, Any]] = []
-        with suppress(UnreadableError):  # Damage further on is for the import to report.
+        try:
             for document in islice(self.documents(), OPENING_DOCUMENTS):
                 found += [document.value] if isinstance(document.value, dict) else []
                 if len(found) == OPENING_OBJECTS:
                     break
+        except UnreadableError:
+            if not found:  # Damage further on is for the import to report.
+                raise
         return found
 
 

@@ -36,7 +36,7 @@ class OtelImporter(Importer):
 
     def pieces(self, file: InputFile) -> Iterator[Piece]:
         if looks_like_protobuf(file.opening):
-            for request in read_protobuf(file.stream()):
+            for request in read_protobuf(file.stream):
                 yield from self._request_pieces(request, b'{"reserialised":"protobuf"}')
             return
         for document in file.documents():

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from functools import cache
 from typing import Any, BinaryIO
 
-from keelmark.capture.importers.documents import MAX_DOCUMENT_BYTES
+from keelmark.capture.importers.limits import MAX_DOCUMENT_BYTES, is_longer
 from keelmark.proof.errors import UnreadableError
 from keelmark.proof.lazy import lazy_pattern
 from keelmark.sources.events import Json
@@ -24,13 +24,18 @@ def looks_like_protobuf(opening: bytes) -> bool:
     return bool(found) and b"\x12" in opening  # Text can begin with those bytes, but has no such control character.
 
 
-def read_protobuf(stream: BinaryIO) -> Iterator[Json]:
+def read_protobuf(from_start: Callable[[], BinaryIO]) -> Iterator[Json]:
+    stream, too_large = from_start(), "it holds a request of over 1 GiB; export smaller batches"
     start = stream.read(_FRAME_BYTES)
     if start.startswith(b"\n"):
-        yield from _decode(start + stream.read(MAX_DOCUMENT_BYTES))
+        if is_longer(stream, MAX_DOCUMENT_BYTES - _FRAME_BYTES):
+            raise UnreadableError(too_large)
+        yield from _decode(from_start().read())
         return
     while start:
-        yield from _decode(stream.read(min(int.from_bytes(start), MAX_DOCUMENT_BYTES + 1)))
+        if (size := int.from_bytes(start)) > MAX_DOCUMENT_BYTES:
+            raise UnreadableError(f"its protobuf is damaged, or {too_large}")
+        yield from _decode(stream.read(size))
         start = stream.read(_FRAME_BYTES)
 
 
@@ -41,8 +46,6 @@ def _decode(data: bytes) -> Iterator[Json]:
         from opentelemetry.proto.trace.v1.trace_pb2 import TracesData
     except ImportError:
         raise UnreadableError("it is OTLP protobuf, which needs an extra: pip install 'keelmark[otel]'") from None
-    if len(data) > MAX_DOCUMENT_BYTES:
-        raise UnreadableError("it holds a request of over 1 GiB; export smaller batches")
     # Nothing says which signal a request holds, but the other's bytes never give trace ids of the right length.
     for signal, items in ((TracesData, "spans"), (LogsData, "log_records")):
         try:

@@ -8,6 +8,7 @@ import sys
 from contextlib import ExitStack
 from pathlib import Path
 
+from keelmark.capture.importers.limits import chunks_of, measured
 from keelmark.proof.errors import UnreadableError
 
 
@@ -15,7 +16,6 @@ def as_path(name: str, cleanup: ExitStack) -> Path:
     """`-` is standard input, and /dev/fd/N is a shell's <(command). A private copy lasts until `cleanup` ends."""
     if not re.fullmatch(r"-|/dev/stdin|/dev/fd/[0-9]+", name):
         return Path(name)
-    import shutil
     import tempfile
 
     source = sys.stdin.buffer if name == "-" else cleanup.enter_context(open(name, "rb"))  # noqa: SIM115
@@ -23,7 +23,14 @@ def as_path(name: str, cleanup: ExitStack) -> Path:
         raise UnreadableError("standard input is a terminal; pipe a file into keelmark, or name one")
     saved = Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="keelmark-")), "input")
     with open(saved, "w+b") as file:
-        shutil.copyfileobj(source, file)
+        try:
+            file.writelines(measured(chunks_of(source)))
+            file.flush()
+        except UnreadableError as error:
+            raise UnreadableError(f"the piped input: {error}") from None
+        except OSError as error:
+            cause = f"the piped input cannot be saved in {tempfile.gettempdir()}: {error.strerror}"
+            raise UnreadableError(f"{cause}; set TMPDIR to a folder with room, or name a file") from None
         if not file.tell():
             raise UnreadableError("the piped input is empty")
         file.seek(0)

@@ -10,6 +10,7 @@ from keelmark.capture.importers.erased import Erased
 from keelmark.capture.importers.importer import Importer, Piece
 from keelmark.capture.importers.input_file import InputFile
 from keelmark.capture.importers.writer import SessionWriter
+from keelmark.capture.json_faults import encoding_warning
 from keelmark.capture.tally import Tally
 from keelmark.proof.errors import KeelmarkError, UnreadableError, explain
 from keelmark.proof.line import MAX_PAYLOAD_BYTES
@@ -107,10 +108,13 @@ class Splitter:
     def warnings(self) -> list[str]:
         path, found = self._file.path, []
         for (kind, session_id), (count, line) in self._damaged.items():
+            place = f"line {line}" + (f" ({fault})" if (fault := self._file.faults.get(line)) else "")
             if kind == "fragment":
-                found.append(f"{path} ends inside the record at line {line}. That part is kept in {session_id}.")
+                found.append(f"{path} ends inside the record at {place}. That part is kept in {session_id}.")
             else:
-                found.append(f"{path}: {count_of(count, 'unreadable line')}, from line {line}, kept in {session_id}.")
+                found.append(f"{path}: {count_of(count, 'unreadable line')}, from {place}, kept in {session_id}.")
+        if self._file.misencoded:
+            found.append(encoding_warning(path, self._file.misencoded))
         for session_id, writer in self._writers.items():
             if writer.held_back:
                 held = count_of(writer.held_back, "record")

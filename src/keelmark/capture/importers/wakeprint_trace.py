@@ -13,6 +13,7 @@ from keelmark.capture.importers.wakeprint_hash import hash_holds
 from keelmark.sources.events import Json, text_field
 
 ANCHORS_FOLDER = "anchors"
+MAX_ANCHOR_BYTES = 16 << 20
 
 
 class Trace:

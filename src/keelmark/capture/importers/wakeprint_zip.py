@@ -12,7 +12,7 @@ from typing import BinaryIO, cast
 from keelmark.capture.importers.documents import parse_exactly, parse_object, read_documents
 from keelmark.capture.importers.importer import Check, Piece, check_piece
 from keelmark.capture.importers.input_file import InputFile, check_inflation
-from keelmark.capture.importers.wakeprint_trace import ANCHORS_FOLDER, Trace
+from keelmark.capture.importers.wakeprint_trace import ANCHORS_FOLDER, MAX_ANCHOR_BYTES, Trace
 from keelmark.proof.errors import UnreadableError
 from keelmark.sources.events import objects_in, text_field
 
@@ -40,14 +40,17 @@ def _evidence_pieces(file: InputFile) -> Iterator[Piece]:
         check_inflation(file.size, sum(each.file_size for each in archive.infolist()))
         if any(each.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED) for each in archive.infolist()):
             raise zipfile.BadZipFile("it is compressed, and not with deflate")
+        for each in archive.infolist():
+            is_held = each.filename == MANIFEST or each.filename.startswith(f"{ANCHORS_FOLDER}/")
+            if is_held and each.file_size > MAX_ANCHOR_BYTES:
+                raise UnreadableError(f"its member {each.filename} is over the limit of {MAX_ANCHOR_BYTES >> 20} MiB")
         stated = archive.read(MANIFEST)
         manifest = parse_object(stated)
         anchors = {name: archive.read(name) for name in archive.namelist() if name.startswith(f"{ANCHORS_FOLDER}/")}
         with archive.open(EVENTS) as events:
             digest = hashlib.file_digest(events, "sha256").hexdigest()  # type: ignore[call-overload]
         trace = Trace(text_field(manifest, "session_id"), {name: data for name, data in anchors.items() if data})
-        with archive.open(EVENTS) as events:
-            yield from trace.read(read_documents(cast(BinaryIO, events), parse_exactly))
+        yield from trace.read(read_documents(lambda: cast(BinaryIO, archive.open(EVENTS)), parse_exactly))
     found = {"events_sha256": digest, "event_count": trace.count, "final_chain_hash": trace.head}
     wrong = [name for name, value in found.items() if manifest.get(name) != value]
     wrong += ["anchors"] * any(text_field(each, "file") not in anchors for each in objects_in(manifest.get("anchors")))

@@ -29,7 +29,7 @@ class Copier:
         self._session, self._agent = session, agent
         self._progress = progress or Progress.load(session)
         self._home = f"{agent.home()}/"
-        self.unreadable_lines: dict[Path, int] = {}  # Among those that were copied.
+        self.warnings: list[str] = []  # About the lines that were copied.
 
     def has_nothing_new(self) -> bool:
         """Whether `follow` would find every file as it was when last checked. Opens none of them."""
@@ -152,5 +152,4 @@ class Copier:
                 with suppress(FileNotFoundError):  # It went away just now. The next pass records that.
                     path = Path(files[name])
                     writer.copy(name, path, thorough=thorough, document=self._is_document(path))
-                    if count := writer.unreadable_lines[name]:
-                        self.unreadable_lines[path] = count
+        self.warnings = writer.warnings

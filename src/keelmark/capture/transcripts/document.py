@@ -32,11 +32,16 @@ def document_header(path: Path) -> dict[str, Any]:
     return header if isinstance(header, dict) else {}
 
 
+def check_document_size(path: Path, size: int) -> None:
+    if size > MAX_PAYLOAD_BYTES:
+        raise UnreadableError(f"{path} was not read: it is one JSON document of over {MAX_PAYLOAD_BYTES >> 20} MiB")
+
+
 def document_pieces(path: Path, data: bytes) -> Iterator[tuple[str, int, bytes]]:
     """Each piece's record kind, offset and bytes: what opens the document, each message, and what closes it."""
     head = _HEAD.match(data)
-    if not head or len(data) > MAX_PAYLOAD_BYTES:
-        raise UnreadableError(f"{path} was not read: it changed just now, or is over {MAX_PAYLOAD_BYTES >> 20} MiB")
+    if not head:
+        raise UnreadableError(f"{path} was not read: it changed just now; try again")
     yield "file", 0, head[0]
     text, at = data.decode("latin-1"), head.end()  # One character a byte, so that offsets agree.
     while True:

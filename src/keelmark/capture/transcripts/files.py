@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from hashlib import sha256
 from pathlib import Path
 from typing import Any, BinaryIO, cast
@@ -22,6 +22,7 @@ MAX_EXPANSION = 500  # Times a compressed file's size, beyond the first FREE_EXP
 FREE_EXPANSION_BYTES = 64 << 20
 MAX_EXPANDED_BYTES = 8 << 30
 
+_FRAME_HEADER_BYTES = 18
 _STATED_TIME = lazy_pattern(rb'"timestamp": ?"(\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d)(?:\.(\d{1,6})\d*)?Z"')
 
 
@@ -55,12 +56,14 @@ def open_transcript(path: Path) -> Iterator[BinaryIO]:
         from tempfile import TemporaryFile
 
         limit = min(FREE_EXPANSION_BYTES + MAX_EXPANSION * path.stat().st_size, MAX_EXPANDED_BYTES)
+        refusal = f"{path} was not read: it expands to over {limit >> 20} MiB. Decompress it, and import that"
+        with open(path, "rb") as packed, suppress(zstd.ZstdError):  # Reading it reports the damage.
+            if (zstd.get_frame_info(packed.read(_FRAME_HEADER_BYTES)).decompressed_size or 0) > limit:
+                raise UnreadableError(refusal)
         with TemporaryFile() as expanded:
             while chunk := file.read(READ_BYTES):
                 if expanded.write(chunk) and expanded.tell() > limit:
-                    raise UnreadableError(
-                        f"{path} was not read: it expands to over {limit >> 20} MiB. Decompress it, and import that"
-                    )
+                    raise UnreadableError(refusal)
             expanded.seek(0)
             yield expanded
 
@@ -95,6 +98,12 @@ def hash_range(file: BinaryIO, start: int, end: int) -> str:
     for at in range(start, end, READ_BYTES):
         digest.update(os.pread(file.fileno(), min(READ_BYTES, end - at), at))
     return digest.hexdigest()
+
+
+def line_at(file: BinaryIO, offset: int) -> int:
+    """The number of the line that holds this byte, from 1."""
+    starts = range(0, offset, READ_BYTES)
+    return 1 + sum(os.pread(file.fileno(), min(READ_BYTES, offset - at), at).count(b"\n") for at in starts)
 
 
 def latest_time_in(file: BinaryIO, end: int) -> str:

@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import json
 from codecs import BOM_UTF8
-from collections import Counter
 from collections.abc import Iterator
 from hashlib import sha256
 from json.encoder import encode_basestring_ascii
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from keelmark.capture.transcripts.document import document_pieces
-from keelmark.capture.transcripts.files import fingerprint_of, hash_range, latest_time_in, open_transcript
+from keelmark.capture.json_faults import encoding_warning, json_fault, misencoded_line
+from keelmark.capture.transcripts.document import check_document_size, document_pieces
+from keelmark.capture.transcripts.files import fingerprint_of, hash_range, latest_time_in, line_at, open_transcript
 from keelmark.capture.transcripts.progress import Progress
 from keelmark.proof.line import MAX_PAYLOAD_BYTES, encode_payload, format_time
 from keelmark.proof.record import Record, parse_padded_json
@@ -20,9 +20,36 @@ from keelmark.sources.bookkeeping import IMPORTED_PREFIX
 from keelmark.store.append import Entry
 from keelmark.store.segments import SEGMENT_BYTES, rotate
 from keelmark.store.store import Session, now
+from keelmark.verify.wording import count_of
 
 BATCH_BYTES = 1 << 20  # Per append, so that a hook never waits long for the lock.
 CHUNK_BYTES = 4 << 20  # Per record, for a file that is not made of lines.
+
+
+class _Faults:
+    """Among the lines that were copied from one file."""
+
+    def __init__(self, path: Path, file: BinaryIO) -> None:
+        self._path, self._file = path, file
+        self._unreadable, self._first, self._misencoded = 0, "", 0
+
+    def look_at(self, offset: int, data: bytes) -> None:
+        """`data` is a line that is not one strict JSON object."""
+        if isinstance(parse_padded_json(data), dict):
+            if not self._misencoded and misencoded_line(data, 1):
+                self._misencoded = misencoded_line(data, line_at(self._file, offset))
+        elif data.removeprefix(BOM_UTF8).strip():
+            self._unreadable += 1
+            if not self._first:
+                line = line_at(self._file, offset)
+                self._first = json_fault(data, line) or f"line {line}: it is not an object"
+
+    def warnings(self, session_id: str) -> Iterator[str]:
+        if self._unreadable:
+            lines = count_of(self._unreadable, "unreadable line")
+            yield f"{self._path}: {lines}, kept in {session_id}. The JSON is broken at {self._first}."
+        if self._misencoded:
+            yield encoding_warning(self._path, self._misencoded)
 
 
 class FileWriter:
@@ -32,14 +59,16 @@ class FileWriter:
         self._began_at = progress.records
         self._changes: dict[str, dict[str, Any]] = {}
         self._batch: list[Entry] = []
-        self.unreadable_lines: Counter[str] = Counter()  # By file.
+        self.warnings: list[str] = []
         self._batch_bytes = self._unrotated_bytes = self._copied_bytes = 0
 
     def copy(self, name: str, path: Path, *, thorough: bool, document: bool) -> None:
         copied, fingerprint = self._progress.file(name), fingerprint_of(path)
         before = (copied.size, copied.fragment_hash, copied.deleted)
         with open_transcript(path) as file:
-            end = file.seek(0, 2)
+            end, self._faults = file.seek(0, 2), _Faults(path, file)
+            if document:
+                check_document_size(path, end)
             continues = copied.is_start_of(file, thorough=thorough)
             unplaced = self._progress.place_erased and not copied.spans
             if unplaced or (self._progress.erased and (not continues or (document and end > copied.size))):
@@ -54,6 +83,7 @@ class FileWriter:
                     self._copy_document(name, path, file, end)
                 else:
                     self._copy_rest(name, file, end, keep_unfinished=thorough)
+        self.warnings += self._faults.warnings(self._session.id)
         copied.fingerprint, copied.checked, copied.deleted = fingerprint, thorough, False
         if not continues or before != (copied.size, copied.fragment_hash, False):
             unfinished = {"unfinished": copied.fragment} if copied.fragment > copied.size else {}
@@ -115,7 +145,7 @@ class FileWriter:
             if record.meta.get("file") == name:
                 known.add(sha256(record.payload()).digest())
         file.seek(0)
-        data = file.read(min(end, MAX_PAYLOAD_BYTES + 1))
+        data = file.read(end)
         for kind, offset, piece in document_pieces(path, data):
             if sha256(piece).digest() not in known:
                 self._add_piece(kind, name, offset, piece)
@@ -129,8 +159,8 @@ class FileWriter:
             value = self._add(kind, data[:-1], b'{%b,"newline":true}' % place)
         else:
             value = self._add(kind, data, b"{%b}" % place)
-        if kind == "line" and not isinstance(value or parse_padded_json(data), dict):
-            self.unreadable_lines[name] += bool(data.removeprefix(BOM_UTF8).strip())
+        if kind == "line" and not isinstance(value, dict):
+            self._faults.look_at(offset, data)
 
     def _add_note(self, kind: str, fields: dict[str, Any]) -> None:
         self._add(kind, json.dumps(fields, separators=(",", ":")).encode(), b"")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import shlex
 import tempfile
 from pathlib import Path
 
@@ -27,7 +28,8 @@ from keelmark.verify.render import render_text
 def command(as_json: bool) -> int:
     """Record an agent, seal it, verify it, edit one byte and verify again; then trace a poisoned ticket.
 
-    Everything goes into a new temporary folder. Your own store, trust file and agents are not touched.
+    Everything goes into a new temporary folder, which stays until you remove it. Your own store, trust file and
+    agents are not touched.
 
     \b
     Example:
@@ -59,5 +61,6 @@ def command(as_json: bool) -> int:
         for number, incident in enumerate(incidents, 1):
             print_incident(number, incident.to_json())
         say(f"Look around with `keelmark list --store {session.store.path}`, then `why last` or `graph last`.")
+        say(f"Then remove the demo's folder: rm -r {shlex.quote(str(folder))}")
         say("To record your own agent, run `keelmark init`.")
     return 0 if good and bad.verdict == "tampered" and incidents and not clean else 1
