@@ -189,3 +189,47 @@ def test_any_value_in_any_place_is_read_without_error(store, record):
 
     record(*(step() for _ in range(4000)))
     assert {"tool.call", "tool.result", "config", "other"} <= {each["kind"] for each in events(store)}
+
+
+def pairings(store):
+    return [(found["tool"], found.get("pairing")) for found in events(store, "tool.result")]
+
+
+def test_answers_to_open_requests_that_share_an_id_are_guesses(store, record):
+    record(
+        ("client", [call(1, "delete"), call(1, "read"), call(2, "alone")]),
+        ("server", [result(1, "a"), result(2, "b"), result(1, "c")]),
+        ("client", call(1, "later")),
+        ("server", result(1, "d")),
+    )
+    assert pairings(store) == [("delete", "guessed"), ("alone", None), ("read", "guessed"), ("later", None)]
+
+
+@pytest.mark.parametrize(
+    "steps",
+    [
+        [("client", call(1, "a")), ("client", call(1, "b")), ("client", cancel(1))],
+        [("client", request(1, "ping")), ("client", call(1, "a")), ("server", reply(1)), ("end", {})],
+        [("client", call(1, "b")), ("client", cancel(1)), ("client", call(1, "a")), ("server", result(1, "late?"))],
+        [
+            ("client", call(1, "a"), {"channel": 1, "exchange": 1}),
+            ("client", call(1, "b"), {"channel": 1, "exchange": 2}),
+            ("server", result(1, "x"), {"channel": 1, "exchange": 3, "resumed": True}),
+        ],
+        [
+            ("client", [call(1, "a"), call(2, "b")]),
+            ("server", [reply(number, task={"taskId": "same"}) for number in (1, 2)]),
+            ("end", {}),
+        ],
+    ],
+    ids=["cancelled", "another method", "reused after cancelling", "resumed stream", "task"],
+)
+def test_other_outcomes_that_may_be_another_requests_are_guesses(store, record, steps):
+    record(*steps)
+    assert ("a", "guessed") in pairings(store)
+
+
+def test_an_id_that_two_exchanges_share_is_no_guess(store, record):
+    record(*[("client", call(1, name), {"exchange": number}) for number, name in enumerate("ab", 1)])
+    record(*[("server", result(1, "x"), {"exchange": number}) for number in (2, 1)])
+    assert pairings(store) == [("b", None), ("a", None)]

@@ -1,14 +1,17 @@
-"""A model on loopback that speaks Chat Completions, Responses and Messages, streamed or not.
+"""A model on loopback that speaks Chat Completions, Responses and Messages (also as Bedrock and Vertex do).
 
 It plays `script`, one step for each request, and then echoes the last message. A step may have `text`, `calls`
 ({tool: arguments}), `status` (an HTTP error that quotes the key), `gzip`, `piece` (characters in a chunk),
 `hold` (an event to wait for, halfway through a stream), `drop` (hang up there) and `at_once` (send a stream in one
-piece, with these line ends).
+piece, with these line ends). On Bedrock's streams, `exception` names a failure that comes halfway.
 """
 
+import base64
 import gzip
 import json
+import struct
 import threading
+import zlib
 from collections import deque
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from itertools import count
@@ -51,15 +54,21 @@ class Handler(BaseHTTPRequestHandler):
             key = self.headers["x-api-key"] or self.headers["authorization"]
             return self.send(step["status"], {"error": {"type": "scripted", "message": f"Refused {key}"}}, step)
         calls = [(f"call_{number}_{name}", name, json.dumps(given)) for name, given in step.get("calls", {}).items()]
-        dialect = {"completions": chat, "responses": responses, "messages": messages}[
-            self.path.split("?")[0].split("/")[-1]
-        ]
+        dialect = {"completions": chat, "responses": responses}.get(self.path.split("?")[0].split("/")[-1], messages)
         size = step.get("piece", 4)
         reply, events = dialect(
             number, step.get("text", ""), calls, lambda text: [text[at : at + size] for at in range(0, len(text), size)]
         )
-        if request.get("stream"):
-            self.stream(list(events()), step)
+        if self.path.endswith("/invoke-with-response-stream"):
+            chunks = list(map(bedrock_chunk, events()))
+            if "exception" in step:
+                chunks[len(chunks) // 2 :] = [bedrock_exception(step["exception"], "Slow down.")]
+            self.stream("application/vnd.amazon.eventstream", [b"".join(chunks)] if "at_once" in step else chunks, step)
+        elif request.get("stream"):
+            chunks = list(map(frame, events()))
+            if "at_once" in step:
+                chunks = [b"".join(chunks).replace(b"\n", step["at_once"])]
+            self.stream("text/event-stream", chunks, step)
         else:
             self.send(200, reply, step)
 
@@ -76,11 +85,8 @@ class Handler(BaseHTTPRequestHandler):
         self.begin(status, step, {"content-type": "application/json", "content-length": len(body)})
         self.wfile.write(body)
 
-    def stream(self, events, step):
-        self.begin(200, step, {"content-type": "text/event-stream", "transfer-encoding": "chunked"})
-        chunks = [frame(event) for event in events]
-        if "at_once" in step:
-            chunks = [b"".join(chunks).replace(b"\n", step["at_once"])]
+    def stream(self, kind, chunks, step):
+        self.begin(200, step, {"content-type": kind, "transfer-encoding": "chunked"})
         for at, chunk in enumerate([gzip.compress(b"".join(chunks))] if step.get("gzip") else chunks):
             if at == len(chunks) // 2 and (step.get("drop") or ("hold" in step and not step["hold"].wait(60))):
                 self.close_connection = True
@@ -97,6 +103,24 @@ def frame(event):
         return f"data: {event}\n\n".encode()
     name = f"event: {event['type']}\n" if "type" in event else ""
     return f"{name}data: {json.dumps(event)}\n\n".encode()
+
+
+def bedrock_frame(payload, **headers):
+    named = [(f":{name.replace('_', '-')}".encode(), value.encode()) for name, value in headers.items()]
+    block = b"".join(b"%c%b\x07%b%b" % (len(name), name, struct.pack(">H", len(value)), value) for name, value in named)
+    lengths = struct.pack(">II", 16 + len(block) + len(payload), len(block))
+    message = lengths + struct.pack(">I", zlib.crc32(lengths)) + block + payload
+    return message + struct.pack(">I", zlib.crc32(message))
+
+
+def bedrock_chunk(event):
+    payload = json.dumps({"bytes": base64.b64encode(json.dumps(event).encode()).decode(), "p": "abcdefgh"}).encode()
+    return bedrock_frame(payload, event_type="chunk", content_type="application/json", message_type="event")
+
+
+def bedrock_exception(kind, message):
+    payload = json.dumps({"message": message}).encode()
+    return bedrock_frame(payload, exception_type=kind, content_type="application/json", message_type="exception")
 
 
 def last_text(request):

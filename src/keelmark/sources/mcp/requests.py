@@ -35,6 +35,7 @@ class McpRequest:
         self.tool: str | None = None  # Set if it is a call.
         self.subject: Any = [params.get(name) for name in ("name", "uri", "arguments")]
         self.cancelled = False
+        self.guessed = False  # What was taken for its answer may be another request's.
         self.failure: str | None = None  # What its task said on failing.
         self.asked: tuple[str, ...] = ()  # The questions of its task that were shown already.
 
@@ -51,11 +52,14 @@ class McpRequests:
         self._by_exchange: dict[int, list[McpRequest]] = {}
         self._retries: dict[Hashable, list[McpRequest]] = {}
         self._tasks: dict[Hashable, McpRequest] = {}
+        self._displaced: list[McpRequest] = []  # By a later call whose task has the same id.
 
     def open(self, request: McpRequest) -> None:
         exchanges = self._open.setdefault((request.sender, request.channel, request.id), {})
         same = exchanges.setdefault(request.exchange, [])
-        same[:] = [*(each for each in same if not each.cancelled), request]  # A cancelled id is free again.
+        # A cancelled id is free again, though its late answer may still come.
+        request.guessed = any(each.cancelled for each in same)
+        same[:] = [*(each for each in same if not each.cancelled), request]
         if request.exchange and request.sender == "client":
             self._by_exchange.setdefault(request.exchange, []).append(request)
 
@@ -86,12 +90,16 @@ class McpRequests:
         key = request.retry_key(params.get("requestState"))
         if key not in self._retries:
             return False
-        request.call_id = self._retries[key].pop(0).call_id
+        call = self._retries[key].pop(0)
+        request.call_id, request.guessed = call.call_id, request.guessed or call.guessed
         if not self._retries[key]:
             del self._retries[key]
         return True
 
     def await_task(self, call: McpRequest, task_id: str) -> None:
+        if rival := self._tasks.get((call.channel, task_id)):
+            call.guessed = rival.guessed = True
+            self._displaced.append(rival)
         self._tasks[call.channel, task_id] = call
 
     def task(self, meta: Json, task_id: str) -> McpRequest | None:
@@ -109,7 +117,8 @@ class McpRequests:
 
     def take_all(self) -> list[McpRequest]:
         waiting = [*(call for calls in self._retries.values() for call in calls), *self._tasks.values()]
-        self._retries, self._tasks = {}, {}
+        waiting += self._displaced
+        self._retries, self._tasks, self._displaced = {}, {}, []
         return self._take(self._all_open()) + [call for call in waiting if not call.cancelled]
 
     def _all_open(self) -> list[McpRequest]:
@@ -119,7 +128,10 @@ class McpRequests:
         exchanges = self._open.get((sender, _mcp_number(meta, "channel"), _mcp_id(rpc_id)), {})
         same = exchanges.get(_mcp_number(meta, "exchange"))
         if not same and anywhere:
-            same = next(iter(exchanges.values()), None)
+            same = [request for each in exchanges.values() for request in each]
+        if same and len(same) > 1:
+            for request in same:
+                request.guessed = True
         return same[0] if same else None
 
     def _take(self, requests: list[McpRequest]) -> list[McpRequest]:

@@ -110,9 +110,11 @@ class Mcp(Source):
         return []
 
     def _read_response(self, meta: Json, message: Json) -> _McpEvents:
-        request, result = self._requests.answer(meta, message.get("id")), object_field(message, "result")
-        if request is None:
-            return []
+        request = self._requests.answer(meta, message.get("id"))
+        return [_mcp_marked(request, *event) for event in self._read_answer(meta, request, message)] if request else []
+
+    def _read_answer(self, meta: Json, request: McpRequest, message: Json) -> _McpEvents:
+        result = object_field(message, "result")
         if request.sender == "server":
             return _mcp_answer(result) if request.method in _MCP_QUESTIONS else []
         if request.tool is not None:
@@ -203,7 +205,11 @@ def _mcp_result(call: McpRequest, message: Json) -> tuple[str, Json]:
         data["structured"] = result["structuredContent"]
     if call.cancelled:
         data["late"] = True
-    return "tool.result", data
+    return _mcp_marked(call, "tool.result", data)
+
+
+def _mcp_marked(request: McpRequest, kind: str, data: Json) -> tuple[str, Json]:
+    return kind, {**data, "pairing": "guessed"} if request.guessed else data
 
 
 def _mcp_abandoned(requests: list[McpRequest], how: str, reason: str) -> _McpEvents:
@@ -212,7 +218,8 @@ def _mcp_abandoned(requests: list[McpRequest], how: str, reason: str) -> _McpEve
     for call in requests:
         if call.tool is not None:
             data = {"tool": call.tool, "call_id": call.call_id, "output": call.failure, "error": True}
-            events.append(("tool.result", data if call.failure else {**data, how: True, "reason": reason}))
+            data |= {} if call.failure else {how: True, "reason": reason}
+            events.append(_mcp_marked(call, "tool.result", data))
     return events
 
 

@@ -13,6 +13,7 @@ from keelmark.sources.source import Capabilities, Source
 
 _SDK_PLAIN_KINDS = ("session.start", "session.end", "config", "agent.start", "agent.end")
 _SDK_TOOL_OPENING = re.compile(rb'(\{"call_id":.{0,2000}?),"(input|output)":')
+_SDK_MODEL_IN_URL = re.compile(r"/model/(.+)/invoke[a-z-]*/?$|/models/([^/]+):\w*[rR]awPredict$")  # Bedrock, Vertex.
 _SDK_SYSTEM_ROLES = ("system", "developer")
 
 
@@ -40,6 +41,7 @@ class Sdk(Source):
         self._announced: dict[bytes, str] = {}  # By such a mark: the framework's request, until its response.
         self._twins: dict[str, str] = {}  # By a client's request: the framework's.
         self._twin_settings: Json = {}
+        self._contested: set[str] = set()  # The framework's requests that were open together with one like them.
 
     def read(self, record: Record) -> list[Sighting]:
         kind = record.kind
@@ -74,6 +76,10 @@ class Sdk(Source):
     def _read_request(self, record: Record, body: Json) -> list[Sighting]:
         """Reads only what is stored. Whatever the request repeats has had its event."""
         call, url = text_field(record.meta, "call"), text_field(record.meta, "url")
+        if "model" not in body and (named := _SDK_MODEL_IN_URL.search(url)):
+            from urllib.parse import unquote
+
+            body = {**body, "model": unquote(named[1] or named[2])}
         given = body.get("messages", body.get("input", body.get("prompt")))
         items = [{"role": "user", "content": given}] if isinstance(given, str) else objects_in(given)
         said = [each for item in items for each in said_in(item) if each.kind != "thinking"]
@@ -83,6 +89,8 @@ class Sdk(Source):
         mark = self._unanswered[call] = content_mark([(each.kind, each.call_id or each.value) for each in said[-1:]])
         via, twin = text_field(record.meta, "via"), ""
         if via:
+            if mark in self._announced:
+                self._contested.add(call)
             self._announced[mark] = call
         elif mark in self._announced:
             twin = self._twins[call] = self._announced[mark]
@@ -95,6 +103,8 @@ class Sdk(Source):
 
         data = {"request_id": call, "model": text_field(body, "model")}
         data |= {"via": via} if via else {"url": url, "method": text_field(record.meta, "method")}
+        if twin in self._contested:
+            data["pairing"] = "guessed"
         key = ("request", twin or call) if via or twin else None
         return [*sightings, Sighting(record, CODE_VIEW if via else MODEL_VIEW, "llm.request", data, key)]
 
@@ -146,6 +156,8 @@ class Sdk(Source):
             sighting = Sighting(record, CODE_VIEW, "llm.response", data, ("response", call), bool(meta.get("again")))
             sighting.revises = True  # It joins the client's last attempt, if there was one.
             return sighting
+        if twin in self._contested:
+            data["pairing"] = "guessed"
         # A stream that outlives its session is recorded at the close, and again when it ends.
         key = ("response", twin or call) if twin or meta.get("cut") == "session_closed" or meta.get("again") else None
         return Sighting(record, CODE_VIEW if meta.get("again") else MODEL_VIEW, "llm.response", data, key)
