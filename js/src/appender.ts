@@ -6,7 +6,7 @@ import { join } from "node:path";
 import * as files from "./files.js";
 import { buildLine, type Entry, gapMembers, newEntry, sha256 } from "./line.js";
 import { SessionLock } from "./lock.js";
-import { readSpooled, SPOOL_PREFIX } from "./spool.js";
+import { isSpooled, readSpooled } from "./spool.js";
 
 const HEADER = /^\{"v":1,"seq":(\d+),.*?,"digest":"[0-9a-f]{64}"/;
 const OPENING_BYTES = 512; // Holds any header, and the salt after it.
@@ -62,7 +62,7 @@ export class Appender {
       const names = fs.readdirSync(this.folder).sort();
       const lastOpening = this.#findTail(names);
       for (const name of names) {
-        if (name.startsWith(SPOOL_PREFIX) && !this.lossMark?.endsWith(name)) this.#takeIn(name, lastOpening);
+        if (isSpooled(name) && !this.lossMark?.endsWith(name)) this.#takeIn(name, lastOpening);
       }
       if (entry) this.#write(entry);
       this.#lock.takeLease();

@@ -1,6 +1,6 @@
 /** Records an OpenAI or Anthropic client where it hands each attempt to `fetch`. */
 
-import { chooseSession } from "./context.js";
+import { chooseSession, type Owner, sessionFor } from "./context.js";
 import { Exchange } from "./exchange.js";
 import { attempt } from "./files.js";
 import { watchResponse } from "./responses.js";
@@ -23,19 +23,20 @@ const CREDENTIAL_HEADER = /auth|key|token|secret|cookie/;
 const innerFetches = new WeakMap<Fetch, Fetch>();
 
 /** Returns a copy that belongs to `owner`. The original records too, but only inside a session's callback. */
-export function wrapClient<T>(given: T, owner: Session | undefined): T {
+export function wrapClient<T>(given: T, owner: Owner): T {
   const client = given as Client | undefined;
   if (typeof client?.fetch !== "function" || typeof client.withOptions !== "function") {
     throw new TypeError("wrap() takes an OpenAI or Anthropic client");
   }
   const inner = innerFetches.get(client.fetch) ?? client.fetch;
-  if (client.fetch === inner) client.fetch = recordingFetch(inner, undefined);
-  return owner ? (client.withOptions({ fetch: recordingFetch(inner, owner) }) as T) : given;
+  if (client.fetch === inner) client.fetch = recordingFetch(inner, { store: owner.store });
+  return owner.session ? (client.withOptions({ fetch: recordingFetch(inner, owner) }) as T) : given;
 }
 
-function recordingFetch(inner: Fetch, owner: Session | undefined): Fetch {
+function recordingFetch(inner: Fetch, owner: Owner): Fetch {
   const recording: Fetch = async (target, init) => {
-    const session = chooseSession(owner);
+    const isModel = attempt(() => MODEL_PATH.test(urlOf(target).pathname));
+    const session = isModel ? sessionFor(owner, "a model call") : chooseSession(owner);
     const exchange = session && begin(session, target, init);
     if (!exchange) return inner(target, init);
     let response: Response;
@@ -56,9 +57,13 @@ function recordingFetch(inner: Fetch, owner: Session | undefined): Fetch {
   return recording;
 }
 
+function urlOf(target: Target): URL {
+  return new URL(typeof target === "object" && "url" in target ? target.url : target);
+}
+
 function begin(session: Session, target: Target, init: RequestInit | undefined): Exchange | undefined {
   try {
-    const url = new URL(typeof target === "object" && "url" in target ? target.url : target);
+    const url = urlOf(target);
     if (url.protocol === "data:") return undefined; // The SDKs probe for FormData support this way.
     const sent = init?.body ?? "";
     const isKept = MODEL_PATH.test(url.pathname) && (typeof sent === "string" || sent instanceof Uint8Array);

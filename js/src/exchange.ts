@@ -52,7 +52,7 @@ export class Exchange {
     try {
       let body = Buffer.concat(this.chunks);
       const error = "error" in ending ? describeError(ending.error) : undefined;
-      if (error) error.message = withoutKeys(error.message, this.credentials()).slice(0, MAX_ERROR_CHARS);
+      if (error) error.message = shortened(withoutKeys(error.message, this.credentials()));
       if (error || (this.meta.status ?? 0) >= 400) {
         body = Buffer.from(withoutKeys(body.toString("latin1"), this.credentials()), "latin1");
       }
@@ -65,4 +65,10 @@ export class Exchange {
   #record(kind: string, meta: object, payload: Buffer): boolean {
     return this.session.ledger.record(kind, `"meta":${JSON.stringify(meta)},${encodePayload(payload)}`);
   }
+}
+
+/** At a space, since half a secret would no longer be recognised. */
+function shortened(message: string): string {
+  if (message.length <= MAX_ERROR_CHARS) return message;
+  return message.slice(0, Math.max(0, message.lastIndexOf(" ", MAX_ERROR_CHARS - 1)));
 }

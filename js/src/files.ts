@@ -39,7 +39,7 @@ export function syncPath(path: string): void {
 }
 
 /** Node's own `recursive` reports a read-only disk as ENOENT. */
-function makeFolders(path: string): void {
+export function makeFolders(path: string): void {
   if (fs.existsSync(path)) return;
   makeFolders(dirname(path));
   attempt(() => fs.mkdirSync(path, 0o700), "EEXIST");

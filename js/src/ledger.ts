@@ -22,6 +22,8 @@ import { describeError } from "./values.js";
 const LOCK_PATIENCE_MS = 250; // After that, events wait in the spool instead of the agent waiting.
 const SYNC_PAUSE_MS = 100;
 const MAX_OPEN_LEDGERS = 32; // Each takes two of the agent's file descriptors.
+const MISSED_CALL =
+  "At least one call ran outside every session, and was not recorded. It may have been this session's.";
 
 const open = new Set<Ledger>();
 const unsynced = new Set<Ledger>();
@@ -40,8 +42,16 @@ function syncSoon(ledger: Ledger): void {
   }, SYNC_PAUSE_MS).unref();
 }
 
+/** Adds a line to the log that `keelmark status` reads. */
+export function noteError(store: string, message: string): void {
+  const line = `${formatTime(Date.now())} ${message.replace(/\s+/g, " ")}\n`;
+  attempt(() => fs.appendFileSync(join(store, "errors.log"), line, { mode: 0o600 }));
+}
+
 export class Ledger {
   readonly folder: string;
+  /** Set on closing, so that later records are signed too. */
+  afterRecord: (() => void) | undefined;
   readonly #appender: Appender;
   readonly #held: Entry[] = []; // The session's start and config, while they cannot be written.
   #patience = LOCK_PATIENCE_MS;
@@ -49,6 +59,7 @@ export class Ledger {
   #unconfirmed = 0; // Records since we last saw that the open file is the ledger.
   #foldersSynced = false;
   #warned = false;
+  #missedCall = false;
   #lost = 0;
   #lostSince: number | undefined; // The gap's time, so that a timeline has it where the events are missing.
   #cause = "";
@@ -82,6 +93,7 @@ export class Ledger {
       this.#unsyncedSince = now; // The agent is too busy to let the timer fire.
       fs.fsync(this.#appender.file, () => undefined);
     }
+    this.afterRecord?.();
     return kept;
   }
 
@@ -92,12 +104,17 @@ export class Ledger {
     this.record("gap", gapMembers("recorder_error", Buffer.from(reason)));
   }
 
+  /** The gap does not say which call, since that may be another session's business. */
+  missedCall(): void {
+    if (!this.#missedCall) this.record("gap", gapMembers("unattributed_call", Buffer.from(MISSED_CALL)));
+    this.#missedCall = true;
+  }
+
   warnOnce(message: string): void {
     if (this.#warned) return;
     this.#warned = true;
     process.emitWarning(`keelmark: ${message}`, "KeelmarkWarning");
-    const line = `${formatTime(Date.now())} ${message.replace(/\s+/g, " ")}\n`;
-    attempt(() => fs.appendFileSync(join(this.store, "errors.log"), line, { mode: 0o600 }));
+    noteError(this.store, message);
   }
 
   /** Makes every record so far survive a power cut. */

@@ -3,6 +3,7 @@
 import { homedir } from "node:os";
 import { join, resolve } from "node:path";
 
+import type { Owner } from "./context.js";
 import { type Session, type SessionOptions, startSession, type Work, Wrapping } from "./session.js";
 import { Signer } from "./signing.js";
 
@@ -32,6 +33,11 @@ export class Recorder extends Wrapping {
   session<T>(name: string, options: SessionOptions, work: Work<T>): Promise<T>;
   session<T>(name = "", second?: SessionOptions | Work<T>, third?: Work<T>): Session | Promise<T> {
     return startSession(this.#signer, name, second, third);
+  }
+
+  /** @internal */
+  owner(): Owner {
+    return { store: this.store };
   }
 
   /** Waits for the heads of closed sessions. False if the `keelmark` command is missing or did not sign them all. */

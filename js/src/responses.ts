@@ -8,8 +8,13 @@ const decoder = new TextDecoder();
 export function watchResponse(response: Response, exchange: Exchange, signal: AbortSignal | null | undefined): void {
   exchange.meta.status = response.status;
   if (exchange.meta.body || !response.body) return exchange.finish();
-  const hasEvents = response.headers.get("content-type")?.includes("event-stream") ?? false;
-  if (hasEvents) exchange.meta.stream = true;
+  const type = response.headers.get("content-type") ?? "";
+  const lastEvent = type.includes("event-stream")
+    ? lastSentEvent
+    : type.includes("eventstream")
+      ? lastFrame
+      : undefined;
+  if (lastEvent) exchange.meta.stream = true;
   exchange.stayOpen();
 
   const prototype = Object.getPrototypeOf(response);
@@ -29,20 +34,36 @@ export function watchResponse(response: Response, exchange: Exchange, signal: Ab
   let body: ReadableStream<Uint8Array> | undefined;
   const method = (value: () => Promise<unknown>) => ({ value, configurable: true, writable: true });
   Object.defineProperties(response, {
-    body: { get: () => (body ??= tap(source, exchange, hasEvents, signal)), configurable: true },
+    body: { get: () => (body ??= tap(source, exchange, lastEvent, signal)), configurable: true },
     arrayBuffer: method(arrayBuffer),
     bytes: method(async () => new Uint8Array(await arrayBuffer())),
-    blob: method(async () => new Blob([await arrayBuffer()], { type: response.headers.get("content-type") ?? "" })),
+    blob: method(async () => new Blob([await arrayBuffer()], { type })),
     text: method(async () => decoder.decode(await arrayBuffer())),
     json: method(async () => JSON.parse(decoder.decode(await arrayBuffer()))),
   });
+}
+
+/** Where the last of several server-sent events starts, or 0. */
+function lastSentEvent(bytes: Buffer): number {
+  const blank = bytes.at(-2) === CARRIAGE_RETURN ? "\n\r\n" : "\n\n";
+  const found = bytes.subarray(0, -2).lastIndexOf(blank);
+  return found < 0 ? 0 : found + blank.length;
+}
+
+/** The same for Bedrock's frames, each of which starts with its length. */
+function lastFrame(bytes: Buffer): number {
+  for (let at = 0, length = 1; length && at + 4 <= bytes.length; at += length) {
+    length = bytes.readUInt32BE(at);
+    if (at + length === bytes.length) return at;
+  }
+  return 0;
 }
 
 /** Passes a response's bytes on as they are asked for, and keeps them. */
 function tap(
   source: () => ReadableStream<Uint8Array>,
   exchange: Exchange,
-  hasEvents: boolean,
+  lastEvent: ((bytes: Buffer) => number) | undefined,
   signal: AbortSignal | null | undefined,
 ): ReadableStream<Uint8Array> {
   let chunks: AsyncIterator<Uint8Array> | undefined;
@@ -69,10 +90,8 @@ function tap(
           return controller.close();
         }
         // The last event goes by itself. A caller that leaves early never asks for it, even if all came at once.
-        const bytes = Buffer.from(piece.buffer, piece.byteOffset, piece.length);
-        const blank = bytes.at(-2) === CARRIAGE_RETURN ? "\n\r\n" : "\n\n";
-        const cut = hasEvents ? bytes.subarray(0, -2).lastIndexOf(blank) + blank.length : 0;
-        if (cut >= blank.length) [piece, held] = [piece.subarray(0, cut), piece.subarray(cut)];
+        const cut = lastEvent?.(Buffer.from(piece.buffer, piece.byteOffset, piece.length));
+        if (cut) [piece, held] = [piece.subarray(0, cut), piece.subarray(cut)];
         exchange.chunks.push(piece);
         controller.enqueue(piece);
       },

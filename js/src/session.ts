@@ -3,15 +3,18 @@
 /// <reference lib="esnext.disposable" preserve="true" />
 
 import { join } from "node:path";
+import { finished } from "node:stream";
+import { types } from "node:util";
 
 import { wrapClient } from "./clients.js";
-import { entered, newCallId } from "./context.js";
+import { bindGenerator, entered, newCallId, type Owner } from "./context.js";
 import type { Exchange } from "./exchange.js";
-import { folderName, isOpenToNode } from "./files.js";
+import { attempt, folderName, isOpenToNode } from "./files.js";
 import { History } from "./history.js";
 import { Ledger } from "./ledger.js";
 import { freshSalt } from "./line.js";
 import type { Signer } from "./signing.js";
+import { acquit, suspect } from "./strays.js";
 import { type Tool, ToolCall, wrapTool } from "./tools.js";
 import { describeError, encode } from "./values.js";
 
@@ -34,9 +37,12 @@ export type Work<T> = (session: Session) => T | Promise<T>;
 
 /** What a recorder and a session have in common. A recorder's wrappers record only inside a session's callback. */
 export abstract class Wrapping {
+  /** @internal */
+  abstract owner(): Owner;
+
   /** Records the calls of an OpenAI or Anthropic client. Returns a client of the same type. */
   wrap<Client>(client: Client): Client {
-    return wrapClient(client, this instanceof Session ? this : undefined);
+    return wrapClient(client, this.owner());
   }
 
   /** Records a function's arguments, and what it returns, yields or throws. */
@@ -46,7 +52,7 @@ export abstract class Wrapping {
     const tool = typeof first === "string" ? second : first;
     if (typeof tool !== "function") throw new TypeError("recordTool() takes a function, or a name and a function");
     const name = typeof first === "string" ? first : tool.name || "tool";
-    return wrapTool(name, tool, this instanceof Session ? this : undefined);
+    return wrapTool(name, tool, this.owner());
   }
 }
 
@@ -82,6 +88,27 @@ export class Session extends Wrapping {
     this.#record("session.start", { name, sdk: `node ${VERSION}`, parent: parent?.id, handoff, continues });
     if (config) this.#record("config", config);
     signer.expect(this.ledger.folder);
+    suspect(this.ledger);
+  }
+
+  /** @internal */
+  owner(): Owner {
+    return { store: this.#signer.store, session: this };
+  }
+
+  /** Ties a function or a generator to this session, so that its calls are recorded wherever and whenever it runs. */
+  bind<T extends Tool | Generator | AsyncGenerator>(work: T): T {
+    if (types.isGeneratorObject(work)) {
+      bindGenerator([this], work);
+      return work;
+    }
+    if (typeof work !== "function") throw new TypeError("bind() takes a function or a generator");
+    return new Proxy(work, {
+      apply: (target, receiver, args) => {
+        const result: unknown = entered.run([this], () => Reflect.apply(target as Tool, receiver, args));
+        return types.isGeneratorObject(result) ? this.bind(result) : result;
+      },
+    });
   }
 
   /** Records anything else. `approval`, `message`, `compaction` and `config` are shown as those events. */
@@ -123,6 +150,7 @@ export class Session extends Wrapping {
 
   async #close(error: unknown): Promise<void> {
     this.closed = true;
+    acquit(this.ledger);
     for (const exchange of this.openStreams) exchange.interrupt();
     this.history = new History();
     const end = error === undefined ? { reason: "exit" } : { reason: "error", error: describeError(error) };
@@ -130,7 +158,8 @@ export class Session extends Wrapping {
     if (this.parent) this.parent.#record("agent.end", { agent_type: this.name, session: this.id, ...end });
     const synced = this.ledger.sync();
     this.ledger.rest();
-    this.#signer.closed(this.ledger.folder);
+    this.ledger.afterRecord = () => this.#signer.closed(this.ledger.folder);
+    this.ledger.afterRecord();
     await synced;
   }
 
@@ -154,13 +183,26 @@ export function startSession<T>(
 
 async function runIn<T>(session: Session, work: Work<T>): Promise<T> {
   session.wasEntered = true;
+  const around = [...(entered.getStore()?.filter((each) => !each.closed) ?? []), session];
+  let result: T;
   try {
-    const around = entered.getStore()?.filter((each) => !each.closed) ?? [];
-    return await entered.run([...around, session], work, session);
+    result = await entered.run(around, work, session);
   } catch (error) {
     await session.close(error);
     throw error;
-  } finally {
-    await session.close();
   }
+  const closing = session.close();
+  attempt(() => followResult(around, result));
+  await closing;
+  return result;
+}
+
+/** What a session's callback returns may do its work later, as a streamed response does. */
+function followResult(around: Session[], result: unknown): void {
+  const is = (value: unknown, kind: string) => Object(value)[Symbol.toStringTag] === kind;
+  const work = Object(is(result, "Response") ? (result as Response).body : result);
+  const { ledger } = around[around.length - 1];
+  if (types.isGeneratorObject(work)) return bindGenerator(around, work);
+  if (typeof work === "function" || Symbol.asyncIterator in work) suspect(ledger, work);
+  if (is(work, "ReadableStream")) finished(work, () => acquit(ledger));
 }

@@ -15,7 +15,7 @@ const PASSED_ON = /^(HOME|PATH|XDG_|KEELMARK_|SSL_CERT_|HTTPS?_PROXY|NO_PROXY)/i
 export class Signer {
   static readonly #all = new Map<string, Signer>();
   readonly #unclosed = new Set<string>();
-  readonly #due: string[] = [];
+  readonly #due = new Set<string>();
   #running: Promise<void> | undefined;
   #pause: NodeJS.Timeout | undefined;
   #allSigned = true;
@@ -44,7 +44,7 @@ export class Signer {
 
   closed(folder: string): void {
     this.#unclosed.delete(basename(folder));
-    this.#due.push(basename(folder));
+    this.#due.add(basename(folder));
     if (!this.#pause) this.#start();
   }
 
@@ -57,7 +57,7 @@ export class Signer {
   }
 
   #start(): void {
-    if (this.#running || !this.#due.length) return;
+    if (this.#running || !this.#due.size) return;
     clearTimeout(this.#pause);
     const child = this.#spawn();
     this.#running = new Promise<boolean>((resolve) => {
@@ -74,12 +74,13 @@ export class Signer {
 
   /** The process is exiting now. The command goes on without it. */
   #abandon(): void {
-    this.#due.push(...this.#unclosed);
-    while (this.#due.length) this.#spawn()?.on("error", () => undefined);
+    for (const name of this.#unclosed) this.#due.add(name);
+    while (this.#due.size) this.#spawn()?.on("error", () => undefined);
   }
 
   #spawn(): ChildProcess | undefined {
-    const names = this.#due.splice(0, MAX_BATCH);
+    const names = [...this.#due].slice(0, MAX_BATCH);
+    for (const name of names) this.#due.delete(name);
     const env = Object.fromEntries(Object.entries(process.env).filter(([name]) => PASSED_ON.test(name)));
     const args = ["sign", "--store", this.store, "--", ...names];
     return attempt(() => spawn(this.command, args, { env, stdio: "ignore", detached: true }));

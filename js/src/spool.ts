@@ -8,7 +8,13 @@ import { join } from "node:path";
 import { attempt } from "./files.js";
 import { type Entry, gapMembers, MAX_PAYLOAD_BYTES, newEntry } from "./line.js";
 
-export const SPOOL_PREFIX = "spool-";
+const SPOOL_PREFIX = "spool-";
+const SPOOL_NAME_CHARS = 35;
+
+/** A longer name is a copy that some other program made. */
+export function isSpooled(name: string): boolean {
+  return name.startsWith(SPOOL_PREFIX) && name.length <= SPOOL_NAME_CHARS;
+}
 
 const WORD = "[a-z][a-z0-9.-]{0,31}";
 const OPENING = new RegExp(

@@ -2,9 +2,8 @@
 
 import { types } from "node:util";
 
-import { chooseSession, newCallId } from "./context.js";
+import { bindGenerator, entered, newCallId, type Owner, sessionFor } from "./context.js";
 import type { Ledger } from "./ledger.js";
-import type { Session } from "./session.js";
 import { describeError, encode } from "./values.js";
 
 export type Tool = (...args: never[]) => unknown;
@@ -35,6 +34,8 @@ export class ToolCall {
   /** @internal Watches the generator itself, so that the caller gets the very object that the tool made. */
   follow(generator: Generator | AsyncGenerator): void {
     const yielded: string[] = (this.#yielded = []);
+    const around = entered.getStore();
+    if (around) bindGenerator(around, generator);
     for (const name of ["next", "return", "throw"] as const) {
       const resume = generator[name] as (value: unknown) => Step | Promise<Step>;
       const saw = (step: Step) => {
@@ -76,11 +77,12 @@ export class ToolCall {
 }
 
 /** A proxy, so that the name, length, properties and kind of the function stay as they were. */
-export function wrapTool<T extends Tool>(name: string, tool: T, owner: Session | undefined): T {
+export function wrapTool<T extends Tool>(name: string, tool: T, owner: Owner): T {
   const quotedName = encode(name);
+  const what = `the tool ${name}`;
   return new Proxy(tool, {
     apply(target, receiver, args: unknown[]) {
-      const session = chooseSession(owner);
+      const session = sessionFor(owner, what);
       if (!session) return Reflect.apply(target, receiver, args);
       const call = new ToolCall(session.ledger, `"${newCallId()}"`, quotedName, inputOf(args));
       let result: unknown;

@@ -7,14 +7,12 @@ import sys
 from collections.abc import AsyncIterator, Iterator
 from contextlib import suppress
 from functools import cache, partial
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
-from keelmark.capture.sdk.context import choose_session
+from keelmark.capture.sdk.context import Owner
 from keelmark.capture.sdk.credentials import keys_in_request
 from keelmark.capture.sdk.exchange import Exchange
-
-if TYPE_CHECKING:
-    from keelmark.capture.sdk.session import Session
+from keelmark.sources.sdk.frames import event_frames
 
 Client = TypeVar("Client")
 
@@ -23,9 +21,10 @@ _MODEL_PATH = re.compile(
     r"/(completions|embeddings|moderations|messages|complete|responses(/[^/]+)?|invoke(-with-response-stream)?)/?$"
     r"|:(rawPredict|streamRawPredict)$"
 )
+_STREAM_TYPE = re.compile("event-?stream")  # Server-sent events, or Bedrock's frames.
 
 
-def wrap_client(client: Client, owner: Session | None) -> Client:
+def wrap_client(client: Client, owner: Owner) -> Client:
     """Returns a copy that belongs to `owner`. The original records too, but only inside a `with` block."""
     original: Any = client
     http: Any = getattr(client, "_client", None)
@@ -36,8 +35,8 @@ def wrap_client(client: Client, owner: Session | None) -> Client:
     kind: type = type(http)
     stand_in = _recording_class(kind, sys.modules[base.__module__])
     if original._client is http:
-        original._client = stand_in(http, None)
-    if owner is None:
+        original._client = stand_in(http, Owner(owner.store))
+    if owner.session is None:
         return client
     try:
         copy: Client = original.copy(http_client=stand_in(http, owner))
@@ -51,9 +50,9 @@ class _Recording:
     """Stands in for an HTTP client, which may be shared with code that is not to be recorded."""
 
     _keelmark_inner: Any
-    _keelmark_owner: Session | None
+    _keelmark_owner: Owner
 
-    def __init__(self, inner: Any, owner: Session | None) -> None:
+    def __init__(self, inner: Any, owner: Owner) -> None:
         self.__dict__ = inner.__dict__
         self._keelmark_inner, self._keelmark_owner = inner, owner
 
@@ -95,15 +94,17 @@ def _recording_class(kind: type, library: Any) -> Any:
     return type(kind.__name__, (_Recording, kind), members)
 
 
-def _begin(owner: Session | None, request: Any) -> Exchange | None:
-    session = choose_session(owner)
-    if session is None:
-        return None
+def _begin(owner: Owner, request: Any) -> Exchange | None:
+    session = None
     try:
         url = request.url
         path = url.raw_path.partition(b"?")[0].decode()
+        is_model = _MODEL_PATH.search(path)
+        session = owner.session_for("a model call") if is_model else owner.choose()
+        if session is None:
+            return None
         about = {"method": request.method, "url": f"{url.scheme}://{url.netloc.decode()}{path}"[:2000]}
-        body = getattr(request, "_content", None) if _MODEL_PATH.search(path) else None
+        body = getattr(request, "_content", None) if is_model else None
         if body is None:
             about["body"] = "omitted"
         exchange = Exchange(session, body or b"", about)
@@ -112,7 +113,8 @@ def _begin(owner: Session | None, request: Any) -> Exchange | None:
         exchange.credentials = partial(keys_in_request, request)
         return exchange
     except Exception as error:
-        session.ledger.failed("a model request", error)
+        if session := session or owner.choose():
+            session.ledger.failed("a model request", error)
         return None
 
 
@@ -123,7 +125,7 @@ def _observe(exchange: Exchange, response: Any, tap: type[_Tap]) -> Any:
         exchange.finish()
         return response
     is_json = content is not None and content[:1] == b"{"  # Looking a header up takes longer.
-    streamed = not is_json and "event-stream" in response.headers.get("content-type", "")
+    streamed = not is_json and _STREAM_TYPE.search(response.headers.get("content-type", ""))
     if streamed:
         exchange.meta["stream"] = True
     if content is not None:
@@ -133,7 +135,7 @@ def _observe(exchange: Exchange, response: Any, tap: type[_Tap]) -> Any:
     if encoding := response.headers.get("content-encoding"):
         exchange.decode = partial(_decompress, type(response), encoding)
     exchange.stay_open()
-    response.stream = tap(response.stream, exchange, streamed and not encoding)
+    response.stream = tap(response.stream, exchange, bool(streamed) and not encoding)
     return response
 
 
@@ -153,8 +155,12 @@ class _Tap:
 
     def _pieces(self, chunk: bytes) -> tuple[bytes, ...]:
         """The last event goes by itself. A caller that leaves early never asks for it, even if all came at once."""
+        if not self._has_events:
+            return (chunk,)
+        if frames := event_frames(chunk):
+            return (chunk[: frames[-1].start], chunk[frames[-1].start :]) if len(frames) > 1 else (chunk,)
         blank = b"\n\r\n" if chunk.endswith(b"\r\n") else b"\n\n"
-        cut = chunk.rfind(blank, 0, -2) + len(blank) if self._has_events else 0
+        cut = chunk.rfind(blank, 0, -2) + len(blank)
         return (chunk[:cut], chunk[cut:]) if cut >= len(blank) else (chunk,)
 
     def __iter__(self) -> Iterator[bytes]:

@@ -74,5 +74,10 @@ class Exchange:
     def _without_credentials(self, meta: dict[str, Any], body: bytes) -> bytes:
         keys = self.credentials()
         if error := meta.get("error"):
-            error["message"] = without_keys(error["message"], keys)[:MAX_ERROR_CHARS]
+            error["message"] = _shortened(without_keys(error["message"], keys))
         return without_keys(body.decode("latin-1"), keys).encode("latin-1")
+
+
+def _shortened(message: str) -> str:
+    """At a space, since half a secret would no longer be recognised."""
+    return message if len(message) <= MAX_ERROR_CHARS else message[:MAX_ERROR_CHARS].rpartition(" ")[0]

@@ -7,6 +7,7 @@ import os
 import threading
 import time
 import weakref
+from collections.abc import Callable
 from contextlib import suppress
 
 from keelmark.capture.sdk.syncing import syncer
@@ -21,6 +22,7 @@ from keelmark.store.spool import mark_loss, spool, write_spooled
 LOCK_PATIENCE = 0.25  # Seconds. After that, events wait in the spool instead of the agent waiting.
 
 _JSON = b'"json":'
+_MISSED_CALL = b"At least one call ran outside every session, and was not recorded. It may have been this session's."
 
 
 class Ledger:
@@ -28,7 +30,8 @@ class Ledger:
         self._store = store
         self._appender = ResidentAppender(store, session_id, "sdk")
         self.folder = self._appender.folder
-        self._warned = False
+        self._warned = self._missed_call = False
+        self.after_sync: Callable[[], None] | None = None  # Set on closing, so that later records are signed too.
         self.reset()
         _ledgers.add(self)
 
@@ -90,6 +93,12 @@ class Ledger:
         reason = f"The recorder could not record {what}: {type(error).__name__}."
         self.warn_once(reason)
         self._record_gap("recorder_error", reason.encode())
+
+    def missed_call(self) -> None:
+        """The gap does not say which call, since that may be another session's business."""
+        if not self._missed_call:
+            self._missed_call = True
+            self._record_gap("unattributed_call", _MISSED_CALL)
 
     def warn_once(self, message: str) -> None:
         if not self._warned:
@@ -171,6 +180,8 @@ class Ledger:
             pass  # Nothing was written, which has had its warning.
         except OSError as error:
             self.warn_once(f"cannot sync {self.folder}: {error.strerror}")
+        if self.after_sync:
+            self.after_sync()
 
     def rest(self) -> bool:
         """Close the files, unless there is more to do. The next record opens them again."""

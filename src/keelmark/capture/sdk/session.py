@@ -5,11 +5,14 @@ from __future__ import annotations
 import os
 import sys
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, Self
+from functools import partial
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from keelmark import __version__
-from keelmark.capture.sdk.context import entered
+from keelmark.capture.sdk.binding import bind
+from keelmark.capture.sdk.context import entered, left, open_sessions
 from keelmark.capture.sdk.exchange import Exchange
+from keelmark.capture.sdk.handovers import follow_handovers
 from keelmark.capture.sdk.history import History
 from keelmark.capture.sdk.ledger import Ledger
 from keelmark.capture.sdk.signing import CLOSE_PATIENCE, Due, signer
@@ -20,6 +23,8 @@ from keelmark.store.layout import MAX_SESSION_ID_CHARS
 
 if TYPE_CHECKING:
     from types import TracebackType
+
+Work = TypeVar("Work")
 
 
 class Session(Wrapping):
@@ -34,18 +39,10 @@ class Session(Wrapping):
         parent: Session | None = None,
         handoff: object = None,
     ) -> None:
-        self.id = _new_id() if session_id is None else str(session_id)
-        if not 0 < len(self.id) <= MAX_SESSION_ID_CHARS:
+        session_id = _new_id() if session_id is None else str(session_id)
+        if not 0 < len(session_id) <= MAX_SESSION_ID_CHARS:
             raise ValueError(f"a session id has 1 to {MAX_SESSION_ID_CHARS} characters")
-        self.name = name
-        self.store = store
-        self.parent = parent
-        self.closed = self.was_entered = False
-        self.ledger = Ledger(store, self.id)
-        self.history = History()
-        self.open_streams: set[Exchange] = set()
-        self._pid = os.getpid()
-        self._due = Due(store, self.id, self.ledger.folder)
+        self._attach(store, session_id, name, parent, os.getpid())
         start: dict[str, object] = {"name": name, "sdk": f"python {__version__}"}
         if parent:
             start |= {"parent": parent.id, "handoff": handoff}
@@ -54,6 +51,23 @@ class Session(Wrapping):
         signer.expect(self._due)
         if config:
             self.ledger.record_fields("config", config)
+        open_sessions.add(self)
+
+    def _attach(self, store: str, session_id: str, name: str, parent: Session | None, pid: int) -> None:
+        self.id = session_id
+        self.name = name
+        self.store = store
+        self.parent = parent
+        self.closed = self.was_entered = False
+        self.ledger = Ledger(store, session_id)
+        self.history = History()
+        self.open_streams: set[Exchange] = set()
+        self._pid = pid
+        self._due = Due(store, session_id, self.ledger.folder)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A worker process gets a way to write to the session, which stays this process's to end."""
+        return _in_worker, (self.store, self.id, self.name, self.parent, self._pid)
 
     def __repr__(self) -> str:
         return f"<keelmark session {self.id}>"
@@ -62,8 +76,15 @@ class Session(Wrapping):
         """Frameworks copy the state and settings that they are given."""
         return self
 
-    def _owner(self) -> Session:
+    def _session(self) -> Session:
         return self
+
+    def bind(self, work: Work) -> Work:
+        """Tie a function, coroutine or generator to this session, for its calls to be recorded wherever it runs."""
+        bound: Work = bind((self,), work)
+        if bound is work:
+            raise TypeError(f"bind() takes a function, a coroutine or a generator, not {type(work).__name__}")
+        return bound
 
     def log(self, event: str, /, **data: object) -> None:
         """Record anything else. `approval`, `message`, `compaction` and `config` are shown as those events."""
@@ -89,6 +110,7 @@ class Session(Wrapping):
         if self.closed:
             return False
         self.closed = True
+        open_sessions.remove(self)
         if self._pid != os.getpid():  # A fork is leaving the block. The session is its parent's to end.
             return True
         for exchange in list(self.open_streams):
@@ -104,11 +126,13 @@ class Session(Wrapping):
     def _settle(self) -> None:
         self.ledger.sync()
         self.ledger.rest()
+        self.ledger.after_sync = partial(signer.closed, self._due)
         signer.closed(self._due)
         if not self.parent and not signer.in_burst(self.store):
             signer.flush(CLOSE_PATIENCE)
 
     def __enter__(self) -> Self:
+        follow_handovers()
         self.was_entered = True
         entered.set((*entered.get(), self))
         return self
@@ -116,6 +140,7 @@ class Session(Wrapping):
     def _leave(self) -> None:
         # Not a token's reset(): a generator or a fixture may leave the block in another context.
         entered.set(tuple(session for session in entered.get() if session is not self))
+        left.set(self)
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
         self._leave()
@@ -134,6 +159,16 @@ class Session(Wrapping):
             self._settle()
         else:
             await sys.modules["asyncio"].shield(settling)
+
+
+def _in_worker(store: str, session_id: str, name: str, parent: Session | None, pid: int) -> Session:
+    """A fork may have the session already, and wrappers that know it."""
+    for session in open_sessions.all():
+        if (session.store, session.id) == (store, session_id):
+            return session
+    session = Session.__new__(Session)
+    session._attach(store, session_id, name, parent, pid)
+    return session
 
 
 def _new_id() -> str:

@@ -78,6 +78,7 @@ class Signer:
     def confirm(self, store: str, patience: float) -> bool:
         """Whether each of the store's sessions that has closed since the last call now has its head."""
         deadline = time.monotonic() + patience
+        syncer.sync_now()
         if not self.flush(patience):
             return False
         signed = store not in self._refusing

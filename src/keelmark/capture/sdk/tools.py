@@ -8,7 +8,7 @@ from collections.abc import AsyncGenerator, Callable, Coroutine, Generator
 from types import AsyncGeneratorType, CoroutineType, GeneratorType
 from typing import TYPE_CHECKING, Any
 
-from keelmark.capture.sdk.context import choose_session
+from keelmark.capture.sdk.context import Owner
 from keelmark.capture.sdk.values import describe_error, encode
 
 if TYPE_CHECKING:
@@ -51,12 +51,13 @@ class ToolCall:
             self._ledger.record("tool.result", b"".join((self._opening, output, ending, b"}")))
 
 
-def wrap_tool(function: Function, name: str | None, owner: Session | None) -> Function:
+def wrap_tool(function: Function, name: str | None, owner: Owner) -> Function:
     """The wrapper is the same kind of function, since frameworks look at that to decide how to call it."""
     if isinstance(function, (staticmethod, classmethod)):
         return type(function)(wrap_tool(function.__func__, name, owner))
     named = function.func if isinstance(function, functools.partial) else function
-    tool = encode(name or getattr(named, "__name__", type(named).__name__))
+    name = name or getattr(named, "__name__", type(named).__name__)
+    tool, what = encode(name), f"the tool {name}"
     names, rest = _positional_names(function)
     receiver = names[0] if names[:1] in (["self"], ["cls"]) and _is_in_class(named) else None
 
@@ -68,7 +69,7 @@ def wrap_tool(function: Function, name: str | None, owner: Session | None) -> Fu
                 arguments[rest] = args[len(names) :]
             if receiver:
                 del arguments[receiver]
-        return ToolCall(choose_session(owner), tool, arguments)
+        return ToolCall(owner.session_for(what), tool, arguments)
 
     def call_plain(*args: Any, **kwargs: Any) -> Any:
         call = begin(args, kwargs)

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, TypeVar, overload
 
 if TYPE_CHECKING:
+    from keelmark.capture.sdk.context import Owner
     from keelmark.capture.sdk.session import Session
 
 Client = TypeVar("Client")
@@ -15,8 +16,17 @@ Tool = TypeVar("Tool", bound=Callable[..., Any])
 class Wrapping:
     """What a recorder and a session have in common. A recorder's wrappers record only inside a `with` block."""
 
-    def _owner(self) -> Session | None:
+    store: str
+
+    def _session(self) -> Session | None:
         return None
+
+    def _owner(self) -> Owner:
+        from keelmark.capture.sdk.context import Owner
+        from keelmark.capture.sdk.handovers import follow_handovers
+
+        follow_handovers()
+        return Owner(self.store, self._session())
 
     def wrap(self, client: Client) -> Client:
         """Record the calls of an OpenAI or Anthropic client, sync or async. Returns a client of the same type."""

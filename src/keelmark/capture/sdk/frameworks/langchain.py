@@ -12,7 +12,7 @@ from langchain_core.tools import ToolException
 from keelmark.capture.sdk.frameworks.observer import Observer
 
 if TYPE_CHECKING:
-    from keelmark.capture.sdk.session import Session
+    from keelmark.capture.sdk.context import Owner
 
 # The rest of `invocation_params` is up to each provider's package, and can hold headers.
 _SETTINGS = ("temperature", "top_p", "max_tokens", "stop", "tool_choice", "response_format", "tools")
@@ -21,7 +21,7 @@ _SETTINGS = ("temperature", "top_p", "max_tokens", "stop", "tool_choice", "respo
 class Callbacks(BaseCallbackHandler):  # type: ignore[misc]
     run_inline = True  # Or an async run would call these in other threads, outside its session and out of order.
 
-    def __init__(self, owner: Session | None) -> None:
+    def __init__(self, owner: Owner) -> None:
         self._observer = Observer(owner, "langchain")
 
     def on_chat_model_start(self, serialized: Any, messages: Any, *, run_id: UUID, **details: Any) -> None:

@@ -6,13 +6,12 @@ from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
-from keelmark.capture.sdk.context import choose_session
 from keelmark.capture.sdk.exchange import Exchange
 from keelmark.capture.sdk.tools import ToolCall
 from keelmark.capture.sdk.values import encode
 
 if TYPE_CHECKING:
-    from keelmark.capture.sdk.session import Session
+    from keelmark.capture.sdk.context import Owner
 
 MAX_OPEN_CALLS = 10_000  # A framework may never report the end of a call that failed.
 
@@ -20,7 +19,7 @@ MAX_OPEN_CALLS = 10_000  # A framework may never report the end of a call that f
 class Observer:
     """Requests and replies are in the shape of OpenAI's APIs, whichever provider the framework calls."""
 
-    def __init__(self, owner: Session | None, framework: str) -> None:
+    def __init__(self, owner: Owner, framework: str) -> None:
         self._owner, self._framework = owner, framework
         self._exchanges: dict[Hashable, Exchange] = {}
         self._tools: dict[Hashable, ToolCall] = {}
@@ -35,16 +34,16 @@ class Observer:
         try:
             yield
         except Exception as error:
-            if session := choose_session(self._owner):
+            if session := self._owner.choose():
                 session.ledger.failed(what, error)
 
     def record(self, kind: str, **fields: object) -> None:
-        if session := choose_session(self._owner):
+        if session := self._owner.choose():
             session.ledger.record_fields(kind, fields)
 
     def model_asked(self, key: Hashable, request: dict[str, Any]) -> None:
         self.model_stopped(key)
-        if session := choose_session(self._owner):
+        if session := self._owner.session_for("a model call"):
             exchange = Exchange(session, encode(request), {"via": self._framework})
             exchange.meta["via"] = self._framework
             exchange.stay_open()
@@ -62,7 +61,7 @@ class Observer:
             exchange.finish(cut=True, error=None if isinstance(error, GeneratorExit) else error)
 
     def tool_started(self, key: Hashable, tool: str, arguments: object, call_id: str | None) -> None:
-        if session := choose_session(self._owner):
+        if session := self._owner.session_for(f"the tool {tool}"):
             _keep(self._tools, key, session.start_tool(tool, arguments, call_id))
 
     def tool_returned(self, key: Hashable, value: object) -> None:

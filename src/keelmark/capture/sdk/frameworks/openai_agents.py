@@ -10,7 +10,7 @@ from keelmark.capture.sdk.frameworks.observer import Observer
 from keelmark.sources.events import parsed_if_json
 
 if TYPE_CHECKING:
-    from keelmark.capture.sdk.session import Session
+    from keelmark.capture.sdk.context import Owner
 
 _FAILURE = "An error occurred while "  # The SDK catches a tool's exception, and hands hooks the text it made of it.
 
@@ -22,7 +22,7 @@ class ToolError(Exception):
 class Hooks(RunHooks):  # type: ignore[misc]
     """A run passes the same `context` to the hooks at both ends of a call."""
 
-    def __init__(self, owner: Session | None) -> None:
+    def __init__(self, owner: Owner) -> None:
         self._observer = Observer(owner, "openai-agents")
 
     async def on_agent_start(self, context: Any, agent: Any) -> None:

@@ -9,13 +9,13 @@ from pydantic_ai.capabilities import AbstractCapability, CapabilityOrdering
 from keelmark.capture.sdk.frameworks.observer import Observer
 
 if TYPE_CHECKING:
-    from keelmark.capture.sdk.session import Session
+    from keelmark.capture.sdk.context import Owner
 
 _ROLES = {"system-prompt": "system", "user-prompt": "user", "text": "assistant"}
 
 
 class Capability(AbstractCapability):  # type: ignore[misc]
-    def __init__(self, owner: Session | None) -> None:
+    def __init__(self, owner: Owner) -> None:
         super().__init__()
         self._observer = Observer(owner, "pydantic-ai")
 
