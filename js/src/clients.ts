@@ -1,10 +1,10 @@
 /** Records an OpenAI or Anthropic client where it hands each attempt to `fetch`. */
 
-import { chooseSession, type Owner, sessionFor } from "./context.js";
+import { chooseSession, sessionFor } from "./context.js";
 import { Exchange } from "./exchange.js";
 import { attempt } from "./files.js";
 import { watchResponse } from "./responses.js";
-import type { Session } from "./session.js";
+import type { Owner, Session } from "./session.js";
 
 type Fetch = typeof fetch;
 type Target = Parameters<Fetch>[0];

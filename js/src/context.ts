@@ -3,16 +3,10 @@
 import { AsyncLocalStorage } from "node:async_hooks";
 
 import { freshSalt } from "./line.js";
-import type { Session } from "./session.js";
+import type { Owner, Session } from "./session.js";
 import { countStray } from "./strays.js";
 
 export const entered = new AsyncLocalStorage<Session[]>();
-
-/** Who wrapped a client or a tool: a session, or else a recorder. */
-export interface Owner {
-  store: string;
-  session?: Session;
-}
 
 /**
  * The innermost session whose callback is around the call, or else the one that wrapped what is called.

@@ -7,7 +7,7 @@ import { finished } from "node:stream";
 import { types } from "node:util";
 
 import { wrapClient } from "./clients.js";
-import { bindGenerator, entered, newCallId, type Owner } from "./context.js";
+import { bindGenerator, entered, newCallId } from "./context.js";
 import type { Exchange } from "./exchange.js";
 import { attempt, folderName, isOpenToNode } from "./files.js";
 import { History } from "./history.js";
@@ -31,6 +31,12 @@ export interface SessionOptions {
 export interface ChildOptions extends SessionOptions {
   /** What the sub-agent was given. */
   handoff?: unknown;
+}
+
+/** Who wrapped a client or a tool: a session, or else a recorder. */
+export interface Owner {
+  store: string;
+  session?: Session;
 }
 
 export type Work<T> = (session: Session) => T | Promise<T>;

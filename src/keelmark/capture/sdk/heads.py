@@ -7,6 +7,7 @@ from contextlib import suppress
 
 from keelmark.proof.errors import KeelmarkError
 from keelmark.store.erasure.expiry import start_expiry
+from keelmark.store.failures import describe
 from keelmark.store.heads import add_heads
 from keelmark.store.layout import LIVE_FILE
 from keelmark.store.log import StoreLog
@@ -24,9 +25,9 @@ def sign_sessions(store: Store, sessions: list[Session]) -> dict[str, Exception]
                 from keelmark.capture.settle import catch_up
 
                 catch_up(session)
-    refused = add_heads(store, sessions)
+    refused = add_heads(store, sessions, hurried=True)
     for session_id, error in refused.items():
-        store.note_error(f"session {session_id} was not signed: {error}")
+        store.note_error(f"session {session_id} was not signed: {describe(error)}")
     start_expiry(store)
     return refused
 

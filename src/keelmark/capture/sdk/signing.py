@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from keelmark.capture.sdk.syncing import syncer
 from keelmark.capture.sdk.trouble import warn
+from keelmark.store.failures import describe
 from keelmark.store.layout import LIVE_FILE, note_error
 
 BATCH_PAUSE = 1.0  # Seconds between checkpoints while sessions keep closing.
@@ -113,12 +114,12 @@ class Signer:
             refused = self._add_heads(store, sessions)
         except Exception as error:
             refused = [error]
-            note_error(store, f"closed sessions were not signed: {error}")
+            note_error(store, f"closed sessions were not signed: {describe(error)}")
         for refusal in refused:
             self._refusing.add(store)
             if not self._warned and not isinstance(refusal, OSError):  # The ledger warns about the disk.
                 self._warned = True
-                warn(f"a session was recorded but not signed: {refusal}. Run `keelmark sync`.")
+                warn(f"a session was recorded but not signed: {describe(refusal)}. Run `keelmark sync`.")
 
     def _add_heads(self, path: str, sessions: list[Due]) -> list[Exception]:
         from keelmark.capture.sdk.heads import sign_sessions
