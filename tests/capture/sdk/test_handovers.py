@@ -5,6 +5,8 @@ import gc
 import queue
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from itertools import zip_longest
 from multiprocessing.pool import ThreadPool
 
 import httpx2
@@ -131,6 +133,34 @@ def test_a_generator_that_outlives_its_block_is_a_gap_unless_it_is_bound(recorde
         body = lines()
     assert list(body) == ["line"] and caplog.messages
     assert [outcome(bound), outcome(loose)] == [(["line"], []), ([], GAP)]
+
+
+def test_generators_that_take_turns_keep_their_own_sessions(recorder, echo):
+    @contextmanager
+    def session(name):
+        with recorder.session(id=name):
+            yield
+
+    def agent(name):
+        with recorder.session(id=name):
+            yield echo(f"{name}1")
+            with session(f"inside-{name}"):
+                echo("inside")
+            yield echo(f"{name}2")
+
+    async def async_agent(name):
+        async with recorder.session(id=name):
+            yield echo(f"{name}1")
+            yield echo(f"{name}2")
+
+    async def take_turns(*agents):
+        for each in agents * 3:
+            await anext(each, None)
+
+    list(zip_longest(agent("a"), agent("b")))
+    asyncio.run(take_turns(async_agent("c"), async_agent("d")))
+    assert [outcome(name) for name in "abcd"] == [([f"{name}1", f"{name}2"], []) for name in "abcd"]
+    assert outcome("inside-a") == outcome("inside-b") == (["inside"], [])
 
 
 def test_bind_keeps_the_kind_of_what_it_is_given(recorder, echo):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 import weakref
+from collections.abc import Sequence
 from contextvars import ContextVar
 from inspect import CO_ASYNC_GENERATOR, CO_GENERATOR
 from typing import TYPE_CHECKING, NamedTuple
@@ -51,9 +52,17 @@ open_sessions = OpenSessions()
 def sessions_around() -> tuple[Session, ...]:
     """A thread may be a worker that takes jobs from anyone, so it keeps its origin only while that has no rival."""
     if around := entered.get():
+        if around[-1].suspended and (resumed := running_generators(around[-1].suspended)):
+            return (resumed[-1],)
         return around
     origin = thread_origin.get()
     return origin if origin and open_sessions.is_alone(origin[-1]) else ()
+
+
+def running_generators(sessions: Sequence[Session]) -> list[Session]:
+    """Those whose block is in a generator that is running now. Python leaves it entered while that is suspended."""
+    stack = set(_generator_frames())
+    return [session for session in sessions if session.generator in stack]
 
 
 class Owner(NamedTuple):
@@ -82,14 +91,20 @@ class Owner(NamedTuple):
         session = self.choose()
         if session is None:
             suspects = [*open_sessions.all(), *thread_origin.get()[-1:]]
-            if (last := left.get()) and _is_in_generator():  # Which may have been made inside that block.
+            if (last := left.get()) and _generator_frames():  # Which may have been made inside that block.
                 suspects.append(last)
             strays.count(self.store, what, [each.ledger for each in suspects])
         return session
 
 
-def _is_in_generator() -> bool:
-    frame: FrameType | None = sys._getframe()
-    while frame and not frame.f_code.co_flags & (CO_GENERATOR | CO_ASYNC_GENERATOR):
+def is_generator(frame: FrameType) -> bool:
+    return bool(frame.f_code.co_flags & (CO_GENERATOR | CO_ASYNC_GENERATOR))
+
+
+def _generator_frames() -> list[FrameType]:
+    frames, frame = [], sys._getframe().f_back
+    while frame:
+        if is_generator(frame):
+            frames.append(frame)
         frame = frame.f_back
-    return frame is not None
+    return frames

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from keelmark import __version__
 from keelmark.capture.sdk.binding import bind
-from keelmark.capture.sdk.context import entered, left, open_sessions
+from keelmark.capture.sdk.context import entered, is_generator, left, open_sessions, running_generators
 from keelmark.capture.sdk.exchange import Exchange
 from keelmark.capture.sdk.handovers import follow_handovers
 from keelmark.capture.sdk.history import History
@@ -22,7 +22,7 @@ from keelmark.capture.sdk.wrapping import Wrapping
 from keelmark.store.layout import MAX_SESSION_ID_CHARS
 
 if TYPE_CHECKING:
-    from types import TracebackType
+    from types import FrameType, TracebackType
 
 Work = TypeVar("Work")
 
@@ -59,6 +59,8 @@ class Session(Wrapping):
         self.store = store
         self.parent = parent
         self.closed = self.was_entered = False
+        self.generator: FrameType | None = None  # The one that holds this session's block.
+        self.suspended: list[Session] = []  # The sessions whose generators were suspended when this one was entered.
         self.ledger = Ledger(store, session_id)
         self.history = History()
         self.open_streams: set[Exchange] = set()
@@ -132,8 +134,15 @@ class Session(Wrapping):
             signer.flush(CLOSE_PATIENCE)
 
     def __enter__(self) -> Self:
+        return self._enter(sys._getframe(1))
+
+    def _enter(self, caller: FrameType) -> Self:
         follow_handovers()
         self.was_entered = True
+        self.generator = caller if is_generator(caller) else None
+        if in_generators := [session for session in entered.get() if session.generator]:
+            running = running_generators(in_generators)
+            self.suspended = [session for session in in_generators if session not in running]
         entered.set((*entered.get(), self))
         return self
 
@@ -141,13 +150,14 @@ class Session(Wrapping):
         # Not a token's reset(): a generator or a fixture may leave the block in another context.
         entered.set(tuple(session for session in entered.get() if session is not self))
         left.set(self)
+        self.generator, self.suspended = None, []
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
         self._leave()
         self.close(error)
 
     async def __aenter__(self) -> Self:
-        return self.__enter__()
+        return self._enter(sys._getframe(1))
 
     async def __aexit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
         self._leave()
