@@ -45,7 +45,7 @@ def test_it_backs_up_takes_in_past_sessions_and_is_idempotent(home, store):
     assert [session.id for session in store.sessions()] == [past.stem]
     written = path.read_bytes()
     assert "already installed" in keelmark("init", "--agent", "claude-code").stdout
-    [backup] = path.parent.glob("*backup*")
+    [backup] = (home / ".local/state").rglob("settings.json*")
     assert (backup.read_text(), path.read_bytes()) == ('{"model": "x"}', written)
 
 

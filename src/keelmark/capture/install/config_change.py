@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import os
+import re
 import stat
-import time
+import tempfile
 from dataclasses import dataclass
-from itertools import count
 from pathlib import Path
 
+from keelmark.capture.install.backups import back_up, hide_from_git
 from keelmark.proof.errors import KeelmarkError
-from keelmark.store.layout import make_folders, write_file
+from keelmark.store.layout import make_folders, sync_folder, write_file
 
 
 def read_config(path: Path) -> bytes:
@@ -32,15 +34,16 @@ class ConfigChange:
         return self.before != self.after
 
     def diff(self) -> list[str]:
-        """With secrets masked, since a changed line can be the whole of a file that holds API keys."""
+        """The files are masked whole, since what names a secret may be on a line that did not change."""
         from difflib import unified_diff
 
         from keelmark.store.masking.masker import Masker
 
-        before, after = (
-            [line.decode("utf-8-sig", "replace") for line in data.splitlines()] for data in (self.before, self.after)
-        )
-        return list(map(Masker().text, unified_diff(before, after, str(self.path), str(self.path), n=0, lineterm="")))
+        masker, texts = Masker(), [data.decode("utf-8-sig", "replace") for data in (self.before, self.after)]
+        for text in texts:
+            masker.learn(text.encode())
+        before, after = (re.split(r"\r\n?|\n", masker.text(text).rstrip("\r\n")) if text else [] for text in texts)
+        return list(unified_diff(before, after, str(self.path), str(self.path), n=0, lineterm=""))
 
     def apply(self) -> Path | None:
         """Keeps the file's permissions, and writes through a symbolic link. Returns the backup, if any."""
@@ -50,8 +53,11 @@ class ConfigChange:
         make_folders(str(target.parent))
         if target.exists():
             mode = stat.S_IMODE(target.stat().st_mode)
-            stem = f"{self.path}.keelmark-backup-{time.strftime('%Y%m%d-%H%M%S')}"
-            backup = next(path for n in count() if not (path := Path(f"{stem}-{n}" if n else stem)).exists())
-            write_file(str(backup), self.before)
-        write_file(str(target), self.after, mode=mode)
+            backup = back_up(self.path, self.before)
+        # The new file must be on the same disk, and may be left there if this process is killed.
+        with tempfile.TemporaryDirectory(prefix=".keelmark-", dir=target.parent) as staging:
+            hide_from_git(Path(staging))
+            write_file(f"{staging}/new", self.after, mode=mode)
+            os.replace(f"{staging}/new", target)
+        sync_folder(str(target.parent))
         return backup

@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from keelmark.capture.install.backups import move_backups
 from keelmark.capture.install.config_change import ConfigChange
 from keelmark.capture.mcp import DEFAULT_PORT
 from keelmark.capture.mcp.clients import ConfigFile
@@ -23,7 +24,8 @@ MAX_CONFIG_BYTES = 256 << 20
 
 _SERVER_TABLES = ("mcpServers", "servers", "mcp_servers")
 _URL_FIELDS = ("httpUrl", "url", "serverUrl")
-_URL_CREDENTIALS = re.compile(r"(?<=://)[^/?#]*(?=@)|(?<=\?).+")
+# The user and password, the query and fragment, and a part of the path that is long enough to be a key.
+_URL_CREDENTIALS = re.compile(r"(?<=://)[^/?#]*(?=@)|(?<=[?#]).+|(?<=[^/]/)[^/?#]{16,}")
 
 
 class ServerPlan(NamedTuple):
@@ -42,14 +44,16 @@ class FilePlan:
     error: str = ""
     written: bool = False
     backup: str = ""
+    moved_backups: str = ""
 
     def apply(self) -> None:
         """A failure is kept in `error`, so that the other files still get their turn."""
-        if self.change:
-            try:
+        try:
+            self.moved_backups = move_backups(self.file.path)
+            if self.change:
                 self.backup, self.written = str(self.change.apply() or ""), True
-            except (KeelmarkError, OSError) as error:
-                self.error = explain(error)
+        except (KeelmarkError, OSError) as error:
+            self.error = explain(error)
 
     def to_json(self) -> Json:
         return {
@@ -57,7 +61,7 @@ class FilePlan:
             "path": str(self.file.path),
             "servers": [server._asdict() for server in self.servers],
             "diff": self.change.diff() if self.change else [],
-            **{name: getattr(self, name) for name in ("warning", "error", "written", "backup")},
+            **{name: getattr(self, name) for name in ("warning", "error", "written", "backup", "moved_backups")},
         }
 
 

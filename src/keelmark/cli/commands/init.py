@@ -7,6 +7,7 @@ import re
 import click
 
 from keelmark.capture.agents import AGENTS, find_agents
+from keelmark.capture.install.backups import move_backups
 from keelmark.capture.install.config_change import ConfigChange
 from keelmark.capture.install.hooks import plan_hooks, steps_left
 from keelmark.capture.sync import Intake
@@ -48,9 +49,12 @@ def command(names: tuple[str, ...], uninstall: bool, yes: bool, as_json: bool) -
     if not uninstall:
         with StoreLog.locked(store):  # Fails here, before the agent is touched, if the store cannot be written.
             pass
+    for agent in agents:
+        if moved := move_backups(agent.settings_file()):
+            say(moved, "yellow", err=as_json)
     for change in changes:
         backup = change.apply()
-        say(f"Wrote {change.path}." + (f" The old file is {backup.name}." if backup else ""), err=as_json)
+        say(f"Wrote {change.path}." + (f" The old file is {backup}" if backup else ""), err=as_json)
     report = None if uninstall else Intake(store, track).sync(agents)
     start_cataloguing(store, len(report.new) if report else 0)
     steps = [] if uninstall else [step for agent in agents for step in steps_left(agent, store)]

@@ -103,6 +103,8 @@ def install(
             _print_plan(plan)
         if apply:
             plan.apply()
+        if plan.moved_backups and not as_json:
+            say(f"  {plan.moved_backups}", "yellow")
         if plan.error:
             say(f"Error: {plan.error}", "red", err=True)
         elif plan.written and not as_json:
@@ -131,10 +133,14 @@ def _print_plan(plan: FilePlan) -> None:
 
 
 def _summary(plans: list[FilePlan], apply: bool, uninstall: bool) -> str:
+    from keelmark.capture.install.backups import backups_beside
+
     if any(plan.written for plan in plans):
         return "Restart the clients." if uninstall else "Restart the clients, use a tool, then try `keelmark list`."
+    if not apply and any(backups_beside(plan.file.path) for plan in plans):
+        return "Nothing was written. Add --apply to make any changes, and to move older backups out of git's reach."
     if not apply and any(plan.change for plan in plans):
         return "Nothing was written. Add --apply to make these changes."
     if any(plan.servers or plan.error for plan in plans):
-        return "Nothing was changed."
+        return "No settings were changed." if any(plan.moved_backups for plan in plans) else "Nothing was changed."
     return "No client here has MCP servers configured. Name a file with --config, or run this in the project's folder."
