@@ -19,7 +19,6 @@ from support.cli import eventually, keelmark, keelmark_json
 from support.mcp import rig
 
 PIPES = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-STUBBORN = "trap '' TERM; sleep 600 & echo $$ $!; wait"  # Reads nothing, and has a child of its own.
 PIECES = [b"\n", b"\r\n", b"\r", b"\0", b"\xff\xfe", b"\xef\xbb\xbf", "\u2028".encode(), b"NaN", b'"\\ud800"', b"[]"]
 
 
@@ -40,24 +39,10 @@ def echo(proxy, line):
         assert answer.result() == line
 
 
-def is_running(pid):
-    try:
-        return Path(f"/proc/{int(pid)}/stat").read_text().rpartition(") ")[2][0] != "Z"
-    except (FileNotFoundError, ProcessLookupError):
-        return False
-
-
 def recorder_of(proxy):
-    """Of its two children, the one that leads a session."""
-    listed = [int(path.name) for path in Path("/proc").glob("[0-9]*")]
-    for pid in listed:
-        try:
-            parent, _, session = map(int, Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2].split()[1:4])
-        except OSError:
-            continue
-        if (parent, session) == (proxy.pid, pid):
-            return pid
-    return None
+    """It is the relay's child."""
+    parents = rig.parents()
+    return next((pid for pid, parent in parents.items() if parents.get(parent) == proxy.pid), None)
 
 
 def gaps(store):
@@ -134,36 +119,18 @@ def test_a_server_that_handles_a_signal_lives_on():
         assert proxy.communicate(b"still here\n")[0] == b"still here\n"
 
 
-@linux
-def test_a_server_that_ignores_the_end_of_input_is_ended_and_its_call_is_unanswered(store):
-    with wrap("sh", "-c", STUBBORN) as proxy:
-        processes = proxy.stdout.readline().split()
-        proxy.communicate(json.dumps(rig.call(1)).encode() + b"\n", timeout=rig.PATIENCE)
-        assert proxy.returncode == -signal.SIGKILL
-    eventually(lambda: not any(map(is_running, processes)))
-    assert rig.outcomes(store)[0][1]["unanswered"] is True
-
-
-@linux
-def test_what_a_finished_server_left_running_is_ended():
-    done = keelmark("mcp", "wrap", "--", "sh", "-c", "sleep 600 & echo $!")
-    eventually(lambda: not is_running(done.stdout))
-
-
-@linux
-def test_a_killed_proxy_leaves_no_server_and_a_record_that_says_so(store):
-    with wrap("sh", "-c", STUBBORN) as proxy:
-        line = proxy.stdout.readline()
-        eventually(lambda: rig.payloads(store, "server") == [line])
-    eventually(lambda: not any(map(is_running, line.split())))
-    rig.await_end(store)
-    assert gaps(store) == ["proxy_killed"]
-
-
 def test_a_command_that_cannot_start_is_named(tmp_path):
     assert "cannot start 'no-such-server'" in keelmark("mcp", "wrap", "--", "no-such-server", status=127).stderr
     assert "Permission denied" in keelmark("mcp", "wrap", "--", tmp_path, status=126).stderr
     assert "Missing argument" in keelmark("mcp", "wrap", "--", status=2).stderr
+
+
+@pytest.mark.parametrize(
+    "command", ["npx srv --key hunter2x", "KEY=hunter2x", "https://hunter2x@x.example/", "/bin/sh a/hunter2x"]
+)
+def test_a_command_line_that_is_given_as_the_program_is_not_quoted(store, command):
+    said = keelmark("mcp", "wrap", "--", command, status=127).stderr
+    assert f"cannot start '{command[:3]}" in said and "hunter2x" not in said and not store.path.exists()
 
 
 def test_a_running_proxy_adds_heads_and_its_session_is_d1(store):
@@ -229,7 +196,7 @@ def test_traffic_outlives_the_recorder_and_a_gap_says_so(store):
         echo(proxy, b"one\n")
         eventually(lambda: rig.payloads(store, "server"))
         os.kill(recorder := recorder_of(proxy), signal.SIGKILL)
-        eventually(lambda: not is_running(recorder))
+        eventually(lambda: not rig.is_running(recorder))
         echo(proxy, b"two\n")
         assert b"no longer recorded" in proxy.communicate()[1]
     assert "recorder_died" in gaps(store)

@@ -147,3 +147,18 @@ def outcomes(store):
 def await_end(store):
     """A client may kill the proxy, whose recorder then finishes alone."""
     eventually(lambda: len(events(store, "session.end")) == len(store.sessions()) > 0)
+
+
+def _process_fields(pid):
+    try:
+        return Path(f"/proc/{int(pid)}/stat").read_text().rpartition(") ")[2].split()
+    except OSError:
+        return ["Z", "0"]
+
+
+def is_running(pid):
+    return _process_fields(pid)[0] != "Z"
+
+
+def parents():
+    return {int(path.name): int(_process_fields(path.name)[1]) for path in Path("/proc").glob("[0-9]*")}

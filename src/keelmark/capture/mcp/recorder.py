@@ -15,7 +15,6 @@ from typing import Any
 from keelmark.capture.mcp import tap
 from keelmark.capture.mcp.framing import FRAMINGS, Frame
 from keelmark.capture.mcp.ledger import Ledger
-from keelmark.capture.mcp.processes import end_group
 
 GATHER_SECONDS = 0.04  # A recorder that woke for every frame would take the processor from the proxy.
 
@@ -49,7 +48,6 @@ class Recorder:
     def __init__(self, ledger: Ledger) -> None:
         self._ledger = ledger
         self._streams: dict[int, Stream] = {}
-        self._server = 0
         self._ended = False
 
     def take(self, verb: int, when: int, number: int, value: Any) -> None:
@@ -68,16 +66,12 @@ class Recorder:
                 self._finish(when, stream)
             reason = f"Recording stalled, so about {value:,} bytes of traffic were relayed but not recorded."
             self._ledger.gap("recorder_stalled", reason.encode(), when)
-        elif verb == tap.SERVER:
-            self._server = value
 
     def close(self) -> None:
         if not self._ended:
             reason = b"The proxy was killed, or gave up waiting for the disk. Its last frames may be missing."
             self._ledger.gap("proxy_killed", reason, time.time_ns())
             self._record(time.time_ns(), "end", {"reason": "the proxy was killed"})
-            if self._server:
-                end_group(self._server)
         self._ledger.close()
 
     def _take_data(self, when: int, number: int, data: bytes) -> None:

@@ -4,6 +4,7 @@ Parsing, hashing and the disk then never hold up a frame, and what was handed ov
 if the proxy is killed. A client waits for this to start, so it imports only C modules.
 """
 
+import _signal  # type: ignore[import-not-found]
 import fcntl
 import marshal
 import os
@@ -24,7 +25,6 @@ CLOSE = 2  # A stream is over.
 RECORD = 3  # (kind, fields): a record that the proxy writes about its own work.
 GAP = 4  # (kind, reason).
 SKIPPED = 5  # So many bytes were relayed but not handed over.
-SERVER = 6  # The process group to end if the proxy dies.
 
 
 def widen_pipe(pipe: int) -> None:
@@ -173,6 +173,9 @@ def _become_recorder(pipe: int, store: str | None, session_id: str) -> None:
     status = 1
     try:
         os.setsid()
+        for number in _signal.sigpending():  # It was meant for the group that this process has just left.
+            _signal.sigwait([number])
+        _signal.pthread_sigmask(_signal.SIG_SETMASK, [])
         os.dup2(pipe, 0)
         os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
         os.closerange(3, 1024)
