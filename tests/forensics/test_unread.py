@@ -3,8 +3,10 @@
 import getpass
 import json
 import resource
+from hashlib import sha256
 from itertools import count, islice
 from pathlib import Path
+from zipfile import ZipFile
 
 import pytest
 
@@ -52,7 +54,8 @@ def test_every_command_says_who_erased_what_and_when(store, how):
     assert (unread["reason"], unread["place"], bool(unread["overwritten"])) == ("erased", "store", bool(how))
     by = unread["by"] and f" by {getpass.getuser()}"
     words = f"erased in the store{by} on {unread['time'][:10]} at {unread['time'][11:19]}"
-    whole_store = [["list"], ["incident", "--all"], ["anomalies"], ["search", "collect"]]
+    whole_store = [["incident", "--all"], ["anomalies"], ["search", "collect"]]
+    assert f"unknown  [erased{by} on {unread['time'][:10]}" in said("list")
     for command in [*whole_store, *readings(session.id), ["incident", "after.zip"], ["show", "after.zip"]]:
         text = said(*command)
         assert words in text and not any(phrase in text for phrase in CLEAN), text
@@ -72,6 +75,27 @@ def test_what_is_still_known_is_a_lower_bound_and_no_filter_or_order_hides_the_r
     assert find_sessions(store, Filter(risk="high")).total == 3
     assert "unknown, at least high 70" in said("list")
     keelmark("incident", "--all", "--fail-on", "high", status=1)
+
+
+def test_expiry_and_a_recorded_loss_leave_the_risk_unknown(store):
+    expired, cut = steered(store), steered(store)
+    rewrite(cut, lambda data: b"".join(data.splitlines(keepends=True)[:2]))
+    keelmark("repair", "--yes")
+    assert "signed records were lost" in said("incident", cut.id, "--fail-on", "high", status=3)
+    keelmark("retain", "--max", "1s", "--yes")
+    eventually(lambda: keelmark("sync") and "expired in the store" in said("show", expired.id))
+    assert [each["risk_level"] for each in keelmark_json("list", "--risk", "high")] == ["unknown"] * 2
+
+
+def test_an_unzipped_bundle_is_read_like_the_zip(store):
+    keelmark("seal", steered(store).id, "-o", "whole.zip")
+    with ZipFile("whole.zip") as bundle:
+        bundle.extractall("unzipped")
+    assert said("incident", "unzipped/") == said("incident", "whole.zip")
+    digest = sha256(Path("unzipped/manifest.note").read_bytes()).hexdigest()
+    assert keelmark_json("report", "unzipped", "-o", "report.html")["sha256"] == digest
+    assert "sha256sum unzipped/manifest.note" in Path("report.html").read_text()
+    assert Api.of_bundle("unzipped/").state("unzipped")["verdict"]["verdict"] == "verified"
 
 
 def test_a_masked_secret_is_not_an_erasure(store):

@@ -94,10 +94,16 @@ def with_marks(event: Event, text: str) -> str:
     return "".join(f"[{mark}] " for mark in marks_of(event)) + text
 
 
-def unread_text(unread: Sequence[Json]) -> str:
-    """Of `Unread`s as JSON. Empty if all was read."""
+def unread_text(unread: Sequence[Json], *, brief: bool = False) -> str:
+    """Of `Unread`s as JSON. Empty if all was read. `brief` keeps of an erasure only who and when."""
     more = [f"and {len(unread) - _LISTED_UNREAD:,} more"] if len(unread) > _LISTED_UNREAD else []
-    return "; ".join([each["text"] for each in unread[:_LISTED_UNREAD]] + more)
+    texts = [_who_and_when(each) if brief and each["time"] else each["text"] for each in unread[:_LISTED_UNREAD]]
+    return "; ".join(texts + more)
+
+
+def _who_and_when(erased: Json) -> str:
+    by = erased["by"] and f" by {one_line(erased['by'], 40)}"
+    return f"{erased['reason']}{by} on {erased['time'][:16].replace('T', ' ')}"
 
 
 def main_argument(arguments: Any) -> Any:

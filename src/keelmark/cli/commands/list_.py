@@ -79,7 +79,8 @@ def _colour(session: dict[str, Any]) -> str | None:
 def _row(session: dict[str, Any], short_id: str) -> list[str]:
     started = (session["started"] or "")[:16].replace("T", " ")
     risk = risk_text(session["risk"], is_known=not session["unread"]) or "-"
-    name = f"[{unread_text(session['unread'])}] {session['name']}" if session["unread"] else session["name"]
+    unread = unread_text(session["unread"], brief=True)
+    name = f"[{unread}] {session['name']}" if unread else session["name"]
     integrity = "unreadable" if session["verdict"] == "unreadable" else session["integrity"]
     counts = [f"{session['tool_calls']:,}", session["grade"], integrity, risk]
     return [short_id, started, session["source"] or "", *counts, session["problem"] or name]

@@ -130,7 +130,8 @@ def _actions(incidents: list[Incident]) -> set[tuple[int | None, str]]:
 
 def _marks(marks: Iterable[str]) -> Pieces:
     """A badge cannot break across lines, so a long one is plain text."""
-    styled = (Text(mark[0].upper() + mark[1:], WARN if len(mark) <= BADGE_CHARS else STRONG) for mark in marks)
+    texts = (mark[0].upper() + mark[1:] for mark in marks)
+    styled = (Text(text, WARN) if len(text) <= BADGE_CHARS else Text(f"({text})", MUTED) for text in texts)
     return [piece for mark in styled for piece in (mark, " ")]
 
 

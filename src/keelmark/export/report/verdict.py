@@ -64,9 +64,9 @@ def verdict_of(checked: Checked) -> Answer:
         if result.signed_records < result.records:
             reason += f" Records from {result.signed_records} on are not signed yet."
         reasons = {each.reason for each in checked.analysis.unread}
-        word = "Verified excerpt" if "excerpt" in reasons else "Verified"
-        if removals := [each for each in ERASURE_REASONS if each in reasons]:
-            word += f", content {' and '.join(removals)}"
+        removals = [each for each in ERASURE_REASONS if each in reasons]
+        word = f"Verified, content {removals[0]}" if removals else "Verified"
+        word = "Verified excerpt" if "excerpt" in reasons else word
         return Answer(
             "Verdict", WARN if removals else GOOD, word, f"{reason} This is a verdict on the record, not on the agent."
         )

@@ -34,6 +34,10 @@ const INTEGRITIES = [
 
 const REMOVALS = { erased: "Content erased", expired: "Content expired" };
 
+/** Who and when come first, since a row has little room. */
+const briefly = ({ reason, by, time, text }) =>
+  capital(time ? `${reason}${by && ` by ${by}`} on ${dateTime(time)}` : text);
+
 function integrityBadge({ integrity, verdict, isChecked }) {
   if (integrity !== "intact")
     return badge("alarm", icon("broken"), verdict === "unreadable" ? "UNREADABLE" : "TAMPERED");
@@ -46,7 +50,7 @@ function sessionRow(session, index) {
   const unread = session.unread.map((each) => each.text).join("; ");
   const details = [
     h("code", shortId(session.id)),
-    unread && h("span.unread", { title: unread }, capital(unread)),
+    unread && h("span.unread", { title: unread }, session.unread.map(briefly).join("; ")),
     ...(session.labels ?? []),
     session.project,
   ].filter(Boolean);
