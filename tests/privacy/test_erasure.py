@@ -16,11 +16,9 @@ from keelmark.index.evidence import StoredSession
 from keelmark.index.search import Filters, search
 from keelmark.proof.line import encode_payload
 from keelmark.store import segments
-from keelmark.store.erasure.erase import Outcome, Plans, erase, erase_each, finish_erasures
-from keelmark.store.erasure.expiry import due_to_expire, enforce
+from keelmark.store.erasure.erase import Eraser, erase, finish_erasures
 from keelmark.store.erasure.plan import Request
-from keelmark.store.erasure.policy import Policy, place_hold, set_retention, time_ago
-from keelmark.store.heads import add_head
+from keelmark.store.erasure.policy import Policy
 from keelmark.store.spool import spool
 from keelmark.store.store import Store, search_part
 from support.cli import eventually, keelmark, keelmark_json
@@ -29,7 +27,6 @@ from support.planted import Agent, bundle_bytes, files_holding, noise, token
 
 OUT = Path("out.zip")
 NAME = "Zephyrine"
-DAY = 86400
 
 
 @pytest.fixture
@@ -71,11 +68,10 @@ def test_a_value_leaves_every_file_and_does_not_come_back(store, agent):
 
 
 def test_a_plan_is_made_again_if_the_session_grew_after_the_preview(store, agent):
-    plans, asked = Plans(), Request(values=[NAME])
-    assert plans.get(agent.session, asked) is plans.get(agent.session, asked)
-    plans.get(agent.session, asked)
+    eraser = Eraser(store)
+    previewed = eraser.preview(agent.session, Request(values=[NAME]), Policy())
     agent.prompt(f"and tell {NAME}")
-    erase(agent.session, asked, plans)
+    eraser.carry_out([previewed])
     assert files_holding(store, NAME) == []
 
 
@@ -242,91 +238,6 @@ def erase_beside(store, command):
 
 def test_erasing_beside_a_live_python_writer_loses_no_record(store):
     erase_beside(store, [sys.executable, "-c", PYTHON_WRITER, store.path])
-
-
-def aged(store, name, *ages):
-    session = store.session(name)
-    appender = session.appender("test")
-    for age in ages:
-        member = encode_payload(f"aged {age} days {token(age)}".encode())[0]
-        appender.append([appender.entry("note", member, when=time_ago(age * DAY))])
-    add_head(session)
-    return session
-
-
-def test_nothing_within_the_minimum_period_can_be_erased(store):
-    aged(store, "s", 40, 10)
-    keelmark("retain", "--min", "30d")
-    assert "minimum retention period of 30d" in keelmark("erase", "s", "--yes", status=1).stderr
-    keelmark("erase", "s", "--only", "0", "--yes")
-    assert not files_holding(store, "aged 40") and files_holding(store, "aged 10")
-    assert "no answer" in keelmark("retain", "--min", "1d", status=2).stderr
-    assert "longer than the maximum" in keelmark("retain", "--max", "1w", status=2).stderr
-    assert "not a period" in keelmark("retain", "--max", "6m", status=2).stderr
-
-
-def test_content_past_the_maximum_expires_with_its_copies_unless_it_is_held(store):
-    session, held = aged(store, "s", 400, 100, 10), aged(store, "held", 500)
-    assert enforce(store) == [] and "everything is kept" in keelmark("retain").stdout
-    keelmark("hold", "held", "--reason", "case 14")
-    assert "no answer" in keelmark("retain", "--max", "1y", status=2).stderr
-    assert [each["records"] for each in keelmark_json("retain", "--max", "1y", "--yes")["expired"]] == [1]
-    assert (
-        not files_holding(store, "aged 400") and files_holding(store, "aged 100") and files_holding(store, "aged 500")
-    )
-    assert set(check(session).withheld.values()) == {"expired"} and enforce(store) == []
-    keelmark("hold", "held", "--release")
-    keelmark("sync")
-    assert not files_holding(store, "aged 500") and check(held).verdict == "verified"
-    history = [each["type"] for each in keelmark_json("show", "keelmark-policy")]
-    assert history == ["hold", "retention", "release"] and len(keelmark_json("list")) == 2
-
-
-@pytest.mark.parametrize(("maximum", "expired"), [(None, 0), (365 * DAY, 1)])
-def test_an_expiry_under_way_keeps_to_a_maximum_that_was_raised_meanwhile(store, maximum, expired):
-    aged(store, "s", 400, 100)
-    set_retention(store, None, 30 * DAY)
-    due = due_to_expire(store, Policy.load(store))
-    set_retention(store, None, maximum)
-    assert erase_each(store, *due) == [Outcome("s", expired)] and files_holding(store, "aged 100")
-
-
-def test_content_expires_unasked_in_a_store_that_only_an_sdk_writes_to(store):
-    old = aged(store, "s", 400, 10)
-    set_retention(store, None, 365 * DAY)
-    with api.Recorder(store=store.path).session("next"):
-        pass
-    eventually(lambda: check(old).withheld and not (old.folder / "erasing").exists())
-    assert not files_holding(store, "aged 400") and files_holding(store, "aged 10")
-
-
-def test_a_hold_blocks_erasure_there_and_only_there(store):
-    for name in ("held", "free"):
-        append(store.session(name), NAME)
-    assert keelmark_json("hold", "held")[0]["session"] == "held"
-    assert "under a hold" in keelmark("erase", "--value", NAME, "--yes", status=1).stderr
-    assert not check(store.session("held")).withheld and check(store.session("free")).withheld
-    keelmark("hold", "--all")
-    keelmark("hold", "held", "--release")
-    assert "--release --all" in keelmark("erase", "held", "--yes", status=1).stderr
-    assert "there is no hold" in keelmark("hold", "free", "--release", status=2).stderr
-    assert "cannot be erased" in keelmark("erase", "keelmark-policy", "--yes", status=1).stderr
-
-
-@pytest.mark.parametrize("damage", ["cut", "deleted"])
-def test_a_hold_cannot_be_lifted_by_editing_the_store(store, damage):
-    aged(store, "s", 1)
-    set_retention(store, None, 1000 * DAY)
-    place_hold(store, "s")
-    ledger = store.policy_ledger()
-    if damage == "cut":
-        (ledger.folder / "ledger.jsonl").write_bytes(next(ledger.lines()))
-    else:
-        shutil.rmtree(ledger.folder)
-    assert "holds and retention is damaged" in keelmark("erase", "s", "--yes", status=1).stderr
-    keelmark("verify", "--all", status=1)
-    keelmark("repair", "--yes")
-    keelmark("verify", "--all")
 
 
 def test_repair_keeps_an_erased_session_verifiable_even_if_the_erasure_record_was_lost(store):

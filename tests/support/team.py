@@ -100,7 +100,7 @@ class Team:
         objects, machines = self.archive.objects, tuple(each["id"] for each in list_machines(self.archive))
         versions = [each for each in objects.everything() if each.name.startswith(machines)]
         frames = (frame for name, version, _ in versions for frame in split_sections(objects.read(name, version))[3:])
-        return b"".join(map(unpack, frames))
+        return b"".join(unpack(frame.removeprefix(b"keelmark statements v1\n")) for frame in frames)
 
     def alerts(self):
         return sorted(each["kind"] for each in list_alerts(self.archive))

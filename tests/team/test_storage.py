@@ -9,7 +9,6 @@ from functools import partial
 
 import pytest
 from botocore.exceptions import ClientError
-from sqlalchemy import update
 
 from keelmark.proof.errors import KeelmarkError
 from keelmark.store.erasure.erase import erase
@@ -18,11 +17,10 @@ from keelmark.store.log import rotate_key
 from keelmark.store.repair import plan_repair, repair
 from keelmark.team.archive import erasure, indexing
 from keelmark.team.archive.archive import Archive
-from keelmark.team.archive.holds import load_policy, set_hold, set_retention
+from keelmark.team.archive.holds import load_policy, place_hold
 from keelmark.team.archive.inspection import check_storage, rebuild
 from keelmark.team.archive.objects import UnavailableError, object_name
 from keelmark.team.archive.settings import Settings
-from keelmark.team.archive.tables import StoredPart
 from support.planted import Agent, bundle_bytes, token
 from support.team import notes, team_thread
 
@@ -63,7 +61,7 @@ def test_a_copy_that_arrives_later_does_not_bring_an_erased_record_back(team, st
     team.post("erase", session=session.id)
     erase(session, Request(values=[ADDRESS]))
     assert team.push(store).records and b"Write to" not in bundle_bytes(team.download(session.id))
-    erasure.expire(team.archive, None)
+    erasure.expire(team.archive)
     assert b"Write to" not in team.stored_records() and team.verified(session)
 
 
@@ -103,7 +101,7 @@ def test_an_erasure_reaches_the_same_records_in_each_version_of_a_session(team, 
     if not erased_first:
         erase_it()
     assert team.hits(ADDRESS) == [] and ADDRESS.encode() not in bundle_bytes(team.download(second))
-    erasure.expire(team.archive, None)
+    erasure.expire(team.archive)
     assert ADDRESS.encode() not in team.stored_records() and team.verified(session, second)
     assert second in {hit["session"] for hit in team.hits("cart.py")}
 
@@ -112,14 +110,6 @@ def test_a_hold_covers_the_version_of_a_session_that_a_repair_starts(team, store
     team.push((session := notes(store, "s", 3)).store)
     team.post("hold", session="s")
     assert "is under a hold" in team.post("erase", 409, session=repaired(team, store, session))["error"]
-
-
-def test_expiry_stops_when_the_period_is_lengthened_while_it_runs(team, store):
-    team.push((session := notes(store, "s", 3)).store)
-    with team.archive.database.change() as db:
-        db.execute(update(StoredPart).values(expires_from="2020"))
-    set_retention(team.archive, "a test", None, 900 * 365 * 86400)
-    assert erasure.expire(team.archive, 86400) == [] and team.verified(session).withheld == {}
 
 
 def test_what_an_indexer_read_before_an_erasure_is_not_written_after_it(team, store, monkeypatch):
@@ -142,14 +132,14 @@ def test_holds_and_the_minimum_period_block_erasure_and_the_maximum_expires(team
     assert "is under a hold; `keelmark team hold --release" in team.post("erase", 409, session=session.id)["error"]
     team.post("retain", minimum="1d", maximum="none")
     assert "within the minimum retention period of 1d" in team.post("erase", 409, session=other.id)["error"]
-    assert team.post("retain", minimum="none", maximum="1d")["expired"] == []
+    assert team.post("retain", minimum="none", maximum="1d", yes=True)["expired"] == []
 
     time.sleep(1)
-    assert len(team.post("retain", minimum="none", maximum="1s")["expired"]) == 1
+    assert len(team.post("retain", minimum="none", maximum="1s", yes=True)["expired"]) == 1
     assert set(team.verified(other).withheld.values()) == {"expired"} and team.verified(session).withheld == {}
     team.post("hold", session=session.id, release=True)
-    assert len(erasure.expire(team.archive, 1)) == 1 and ADDRESS.encode() not in team.stored_records()
-    assert erasure.expire(team.archive, 1) == []
+    assert len(erasure.expire(team.archive)) == 1 and ADDRESS.encode() not in team.stored_records()
+    assert erasure.expire(team.archive) == []
 
 
 @pytest.mark.parametrize("step", ["revise", "destroy"])
@@ -166,7 +156,7 @@ def test_an_erasure_that_is_cut_off_hides_at_once_and_is_finished_later(team, st
         patch.setattr(team.archive.objects, step, cut_off)
         assert "cut off" in team.post("erase", 409, session=session.id)["error"]
     assert ADDRESS.encode() in team.stored_records() and ADDRESS.encode() not in bundle_bytes(team.download(session.id))
-    assert team.verified(other) and not erasure.expire(team.archive, None)[0].problem
+    assert team.verified(other) and not erasure.expire(team.archive)[0].problem
     assert ADDRESS.encode() not in team.stored_records() and check_storage(team.archive, deep=True).problems == []
 
 
@@ -214,7 +204,7 @@ def test_a_hold_is_a_legal_hold_on_every_object_of_the_session_and_on_no_other(s
 
         def place_the_hold_meanwhile(*arguments, **lock):
             del team.archive.objects.create
-            set_hold(team.archive, "a test", None, "")
+            place_hold(team.archive, "a test", None, "")
             return team.archive.objects.create(*arguments, **lock)
 
         team.archive.objects.create = place_the_hold_meanwhile

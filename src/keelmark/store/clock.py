@@ -18,6 +18,7 @@ from typing import NamedTuple
 CLOCK_FILE = "clock"
 PROBATION = 86400  # Seconds.
 LONGEST_JUMP = 14 * 86400
+_DRIFT = 60
 
 Position = tuple[int, int]  # In a store's log: the number of an origin, and a count of its heads.
 
@@ -29,6 +30,13 @@ class Reading(NamedTuple):
     boot: str = ""
     uptime: float = 0
     is_trusted: bool = False  # A person has said that the clock is right, and so were its jumps.
+
+    def is_same_boot(self, earlier: Reading) -> bool:
+        return bool(self.boot) and earlier.boot == self.boot and earlier.uptime <= self.uptime
+
+    def follows_evenly(self, earlier: Reading) -> bool:
+        """Whether the clock has not jumped since, by as much as a second."""
+        return self.is_same_boot(earlier) and abs(self.wall - self.uptime - earlier.wall + earlier.uptime) < 1
 
 
 def read_clock(*, is_trusted: bool = False) -> Reading:
@@ -45,10 +53,6 @@ def _boot() -> str:
         return os.uname().nodename.encode(errors="replace").hex()[:32] or "0"
 
 
-def is_same_boot(earlier: Reading, later: Reading) -> bool:
-    return bool(later.boot) and earlier.boot == later.boot and earlier.uptime <= later.uptime
-
-
 class _Step(NamedTuple):
     """From one reading to the next."""
 
@@ -59,7 +63,7 @@ class _Step(NamedTuple):
 
 def _step(earlier: Reading, later: Reading) -> _Step:
     shown = later.wall - earlier.wall
-    if same_boot := is_same_boot(earlier, later):
+    if same_boot := later.is_same_boot(earlier):
         sure = later.uptime - earlier.uptime
     else:  # Old records say nothing of the uptime, so a likely gap after them is believed.
         is_likely = not earlier.boot and (not later.boot or shown <= max(LONGEST_JUMP, later.uptime))
@@ -90,7 +94,8 @@ def ages_of(readings: Sequence[Reading]) -> list[float]:
 def doubt_about(readings: Sequence[Reading], period: int) -> float:
     """The most seconds that go uncounted, of any reading that would be older than `period` if they counted."""
     trusting = ages_of([*readings[:-1], readings[-1]._replace(is_trusted=True)])
-    return max((shown - age for age, shown in zip(ages_of(readings), trusting) if age <= period < shown), default=0)
+    doubt = max((shown - age for age, shown in zip(ages_of(readings), trusting) if age <= period < shown), default=0)
+    return doubt if doubt > _DRIFT else 0
 
 
 def mark_line(position: Position, reading: Reading) -> str:

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from keelmark.cli.options import yes_option
-from keelmark.cli.privacy_options import only_option
+from keelmark.cli.privacy_options import asks_for_change, hold_options, only_option, retention_options, substring_option
 from keelmark.cli.team_commands.opening import open_archive, operator, print_items, team_options
-from keelmark.cli.terminal import confirm, print_json, read_values, say
+from keelmark.cli.terminal import print_json, read_values, say
 from keelmark.proof.seqs import Seqs
 
 if TYPE_CHECKING:
@@ -22,6 +22,18 @@ def _key_of(archive: Archive, name: str) -> str:
 
     with archive.database.open() as db:
         return find_session(db, None, name).key
+
+
+def _as_row(session: dict[str, Any]) -> dict[str, Any]:
+    from keelmark.index.catalogue import risk_text
+    from keelmark.index.phrases import unread_text
+
+    unread = unread_text(session.get("unread", []))
+    return session | {
+        "machine": ", ".join(session["labels"]),
+        "risk": risk_text(session["risk"], is_known=not unread) or "-",
+        "name": f"[{unread}] {session['name']}" if unread else session["name"],
+    }
 
 
 @click.command("list", short_help="List the sessions.")
@@ -42,7 +54,7 @@ def list_(text: str | None, data: Path, limit: int, as_json: bool) -> None:
         archive.record(operator(), "list", what="sessions")
         with archive.database.open() as db:
             found = list_sessions(db, None, Filter(text=text), "active", True, 0, limit).sessions
-    shown = found if as_json else [each | {"machine": ", ".join(each["labels"])} for each in found]
+    shown = found if as_json else list(map(_as_row, found))
     print_items(shown, ("key", "id", "machine", "records", "risk", "name"), "There is no such session.", as_json)
 
 
@@ -75,12 +87,20 @@ def export(name: str, output: Path | None, only: Seqs | None, include_secrets: b
 @click.command()
 @click.argument("name", metavar="[SESSION]", required=False)
 @only_option("Only the events at these records.")
-@click.option("--value", "values", metavar="TEXT", multiple=True, help="Only records with this text. `-` reads a line.")
+@click.option("--value", "values", metavar="TEXT", multiple=True, help="Only this value. `-` reads a line of input.")
+@substring_option
 @click.option("--dry-run", is_flag=True, help="Only show what would be erased.")
 @yes_option
 @team_options
 def erase(
-    name: str | None, only: Seqs | None, values: tuple[str, ...], dry_run: bool, yes: bool, data: Path, as_json: bool
+    name: str | None,
+    only: Seqs | None,
+    values: tuple[str, ...],
+    substring: bool,
+    dry_run: bool,
+    yes: bool,
+    data: Path,
+    as_json: bool,
 ) -> int:
     """Take content out of the archive for good. Its bundles still verify.
 
@@ -93,62 +113,61 @@ def erase(
     """
     if name is None and (only or not values):
         raise click.UsageError("Name one session, or give --value alone to erase it from every session.")
+    if substring and not values:
+        raise click.UsageError("--substring goes with --value.")
     with open_archive(data) as archive:
-        from keelmark.cli.erasure_report import print_outcomes, print_problems
+        from keelmark.cli.erasing import confirm_and_erase
         from keelmark.store.erasure.plan import Request
         from keelmark.team.archive import erasure
 
-        request = Request(only, read_values(values))
-        keys = erasure.all_sessions(archive) if name is None else [_key_of(archive, name)]
-        outcomes = []
-        if dry_run or not yes:
-            outcomes = erasure.erase(archive, operator(), keys, request, dry_run=True)
-            print_outcomes("This would erase:" if dry_run else "This will erase, for good:", outcomes, err=as_json)
-            keys = [] if dry_run else [each.session for each in outcomes if not each.problem]
-        if keys:
-            confirm("Erase?", yes)
-            outcomes = erasure.erase(archive, operator(), keys, request) + [each for each in outcomes if each.problem]
-            print_outcomes("Erased, and recorded the erasure:", outcomes, err=as_json)
-            if not all(each.problem for each in outcomes):
-                say(erasure.BEYOND_REACH, err=as_json)
-        if not outcomes:
-            say("There is nothing to erase.", err=as_json)
-    if as_json:
-        print_json({"dry_run": dry_run, "sessions": [each._asdict() for each in outcomes]})
-    return print_problems(outcomes)
+        request = Request(only, read_values(values), substring)
+        return confirm_and_erase(
+            erasure.preview(archive, operator(), None if name is None else _key_of(archive, name), request),
+            lambda previewed: erasure.carry_out(archive, operator(), previewed),
+            hidden=[value for value, typed in zip(request.values, values) if typed == "-"],
+            beyond_reach=erasure.BEYOND_REACH,
+            dry_run=dry_run,
+            yes=yes,
+            as_json=as_json,
+        )
 
 
 @click.command(short_help="Place, release or list legal holds.")
 @click.argument("name", metavar="[SESSION]", required=False)
-@click.option("--all", "everything", is_flag=True, help="Every session, including those still to come.")
-@click.option("--reason", default="", metavar="TEXT", help="Recorded with the hold or its release.")
-@click.option("--release", is_flag=True, help="Lift the hold.")
+@hold_options
 @team_options
-def hold(name: str | None, everything: bool, reason: str, release: bool, data: Path, as_json: bool) -> None:
+def hold(
+    name: str | None, everything: bool, reason: str, release: bool, hold_id: str, data: Path, as_json: bool
+) -> None:
     """Keep a session from being erased or expiring; in a bucket, by a legal hold. With no argument, list the holds.
+
+    Holds stack: each has an id, and a release lifts only one.
 
     \b
     Example:
       keelmark team hold SESSION --reason "case 2027-14" --data ./archive
     """
-    if (name is not None and everything) or (name is None and not everything and (release or reason)):
-        raise click.UsageError("Name one session, or give --all.")
+    is_change = asks_for_change(name, everything, reason, release, hold_id)
     with open_archive(data) as archive:
-        from keelmark.team.archive.holds import load_policy, set_hold
+        from keelmark.team.archive.holds import load_policy, place_hold, release_hold
 
-        if name is not None or everything:
-            set_hold(archive, operator(), None if name is None else _key_of(archive, name), reason, release=release)
-        holds = list(load_policy(archive).holds.values())
+        key = None if name is None else _key_of(archive, name)
+        if release:
+            say(f"Released the hold {release_hold(archive, operator(), key, reason, hold_id)['id']}.", err=as_json)
+        elif is_change:
+            say(f"Placed the hold {place_hold(archive, operator(), key, reason)}.", err=as_json)
+        holds = load_policy(archive).holds
     shown = holds if as_json else [each | {"session": each["session"] or "(every session)"} for each in holds]
-    print_items(shown, ("since", "session", "by", "reason"), "There are no holds.", as_json)
+    print_items(shown, ("id", "since", "session", "by", "reason"), "There are no holds.", as_json)
 
 
 @click.command()
-@click.option("--min", "minimum", metavar="PERIOD", help="Nothing younger than this can be erased.")
-@click.option("--max", "maximum", metavar="PERIOD", help="Content older than this expires. Its commitments stay.")
+@retention_options
 @yes_option
 @team_options
-def retain(minimum: str | None, maximum: str | None, yes: bool, data: Path, as_json: bool) -> int:
+def retain(
+    minimum: str | None, maximum: str | None, trust_clock: bool, dry_run: bool, yes: bool, data: Path, as_json: bool
+) -> int:
     """Show or change the retention periods, and expire what is due. By default everything is kept.
 
     A period is like 12h, 90d, 6w or 7y, or `none`. It counts from when a record reached the archive.
@@ -159,31 +178,19 @@ def retain(minimum: str | None, maximum: str | None, yes: bool, data: Path, as_j
       keelmark team retain --min 180d --max 2y --data ./archive
     """
     with open_archive(data) as archive:
-        from keelmark.cli.erasure_report import print_outcomes, print_problems
-        from keelmark.store.erasure.policy import check_periods, format_period, parse_period
-        from keelmark.team.archive.erasure import expire
-        from keelmark.team.archive.holds import load_policy, set_retention
+        from keelmark.cli import erasing
+        from keelmark.team.archive.erasure import BEYOND_REACH, Retention
 
-        old = load_policy(archive)
-        least = old.minimum if minimum is None else parse_period(minimum)
-        most = old.maximum if maximum is None else parse_period(maximum)
-        if (least, most) != (old.minimum, old.maximum):
-            check_periods(least, most)
-            if (least or 0) < (old.minimum or 0):
-                confirm(f"Shorten the minimum period from {format_period(old.minimum)}? The change is recorded.", yes)
-            if due := expire(archive, most, dry_run=True):
-                print_outcomes(
-                    "This will expire at once, for good:", [e._replace(problem="") for e in due], err=as_json
-                )
-                confirm("Go ahead?", yes)
-            set_retention(archive, operator(), least, most)
-        expired = expire(archive, most)
-    if as_json:
-        print_json({"minimum": least, "maximum": most, "expired": [each._asdict() for each in expired]})
-    else:
-        say(f"Minimum: {format_period(least)}. Maximum: {format_period(most)}.")
-        print_outcomes("Expired:", expired)
-    return print_problems(expired)
+        return erasing.retain(
+            Retention(archive, operator()),
+            (minimum, maximum),
+            command="keelmark team retain",
+            beyond_reach=BEYOND_REACH,
+            trust_clock=trust_clock,
+            dry_run=dry_run,
+            yes=yes,
+            as_json=as_json,
+        )
 
 
 COMMANDS = [list_, export, erase, hold, retain]

@@ -15,30 +15,31 @@ from keelmark.proof.errors import explain
 from keelmark.store.store import Store
 
 if TYPE_CHECKING:
-    from keelmark.store.erasure.erase import Outcome
-    from keelmark.store.erasure.plan import Request
+    from keelmark.store.erasure.ages import Ages
+    from keelmark.store.erasure.erase import Eraser
+    from keelmark.store.erasure.outcome import Outcome
     from keelmark.store.erasure.policy import Policy
 
 _STAMP = "expiry.stamp"  # Its time of modification is when the next look is due.
 _LONGEST_PAUSE = 3600  # Seconds.
 
 
-def due_to_expire(store: Store, policy: Policy) -> tuple[list[Outcome], Request]:
-    from keelmark.store.erasure.erase import preview
+def due_to_expire(store: Store, policy: Policy, eraser: Eraser, ages: Ages) -> list[Outcome]:
     from keelmark.store.erasure.plan import Request
-    from keelmark.store.erasure.policy import time_ago
 
-    if not policy.maximum:
-        return [], Request()
-    request = Request(before=time_ago(policy.maximum))
-    return preview([each for each in store.sessions() if not policy.is_held(each.id)], request, policy), request
+    outcomes = []
+    for session in store.sessions():
+        if policy.maximum and not policy.is_held(session.id) and (until := ages.older_than(session, policy.maximum)):
+            outcomes.append(eraser.preview(session, Request(until=until), policy))
+    return [outcome for outcome in outcomes if not outcome.is_empty]
 
 
 def enforce(store: Store, *, in_background: bool = False) -> list[Outcome]:
     """Finish erasures that were cut off, and expire what is due. In the background, it pauses between looks."""
     if in_background and _is_paused(store):
         return []
-    from keelmark.store.erasure.erase import erase_each, finish_erasures
+    from keelmark.store.erasure.ages import Ages, note_time, sign_abandoned
+    from keelmark.store.erasure.erase import Eraser, finish_erasures
     from keelmark.store.erasure.policy import Policy
 
     finish_erasures(store)
@@ -46,7 +47,25 @@ def enforce(store: Store, *, in_background: bool = False) -> list[Outcome]:
         return []
     policy = Policy.load(store)
     _pause(store, min(_LONGEST_PAUSE, policy.maximum / 10) if policy.maximum else _LONGEST_PAUSE)
-    return erase_each(store, *due_to_expire(store, policy))
+    if policy.maximum:
+        sign_abandoned(store)
+    if policy.minimum or policy.maximum:
+        with suppress(OSError):
+            note_time(store)
+    ages = Ages(store)
+    eraser = Eraser(store, ages=ages)
+    return eraser.carry_out(due_to_expire(store, policy, eraser, ages))
+
+
+def uncounted_time(store: Store) -> float:
+    """Seconds that hold an expiry back, and will not count unless a person vouches for the clock."""
+    from keelmark.store.clock import LONGEST_JUMP
+    from keelmark.store.erasure.ages import Ages
+    from keelmark.store.erasure.policy import Policy
+
+    maximum = store.policy_ledger().folder.is_dir() and Policy.load(store).maximum
+    doubt = Ages(store).doubt(maximum) if maximum else 0
+    return doubt if doubt > LONGEST_JUMP else 0
 
 
 def start_expiry(store: Store) -> None:
@@ -68,8 +87,9 @@ def _is_paused(store: Store) -> bool:
 
 
 def _pause(store: Store, seconds: float) -> None:
-    (store.path / _STAMP).touch(0o600)
-    os.utime(store.path / _STAMP, (time.time() + seconds,) * 2)
+    with suppress(OSError):  # A store that cannot be written still tells its periods.
+        (store.path / _STAMP).touch(0o600)
+        os.utime(store.path / _STAMP, (time.time() + seconds,) * 2)
 
 
 def _main(path: str) -> None:

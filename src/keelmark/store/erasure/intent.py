@@ -16,19 +16,21 @@ INTENT_FILE = "erasing"
 
 
 class Intent(NamedTuple):
-    """`after` is the ledger's size before the erasure record."""
+    """`after` is the ledger's size before the erasure record. `by` is empty for an expiry."""
 
     reason: str
     scope: str
     records: Seqs
     after: int
+    by: str = ""
 
     def payload(self) -> bytes:
         """Of the erasure record."""
         return json.dumps(self.to_json(), separators=(",", ":")).encode()
 
     def to_json(self) -> dict[str, object]:
-        return {**self._asdict(), "records": str(self.records)}
+        fields = {**self._asdict(), "records": str(self.records)}
+        return {name: value for name, value in fields.items() if name != "by" or value}
 
 
 def write_intent(session: Session, intent: Intent) -> None:

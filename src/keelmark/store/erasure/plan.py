@@ -2,31 +2,27 @@
 
 from __future__ import annotations
 
-import json
 from collections import deque
-from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice
+from typing import NamedTuple
 
 from keelmark.proof.chain import Chain, follow_heads
 from keelmark.proof.errors import KeelmarkError
 from keelmark.proof.record import Record
 from keelmark.proof.seqs import Seqs
 from keelmark.sources.bookkeeping import ERASURE_KIND
-from keelmark.sources.events import Event
 from keelmark.sources.timeline import read_events
+from keelmark.store.erasure.passages import before_ellipsis, evenly_spaced
+from keelmark.store.erasure.selection import Inheritance, Selection, strings_of
 from keelmark.store.masking.copies import Copies
 from keelmark.store.masking.masker import MIN_CHOSEN_CHARS, Masker
-from keelmark.store.masking.pieces import strings_in
 from keelmark.store.masking.survey import Survey
-from keelmark.store.store import Records, now
+from keelmark.store.store import Records
 from keelmark.verify.stand_ins import StandIns
 
 # They hold paths and sizes, and are what stops `sync` and `import` from bringing erased content back.
 KEPT_KINDS = (ERASURE_KIND, "copy", "import")
-MIN_ECHO_CHARS = 8
-
-_CONTENT_FIELDS = ("text", "thinking", "input", "output")
-_ECHOING_KINDS = ("other", "llm.request", "approval", "compaction")
 
 
 class Request(NamedTuple):
@@ -34,89 +30,106 @@ class Request(NamedTuple):
 
     only: Seqs | None = None
     values: Sequence[str] = ()
-    before: str = ""  # Expiry: whatever was recorded before this time.
+    substring: bool = False  # A value goes even where it is part of a longer one.
+    until: int | None = None  # Expiry: the records before this one.
+    inherited: Inheritance | None = None  # Only what the session has from another.
 
     @property
     def scope(self) -> str:
-        return "age" if self.before else "value" if self.values else "events" if self.only else "session"
+        if self.until is not None:
+            return "age"
+        return "value" if self.values else "copies" if self.inherited else "events" if self.only else "session"
+
+    @property
+    def reason(self) -> str:
+        return "erased" if self.until is None else "expired"
+
+
+def masker_for(texts: Iterable[str], *, whole: bool) -> Masker:
+    masker = Masker(detects=False)
+    masker.choose(texts, whole=whole)
+    return masker
+
+
+def read_originals(session: Records) -> Iterator[Record]:
+    """As they now read. The chain is not checked."""
+    records = StandIns(session.lines, []).apply(Record(line, seq) for seq, line in enumerate(session.lines()))
+    return (record for record in records if record.copy_of is None)
 
 
 class Plan:
     def __init__(self, session: Records, request: Request) -> None:
-        self.session = session
+        self.session, self.request = session, request
         self.whole: set[int] = set()  # Originals that go with all their copies.
-        self.copies: Copies | None = None  # For originals that lose only a value.
-        self._times: dict[int, str] = {}  # Of every original that may be touched.
+        self.copies: Copies | None = None  # For originals that lose only some text.
+        self.survey: Survey | None = None  # Of that text.
+        self.wider: Survey | None = None  # Of the values, even where they are part of longer ones.
+        self.quoting: list[int] = []  # Events that stay, though they have some of an erased event's text.
         self._readable: dict[int, int] = {}  # Each with its original, or itself.
         self._kept: set[int] = set()
-        if request.before and not self._has_content_before(request.before):
+        if request.until is not None and not self._has_content_before(request.until):
             return
+        selection = self._select(request)
         if request.values:
-            self._mask(request.values, self._records_of(request.only)[0] if request.only else None)
+            within = None if selection is None else selection.whole | (selection.within if request.inherited else set())
+            self._mask_values(request, within)
             if not self.masked:
                 return
-        if request.only and not request.values:
-            self.whole, echoes, others = self._records_of(request.only)
-            self.whole -= self._kept
-            self._mask(echoes, others - self.whole - self._kept)
-        elif not self._times:
+        elif selection:
+            self.whole, self.quoting = selection.whole - self._kept, selection.quoting
+            self._mask(masker_for(sorted(selection.texts), whole=False), selection.within - self.whole - self._kept)
+        if not selection:
             deque(self._noted_records(), maxlen=0)
-        if not request.only and not request.values:
-            self.whole = {seq for seq, time in self._times.items() if time < (request.before or "~")} - self._kept
+        if not selection and not request.values:
+            until = session.size() if request.until is None else request.until
+            self.whole = {seq for seq in self._readable.values() if seq < until} - self._kept
         self.whole &= set(self._readable.values())
 
     def _records(self) -> Iterator[Record]:
         return follow_heads(Chain(self.session.hash), self.session.lines(), [])
 
-    def _has_content_before(self, cutoff: str) -> bool:
-        """Reads no further than the first record that is young enough, as this is asked of every session."""
-        present = now()
-        for record in self._records():
-            if cutoff <= record.time <= present:
-                break
-            if record.time < cutoff and record.withheld != "expired" and record.kind not in KEPT_KINDS:
-                return True
-        return False
+    def _has_content_before(self, end: int) -> bool:
+        """Reads no further than it must, as this is asked of every session."""
+        return any(each.withheld != "expired" and each.kind not in KEPT_KINDS for each in islice(self._records(), end))
 
     def _noted_records(self) -> Iterator[Record]:
         for record in self._records():
-            if record.copy_of is None:
-                self._times[record.seq] = record.time
             if record.kind in KEPT_KINDS:
                 self._kept.add(record.seq)
             if not record.withheld and record.kind != ERASURE_KIND:
                 self._readable[record.seq] = record.seq if record.copy_of is None else record.copy_of
             yield record
 
-    def _mask(self, values: Sequence[str], within: set[int] | None) -> None:
-        masker = Masker(detects=False)
-        masker.choose(values)
-        if values:
-            self.copies = Copies(self.session, Survey(masker, self.session.lines).locate(), within)
-
-    def _records_of(self, only: Seqs) -> tuple[set[int], list[str], set[int]]:
-        """The records of the events at `only`; their text; and the records that may merely repeat it."""
-        size = self.session.size()
-        if only.ranges[-1][0] >= size:
+    def _select(self, request: Request) -> Selection | None:
+        session, only, size = self.session, request.only, self.session.size()
+        if not only and not request.inherited:
+            return None
+        if only and only.ranges[-1][0] >= size:
             raise KeelmarkError(f"the session's records go from 0 to {size - 1}; `keelmark show` lists them")
-        events = read_events(self.session.id, StandIns(self.session.lines, []).apply(self._noted_records()))
-        chosen = _events_at(events, only)
-        seqs = {seq for seq in range(size) if seq in only}.union(*(event.records for event in chosen))
-        files = {event.data["output_file"] for event in chosen if "output_file" in event.data}
-        seqs |= {event.seq for event in events if event.kind == "other" and str(event.data.get("file")) in files}
-        own = {seq for event in events if event.kind not in _ECHOING_KINDS for seq in event.records}
-        requests = {seq for event in events if event.kind == "llm.request" for seq in event.records}
-        echoes = {text for event in chosen for name in _CONTENT_FIELDS for text in _echoes(event.data.get(name))}
-        return seqs, sorted(echoes), set(range(size)) - own | requests
+        events = read_events(session.id, StandIns(session.lines, []).apply(self._noted_records()))
+        if request.inherited:
+            return Selection.inherited(events, lambda: read_originals(session), request.inherited)
+        read = (lambda: ()) if request.values else (lambda: read_originals(session))  # Echoes lose only the value.
+        return Selection.named(events, read, only or Seqs(), size)
+
+    def _mask(self, masker: Masker, within: set[int] | None) -> None:
+        if masker.values:
+            self.survey = Survey(masker, self.session.lines).locate()
+            self.copies = Copies(self.session, self.survey, within)
+
+    def _mask_values(self, request: Request, within: set[int] | None) -> None:
+        values = {*request.values, *(evenly_spaced(value) for value in request.values if "\n" in value)}
+        self._mask(masker_for(values, whole=False), within)
+        if self.survey and self.survey.spans and not request.substring:
+            self.wider = self.survey
+            self._mask(masker_for(values, whole=True), within)
+        if self.masked and (stumps := _stumps(self.session, self.masked, values)):
+            self._mask(masker_for(values | stumps, whole=not request.substring), within)
 
     @property
     def masked(self) -> set[int]:
         """The originals that stay readable as masked copies."""
         return set(self.copies.wanted.values()) if self.copies else set()
-
-    @property
-    def newest(self) -> str:
-        return max((self._times.get(seq, "") for seq in self.whole | self.masked), default="")
 
     def __bool__(self) -> bool:
         return bool(self.whole or self.masked)
@@ -127,28 +140,17 @@ class Plan:
         return Seqs.of(seq for seq, original in self._readable.items() if original in originals and seq not in spared)
 
 
-def _echoes(content: Any) -> Iterator[str]:
-    """How other records would repeat an event's content. Short text is taken only as a whole JSON string."""
-    texts = {text.strip() for text in strings_in(content)}
-    if isinstance(content, (dict, list)):  # Its numbers and short strings go only as part of the whole.
-        texts.add(str(content))
-        for in_ascii in (True, False):
-            texts |= {json.dumps(content, ensure_ascii=in_ascii, separators=each) for each in (None, (",", ":"))}
-    elif isinstance(content, str) and MIN_CHOSEN_CHARS <= len(content.strip("* \n")) < MIN_ECHO_CHARS:
-        yield json.dumps(content, ensure_ascii=False)
-    yield from (text for text in texts if len(text.strip("*")) >= MIN_ECHO_CHARS)
-
-
-def _events_at(events: list[Event], only: Seqs) -> list[Event]:
-    """A call takes its result along, since the records of a result repeat the call's input."""
-    shown = {event.seq for event in events}
-    chosen = []
-    open_calls: set[str | None] = set()
-    for event in events:
-        named = event.seq in only or any(seq in only and seq not in shown for seq in event.records)
-        call_id = event.data.get("call_id")
-        if named or (event.kind == "tool.result" and call_id in open_calls):
-            chosen.append(event)
-        if event.kind == "tool.call":  # An id may be used again, for another call.
-            (open_calls.add if named else open_calls.discard)(call_id)
-    return chosen
+def _stumps(session: Records, holders: set[int], values: set[str]) -> set[str]:
+    """The starts of values that a client cut through when it shortened a text, each with its ellipsis."""
+    stumps: dict[str, str] = {}  # By the text as it would have gone on.
+    for record in read_originals(session):
+        if any(end in record.body for end in ('…"'.encode(), b'\\u2026"', b'..."')):
+            for string in strings_of(record):
+                kept = before_ellipsis(string)
+                for value in values if kept else ():
+                    cuts = range(MIN_CHOSEN_CHARS, min(len(value), len(kept) + 1))
+                    for cut in (cut for cut in cuts if kept.endswith(value[:cut]) and value[cut - 1] != " "):
+                        stumps[evenly_spaced(kept + value[cut:])] = string[len(kept) - cut :].strip()
+    holding = (record for record in (read_originals(session) if stumps else ()) if record.seq in holders)
+    texts = (evenly_spaced(string) for record in holding for string in strings_of(record))
+    return {stump for text in texts for uncut, stump in stumps.items() if uncut in text}

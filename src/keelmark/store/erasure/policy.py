@@ -4,19 +4,24 @@ from __future__ import annotations
 
 import getpass
 import json
+import os
 import re
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any
+from hashlib import sha256
+from math import ceil
 
 from keelmark.proof.chain import Chain, follow_heads
 from keelmark.proof.errors import KeelmarkError, TamperedError
 from keelmark.proof.line import encode_payload, format_time
 from keelmark.sources.bookkeeping import OWN_SOURCE
+from keelmark.sources.events import Json
 from keelmark.store.lock import FileLock
 from keelmark.store.log import StoreLog
 from keelmark.store.store import WORK_PATIENCE, Store
+from keelmark.verify.wording import count_of
 
 _UNIT_SECONDS = {"y": 365 * 86400, "w": 7 * 86400, "d": 86400, "h": 3600, "s": 1}
 
@@ -41,15 +46,33 @@ def format_period(seconds: int | None) -> str:
     return next(f"{seconds // size}{unit}" for unit, size in _UNIT_SECONDS.items() if seconds % size == 0)
 
 
+def about(seconds: float) -> str:
+    """In words, rounded up."""
+    unit, size = ("day", 86400) if seconds > 86400 else ("hour", 3600) if seconds > 3600 else ("second", 1)
+    return count_of(ceil(seconds / size), unit)
+
+
 def time_ago(seconds: int) -> str:
     return format_time(max(0, time.time_ns() - seconds * 1_000_000_000))
+
+
+def new_hold_id() -> str:
+    return os.urandom(4).hex()
+
+
+def hold_of(fields: Json, since: str) -> Json:
+    """One from before holds had ids gets its id from its session, so that it still replaces another such."""
+    session = fields["session"]
+    hold_id = fields.get("id") or sha256(json.dumps(session).encode()).hexdigest()[:8]
+    return {"id": hold_id, "session": session, "reason": fields["reason"], "by": fields.get("by", ""), "since": since}
 
 
 @dataclass
 class Policy:
     minimum: int | None = None  # Seconds.
     maximum: int | None = None
-    holds: dict[str | None, dict[str, Any]] = field(default_factory=dict)  # By session id. None is the whole store.
+    holds: list[Json] = field(default_factory=list)  # From `hold_of`, oldest first. Its session is None for all.
+    command: str = "keelmark hold"
 
     @classmethod
     def load(cls, store: Store) -> Policy:
@@ -64,30 +87,55 @@ class Policy:
                 record.parse_body()
                 if record.kind == "retention":
                     policy.minimum, policy.maximum = record.value["minimum"], record.value["maximum"]
-                elif record.kind == "hold":
-                    policy.holds[record.value["session"]] = {**record.value, "since": record.time}
-                elif record.kind == "release":
-                    policy.holds.pop(record.value["session"], None)
+                elif record.kind in ("hold", "release"):
+                    hold = hold_of(record.value, record.time)
+                    policy.holds = [each for each in policy.holds if each["id"] != hold["id"]]
+                    policy.holds += [hold] if record.kind == "hold" else []
         except TamperedError as error:
             raise TamperedError(
                 f"the record of holds and retention is damaged: {error}. See `keelmark repair`"
             ) from None
         return policy
 
-    def is_held(self, session_id: str) -> bool:
-        return None in self.holds or session_id in self.holds
+    def holds_on(self, *sessions: str) -> list[Json]:
+        return [hold for hold in self.holds if hold["session"] is None or hold["session"] in sessions]
 
-    def check(self, session_id: str, newest: str) -> None:
-        """Raises BlockedError unless the session's records from as late as `newest` may be erased."""
-        if self.is_held(session_id):
-            target = "--all" if None in self.holds else session_id
-            raise BlockedError(f"the session {session_id} is under a hold; `keelmark hold --release {target}` lifts it")
-        if self.minimum and newest > time_ago(self.minimum):
-            period = format_period(self.minimum)
+    def is_held(self, session_id: str) -> bool:
+        return bool(self.holds_on(session_id))
+
+    def check(self, session_id: str, holds: list[Json], age: Callable[[], float]) -> None:
+        """Raises BlockedError unless records of this age, in seconds, may be erased from under these holds."""
+        if len(holds) > 1:
+            ids = ", ".join(hold["id"] for hold in holds)
+            lifts = f"`{self.command} --release --id ID` lifts one"
+            raise BlockedError(f"the session {session_id} is under a hold {len(holds)} times ({ids}); {lifts}")
+        if holds:
+            lifts = f"`{self.command} --release {holds[0]['session'] or '--all'}` lifts it"
+            raise BlockedError(f"the session {session_id} is under a hold; {lifts}")
+        if self.minimum and (left := self.minimum - age()) > 0:
             raise BlockedError(
-                f"the session {session_id} has content from {newest[:10]}, within the minimum retention period of "
-                f"{period}; it can be erased once that has passed"
+                f"the session {session_id} has content within the minimum retention period of "
+                f"{format_period(self.minimum)}; it can be erased in {about(left)}"
             )
+
+    def hold_to_release(self, session: str | None, hold_id: str = "", reason: str = "") -> Json:
+        """By its id, or else by its session. Of several on one session, the reason may tell which."""
+        if hold_id:
+            found = [hold for hold in self.holds if hold["id"] == hold_id and session in (None, hold["session"])]
+            what = f"with the id {hold_id}" + (f" on the session {session}" if session else "")
+        else:
+            found = [hold for hold in self.holds if hold["session"] == session]
+            found = [hold for hold in found if reason and hold["reason"] == reason][:1] or found
+            what = "on every session at once" if session is None else f"on the session {session} itself"
+        if not found:
+            raise KeelmarkError(f"there is no hold {what}; `{self.command}` lists the holds")
+        if len(found) > 1:
+            ids = ", ".join(hold["id"] for hold in found)
+            raise KeelmarkError(
+                f"there are {len(found)} holds {what} ({ids}), and none was released; "
+                f"`{self.command}` lists them, and --id names one"
+            )
+        return found[0]
 
 
 def policy_lock(store: Store) -> FileLock:
@@ -96,11 +144,16 @@ def policy_lock(store: Store) -> FileLock:
     return FileLock(str(store.path / "policy.lock"), WORK_PATIENCE)
 
 
-def _record(store: Store, kind: str, fields: dict[str, Any]) -> None:
+def login_name() -> str:
+    with suppress(OSError, KeyError):  # A container's user may have no name.
+        return getpass.getuser()
+    return f"uid {os.getuid()}"
+
+
+def _record(store: Store, kind: str, fields: Json) -> None:
     from keelmark.store.heads import add_head  # Reading the policy needs nothing that signing does.
 
-    with suppress(OSError, KeyError):  # A container's user may have no name.
-        fields["by"] = getpass.getuser()
+    fields["by"] = login_name()
     ledger = store.policy_ledger()
     appender = ledger.appender(OWN_SOURCE)
     appender.append([appender.entry(kind, encode_payload(json.dumps(fields).encode())[0])])
@@ -121,15 +174,16 @@ def set_retention(store: Store, minimum: int | None, maximum: int | None) -> Non
         _record(store, "retention", {"minimum": minimum, "maximum": maximum})
 
 
-def place_hold(store: Store, session_id: str | None, reason: str = "") -> None:
+def place_hold(store: Store, session_id: str | None, reason: str = "") -> str:
+    """Returns its id. Any other hold on the session stays."""
     with policy_lock(store):
         Policy.load(store)
-        _record(store, "hold", {"session": session_id, "reason": reason})
+        _record(store, "hold", {"id": (hold_id := new_hold_id()), "session": session_id, "reason": reason})
+    return hold_id
 
 
-def release_hold(store: Store, session_id: str | None, reason: str = "") -> None:
+def release_hold(store: Store, session_id: str | None, reason: str = "", hold_id: str = "") -> Json:
     with policy_lock(store):
-        if session_id not in Policy.load(store).holds:
-            what = "the whole store" if session_id is None else f"the session {session_id} itself"
-            raise KeelmarkError(f"there is no hold on {what}; `keelmark hold` lists the holds")
-        _record(store, "release", {"session": session_id, "reason": reason})
+        hold = Policy.load(store).hold_to_release(session_id, hold_id, reason)
+        _record(store, "release", {"id": hold["id"], "session": hold["session"], "reason": reason})
+    return hold

@@ -16,6 +16,7 @@ from keelmark.team.archive.owners import set_owner
 from keelmark.team.archive.search import forget_events
 from keelmark.team.archive.tables import (
     Alert,
+    Erased,
     Finding,
     Hold,
     Link,
@@ -58,17 +59,24 @@ def apply_decision(db: Transaction, kind: str, when: str, entry: Json) -> None:
         for name in ("minimum", "maximum"):
             db.merge(Setting(name=name, value=str(entry[name] or "")))
     elif kind == "hold":
-        db.merge(Hold(session=entry["session"], reason=entry["reason"], by=entry["by"], since=when))
+        fields = {"session": entry["session"], "id": entry.get("id", ""), "reason": entry["reason"]}
+        db.merge(Hold(**fields, by=entry["by"], since=when))
     elif kind == "release":
-        db.execute(delete(Hold).where(Hold.session == entry["session"]))
+        db.execute(delete(Hold).where(Hold.session == entry["session"], Hold.id == entry.get("id", "")))
     elif kind == "alert":
         fields = {name: entry[name] for name in ("id", "severity", "machine", "reason", "evidence")}
         db.merge(Alert(**fields, kind=entry["alert"], time=when, dismissed=""))
     elif kind == "dismiss":
         db.execute(update(Alert).where(Alert.id == entry["id"]).values(dismissed=when))
     elif kind == "erase":
+        note_erasure(db, when, entry)
         _erase(db, entry["session"], entry["reason"], Seqs.parse(entry["records"]), entry.get("after"))
     db.flush()
+
+
+def note_erasure(db: Transaction, when: str, entry: Json) -> None:
+    fields = {name: entry.get(name, "") for name in ("session", "id", "by", "reason", "scope", "records")}
+    db.merge(Erased(**fields, time=when))
 
 
 def _erase(db: Transaction, key: str, reason: str, records: Seqs, after: int | None) -> None:

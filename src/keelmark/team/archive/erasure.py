@@ -1,34 +1,47 @@
 """Erasure and expiry in the archive. What to erase is decided by the same plan as in a store.
 
-An erasure is recorded, which hides the records at once. Then each object that holds them gets a new version
-without them, and the old version is destroyed. Whatever is cut off is finished by the next run.
+The statements that are to stand in for records go into their objects first. The erasure is then recorded, which hides
+the records at once. Then each object gets a new version without them, and the old version is destroyed. Whatever is
+cut off after the recording is finished by the next run.
 """
 
 from __future__ import annotations
 
 import io
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+from functools import partial
+from math import inf
 
 from sqlalchemy import select, update
 
-from keelmark.proof.errors import KeelmarkError, TamperedError, explain
+from keelmark.export.erasure_preview import describe
+from keelmark.proof.errors import KeelmarkError, TamperedError
 from keelmark.proof.seqs import Seqs
-from keelmark.store.erasure.erase import Outcome
+from keelmark.sources.events import Json
+from keelmark.store.erasure.kin import Kin
+from keelmark.store.erasure.outcome import Outcome, copies_first
 from keelmark.store.erasure.plan import Plan, Request
-from keelmark.store.erasure.policy import BlockedError, Policy, time_ago
+from keelmark.store.erasure.policy import BlockedError, Policy
 from keelmark.store.store import POLICY_LEDGER
+from keelmark.team.archive.ages import Ages, note_time
 from keelmark.team.archive.archive import Archive
 from keelmark.team.archive.decisions import ITSELF
-from keelmark.team.archive.holds import Place, holds_on, holds_on_object, load_policy
+from keelmark.team.archive.history import MachineHistory
+from keelmark.team.archive.holds import Place, family, holds_on, holds_on_object, load_policy, set_retention
 from keelmark.team.archive.objects import object_name
 from keelmark.team.archive.reading import ArchivedSession
 from keelmark.team.archive.receipt import Kept, genuine_versions
+from keelmark.team.archive.sealing import ArchivedEvidence
+from keelmark.team.archive.statements import Restated, add_statements, next_id, parts_with, prune_statements
 from keelmark.team.archive.sweeping import sweep
 from keelmark.team.archive.tables import Machine, Recorded, StoredObject, StoredPart
 from keelmark.team.upload import digest_of, pack, unpack
 
 BEYOND_REACH = "Beyond its reach: the machine's own store, bundles that were already downloaded, and backups."
+_REPAIR = "keelmark team check"
+
+_Content = tuple[list[bytes], bytes]  # Of an object: its frames of records, and its statements.
 
 
 def _parts_in(archive: Archive, place: Place) -> Sequence[StoredPart]:
@@ -37,118 +50,192 @@ def _parts_in(archive: Archive, place: Place) -> Sequence[StoredPart]:
         return db.scalars(query.order_by(StoredPart.at)).all()
 
 
-def _parts_with(archive: Archive, key: str, records: Seqs) -> list[StoredPart]:
+def all_sessions(archive: Archive, machines: Sequence[str] | None = None) -> Sequence[str]:
+    """Present versions come first: the statements that an erasure leaves are in the first version that it reaches."""
+    query = select(Recorded.key).join(Machine, Machine.id == Recorded.machine).order_by(Recorded.superseded)
+    query = query if machines is None else query.where(Machine.id.in_(machines))
     with archive.database.open() as db:
-        parts = db.scalars(select(StoredPart).where(StoredPart.session == key))
-        return [part for part in parts if any(a < part.stop and part.start <= b for a, b in records.ranges)]
+        return db.scalars(query.where(~Machine.is_ledger, Recorded.id != "")).all()
 
 
-def all_sessions(archive: Archive) -> Sequence[str]:
-    query = (
-        select(Recorded.key).join(Machine, Machine.id == Recorded.machine).where(~Machine.is_ledger, Recorded.id != "")
-    )
-    with archive.database.open() as db:
-        return db.scalars(query).all()
+def preview(archive: Archive, by: str, key: str | None, request: Request) -> list[Outcome]:
+    """Of one session and the copies that its relatives hold or, with None, of every session."""
+    eraser = _Eraser(archive, by, Ages(archive))
+    if key is None:
+        outcomes = [eraser.preview(each, request) for each in all_sessions(archive)]
+    else:
+        session = ArchivedSession(archive, key, unsigned_too=True)
+        with archive.database.open() as db:
+            machines = family(db, session.row.machine)
+        others = (ArchivedSession(archive, each, unsigned_too=True) for each in all_sessions(archive, machines))
+        own = eraser.preview(key, request)
+        outcomes = Kin(session, others).add_copies(own, lambda other, asked: eraser.preview(other.key, asked))
+    _note_shown(archive, by, outcomes)
+    return outcomes
 
 
-def erase(archive: Archive, by: str, keys: Sequence[str], request: Request, *, dry_run: bool = False) -> list[Outcome]:
-    """Sessions that it leaves as they are, are left out. One session's failure does not stop the others.
-
-    The archive cannot add a masked copy to a machine's chain, so a record that holds a value goes as a whole.
-    """
-    return _run([_Erasure(archive, by, key, request) for key in keys], archive, dry_run)
+def _note_shown(archive: Archive, by: str, outcomes: list[Outcome]) -> None:
+    """A preview quotes sessions, as a search does."""
+    if shown := sorted(each.session for each in outcomes if any(each.details.values())):
+        archive.record(by, "search", sessions=shown)
 
 
-def expire(archive: Archive, maximum: int | None, *, dry_run: bool = False) -> list[Outcome]:
-    """Finish erasures that were cut off, and expire what arrived over `maximum` seconds ago."""
-    with archive.database.open() as db:
-        ends = dict.fromkeys(db.scalars(select(Recorded.key).where(Recorded.erasing.is_not(None))), 0)
-        old = select(StoredPart.session, StoredPart.stop).where(StoredPart.expires_from < time_ago(maximum or 0))
-        ends |= dict(db.execute(old.order_by(StoredPart.stop)).all()) if maximum else {}
-    return _run([_Erasure(archive, ITSELF, key, _Expiry(maximum, end)) for key, end in ends.items()], archive, dry_run)
-
-
-def _run(erasures: list[_Erasure], archive: Archive, dry_run: bool) -> list[Outcome]:
-    outcomes = [outcome for each in erasures if (outcome := each.run(dry_run)).records or outcome.problem]
-    if outcomes and not dry_run:
+def carry_out(archive: Archive, by: str, previewed: Iterable[Outcome], ages: Ages | None = None) -> list[Outcome]:
+    """One session's failure does not stop the others."""
+    outcomes = copies_first(_Eraser(archive, by, ages or Ages(archive)).carry_out, previewed)
+    if not all(each.is_empty for each in outcomes):
         archive.database.scrub()
     return outcomes
 
 
-class _Expiry(NamedTuple):
-    maximum: int | None  # The period by which
-    end: int  # the records before this one are too old.
+def erase(archive: Archive, by: str, keys: Sequence[str], request: Request) -> list[Outcome]:
+    """From these sessions alone, with no preview. Those that it leaves as they are, are left out."""
+    return [each for each in carry_out(archive, by, (Outcome(key, request) for key in keys)) if not each.is_empty]
 
 
-class _Erasure:
-    """Of one session."""
+def expire(archive: Archive) -> list[Outcome]:
+    """Finish erasures that were cut off, and expire what is due."""
+    note_time(archive)
+    ages = Ages(archive)
+    with archive.database.open() as db:
+        ends = dict.fromkeys(db.scalars(select(Recorded.key).where(Recorded.erasing.is_not(None))), 0)
+    ends |= ages.older_than(load_policy(archive).maximum)
+    asked = (Outcome(key, Request(until=end)) for key, end in ends.items())
+    return [each for each in carry_out(archive, ITSELF, asked, ages) if not each.is_empty]
 
-    def __init__(self, archive: Archive, by: str, key: str, what: Request | _Expiry) -> None:
-        self._archive, self._by, self._key, self._what = archive, by, key, what
-        self._outcome = Outcome(key)
 
-    def run(self, dry_run: bool) -> Outcome:
+class Retention:
+    """As one admin sees and changes it."""
+
+    def __init__(self, archive: Archive, by: str) -> None:
+        self._archive, self._by = archive, by
+
+    def policy(self) -> Policy:
+        return load_policy(self._archive)
+
+    def preview(self, policy: Policy, *, trusting: bool) -> list[Outcome]:
+        """What Object Lock keeps for now is listed too, since it expires unasked once the lock ends."""
+        ages = Ages(self._archive, trusting=trusting)
+        eraser = _Eraser(self._archive, self._by, ages)
+        outcomes = [eraser.preview(key, Request(until=end)) for key, end in ages.older_than(policy.maximum).items()]
+        _note_shown(self._archive, self._by, outcomes)
+        return [each._replace(problem="") for each in outcomes if each.records]
+
+    def change(self, policy: Policy) -> None:
+        set_retention(self._archive, self._by, policy.minimum, policy.maximum)
+
+    def trust_clock(self) -> None:
+        self._archive.record(self._by, "clock")
+        note_time(self._archive, is_trusted=True)
+
+    def expire(self) -> list[Outcome]:
+        return expire(self._archive)
+
+    def doubt(self, maximum: int) -> float:
+        return Ages(self._archive).doubt(maximum)
+
+
+class _Eraser:
+    def __init__(self, archive: Archive, by: str, ages: Ages) -> None:
+        self._archive, self._by, self._ages = archive, by, ages
+
+    def _open(self, key: str, request: Request) -> tuple[ArchivedSession, list[Json], bool]:
+        """Also its holds, and whether it is to be passed over in silence."""
+        session = ArchivedSession(self._archive, key, unsigned_too=True)
+        with self._archive.database.open() as db:
+            holds = holds_on(db, session.row.machine, [session.row.hash])
+        return session, holds, request.until is not None and bool(holds)
+
+    def _plan(self, session: ArchivedSession, request: Request) -> tuple[Restated, Plan, Outcome]:
+        if request.until and session.id == POLICY_LEDGER:
+            request = request._replace(until=0)
+        plan = Plan(restated := Restated(session), request)
+        outcome = Outcome.of(session.key, plan)
+        return restated, plan, outcome if plan else outcome._replace(records=len(list(_unfinished(session))))
+
+    def preview(self, key: str, request: Request) -> Outcome:
+        outcome = Outcome(key, request)
+        session, holds, is_passed_over = self._open(key, request)
+        if is_passed_over:
+            return outcome
+        try:
+            restated, plan, outcome = self._plan(session, request)
+            evidence, history = ArchivedEvidence(session), MachineHistory(self._archive, session.row.machine, None)
+            outcome = outcome._replace(details=describe(plan, evidence, lambda: history.analyse(evidence)))
+            self._check(session, holds, plan, restated.records(plan))
+        except (BlockedError, TamperedError) as error:
+            return outcome.refused(error, _REPAIR)
+        return outcome
+
+    def carry_out(self, outcome: Outcome) -> Outcome:
+        if outcome.problem:
+            return outcome
         try:
             with self._archive.database.exclusive():
-                others = self._erase(dry_run)
+                done, others = self._erase(outcome.session, outcome.request)
         except KeelmarkError as error:
-            return self._outcome._replace(problem=explain(error))
+            return outcome.refused(error, _REPAIR)
         for key in others:  # If one cannot go yet it stays hidden, and expiry tries again.
-            _Erasure(self._archive, ITSELF, key, _Expiry(None, 0)).run(dry_run)
-        return self._outcome
+            with suppress(KeelmarkError), self._archive.database.exclusive():
+                self._erase(key, Request(until=0))
+        return done._replace(details=outcome.details)
 
-    def _erase(self, dry_run: bool) -> list[str]:
-        """Returns the keys of the session's versions that have the same records."""
-        archive, what, policy = self._archive, self._what, load_policy(self._archive)
-        session = ArchivedSession(archive, self._key, unsigned_too=True)
-        with archive.database.open() as db:
-            holds = holds_on(db, session.row.machine, [session.row.hash])
-        if isinstance(what, _Expiry):
-            if holds:
-                return []
-            if what.maximum != policy.maximum and not dry_run:  # It was changed while other sessions were expiring.
-                what = _Expiry(None, 0)
-        if not dry_run and sweep(archive, session.row.machine, [session.row.hash]):
-            session = ArchivedSession(archive, self._key, unsigned_too=True)
-        records = self._plan(session, what)
-        going = Seqs([*records.ranges, *_unfinished(session).ranges])
-        if going:
-            _check_allowed(archive, policy, holds, session, going)
-        if dry_run:
-            return []
+    def _erase(self, key: str, request: Request) -> tuple[Outcome, list[str]]:
+        """Also returns the keys of the session's versions that have the same records."""
+        archive = self._archive
+        session, holds, is_passed_over = self._open(key, request)
+        if is_passed_over:
+            return Outcome(key, request), []
+        if request.until:  # The maximum may have been changed while other sessions were expiring.
+            due = self._ages.older_than(load_policy(archive).maximum, key)
+            request = request._replace(until=min(request.until, due.get(key, 0)))
+        if sweep(archive, session.row.machine, [session.row.hash]):
+            session = ArchivedSession(archive, key, unsigned_too=True)
+        restated, plan, outcome = self._plan(session, request)
+        records = restated.records(plan)
+        going = self._check(session, holds, plan, records)
         if records:
-            reason, scope = ("expired", "age") if isinstance(what, _Expiry) else ("erased", what.scope)
-            how = {"records": str(records), "reason": reason, "scope": scope, "after": session.size()}
-            archive.record(self._by, "erase", session=self._key, **how)
+            statements = restated.statements(plan)
+            erasure_id = next_id(session, has_statements=bool(statements))
+            for place, parts in _by_place(parts_with(archive, key, Seqs.of(statements))).items():
+                lines = [statements[seq] for part in parts for seq in range(part.start, part.stop) if seq in statements]
+                _revise(archive, place, partial(_with_statements, key, erasure_id, lines))
+            how = {"reason": request.reason, "scope": request.scope, "after": session.size(), "id": erasure_id}
+            archive.record(self._by, "erase", session=key, records=str(records), **how)
         if going:
             archive.ledger.flush()  # The record of it is in storage before anything is destroyed.
-        _finish(archive, self._key, going, what.end if isinstance(what, _Expiry) else 0)
-        return sweep(archive, session.row.machine, [session.row.hash]) if records else []
+        _finish(archive, key, going, request.until or 0)
+        return outcome, sweep(archive, session.row.machine, [session.row.hash]) if records else []
 
-    def _plan(self, session: ArchivedSession, what: Request | _Expiry) -> Seqs:
-        plan = Plan(session, what if isinstance(what, Request) else Request())
-        if isinstance(what, _Expiry):
-            plan.whole = {seq for seq in plan.whole if seq < what.end and session.id != POLICY_LEDGER}
-        self._outcome = Outcome(self._key, len(plan.whole | plan.masked) or len(list(_unfinished(session))))
-        return plan.records() if plan else Seqs()
+    def _check(self, session: ArchivedSession, holds: list[Json], plan: Plan, records: Seqs) -> Seqs:
+        """Returns all that is to be taken out of objects."""
+        if going := Seqs([*records.ranges, *_unfinished(session).ranges]):
+            originals = parts_with(self._archive, session.key, Seqs.of(plan.whole | plan.masked))
+            age = partial(min, map(self._ages.of, originals), default=inf)
+            _check_allowed(self._archive, holds, session, going, age)
+        return going
+
+
+def _by_place(parts: Iterable[StoredPart]) -> dict[Place, list[StoredPart]]:
+    places: dict[Place, list[StoredPart]] = {}
+    for part in parts:
+        places.setdefault((part.machine, part.number), []).append(part)
+    return places
 
 
 def _unfinished(session: ArchivedSession) -> Seqs:
     return Seqs.parse(session.row.erasing) if session.row.erasing else Seqs()
 
 
-def _check_allowed(archive: Archive, policy: Policy, holds: set[str], session: ArchivedSession, records: Seqs) -> None:
-    parts = _parts_with(archive, session.key, records)
+def _check_allowed(
+    archive: Archive, holds: list[Json], session: ArchivedSession, records: Seqs, age: Callable[[], float]
+) -> None:
+    places = sorted(_by_place(parts_with(archive, session.key, records)), reverse=True)
     with archive.database.open() as db:
         if db.get_one(Machine, session.row.machine).is_ledger or session.id == POLICY_LEDGER:
             raise BlockedError("a record of holds, retention and access cannot be erased")
-        places = sorted({(part.machine, part.number) for part in parts}, reverse=True)
         versions = {place: db.get_one(StoredObject, place).version for place in places}
-    try:
-        # By the archive's clock, not the machine's.
-        policy.check(max(holds, default="") or session.key, max((part.received for part in parts), default=""))
-    except BlockedError as error:
-        raise BlockedError(str(error).replace("keelmark hold", "keelmark team hold")) from None
+    load_policy(archive).check(session.key, holds, age)
     for place, version in versions.items():
         until, is_held = archive.objects.protection(object_name(*place), version)
         if until:
@@ -159,8 +246,8 @@ def _check_allowed(archive: Archive, policy: Policy, holds: set[str], session: A
 
 def _finish(archive: Archive, key: str, records: Seqs, expired_to: int) -> None:
     session = ArchivedSession(archive, key, unsigned_too=True)
-    for place in sorted({(part.machine, part.number) for part in _parts_with(archive, key, records)}):
-        _rewrite(archive, session, place, bool(holds_on_object(archive, place)))
+    for place in sorted(_by_place(parts_with(archive, key, records))):
+        _revise(archive, place, partial(_without_erased, session))
     with archive.database.change() as db:
         # A push may have brought more to erase meanwhile.
         db.execute(update(Recorded).where(Recorded.key == key, Recorded.erasing == str(records)).values(erasing=None))
@@ -168,24 +255,35 @@ def _finish(archive: Archive, key: str, records: Seqs, expired_to: int) -> None:
         db.execute(update(StoredPart).where(*expired).values(expires_from=None))
 
 
-def _rewrite(archive: Archive, session: ArchivedSession, place: Place, is_held: bool) -> None:
-    """An object may also have records of a session that is on hold. Their hold moves to the new version."""
-    name, objects, parts = object_name(*place), archive.objects, _parts_in(archive, place)
-    with archive.database.open() as db:
-        version = db.get_one(StoredObject, place).version
-    versions = genuine_versions(objects, name, archive.key.log_key)
-    if version not in versions:
-        raise TamperedError(f"the object {name} is missing or damaged; see `keelmark team check`")
-    kept, frames = versions[version], []
+def _with_statements(key: str, erasure_id: str, lines: list[bytes], kept: Kept, _: Sequence[StoredPart]) -> _Content:
+    return list(kept.sections[2:]), add_statements(kept.statements, key, erasure_id, lines)
+
+
+def _without_erased(session: ArchivedSession, kept: Kept, parts: Sequence[StoredPart]) -> _Content:
+    frames = []
     for part, frame in zip(parts, kept.sections[2:], strict=True):
         if part.session == session.key:
             lines = io.BytesIO(unpack(frame)).readlines()
             left = list(session.erase_from(lines, part.start))
             frame = frame if left == lines else pack(left)
         frames.append(frame)
-    if frames != kept.sections[2:]:
-        revision = max(each.receipt.revision for each in versions.values()) + 1
-        kept = Kept.sign(kept.receipt._replace(revision=revision), [*kept.sections[:2], *frames], archive.key)
+    return frames, prune_statements(kept.statements, session)
+
+
+def _revise(archive: Archive, place: Place, change: Callable[[Kept, Sequence[StoredPart]], _Content]) -> None:
+    """An object may also have records of a session that is on hold. Their hold moves to the new version."""
+    name, objects, parts = object_name(*place), archive.objects, _parts_in(archive, place)
+    is_held = bool(holds_on_object(archive, place))
+    with archive.database.open() as db:
+        version = db.get_one(StoredObject, place).version
+    versions = genuine_versions(objects, name, archive.key.log_key)
+    if version not in versions:
+        raise TamperedError(f"the object {name} is missing or damaged; see `keelmark team check`")
+    kept = versions[version]
+    frames, statements = change(kept, parts)
+    if (frames, statements) != (kept.sections[2:], kept.statements):
+        receipt = kept.receipt._replace(revision=max(each.receipt.revision for each in versions.values()) + 1)
+        kept = Kept.sign(receipt, [*kept.sections[:2], *frames], archive.key, statements)
         version = objects.revise(name, kept.data, hold=is_held)
         with archive.database.change() as db:
             stored = db.get_one(StoredObject, place)

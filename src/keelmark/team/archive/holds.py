@@ -1,4 +1,4 @@
-"""Holds and retention periods. A hold on a session covers each version of it, as a repair may start another."""
+"""Holds and retention periods. A hold covers each version of its session, as a repair or a copy may start another."""
 
 from __future__ import annotations
 
@@ -8,11 +8,12 @@ from typing import TYPE_CHECKING, Any
 
 from sqlalchemy import select
 
-from keelmark.proof.errors import KeelmarkError
-from keelmark.store.erasure.policy import Policy, check_periods
+from keelmark.sources.events import Json
+from keelmark.store.erasure.policy import Policy, check_periods, hold_of, new_hold_id
 from keelmark.team.archive.database import Transaction, in_batches
 from keelmark.team.archive.objects import object_name
-from keelmark.team.archive.tables import Hold, Recorded, StoredObject, StoredPart
+from keelmark.team.archive.owners import lineage
+from keelmark.team.archive.tables import Hold, Log, Machine, Recorded, StoredObject, StoredPart
 
 if TYPE_CHECKING:
     from keelmark.team.archive.archive import Archive
@@ -26,11 +27,12 @@ def load_policy(archive: Archive) -> Policy:
     """Holds are by the session's key."""
     minimum, maximum = (int(archive.setting(name) or 0) or None for name in ("minimum", "maximum"))
     with archive.database.open() as db:
-        holds = [
-            {"session": hold.session or None, "reason": hold.reason, "by": hold.by, "since": hold.since}
-            for hold in db.scalars(select(Hold).order_by(Hold.since))
-        ]
-    return Policy(minimum, maximum, {hold["session"]: hold for hold in holds})
+        holds = [_as_listed(hold) for hold in db.scalars(select(Hold).order_by(Hold.since))]
+    return Policy(minimum, maximum, holds, "keelmark team hold")
+
+
+def _as_listed(hold: Hold) -> Json:
+    return hold_of({"id": hold.id, "session": hold.session or None, "reason": hold.reason, "by": hold.by}, hold.since)
 
 
 def set_retention(archive: Archive, by: str, minimum: int | None, maximum: int | None) -> None:
@@ -39,42 +41,57 @@ def set_retention(archive: Archive, by: str, minimum: int | None, maximum: int |
         archive.record(by, "retention", minimum=minimum, maximum=maximum)
 
 
-def holds_on(db: Transaction, machine: str, hashes: Sequence[str]) -> set[str]:
-    """The holds that cover any of these sessions of a machine, by key. The empty key is the whole archive's."""
-    found = set(db.scalars(select(Hold.session).where(Hold.session == "")))
-    on_machine = select(Hold.session).join(Recorded, Recorded.key == Hold.session).where(Recorded.machine == machine)
-    for some in in_batches(hashes):
-        found.update(db.scalars(on_machine.where(Recorded.hash.in_(some))))
+def family(db: Transaction, machine: str) -> list[str]:
+    """The machines that began as one store. Each may have its own version of a session."""
+    found = newest = lineage(db, machine)
+    while newest:
+        origins = select(Log.origin).where(Log.machine.in_(newest))
+        newest = list(db.scalars(select(Machine.id).where(Machine.follows.in_(origins), Machine.id.not_in(found))))
+        found = found + newest
     return found
 
 
-def holds_on_object(archive: Archive, place: Place) -> set[str]:
+def holds_on(db: Transaction, machine: str, hashes: Sequence[str]) -> list[Json]:
+    """The holds that cover any of these sessions of a machine."""
+    found = list(db.scalars(select(Hold).where(Hold.session == "")))
+    related = Recorded.machine.in_(family(db, machine))
+    on_machine = select(Hold).join(Recorded, Recorded.key == Hold.session).where(related)
+    for some in in_batches(hashes):
+        found += db.scalars(on_machine.where(Recorded.hash.in_(some)))
+    return [_as_listed(hold) for hold in found]
+
+
+def holds_on_object(archive: Archive, place: Place) -> list[Json]:
     hashes = select(Recorded.hash).join(StoredPart, StoredPart.session == Recorded.key)
     with archive.database.open() as db:
         inside = db.scalars(hashes.where(StoredPart.machine == place[0], StoredPart.number == place[1])).all()
         return holds_on(db, place[0], inside)
 
 
-def set_hold(archive: Archive, by: str, key: str | None, reason: str, *, release: bool = False) -> None:
-    """None is the whole archive. In a bucket, each object with records of the session gets a legal hold too.
-
-    Whichever way it goes, a run that is cut off leaves a hold that can be set or lifted again.
-    """
+def place_hold(archive: Archive, by: str, key: str | None, reason: str) -> str:
+    """Returns its id. None is the whole archive. In a bucket, each object with its records gets a legal hold too."""
     with archive.database.exclusive():
-        if not release:
-            archive.record(by, "hold", session=key or "", reason=reason)
-            _set_legal_holds(archive, _objects_of(archive, key), True)
-            return
-        if key not in load_policy(archive).holds:
-            raise KeelmarkError("there is no such hold; `keelmark team hold` lists them")
+        archive.record(by, "hold", id=(hold_id := new_hold_id()), session=key or "", reason=reason)
+        _set_legal_holds(archive, _objects_of(archive, key), True)
+    return hold_id
+
+
+def release_hold(archive: Archive, by: str, key: str | None, reason: str, hold_id: str = "") -> Json:
+    """A run that is cut off leaves a hold that can be lifted again."""
+    with archive.database.exclusive():
+        hold = load_policy(archive).hold_to_release(key, hold_id, reason)
+        key = hold["session"]
 
         def lift(objects: set[Any]) -> None:
-            free = (each for each in objects if holds_on_object(archive, (each.machine, each.number)) <= {key or ""})
-            _set_legal_holds(archive, free, False)
+            others = ((each, holds_on_object(archive, (each.machine, each.number))) for each in objects)
+            _set_legal_holds(archive, (each for each, holds in others if all(one == hold for one in holds)), False)
 
         lift(objects := _objects_of(archive, key))
-        archive.record(by, "release", session=key or "", reason=reason)
+        with archive.database.open() as db:  # One from before holds had ids has none in the catalogue.
+            stored_id = hold["id"] if db.get(Hold, (key or "", hold["id"])) else ""
+        archive.record(by, "release", id=stored_id, session=key or "", reason=reason)
         lift(_objects_of(archive, key) - objects)  # Pushed meanwhile.
+    return hold
 
 
 def _set_legal_holds(archive: Archive, objects: Iterable[Any], is_held: bool) -> None:
@@ -94,7 +111,8 @@ def _objects_of(archive: Archive, key: str | None) -> set[Any]:
     with archive.database.open() as db:
         if key:
             held = db.get_one(Recorded, key)
-            versions = select(Recorded.key).where(Recorded.hash == held.hash, Recorded.machine == held.machine)
+            related = Recorded.machine.in_(family(db, held.machine))
+            versions = select(Recorded.key).where(Recorded.hash == held.hash, related)
             query = query.join(part, (part.machine == stored.machine) & (part.number == stored.number))
             query = query.where(part.session.in_(versions))
         return set(db.execute(query))

@@ -14,6 +14,7 @@ from keelmark.proof.line import encode_payload
 from keelmark.sources.bookkeeping import OWN_SOURCE
 from keelmark.sources.events import Json
 from keelmark.store.store import Store, now
+from keelmark.team.archive.objects import UnavailableError
 from keelmark.team.upload import REWRITTEN, UploadError, digest_of
 
 if TYPE_CHECKING:
@@ -33,7 +34,13 @@ class Ledger:
         """On return it is durable on this disk. Returns its time."""
         when = now()
         appender = self.store.session(f"ledger-{when[:10]}").appender(OWN_SOURCE)
-        appender.append([appender.entry(kind, encode_payload(json.dumps(entry).encode())[0], when=when)])
+        try:
+            appender.append([appender.entry(kind, encode_payload(json.dumps(entry).encode())[0], when=when)])
+        except OSError as error:
+            raise UnavailableError(
+                f"the archive records every reading and change, and cannot write its ledger in {self.store.path}: "
+                f"{error.strerror}"
+            ) from None
         self.has_news = True
         return when
 

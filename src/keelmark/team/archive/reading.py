@@ -18,9 +18,9 @@ from keelmark.export.withholding import Withholding
 from keelmark.proof.chain import Chain, follow_heads
 from keelmark.proof.errors import KeelmarkError, TamperedError
 from keelmark.proof.head import Head, session_hash
-from keelmark.proof.record import Record
+from keelmark.proof.record import Record, is_withheld, withhold
 from keelmark.proof.seqs import Seqs
-from keelmark.store.erasure.intent import Intent, erased_lines
+from keelmark.sources.bookkeeping import ERASURE_REASONS
 from keelmark.store.masking.cover import Cover
 from keelmark.team.archive.database import NotFoundError
 from keelmark.team.archive.objects import object_name
@@ -67,9 +67,12 @@ class ArchivedSession:
         return islice(self.erase_from(self._stored_lines(start), start), max(0, self.size() - start))
 
     def erase_from(self, lines: Iterable[bytes], start: int) -> Iterable[bytes]:
-        for reason, records in json.loads(self.row.erased).items():
-            lines = erased_lines(lines, start, Intent(reason, "", Seqs.parse(records), 0))
-        return lines
+        """A record that the machine withheld for a secret now reads as erased, since its masked copy is gone."""
+        erased = {reason: Seqs.parse(records) for reason, records in json.loads(self.row.erased).items()}
+        for seq, line in enumerate(lines, start):
+            reason = next((reason for reason, records in erased.items() if seq in records), "")
+            is_gone = reason and is_withheld(line) and Record(line, seq).withheld in ERASURE_REASONS
+            yield withhold(line, reason) if reason and not is_gone else line
 
     def checked_records(self) -> Iterator[Record]:
         return follow_heads(Chain(self.hash), self.lines(), self.heads())

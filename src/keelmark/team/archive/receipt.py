@@ -20,6 +20,7 @@ _FIELDS: dict[str, type] = {
     "machine": str, "number": int, "received": str, "token": str, "owner": str, "cosigned": str, "revision": int,
     "sha256": str,
 }  # fmt: skip
+_STATEMENTS = b"keelmark statements v1\n"  # No frame of records starts like this.
 
 
 class Receipt(NamedTuple):
@@ -39,13 +40,14 @@ class Kept(NamedTuple):
     receipt: Receipt
     sections: Sequence[bytes]  # The upload's.
     data: bytes
+    statements: bytes = b""  # A zstd frame of the archive's own, which an erasure added.
 
     @classmethod
-    def sign(cls, receipt: Receipt, sections: Sequence[bytes], key: WitnessKey) -> Kept:
-        body = join_sections(sections)
+    def sign(cls, receipt: Receipt, sections: Sequence[bytes], key: WitnessKey, statements: bytes = b"") -> Kept:
+        body = join_sections([*sections, _STATEMENTS + statements] if statements else sections)
         receipt = receipt._replace(sha256=digest_of(body))
         note = key.sign_head(f"keelmark receipt v1\n{json.dumps(receipt._asdict())}\n")
-        return cls(receipt, sections, join_sections([note.encode()]) + body)
+        return cls(receipt, sections, join_sections([note.encode()]) + body, statements)
 
     @classmethod
     def open(cls, name: str, data: bytes, key: Key) -> Kept:
@@ -55,12 +57,15 @@ class Kept(NamedTuple):
         is_whole = receipt.sha256 == digest_of(data[4 + len(front) :])
         if not (is_signed(note, key) and is_whole and name == object_name(receipt.machine, receipt.number)):
             raise TamperedError(f"the object {name} is not as this archive signed it")
-        return cls(receipt, sections, data)
+        has_statements = receipt.revision and sections[-1].startswith(_STATEMENTS)
+        statements = sections.pop().removeprefix(_STATEMENTS) if has_statements else b""
+        return cls(receipt, sections, data, statements)
 
     def frame_places(self) -> list[tuple[int, int]]:
         """Where each part's frame starts, and its length."""
         lengths = [len(frame) for frame in self.sections[2:]]
-        first = len(self.data) - sum(lengths) - 4 * len(lengths) + 4
+        end = len(self.data) - (4 + len(_STATEMENTS) + len(self.statements) if self.statements else 0)
+        first = end - sum(lengths) - 4 * len(lengths) + 4
         return list(zip(accumulate((length + 4 for length in lengths), initial=first), lengths))
 
 

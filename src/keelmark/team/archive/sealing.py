@@ -25,10 +25,13 @@ from keelmark.store.anchor_choice import thin_out
 from keelmark.store.masking.masker import Masker
 from keelmark.store.masking.survey import Survey
 from keelmark.team.archive.database import Transaction
+from keelmark.team.archive.masking import uncopied
 from keelmark.team.archive.reading import ArchivedSession
+from keelmark.team.archive.statements import archived_view, bundle_members, without_secrets
 from keelmark.team.archive.tables import Cosignature, Log, LogEntry
 from keelmark.verify.anchors import Anchored
 from keelmark.verify.bundle import verify_bundle
+from keelmark.verify.erasures import Archived
 from keelmark.verify.examine import Examine
 from keelmark.verify.result import Result
 from keelmark.verify.trust import Trust
@@ -97,6 +100,14 @@ class _HeldHeads:
         return self._db.scalar(select(LogEntry.hashes).where(*place)) or b""
 
 
+def _view_to_export(session: ArchivedSession, include_secrets: bool) -> Archived:
+    view = archived_view(session)
+    if include_secrets or not view.statements():
+        return view
+    masked = without_secrets(view.statements(), ArchivedEvidence(session).masker)
+    return view._replace(statements=lambda: masked)
+
+
 def seal_archived(
     session: ArchivedSession, path: Path, only: Seqs | None = None, *, include_secrets: bool = False
 ) -> Key:
@@ -106,7 +117,9 @@ def seal_archived(
     with session.archive.database.open() as db:
         held = _HeldHeads(db, session)
         members = members_of(held.anchors()) | {CUSTODY_MEMBER: held.log.custody.encode()}
+        members |= bundle_members(_view_to_export(session, include_secrets), only)
         provenance, withholding = held.provenance(), session.withholding(only, include_secrets=include_secrets)
+        withholding.cover.chosen.update({} if include_secrets else uncopied(session))
         write_bundle(session, path, withholding, provenance, members, session.archive.key.sign_head)
     return provenance.key
 
@@ -135,8 +148,12 @@ class ArchivedEvidence(Evidence):
 
     @cached_property
     def _survey(self) -> Survey:
-        return Survey(Masker(), self.session.masked_lines).learn()
+        return self._learn_statements(Survey(Masker(), self.session.masked_lines).learn())
+
+    @cached_property
+    def _archived(self) -> Archived:
+        return archived_view(self.session)
 
     @contextmanager
     def _ledger(self) -> Iterator[Ledger]:
-        yield Ledger(self.session.masked_lines, self.heads, lambda stand_ins: None)
+        yield Ledger(self.session.masked_lines, self.heads, lambda stand_ins: None, self._archived)

@@ -4,17 +4,20 @@ from __future__ import annotations
 
 import json
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 from starlette.requests import Request
 
+from keelmark.export.erasure_preview import longer_values
 from keelmark.proof.seqs import Seqs
 from keelmark.sources.events import Json
 from keelmark.store.erasure.plan import Request as ErasureRequest
-from keelmark.store.erasure.policy import parse_period
+from keelmark.store.erasure.policy import check_periods, parse_period
 from keelmark.team.archive import erasure, holds, overview, reassigning, tokens
 from keelmark.team.archive.archive import Archive
 from keelmark.team.archive.listing import find_session
+from keelmark.verify.wording import count_of
 from keelmark.web.backend import Refusal
 
 
@@ -66,31 +69,71 @@ class Order:
         return {"dismissed": alert}
 
     def hold(self) -> Json:
-        name, everything, reason, release = self._take(session="", all=False, reason="", release=False)
-        if bool(name) == everything:
+        name, everything, reason, release, hold_id = self._take(session="", all=False, reason="", release=False, id="")
+        if hold_id and not release:
+            raise Refusal(400, "id goes with release")
+        if (name and everything) or not (name or everything or hold_id):
             raise Refusal(400, "name one session, or set all")
-        holds.set_hold(self._archive, self._by, self._key_of(name) if name else None, reason, release=release)
-        return {"holds": list(holds.load_policy(self._archive).holds.values())}
+        key = self._key_of(name) if name else None
+        if release:
+            hold_id = holds.release_hold(self._archive, self._by, key, reason, hold_id)["id"]
+        else:
+            hold_id = holds.place_hold(self._archive, self._by, key, reason)
+        return {"id": hold_id, "holds": holds.load_policy(self._archive).holds}
 
     def retain(self) -> Json:
-        minimum, maximum = map(parse_period, self._take(minimum=str, maximum=str))
-        holds.set_retention(self._archive, self._by, minimum, maximum)
-        expired = erasure.expire(self._archive, maximum)
-        return {"minimum": minimum, "maximum": maximum, "expired": [each._asdict() for each in expired]}
+        *periods, trust_clock, dry_run, yes = self._take(
+            minimum=str, maximum=str, trust_clock=False, dry_run=False, yes=False
+        )
+        minimum, maximum = map(parse_period, periods)
+        check_periods(minimum, maximum)
+        retention = erasure.Retention(self._archive, self._by)
+        old = retention.policy()
+        new = replace(old, minimum=minimum, maximum=maximum)
+        outcomes = retention.preview(new, trusting=trust_clock) if dry_run or not yes else []
+        if not dry_run:
+            doubts = {
+                f"content of {count_of(len(outcomes), 'session')} would expire at once, for good": outcomes,
+                "the minimum period would be shortened": (minimum or 0) < (old.minimum or 0),
+                "every jump of the clock would count": trust_clock,
+            }
+            if not yes and (doubt := next(filter(doubts.get, doubts), "")):
+                raise Refusal(409, f"nothing was changed, as {doubt}; look with dry_run, and then set yes")
+            if trust_clock:
+                retention.trust_clock()
+            retention.change(new)
+            outcomes = retention.expire()
+        uncounted = int(retention.doubt(maximum)) if maximum and not trust_clock else 0
+        expired = [each.to_json() for each in outcomes]
+        return {"dry_run": dry_run, "minimum": minimum, "maximum": maximum, "expired": expired, "uncounted": uncounted}
 
     def erase(self) -> Json:
-        name, only, values, dry_run = self._take(session=str, only="", values=[], dry_run=False)
+        asked = self._take(session="", all=False, only="", values=[], substring=False, dry_run=False)
+        name, everywhere, only, values, substring, dry_run = asked
         try:
-            request = ErasureRequest(Seqs.parse(only) if "only" in self._fields else None, values)
+            request = ErasureRequest(Seqs.parse(only) if "only" in self._fields else None, values, substring)
         except ValueError as error:
             raise Refusal(400, str(error)) from None
         if "values" in self._fields and not values:
             raise Refusal(400, "values is empty; leave it out to erase the whole session")
-        outcomes = erasure.erase(self._archive, self._by, [self._key_of(name)], request, dry_run=dry_run)
-        for outcome in outcomes:
-            if outcome.problem:
-                raise Refusal(409, f"not erased: {outcome.problem}")
-        return {"dry_run": dry_run, "records": sum(each.records for each in outcomes), "notice": erasure.BEYOND_REACH}
+        if bool(name) == everywhere or (everywhere and (request.only or not values)):
+            raise Refusal(400, "name one session, or set all and give values alone")
+        previewed = erasure.preview(self._archive, self._by, self._key_of(name) if name else None, request)
+        outcomes = [each for each in previewed if not each.is_empty]
+        if not dry_run:
+            outcomes = erasure.carry_out(self._archive, self._by, outcomes)
+        problems = [each.problem for each in outcomes if each.problem]
+        if problems and (not dry_run or len(problems) == len(outcomes)):
+            others = len(outcomes) - len(problems)
+            done = f". It was erased from {count_of(others, 'other session')}" if others else ""
+            raise Refusal(409, f"not erased: {'; '.join(problems)}{done}")
+        return {
+            "dry_run": dry_run,
+            "records": sum(each.records + each.masked for each in outcomes if not each.problem),
+            "sessions": [each.to_json() for each in outcomes],
+            "longer_values": longer_values(previewed),
+            "notice": erasure.BEYOND_REACH,
+        }
 
 
 _KINDS = {str: "text", bool: "true or false", list: "a list of texts"}

@@ -13,7 +13,10 @@ from sqlalchemy.exc import IntegrityError
 from keelmark.forensics.flags import load_rules
 from keelmark.proof.errors import KeelmarkError
 from keelmark.serving import log_event
-from keelmark.store.erasure.policy import parse_period
+from keelmark.store.clock import LONGEST_JUMP
+from keelmark.store.erasure.policy import about, parse_period
+from keelmark.team.archive.ages import Ages
+from keelmark.team.archive.alerts import Notice
 from keelmark.team.archive.archive import Archive
 from keelmark.team.archive.erasure import expire
 from keelmark.team.archive.holds import load_policy
@@ -85,8 +88,15 @@ class Upkeep:
                 if not forget_old_events(db, self._search_period):
                     break
         if self._take_turn("expired", EXPIRY_SECONDS):
-            for outcome in expire(self._archive, load_policy(self._archive).maximum):
-                log_event({"event": "expiry", **outcome._asdict()})
+            for outcome in expire(self._archive):
+                log_event({"event": "expiry", **outcome.to_json()})
+            maximum = load_policy(self._archive).maximum
+            if maximum and (doubt := Ages(self._archive).doubt(maximum)) > LONGEST_JUMP:
+                text = (
+                    f"The clock jumped by {about(doubt)} that nothing vouches for, so some content has not expired. "
+                    "If the date is right, run `keelmark team retain --trust-clock`."
+                )
+                self._archive.alert(Notice("clock", "low", "", text, about=about(doubt)), again=False)
         if self._check_every and self._take_turn("checked", self._check_every):
             found = check_storage(self._archive)
             log_event({"event": "check", "objects": found.objects, "problems": len(found.problems)})
@@ -94,7 +104,7 @@ class Upkeep:
     def _take_turn(self, name: str, seconds: int) -> bool:
         """Of the servers that find it due at the same time, one gets it."""
         last = self._archive.setting(name)
-        if time.time() < float(last or 0) + seconds:
+        if abs(time.time() - float(last or 0)) < seconds:  # A clock that was ahead must not put the next turn off.
             return False
         is_mine = False
         with suppress(IntegrityError), self._archive.database.change() as db:

@@ -1,0 +1,104 @@
+"""Finds the forks, resumed copies and child sessions that hold what is erased from another session."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from itertools import islice
+from typing import Generic, NamedTuple, TypeVar
+
+from keelmark.proof.errors import KeelmarkError
+from keelmark.proof.record import Record
+from keelmark.sources.events import text_field
+from keelmark.sources.reader import SessionReader
+from keelmark.sources.timeline import read_events
+from keelmark.store.erasure.outcome import Outcome
+from keelmark.store.erasure.plan import Plan, Request, read_originals
+from keelmark.store.erasure.selection import Inheritance, content_of, row_ids
+from keelmark.store.store import Records
+
+OPENING_RECORDS = 30  # What a session inherits comes first, but for its hooks.
+_PARENT_FIELDS = ("inherited_from", "forked_from", "parent")
+
+Held = TypeVar("Held", bound=Records)
+
+
+class _Ties(NamedTuple):
+    parents: set[str]
+    rows: set[str]
+
+
+def _ties(session: Records, limit: int | None = None) -> _Ties:
+    ties, reader = _Ties(set(), set()), SessionReader(session.id)
+    records: Iterable[Record] = (each for each in read_originals(session) if each.kind != "hook" and not each.withheld)
+    with suppress(KeelmarkError, OSError):  # As far as it can be read.
+        for record in islice(records, limit):
+            if ids := row_ids(record):
+                ties.rows.update(ids)
+                ties.parents.add(text_field(record.json(), "sessionId"))
+            for sighting in reader.read(record):
+                if "logged" not in sighting.data:
+                    ties.parents.update(text_field(sighting.data, name) for name in _PARENT_FIELDS)
+    ties.parents.difference_update(("", session.id))
+    return ties
+
+
+class Kin(Generic[Held]):
+    """Of one session, among `others`. Sessions are related by ids alone, and never by having the same text."""
+
+    def __init__(self, session: Records, others: Iterable[Held]) -> None:
+        self._session, own = session, _ties(session)
+        others = [each for each in others if each.id != session.id]
+        by_id, parents, sharing = {each.id: each for each in others}, {session.id: own.parents}, set()
+        for other in others:
+            parents[other.id], rows = _ties(other, OPENING_RECORDS)
+            sharing |= {other.id} if rows & own.rows else set()
+        children: dict[str, set[str]] = {}
+        for child, named in parents.items():
+            for parent in named:
+                children.setdefault(parent, set()).add(child)
+        self._descendants = _reached(session.id, children)
+        self.ancestors = [by_id[each] for each in sorted(_reached(session.id, parents)) if each in by_id]
+        related = sharing | self._descendants | {each.id for each in self.ancestors}
+        self.relatives = [each for each in others if each.id in related]
+
+    def _requests(self, request: Request) -> Iterator[tuple[Held, Request]]:
+        """What to ask of each relative. A whole session goes without what its ancestors hold in their own right."""
+        if not self.relatives:
+            return
+        session, is_whole = self._session, request.scope == "session"
+        plan = Plan(session, request)
+        taken = plan.masked if request.values else plan.whole
+        rows = {name for record in read_originals(session) if record.seq in taken for name in row_ids(record)}
+        texts = frozenset(
+            text
+            for event in read_events(session.id, read_originals(session))
+            if not taken.isdisjoint(event.records)
+            and event.data.get("role") != "system"
+            and not (is_whole and "inherited_from" in event.data)
+            for text in content_of(event)
+        )
+        spared = self.ancestors if is_whole else []
+        rows.difference_update(*(_ties(each).rows for each in spared))
+        for relative in self.relatives:
+            if relative not in spared:
+                known = texts if relative.id in self._descendants else frozenset()
+                inherited = Inheritance(session.id, frozenset(rows), known)
+                yield relative, request._replace(only=None, inherited=inherited)
+
+    def add_copies(self, own: Outcome, preview: Callable[[Held, Request], Outcome]) -> list[Outcome]:
+        """The session's own preview, then those of the relatives that hold some of the same."""
+        if own.problem or own.is_empty:
+            return [own]
+        if own.request.scope == "session" and self.ancestors:
+            own = own._replace(details={**own.details, "forked_from": [each.id for each in self.ancestors]})
+        return [own, *(each for asked in self._requests(own.request) if not (each := preview(*asked)).is_empty)]
+
+
+def _reached(start: str, links: dict[str, set[str]]) -> set[str]:
+    found, waiting = {start}, [start]
+    while waiting:
+        new = links.get(waiting.pop(), set()) - found
+        found |= new
+        waiting += new
+    return found - {start}

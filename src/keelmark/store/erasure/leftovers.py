@@ -1,0 +1,132 @@
+"""Clears what an erasure would otherwise leave beside a ledger: derived files, and the copies that sync tools make."""
+
+from __future__ import annotations
+
+import os
+import re
+import shutil
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from keelmark.proof.errors import KeelmarkError
+from keelmark.proof.record import Record
+from keelmark.store.erasure.plan import Plan, Request, masker_for
+from keelmark.store.layout import ERRORS_FILE, SPOOL_PREFIX, sync_folder, write_file
+from keelmark.store.masking.masker import Masker
+from keelmark.store.repair import QUARANTINE_FOLDER
+from keelmark.store.segments import segment_lines, write_segment
+from keelmark.store.store import INDEX_FOLDER, SEARCH_PARTS, Session, Store, search_part
+
+_STALE_SECONDS = 60
+_OWN_NAME = re.compile(r"jsonl|zst|sqlite|cache|kept|spool-|erasing|lock|\.tmp|^id\b")  # Or a copy's.
+_ZSTD_START = b"\x28\xb5\x2f\xfd"
+
+
+def _remove(path: Path) -> None:
+    if path.is_dir() and not path.is_symlink():
+        shutil.rmtree(path)
+    else:
+        path.unlink(missing_ok=True)
+
+
+def delete_derived(session: Session) -> None:
+    """Caches, the index with its journals, what `repair` set aside, and what killed writers left half done."""
+    for path in session.folder.iterdir():
+        with suppress(FileNotFoundError):
+            is_in_use = path.name.startswith(f".{SPOOL_PREFIX}") and time.time() - path.stat().st_mtime < _STALE_SECONDS
+            if path.suffix in (".cache", ".tmp") and path.name.strip(".")[:10] != "tree.cache" and not is_in_use:
+                path.unlink()
+    _remove(session.folder / QUARANTINE_FOLDER)
+    index = session.store.path / INDEX_FOLDER
+    if index.is_dir():
+        spared = set(SEARCH_PARTS) - {search_part(session.folder.name)}  # They never held anything of this session.
+        for path in index.iterdir():
+            if path.stem not in spared:
+                _remove(path)
+        sync_folder(str(index))
+
+
+def mask_error_logs(store: Store, request: Request) -> None:
+    masker = masker_for(request.values, whole=not request.substring)
+    for path in store.path.glob(ERRORS_FILE.replace(".", "*.")) if request.values else ():
+        write_file(str(path), masker.text(path.read_text("utf-8", "replace")).encode())
+
+
+class StrayCopies:
+    """A stray is deleted, but for what is nowhere else and was not asked for: records that the ledger lacks, say."""
+
+    def __init__(self, strays: Sequence[Path], plan: Plan) -> None:
+        strays = [path for path in strays if os.path.lexists(path)]  # A copy of the index is every session's.
+        self._strays, self._request = strays, plan.request
+        self._masker: Masker = plan.survey.masker if plan.survey else masker_for((), whole=False)
+        records = (Record(line, seq) for seq, line in enumerate(plan.session.lines() if strays else ()))
+        self._withheld = {record.leaf: bool(record.withheld) for record in records}  # For each in the ledger.
+        # Even if the ledger has nothing left to erase, a stray may.
+        is_needed = plan or plan.request.scope == "session" or any(map(self._holds_erased, self._files()))
+        self.paths = list(strays) if is_needed else []
+
+    def _files(self) -> Iterator[Path]:
+        for stray in self._strays:
+            inside = stray.rglob("*") if stray.is_dir() and not stray.is_symlink() else [stray]
+            yield from (path for path in inside if path.is_file() and not path.is_symlink())
+
+    def _holds_erased(self, path: Path) -> bool:
+        return any(
+            not record.withheld and self._withheld.get(record.leaf, self._is_asked_for(line, record))
+            if record
+            else self._is_asked_for(line, None)
+            for line, record in _lines_of(path)
+        )
+
+    def _is_asked_for(self, line: bytes, record: Record | None) -> bool:
+        if self._request.scope == "session" or (record and record.seq < (self._request.until or 0)):
+            return True
+        return bool(self._masker.spans(line) or (record and self._masker.spans(record.payload())))
+
+    def clear(self) -> None:
+        if not self.paths:
+            return
+        staying = [path for path in list(self._files()) if self._cut_down(path)]
+        for stray in self.paths:
+            if not any(path.is_relative_to(stray) for path in staying):
+                _remove(stray)
+            sync_folder(str(stray.parent))
+
+    def _cut_down(self, path: Path) -> bool:
+        """True if the file stays."""
+        if not _OWN_NAME.search(path.name) and not self._holds_erased(path) and not self._has_records(path):
+            return True
+        unique = b"".join(
+            line
+            for line, record in _lines_of(path)
+            if record and not (record.withheld or record.leaf in self._withheld or self._is_asked_for(line, record))
+        )
+        if not unique:
+            path.unlink()
+        elif _is_compressed(path):
+            write_segment(path, unique)
+        else:
+            write_file(str(path), unique)
+        return bool(unique)
+
+    def _has_records(self, path: Path) -> bool:
+        return any(record for _, record in _lines_of(path))
+
+
+def _is_compressed(path: Path) -> bool:
+    with open(path, "rb") as file:
+        return file.read(len(_ZSTD_START)) == _ZSTD_START
+
+
+def _lines_of(path: Path) -> Iterator[tuple[bytes, Record | None]]:
+    """As far as they can be read, each with its record if it is one."""
+    with open(path, "rb") as file, suppress(KeelmarkError):
+        for line in segment_lines(path) if _is_compressed(path) else file:
+            try:
+                record = Record(line, 0)
+                record.parse_body()
+                yield line, record
+            except KeelmarkError:
+                yield line, None
