@@ -52,7 +52,7 @@ def test_every_command_says_who_erased_what_and_when(store, how):
     [unread] = listed["unread"]
     assert (listed["risk_level"], listed["risk"]) == ("unknown", 0)
     assert (unread["reason"], unread["place"], bool(unread["overwritten"])) == ("erased", "store", bool(how))
-    by = unread["by"] and f" by {getpass.getuser()}"
+    by = f" by {getpass.getuser()}"
     words = f"erased in the store{by} on {unread['time'][:10]} at {unread['time'][11:19]}"
     whole_store = [["incident", "--all"], ["anomalies"], ["search", "collect"]]
     assert f"unknown  [erased{by} on {unread['time'][:10]}" in said("list")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import threading
 from contextlib import suppress
+from copy import copy
 
 from keelmark.index.evidence import StoredSession
 from keelmark.sources.events import Event
@@ -78,9 +79,8 @@ class Follower(Reader):
 
     def _copy_of(self, event: Event) -> Event:
         twin = self._copies.get(event)
-        if not (twin and twin.records == event.records and twin.time == event.time and twin.data == event.data):
-            twin = self._copies[event] = Event.__new__(Event)
-            twin.seq, twin.time, twin.kind = event.seq, event.time, event.kind
+        if not twin or any(getattr(twin, name) != getattr(event, name) for name in Event.__slots__):
+            twin = self._copies[event] = copy(event)
             twin.data, twin.records, twin.views = event.data.copy(), event.records[:], event.views[:]
         return twin
 

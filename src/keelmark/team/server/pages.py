@@ -75,7 +75,7 @@ def _alert(item: Json) -> list[Cell]:
 
 def _hold(item: Json) -> list[Cell]:
     session = Cell(item["session"] or "every session", session=item["session"] or "")
-    return [_time(item["since"]), session, Cell(item["by"]), Cell(item["reason"])]
+    return [Cell(item["id"]), _time(item["since"]), session, Cell(item["by"]), Cell(item["reason"])]
 
 
 def _entry(item: Json) -> list[Cell]:
@@ -134,8 +134,8 @@ PAGES = {
     ),
     "holds": Page(
         READ_ALL,
-        lambda archive, caller: list(load_policy(archive).holds.values()),
-        ("Since", "Session", "By", "Reason"),
+        lambda archive, caller: load_policy(archive).holds,
+        ("Id", "Since", "Session", "By", "Reason"),
         _hold,
         _retention,
     ),
