@@ -53,6 +53,7 @@ def serve_(
         from keelmark.team.archive.settings import save_settings
         from keelmark.team.server.app import create_team_app, serve
 
+        archive.objects.check()
         listener, url = listen(host, port)
         url = url.replace("http:", "https:") if tls_cert else url
         app = create_team_app(archive, url)

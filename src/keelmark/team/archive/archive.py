@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -30,7 +31,8 @@ class Archive:
         self.settings = settings
         make_folders(str(settings.data))
         self.objects = _open_objects(settings)
-        self.objects.check()
+        if settings.bucket or os.access(settings.data, os.W_OK):  # A read-only backup can still be looked at.
+            self.objects.check()
         self.database = Database(settings.data, settings.database)
         self.database.migrate()
         is_new = not self.setting("key")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -100,6 +101,9 @@ class Database:
 
 
 def _sqlite_engine(path: Path) -> Engine:
+    if not os.access(path.parent, os.W_OK):  # Such as a backup. With no -wal file, SQLite could make none to read by.
+        flags = {"uri": "true"} | ({"mode": "ro"} if os.path.exists(f"{path}-wal") else {"immutable": "1"})
+        return create_engine(URL.create("sqlite", database=path.absolute().as_uri(), query=flags), hide_parameters=True)
     path.touch(0o600)
     url = URL.create("sqlite", database=str(path))
     engine = create_engine(url, connect_args={"timeout": 60}, pool_size=16, max_overflow=48, hide_parameters=True)

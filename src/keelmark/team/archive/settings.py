@@ -10,6 +10,7 @@ from typing import Any
 
 from keelmark.proof.errors import KeelmarkError
 from keelmark.store.layout import make_folders, write_file
+from keelmark.store.small_file import read_small
 
 SETTINGS_FILE = "team.toml"
 VARIABLE_PREFIX = "KEELMARK_TEAM_"
@@ -46,7 +47,7 @@ class Settings:
     def load(cls, data: Path, **given: Any) -> Settings:
         path, names = data / SETTINGS_FILE, [each.name for each in fields(cls)][1:]
         try:
-            found = tomllib.loads(path.read_text("utf-8-sig")) if path.exists() else {}
+            found = tomllib.loads(read_small(path).decode("utf-8-sig")) if path.exists() else {}
         except ValueError as error:
             raise KeelmarkError(f"{path} is not valid TOML in UTF-8: {error}") from None
         for name, value in found.items():
