@@ -8,7 +8,8 @@ from keelmark.proof.errors import KeelmarkError
 from keelmark.store.log import StoreLog
 from keelmark.store.store import Store, now
 from keelmark.team.archive.archive import Archive
-from keelmark.team.archive.entering import Entering, machine_of
+from keelmark.team.archive.claims import machine_of
+from keelmark.team.archive.entering import Entering
 from keelmark.team.archive.intake import Intake, Sender
 from keelmark.team.archive.receipt import Kept, Receipt
 from keelmark.team.archive.settings import Settings
@@ -47,7 +48,7 @@ def check_statement(data):
     archive, good, signer = first_push()
     upload = Upload.parse([signer.sign(data.decode(errors="replace")).encode(), *good.sections()[1:]])
     with archive.database.open() as db:
-        receipt = Receipt(machine_of(db, upload), 0, now(), "", "")
+        receipt = Receipt(machine_of(db, upload.statement)[0], 0, now(), "", "")
         entering = Entering(db, upload, receipt, archive)
         entering.check(None)
         entering.enter(Kept.sign(receipt, upload.sections(), archive.key), "1")

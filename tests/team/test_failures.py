@@ -8,6 +8,7 @@ from contextlib import ExitStack, closing
 import pytest
 
 from keelmark import outbound
+from keelmark.store.place import PLACE_FILE
 from keelmark.store.store import Store
 from keelmark.team.archive.archive import Archive
 from keelmark.team.archive.inspection import check_storage
@@ -56,7 +57,7 @@ def test_of_two_rival_pushes_to_two_processes_exactly_one_is_accepted(cluster, t
         if number % 2:
             team.push(rivals[0])
         team.token("writer")
-        shutil.copytree(rivals[0].path, rivals[1].path)
+        shutil.copytree(rivals[0].path, rivals[1].path, ignore=shutil.ignore_patterns(PLACE_FILE))
         sessions = [notes(rival, f"s{number}", 2) for rival in rivals]
         with ThreadPoolExecutor() as pool:
             outcomes = list(pool.map(race, rivals, servers))

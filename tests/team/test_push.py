@@ -128,13 +128,22 @@ def test_a_push_that_is_cut_off_after_every_upload_goes_on_where_it_stopped(team
     assert [team.verified(each).records for each in sessions] == [30, 30, 20] and team.alerts() == []
 
 
+def restore(store, backup):
+    """Puts a copy of the backup in the store's place. What was there becomes the folder `replaced`."""
+    copy = shutil.copytree(backup, "restoring")
+    shutil.rmtree("replaced", ignore_errors=True)
+    store.path.rename("replaced")
+    os.rename(copy, store.path)
+    return store
+
+
 @pytest.mark.parametrize(("grown", "reason"), [(0, "shortened"), (1, "rewritten"), (2, "rewritten")])
 def test_a_restored_backup_is_refused_with_an_alert_until_it_is_repaired(team, store, tmp_path, grown, reason):
     session, calm = notes(store, "s", 3), notes(store, "calm", 2)
     shutil.copytree(store.path, tmp_path / "backup")
     notes(store, "s", 4, 100)
     team.push(store)
-    restored = Store(tmp_path / "backup")
+    restored, latest_key = restore(store, tmp_path / "backup"), str(StoreLog(Store("replaced")).current.key)
     for _ in range(grown):
         notes(restored, "s", 4, 200)
     for _ in range(2):
@@ -147,19 +156,20 @@ def test_a_restored_backup_is_refused_with_an_alert_until_it_is_repaired(team, s
     repair(restored, plan_repair(restored, restored_backup=True))
     assert not team.push(restored).problems and team.alerts() == ["repaired", "rewritten"]
     keys = {"before a repair" in each["labels"]: each["key"] for each in team.sessions() if each["id"] == "s"}
-    assert team.verified(session, keys[True]).records == 7
+    assert api.verify(team.download(keys[True]), key=latest_key).records == 7
     assert team.verified(restored.session("s"), keys[False]).records == 3 + 4 * grown
     assert team.verified(restored.session(calm.id)) and len(team.get("machines")) == 1
-    notes(store, "s", 1)
+    notes(restore(store, "replaced"), "s", 1)
     with pytest.raises(TamperedError, match="has since handed over to another key"):
         team.push(store)
 
 
 def test_a_backup_from_before_a_change_of_key_can_be_repaired_and_pushed(team, store, tmp_path):
     team.push(notes(store, "s", 1).store)
-    restored = Store(shutil.copytree(store.path, tmp_path / "backup"))
+    shutil.copytree(store.path, tmp_path / "backup")
     rotate_key(store)
     team.push(notes(store, "s", 1).store)
+    restored = restore(store, tmp_path / "backup")
     session = notes(restored, "s", 2)
     repair(restored, plan_repair(restored, restored_backup=True))
     assert not team.push(restored).problems and team.alerts() == ["repaired", "rewritten"]
@@ -303,12 +313,11 @@ def test_a_session_that_is_deleted_and_written_off_before_any_push_raises_an_ale
     assert "wrote off 3 signed records that never reached the archive" in team.get("alerts")[0]["reason"]
 
 
-@pytest.mark.parametrize("lost", ["key", "heads"])
-def test_pushing_goes_on_after_a_repair_of_the_log(team, store, lost):
+def test_pushing_goes_on_after_a_repair_of_the_log(team, store):
     session = notes(store, "s", 3)
     team.push(store)
     notes(store, "s", 1)
-    (store.path / "log" / "1" / lost).unlink()
+    (store.path / "log" / "1" / "heads").unlink()
     repair(store, plan_repair(store))
     assert not team.push(store).problems and team.alerts() == ["repaired"] and len(team.get("machines")) == 1
     (newest,) = (each for each in team.sessions() if "before a repair" not in each["labels"])

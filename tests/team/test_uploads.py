@@ -13,6 +13,7 @@ import pytest
 from keelmark.proof.line import build_header, build_stamp
 from keelmark.proof.note import Note
 from keelmark.store.log import StoreLog
+from keelmark.store.place import PLACE_FILE
 from keelmark.store.signer import Signer
 from keelmark.store.store import Store, now
 from keelmark.team.push.client import HttpChannel, UnreachableError
@@ -96,7 +97,7 @@ def test_forged_uploads_are_refused_with_the_reason_and_leave_nothing_behind(tea
 
 def test_an_upload_that_loses_a_race_is_not_acknowledged_even_by_storage_that_takes_both(team, store):
     team.push(notes(store, "s", 1).store)
-    rival = Store(shutil.copytree(store.path, "rival"))
+    rival = Store(shutil.copytree(store.path, "rival", ignore=shutil.ignore_patterns(PLACE_FILE)))
     bodies = [join_sections(intercept(team, notes(each, "s", 1).store).sections()) for each in (store, rival)]
 
     def let_the_rival_in_first(name, data, **lock):

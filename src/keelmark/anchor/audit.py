@@ -5,15 +5,15 @@ from __future__ import annotations
 from contextlib import suppress
 from pathlib import Path
 
-from keelmark.anchor.audit_report import Report, repair_after
+from keelmark.anchor.audit_report import Report
 from keelmark.anchor.journal import Seen, parse_heads
-from keelmark.anchor.services import Service
+from keelmark.anchor.services import Service, configured_services
 from keelmark.anchor.transport import Transport
 from keelmark.anchor.witness_audit import WitnessAudit
 from keelmark.proof.errors import KeelmarkError, TamperedError, UnreadableError
 from keelmark.proof.note import Key
 from keelmark.store.anchor_memory import AnchorMemory
-from keelmark.store.log import StoreLog
+from keelmark.store.log import StoreLog, part_from_original
 from keelmark.store.origin import Origin
 from keelmark.store.store import Store
 
@@ -43,6 +43,8 @@ def audit(
         raise KeelmarkError(
             "there is no witness to audit; name one with --witness, or set one up with `keelmark anchor`"
         )
+    if has_archive or configured_services(store):  # Otherwise it may be someone else's, and is left as it is.
+        part_from_original(store)
     reports = [
         WitnessAudit(store, each, transport, full=full).run(
             published, addresses, [other for other in witnesses if other != each]
@@ -62,10 +64,9 @@ def audit_store(store: Store) -> Report:
     report, memory = Report(f"the store {store.path}"), AnchorMemory(store)
     try:
         remembered, log = memory.checkpoints(), StoreLog(store)  # In this order, in case the key is changed meanwhile.
-        for origin in (standing := log.standing()):
+        for origin in log.standing():
             origin.check_anchored()
-            if not repair_after(standing, origin):
-                memory.check(origin)
+        memory.check_log(log)
         for name in sorted(remembered.keys() - {_name_of(origin) for origin in log.origins}):
             raise TamperedError(
                 f"it was replaced: the log {name} was anchored from here, and is gone. "

@@ -8,6 +8,7 @@ from keelmark.anchor.protocol import is_signed
 from keelmark.proof.checkpoint import Checkpoint
 from keelmark.proof.errors import TamperedError, explain
 from keelmark.proof.note import Note
+from keelmark.store.log import COPY, ROTATION
 from keelmark.store.origin import Origin
 from keelmark.verify.findings import Check
 
@@ -39,17 +40,13 @@ def check_cosigned(report: Report, standing: list[Origin], origin: Origin, note:
     """`holder` says that it cosigned `note`. Raises TamperedError unless the store extends it, or wrote it off."""
     if not is_signed(note, origin.key) or (checkpoint := Checkpoint.parse(note.text)).origin != origin.key.name:
         raise TamperedError("it claims to have cosigned a checkpoint that the store's key never signed")
+    later = [each.handover for each in standing[: standing.index(origin)] if each.handover]
+    if later and later[-1].reason == COPY and checkpoint.size > origin.checkpoint.size:
+        return  # The original has gone on since it was copied.
     try:
         origin.check_extends(checkpoint, f"{holder} cosigned")
     except TamperedError as error:
-        if not (repair := repair_after(standing, origin)):
+        if not (repairs := [each.reason for each in later if each.reason not in (ROTATION, COPY)]):
             raise
         if not any(check.name == "repaired" for check in report.checks):
-            report.passed("repaired", f"`keelmark repair` retired a key ({repair}), and {error}")
-
-
-def repair_after(standing: list[Origin], origin: Origin) -> str:
-    """The reason that `repair` gave, if it was what retired this key. `standing` is newest first."""
-    at = standing.index(origin)
-    handover = standing[at - 1].handover if at else None
-    return handover.reason if handover and handover.reason != "rotation" else ""
+            report.passed("repaired", f"`keelmark repair` retired a key ({repairs[-1]}), and {error}")

@@ -33,7 +33,7 @@ class Progress(NamedTuple):
 
 
 def anchor_progress(store: Store) -> Iterator[Progress]:
-    origins, backoff = StoreLog(store).standing(), Backoff(store, JOB)
+    origins, backoff = StoreLog(store).own(), Backoff(store, JOB)
     for service in configured_services(store):
         files = [each.anchors.by_service.get(service.tag, []) for each in origins]
         # A witness may refuse a retired key, so only the newest log that has any heads is waited for.

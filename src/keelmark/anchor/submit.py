@@ -23,7 +23,7 @@ from keelmark.store.anchors import COSIGNED_SUFFIX, AnchorFile
 from keelmark.store.background import Backoff, job_file
 from keelmark.store.layout import make_folders
 from keelmark.store.lock import FileLock
-from keelmark.store.log import StoreLog
+from keelmark.store.log import StoreLog, part_from_original
 from keelmark.store.origin import Origin
 from keelmark.store.store import Store
 from keelmark.verify.anchors import REKOR_SUFFIX, TOKEN_SUFFIX, Anchored, Anchoring
@@ -56,6 +56,8 @@ class _Answer(NamedTuple):
 
 def anchor_store(store: Store, services: list[Service], transport: Transport) -> list[Outcome]:
     """All at once, so that one slow service holds up no other. A failure is an outcome, not an exception."""
+    if not transport.dry_run:
+        part_from_original(store)
     known = configured_services(store)
     tsa = next((each for each in (*services, *known) if each.kind == "tsa"), None)
     with ThreadPoolExecutor(1 if transport.dry_run else len(services) or 1) as pool:
@@ -95,7 +97,8 @@ class _Submitter:
     def _anchor_origins(self) -> Outcome:
         """A retired key's last heads may not have been anchored before the change. A refusal of those is final."""
         log, outcome = StoreLog(self._store), Outcome(self._service, UP_TO_DATE)
-        for origin in reversed(log.standing()):
+        # A witness follows one history for each key, and an inherited key's is the original's.
+        for origin in reversed(log.own() if self._service.kind == "witness" else log.standing()):
             size = origin.checkpoint.size
             origin.check_anchored()
             with suppress(*([] if origin is log.current else [UnknownLogError, TamperedError])):

@@ -17,10 +17,15 @@ from keelmark.proof.merkle import EMPTY_ROOT
 from keelmark.store.layout import make_folders, sync_folder, write_file
 from keelmark.store.lock import FileLock
 from keelmark.store.origin import Origin
+from keelmark.store.place import is_copy, keep_place, last_place, present_place
 from keelmark.store.store import Store, now
 
 LOG_PATIENCE = 60
 ROTATION = "rotation"  # The reason in a handover that lost nothing.
+# The reasons with which a copy takes a key of its own, while the old key goes on in the original.
+COPY = "copy"  # It noticed by itself, so it must still answer for all that it anchored.
+KNOWN_COPY = "a copy, according to `keelmark repair`"
+COPIES = COPY, KNOWN_COPY
 
 
 class SignedHead(NamedTuple):
@@ -41,17 +46,31 @@ class StoreLog:
     @classmethod
     @contextmanager
     def locked(cls, store: Store) -> Iterator[StoreLog]:
-        """The log for writing. A store gets its first key here, and new heads start the background jobs."""
+        """The log for writing. A new store or a copy gets its key here, and new heads start the background jobs."""
         store.create()
         with FileLock(str(store.path / "log.lock"), LOG_PATIENCE):
             log = cls(store)
             if not log.origins:
                 log.start_origin()
+            log._take_place()
             yield log
         if any(origin.grew for origin in log.origins):
             from keelmark.store.background import start_jobs
 
             start_jobs(store)
+
+    def _take_place(self) -> None:
+        """Two stores must never sign with one key: each would look like a rewrite of the other."""
+        last = last_place(self.store)
+        if (here := present_place(self.store, last)) == last:
+            return
+        if last and is_copy(last, here):
+            try:
+                self.current.signer(), self.current.checkpoint
+            except KeelmarkError:
+                return  # It can sign nothing, and `repair` comes first.
+            self.start_origin(COPY)
+        keep_place(self.store, here)
 
     @property
     def current(self) -> Origin:
@@ -67,6 +86,12 @@ class StoreLog:
         if standing:
             raise TamperedError(f"the store's log has lost its folder log/{standing[-1].number - 1}")
         return standing
+
+    def own(self) -> list[Origin]:
+        """The standing origins, less those of the store that this one was copied from."""
+        standing = self.standing()
+        copies = [at for at, each in enumerate(standing, 1) if each.handover and each.handover.reason in COPIES]
+        return standing[: min(copies, default=None)]
 
     def handovers(self) -> list[Handover]:
         """Oldest first."""
@@ -141,9 +166,17 @@ class StoreLog:
         self.origins.append(Origin(folder))
 
 
-def rotate_key(store: Store) -> StoreLog:
+def part_from_original(store: Store) -> None:
+    """Before a log is shown to anyone who may know its original: if the store is a copy, it takes its own key."""
+    with suppress(OSError):  # It has no log yet, or is read-only.
+        if (last := last_place(store)) and is_copy(last, present_place(store, last)):
+            with StoreLog.locked(store):
+                pass
+
+
+def rotate_key(store: Store, reason: str = ROTATION) -> StoreLog:
     with StoreLog.locked(store) as log:
         log.audit()
         log.current.signer()  # Without the old key there is no endorsement, and that is a job for `repair`.
-        log.start_origin(ROTATION)
+        log.start_origin(reason)
         return log

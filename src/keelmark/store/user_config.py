@@ -5,7 +5,7 @@ They are kept outside the store, so that a store copied from someone else cannot
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -14,6 +14,8 @@ from keelmark.folders import config_path
 from keelmark.proof.errors import UnreadableError
 from keelmark.store.layout import make_folders, write_file
 from keelmark.store.lock import FileLock
+from keelmark.store.place import names_of
+from keelmark.store.small_file import read_small
 from keelmark.store.store import Store
 
 
@@ -22,8 +24,13 @@ def config_file() -> Path:
 
 
 def store_name(store: Store) -> str:
-    """One name for a store, by whichever link it was reached."""
-    return str(store.path.resolve())
+    return names_of(store)[0]
+
+
+def _name_in(stores: Container[str], store: Store) -> str:
+    """A home that was moved or copied has its tables under the path that the store had before."""
+    names = names_of(store)
+    return next((name for name in names if name in stores), names[0])
 
 
 def read_settings(store: Store) -> dict[str, dict[str, Any]]:
@@ -33,7 +40,8 @@ def read_settings(store: Store) -> dict[str, dict[str, Any]]:
     import tomllib  # Most users have no config file, and every new head comes through here.
 
     with _parsing():
-        tables = tomllib.loads(config_file().read_text("utf-8-sig")).get("stores", {}).get(store_name(store), {})
+        stores = tomllib.loads(read_small(config_file()).decode("utf-8-sig")).get("stores", {})
+        tables = stores.get(_name_in(stores, store), {})
         return {name: {**table} for name, table in tables.items()}
 
 
@@ -53,7 +61,7 @@ def edit_settings(store: Store, name: str) -> Iterator[dict[str, Any]]:
         with _parsing():
             document = tomlkit.parse(path.read_text("utf-8-sig") if path.exists() else "")
         stores = document.setdefault("stores", tomlkit.table(is_super_table=True))
-        tables = stores.setdefault(store_name(store), tomlkit.table(is_super_table=True))
+        tables = stores.setdefault(_name_in(stores, store), tomlkit.table(is_super_table=True))
         if table:
             tables[name] = table
         else:

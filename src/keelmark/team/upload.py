@@ -23,6 +23,7 @@ else:
     from backports import zstd
 
 PUSH_PATH = "/api/push"
+TOKEN_PREFIX = "kmt_"
 MAX_UPLOAD_BYTES = MAX_LINE_BYTES + (32 << 20)  # Packed, and also unpacked. The longest record must fit.
 MAX_STATEMENT_BYTES = 16 << 20
 MAX_HEADS = 20_000
@@ -39,6 +40,7 @@ _FIELDS: dict[str, type] = {
     "key": str, "archive": str, "machine": str, "start": int, "heads": str, "checkpoint": str,
     "consistency": list, "handover": str, "custody": str, "parts": list, "damaged": dict,
 }  # fmt: skip
+_TOKEN_LINE = "keelmark/token"
 _HEX64 = re.compile(r"[0-9a-f]{64}")
 _PACKING: dict[int, int] = {
     zstd.CompressionParameter.compression_level: 1,
@@ -147,6 +149,9 @@ class Upload(NamedTuple):
             raise UnreadableError("its sections are not those that its statement describes")
         return cls(statement, note, heads, frames)
 
+    def entries(self) -> list[bytes]:
+        return [self.heads[at : at + HEAD_BYTES] for at in range(0, len(self.heads), HEAD_BYTES)]
+
     def sections(self) -> list[bytes]:
         return [self.note.encode(), self.heads, *self.frames]
 
@@ -190,6 +195,26 @@ class Status(NamedTuple):
 def checkpoint_size(note: str) -> int:
     """Unchecked. An empty note counts as 0."""
     return Checkpoint.parse(Note.parse(note.encode()).text).size if note else 0
+
+
+def marked_for(checkpoint: str, token: str) -> str:
+    """The checkpoint with a line that names the token's id, so that the upload is of no use with another token.
+
+    It has the form of a signature by an unknown key, which any reader of notes passes over.
+    """
+    note, digest = Note.parse(checkpoint.encode()), sha256(token.encode()).digest()
+    return Note(note.text, note.signatures | {(_TOKEN_LINE, digest[:4]): digest[4:]}).encode().decode()
+
+
+def is_for_another(checkpoint: str, token: str) -> bool:
+    lines = Note.parse(checkpoint.encode()).signatures if checkpoint else {}
+    marks = {start + rest for (name, start), rest in lines.items() if name == _TOKEN_LINE}
+    return bool(marks - {sha256(token.encode()).digest()})
+
+
+def token_id(name: str) -> str:
+    """From a token, which is `kmt_`, its id, `_` and a secret, or from the id itself."""
+    return name.strip().removeprefix(TOKEN_PREFIX).partition("_")[0]
 
 
 def _is_range(pair: Any) -> bool:

@@ -14,22 +14,22 @@ from typing import TYPE_CHECKING, Any
 
 from sqlalchemy import func, insert, select
 
-from keelmark.anchor.protocol import is_signed
 from keelmark.index.search import storable
 from keelmark.proof.chain import Chain
 from keelmark.proof.checkpoint import Checkpoint
 from keelmark.proof.custody import Custody
 from keelmark.proof.errors import BadRecordError, TamperedError, UnreadableError
 from keelmark.proof.handover import Handover
-from keelmark.proof.head import HEAD_BYTES, Head, session_hash
-from keelmark.proof.merkle import Tree, check_consistency, leaf_hash
+from keelmark.proof.head import Head, session_hash
 from keelmark.proof.note import Note, cosigned_at
 from keelmark.proof.record import Record
-from keelmark.proof.spelling import HASH_BYTES, parse_hash
 from keelmark.sources.bookkeeping import OWN_SOURCE
+from keelmark.store.log import COPIES
 from keelmark.store.store import POLICY_LEDGER
 from keelmark.team.archive.alerts import Notice
+from keelmark.team.archive.claims import handover_of
 from keelmark.team.archive.database import Transaction, in_batches
+from keelmark.team.archive.held_logs import extend_log, prover_of, rewritten, tree_of
 from keelmark.team.archive.masking import needed_copies
 from keelmark.team.archive.receipt import Kept, Receipt
 from keelmark.team.archive.tables import (
@@ -46,7 +46,6 @@ from keelmark.team.upload import (
     FORGED,
     MALFORMED,
     MAX_UPLOAD_BYTES,
-    REWRITTEN,
     STALE,
     Part,
     Upload,
@@ -62,20 +61,6 @@ if TYPE_CHECKING:
 MAX_NAME_CHARS = 100
 MAX_NOTICES = 10
 _CLOSED = -1  # The epoch of a session that a repair wrote off.
-_WAY_ON = "The archive keeps what it has. If a backup was restored, run `keelmark repair --restored-backup`"
-
-
-def tree_of(size: int, peaks: bytes) -> Tree:
-    return Tree(size, [peaks[at : at + HASH_BYTES] for at in range(0, len(peaks), HASH_BYTES)])
-
-
-def machine_of(db: Transaction, upload: Upload) -> str:
-    """The id of the machine that holds this key or the one before it, or else of a new machine."""
-    statement = upload.statement
-    log = db.get(Log, statement.key.name)
-    if log is None and statement.handover and (old := Handover.open(Note.parse(statement.handover.encode())).old):
-        log = db.get(Log, old.name)
-    return log.machine if log else statement.key.name.partition("/")[2]
 
 
 class Entering:
@@ -86,6 +71,7 @@ class Entering:
         self._archive = archive
         self.notices: list[Notice] = []
         self.checkpoint: Note | None = None  # Set if the archive now has every head of it, and so can cosign.
+        self.first_heads: list[Head] = []  # Of the sessions that are new to a machine which follows another.
         self.machine_id = receipt.machine
         self.with_records = [session_hash(part.session).hex() for part in upload.statement.parts]  # By hash.
         self.sessions: dict[str, Recorded] = {}  # By hash: the present version of each one that is named.
@@ -99,7 +85,7 @@ class Entering:
         self._machine = machine or self._new_machine()
         self._log = self._db.get(Log, statement.key.name) or self._new_log()
         if self._log.origin != self._machine.origin:
-            raise UploadError(REWRITTEN, f"this machine has since handed over to another key. {_WAY_ON}")
+            raise rewritten("this machine has since handed over to another key")
         if statement.custody and not self._log.custody:
             custody = Custody.open(Note.parse(statement.custody.encode()))
             if custody != (statement.key, self._archive.key.log_key):
@@ -107,8 +93,8 @@ class Entering:
             self._log.custody = statement.custody
         if statement.parts and not self._log.custody:
             raise UnreadableError("a key's first records must come with its custody note")
-        entries = [self._upload.heads[at : at + HEAD_BYTES] for at in range(0, len(self._upload.heads), HEAD_BYTES)]
-        nodes = self._extend_log(entries) if statement.checkpoint else []
+        entries = self._upload.entries()
+        nodes, self.checkpoint = extend_log(self._log, self._upload) if statement.checkpoint else ([], None)
         heads = [Head.parse(entry) for entry in entries]
         self._load_sessions({*(head.session.hex() for head in heads), *self.with_records, *statement.damaged})
         for position, (head, completed) in enumerate(zip(heads, nodes), statement.start):
@@ -126,7 +112,7 @@ class Entering:
         receipt = self._receipt
         machine = Machine(
             id=receipt.machine, name="", owner=receipt.owner, token=receipt.token, is_ledger=not receipt.token,
-            origin="", epoch=0, uploads=0, sessions=0, records=0, last_push="",
+            follows="", origin="", epoch=0, uploads=0, sessions=0, records=0, last_push="",
         )  # fmt: skip
         self._db.add(machine)
         return machine
@@ -139,16 +125,35 @@ class Entering:
             origin=statement.key.name, machine=machine.id, number=1, vkey=str(statement.key), previous="",
             handover=statement.handover, custody="", size=0, peaks=b"", cosigned="",
         )  # fmt: skip
-        handover = Handover.open(Note.parse(statement.handover.encode())) if statement.handover else None
-        if handover and handover.new != statement.key:
-            raise TamperedError("its handover is to another key")
-        if machine.origin and handover and handover.old:
+        handover = handover_of(statement)
+        if handover and handover.old and machine.origin:
             log.previous = handover.old.name
             log.number += self._db.scalar(select(func.max(Log.number)).where(Log.machine == machine.id)) or 0
             self._follow_handover(handover, self._db.get_one(Log, machine.origin))
+        elif handover and handover.old:
+            if held := self._db.get(Log, handover.old.name):
+                self._branch_off(handover, held)
+            # Anyone can name a key that is not here yet. A replay, though, may just not have come to it.
+            is_replay = bool(self._receipt.sha256)
+            machine.follows = handover.old.name if held or handover.endorsed or is_replay else ""
         machine.origin = log.origin
         self._db.add(log)
         return log
+
+    def _branch_off(self, handover: Handover, held: Log) -> None:
+        """A new machine, beside the one that holds the old key's log. A copy that agrees with that is no news."""
+        if not (handover.endorsed and handover.reason in COPIES):
+            how = "lost its key" if not handover.endorsed else "went back to a key that it had retired"
+            text = (
+                f"This machine says that it is {held.machine}, and {how}. The two are kept apart. "
+                f"It gives the reason: {storable(handover.reason)[:200]}."
+            )
+            self.notices.append(Notice("repaired", "medium", self._machine.id, text, about=handover.new.name))
+        elif handover.checkpoint:
+            at = Checkpoint.parse(handover.checkpoint)
+            if 0 < at.size <= held.size and prover_of(self._db, held.origin).tree(0, at.size).root() != at.root:
+                text = f"The history was rewritten in {self._machine.id}, which says that it is a copy of this machine."
+                self.notices.append(Notice("rewritten", "high", held.machine, text, about=held.origin))
 
     def _follow_handover(self, handover: Handover, held: Log) -> None:
         """Whatever a repair wrote off stays in the archive. Those sessions go on as new versions beside it."""
@@ -174,36 +179,6 @@ class Entering:
         for session in lost:
             session.epoch, session.wanted_from = _CLOSED, None
 
-    def _extend_log(self, entries: list[bytes]) -> list[bytes]:
-        """Returns the hashes to keep with each entry."""
-        statement, log = self._statement, self._log
-        note = Note.parse(statement.checkpoint.encode()).only(statement.key)
-        checkpoint = Checkpoint.parse(note.text)
-        if not is_signed(note, statement.key) or checkpoint.origin != log.origin or checkpoint.text() != note.text:
-            raise TamperedError("its checkpoint is not signed by the log's key")
-        if statement.start != log.size:
-            raise UploadError(STALE, f"the archive has {log.size:,} heads of this log, and not {statement.start:,}")
-        if checkpoint.size < log.size:
-            reason = (
-                f"the history was shortened: the archive has {log.size:,} heads, and the log now {checkpoint.size:,}"
-            )
-            raise UploadError(REWRITTEN, f"{reason}. {_WAY_ON}")
-        tree = tree_of(log.size, log.peaks)
-        nodes = [b"".join(tree.append(leaf_hash(entry))) for entry in entries]
-        proof = [parse_hash(each, "a proof hash") for each in statement.consistency[:64]]
-        try:
-            if (tree.size, tree.root()) != (checkpoint.size, checkpoint.root):
-                check_consistency(tree.size, checkpoint.size, tree.root(), checkpoint.root, proof)
-        except TamperedError:
-            if not log.size:
-                raise TamperedError("its heads are not those that its checkpoint signed") from None
-            reason = f"the history was rewritten: the log does not extend the {log.size:,} heads that the archive has"
-            raise UploadError(REWRITTEN, f"{reason}. {_WAY_ON}") from None
-        if tree.size == checkpoint.size and entries:
-            self.checkpoint = note
-        log.size, log.peaks = tree.size, b"".join(tree.peaks)
-        return nodes
-
     def _find_sessions(self, hashes: set[str]) -> Iterator[Recorded]:
         for some in in_batches(sorted(filter(str.isalnum, hashes))):
             mine = Recorded.machine == self._machine.id, ~Recorded.superseded
@@ -224,9 +199,10 @@ class Entering:
         if session and session.epoch != _CLOSED and entry == session.head:
             session.epoch = epoch  # Signed again under a new key.
         elif session and session.epoch == epoch and head.start != session.signed:
-            reason = f"the history was rewritten: head {position:,} does not extend its session's last head"
-            raise UploadError(REWRITTEN, f"{reason}. {_WAY_ON}")
+            raise rewritten(f"the history was rewritten: head {position:,} does not extend its session's last head")
         else:
+            if session is None and self._machine.follows:
+                self.first_heads.append(head)
             if session is None or session.epoch != epoch:
                 session = self._new_session(hashed, position, session)
             session.head, session.signed, session.damage = entry, head.size, ""

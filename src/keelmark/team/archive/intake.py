@@ -16,12 +16,17 @@ from sqlalchemy.orm.exc import StaleDataError
 
 from keelmark.anchor.protocol import is_signed
 from keelmark.proof.errors import TamperedError, UnreadableError
+from keelmark.proof.note import Note
 from keelmark.store.store import now
+from keelmark.team.archive import claims
+from keelmark.team.archive.ages import note_time
 from keelmark.team.archive.alerts import Notice
 from keelmark.team.archive.database import Transaction
-from keelmark.team.archive.entering import Entering, machine_of, tree_of
+from keelmark.team.archive.entering import Entering
+from keelmark.team.archive.held_logs import held_log
 from keelmark.team.archive.holds import holds_on
 from keelmark.team.archive.objects import UnavailableError, object_name
+from keelmark.team.archive.owners import keep_earlier_owners, lineage
 from keelmark.team.archive.receipt import Kept, Receipt, genuine_versions
 from keelmark.team.archive.sweeping import sweep
 from keelmark.team.archive.tables import Log, Machine, Recorded, Setting, StoredObject
@@ -38,6 +43,7 @@ from keelmark.team.upload import (
     UploadError,
     checkpoint_size,
     digest_of,
+    is_for_another,
     split_sections,
 )
 
@@ -62,21 +68,21 @@ class Intake:
         self.records = 0  # That it has taken.
 
     def status(self, origins: Sequence[str]) -> Status:
+        """`origins` are newest first."""
         with self._archive.database.open() as db:
             logs = {each.origin: each for each in db.scalars(select(Log).where(Log.origin.in_(origins)))}
             machine = next((db.get_one(Machine, logs[name].machine) for name in origins if name in logs), None)
+            others = claims.waiting_logs(db, self._sender.token, origins[1:]) if origins[1:] else {}
+            line = lineage(db, machine.id) if machine and machine.follows else []
+            others |= {name: _held(each) for name, each in logs.items() if each.machine in line}
         self._check_token(machine)
-        return self._status_of(machine.id if machine else "")
+        status = self._status_of(machine.id if machine else "")
+        return status._replace(logs=others | status.logs)
 
     def _status_of(self, machine: str) -> Status:
         owed = select(Recorded.hash, Recorded.stored, Recorded.signed).where(Recorded.wanted_from == machine)
         with self._archive.database.open() as db:
-            logs = {
-                each.origin: HeldLog(
-                    each.size, tree_of(each.size, each.peaks).root().hex(), each.cosigned, bool(each.custody)
-                )
-                for each in db.scalars(select(Log).where(Log.machine == machine))
-            }
+            logs = {each.origin: _held(each) for each in db.scalars(select(Log).where(Log.machine == machine))}
             wanted, damaged = (
                 {hashed: sizes for hashed, *sizes in db.execute(owed.where(test).limit(MAX_PARTS))}
                 for test in (Recorded.damage == "", Recorded.damage != "")
@@ -104,16 +110,50 @@ class Intake:
         """On return the upload is in storage and in the catalogue. Raises UploadError or UnavailableError."""
         try:
             self._authenticate(upload)
-            for _ in range(_ATTEMPTS):
-                if machine := self._attempt(upload):
-                    self.records += sum(part.end - part.start for part in upload.statement.parts)
-                    return self._status_of(machine)
+            note_time(self._archive)
+            if not self._is_known(upload):
+                if not upload.note.signatures:
+                    return self._keep_waiting(upload)
+                self._take_waiting(upload)
+            return self._status_of(self._take(upload))
         except TamperedError as error:
             text = f"The token {self._sender.token} sent a forged upload: {error}."
             self._archive.alert(Notice("forged", "high", "", text, about=self._sender.token))
             raise UploadError(FORGED, f"the upload is not what its key signed: {error}") from None
         except UnreadableError as error:
             raise UploadError(MALFORMED, f"the upload is malformed: {error}") from None
+
+    def _is_known(self, upload: Upload) -> bool:
+        with self._archive.database.open() as db:
+            return db.get(Log, upload.statement.key.name) is not None
+
+    def _keep_waiting(self, upload: Upload) -> Status:
+        try:
+            with self._archive.database.change() as db:
+                held = claims.keep_waiting(db, self._sender.token, upload)
+        except IntegrityError:
+            raise UploadError(STALE, "the same heads have just arrived") from None
+        return Status(str(self._archive.key.key), {upload.statement.key.name: held}, {}, {})
+
+    def _take_waiting(self, signed: Upload) -> None:
+        with self._archive.database.open() as db:
+            uploads = claims.vouched_for(db, self._sender.token, signed.statement)
+        for upload in uploads:
+            try:
+                self._take(upload)
+            except UploadError as refusal:
+                if refusal.code not in (STALE, REWRITTEN):  # It is held already, or the archive has its alert.
+                    raise
+        if uploads:
+            with self._archive.database.change() as db:
+                claims.stop_waiting(db, self._sender.token, [each.statement.key.name for each in uploads])
+
+    def _take(self, upload: Upload) -> str:
+        """Returns the machine's id."""
+        for _ in range(_ATTEMPTS):
+            if machine := self._attempt(upload):
+                self.records += sum(part.end - part.start for part in upload.statement.parts)
+                return machine
         raise UploadError(STALE, "other uploads from this machine keep getting in first")
 
     def _authenticate(self, upload: Upload) -> None:
@@ -122,7 +162,6 @@ class Intake:
             raise TamperedError("its signature is not valid")
         if not upload.note.signatures and (statement.parts or statement.damaged or not statement.checkpoint):
             raise TamperedError("it is not signed")
-        # Checkpoints are public, and whoever first pushes a key takes it.
         if not upload.note.signatures and not upload.heads and checkpoint_size(statement.checkpoint):
             raise TamperedError("it is not signed, and has no heads")
         digests = [statement.heads, *(part.sha256 for part in statement.parts)]
@@ -130,15 +169,19 @@ class Intake:
             raise TamperedError("its heads or records do not match their digests")
         if statement.archive != str(self._archive.key.key):
             raise UnreadableError("it was made for another archive")
+        if is_for_another(statement.checkpoint, self._sender.token):
+            text = f"The token {self._sender.token} sent an upload that was made for another token."
+            self._archive.alert(Notice("wrong_token", "medium", "", text, about=self._sender.token))
+            raise UploadError(DENIED, "the upload was made for another token")
 
     def _attempt(self, upload: Upload) -> str | None:
         """Returns the machine's id, or None if the catalogue was behind and the upload must be checked again."""
         archive = self._archive
         with archive.database.open() as db:
-            machine_id = machine_of(db, upload)
+            machine_id, bound = claims.machine_of(db, upload.statement)
             machine = db.get(Machine, machine_id)
             db.expire_all()  # Every other row must be read after the machine's count, or it could be older than that.
-            self._check_token(machine)
+            self._check_token(machine or db.get(Machine, bound))
             receipt = Receipt(machine_id, machine.uploads if machine else 0, now(), *self._sender)
             entering = Entering(db, upload, receipt, archive)
             try:
@@ -156,7 +199,10 @@ class Intake:
             name, (keep, hold) = object_name(machine_id, receipt.number), _protection(archive, db, entering)
             version = archive.objects.create(name, kept.data, keep=keep, hold=hold)
             if version is not None:
-                return machine_id if _commit(archive, db, entering, kept, version, was_held=hold) else None
+                if not _commit(archive, db, entering, kept, version, was_held=hold):
+                    return None
+                keep_earlier_owners(archive, machine_id, entering.first_heads, self._sender.owner)
+                return machine_id
         if not catch_up(archive, machine_id, receipt.number):
             text = f"The object {name} was not written by this archive, and stands in the way of this machine's pushes."
             archive.alert(Notice("storage", "high", machine_id, text, about=name))
@@ -167,10 +213,17 @@ class Intake:
         statement = upload.statement
         if refusal.code == REWRITTEN:
             text = f"A push was refused, as {str(refusal).partition('. ')[0]}."
-            self._archive.alert(Notice("rewritten", "high", machine, text, statement.key.name, statement.checkpoint))
+            evidence = (
+                statement.checkpoint and Note.parse(statement.checkpoint.encode()).only(statement.key).encode().decode()
+            )
+            self._archive.alert(Notice("rewritten", "high", machine, text, statement.key.name, evidence))
         elif refusal.code == FORGED:
             text = f"A push was refused, as its records are not those that were signed: {refusal}."
             self._archive.alert(Notice("damaged", "high", machine, text, about=refusal.session))
+
+
+def _held(log: Log) -> HeldLog:
+    return held_log(log.size, log.peaks, log.cosigned, log.custody)
 
 
 def _protection(archive: Archive, db: Transaction, entering: Entering) -> tuple[int, bool]:

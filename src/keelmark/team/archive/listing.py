@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Sequence
-from typing import Any
 
 from sqlalchemy import ColumnElement, exists, func, or_, select
 
@@ -20,12 +18,6 @@ from keelmark.team.archive.tables import Finding, Hold, Listed, Machine, Recorde
 from keelmark.verify.result import Result
 
 MAX_FINDINGS = 1000
-
-
-def _within(key: Any, scope: Scope | Sequence[str] | None) -> ColumnElement[bool]:
-    if scope is None or isinstance(scope, Scope):
-        return (scope or Scope()).covers(key)
-    return key.in_(select(Recorded.key).where(Recorded.machine.in_(scope)).correlate(None))
 
 
 def _tests(db: Transaction, where: Filter) -> list[ColumnElement[bool]]:
@@ -51,14 +43,14 @@ def _tests(db: Transaction, where: Filter) -> list[ColumnElement[bool]]:
 
 def list_sessions(
     db: Transaction,
-    within: Scope | Sequence[str] | None,
+    within: Scope,
     where: Filter,
     order: str,
     descending: bool,
     offset: int,
     limit: int,
 ) -> Page:
-    scope, narrowed = _within(Listed.key, within), _tests(db, where)
+    scope, narrowed = within.covers(Listed.key), _tests(db, where)
     ways = [each.desc() if descending else each for each in (getattr(Listed, order), Listed.active, Listed.key)]
     keys = db.scalars(select(Listed.key).where(scope, *narrowed).order_by(*ways).offset(offset).limit(limit)).all()
     sources = dict(db.execute(select(Listed.source, func.count()).where(scope).group_by(Listed.source)).all())
@@ -94,16 +86,16 @@ def _summary(listed: Listed, session: Recorded, machine: Machine, summary: str |
     return fields | identity | {"records": session.readable, "labels": labels}
 
 
-def list_findings(db: Transaction, scope: Scope | Sequence[str] | None, kind: str) -> list[Json]:
+def list_findings(db: Transaction, scope: Scope, kind: str) -> list[Json]:
     """Worst first, then newest."""
-    query = select(Finding.session, Finding.body).where(Finding.kind == kind, _within(Finding.session, scope))
+    query = select(Finding.session, Finding.body).where(Finding.kind == kind, scope.covers(Finding.session))
     found = db.execute(query.order_by(Finding.rank.desc(), Finding.time.desc()).limit(MAX_FINDINGS))
     return [json.loads(body) | {"session": key, "integrity": "intact"} for key, body in found]
 
 
-def find_session(db: Transaction, scope: Scope | Sequence[str] | None, name: str) -> Recorded:
+def find_session(db: Transaction, scope: Scope | None, name: str) -> Recorded:
     """By its key in the archive or, if only one has it, by its id on its machine."""
-    held = select(Recorded).where(Recorded.id != "", _within(Recorded.key, scope))
+    held = select(Recorded).where(Recorded.id != "", *(scope.tests() if scope else ()))
     found = db.scalars(held.where(Recorded.key == storable(name))).all()
     found = found or db.scalars(held.where(Recorded.hash == session_hash(name).hex()).limit(20)).all()
     if not found:

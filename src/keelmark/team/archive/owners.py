@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import time
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from itertools import product
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from sqlalchemy import ColumnElement, delete, false, or_, select, true, update
 
 from keelmark.index.search import storable
+from keelmark.proof.head import Head
 from keelmark.team.archive.database import Transaction, in_batches
-from keelmark.team.archive.tables import Finding, Log, Machine, Recorded, Reliance
+from keelmark.team.archive.tables import Finding, Log, LogEntry, Machine, Recorded, Reliance
 
 if TYPE_CHECKING:
     from keelmark.team.archive.archive import Archive
@@ -75,14 +76,17 @@ def record_owner(archive: Archive, by: str, machine: str, hashes: Sequence[str],
         archive.record(by, "owner", machine=machine, hashes=list(some), owner=owner)
 
 
-def earlier_owners(db: Transaction, machine: str, hashes: Sequence[str]) -> Iterator[tuple[str, list[str]]]:
-    """By owner, those of these sessions that an earlier machine in the line had already pushed."""
-    owners: dict[str, str] = {}
-    for earlier in lineage(db, machine)[:0:-1]:
-        for some in in_batches(hashes):
-            held = select(Recorded.hash, Recorded.owner).where(Recorded.machine == earlier, Recorded.hash.in_(some))
-            owners.update(db.execute(held).tuples().all())
-    by_owner = defaultdict(list)
-    for hashed, owner in owners.items():
-        by_owner[owner].append(hashed)
-    return iter(by_owner.items())
+def keep_earlier_owners(archive: Archive, machine: str, first_heads: Sequence[Head], sender: str) -> None:
+    """A session that a copy inherited stays with whoever owns it on the original.
+
+    That goes into the ledger, since a rebuild may come to the copy first.
+    """
+    heads, owners = {head.session.hex(): head for head in first_heads}, {}
+    held = select(Recorded.hash, Recorded.owner, LogEntry.entry).join(LogEntry, LogEntry.session == Recorded.key)
+    with archive.database.open() as db:
+        for earlier, some in product(lineage(db, machine)[:0:-1] if heads else (), in_batches(list(heads))):
+            for hashed, owner, entry in db.execute(held.where(Recorded.machine == earlier, Recorded.hash.in_(some))):
+                if heads[hashed].start or heads[hashed].encode() == entry:  # Or else it only has the same id.
+                    owners[hashed] = owner
+    for owner in set(owners.values()) - {sender}:
+        record_owner(archive, "the archive", machine, [each for each in owners if owners[each] == owner], owner)

@@ -11,9 +11,7 @@ from keelmark.team.archive.database import NotFoundError, Transaction
 from keelmark.team.archive.listing import find_machine
 from keelmark.team.archive.tables import Machine, Token
 from keelmark.team.roles import PUSH, ROLES, owner_name
-from keelmark.team.upload import digest_of
-
-TOKEN_PREFIX = "kmt_"
+from keelmark.team.upload import TOKEN_PREFIX, digest_of, token_id
 
 
 def hash_of(secret: str) -> str:
@@ -27,15 +25,15 @@ def create_token(archive: Archive, by: str, role: str, owner: str = "", label: s
         raise KeelmarkError(f"there is no role {role!r}; use one of {', '.join(ROLES)}")
     if len(label) > 200:
         raise KeelmarkError("a label may have at most 200 characters")
-    token_id = secrets.token_hex(6)
-    token = f"{TOKEN_PREFIX}{token_id}_{secrets.token_hex(32)}"
-    archive.record(by, "token", id=token_id, sha256=hash_of(token), role=role, owner=owner_name(owner), label=label)
+    name = secrets.token_hex(6)
+    token = f"{TOKEN_PREFIX}{name}_{secrets.token_hex(32)}"
+    archive.record(by, "token", id=name, sha256=hash_of(token), role=role, owner=owner_name(owner), label=label)
     return token
 
 
 def find_token(db: Transaction, name: str) -> Token:
     """By its id, or as the token itself."""
-    token = db.get(Token, storable(name.strip().removeprefix(TOKEN_PREFIX).partition("_")[0]))
+    token = db.get(Token, storable(token_id(name)))
     if token is None:
         raise NotFoundError("there is no such token; `keelmark team tokens` lists their ids")
     return token

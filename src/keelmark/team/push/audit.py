@@ -15,6 +15,13 @@ from keelmark.team.upload import MAX_ORIGINS, Status, checkpoint_size
 from keelmark.verify.wording import count_of
 
 
+def pushed_origins(log: StoreLog) -> list[Origin]:
+    """Newest first. The archive takes a copy, or a store that has lost its key, for a machine of its own."""
+    own = log.own()
+    lost = [at for at, each in enumerate(own, 1) if each.handover and not each.handover.endorsed]
+    return own[: min(lost, default=None)]
+
+
 def forgotten_heads(origin: Origin, status: Status) -> str:
     """In words, if the archive admits to less than it has cosigned. Read the anchors before asking for the status."""
     held = status.logs.get(origin.key.name)
@@ -30,7 +37,7 @@ def audit_archive(store: Store, channel: Channel, destination: Destination) -> R
     url = shown_url(destination.url)
     report, step = Report(f"the archive {url}", url, destination.key or None), "receipts"
     try:
-        standing = StoreLog(store).standing()[:MAX_ORIGINS]
+        standing = pushed_origins(StoreLog(store))[:MAX_ORIGINS]
         receipts = sum(len(each.anchors.by_service.get(anchor_tag(destination.key), ())) for each in standing)
         status = channel.status([origin.key.name for origin in standing])
         if destination.key not in ("", status.archive):

@@ -17,10 +17,10 @@ from keelmark.proof.head import HEAD_BYTES, Head, session_hash
 from keelmark.proof.note import COSIGNER_KEY, Key, Note, cosigned_at
 from keelmark.proof.spelling import to_base64
 from keelmark.store.anchors import COSIGNED_SUFFIX, AnchorFile
-from keelmark.store.log import StoreLog
+from keelmark.store.log import SignedHead, StoreLog, part_from_original
 from keelmark.store.origin import Origin
 from keelmark.store.store import POLICY_LEDGER, Session, Store
-from keelmark.team.push.audit import forgotten_heads
+from keelmark.team.push.audit import forgotten_heads, pushed_origins
 from keelmark.team.push.client import Channel, UnreachableError
 from keelmark.team.push.destination import Destination, anchor_tag
 from keelmark.team.push.parts import PART_BYTES, Packed, pack_session
@@ -35,6 +35,8 @@ from keelmark.team.upload import (
     Upload,
     UploadError,
     digest_of,
+    marked_for,
+    token_id,
 )
 from keelmark.verify.wording import printable
 
@@ -65,6 +67,7 @@ class Pusher:
 
     def __init__(self, store: Store, channel: Channel, destination: Destination) -> None:
         self._store, self._channel, self._destination = store, channel, destination
+        self._token = token_id(destination.token)
         self.pushed = Pushed()
         self._given_up: set[str] = set()
         self._to_report: dict[str, str] = {}
@@ -82,6 +85,7 @@ class Pusher:
             self._to_report[hashed] = printable(str(error))[:MAX_REASON_CHARS]
 
     def run(self, *, retry_damaged: bool = True) -> Pushed:
+        part_from_original(self._store)
         self._ask()
         while True:
             log = StoreLog(self._store)  # Read after the status, so never behind it.
@@ -103,7 +107,7 @@ class Pusher:
         return self.pushed
 
     def _ask(self) -> None:
-        standing = StoreLog(self._store).standing()[:MAX_ORIGINS]
+        standing = pushed_origins(StoreLog(self._store))[:MAX_ORIGINS]
         self._status = self._channel.status([origin.key.name for origin in standing])
         pinned = self.pushed.archive or self._destination.key or self._status.archive
         if self._status.archive != pinned:
@@ -149,7 +153,7 @@ class Pusher:
 
     def _introduce_key(self, log: StoreLog) -> None:
         """Send what is left of the retired keys' logs, oldest first, and then the new key's."""
-        for retired in log.standing()[:0:-1]:
+        for retired in pushed_origins(log)[:0:-1]:
             held = self._status.logs
             is_passed = any(later.key.name in held for later in log.origins if later.number > retired.number)
             if not is_passed and not _is_held(retired, self._status) and _extends(retired, self._status):
@@ -163,7 +167,14 @@ class Pusher:
         with StoreLog.locked(self._store) as log:
             if len(log.origins) != known:  # One more key was retired meanwhile, and comes first.
                 return
-            if heads := [each[-1].head for each in log.audit().values() if each[-1].origin is not log.current]:
+            own, service = pushed_origins(log), anchor_tag(self._status.archive)
+
+            def is_owed(last: SignedHead) -> bool:
+                """What the archive already has from the store that this one came from is not sent twice."""
+                is_there = last.origin not in own and last.position < last.origin.anchors.newest(service)
+                return last.origin is not log.current and not is_there
+
+            if heads := [each[-1].head for each in log.audit().values() if is_owed(each[-1])]:
                 log.current.append(heads, log.current.signer())
         self._send(log.current, *self._log_part(log.current))
 
@@ -232,6 +243,8 @@ class Pusher:
             if not ((held := self._status.logs.get(origin.key.name)) and held.has_custody):
                 custody = signer.sign(Custody(origin.key, log_key_of(self._archive)).text())
                 statement = statement._replace(custody=custody.encode().decode())
+            if statement.checkpoint:
+                statement = statement._replace(checkpoint=marked_for(statement.checkpoint, self._token))
             damaged = dict(list(self._to_report.items())[:MAX_PARTS])
             statement = statement._replace(parts=[each.part for each in batch or ()], damaged=damaged)
             note = signer.sign(statement.text())
@@ -251,7 +264,7 @@ class Pusher:
     def _keep_cosignatures(self) -> None:
         """As anchors, which `verify` and `seal` then use like any witness's."""
         service = anchor_tag(self.pushed.archive)
-        for origin in reversed(StoreLog(self._store).standing()):
+        for origin in reversed(pushed_origins(StoreLog(self._store))):
             held = self._status.logs.get(origin.key.name)
             if not (held and held.size and held.cosigned):
                 continue

@@ -12,7 +12,7 @@ from starlette.requests import Request
 from keelmark.team.archive.archive import Archive
 from keelmark.team.archive.database import Transaction
 from keelmark.team.archive.owners import Scope
-from keelmark.team.archive.tables import Machine, Person, SignIn, Token
+from keelmark.team.archive.tables import Person, SignIn, Token
 from keelmark.team.archive.tokens import hash_of
 from keelmark.team.roles import PUSH, READ_ALL, ROLES
 from keelmark.web.backend import Refusal
@@ -36,12 +36,6 @@ class Caller(NamedTuple):
     def scope(self) -> Scope:
         """The sessions that they may read."""
         return Scope(None if self.may(READ_ALL) else self.owner)
-
-    def machines(self, db: Transaction) -> list[str] | None:
-        """Those whose sessions they may read. None is all."""
-        if self.may(READ_ALL):
-            return None
-        return list(db.scalars(select(Machine.id).where(Machine.owner == self.owner))) if self.owner else []
 
 
 class Gate:
