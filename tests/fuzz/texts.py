@@ -54,7 +54,8 @@ def check_stream(data):
 def stream_seeds():
     dialects = model_server.chat, model_server.responses, model_server.messages
     made = [each(1, token(), [("c1", "mail", '{"to": "kim"}')], lambda text: [text[:9], text[9:]]) for each in dialects]
-    return [b"".join(map(model_server.frame, events())) for _, events in made]
+    framings = model_server.frame, model_server.bedrock_chunk
+    return [b"".join(map(framing, events())) for _, events in made for framing in framings]
 
 
 def check_masking(data):

@@ -202,6 +202,16 @@ def test_traffic_outlives_the_recorder_and_a_gap_says_so(store):
     assert "recorder_died" in gaps(store)
 
 
+@linux
+def test_a_killed_relay_gives_a_warning_and_a_gap(store):
+    with wrap("cat") as proxy:
+        echo(proxy, b"one\n")
+        os.kill(rig.parents()[recorder_of(proxy)], signal.SIGKILL)
+        assert b"the relay stopped early" in proxy.communicate()[1]
+    rig.await_end(store)
+    assert gaps(store) == ["proxy_killed"]
+
+
 def test_a_plain_wrap_loads_no_library_before_the_server_answers():
     probe = (
         "import sys; before = set(sys.modules); import keelmark.capture.mcp.stdio; print(*set(sys.modules) - before)"

@@ -12,12 +12,15 @@ from pathlib import Path
 from keelmark.capture.install.backups import back_up, hide_from_git
 from keelmark.proof.errors import KeelmarkError
 from keelmark.store.layout import make_folders, sync_folder, write_file
+from keelmark.store.small_file import read_small
+
+MAX_CONFIG_BYTES = 256 << 20
 
 
 def read_config(path: Path) -> bytes:
     """A file that does not exist yet is empty."""
     try:
-        return path.read_bytes()
+        return read_small(path, MAX_CONFIG_BYTES)
     except FileNotFoundError:
         return b""
 

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from keelmark.capture.install.backups import move_backups
-from keelmark.capture.install.config_change import ConfigChange
+from keelmark.capture.install.config_change import MAX_CONFIG_BYTES, ConfigChange
 from keelmark.capture.mcp import DEFAULT_PORT
 from keelmark.capture.mcp.clients import ConfigFile
 from keelmark.capture.mcp.json_config import JsonConfig
@@ -19,8 +19,6 @@ from keelmark.capture.mcp.launch import Launcher, Place, Relaunch, unwrap
 from keelmark.capture.mcp.toml_config import TomlConfig
 from keelmark.proof.errors import KeelmarkError, explain
 from keelmark.sources.events import Json, object_field, text_field
-
-MAX_CONFIG_BYTES = 256 << 20
 
 _SERVER_TABLES = ("mcpServers", "servers", "mcp_servers")
 _URL_FIELDS = ("httpUrl", "url", "serverUrl")

@@ -53,6 +53,7 @@ def let_go(*files: int) -> None:
 
 def run(store: str | None, about: dict[str, str], server: tuple[int, int], wrapper: tuple[int, int]) -> "NoReturn":
     """`server` is the pipes to it and from it. `wrapper` is the pipes from it and to it."""
+    status = 1
     try:
         verb, server_id = _next_order(wrapper[0])
         if verb == STARTED:
@@ -66,8 +67,9 @@ def run(store: str | None, about: dict[str, str], server: tuple[int, int], wrapp
                 replies.wait(-1)
                 requests.wait(-1)
             tap.close(outcome)
+        status = 0
     finally:
-        os._exit(0)
+        os._exit(status)
 
 
 def _follow_orders(pipe: int, server: int) -> dict[str, object]:

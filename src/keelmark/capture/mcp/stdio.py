@@ -56,8 +56,9 @@ def wrap(command: list[str], name: str | None, store: str | None) -> "NoReturn":
         relay.order(to_relay, relay.ORPHANED, 0)
         os._exit(0)
     relay.order(to_relay, relay.EXITED, status)
-    if not os.read(from_relay, 1):  # Or else it stays, for the server's children.
-        os.waitpid(relay_id, 0)
+    relay_stays = os.read(from_relay, 1)  # For the server's children.
+    if not relay_stays and os.waitpid(relay_id, 0)[1]:
+        warn("the relay stopped early, so the server lost its client. Have the client start the server again")
     _exit_like(status)
 
 
