@@ -208,3 +208,10 @@ def test_the_same_holds_for_the_other_agents(agent, row, is_gap, store, tmp_path
     assert (severities(session), marks_on_url(session)) == (["high"], {True})
     assert [each for each in messages(session) if URL not in each[0]] == [(ASKED, False)]
     assert gap_kinds(check(session)) == ["prompt_not_hooked"] * is_gap
+
+
+@pytest.mark.parametrize(("mark", "outcome"), [({}, "succeeded"), ({"pairing": "guessed"}, "unknown")])
+def test_a_guessed_result_gives_an_incident_no_outcome(mark, outcome, store, tmp_path):
+    events = StoredSession(steered_claude(store, tmp_path, list)).events()
+    [event for event in events if event.kind == "tool.result"][-1].data.update(mark)
+    assert [incident.outcome for incident in Analysis("s", events).incidents] == [outcome]

@@ -15,6 +15,7 @@ from keelmark.forensics.documents import Document
 from keelmark.forensics.results import DESCRIPTION, MODEL, NOT_THE_USER, OUTSIDE, RESULT, SEVERITIES, USER
 from keelmark.proof.errors import KeelmarkError
 from keelmark.proof.lazy import lazy_pattern
+from keelmark.store.small_file import read_small
 
 BUILT_IN_RULES = Path(__file__).with_name("rules.toml")
 MAX_MATCHES = 10  # Of one rule in one reading of one event.
@@ -104,7 +105,7 @@ def user_rules_file() -> Path:
 def load_rules(*files: Path) -> Rules:
     """The built-in rules, then the user's, then those in `files`. A later rule replaces one of the same name."""
     paths = [BUILT_IN_RULES, *[path for path in [user_rules_file()] if path.exists()], *files]
-    return _rules_from(tuple((path, path.read_bytes()) for path in paths))
+    return _rules_from(tuple((path, read_small(path)) for path in paths))
 
 
 @lru_cache(maxsize=4)
