@@ -215,3 +215,12 @@ def test_a_guessed_result_gives_an_incident_no_outcome(mark, outcome, store, tmp
     events = StoredSession(steered_claude(store, tmp_path, list)).events()
     [event for event in events if event.kind == "tool.result"][-1].data.update(mark)
     assert [incident.outcome for incident in Analysis("s", events).incidents] == [outcome]
+
+
+def test_a_subagents_prompt_is_borne_out_only_by_an_earlier_call(store, tmp_path):
+    agent = ScriptedAgent(store, tmp_path)
+    agent.call("Agent", {"prompt": ASKED}, "Done.")
+    transcript = tmp_path / f"{agent.session.id}.jsonl"
+    early, late = (user(ASKED, isSidechain=True, agentId=name) for name in "ab")
+    write_rows(transcript, [early, *map(json.loads, transcript.read_text().splitlines()), late])
+    assert messages(agent.finish("Done.")) == [(ASKED, True), (ASKED, False)]

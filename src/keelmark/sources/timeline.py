@@ -139,12 +139,11 @@ class Timeline:
 
     def _mark_unhooked(self, events: list[Event]) -> None:
         """What was recorded before the first hook is left alone: the session was not live then."""
-        calls = (event for event in events if event.kind == "tool.call" and event.hook_seq is not None)
-        handed = {
-            text_field(object_field(call.data, "input"), name) for call in calls for name in ("prompt", "message")
-        }
+        handed: set[str] = set()
         for event in events:
-            if event.kind in ("message", "llm.response", "config") and event.seq > self._first_hook:
+            if event.kind == "tool.call" and event.hook_seq is not None:
+                handed.update(text_field(object_field(event.data, "input"), name) for name in ("prompt", "message"))
+            elif event.kind in ("message", "llm.response", "config") and event.seq > self._first_hook:
                 is_handed = event.data.get("role") == "agent" and event.data["text"] in handed  # To a subagent.
                 event.unhooked = event.hook_seq is None and not is_handed
                 if event.unhooked and event.kind == "message":

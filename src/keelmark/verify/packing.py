@@ -13,6 +13,7 @@ from keelmark.verify.manifest import MANIFEST_MEMBER, RECORDS_MEMBER
 
 MAX_SMALL_MEMBER_BYTES = 32 << 20
 MAX_SMALL_MEMBERS_BYTES = 128 << 20  # All but the streamed ones, together.
+MAX_TOP_CHARS = 1000
 CHUNK_BYTES = 256 << 10
 BUNDLE_MARKS = (MANIFEST_MEMBER, RECORDS_MEMBER)  # What has neither is no bundle.
 
@@ -39,6 +40,10 @@ class Packing(ABC):
         top = mark[: mark.rfind("/") + 1]
         if {"", ".."} & set(top.split("/")[:-1]):
             raise UnreadableError("its paths start with / or hold ..; verify the folder, or zip that from inside it")
+        if len(top) > MAX_TOP_CHARS:
+            raise UnreadableError(
+                f"the path of its top folder is longer than the limit of {MAX_TOP_CHARS:,} characters"
+            )
         self.ignored, folders = _litter_and_folders(paths, top)
         self._unread = {path for path, count in Counter(paths).items() if count == 1} & {*self.ignored, *folders}
         named = [(path[len(top) :] if path.startswith(top) else f"../{path}", path) for path in paths]
@@ -76,13 +81,11 @@ class Packing(ABC):
 
 def _litter_and_folders(paths: list[str], top: str) -> tuple[list[str], set[str]]:
     """The files that are litter, and the entries for folders that the bundle or its litter lies in."""
-    files = [path for path in paths if path.startswith(top) and path[-1:] != "/" and not _is_tool_litter(path)]
-    if any(path.count("/") > 64 for path in files):
-        raise UnreadableError("its folders are nested too deeply")
-    files = [path for path in files if not any(map(is_litter_name, path[len(top) :].split("/")))]
-    parents = {path[: path.rfind("/") + 1] for path in files} | {top}
-    folders = {""} | {path[: slash.end()] for path in parents for slash in re.finditer("/", path)}
-    known = {path.rstrip("/").rpartition("/")[2] for path in (*files, *folders)} | {".", "__pycache__"}
+    inside = (path[len(top) :].split("/") for path in paths if path.startswith(top) and not _is_tool_litter(path))
+    files = [parts for parts in inside if parts[-1] and len(parts) <= 3 and not any(map(is_litter_name, parts))]
+    folders = {""} | {top[: slash.end()] for slash in re.finditer("/", top)}
+    folders |= {top + "/".join(parts[:depth]) + "/" for parts in files for depth in range(1, len(parts))}
+    known = {*top.split("/"), *(part for parts in files for part in parts), ".", "__pycache__"}
 
     def is_harmless(path: str) -> bool:
         folder, slash, name = (plain := _MAC_FOLDER.sub("", path)).rpartition("/")
