@@ -91,6 +91,7 @@ def test_a_row_that_was_put_in_lowers_nothing(row, is_gap, place, store, tmp_pat
     session = steered_claude(store, tmp_path, lambda rows: [*rows[:place], row, *rows[place:]])
     assert (severities(session)[:1], marks_on_url(session)) == (["high"], {True})
     result = check(session)
+    is_gap &= place > 0 or "promptSource" in row  # Before any row names its source, the client may be an old one.
     assert gap_kinds(result) == ["prompt_not_hooked"] * is_gap
     assert is_gap or "message_not_compared" in [spot.kind for spot in result.blind_spots]
 

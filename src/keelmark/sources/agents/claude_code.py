@@ -45,7 +45,7 @@ class ClaudeCode(CodingAgent):
         super().__init__(session_id)
         self._forked = False
         self._prompts: set[str] = set()  # Those that hooks saw.
-        self._own_rows_began = False
+        self._own_rows_began = self._names_sources = False
 
     def read_hook(self, record: Record, name: str, hook: Json) -> list[Sighting]:
         if name == "PreToolUse":
@@ -127,8 +127,9 @@ class ClaudeCode(CodingAgent):
         elif not self._own_rows_began:
             self._mark_inherited([message], row)
         # Only a plain prompt reaches the hook and the transcript as the same text. Older clients name no source.
+        self._names_sources |= "promptSource" in row
         is_plain = "promptSource" not in row and "planContent" not in row and not text.startswith(_CLAUDE_OWN_WORDS)
-        message.exact = is_plain or row.get("promptSource") in ("typed", "sdk")
+        message.exact = (is_plain and self._names_sources) or row.get("promptSource") in ("typed", "sdk")
         if text.startswith("[Request interrupted") or message.data["role"] in ("user", "agent"):
             message.data["new_turn"] = True
         return [*sightings, message]
