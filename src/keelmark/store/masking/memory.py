@@ -28,6 +28,7 @@ from keelmark.store.workers import shared_map
 
 HURRIED_BYTES = 4 << 20  # Of other sessions' files, which is all that is read inside an agent's own process.
 
+_NEWEST_VALUES = 128
 _LEAST_BYTES = 16 << 10  # What it costs to open a session at all.
 _PACKING = 8  # A segment holds about so many times its size.
 
@@ -151,9 +152,6 @@ class Memory:
         masker.recall(values)
         return masker
 
-    def _values_in(self, notes: Notes) -> Values:
-        return notes.given | {value: self.register.values[value] for value in sorted(notes.held)}
-
     def _learned(self, session: Session) -> tuple[Notes, Values]:
         """Also returns those of its values that are hidden wherever they are."""
         stamp, notes = self._stamp(session.folder.name), self.register.notes.get(session.folder.name, Notes())
@@ -165,6 +163,8 @@ class Memory:
             survey = Survey(masker, session.lines).learn()
         if survey.size < session.size():  # It is damaged, and may be restored with no change to its live file.
             stamp = ""
+        if notes.searched == notes.size and not survey.has_originals:  # Copies hold nothing new.
+            notes = notes._replace(searched=survey.size)
         last, holders = header_checksum(session, survey.size - 1), notes.holders | survey.holders
         notes = notes._replace(stamp=stamp, size=survey.size, last=last, given=masker.values, holders=holders)
         return notes, masker.values
@@ -189,11 +189,18 @@ class Memory:
         count = len(self.register.values)
         return range(0 if notes.searched < notes.size else notes.sought if since < notes.size else count, count)
 
+    def _searcher_for(self, wanted: range) -> Masker:
+        """The newest values are recalled apart, so that a process which signs often can reuse its index of the rest."""
+        values = list(islice(self.register.values.items(), wanted.start, wanted.stop))
+        settled = len(values) - len(values) % _NEWEST_VALUES
+        searcher = self.masker_of(dict(values[:settled]), detects=False)
+        searcher.recall(dict(values[settled:]))
+        return searcher
+
     def _searched(self, session: Session, notes: Notes, wanted: range, since: int) -> Notes:
         if wanted not in self._searchers:
             self._searchers = {each: masker for each, masker in self._searchers.items() if each.stop == wanted.stop}
-            values = dict(islice(self.register.values.items(), wanted.start, wanted.stop))
-            self._searchers[wanted] = self.masker_of(values, detects=False)
+            self._searchers[wanted] = self._searcher_for(wanted)
         searcher = self._searchers[wanted]
         searcher.met.clear()
         start = min(since, notes.searched) if notes.sought < wanted.stop else notes.searched
@@ -245,15 +252,3 @@ def masking_stamp(session: Session) -> str:
     with suppress(KeelmarkError, OSError), known_secrets(session.store) as memory:
         return f"{settings_stamp()} {memory.mark(memory.notes_on(session))}"
     return ""
-
-
-def keep_secrets(session: Session) -> None:
-    from keelmark.store.masking import kept
-
-    kept.keep_secrets(session)
-
-
-def prune_kept_secrets(session: Session) -> None:
-    from keelmark.store.masking import kept
-
-    kept.prune_kept_secrets(session)

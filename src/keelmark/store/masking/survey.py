@@ -61,6 +61,7 @@ class Survey:
         self.copies: dict[int, list[int]] = defaultdict(list)  # The readable ones, by original.
         self.withheld: set[int] = set()
         self.starts_midway = False  # A record continues a piece of a file that was not among those read.
+        self.has_originals = False  # Not all of the records are copies.
         self.bytes_read = 0
         self.is_cut_short = False  # The last reading met damage.
         self.present_values: Callable[[], dict[bytes, str]] = dict  # Those that the session is known to hold by now.
@@ -180,6 +181,7 @@ class Survey:
             for seq, line in enumerate(lines, self._start):
                 read = seq + 1
                 self.bytes_read += len(line)
+                self.has_originals = self.has_originals or b'"copy_of"' not in line[:_HEADER_BYTES]
                 if line.endswith(b'"}\n') and b',"withheld":"' in line[-24:] and is_withheld(line):
                     self.withheld.add(seq)
                     if _is_reply(line):
