@@ -10,12 +10,14 @@ import pytest
 
 import keelmark as api
 from keelmark.export.bundle import seal
+from keelmark.index.catalogue import list_sessions
 from keelmark.index.evidence import StoredSession
 from keelmark.proof.line import encode_payload
 from keelmark.store.checked_json import write_checked
 from keelmark.store.erasure.erase import erase
 from keelmark.store.erasure.plan import Request
 from keelmark.store.heads import add_head, add_heads
+from keelmark.store.looking_back import look_back
 from keelmark.store.masking import memory
 from keelmark.store.masking.memory import Memory, known_secrets
 from keelmark.store.masking.register import KEPT_SECRETS, SECRETS_CACHE
@@ -135,6 +137,16 @@ def test_a_new_value_changes_the_mark_only_of_its_holders_and_is_sought_once(sto
     assert {name for name in after if after[name] != before.get(name)} == {holder.id, new.id} and other.id in after
     reads.clear()
     assert marks(store) == after and reads == set()
+
+
+def test_a_list_finds_the_search_for_a_new_value_done_in_the_background(store, reads, monkeypatch):
+    monkeypatch.setattr("os.nice", lambda _: 0)
+    holder = user(store).finish()
+    list_sessions(store)
+    giver(store).finish()
+    look_back(store)
+    reads.clear()
+    assert holder.id in marks(store) and reads == set()
 
 
 def test_an_agents_own_process_reads_only_a_little_of_other_sessions(store, reads, monkeypatch):

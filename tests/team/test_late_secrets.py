@@ -1,9 +1,13 @@
 import json
+import time
 
 import pytest
 
+from keelmark.store.background import job_file
+from keelmark.store.checked_json import write_checked
 from keelmark.store.erasure.erase import erase
 from keelmark.store.erasure.plan import Request
+from keelmark.store.looking_back import REST_FILE
 from keelmark.store.store import Store
 from keelmark.team.exposure import present_exposures
 from keelmark.team.push import run
@@ -95,11 +99,12 @@ def test_erasing_it_on_the_machine_does_not_end_the_warning(team, store, pushed)
 
 def test_a_background_push_looks_back_once_it_has_rested(team, store, pushed, monkeypatch):
     monkeypatch.setattr("keelmark.store.background.start_jobs", lambda _: None)
+    monkeypatch.setattr("keelmark.store.looking_back._REST_FACTOR", 0)
     remember(store, team.destination())
     give_away(store)
-    run._rest(store, 1000)
+    write_checked(job_file(store, REST_FILE), [time.time(), 1000])
     assert run.push_what_is_due(store) > 0 and team.hits(PASSWORD)
-    (store.path / "jobs" / "push.rest").unlink()
+    job_file(store, REST_FILE).unlink()
     assert run.push_what_is_due(store) is None and team.hits(PASSWORD) == []
     assert pushed.id in said_of_secrets()
 

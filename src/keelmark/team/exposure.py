@@ -72,7 +72,7 @@ class Exposures:
     def examine(self, marks: dict[str, str], destination: Destination | None) -> None:
         log = StoreLog(self._store)
         tag = anchor_tag(destination.key) if destination and not destination.include_secrets else ""
-        for session in self._outdated("examined", marks):
+        for session in self._outdated("examined", {name: f"{mark} {tag}" for name, mark in marks.items()}):
             name = session.folder.name
             try:
                 sendings = sendings_of(session, log, tag)

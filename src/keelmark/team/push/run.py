@@ -10,10 +10,10 @@ from dataclasses import replace
 
 from keelmark.proof.errors import KeelmarkError, TamperedError, explain
 from keelmark.store.background import Backoff, job_file, run_job
-from keelmark.store.checked_json import read_checked, write_checked
 from keelmark.store.heads import add_heads
 from keelmark.store.layout import LIVE_FILE, make_folders, write_file
 from keelmark.store.lock import FileLock
+from keelmark.store.looking_back import rest_left, timed_marks
 from keelmark.store.masking.memory import known_secrets
 from keelmark.store.store import POLICY_LEDGER, WORK_PATIENCE, Session, Store
 from keelmark.team.exposure import Exposures
@@ -23,8 +23,6 @@ from keelmark.team.push.pusher import Pushed, Pusher
 from keelmark.team.upload import FORGED, REWRITTEN, UploadError
 
 _CLOCK_MARGIN_NS = 2 * 10**9  # Some disks keep times coarsely.
-_REST_FACTOR = 10  # In the background, searching old sessions for new secrets gets a tenth of the time at most.
-_LEAST_REST = 5.0  # Seconds. A shorter one is not taken.
 
 
 def push_turn(store: Store) -> FileLock:
@@ -65,28 +63,12 @@ def _run(
     with ExitStack() as cleanup:
         with suppress(KeelmarkError):  # Such as a mistake in the user's rules. Heads can still be sent.
             memory = cleanup.enter_context(known_secrets(store))
-            if looks_back:
-                started = time.monotonic()
-                marks = memory.marks()
-                _rest(store, _REST_FACTOR * (time.monotonic() - started))
+            marks = timed_marks(memory) if looks_back else {}
         exposures.cover(marks)
         pushed = pusher.run(retry_damaged=retry_damaged)
         exposures.examine(marks, replace(destination, key=pushed.archive))
     exposures.save()
     return pushed
-
-
-def _rest(store: Store, seconds: float) -> None:
-    if seconds >= _LEAST_REST:
-        write_checked(job_file(store, f"{JOB}.rest"), [time.time(), seconds], durable=False)
-
-
-def _rest_left(store: Store) -> float:
-    with suppress(OSError, ValueError):
-        started, seconds = read_checked(job_file(store, f"{JOB}.rest"))
-        if 0 <= (rested := time.time() - started) < seconds:
-            return float(seconds - rested)
-    return 0
 
 
 def _changed_sessions(store: Store, stamp: str) -> list[Session]:
@@ -104,7 +86,7 @@ def push_what_is_due(store: Store) -> float | None:
     destination, backoff = configured_destination(store), Backoff(store, JOB)
     if destination is None:
         return None
-    rest = _rest_left(store)
+    rest = rest_left(store)
     if not backoff.wait(destination.url):
         try:
             sender = remembered_destination(store) or destination

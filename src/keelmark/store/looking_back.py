@@ -1,0 +1,47 @@
+"""Searches a store's older sessions for new secrets in the background, so that a list or a search need not wait."""
+
+from __future__ import annotations
+
+import os
+import time
+from contextlib import suppress
+
+from keelmark.proof.errors import KeelmarkError
+from keelmark.store.background import job_file
+from keelmark.store.checked_json import read_checked, write_checked
+from keelmark.store.layout import make_folders
+from keelmark.store.lock import FileLock
+from keelmark.store.masking.memory import Memory, known_secrets
+from keelmark.store.store import INDEX_FOLDER, Store
+
+REST_FILE = "secrets.rest"
+
+_REST_FACTOR = 10  # In the background, the search gets a tenth of the time at most.
+_LEAST_REST = 5.0  # Seconds. A shorter one is not taken.
+
+
+def look_back(store: Store) -> None:
+    """For a detached process that has nothing else left to do. What it skips, the next reader does."""
+    if (store.path / INDEX_FOLDER).is_dir() and not rest_left(store):
+        os.nice(10)
+        with suppress(KeelmarkError, OSError):
+            make_folders(str(job_file(store, REST_FILE).parent))
+            with FileLock(str(job_file(store, "secrets.lock")), 0), known_secrets(store) as memory:
+                timed_marks(memory)
+
+
+def timed_marks(memory: Memory) -> dict[str, str]:
+    """As `Memory.marks`. If that takes long, the background rests afterwards."""
+    started, marks = time.monotonic(), memory.marks()
+    if (rest := _REST_FACTOR * (time.monotonic() - started)) >= _LEAST_REST:
+        write_checked(job_file(memory.store, REST_FILE), [time.time(), rest], durable=False)
+    return marks
+
+
+def rest_left(store: Store) -> float:
+    """In seconds."""
+    with suppress(OSError, ValueError):
+        started, seconds = read_checked(job_file(store, REST_FILE))
+        if 0 <= (rested := time.time() - started) < seconds:
+            return float(seconds - rested)
+    return 0
