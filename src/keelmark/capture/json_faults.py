@@ -7,8 +7,9 @@ import json
 
 def json_fault(data: bytes, line: int) -> str:
     """`data` starts at that line of its file. Empty if it is JSON."""
+    constants: list[str] = []
     try:
-        json.loads(data.decode("utf-8-sig", "replace").rstrip())
+        json.loads(data.decode("utf-8-sig", "replace").rstrip(), parse_constant=constants.append)
     except json.JSONDecodeError as error:
         before = error.doc[: error.pos].rstrip()
         if before.endswith(",") and error.doc[error.pos : error.pos + 1] in ("}", "]"):
@@ -17,7 +18,7 @@ def json_fault(data: bytes, line: int) -> str:
         return f"line {line + error.lineno - 1}, column {error.colno}: {cause[0].lower()}{cause[1:]}"
     except (ValueError, RecursionError):
         return f"line {line}: it is nested too deeply, or has too long a number"
-    return ""
+    return f"line {line}: {constants[0]} is not a JSON value" if constants else ""
 
 
 def misencoded_line(data: bytes, line: int) -> int:

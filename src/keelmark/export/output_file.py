@@ -11,13 +11,14 @@ from typing import BinaryIO
 
 from keelmark.folders import config_path, state_path
 from keelmark.proof.errors import KeelmarkError
+from keelmark.store.full_disk import NO_ROOM
 from keelmark.store.layout import LIVE_FILE, sync_folder
 
 _DESCRIPTOR = re.compile(r"/dev/std(out|err)|/(dev|proc/self)/fd/[0-9]+")
 # At the top of a store, or of an archive's or a witness's data. The user may keep other files beside these.
 _KEPT_NAMES = re.compile(
     r"sessions|log|jobs|index|objects|ledgers|anchors|format|backlog|clock(\.earlier)?|errors\.log|named-imports\.json"
-    r"|team\.toml|witness\.size|rekor\.pub|.+\.(lock|cache|kept|key|sqlite(-wal|-shm|-journal)?)"
+    r"|team\.toml|witness\.size|rekor\.pub|.+\.(lock|cache|kept|stamp|key|sqlite(-wal|-shm|-journal)?)"
 )
 _SERVICE_FILES = {
     "archive.key": "archive",
@@ -59,7 +60,8 @@ def _keeper_of(path: Path) -> str:
         if path.is_relative_to(_target_of(folder)) or any(_is_same(path, each) for each in folder.glob("*")):
             return f"keelmark's settings in {folder}"
     for part in (path, *path.parents):
-        if _KEPT_NAMES.fullmatch(part.name.lower()) and (kind := _kind_of(part.parent)):
+        is_bare_file = not part.suffix and os.path.isfile(part)  # As most of a store's own small files are.
+        if (is_bare_file or _KEPT_NAMES.fullmatch(part.name.lower())) and (kind := _kind_of(part.parent)):
             return f"the {kind} {part.parent}"
     return ""
 
@@ -107,7 +109,9 @@ def write_whole(path: Path, mode: int = 0o600) -> Iterator[BinaryIO]:
             file.flush()
             os.fsync(number)
         os.replace(draft, target)
-    except BaseException:
+    except BaseException as error:
         draft.unlink(missing_ok=True)
+        if isinstance(error, OSError) and error.errno in NO_ROOM:
+            error.filename = error.filename or str(path)
         raise
     sync_folder(str(target.parent))

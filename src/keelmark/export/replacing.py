@@ -5,11 +5,11 @@ from __future__ import annotations
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from hashlib import file_digest
 from itertools import zip_longest
 from pathlib import Path
 from typing import BinaryIO
 
+from keelmark.capture.transcripts.files import hash_range
 from keelmark.export.output_file import is_stream, write_whole
 from keelmark.folders import state_path
 from keelmark.proof.chain import Chain, follow_heads
@@ -35,7 +35,7 @@ def write_output(path: Path, mode: int = 0o600) -> Iterator[BinaryIO]:
     with write_whole(path, mode) as file:
         yield file
         if is_file:
-            file.seek(0)
+            file.flush()
             _note_digest(file)
 
 
@@ -53,7 +53,7 @@ def _note_digest(file: BinaryIO) -> None:
 
 
 def _digest_of(file: BinaryIO) -> bytes:
-    return file_digest(file, "sha256").hexdigest().encode()  # type: ignore[arg-type]
+    return hash_range(file, 0, file.seek(0, os.SEEK_END)).encode()
 
 
 def is_unedited_output(path: Path) -> bool:

@@ -20,7 +20,7 @@ NAMES_SHOWN = 3
 
 _DRAFT = r"\..+\.[0-9a-f]{8}\.tmp"
 _OWN_IN_SESSION = re.compile(
-    r"ledger\.jsonl|[0-9]{15}\.jsonl\.zst|id|erasing|quarantine|lock(\.turn|\.lease)?|[a-z]+\.(cache|lock|kept)|"
+    r"ledger\.jsonl|[0-9]{15}\.jsonl\.zst|id|erasing|quarantine|repair\.tmp|lock(\.turn|\.lease)?|[a-z]+\.(cache|lock|kept)|"
     + _DRAFT
 )
 _OWN_IN_ORIGIN = re.compile(rf"[a-z]+|{_DRAFT}")

@@ -127,6 +127,8 @@ def test_wide_text_is_refused(store, encoding):
     ("text", "fault"),
     [
         ('{\n "messages": [{"role": "user", "content": "hi"}],\n}\n', "line 2, column 49: a comma before a closing"),
+        ('```json\n{"sessionId": "s"}\n```\n', "line 1, column 1: expecting value"),
+        ('{"type": "session_meta", "ordinal": NaN}\n', "line 1: NaN is not a JSON value"),
         ("\n{'messages': []}\n", "line 2, column 2: expecting property name enclosed in double quotes"),
         ('{\n "messages": [\n  {"role": "user" "content": "hi"}\n ]\n}', "line 3, column 19: expecting ','"),
     ],
@@ -139,6 +141,8 @@ def test_a_broken_line_among_good_ones_is_placed_too(store, home):
     assert "line 2, column 7: expecting value" in imported(store, f'{CHAT}\n{{"a": }}\n{CHAT}\n'.encode()).warnings[0]
     rows = claude_transcript(home, "one", "two").read_bytes() + b'{"a": }\n'
     assert "line 3, column 7: expecting value" in imported(store, rows, "t.jsonl").warnings[0]
+    rows = claude_transcript(home, "one", number=2).read_bytes() + b'{"a": NaN}\n'
+    assert "line 2: NaN is not a JSON value" in imported(store, rows, "u.jsonl").warnings[0]
 
 
 def test_the_demo_says_how_to_remove_its_folder(tmp_path, monkeypatch):

@@ -9,11 +9,13 @@ from keelmark.capture.agents.agent import Agent
 from keelmark.capture.importers.agent_logs import CursorHookImporter, GeminiTelemetryImporter
 from keelmark.capture.importers.attestroot import AttestrootImporter
 from keelmark.capture.importers.chat import ChatImporter
+from keelmark.capture.importers.documents import parse_object
 from keelmark.capture.importers.importer import Importer
 from keelmark.capture.importers.input_file import InputFile
 from keelmark.capture.importers.numbat import NumbatImporter
 from keelmark.capture.importers.otel import OtelImporter
 from keelmark.capture.importers.wakeprint import WakeprintImporter
+from keelmark.capture.json_faults import json_fault
 from keelmark.proof.errors import UnreadableError
 
 Format = Importer | Agent
@@ -87,7 +89,9 @@ def _looks(file: InputFile) -> str:
     is_json_like = file.opening.removeprefix(BOM_UTF8).lstrip().startswith((b"{", b"["))
     if b"\r" in file.opening and b"\n" not in file.opening and not file.first_objects:
         return "Its lines end with CR alone; save it with LF or CRLF"
-    if is_json_like and (fault := next(filter(None, file.faults.values()), "")):
+    first_line = file.opening.partition(b"\n")[0].rstrip()
+    faults = [*file.faults.values(), json_fault(first_line, 1) if parse_object(first_line) else ""]  # Such as a NaN.
+    if (is_json_like or file.first_objects) and (fault := next(filter(None, faults), "")):
         return f"Its JSON is broken at {fault}; correct that"
     if file.first_objects:
         fields = ", ".join(name[:40] for name in list(file.first_objects[0])[:8])

@@ -14,6 +14,7 @@ from keelmark.anchor.protocol import log_key_of
 from keelmark.anchor.services import Service
 from keelmark.cli.options import group_json_option, json_option, store_option
 from keelmark.cli.terminal import print_json, say
+from keelmark.export.output_file import refuse_protected
 from keelmark.serving import listen, log_event, run_app
 from keelmark.verify.trust import parse_given_key
 from keelmark.witness.app import DEFAULT_RATE, Access, WitnessApp
@@ -75,6 +76,8 @@ def serve_(data: Path, host: str, port: int, database: str | None, as_json: bool
         raise click.UsageError("--token is empty. Leave it out to let any store enrol.")
     if options["publish_token"] and len(options["publish_witness"]) != 1:
         raise click.UsageError("--publish-token goes with exactly one --publish-witness.")
+    if options["publish_file"]:
+        refuse_protected(options["publish_file"])
     destinations = [
         *filter(None, [options["publish_file"]]),
         *(Service("witness", url, token=options["publish_token"] or "") for url in options["publish_witness"]),
