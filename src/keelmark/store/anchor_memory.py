@@ -14,10 +14,10 @@ from keelmark.proof.errors import TamperedError, UnreadableError
 from keelmark.proof.note import Note
 from keelmark.store.layout import make_folders, write_file
 from keelmark.store.lock import FileLock
-from keelmark.store.log import ROTATION, StoreLog
+from keelmark.store.log import COPY, ROTATION, StoreLog
 from keelmark.store.origin import Origin
+from keelmark.store.place import names_of
 from keelmark.store.store import Store
-from keelmark.store.user_config import store_name
 
 
 class BehindAnchorError(TamperedError):
@@ -30,7 +30,8 @@ def state_name(text: str) -> str:
 
 class AnchorMemory:
     def __init__(self, store: Store) -> None:
-        self.folder = Path(state_path("stores", state_name(store_name(store))))
+        folders = [Path(state_path("stores", state_name(name))) for name in names_of(store)]
+        self.folder = next(filter(Path.is_dir, folders), folders[0])
 
     def path(self, origin: str) -> Path:
         return self.folder / f"{state_name(origin)}.checkpoint"
@@ -55,12 +56,11 @@ class AnchorMemory:
                 write_file(str(self.path(checkpoint.origin)), note.encode())
 
     def check_log(self, log: StoreLog) -> None:
-        """Keys that a plain rotation retired count too. After a repair, the loss is on record."""
-        origins = log.standing() if self.folder.is_dir() else []
-        handovers = [None, *(origin.handover for origin in origins)]  # The one by which each was retired.
-        for origin, handover in zip(origins, handovers):
-            if handover is None or handover.reason == ROTATION:
-                self.check(origin)
+        """Keys that a rotation or a copy retired count too. After a repair, the loss is on record."""
+        for origin in log.standing() if self.folder.is_dir() else []:
+            self.check(origin)
+            if origin.handover and origin.handover.reason not in (ROTATION, COPY):
+                return
 
     def check(self, origin: Origin) -> None:
         if remembered := self.checkpoints().get(origin.key.name):
