@@ -66,13 +66,15 @@ def settle(session: Session, *, thorough: bool = True) -> None:
 
 
 def main(store_path: str, folder: str, reason: str) -> None:
-    from keelmark.store.erasure.expiry import enforce  # The commands that import this module do without it.
+    from keelmark.store.erasure.expiry import enforce  # The commands that import this module do without these.
+    from keelmark.store.looking_back import look_back
 
     try:
         settle(Store(store_path).session_at(Path(folder)), thorough=reason == "SessionEnd")
         if full_since(store_path):
             spawn_detached("keelmark.capture.backlog", store_path)
         enforce(Store(store_path), in_background=True)
+        look_back(Store(store_path))
     except Exception as error:
         note_if_full(store_path, error)
         note_error(store_path, f"session {Path(folder).name} was not brought up to date: {describe(error)}")
