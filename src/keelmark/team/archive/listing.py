@@ -1,4 +1,4 @@
-"""Answers about many sessions at once."""
+"""Answers about many sessions at once. A scope of None is all of them."""
 
 from __future__ import annotations
 
@@ -43,14 +43,14 @@ def _tests(db: Transaction, where: Filter) -> list[ColumnElement[bool]]:
 
 def list_sessions(
     db: Transaction,
-    within: Scope,
+    within: Scope | None,
     where: Filter,
     order: str,
     descending: bool,
     offset: int,
     limit: int,
 ) -> Page:
-    scope, narrowed = within.covers(Listed.key), _tests(db, where)
+    scope, narrowed = (within or Scope()).covers(Listed.key), _tests(db, where)
     ways = [each.desc() if descending else each for each in (getattr(Listed, order), Listed.active, Listed.key)]
     keys = db.scalars(select(Listed.key).where(scope, *narrowed).order_by(*ways).offset(offset).limit(limit)).all()
     sources = dict(db.execute(select(Listed.source, func.count()).where(scope).group_by(Listed.source)).all())
