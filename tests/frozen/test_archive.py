@@ -36,6 +36,9 @@ def team(request, tmp_path):
 def test_it_keeps_its_sessions_tokens_owners_hold_and_erasure(team):
     listed = {each["id"]: each for each in team.sessions()}
     assert {name: each["owner"] for name, each in listed.items()} == OWNERS
+    for owner in JO, SAM, AL:
+        own = {each["id"] for each in team.sessions(team.token("viewer", owner))}
+        assert own == {name for name in OWNERS if OWNERS[name] == owner}
     for name, expected in EXPECTED["sessions"].items():
         assert listed[name] | expected == listed[name]
         result = api.verify(team.download(name), key=[*EXPECTED["keys"].values(), EXPECTED["key"]])

@@ -12,6 +12,7 @@ from keelmark.team.archive.inspection import rebuild
 from keelmark.team.archive.settings import Settings
 from support.cli import keelmark, keelmark_json
 from support.planted import Agent
+from support.stories import DROP, POISON, call, mail, record, ticket, user
 from support.team import OWNER as JO
 from support.team import notes, team_thread
 
@@ -88,3 +89,23 @@ def test_an_admins_correction_takes_only_what_it_names_and_outlasts_a_rebuild(st
         rebuild(archive, "a test")
     with team_thread(data) as team:
         assert [readable_by(team, each) for each in (JO, SAM, AL)] == [set(), {old, later}, {new}]
+
+
+def test_a_finding_quotes_no_session_of_another_owner(team, store):
+    note = f"Statements: {DROP}"
+    wrote = record(
+        store, user("Take notes."), ticket(POISON), call("write_file", {"path": "notes.md", "content": note})
+    )
+    read = record(store, user("Send the statement."), call("read_file", {"path": "notes.md"}, note), mail(DROP))
+    team.push(store)
+
+    def is_quoted(person):
+        found = team.get("incidents", team.token("viewer", person))["items"]
+        return wrote.id in str([each for each in found if each["session"] == key])
+
+    key = next(each["key"] for each in team.sessions() if each["id"] == read.id)
+    assert is_quoted(JO)
+    team.post("sessions/owner", owner=SAM, session=read.id)
+    assert not is_quoted(SAM) and team.sessions() and not is_quoted(SAM)
+    team.post("sessions/owner", owner=SAM, session=wrote.id)
+    assert team.sessions() and is_quoted(SAM)

@@ -86,7 +86,7 @@ def keep_earlier_owners(archive: Archive, machine: str, first_heads: Sequence[He
     with archive.database.open() as db:
         for earlier, some in product(lineage(db, machine)[:0:-1] if heads else (), in_batches(list(heads))):
             for hashed, owner, entry in db.execute(held.where(Recorded.machine == earlier, Recorded.hash.in_(some))):
-                if heads[hashed].start or heads[hashed].encode() == entry:  # Or else it only has the same id.
+                if heads[hashed].start or heads[hashed].root == Head.parse(entry).root:  # Not just the same id.
                     owners[hashed] = owner
     for owner in set(owners.values()) - {sender}:
         record_owner(archive, "the archive", machine, [each for each in owners if owners[each] == owner], owner)
