@@ -21,8 +21,8 @@ from fuzz.mutations import mutate_json
 
 from keelmark.anchor.services import Service
 from keelmark.anchor.submit import anchor_store
-from keelmark.anchor.transport import Reply
 from keelmark.cli.main import keelmark
+from keelmark.outbound import Reply
 from keelmark.proof.errors import KeelmarkError, explain
 from keelmark.proof.seqs import Seqs
 from keelmark.store.anchor_memory import AnchorMemory

@@ -20,7 +20,7 @@ def print_timeline(events: Iterable[Event], *, full: bool = False) -> None:
         label, text = describe_event(event, full=full)
         if not text and event.kind == "llm.response":
             continue
-        text = with_marks(event, text)
+        text = with_marks(event, text, full=full)
         if event.time[:10] != day:
             day = event.time[:10]
             say(f"{day} (UTC)")

@@ -72,7 +72,7 @@ def is_doubted_prompt(event: Event) -> bool:
     return event.kind == "message" and data.get("role") == "user" and "unhooked" in data and not data.get("agent")
 
 
-def marks_of(event: Event) -> list[str]:
+def marks_of(event: Event, *, full: bool = True) -> list[str]:
     """Why the event is not to be taken as plain fact."""
     data, marks = event.data, []
     if data.keys().isdisjoint(MARKS):
@@ -80,7 +80,7 @@ def marks_of(event: Event) -> list[str]:
     if "later_statement" in data:
         marks.append(f"the {'archive' if data.get('stated_by') == 'archive' else 'owner'}'s later statement")
     if "erasure" in data and not is_withheld(event):
-        marks.append(one_line(f"a value was {why_withheld(event)}", 200))
+        marks.append(one_line(f"a value was {why_withheld(event)}", 200) if full else "value erased")
     if data.get("pairing") == "guessed":
         marks.append("paired by guess")
     if is_doubted_prompt(event):
@@ -90,8 +90,8 @@ def marks_of(event: Event) -> list[str]:
     return marks
 
 
-def with_marks(event: Event, text: str) -> str:
-    return "".join(f"[{mark}] " for mark in marks_of(event)) + text
+def with_marks(event: Event, text: str, *, full: bool = False) -> str:
+    return "".join(f"[{mark}] " for mark in marks_of(event, full=full)) + text
 
 
 def unread_text(unread: Sequence[Json], *, brief: bool = False) -> str:

@@ -115,7 +115,8 @@ export function sessionsPage(root, { values, setTitle, signal }) {
     rowHeight: 58,
     load: async (start, count) => {
       const page = start ? await get("sessions", { ...values, start, count, cached: true }) : firstPage;
-      return page.sessions.map((session) => ({ ...session, isChecked }));
+      // An archive's summary from an earlier release has no `unread` until it is indexed again.
+      return page.sessions.map((session) => ({ unread: [], ...session, isChecked }));
     },
     render: sessionRow,
     onError: (error) => toast(error.message),
