@@ -12,7 +12,7 @@ from keelmark.index.evidence import Evidence
 from keelmark.index.phrases import describe_event, one_line, session_name
 from keelmark.proof.record import Record
 from keelmark.proof.seqs import Seqs
-from keelmark.sources.events import Json
+from keelmark.sources.events import Event, Json
 from keelmark.store.erasure.outcome import Outcome
 from keelmark.store.erasure.plan import Plan, masker_for
 from keelmark.store.erasure.selection import strings_of
@@ -39,7 +39,7 @@ def describe(plan: Plan, evidence: Evidence, analyse: Analyse) -> Json:
     ]
     events = []
     for event in analysis.events if plan.request.scope in ("events", "copies") else ():
-        if not plan.whole.isdisjoint(event.records):
+        if not plan.whole.isdisjoint(event.records) and _is_worth_listing(event, plan):
             label, text = describe_event(event)
             events.append({"seq": event.seq, "kind": label, "text": one_line(evidence.mask(text), TEXT_CHARS)})
     return longer | {
@@ -51,6 +51,11 @@ def describe(plan: Plan, evidence: Evidence, analyse: Analyse) -> Json:
         "quoted_by": plan.quoting,
         "incidents": incidents,
     }
+
+
+def _is_worth_listing(event: Event, plan: Plan) -> bool:
+    """A client's own rows that a fork copied would hide the conversation."""
+    return event.kind != "other" or "title" in event.data or plan.request.scope == "events"
 
 
 def _records_at(plan: Plan, seqs: Iterable[int]) -> Iterator[Record]:

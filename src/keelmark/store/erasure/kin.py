@@ -74,7 +74,6 @@ class Kin(Generic[Held]):
             text
             for event in read_events(session.id, read_originals(session))
             if not taken.isdisjoint(event.records)
-            and event.data.get("role") != "system"
             and not (is_whole and "inherited_from" in event.data)
             for text in content_of(event)
         )

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 
 MIN_ECHO_CHARS = 8  # Of a text that is repeated whole, or of its start before an ellipsis.
 MIN_PASSAGE_CHARS = 40  # Of any other part. Shorter ones are common to unrelated texts.
+MIN_QUOTE_CHARS = 160  # Of one from the middle, in a string that is not mostly such parts. Code repeats its lines.
 
 _BLOCK = 16  # Every passage that is long enough has one of these at a multiple of its length, on either side.
 _FULLY_INDEXED_CHARS = 200_000
@@ -37,15 +38,18 @@ class Passages:
 
     def find(self, string: str) -> list[str]:
         """As `string` spells them."""
-        kept = before_ellipsis(string)
-        if self.is_whole(string):
-            return [string.strip()]
-        if len(start := evenly_spaced(kept)) >= MIN_ECHO_CHARS and f"\n{start}" in self._text:
+        kept = evenly_spaced(before_ellipsis(string))
+        if self.is_whole(string) or (len(kept) >= MIN_ECHO_CHARS and self._has_start(kept)):
             return [string.strip()]
         spaced = evenly_spaced(string)
         runs = [(a, b) for a, b in self._runs(spaced) if b - a >= MIN_PASSAGE_CHARS and self._is_telling(spaced[a:b])]
+        if 2 * sum(end - start for start, end in runs) < len(spaced):  # It is mostly something else.
+            runs = [(a, b) for a, b in runs if b - a >= MIN_QUOTE_CHARS or self._has_start(spaced[a:b])]
         places = [found.start() for found in re.finditer(r"\S|(?<=\S)\s", string)] if runs else []
         return [string[places[start] : places[end - 1] + 1].strip() for start, end in runs]
+
+    def _has_start(self, start: str) -> bool:
+        return f"\n{start.strip()}" in self._text
 
     def _is_telling(self, run: str) -> bool:
         """A path, an id or a ruled line is shared by texts that have nothing to do with each other."""

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from keelmark.proof.record import Record
 from keelmark.proof.seqs import Seqs
 from keelmark.sources.events import Event, object_field, objects_in, text_field
-from keelmark.store.erasure.passages import MIN_ECHO_CHARS, MIN_PASSAGE_CHARS, Passages, evenly_spaced
+from keelmark.store.erasure.passages import MIN_ECHO_CHARS, MIN_PASSAGE_CHARS, Passages, before_ellipsis, evenly_spaced
 from keelmark.store.masking.masker import MIN_CHOSEN_CHARS
 from keelmark.store.masking.pieces import strings_in
 
@@ -143,14 +143,18 @@ class Selection:
         ]
         selection = cls(events, read, chosen, emptied)
         is_child = any(event.kind == "session.start" and event.data.get("parent") for event in events)
-        handed = min(selection._requests, default=-1) if is_child else -1  # An SDK's child gets its task in this one.
-        selection._erased |= inheritance.texts if is_child else set()
-        own = {event for events in selection._own.values() for event in events}
+        handed = {seq for event in events if "inherited_from" in event.data for seq in event.records}
+        handed |= {min(selection._requests, default=-1)} if is_child else set()  # An SDK's child is told its task there.
+        taken = "\n".join(map(evenly_spaced, selection._erased))
+        selection._erased |= inheritance.texts
+        own = {event for seq, events in selection._own.items() if seq not in handed for event in events}
         said = "\n".join(evenly_spaced(text) for event in own for text in strings_in(event.data))
 
         def is_inherited(seq: int, text: str) -> bool:
-            is_telling = not is_child or len(text) >= MIN_PASSAGE_CHARS
-            return seq == handed or (is_telling and evenly_spaced(text).strip('"') not in said)
+            if seq in handed:
+                return True
+            text = evenly_spaced(before_ellipsis(text) or text).strip('"')
+            return text not in said and (text in taken or len(text) >= MIN_PASSAGE_CHARS)
 
         if selection._erased:
             selection._find_echoes(Passages(selection._erased), is_inherited)
