@@ -10,7 +10,7 @@ from keelmark.cli.session_names import session_argument
 from keelmark.cli.terminal import print_json, print_table, say
 from keelmark.store.erasure.policy import Policy, place_hold, release_hold
 from keelmark.store.lookup import find_session
-from keelmark.store.masking.masker import Masker
+from keelmark.store.masking.memory import known_secrets
 
 
 @click.command("hold")
@@ -44,7 +44,10 @@ def command(name: str | None, everything: bool, reason: str, release: bool, hold
             hold_id = place_hold(store, session_id, reason)
         what = "the whole store" if session_id is None else f"the session {session_id}"
         say(f"{'Released' if release else 'Placed'} the hold {hold_id} on {what}.", err=as_json)
-    holds = Masker().value(Policy.load(store).holds)
+    if holds := Policy.load(store).holds:
+        with known_secrets(store) as known:
+            known.look()
+            holds = known.masker_of(known.register.values).value(holds)
     if as_json:
         print_json(holds)
     elif holds:

@@ -73,16 +73,14 @@ class Kin(Generic[Held]):
         texts = frozenset(
             text
             for event in read_events(session.id, read_originals(session))
-            if not taken.isdisjoint(event.records)
-            and not (is_whole and "inherited_from" in event.data)
+            if not taken.isdisjoint(event.records) and not (is_whole and "inherited_from" in event.data)
             for text in content_of(event)
         )
         spared = self.ancestors if is_whole else []
         rows.difference_update(*(_ties(each).rows for each in spared))
         for relative in self.relatives:
             if relative not in spared:
-                known = texts if relative.id in self._descendants else frozenset()
-                inherited = Inheritance(session.id, frozenset(rows), known)
+                inherited = Inheritance(session.id, frozenset(rows), texts, relative.id in self._descendants)
                 yield relative, request._replace(only=None, inherited=inherited)
 
     def add_copies(self, own: Outcome, preview: Callable[[Held, Request], Outcome]) -> list[Outcome]:

@@ -31,7 +31,8 @@ class Inheritance(NamedTuple):
 
     source: str
     rows: frozenset[str]  # By `row_ids`.
-    texts: frozenset[str]  # Empty unless that session descends from `source`.
+    texts: frozenset[str]
+    descends: bool  # Whether that session names `source` among its ancestors. If not, only the rows tie them.
 
 
 def row_ids(record: Record) -> set[str]:
@@ -127,24 +128,20 @@ class Selection:
     @classmethod
     def inherited(cls, events: list[Event], read: Reader, inheritance: Inheritance) -> Selection:
         """What this session says in its own right stays, even if the other said the same."""
-        seqs, emptied = set(), set()
+        shared, emptied = set(), set()
         for record in read() if inheritance.rows else ():
             if (ids := row_ids(record)) & inheritance.rows:
-                seqs.add(record.seq)
-                emptied |= {record.seq} if ids <= inheritance.rows else set()
-        chosen = [
-            event
-            for event in events
-            if not emptied.isdisjoint(event.records)
-            or (
-                (not seqs.isdisjoint(event.records) or ("inherited_from" in event.data and not seqs))
-                and set() < content_of(event) <= inheritance.texts
-            )
-        ]
+                (emptied if ids <= inheritance.rows else shared).add(record.seq)
+        marked = [event for event in events if "inherited_from" in event.data and inheritance.descends]
+        chosen = [event for event in events if not emptied.isdisjoint(event.records)]
+        if not emptied:  # Its client gives rows no ids.
+            chosen = [event for event in marked if set() < content_of(event) <= inheritance.texts]
         selection = cls(events, read, chosen, emptied)
-        is_child = any(event.kind == "session.start" and event.data.get("parent") for event in events)
-        handed = {seq for event in events if "inherited_from" in event.data for seq in event.records}
-        handed |= {min(selection._requests, default=-1)} if is_child else set()  # An SDK's child is told its task there.
+        handed = shared.union(*(event.records for event in marked))
+        if inheritance.descends and any(event.kind == "session.start" and event.data.get("parent") for event in events):
+            handed.add(min(selection._requests, default=-1))  # An SDK's child is told its task there.
+        for seq in shared:
+            selection._own.pop(seq, None)
         taken = "\n".join(map(evenly_spaced, selection._erased))
         selection._erased |= inheritance.texts
         own = {event for seq, events in selection._own.items() if seq not in handed for event in events}
@@ -154,7 +151,7 @@ class Selection:
             if seq in handed:
                 return True
             text = evenly_spaced(before_ellipsis(text) or text).strip('"')
-            return text not in said and (text in taken or len(text) >= MIN_PASSAGE_CHARS)
+            return text not in said and (text in taken or (inheritance.descends and len(text) >= MIN_PASSAGE_CHARS))
 
         if selection._erased:
             selection._find_echoes(Passages(selection._erased), is_inherited)
