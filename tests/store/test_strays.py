@@ -66,6 +66,13 @@ def test_a_copy_of_a_waiting_event_is_not_a_second_event(store):
     assert Strays(store).of(session) == [copy]
 
 
+def test_what_a_writer_has_in_hand_is_no_stray(store):
+    session = recorded(store, "s")
+    for name in (f".spool-{0:020}-0123abcd.tmp", ".ledger.jsonl.0123abcd.tmp", "lock.turn.break", "lock.lease"):
+        (session.folder / name).touch()
+    assert strays_in(store) == []
+
+
 def test_a_session_that_is_left_only_as_a_copy_is_still_reported(store):
     session = recorded(store, "s")
     session.folder.rename(session.folder.with_name("s copy"))

@@ -18,9 +18,9 @@ from keelmark.verify.wording import count_of
 
 NAMES_SHOWN = 3
 
-_DRAFT = r"\..+\.[0-9a-f]{8}\.tmp"
+_DRAFT = r"\..+[.-][0-9a-f]{8}\.tmp"
 _OWN_IN_SESSION = re.compile(
-    r"ledger\.jsonl|[0-9]{15}\.jsonl\.zst|id|erasing|quarantine|repair\.tmp|lock(\.turn|\.lease)?|[a-z]+\.(cache|lock|kept)|"
+    r"ledger\.jsonl|[0-9]{15}\.jsonl\.zst|id|erasing|quarantine|repair\.tmp|lock(\.turn|\.lease|\.break)*|[a-z]+\.(cache|lock|kept)|"
     + _DRAFT
 )
 _OWN_IN_ORIGIN = re.compile(rf"[a-z]+|{_DRAFT}")
