@@ -11,10 +11,14 @@ from keelmark.outbound import Client, UnavailableError, shown_url
 from keelmark.store.background import Backoff
 from keelmark.team.push.destination import Destination, remember
 from keelmark.team.push.run import push_what_is_due
+from support.anchoring import anchor
+from support.authority import Authority
 from support.cli import keelmark
 from support.planted import Agent
 from support.postgres import free_port
 from support.services import Answer, scripted
+from support.team import notes
+from support.team_services import AWS_ENVIRONMENT
 
 
 def commands(url):
@@ -37,6 +41,9 @@ def test_no_command_or_background_push_tells_a_proxys_password(store, monkeypatc
     monkeypatch.setenv("HTTPS_PROXY", f"http://me:sesame/x@127.0.0.1:{free_port()}")
     monkeypatch.setenv("KEELMARK_TOKEN", "token")
     said = [keelmark(*each, status=2).stderr for each in commands(url)]
+    bucket = ["--bucket", "s3://evidence", "--lock", "none", "--s3-endpoint", url]
+    keys = {**os.environ, **AWS_ENVIRONMENT}
+    said.append(keelmark("team", "token", "--role", "writer", "--data", "archive", *bucket, status=2, env=keys).stderr)
     remember(store, Destination(url))
     push_what_is_due(store)
     said += [(store.path / "errors.log").read_text(), Backoff(store, "push").error(url)]
@@ -117,3 +124,10 @@ def test_a_busy_server_is_never_asked_sooner_than_it_says(waits, status, asked, 
 def test_an_answer_past_the_limit_is_refused():
     with scripted(lambda _: Answer(200, bytes(2000))) as server, pytest.raises(UnavailableError, match="than 1,000"):
         Client(30, limit=1000).send("GET", server.url, {})
+
+
+def test_a_timestamp_may_come_with_http_201(store, tmp_path):
+    notes(store, "s", 1)
+    authority = Authority(tmp_path / "authority")
+    with scripted(lambda asked: authority.answer(asked)._replace(status=201)) as server:
+        assert anchor(store, "tsa", server.url).state == "anchored"

@@ -17,7 +17,7 @@ ANYONE = None
 READERS, AUDITORS, ADMINS = {"viewer", "auditor", "admin"}, {"auditor", "admin"}, {"admin"}
 _ON_A_SESSION = ("state", "rows", "locate", "event", "why", "find", "record", "graph", "bundle")
 _PAGES = {"machines": READERS, "tokens": ADMINS} | dict.fromkeys(("people", "alerts", "holds", "ledger"), AUDITORS)
-_CHANGES = "tokens/create tokens/revoke machines/bind people/sign-out alerts/dismiss hold retain erase"
+_CHANGES = "tokens/create tokens/revoke machines/bind sessions/owner people/sign-out alerts/dismiss hold retain erase"
 ALLOWED = {
     **dict.fromkeys(["GET /healthz", "GET /auth/login", "GET /auth/start", "GET /auth/callback"], ANYONE),
     **dict.fromkeys(["POST /auth/token", "POST /auth/logout"], ANYONE),

@@ -23,10 +23,6 @@ def config_file() -> Path:
     return Path(config_path("config.toml"))
 
 
-def store_name(store: Store) -> str:
-    return names_of(store)[0]
-
-
 def _name_in(stores: Container[str], store: Store) -> str:
     """A home that was moved or copied has its tables under the path that the store had before."""
     names = names_of(store)

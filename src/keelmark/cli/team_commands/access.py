@@ -10,6 +10,7 @@ import click
 from keelmark.cli.options import yes_option
 from keelmark.cli.team_commands.opening import open_archive, operator, print_items, storage_options, team_options
 from keelmark.cli.terminal import confirm, print_json, say
+from keelmark.proof.errors import explain
 from keelmark.team.roles import ROLES
 from keelmark.verify.wording import count_of
 
@@ -178,8 +179,13 @@ def ledger(data: Path, since: str, as_json: bool) -> None:
     """
     with open_archive(data) as archive:
         from keelmark.team.archive.ledger_reading import details, read_ledger
+        from keelmark.team.archive.objects import UnavailableError
 
-        archive.ledger.flush()
+        try:
+            archive.ledger.flush()
+        except (OSError, UnavailableError) as error:  # Such as on a read-only or full disk.
+            archive.ledger.has_news = False
+            say(f"Warning: the newest entries may be missing: {explain(error)}", "yellow", err=True)
         entries = list(read_ledger(archive, since=since))
     shown = entries if as_json else [{"session": ""} | each | {"details": details(each)} for each in entries]
     print_items(shown, ("time", "by", "kind", "session", "details"), "The ledger has no such entries.", as_json)

@@ -13,6 +13,7 @@ import boto3  # type: ignore[import-untyped]
 from botocore.config import Config  # type: ignore[import-untyped]
 from botocore.exceptions import BotoCoreError, ClientError  # type: ignore[import-untyped]
 
+from keelmark.outbound import check_proxies, without_credentials
 from keelmark.proof.errors import KeelmarkError
 from keelmark.proof.spelling import to_base64
 from keelmark.store.erasure.policy import parse_period
@@ -37,7 +38,7 @@ def _asking() -> Iterator[None]:
         said = error.response.get("Error", {})
         raise _RefusedError(said.get("Code", ""), said.get("Message", "")) from None
     except BotoCoreError as error:
-        raise UnavailableError(f"the archive's bucket cannot be reached: {error}") from None
+        raise UnavailableError(f"the archive's bucket cannot be reached: {without_credentials(str(error))}") from None
 
 
 class Bucket:
@@ -62,10 +63,13 @@ class Bucket:
             response_checksum_validation="when_required",
             s3={"addressing_style": "path" if settings.s3_endpoint else "auto"},
         )
+        check_proxies()
         try:
             self._client = boto3.Session().client("s3", endpoint_url=settings.s3_endpoint or None, config=config)
         except (ValueError, BotoCoreError) as error:
-            raise KeelmarkError(f"the bucket cannot be used: {error}") from None
+            raise KeelmarkError(
+                f"the bucket cannot be used: {without_credentials(str(error), settings.s3_endpoint)}"
+            ) from None
 
     def _call(self, method: str, name: str, **arguments: Any) -> Any:
         with _asking():
