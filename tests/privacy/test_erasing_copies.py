@@ -8,6 +8,7 @@ import uuid
 
 import httpx2
 import pytest
+from anthropic import AnthropicBedrock
 from openai import OpenAI
 
 import keelmark as api
@@ -19,6 +20,7 @@ from keelmark.store.segments import list_segments
 from keelmark.store.store import Store, now
 from support.cli import keelmark, keelmark_json
 from support.ledgers import append, check
+from support.model_server import bedrock_chunk
 from support.planted import Agent, files_holding, noise, token
 
 JO = "jo@example.com"
@@ -103,6 +105,25 @@ def test_any_long_part_of_a_text_is_found_however_it_is_spaced(monkeypatch, seed
     assert found.find(f"<{part}>") == [part] and found.find(" ".join(reversed(words))) == []
 
 
+def test_a_value_goes_from_the_frames_of_a_bedrock_stream(store):
+    def delta(text):
+        return bedrock_chunk({"type": "content_block_delta", "index": 0, "delta": {"type": "text_delta", "text": text}})
+
+    start = bedrock_chunk({"type": "content_block_start", "index": 0, "content_block": {"type": "text", "text": ""}})
+    body = start + b"".join(map(delta, ["Mail jo@exa", "mple.com and ban", f"{JO} now"]))
+    headers = {"content-type": "application/vnd.amazon.eventstream"}
+    http = httpx2.Client(
+        transport=httpx2.MockTransport(lambda _: httpx2.Response(200, headers=headers, content=iter([body])))
+    )
+    keys = {"aws_access_key": "none", "aws_secret_key": "none", "aws_region": "us-east-1"}
+    client = AnthropicBedrock(**keys, base_url="http://127.0.0.1", http_client=http)
+    with api.Recorder(store.path).session(id="s") as recording:
+        asked = {"model": "m", "max_tokens": 9, "messages": [{"role": "user", "content": "Hello"}]}
+        list(recording.wrap(client).messages.create(**asked, stream=True))
+    assert f"Mail [{JO}] and" in keelmark("erase", "--value", JO, "--yes").stdout
+    assert f"Mail {'*' * len(JO)} and ban{JO} now" in shown(store.session("s"))
+
+
 def row(role, text):
     return {"type": role, "uuid": str(uuid.uuid4()), "timestamp": now(), "message": {"role": role, "content": text}}
 
@@ -134,6 +155,16 @@ def test_an_erasure_reaches_what_a_fork_inherited_and_nothing_of_its_own(store, 
     assert [each["copied_from"] for each in answer["sessions"]] == [None, target.id]
     assert not files_holding(store, "Jo Quux") and check(fork).intact and check(stranger).withheld == {}
     assert "carry on please" in shown(fork) and "Tidy the garden" in shown(fork)
+
+
+def test_a_fork_that_ran_with_the_hooks_off_does_not_bring_the_content_back(store, home):
+    (folder := home / ".claude/projects/shop").mkdir(parents=True)
+    keelmark("init", "--agent", "claude-code", "--yes")
+    parent, name = with_rows(store, [said := row("user", PRIVATE)]), str(uuid.uuid4())
+    (folder / f"{name}.jsonl").write_text(json.dumps(said | {"sessionId": name}) + "\n")
+    keelmark("erase", parent.id, "--yes")
+    keelmark("sync")
+    assert len(store.sessions()) == 2 and not files_holding(store, PRIVATE)
 
 
 def test_a_whole_fork_goes_without_its_parent(store, family):

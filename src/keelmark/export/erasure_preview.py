@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import json
 import re
-from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
+from functools import cached_property
 
 from keelmark.forensics.analysis import Analysis
 from keelmark.index.evidence import Evidence
@@ -17,6 +18,7 @@ from keelmark.store.erasure.outcome import Outcome
 from keelmark.store.erasure.plan import Plan, masker_for
 from keelmark.store.erasure.selection import strings_of
 from keelmark.store.masking.masker import Masker
+from keelmark.store.masking.pieces import strings_in
 from keelmark.store.masking.survey import stored_payload
 
 CONTEXT_BYTES = 32  # On each side of a match.
@@ -28,7 +30,8 @@ Analyse = Callable[[], Analysis]
 
 def describe(plan: Plan, evidence: Evidence, analyse: Analyse) -> Json:
     """Secrets are masked. For a session that loses nothing, there are only the longer values."""
-    longer = {"longer_values": _longer_values(plan, evidence.masker) if plan.wider else []}
+    texts = _Texts(plan, evidence)
+    longer = {"longer_values": _longer_values(plan, texts, evidence)}
     if not plan:
         return longer
     analysis, going = analyse(), plan.whole | plan.masked
@@ -47,7 +50,7 @@ def describe(plan: Plan, evidence: Evidence, analyse: Analyse) -> Json:
         "name": one_line(evidence.mask(session_name(analysis.events)), TEXT_CHARS),
         "seqs": str(Seqs.of(going)),
         "events": events,
-        "matches": _matches(plan, evidence.masker),
+        "matches": _matches(plan, texts, evidence.masker),
         "quoted_by": plan.quoting,
         "incidents": incidents,
     }
@@ -58,16 +61,38 @@ def _is_worth_listing(event: Event, plan: Plan) -> bool:
     return event.kind != "other" or "title" in event.data or plan.request.scope == "events"
 
 
-def _records_at(plan: Plan, seqs: Iterable[int]) -> Iterator[Record]:
-    wanted = set(seqs)
-    return (Record(line, seq) for seq, line in enumerate(plan.session.lines() if wanted else ()) if seq in wanted)
+class _Texts:
+    """Gives the text around each match, in the most readable form that has it."""
+
+    def __init__(self, plan: Plan, evidence: Evidence) -> None:
+        self._plan, self._evidence = plan, evidence
+
+    @cached_property
+    def _events(self) -> dict[int, list[Event]]:
+        by_record = defaultdict(list)
+        for event in self._evidence.unmasked_events():
+            for seq in event.records:
+                by_record[seq].append(event)
+        return by_record
+
+    def _forms(self, record: Record) -> Iterator[list[bytes]]:
+        """A streamed reply is read as its event, and a number as it is stored."""
+        record.parse_body()
+        if record.form != "json":
+            events = self._events.get(record.seq if record.copy_of is None else record.copy_of, ())
+            yield _encoded(text for event in events for text in strings_in(event.data))
+        yield _encoded(strings_of(record))
+        yield [stored_payload(record), json.dumps(record.meta).encode()]
+
+    def with_matches(self, seqs: Container[int], masker: Masker) -> Iterator[tuple[int, bytes]]:
+        for seq, line in enumerate(self._plan.session.lines()):
+            if seq in seqs:
+                matching = (list(filter(masker.spans, texts)) for texts in self._forms(Record(line, seq)))
+                yield from ((seq, text) for text in next(filter(None, matching), []))
 
 
-def _texts(record: Record, masker: Masker) -> list[bytes]:
-    """Those that have a match. A match in no one string, such as a number, is shown as it is stored."""
-    strings = [each.encode("utf-8", "surrogatepass") for each in dict.fromkeys(strings_of(record))]
-    stored = [stored_payload(record), json.dumps(record.meta).encode()]
-    return list(filter(masker.spans, strings)) or list(filter(masker.spans, stored))
+def _encoded(strings: Iterable[str]) -> list[bytes]:
+    return [each.encode("utf-8", "surrogatepass") for each in dict.fromkeys(strings)]
 
 
 def _without_secrets(text: bytes, secrets: Masker) -> bytes:
@@ -86,18 +111,17 @@ def _in_context(text: bytes, start: int, end: int) -> tuple[str, str, str]:
     return _words(before).lstrip(), one_line(_words(text[start:end]), TEXT_CHARS), _words(after).rstrip()
 
 
-def _matches(plan: Plan, secrets: Masker) -> list[Json]:
+def _matches(plan: Plan, texts: _Texts, secrets: Masker) -> list[Json]:
     """Each context once. Those that show a new spelling or neighbour come first."""
     if not (plan.survey and plan.copies):
         return []
     found: dict[tuple[str, str, str], set[int]] = {}
-    for record in _records_at(plan, plan.copies.wanted):
-        for text in _texts(record, plan.survey.masker):
-            shown, done = _without_secrets(text, secrets), 0
-            for start, end, _ in plan.survey.masker.spans(text):
-                if end > done:
-                    found.setdefault(_in_context(shown, start, end), set()).add(plan.copies.wanted[record.seq])
-                    done = end
+    for seq, text in texts.with_matches(plan.copies.wanted, plan.survey.masker):
+        shown, done = _without_secrets(text, secrets), 0
+        for start, end, _ in plan.survey.masker.spans(text):
+            if end > done:
+                found.setdefault(_in_context(shown, start, end), set()).add(plan.copies.wanted[seq])
+                done = end
     seen: Counter[tuple[str, str, str]] = Counter()
     ranked = []
     for (before, match, after), seqs in found.items():
@@ -106,17 +130,17 @@ def _matches(plan: Plan, secrets: Masker) -> list[Json]:
     return [match for _, match in sorted(ranked, key=lambda each: each[0])]
 
 
-def _longer_values(plan: Plan, secrets: Masker) -> list[str]:
-    assert plan.wider
+def _longer_values(plan: Plan, texts: _Texts, evidence: Evidence) -> list[str]:
+    if not plan.wider:
+        return []
     whole, found = masker_for(plan.request.values, whole=True), set()
-    for record in _records_at(plan, plan.wider.spans):
-        for text in _texts(record, plan.wider.masker):
-            left = set(plan.wider.masker.spans(text)) - set(whole.spans(text))
-            shown = _without_secrets(text, secrets) if left else b""
-            for start, end, _ in left:
-                before, after = shown[max(0, start - 60) : start][::-1], shown[end : end + 60]
-                back, on = (rest.end() if (rest := _LONGER_REST.match(each)) else 0 for each in (before, after))
-                found.add(_words(shown[start - back : end + on]).strip(".-"))
+    for _, text in texts.with_matches(plan.wider.spans, plan.wider.masker):
+        left = set(plan.wider.masker.spans(text)) - set(whole.spans(text))
+        shown = _without_secrets(text, evidence.masker) if left else b""
+        for start, end, _ in left:
+            before, after = shown[max(0, start - 60) : start][::-1], shown[end : end + 60]
+            back, on = (rest.end() if (rest := _LONGER_REST.match(each)) else 0 for each in (before, after))
+            found.add(_words(shown[start - back : end + on]).strip(".-"))
     return sorted(found)
 
 

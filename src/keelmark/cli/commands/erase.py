@@ -6,7 +6,10 @@ from contextlib import suppress
 
 import click
 
+from keelmark.capture.agents import AGENTS
+from keelmark.capture.install.hooks import hooks_write_to
 from keelmark.capture.settle import catch_up
+from keelmark.capture.sync import Intake
 from keelmark.cli.erasing import confirm_and_erase, describe_stored
 from keelmark.cli.options import json_option, open_store, store_option, yes_option
 from keelmark.cli.privacy_options import only_option, substring_option
@@ -21,7 +24,7 @@ from keelmark.store.erasure.outcome import Outcome
 from keelmark.store.erasure.plan import Request, masker_for
 from keelmark.store.erasure.policy import Policy
 from keelmark.store.lookup import find_session
-from keelmark.store.store import Session
+from keelmark.store.store import Session, Store
 
 
 @click.command("erase")
@@ -62,7 +65,9 @@ def command(
     store = open_store()
     store.require()
     request = Request(only, read_values(values), substring)
-    sessions = store.sessions() if name is None else [find_session(store, name)]
+    sessions = [] if name is None else [find_session(store, name)]
+    _take_in_missed(store)
+    sessions = sessions or store.sessions()
     for finished in [] if dry_run else finish_erasures(store):
         say(f"Finished an erasure in {finished} that had been cut off.", err=as_json)
     _catch_up(sessions, request)
@@ -83,6 +88,13 @@ def command(
         yes=yes,
         as_json=as_json,
     )
+
+
+def _take_in_missed(store: Store) -> None:
+    """A fork that ran with the hooks off would otherwise bring its copy in with the next `sync`."""
+    with suppress(KeelmarkError, OSError):  # `sync` says what is wrong.
+        if agents := [agent for agent in AGENTS.values() if hooks_write_to(agent, store)]:
+            Intake(store, track).sync(agents)
 
 
 def _catch_up(sessions: list[Session], request: Request) -> None:

@@ -50,11 +50,10 @@ def list_(text: str | None, data: Path, limit: int, as_json: bool) -> None:
     with open_archive(data) as archive:
         from keelmark.index.catalogue import Filter
         from keelmark.team.archive.listing import list_sessions
-        from keelmark.team.archive.owners import Scope
 
         archive.record(operator(), "list", what="sessions")
         with archive.database.open() as db:
-            found = list_sessions(db, Scope(), Filter(text=text), "active", True, 0, limit).sessions
+            found = list_sessions(db, None, Filter(text=text), "active", True, 0, limit).sessions
     shown = found if as_json else list(map(_as_row, found))
     print_items(shown, ("key", "id", "machine", "records", "risk", "name"), "There is no such session.", as_json)
 
