@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import Protocol
 
 from keelmark.cli.erasure_report import print_doubt, print_longer_values, print_outcomes, print_preview, print_problems
+from keelmark.cli.progress import track
 from keelmark.cli.terminal import confirm, print_json, say
 from keelmark.export.erasure_preview import describe, longer_values, without_values
 from keelmark.index.evidence import StoredSession
@@ -19,7 +20,7 @@ from keelmark.store.store import Session, Store, now
 
 
 def describe_stored(store: Store) -> Callable[[Session, Plan], Json]:
-    history = StoreHistory(store, None)
+    history = StoreHistory(store, None, track)
 
     def describe_one(session: Session, plan: Plan) -> Json:
         evidence = StoredSession(session)
