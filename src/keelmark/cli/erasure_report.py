@@ -30,6 +30,8 @@ def _some(lines: list[str], noun: str) -> Iterator[str]:
 
 def _details(outcome: Outcome) -> Iterator[str]:
     details = outcome.details
+    if reason := details.get("not_shown"):
+        yield f"What goes, and any incident in it, cannot be shown: {reason}."
     if outcome.request.inherited:
         yield f"It has this from the same conversation as {outcome.request.inherited.source}."
     yield from _some([f"#{each['seq']} {each['kind']}  {each['text']}" for each in details.get("events", ())], "events")

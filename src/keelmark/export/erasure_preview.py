@@ -7,10 +7,12 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from functools import cached_property
+from typing import Any
 
 from keelmark.forensics.analysis import Analysis
 from keelmark.index.evidence import Evidence
 from keelmark.index.phrases import describe_event, one_line, session_name
+from keelmark.proof.errors import UnreadableError
 from keelmark.proof.record import Record
 from keelmark.proof.seqs import Seqs
 from keelmark.sources.events import Event, Json
@@ -30,6 +32,13 @@ Analyse = Callable[[], Analysis]
 
 def describe(plan: Plan, evidence: Evidence, analyse: Analyse) -> Json:
     """Secrets are masked. For a session that loses nothing, there are only the longer values."""
+    try:
+        return _describe(plan, evidence, analyse)
+    except UnreadableError as error:  # What cannot be shown can still be erased.
+        return {"id": evidence.id, "not_shown": str(error)}
+
+
+def _describe(plan: Plan, evidence: Evidence, analyse: Analyse) -> Json:
     texts = _Texts(plan, evidence)
     longer = {"longer_values": _longer_values(plan, texts, evidence)}
     if not plan:
@@ -147,15 +156,17 @@ def _longer_values(plan: Plan, texts: _Texts, evidence: Evidence) -> list[str]:
 def without_values(outcomes: Sequence[Outcome], values: Sequence[str]) -> list[Outcome]:
     """For values that the user kept off the screen."""
     masker = masker_for(values, whole=False)
-    hidden = []
-    for outcome in outcomes:
-        details = {
-            name: each if name in ("id", "seqs") else masker.value(each) for name, each in outcome.details.items()
-        }
-        for match in details.get("matches", ()):
-            match["text"] = "*" * len(match["text"])  # It may be the value in another spelling, or its start.
-        hidden.append(outcome._replace(details=details))
-    return hidden
+
+    def hide(value: Any) -> Any:
+        if isinstance(value, list):
+            return list(map(hide, value))
+        if not isinstance(value, dict):
+            return masker.text(value) if isinstance(value, str) else value
+        if "before" in value:  # A match may be the value in another spelling, or its start.
+            value = value | {"text": "*" * len(value["text"])}
+        return {name: each if name in ("id", "seqs") else hide(each) for name, each in value.items()}
+
+    return [outcome._replace(details=hide(dict(outcome.details))) for outcome in outcomes]
 
 
 def longer_values(outcomes: Iterable[Outcome]) -> list[Json]:

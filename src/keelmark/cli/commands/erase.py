@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from contextlib import suppress
+from functools import partial
 
 import click
 
@@ -71,7 +72,7 @@ def command(
     for finished in [] if dry_run else finish_erasures(store):
         say(f"Finished an erasure in {finished} that had been cut off.", err=as_json)
     _catch_up(sessions, request)
-    kin = None if name is None else Kin(sessions[0], track(store.sessions(), "Looking for forks"))
+    kin = None if name is None else Kin(sessions[0], partial(_find, store))
     _catch_up(kin.relatives if kin else [], request)
     eraser, policy = Eraser(store, describe_stored(store)), Policy.load(store)
 
@@ -88,6 +89,12 @@ def command(
         yes=yes,
         as_json=as_json,
     )
+
+
+def _find(store: Store, session_id: str | None) -> list[Session]:
+    if session_id is None:
+        return store.sessions()
+    return [session] if (session := store.session(session_id)).folder.is_dir() else []
 
 
 def _take_in_missed(store: Store) -> None:

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from itertools import islice
-from typing import Generic, NamedTuple, TypeVar
+from typing import Generic, TypeVar
 
 from keelmark.proof.errors import KeelmarkError
 from keelmark.proof.record import Record
-from keelmark.sources.events import text_field
+from keelmark.sources.events import Sighting, text_field
 from keelmark.sources.reader import SessionReader
 from keelmark.sources.timeline import read_events
 from keelmark.store.erasure.outcome import Outcome
@@ -23,36 +23,59 @@ _PARENT_FIELDS = ("inherited_from", "forked_from", "parent")
 Held = TypeVar("Held", bound=Records)
 
 
-class _Ties(NamedTuple):
-    parents: set[str]
-    rows: set[str]
+class _Ties:
+    """To other sessions, as its first `limit` records show them."""
+
+    def __init__(self, session: Records, limit: int | None = None) -> None:
+        self.parents: set[str] = set()
+        self.children: set[str] = set()  # Only an SDK's session names its own.
+        self.rows: set[str] = set()
+        self.has_transcript = False
+        reader = SessionReader(session.id)
+        records = (each for each in read_originals(session) if each.kind != "hook" and not each.withheld)
+        with suppress(KeelmarkError, OSError):  # As far as it can be read.
+            for record in islice(records, limit):
+                self._see(record, reader.read(record))
+        for named in (self.parents, self.children):
+            named -= {"", session.id}
+
+    def _see(self, record: Record, sightings: list[Sighting]) -> None:
+        self.has_transcript |= record.kind == "line"
+        if ids := row_ids(record):
+            self.rows |= ids
+            self.parents.add(text_field(record.json(), "sessionId"))
+        for sighting in sightings:
+            if sighting.kind == "agent.start":
+                self.children.add(text_field(sighting.data, "session"))
+            elif "logged" not in sighting.data:
+                self.parents.update(text_field(sighting.data, name) for name in _PARENT_FIELDS)
 
 
-def _ties(session: Records, limit: int | None = None) -> _Ties:
-    ties, reader = _Ties(set(), set()), SessionReader(session.id)
-    records: Iterable[Record] = (each for each in read_originals(session) if each.kind != "hook" and not each.withheld)
-    with suppress(KeelmarkError, OSError):  # As far as it can be read.
-        for record in islice(records, limit):
-            if ids := row_ids(record):
-                ties.rows.update(ids)
-                ties.parents.add(text_field(record.json(), "sessionId"))
-            for sighting in reader.read(record):
-                if "logged" not in sighting.data:
-                    ties.parents.update(text_field(sighting.data, name) for name in _PARENT_FIELDS)
-    ties.parents.difference_update(("", session.id))
-    return ties
+def _candidates(own: _Ties, find: Callable[[str | None], Iterable[Held]]) -> list[Held]:
+    """A client does not tell a session that it was forked, so then any other could be a fork."""
+    if own.has_transcript:
+        return list(find(None))
+    found = [each for name in own.parents for each in find(name)]
+    seen, waiting = own.parents | own.children, list(own.children)
+    while waiting:
+        for child in find(waiting.pop()):
+            found.append(child)
+            waiting += (new := _Ties(child).children - seen)
+            seen |= new
+    return found
 
 
 class Kin(Generic[Held]):
-    """Of one session, among `others`. Sessions are related by ids alone, and never by having the same text."""
+    """Sessions are related by ids alone, never by having the same text. `find` gives those with an id, or all."""
 
-    def __init__(self, session: Records, others: Iterable[Held]) -> None:
-        self._session, own = session, _ties(session)
-        others = [each for each in others if each.id != session.id]
+    def __init__(self, session: Records, find: Callable[[str | None], Iterable[Held]]) -> None:
+        self._session, own = session, _Ties(session)
+        others = [each for each in _candidates(own, find) if each.id != session.id]
         by_id, parents, sharing = {each.id: each for each in others}, {session.id: own.parents}, set()
         for other in others:
-            parents[other.id], rows = _ties(other, OPENING_RECORDS)
-            sharing |= {other.id} if rows & own.rows else set()
+            opening = _Ties(other, OPENING_RECORDS)
+            parents[other.id] = opening.parents
+            sharing |= {other.id} if opening.rows & own.rows else set()
         children: dict[str, set[str]] = {}
         for child, named in parents.items():
             for parent in named:
@@ -77,7 +100,7 @@ class Kin(Generic[Held]):
             for text in content_of(event)
         )
         spared = self.ancestors if is_whole else []
-        rows.difference_update(*(_ties(each).rows for each in spared))
+        rows.difference_update(*(_Ties(each).rows for each in spared))
         for relative in self.relatives:
             if relative not in spared:
                 inherited = Inheritance(session.id, frozenset(rows), texts, relative.id in self._descendants)

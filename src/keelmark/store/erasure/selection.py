@@ -128,7 +128,7 @@ class Selection:
     @classmethod
     def inherited(cls, events: list[Event], read: Reader, inheritance: Inheritance) -> Selection:
         """What this session says in its own right stays, even if the other said the same."""
-        shared, emptied = set(), set()
+        shared, emptied = set[int](), set[int]()
         for record in read() if inheritance.rows else ():
             if (ids := row_ids(record)) & inheritance.rows:
                 (emptied if ids <= inheritance.rows else shared).add(record.seq)

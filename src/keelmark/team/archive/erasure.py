@@ -13,10 +13,11 @@ from contextlib import suppress
 from functools import partial
 from math import inf
 
-from sqlalchemy import select, update
+from sqlalchemy import ColumnElement, select, update
 
 from keelmark.export.erasure_preview import describe
 from keelmark.proof.errors import KeelmarkError, TamperedError
+from keelmark.proof.head import session_hash
 from keelmark.proof.seqs import Seqs
 from keelmark.sources.events import Json
 from keelmark.store.erasure.kin import Kin
@@ -50,12 +51,11 @@ def _parts_in(archive: Archive, place: Place) -> Sequence[StoredPart]:
         return db.scalars(query.order_by(StoredPart.at)).all()
 
 
-def all_sessions(archive: Archive, machines: Sequence[str] | None = None) -> Sequence[str]:
+def all_sessions(archive: Archive, *tests: ColumnElement[bool]) -> Sequence[str]:
     """Present versions come first: the statements that an erasure leaves are in the first version that it reaches."""
     query = select(Recorded.key).join(Machine, Machine.id == Recorded.machine).order_by(Recorded.superseded)
-    query = query if machines is None else query.where(Machine.id.in_(machines))
     with archive.database.open() as db:
-        return db.scalars(query.where(~Machine.is_ledger, Recorded.id != "")).all()
+        return db.scalars(query.where(~Machine.is_ledger, Recorded.id != "", *tests)).all()
 
 
 def preview(archive: Archive, by: str, key: str | None, request: Request) -> list[Outcome]:
@@ -65,13 +65,18 @@ def preview(archive: Archive, by: str, key: str | None, request: Request) -> lis
         outcomes = [eraser.preview(each, request) for each in all_sessions(archive)]
     else:
         session = ArchivedSession(archive, key, unsigned_too=True)
-        with archive.database.open() as db:
-            machines = family(db, session.row.machine)
-        others = (ArchivedSession(archive, each, unsigned_too=True) for each in all_sessions(archive, machines))
-        own = eraser.preview(key, request)
-        outcomes = Kin(session, others).add_copies(own, lambda other, asked: eraser.preview(other.key, asked))
+        kin, own = Kin(session, partial(_find_beside, session)), eraser.preview(key, request)
+        outcomes = kin.add_copies(own, lambda other, asked: eraser.preview(other.key, asked))
     _note_shown(archive, by, outcomes)
     return outcomes
+
+
+def _find_beside(session: ArchivedSession, session_id: str | None) -> list[ArchivedSession]:
+    with session.archive.database.open() as db:
+        related = Recorded.machine.in_(family(db, session.row.machine))
+    named = [] if session_id is None else [Recorded.hash == session_hash(session_id).hex()]
+    keys = all_sessions(session.archive, related, *named)
+    return [ArchivedSession(session.archive, key, unsigned_too=True) for key in keys]
 
 
 def _note_shown(archive: Archive, by: str, outcomes: list[Outcome]) -> None:
