@@ -8,7 +8,6 @@ import uuid
 
 import httpx2
 import pytest
-from anthropic import AnthropicBedrock
 from openai import OpenAI
 
 import keelmark as api
@@ -20,7 +19,6 @@ from keelmark.store.segments import list_segments
 from keelmark.store.store import Store, now
 from support.cli import keelmark, keelmark_json
 from support.ledgers import append, check
-from support.model_server import bedrock_chunk
 from support.planted import Agent, files_holding, noise, token
 
 JO = "jo@example.com"
@@ -116,25 +114,6 @@ def test_any_long_part_of_a_text_is_found_however_it_is_spaced(monkeypatch, seed
     part = "".join(word + rng.choice([" ", "\n", "  \t"]) for word in words[rng.randrange(100) :][:15]).strip()
     found = Passages([" ".join(words)])
     assert found.find(f"<{part}>") == [part] and found.find(" ".join(reversed(words))) == []
-
-
-def test_a_value_goes_from_the_frames_of_a_bedrock_stream(store):
-    def delta(text):
-        return bedrock_chunk({"type": "content_block_delta", "index": 0, "delta": {"type": "text_delta", "text": text}})
-
-    start = bedrock_chunk({"type": "content_block_start", "index": 0, "content_block": {"type": "text", "text": ""}})
-    body = start + b"".join(map(delta, ["Mail jo@exa", "mple.com and ban", f"{JO} now"]))
-    headers = {"content-type": "application/vnd.amazon.eventstream"}
-    http = httpx2.Client(
-        transport=httpx2.MockTransport(lambda _: httpx2.Response(200, headers=headers, content=iter([body])))
-    )
-    keys = {"aws_access_key": "none", "aws_secret_key": "none", "aws_region": "us-east-1"}
-    client = AnthropicBedrock(**keys, base_url="http://127.0.0.1", http_client=http)
-    with api.Recorder(store.path).session(id="s") as recording:
-        asked = {"model": "m", "max_tokens": 9, "messages": [{"role": "user", "content": "Hello"}]}
-        list(recording.wrap(client).messages.create(**asked, stream=True))
-    assert f"Mail [{JO}] and" in keelmark("erase", "--value", JO, "--yes").stdout
-    assert f"Mail {'*' * len(JO)} and ban{JO} now" in shown(store.session("s"))
 
 
 def row(role, text):

@@ -106,7 +106,7 @@ def _encoded(strings: Iterable[str]) -> list[bytes]:
 
 def _without_secrets(text: bytes, secrets: Masker) -> bytes:
     masked = bytearray(text)
-    for start, end, _ in secrets.spans(text):
+    for start, end, *_ in secrets.spans(text):
         masked[start:end] = b"*" * (end - start)
     return bytes(masked)
 
@@ -127,7 +127,7 @@ def _matches(plan: Plan, texts: _Texts, secrets: Masker) -> list[Json]:
     found: dict[tuple[str, str, str], set[int]] = {}
     for seq, text in texts.with_matches(plan.copies.wanted, plan.survey.masker):
         shown, done = _without_secrets(text, secrets), 0
-        for start, end, _ in plan.survey.masker.spans(text):
+        for start, end, *_ in plan.survey.masker.spans(text):
             if end > done:
                 found.setdefault(_in_context(shown, start, end), set()).add(plan.copies.wanted[seq])
                 done = end
@@ -146,7 +146,7 @@ def _longer_values(plan: Plan, texts: _Texts, evidence: Evidence) -> list[str]:
     for _, text in texts.with_matches(plan.wider.spans, plan.wider.masker):
         left = set(plan.wider.masker.spans(text)) - set(whole.spans(text))
         shown = _without_secrets(text, evidence.masker) if left else b""
-        for start, end, _ in left:
+        for start, end, *_ in left:
             before, after = shown[max(0, start - 60) : start][::-1], shown[end : end + 60]
             back, on = (rest.end() if (rest := _LONGER_REST.match(each)) else 0 for each in (before, after))
             found.add(_words(shown[start - back : end + on]).strip(".-"))
