@@ -1,6 +1,7 @@
 """What an erasure in the archive leaves readable, holds that stack, and retention under a wrong clock."""
 
 import json
+import shutil
 import zipfile
 from contextlib import closing
 from dataclasses import replace
@@ -11,6 +12,7 @@ from sqlalchemy import delete
 import keelmark as api
 from keelmark.store.erasure.erase import erase
 from keelmark.store.erasure.plan import Request
+from keelmark.store.store import Store
 from keelmark.team.archive import erasure
 from keelmark.team.archive.archive import Archive
 from keelmark.team.archive.inspection import check_storage, rebuild
@@ -137,6 +139,25 @@ def test_an_erasure_reaches_a_fork_in_the_archive(team, store):
     answer = team.post("erase", session=parent.session.id)
     assert [each["copied_from"] for each in answer["sessions"]] == [None, parent.session.id]
     assert JO.encode() not in team.stored_records() and team.hits("garden")
+
+
+@pytest.mark.parametrize("erased_first", [True, False])
+def test_an_erasure_and_a_hold_cover_the_session_on_a_copy_of_its_machine(
+    team, session, home, monkeypatch, erased_first
+):
+    key = team.sessions()[0]["key"]
+    if erased_first:
+        team.post("erase", session=key)
+    monkeypatch.setenv("HOME", str(shutil.copytree(home, home.with_name("copy"))))
+    team.push(notes(Store(), session.id, 1).store)
+    (other,) = {each["key"] for each in team.sessions()} - {key}
+    if not erased_first:
+        team.post("hold", session=other)
+        assert "under a hold" in team.post("erase", 409, session=key)["error"]
+        team.post("hold", session=other, release=True)
+        team.post("erase", session=key)
+    erasure.expire(team.archive)
+    assert len(team.get("machines")) == 2 and JO.encode() not in team.stored_records()
 
 
 def test_holds_stack_beside_one_from_before_they_had_ids(team, session):
