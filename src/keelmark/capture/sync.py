@@ -68,6 +68,8 @@ class Intake:
             found.add_all(path for path in unknown if not since or _written(path) >= since)
             self._take_in(found, f"Taking in {agent.title} sessions")
         self._tally.finish(self._at_rest)
+        if sessions:
+            self._store.hide_from_git()
         if notice := stray_notice(self._store):
             self._report.warnings.append(notice)
         return self._report

@@ -59,6 +59,13 @@ class Store:
             write_file(str(self.path / "format"), FORMAT_LINE)
         if not (self.path / MARK_FILE).exists():  # Later there may be no inode left for it.
             os.close(open_mark(str(self.path)))
+        self.hide_from_git()
+
+    def hide_from_git(self) -> None:
+        """A home may be a repository of dotfiles. A store that is itself one was put in git on purpose."""
+        if not any(os.path.lexists(self.path / name) for name in (".gitignore", ".git")):
+            with suppress(OSError):  # A store that is full or read-only gets it later.
+                write_file(str(self.path / ".gitignore"), b"*\n", durable=False)
 
     def created(self) -> str:
         path = self.path / "format"
