@@ -15,7 +15,7 @@ def check_rules(data):
     masker = Masker()
     line = build_body(bytes(16), b"", encode_payload(data)[0])
     assert not masker.learn(data) or masker.worth_learning()(line)
-    assert all(0 <= start < end <= len(data) for start, end, _ in masker.spans(data))
+    assert all(0 <= span.start < span.end <= len(data) for span in masker.spans(data))
 
 
 def rule_seeds():

@@ -2,6 +2,7 @@ import base64
 import hashlib
 import json
 import random
+import re
 import string
 
 import pytest
@@ -12,9 +13,11 @@ from keelmark.store.masking.overwrite import overwrite
 from keelmark.store.masking.rules import tokens
 from keelmark.store.masking.settings import settings_path
 from keelmark.store.masking.span import Span
+from support import tool_outputs
 from support.false_masking import IDENTIFIERS, count_masking
 from support.outside import PROJECT
 from support.planted import noise, private_key, private_key_lines, token
+from support.presentations import false_masks, leaks, masked
 from support.secret_shapes import missed
 
 VALUE = noise(24)
@@ -173,9 +176,17 @@ def test_hex_is_a_secret_by_its_name(name, is_secret):
 
 
 def test_secrets_are_found_in_commands_settings_code_output_and_prose():
-    beyond_the_rules = ["secret_id          <>", '"permissions": "FULL", "value": "<>"']
-    left = missed(Masker)
-    assert len(left) == len(beyond_the_rules) and all(map(str.__contains__, left, beyond_the_rules))
+    assert missed(Masker) == []
+
+
+@pytest.mark.parametrize("case", tool_outputs.SECRETS, ids=lambda case: case[0])
+def test_what_tools_print_is_masked_under_any_decoration_and_escaping(case):
+    assert leaks(*case[1:]) == []
+
+
+@pytest.mark.parametrize("case", tool_outputs.HARMLESS, ids=lambda case: case[0])
+def test_look_alikes_stay_readable_under_any_decoration_and_escaping(case):
+    assert false_masks(case[1]) == []
 
 
 def test_every_token_rule_finds_a_token_of_its_own():
@@ -195,9 +206,9 @@ def test_every_token_rule_finds_a_token_of_its_own():
 @pytest.mark.parametrize("prefix", ["", "+", "    12\t", "     7→"])
 def test_a_private_key_is_masked_under_line_numbers_and_diff_marks(prefix):
     text = "".join(f"{prefix}{line}\n" for line in private_key().split("\n")) + "The next paragraph stays."
-    for masked in (Masker().text(text), Masker().value([text])[0]):
-        assert not any(line[:8] in masked for line in private_key_lines())
-        assert masked.endswith("KEY-----\nThe next paragraph stays.")
+    for left in (Masker().text(text), Masker().value([text])[0]):
+        assert not any(line[:8] in left for line in private_key_lines())
+        assert left.endswith("KEY-----\nThe next paragraph stays.")
 
 
 def test_the_secret_beside_an_aws_key_id_is_found():
@@ -213,13 +224,6 @@ def test_the_corpus_keeps_its_identifiers_and_the_manual_has_its_figures():
         assert f"| {counts[f'masked {name}']:,} of {counts[name]:,} |" in manual
 
 
-def test_a_password_that_is_a_word_of_the_format_leaves_the_structure_alone():
-    masker = Masker()
-    masker.learn(b"DB_PASSWORD=assistant\nAPP_PASSWORD=content\n")
-    row = {"role": "assistant", "content": "the assistant said"}
-    assert masker.value(row) == {"role": "assistant", "content": "the ********* said"}
-
-
 def test_overwriting_any_stretch_of_json_leaves_json_of_the_same_length():
     chance = random.Random(1)
     value = {"a": ['q"\\\n é😀\u0001', 1234567, -1.5e10, True, None], "k\\": json.dumps({"n": 'x"\\é\n'}), "b": 7}
@@ -227,9 +231,9 @@ def test_overwriting_any_stretch_of_json_leaves_json_of_the_same_length():
         data = json.dumps(value, ensure_ascii=chance.random() < 0.5).encode()
         starts = sorted(chance.sample(range(len(data)), 2))
         spans = [Span(start, min(len(data), start + chance.randint(1, 20)), "") for start in starts]
-        masked = overwrite(data, spans, is_json=True)
-        assert len(masked) == len(data)
-        json.loads(masked.decode())
+        left = overwrite(data, spans, is_json=True)
+        assert len(left) == len(data)
+        json.loads(left.decode())
 
 
 def write_settings(text):
@@ -240,6 +244,32 @@ def write_settings(text):
 def test_users_add_rules_and_allow_values():
     write_settings(f"\ufeff# Ours\r\nallow = [\"{token(1)}\"]\r\n\r\n[rules]\r\nbadge = 'badge (B-[0-9]{{6}})'\r\n")
     assert Masker().text(f"badge B-123456 {token(1)} {token(2)}") == f"badge ******** {token(1)} {'*' * 40}"
+
+
+@pytest.mark.parametrize(
+    ("rule", "text", "value"),
+    [
+        ("M.ller", "Herr Müller", "Müller"),
+        ("(?i)MÜLLER", "Herr Müller", "Müller"),
+        (r"(?m)^IBAN (\w+)$", "a\nIBAN DE4450010517\nb", "DE4450010517"),
+        (r"(?m)^IBAN (\w+)$", "     1→a\n     2→IBAN DE4450010517", "DE4450010517"),
+        (r"^IBAN (\w+)$", "IBAN DE4450010517", "DE4450010517"),
+        (r"acct\s+(\d{8})", "acct\t\x1b[1m99887766\x1b[0m", "99887766"),
+        (r'id="(\d{7})"', '<a id="5544332">', "5544332"),
+        (r"C:\\Users\\(\w+)", "in C:\\Users\\dora\\notes\\new", "dora"),
+        (r"note: (.*)", "note: to the end", "to the end"),
+    ],
+)
+def test_a_users_rule_matches_the_text_that_they_see(rule, text, value):
+    write_settings(f"[rules]\nown = '''{rule}'''")
+    for depth in (0, 1, 2):
+        # Overwriting never parts a backslash from the letter after it.
+        assert re.split(r"\*+", masked(text, depth)) in (text.split(value), text.split("\\" + value))
+
+
+def test_a_users_rule_may_name_a_field():
+    write_settings("""[rules]\nssn = '"ssn": ?"([0-9-]+)"'""")
+    assert Masker().value({"ssn": "123-45", "n": "123"}) == {"ssn": "******", "n": "123"}
 
 
 def test_each_branch_of_a_users_rule_masks_something():

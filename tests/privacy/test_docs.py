@@ -1,4 +1,4 @@
-"""Runs every command and the rules file in the pages on privacy and erasure, and checks the examples of the format page."""
+"""Runs the commands and the rules file of the pages on privacy and erasure, and checks the format page's examples."""
 
 import json
 import re

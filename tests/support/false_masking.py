@@ -22,7 +22,7 @@ def count_masking():
             masker.learn(line)
         values |= masker.values
         for line in filter(None, lines):
-            hidden = {at for start, end, _ in masker.spans(line) for at in range(start, end)}
+            hidden = {at for span in masker.spans(line) for at in range(span.start, span.end)}
             counts.update({"lines": 1, "masked lines": bool(hidden), "bytes": len(line), "masked bytes": len(hidden)})
             for name, pattern in IDENTIFIERS.items():
                 for found in re.finditer(pattern, line):

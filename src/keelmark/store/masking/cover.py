@@ -8,7 +8,6 @@ from functools import partial
 from hashlib import sha256
 from typing import Any, NamedTuple
 
-from keelmark import __version__
 from keelmark.sources.bookkeeping import OWN_SOURCE
 from keelmark.store.append import Appender
 from keelmark.store.checked_json import read_checked, write_checked
@@ -17,7 +16,7 @@ from keelmark.store.masking.copies import FOR_SECRETS, ON_REQUEST, Copies
 from keelmark.store.masking.masker import CHOSEN, Masker
 from keelmark.store.masking.memory import Memory, header_checksum, known_secrets
 from keelmark.store.masking.register import SECRETS_CACHE
-from keelmark.store.masking.settings import settings_stamp
+from keelmark.store.masking.settings import RULES_VERSION, settings_stamp
 from keelmark.store.masking.survey import UNREADABLE_REPLY_KIND, Survey
 from keelmark.store.store import Session
 
@@ -134,7 +133,7 @@ class _Covering:
 
     def cover(self, size: int, chosen: dict[int, int]) -> Cover:
         masker = self._survey.masker
-        masking = __version__ if masker.detects and not masker.settings.allowed else ""
+        masking = RULES_VERSION if masker.detects and not masker.settings.allowed else ""
         counts = masker.counts() | ({UNREADABLE_REPLY_KIND: len(self._unreadable)} if self._unreadable else {})
         return Cover(size, chosen, self._on_request, counts, self.intent, masking)
 

@@ -167,7 +167,7 @@ class Memory:
             notes = notes._replace(searched=survey.size)
         last, holders = header_checksum(session, survey.size - 1), notes.holders | survey.holders
         notes = notes._replace(stamp=stamp, size=survey.size, last=last, given=masker.values, holders=holders)
-        return notes, masker.values
+        return notes, masker.spreading()
 
     def _kept_in(self, session: Session) -> Values:
         """Earlier releases kept each session's values beside it."""

@@ -19,6 +19,9 @@ def overwrite(data: bytes, spans: Sequence[Span], *, is_json: bool = False) -> b
     tokens = _JSON_TOKEN.finditer(data)
     first = last = done = 0  # The token at hand, and how far the overwriting has come.
     for span in spans:
+        if span.fill:
+            masked[span.start : span.end] = span.fill
+            continue
         start, end = _widened(data, span.start, span.end)
         start, done = max(start, done), max(end, done)
         while start < end:
@@ -37,6 +40,11 @@ def overwrite(data: bytes, spans: Sequence[Span], *, is_json: bool = False) -> b
                 masked[first:last] = b'"%b"' % (b"*" * (last - first - 2))
             start = last
     return bytes(masked)
+
+
+def is_hidden(data: bytes, spans: Sequence[Span]) -> bool:
+    """Whether `data` has been overwritten at each of the spans."""
+    return all(data[start:end] == (fill or b"*" * (end - start)) for start, end, _, fill in spans)
 
 
 def _widened(data: bytes, start: int, end: int) -> tuple[int, int]:

@@ -18,9 +18,11 @@ def _re2_and_options() -> tuple[Any, Any]:
     return re2, options
 
 
-def compile_re2(pattern: bytes) -> Any:
+def compile_re2(pattern: bytes, *, as_utf8: bool = False) -> Any:
     """For searching text of any length, in linear time. Raises ValueError if re2 cannot read the pattern."""
     re2, options = _re2_and_options()
+    if as_utf8:
+        options.encoding = re2.Options.Encoding.UTF8
     try:
         return re2.compile(pattern, options)
     except re2.error as error:
@@ -36,6 +38,12 @@ def compile_set(patterns: Iterable[bytes], *, anchored: bool = False) -> Callabl
     compiled.Compile()
     match: Callable[[bytes], list[int] | None] = compiled.Match
     return match
+
+
+@cache
+def compile_own(pattern: str) -> Any:
+    """One of the user's patterns, which speaks of characters and not of bytes. Raises ValueError."""
+    return compile_re2(pattern.encode(), as_utf8=True)
 
 
 @cache

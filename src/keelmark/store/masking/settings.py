@@ -9,12 +9,15 @@ from typing import NamedTuple
 from keelmark import __version__
 from keelmark.folders import config_path
 from keelmark.proof.errors import KeelmarkError
-from keelmark.store.masking.patterns import compile_re2
+from keelmark.store.masking.patterns import compile_own
+from keelmark.store.small_file import read_small
 from keelmark.store.stamps import file_stamp
+
+RULES_VERSION = f"{__version__}+2"  # Raise the number whenever the built-in rules come to mask differently.
 
 
 class Settings(NamedTuple):
-    rules: tuple[tuple[str, bytes], ...] = ()  # (kind, re2 pattern)
+    rules: tuple[tuple[str, str], ...] = ()  # (kind, re2 pattern)
     allowed: frozenset[bytes] = frozenset()
 
 
@@ -24,7 +27,7 @@ def settings_path() -> Path:
 
 def settings_stamp() -> str:
     """Differs whenever the same records could be masked differently."""
-    return f"{__version__} {file_stamp(settings_path())}"
+    return f"{RULES_VERSION} {file_stamp(settings_path())}"
 
 
 def load_settings() -> Settings:
@@ -34,7 +37,7 @@ def load_settings() -> Settings:
     import tomllib
 
     try:
-        fields = tomllib.loads(path.read_text("utf-8-sig"))
+        fields = tomllib.loads(read_small(path).decode("utf-8-sig"))
         rules, allowed = fields.pop("rules", {}), fields.pop("allow", [])
         if fields:
             raise ValueError(f"it has `{next(iter(fields))}`, and only `allow` and `[rules]` are known")
@@ -47,12 +50,12 @@ def load_settings() -> Settings:
         raise KeelmarkError(f"{path} cannot be used: {error}. Correct it, or move it away") from None
 
 
-def _checked_rule(rule: tuple[str, str]) -> tuple[str, bytes]:
+def _checked_rule(rule: tuple[str, str]) -> tuple[str, str]:
     kind, pattern = rule
     try:
-        compiled = compile_re2(pattern.encode())
+        compiled = compile_own(pattern)
     except ValueError as error:
         raise ValueError(f"the rule `{kind}` is not an re2 pattern ({error})") from None
     if compiled.search(b""):
         raise ValueError(f"the rule `{kind}` matches empty text")
-    return kind, pattern.encode()
+    return rule

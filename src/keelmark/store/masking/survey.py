@@ -16,7 +16,7 @@ from keelmark.proof.line import build_body, encode_payload
 from keelmark.proof.record import Record, is_withheld
 from keelmark.sources.sdk.replies import is_unreadable_reply
 from keelmark.store.masking.masker import Masker
-from keelmark.store.masking.overwrite import overwrite
+from keelmark.store.masking.overwrite import is_hidden, overwrite
 from keelmark.store.masking.pieces import strings_in
 from keelmark.store.masking.span import MAX_VALUE_BYTES, Span
 from keelmark.verify.erasures import is_erasure
@@ -223,7 +223,7 @@ class Survey:
 
     def is_hidden_in(self, payload: bytes, seq: int) -> bool:
         """Whether a copy's payload has overwritten all that was found in record `seq`."""
-        return not any(payload[span.start : span.end].strip(b"*") for span in self.spans[seq])
+        return is_hidden(payload, self.spans[seq])
 
     def masked_body(self, record: Record, seq: int, salt: bytes) -> bytes:
         meta = json.dumps(self.masked_meta(record), separators=(",", ":")).encode() if record.meta else b""

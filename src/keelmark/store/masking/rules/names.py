@@ -1,68 +1,60 @@
-"""Secrets that are known by a name beside them: one that is assigned the value, or one that only hints at it."""
+"""Secrets that are assigned to a name such as `DB_PASSWORD`, in settings, commands or code."""
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator
 
+from keelmark.store.masking.decoding import EDGE, after_prefix
 from keelmark.store.masking.patterns import near
 from keelmark.store.masking.rules.rule import (
+    EDGES,
     HARMLESS,
+    IN_LINE,
     JUDGED_BYTES,
+    LINE_END,
     MIN_VALUE_BYTES,
     QUOTE,
     Rule,
+    bare_end,
+    open_quotes,
     quoted_end,
     run_end,
+    run_start,
+    word_at,
 )
 from keelmark.store.masking.rules.values import (
     has_generated_part,
+    has_gibberish,
+    is_in_code,
     is_placeholder,
+    is_prose,
     is_words,
-    looks_like_password,
-    looks_random,
     names_a_secret,
 )
 from keelmark.store.masking.span import Span
 
-_SPACE = r"(?:[ \t]|\\+t)*"
-_BREAK = r"(?:\s|\\+[nr])*"
 # How a name ends if its value is secret. `max_tokens` and `token_count` do not end like this.
-_SECRET_NAME = (
-    "(?i:pass(?:word|wd|phrase|code)|[_.-]p(?:ass|wd?)|secret(?:_?key_?base)?|token|credentials?|[_.]auth|mnemonic|psk"
+_SECRET_ENDING = (
+    "(?i:pass(?:word|wd|phrase|code)|[a-z_.-]pass|pwd|[_.-]pw|secret(?:_?key_?base|string|text|_?data)?|token|credentials?"
+    "|[_.]auth|mnemonic|psk"
     "|(?:api|access|secret|private|signing|encryption|master|auth|license|account|client|app|admin|service"
-    "|subscription|session|shared|role|hmac|jwt)[_.-]?key(?:-data)?)|_KEY|;Pwd"
+    "|subscription|session|shared|role|hmac|jwt|unseal|(?:prim|second)ary(?:master|readonly))[_.-]?key(?:-?data)?)"
+    "|_KEY"
 )
 # What may follow it, as in API_KEY_PROD or password2.
-_VARIANT = "(?:_(?:PROD|PRODUCTION|STAGING|DEV|TEST|LIVE|VALUE|OLD|NEW|HEX|B64|prod|staging|dev)|_?[0-9])?"
-# What stands between such a name and its value: in env, JSON, YAML, shell or code; in a name and value pair; in XML.
-_ASSIGNS = (
-    rf"(?:{QUOTE}\]?)?{_SPACE}(?::=|\?=|=>|=|:(?: ?&?(?:str|[Ss]tring) ?=)?){_SPACE}"
-    rf"|(?:{QUOTE})?,?{_BREAK}(?:{QUOTE})?[Vv]alue(?:{QUOTE})?(?:: ?|=)|(?:{QUOTE})?>"
+_VARIANT = (
+    "(?:_(?:PROD|PRODUCTION|STAGING|DEV|TEST|LIVE|VALUE|OLD|NEW|HEX|B64|BASE64|prod|staging|dev|confirmation)|_?[0-9])?"
 )
-_FLAG = "--(?:[a-z]+-)?(?:password|passphrase|token|secret|api-?key) "
-_VALUE_START = r"""(?:\\*["'`][^\s"]|[^\s"'\\=])[^"]{2}"""
+SECRET_NAME = f"(?:{_SECRET_ENDING}){_VARIANT}"
+NAME_LETTER = "[A-Za-z0-9_.-]"
 
-# A looser link: the name only mentions a secret, or no sign assigns the value. The value must then look generated.
-_PASSWORD_HINT = (
-    "(?i:pass(?:wor[dt]|wd|phrase)?|kennwort|wachtwoord|mot de passe|senha)"
-    "|[Cc]ontraseña|Пароль|пароль|密码|密碼|パスワード|비밀번호|pwd?"
-)
-_HINT = (
-    rf"(?:{_PASSWORD_HINT}|(?i:secret|token|credential|apikey|[ _.-]key|[_.](?:pat|salt|login)|authorization|auth)"
-    r"|[a-z]Key|KEY|_PK|_SEED)(?:[Ss]|String|Value|(?:[_-][A-Za-z0-9]+){1,2})?"
-)
-_GLUE = (
-    r"""(?: is:? |'s | to | or | --body |[>|]-|[\s"'`*,:=|>()\]]|\\+[nrt"]|\[None|</key>|<string>"""
-    r"|\xef\xbc\x9a|(?:\x1b|\\+u001b)\[[0-9;]*m)+"  # A wide colon, or a terminal's colours.
-)
-_ASIDE = r""" [^\n:;,="\\]+:"""  # As in "the key for the billing service: ".
-_PAIR_HINT = "(?:[Cc]reds|[Cc]redentials|[Ll]og ?in (?:with|as))"  # A user's name and a password follow.
-_USER = r"""[\w.@-]+(?::| / )"""
-_NOT_A_WORD = r"(?:[A-Za-z+/_!@#$%^&~-]+[0-9]|[0-9]+[A-Za-z+/_!@#$%^&~-]|[A-Za-z+/_-]{20})"
+TYPE = r"(?:(?:: ?| )&?(?:str|[Ss]tring))"
+_SIGN = rf"(?:{TYPE} ?=|[ \t]*(?::=|\?=|=>|=|:|(?:\|\||\?\?) ))[ \t]*"
+_ASSIGNMENT = rf"({SECRET_NAME})((?:{QUOTE}{{1,2}}\]?)?)({_SIGN}|>(?:<!\[CDATA\[)?)"
+_VALUE_START = rf"(?:{QUOTE}[^\s\xff]|[^\s=\xff])[^\xff]{{2}}"
 
 # Names that end like a secret's and are not one. The words must be whole: ADMIN_TOKEN is no `min` token.
-_WORD_START = "(?:^[nrt]?|(?<![A-Za-z])|(?<=[a-z])(?=[A-Z]))"  # The first letter may be a newline's n.
+_WORD_START = "(?:^|(?<![A-Za-z])|(?<=[a-z])(?=[A-Z]))"
 _HARMLESS_WORD = (
     "page|next|prev|progress|continuation|cursor|sync|resume|cancel(?:lation)?|idempotency|[be]os|pad|unk|sep|cls|mask"
     "|stop|start|end|first|last|max|min|per|public|publishable|unexpected|dedupe?|lookup|unique"
@@ -73,174 +65,165 @@ _SERVICE_VARIABLE = "(?<!NEXT_)(?:CURSOR|PAGE|SYNC)_"
 _HARMLESS_NAME = (
     f"{_WORD_START}(?!{_SERVICE_VARIABLE})"
     f"(?i:(?:{_HARMLESS_WORD}){{1,2}}[ _.-]?(?:token|key)|(?:{_HARMLESS_KEY})[ _.-]?key)[Ss]?$"
+    r"|(?i:^pass|(?:by|com|sur|tres|sub|(?:first|second|single|multi|low|high|render|proxy|tests?|all|should)_?)pass"
+    r"|existing_?secret|nopasswd|oldpwd|publickeytoken)$"
 )
-_ABOUT_A_SECRET = (
-    r"(?i)[ _-](?:ids?|name|file|path|url|uri|arn|hash|sha[0-9]*|digest|fingerprint|type|ref|address|mint)$"
-)
-# Only under these names is a loosely linked run of hex taken for a key, and not for a hash or a UUID.
-_HEX_KEY_NAME = (
-    r"(?i:(?:api|secret|access|private)[ _.-]?key|(?:api|auth|access)[ _.-]?token|key for .*api|(?:\.login|_pat)$)"
-    r"|SECRET|TOKEN|_(?:KEY|PK|SEED)$"
-)
-_PUBLIC_ID = r"(?:toolu|srvtoolu|call|msg|req|resp|chatcmpl|run|thread|asst|file|pk|price|cus)[_-]|AAAA[BCE]|sha[0-9]+-"
 # Under these names even a value made of plain words is taken for a secret.
 _SURE_NAME = (
-    r"(?i)(?:pass(?:word|wd|phrase|code)?|pwd?|secret|(?:api|secret|access|signing|encryption).?key"
-    r"|(?:api|auth|access|refresh|bearer|bot).?token|mnemonic)$"
+    r"(?i)(?:pass(?:word|wd|phrase|code)?|pwd?|secret(?:string|text)?|(?:api|secret|access|signing|encryption).?key"
+    rf"|(?:api|auth|access|refresh|bearer|bot).?token|mnemonic){_VARIANT}$"
 )
-_PASSWORD_NAME = r"(?i)(?:pass(?:word|wd|phrase|code)?|pwd?)$"
-_PHRASE = r"""[a-z]{2,12}(?: [a-z]{2,12}){2,23}(?=[\r\n"\\]|$)"""
-_APP_PASSWORD = r"""[a-z]{4}(?: [a-z]{4}){3}(?=[\r\n"\\]|$)"""  # As Google issues them.
+_PASSWORD_NAME = rf"(?i)(?:pass(?:word|wd|phrase|code)?|pwd?){_VARIANT}$"
+_PHRASE_WORD = rf"[A-Za-z0-9\x80-\xf4][^\s=(){EDGES}]{{1,15}}"
+_PHRASE = rf"(?![0-9]){_PHRASE_WORD}(?: {_PHRASE_WORD}){{1,23}}(?= *{LINE_END}| +#)"
+_COMMAND = (
+    r"\S+ (?:psql|pg_\w+|mysql\w*|mongo\w*|redis-cli|docker\S*|npm|npx|pnpm|yarn|bun|node|python\S*|uv|go|cargo|make"
+    r"|java|bash|sh|ssh|sudo|curl|git|restic|borg|created?b|dropdb|\w*[./]\w+)\b"
+)
+OPENS_BLOCK = r"""(?:[|>][+-]?|<<[-~]?["']?[A-Z]+["']?|\"\"\"|''')"""  # Its text starts on the next line.
+_NEXT_PARAMETER = r"(?:&amp;|[&;,])(?=[A-Za-z_][\w.\[\]-]*(?: [A-Za-z]+){0,2}=)"
+_REFERENCE = r"[&*!@$]?[A-Za-z_][A-Za-z_]*[0-9]{0,3}(?:(?:[?!]?\.|::|->)[A-Za-z_]\w*)"
 
-_ASSIGNMENT = rf"(?:({_SECRET_NAME}){_VARIANT}({_ASSIGNS})|{_FLAG})({QUOTE})?"
-# The name opens a block, as in Terraform, and one of the block's fields holds the value.
-_BLOCK = rf"({_SECRET_NAME}){QUOTE}:? \{{[^{{}}]*?(?:default|value)(?:{QUOTE})?( *[:=] *)({QUOTE})"
+
+def name_before(data: bytes, at: int) -> bytes:
+    return data[run_start(NAME_LETTER, data, at, 80) : at]
 
 
-def _name_before(data: bytes, at: int) -> bytes:
-    before = data[max(0, at - 40) : at]
-    return before[len(before) - run_end("[A-Za-z0-9_.-]", before[::-1], 0) :]
+def is_harmless_name(name: bytes) -> bool:
+    return bool(near(_HARMLESS_NAME).search(name))
+
+
+def is_password_name(name: bytes) -> bool:
+    return bool(near(_PASSWORD_NAME).search(name))
+
+
+def named(data: bytes, name: bytes, start: int, end: int) -> Iterator[Span]:
+    """The value that is written out from `start` to `end` under `name`, unless it is no secret."""
+    value, is_password = data[start:end].rstrip(), is_password_name(name)
+    if len(value) < (MIN_VALUE_BYTES if is_password else 6) or is_placeholder(value) or is_harmless_name(name):
+        return
+    may_be_words = is_password or name.isupper() or name.lower().endswith(b"mnemonic")
+    if name.lower() == b"pwd" and value.startswith(b"/"):  # The working folder.
+        return
+    if value.startswith((b"-----", b'{"', b"{\n")):  # A key or a document, which other rules read.
+        return
+    if b" " in value or b"\n" in value:
+        is_secret = (may_be_words and not is_prose(value)) or has_generated_part(value)
+    elif names_a_secret(value) and (value.isupper() or value.lower() in name.lower() + b" password token"):
+        is_secret = False
+    else:  # A constant such as TRACE_KEY holds a name, and only the environment has words for keys.
+        is_variable = name.isupper() and data[start - 2 : start - 1] != b" "
+        is_secret = is_password or is_variable or not is_words(value) or bool(near(_SURE_NAME).search(name))
+    if is_secret:
+        yield Span(start, start + len(value), "password" if is_password else "named-secret")
+    elif len(value) >= JUDGED_BYTES and is_words(value):
+        yield Span(start, end, HARMLESS)
 
 
 def _assigned(data: bytes, start: int, _end: int) -> Iterator[Span]:
-    if found := near(_ASSIGNMENT).match(data, start):
-        yield from _named_value(data, found)
-
-
-def _in_block(data: bytes, start: int, _end: int) -> Iterator[Span]:
-    if found := near(_BLOCK).match(data, start, start + JUDGED_BYTES):
-        yield from _named_value(data, found)
-
-
-def _named_value(data: bytes, found: re.Match[bytes]) -> Iterator[Span]:
-    """`found` has the end of the name, the sign and any opening quote."""
-    name = _name_before(data, found.start()) + (found[1] or found[0].split()[0])
-    if near(_HARMLESS_NAME).search(name):
+    found = near(_ASSIGNMENT).match(data, start)
+    if not found:
         return
-    at, is_password = found.end(), bool(near(_PASSWORD_NAME).search(name))
-    end, is_secret = _value_end(data, at, name, found[2] or b" ", found[3], is_password)
-    if is_secret and end - at >= (MIN_VALUE_BYTES if is_password else 6) and not is_placeholder(data[at:end]):
-        yield Span(at, end, "password" if is_password else "named-secret")
-    elif end - at >= JUDGED_BYTES and is_words(data[at:end]):
-        yield Span(at, end, HARMLESS)
+    line = min(start, after_prefix(data, run_start(IN_LINE, data, start)))
+    first = max(line, run_start(NAME_LETTER, data, start, 80))
+    name, closing, sign, at = data[first:start] + found[1], found[2], found[3], found.end()
+    if data.startswith(b"::", found.start(3)) or near(r"arn:aws\S*$").search(data, line, start):
+        return  # The colons part a path in code, or an address.
+    if sign.startswith(b">"):
+        if content := near(rf"(?<=\[).*?(?=\]\]>)|[^<{EDGES}]*(?=</)|[^\s<]{{256}}").match(data, at, at + 4096):
+            yield from named(data, name, at, content.end())
+    elif near(rf"<[\w -]+>|{OPENS_BLOCK}\r?\n").match(data, at):
+        return
+    elif quote := near(rf"""(?:[bru@]|\w*Secret\w*\()?(?:\"\"\"|'''|{QUOTE})""").match(data, at):
+        at = quote.end()
+        if closing or not _closes_string(data, first, at):
+            end = quoted_end(data, at)
+            yield from named(data, name, at, end)
+            if change := near(f"{QUOTE} -> {QUOTE}").match(data, end):  # As Terraform plans one.
+                yield from named(data, name, change.end(), quoted_end(data, change.end()))
+    elif closing and (number := near(r"[0-9]++(?=\s*[,}])").match(data, at, at + JUDGED_BYTES)):
+        if is_password_name(name) and not name.lower().endswith(b"pass"):  # `tests_pass` holds a count.
+            yield from named(data, name, at, number.end())
+    elif closing != EDGE and sign.strip() not in (b"||", b"??"):
+        yield from _bare_value(data, name, data[line:first], first, sign, at)
 
 
-def _value_end(data: bytes, at: int, name: bytes, sign: bytes, quote: bytes, is_password: bool) -> tuple[int, bool]:
-    """Where the value ends, and whether it is written out there, as opposed to being code or prose."""
-    is_setting, is_phrase = _is_setting(name, sign), name.lower().endswith((b"phrase", b"mnemonic"))
-    if quote:
-        end = quoted_end(data, at, quote)
-        opens = data[at : at + 1] not in b",}]:)"  # Or else the quote closed a string that ends in the name.
-        return end, opens and _is_literal(data[at:end], name, may_be_words=is_password or is_setting or is_phrase)
-    if sign[:1] in b'"\\' and (number := near(r"[0-9]++(?=\s*[,}])").match(data, at, at + JUDGED_BYTES)):
-        return number.end(), _is_bare_literal(data, at, number.end(), name, sign, is_password)
-    if words := near(_PHRASE if is_phrase else _APP_PASSWORD).match(data, at):
-        return words.end(), is_phrase or is_password
-    letters = r"""[^\s"'`\\]++|\\++[^nrt"'\s]""" if is_setting or b":" in sign else r"""[^\s"'`\\&;<,]"""
-    closing = b",;" if is_setting else b",;.:)}]"
-    stop = run_end(letters, data, at, JUDGED_BYTES)
-    end = at + len(data[at:stop].rstrip(closing))
-    if not _is_bare_literal(data, at, end, name, sign, is_password):
-        return end, False
-    return at + len(data[at : run_end(letters, data, at)].rstrip(closing)), True
+def _closes_string(data: bytes, name_start: int, at: int) -> bool:
+    """Whether the quote before `at` ends a string that the name is in, as in a prompt."""
+    if data[at - 1 : at] == EDGE:
+        return True
+    return bool(near(r"[\s,;:+)\]}]|\.\w+\(|$").match(data, at)) and (
+        data[at - 1] in open_quotes(data, name_start) or data[at - 1] not in data[at : run_end(IN_LINE, data, at)]
+    )
 
 
-def _is_setting(name: bytes, sign: bytes) -> bool:
-    """NAME=value. The first letter may be a newline's n."""
-    return sign == b"=" and name[1:].isupper()
+def _bare_value(data: bytes, name: bytes, lead: bytes, first: int, sign: bytes, at: int) -> Iterator[Span]:
+    """`lead` opens the line, the name starts at `first`, and the value at `at`."""
+    # Only a list's dash, a comment's sign or `export` stands before the name, so the rest of the line is its value.
+    is_setting = bool(near(r"[^A-Za-z(,{]*(?:(?:export|set|ENV|ARG) +)?").fullmatch(lead))
+    at = run_end(r"(?:&[a-z][\w-]*|!!str) +", data, at) if sign.startswith(b":") else at  # YAML's anchors and tags.
+    if near(QUOTE).match(data, at):
+        yield from named(data, name, *word_at(data, at))
+        return
+    end = bare_end(data, at, opened_by=first)
+    if not is_setting:  # The end of a sentence, or of a function's head.
+        end = at + bare_end(data[at:end].rstrip(b".:"), 0)
+    if braced := lead.endswith(b";") and near(r"\{(?:[^}\n]|\}\})+\}(?=;)").match(data, at, at + JUDGED_BYTES):
+        yield from named(data, name, at + 1, braced.end() - 1)  # As ODBC quotes a value.
+        return
+    if parameter := near(_NEXT_PARAMETER).search(data, at, min(end + 24, run_end(IN_LINE, data, at))):
+        if parameter.start() <= end and _is_written_out(data, name, sign, at, parameter.start(), is_setting=True):
+            yield from named(data, name, at, parameter.start())
+        if parameter.start() <= end and not (is_setting and is_password_name(name)):
+            return
+    if sign == b"=" and is_password_name(name) and near(r"""[ =]["']$""").search(lead):  # As in -e "PASSWORD=a b".
+        last = quoted_end(data, first)
+        if data[last : last + 1] == lead[-1:] and not near(_COMMAND).match(data, at) and b"=" not in data[end:last]:
+            yield from named(data, name, at, last)
+    may_be_phrase = is_setting and (is_password_name(name) or name.lower().endswith(b"mnemonic"))
+    phrase = may_be_phrase and near(_PHRASE).match(data, at, at + JUDGED_BYTES)
+    if phrase and not near(_COMMAND).match(phrase[0]) and not is_in_code(data, at):
+        yield from named(data, name, at, phrase.end())
+    if _is_written_out(data, name, sign, at, end, is_setting=is_setting):
+        yield from named(data, name, at, end)
 
 
-def _is_literal(value: bytes, name: bytes, *, may_be_words: bool) -> bool:
-    if b" " in value:  # A passphrase, unless it reads as a sentence, or as code between two strings.
-        is_prose = near(r"^[A-Z][a-z]* |^ | $|(?i:password)|[(){}=]").search(value)
-        return (may_be_words and not is_prose) or has_generated_part(value)
-    if names_a_secret(value) and (value.isupper() or value.lower() in name.lower()):
-        return False
-    return may_be_words or not is_words(value) or bool(near(_SURE_NAME).search(name))
-
-
-def _is_bare_literal(data: bytes, at: int, end: int, name: bytes, sign: bytes, is_password: bool) -> bool:
+def _is_written_out(data: bytes, name: bytes, sign: bytes, at: int, end: int, *, is_setting: bool) -> bool:
     """Without quotes, a value may as well be code or prose."""
-    value, is_element = data[at:end], sign.lstrip(b"\\\"'") == b">"
-    if is_password and _is_setting(name, sign) and near(r"[\[{(].*[0-9].*(?<![\])},])$").match(value):
-        return True
-    if near(r"[\[{(]|[&*!][a-z_.]+$|[A-Za-z_][\w.?]*[(\[<][\w.,(\[<>\])]*$").match(value):
+    value, is_password = data[at : min(end, at + JUDGED_BYTES)], is_password_name(name)
+    is_variable = sign == b"=" and name.isupper()
+    if _is_code(value, data[at : run_end(IN_LINE, data, at, JUDGED_BYTES)], is_variable):
         return False
-    if _is_setting(name, sign):
-        return not (names_a_secret(value) and value.isupper())
-    if sign == b" " and len(value) >= 8 and not is_words(value):  # After an option, where no code stands.
+    if is_variable:
         return True
-    if near(r"[A-Za-z_][a-zA-Z_]*[0-9]{0,2}(?:[?!]?\.[A-Za-z_]\w*)+(?:[()\[!]|$)|[a-zA-Z_]+[(\[]").match(value):
-        return has_generated_part(value)
-    if is_element and data[end : end + 2] != b"</" and len(value) < JUDGED_BYTES:
+    if value.isdigit():
+        return is_password
+    if near(r"!*[A-Za-z_]\w*").fullmatch(value) and not has_gibberish(value) and is_in_code(data, at):
         return False
-    if value.isdigit():  # In JSON, a name such as `tests_pass` holds a count.
-        return is_password and (sign[:1] not in b'"\\' or not name.lower().endswith(b"pass"))
     if not is_words(value):
         return len(value) >= 8 or (is_password and not value.isalpha())
-    if is_element:
-        return is_password
-    ends_line = bool(near(r"""[\r\n"]|\\+[rn"]|$""").match(data, end))
-    is_code = value.istitle() or (names_a_secret(value) and not near("[a-z-]+").fullmatch(value))
-    return ends_line and sign in (b": ", b"=", b" ") and not is_code and bool(near(_SURE_NAME).search(name))
-
-
-def _hinted(data: bytes, start: int, _end: int) -> Iterator[Span]:
-    hint = near(_HINT).match(data, start, start + 60)
-    if not hint:
-        return
-    name, is_password = _name_before(data, start) + hint[0], bool(near(_PASSWORD_HINT).match(hint[0]))
-    for aside in "", f"(?=[^:]{{2,80}}:){_ASIDE}":
-        found = near(f"({aside})({_GLUE})").match(data, hint.end(), hint.end() + JUDGED_BYTES)
-        if not found or not _is_linked(data, start, name, found[0]):
-            continue
-        span = (is_password and _password_at(data, found.end())) or _generated_at(data, found.end(), name + found[1])
-        if span and not _is_harmless(name) and not _is_harmless(name + found[1].rstrip(b":")):
-            yield span
-            return
-
-
-def _is_harmless(name: bytes) -> bool:
-    return bool(near(_HARMLESS_NAME).search(name) or near(_ABOUT_A_SECRET).search(name))
-
-
-def _is_linked(data: bytes, start: int, name: bytes, glue: bytes) -> bool:
-    """Whether what follows the name can be its value."""
-    if near(r"""["']\s*,|\n|\\n""").search(glue) and not near(r"[:|>]|= ?\(").search(glue):  # It is the next field,
-        return bool(near(r"""\( ?\\*["'][\w.#-]*$""").search(data, max(0, start - 60), start))  # or the next argument.
-    if b"(" in glue and b":" not in glue and not near(f"{QUOTE}$").search(glue):  # A call with a variable.
+    if not near(_SURE_NAME).search(name) or (names_a_secret(value) and not near("[a-z-]+").fullmatch(value)):
         return False
-    if near("(?i:pass(?!w|ph)|pw)").match(data, start):  # Also a verb, a test's result and a folder.
-        is_assigned = b"=" in glue or (glue.lstrip(b"\\\"'").startswith(b":") and name.islower())
-        return is_assigned and bool(near(r"(?i)(?:n|.*[_.-])?(?:pass|pwd?)").fullmatch(name))
-    return True
+    ends_line = near(rf" *{LINE_END}| +#").match(data, end)
+    if sign == b"=":  # In an address, a connection string or a command.
+        ends = ends_line or near(r"""[&;"']| \w+=| -""").match(data, end)
+        return bool(ends) and not (is_setting and is_in_code(data, at))
+    if not ends_line or is_in_code(data, at) or name.startswith((b"self.", b"this.")):
+        return False
+    return is_setting or (sign == b": " and is_password and not value.istitle())
 
 
-def _pair(data: bytes, start: int, _end: int) -> Iterator[Span]:
-    found = near(f"{_PAIR_HINT}:? {_USER}").match(data, start, start + JUDGED_BYTES)
-    if found and (span := _password_at(data, found.end())):
-        yield span
+def _is_code(value: bytes, rest_of_line: bytes, is_variable: bool) -> bool:
+    if near(r"[&*!][a-z_.]+$|\[\]|[\[{(]+$|[|>][+-]?$|\(?\.[*+]|\(?\[\^|\(?\\[Sw][*+]").match(value):
+        return True  # It opens a structure, or is a regular expression.
+    # Code closes its brackets, unless it goes on in the next line. A password seldom does, or has more after them.
+    if near(r"(?:[&*!@$]?[A-Za-z_][\w.?!:>-]*)?[(\[{]|[A-Za-z_][\w.:]*<").match(value):
+        value, rest_of_line = (near("[-=]>").sub(b".", each) for each in (value, rest_of_line))
+        opened, closed = (sum(map(rest_of_line.count, marks)) for marks in (b"([{<", b")]}>"))
+        goes_on = rest_of_line.rstrip().endswith((b"(", b"[", b"{", b",")) or b" " in rest_of_line.strip()
+        is_closed = opened <= closed and not near(r"[)\]}>][A-Za-z0-9@#$%^~]|[@#%^~]").search(value)
+        return (is_closed or (goes_on and opened > closed)) and not (is_variable and has_gibberish(value))
+    return not is_variable and bool(near(f"{_REFERENCE}+!?").fullmatch(value)) and not has_gibberish(value)
 
 
-def _password_at(data: bytes, at: int) -> Span | None:
-    value = data[at : run_end(r"""[^\s"'`\\<]""", data, at, JUDGED_BYTES)].rstrip(b".,;:)*")
-    return Span(at, at + len(value), "password") if len(value) < JUDGED_BYTES and looks_like_password(value) else None
-
-
-def _generated_at(data: bytes, at: int, name: bytes) -> Span | None:
-    letters = "[A-Za-z0-9+/_~-]"
-    value = data[at : run_end(letters, data, at, JUDGED_BYTES)]
-    is_hex_key = near("(?:0x)?[0-9a-f-]{32,}").fullmatch(value) and near(_HEX_KEY_NAME).search(name)
-    if is_hex_key or (looks_random(value) and not near(_PUBLIC_ID).match(value)):
-        return Span(at, run_end("=", data, run_end(letters, data, at), 2), "named-secret")
-    return None
-
-
-RULES = (
-    Rule(rf"(?:(?:{_SECRET_NAME}){_VARIANT}(?:{_ASSIGNS})|{_FLAG}){_VALUE_START}", _assigned),
-    Rule(rf"(?:{_SECRET_NAME}){QUOTE}:? \{{", _in_block),
-    Rule(f"{_HINT}{_GLUE}{_NOT_A_WORD}", _hinted, is_guess=True),
-    # As an option of the cue above, an aside that never ends would be read again after each find.
-    Rule(f"{_HINT}{_ASIDE}{_GLUE}{_NOT_A_WORD}", _hinted, is_guess=True),
-    Rule(f"{_PAIR_HINT}:? {_USER}{_NOT_A_WORD}", _pair, is_guess=True),
-)
+RULES = (Rule(f"{_ASSIGNMENT}{_VALUE_START}", _assigned),)

@@ -1,4 +1,4 @@
-"""Secrets that are known by their own shape: tokens that name their issuer, JWTs, private keys and password hashes."""
+"""Secrets that are known by their own shape: tokens that name their issuer, JWTs and password hashes."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from functools import cache
 
 from keelmark.store.masking.patterns import compile_set, near
 from keelmark.store.masking.rules.rule import HARMLESS, JUDGED_BYTES, Rule, run_end, starts_word
-from keelmark.store.masking.rules.values import is_words, looks_random
+from keelmark.store.masking.rules.values import is_generated, is_words, looks_random, may_spread, public_start
 from keelmark.store.masking.span import Span
 
 _WORD = "[A-Za-z0-9_-]"
@@ -118,6 +118,8 @@ _MARKED_TOKENS = (
     ("airtable-token", r"\.[a-f0-9]{16}", rf"pat{_ALNUM}{{14}}\.[a-f0-9]{{64}}"),
 )
 _PREFIX_BYTES = 48  # No prefix is longer.
+_CUT = r"\.\.\.|\xe2\x80\xa6|\xff|$"  # What follows a token that a client has cut short.
+_MIN_CUT_LETTERS = 5
 
 
 @cache
@@ -130,17 +132,37 @@ def _token(data: bytes, start: int, _end: int) -> Iterator[Span]:
         kind, prefix, letters, least = TOKENS[number]
         if kind in _AMBIGUOUS_KINDS and not starts_word(data, start):
             continue
-        if found := near(f"(?:{prefix})({letters}{{{least},}})").match(data, start, start + JUDGED_BYTES):
+        pattern = f"(?:{prefix})({letters}{{{least},}}|{letters}{{{_MIN_CUT_LETTERS},}}?(?={_CUT})|{letters}{{12,}})"
+        if found := near(pattern).match(data, start, start + JUDGED_BYTES):
             at, end = found.span(1)
+            if end - at < least and not _is_cut_token(kind, found[1]):
+                continue
             if _is_look_alike(kind, data, start, at, end):
                 yield Span(start, start if near("[0-9]").search(found[1]) else end, HARMLESS)
             else:
-                end = run_end(letters, data, end)
+                end = run_end(letters, data, end) if end - at >= least else end
                 is_address = kind.endswith(("-webhook", "-address"))  # The host stays readable.
-                yield Span(at if is_address else start, end - (data[end - 1 : end] == b"."), kind)
+                yield Span(at if is_address else start, at + len(data[at:end].rstrip(b".")), kind)
             if kind == "aws-key-id":
                 yield from _aws_secret(data, end)
             return
+
+
+def _token_after_mark(data: bytes, start: int, end: int) -> Iterator[Span]:
+    yield from _token(data, run_end(r"%[0-9A-F]{2}|\\[nrt]|\W", data, start, 3), end)
+
+
+def _is_cut_token(kind: str, rest: bytes) -> bool:
+    """With few letters to go by, only a prefix that is no word's will do, and letters that are no word."""
+    is_plain = kind not in _AMBIGUOUS_KINDS or (kind in ("api-key", "google-key") and looks_random(rest + rest[:8]))
+    rest = rest[public_start(rest + b"x" * 16) :]
+    return (
+        is_plain
+        and len(rest) >= _MIN_CUT_LETTERS
+        and not is_words(rest)
+        and is_generated(rest)
+        and may_spread(rest * 2)
+    )
 
 
 def _is_look_alike(kind: str, data: bytes, start: int, at: int, end: int) -> bool:
@@ -148,7 +170,7 @@ def _is_look_alike(kind: str, data: bytes, start: int, at: int, end: int) -> boo
     rest = data[at:end].rstrip(b".")
     if kind == "meta-token":  # Its prefix also opens base64 that is mostly zeros.
         return data[start - 1 : start] in (b"+", b"/") or data[end : end + 1] in (b"+", b"/", b"=") or b"AAAA" in rest
-    if kind == "api-key" and b"-" in rest and near("[a-z-]+[0-9]{0,4}").fullmatch(rest):
+    if kind == "api-key" and b"-" in rest and near("(?:[a-z]+[0-9]{0,5}(?:-|$))+").fullmatch(rest):
         return True
     if kind in _AMBIGUOUS_KINDS and is_words(rest):
         return True
@@ -157,7 +179,7 @@ def _is_look_alike(kind: str, data: bytes, start: int, at: int, end: int) -> boo
 
 def _aws_secret(data: bytes, at: int) -> Iterator[Span]:
     """It has no mark, but mostly comes right after its key's id."""
-    secret = near(r"(?:\\[nt]|[^\w+/\\])([A-Za-z0-9+/]{40})(?![\w+/])").search(data, at, at + 120)
+    secret = near(r"[^\w+/]([A-Za-z0-9+/]{40})(?![\w+/])").search(data, at, at + 120)
     if secret and looks_random(secret[1]):
         yield Span(*secret.span(1), "aws-secret-key")
 
@@ -172,7 +194,7 @@ def _marked_token(data: bytes, start: int, end: int) -> Iterator[Span]:
 
 def _token_of_any_issuer(data: bytes, start: int, _end: int) -> Iterator[Span]:
     """Many issuers follow one convention: their name, a word such as `live`, and random letters."""
-    issuer = near(r"(?:(?<=\\[nrt])|(?<![\w\\]))[a-z]{2,12}$").search(data, max(0, start - 14), start)
+    issuer = near(r"(?<!\w)[a-z]{2,12}$").search(data, max(0, start - 14), start)
     found = near(f"_[a-z]+_({_ALNUM}{{24,}})").match(data, start, start + JUDGED_BYTES)
     if issuer and found and issuer[0] not in (b"pk", b"cs") and looks_random(found[1]):  # Those two are public.
         yield Span(issuer.start(), run_end(_WORD, data, found.end()), "api-key")
@@ -189,31 +211,12 @@ def _password_hash(data: bytes, start: int, _end: int) -> Iterator[Span]:
         yield Span(*found.span(1), "password-hash")
 
 
-def _private_key(data: bytes, start: int, end: int) -> Iterator[Span]:
-    """Each line by itself, so that it is known again under line numbers, diff marks or other line ends."""
-    if b"END " in data[max(0, start - 16) : start]:
-        return
-    at = opened = end
-    while line := near(r"(\\+u[0-9a-f]{4}|\\+[nrt])|((?:[A-Za-z0-9+/=]|\\+/)+)|-----").search(data, at, at + 8192):
-        if line[0] in (b"-----", b"Lines") or line.start() - end > 200:
-            return
-        at = line.end()
-        is_last = near(r"""[^A-Za-z]*(?:[nrt][^A-Za-z]*){0,4}?-----END""").match(data, at, at + 60)
-        if line[2] and (
-            _is_key_line(line[2]) or (is_last and not line[2].isdigit() and (end > opened or len(line[2]) >= 8))
-        ):
-            yield Span(*line.span(), "private-key")
-            end = at
-
-
-def _is_key_line(run: bytes) -> bool:
-    return len(run) >= 40 or (len(run) >= 20 and not near(r"(?:[A-Z]?[a-z]{2,}+|/)+|[0-9a-fA-F]+").fullmatch(run))
-
-
+_PREFIXES = "|".join(prefix for kind, prefix, _, _ in TOKENS if kind not in _AMBIGUOUS_KINDS)
+_AMBIGUOUS_PREFIXES = "|".join(prefix for kind, prefix, _, _ in TOKENS if kind in _AMBIGUOUS_KINDS)
 RULES = (
-    Rule(rf"eyJ{_WORD}{{8,}}\.{_WORD}{{2,}}\.{_WORD}{{8,}}(?:\.{_WORD}{{8,}}){{0,2}}", _jwt),
-    Rule("PRIVATE KEY(?: BLOCK)?-----|Private-Lines: ", _private_key),
-    Rule(rf"(?:{'|'.join(sorted(prefix for _, prefix, _, _ in TOKENS))})[\w+/=.@-]{{12}}", _token),
+    Rule(rf"eyJ{_WORD}{{8,}}\.(?:{_WORD}{{2,}}(?:\.{_WORD}{{8,}}){{1,3}}|eyJ{_WORD}{{16,}}(?:\.{_WORD}+)?)", _jwt),
+    Rule(rf"(?:{_PREFIXES}|AIza)[\w+/=.@-]{{{_MIN_CUT_LETTERS}}}", _token),
+    Rule(rf"(?:^|\W|%..|\\[nrt])(?:{_AMBIGUOUS_PREFIXES})(?:[\w.-]{{12}}|[\w-]{{8}}(?:{_CUT}))", _token_after_mark),
     Rule("|".join(mark for _, mark, _ in _MARKED_TOKENS), _marked_token),
     Rule(f"_(?:live|prod|secret|sk|api|key|token)_{_ALNUM}{{16}}", _token_of_any_issuer),
     Rule(r"\$(?:2[aby]|[156y]|apr1|argon2id?)\$", _password_hash),
