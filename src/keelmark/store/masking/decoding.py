@@ -30,8 +30,8 @@ _LINE_END = re.compile(rb"[\n\xfd\xff]|\Z")
 _LITERAL = re.compile(
     rb"""\\.|(?:(?<![\w\x80-\xbf])|(?<=\W[bf])|(?<=\xe2\x86\x92))(["'])((?:(?!\1)[^\\]|\\.)*+)(\1|\\?\Z)"""
 )
-# The middle or end of a string, as `grep -o` or `tail` leaves it.
-_IS_FRAGMENT = re.compile(rb'[^"]*?(?:\\"|\\u[0-9a-f]{4}|\\n(?:[^"]*?\\n|[ }]|\w+[=:]|\Z))')
+# Escapes outside any literal show that this is the middle or end of a string, as `grep -o` or `tail` leaves it.
+_IS_FRAGMENT = re.compile(rb'\\"|\\u[0-9a-f]{4}|\\n(?:.*?\\n|[ }]|\w+[=:]|\Z)')
 _BYTES_OBJECT = re.compile(rb"(\{\xff\$(?:bytes|base64)\xff:)(\xff[^\xff]*\xff)\}")  # As the SDKs write bytes.
 
 # Colours, cursor movements and links, also as `cat -v` and a program's source spell them.
@@ -192,7 +192,7 @@ def _mark_literals(data: bytes) -> bytes:
         start = max(at, *(data.rfind(mark, at, escape.start()) + 1 for mark in (b"\n", OPEN, EDGE)))
         at = next(_LINE_END.finditer(data, escape.end())).start()
         line = data[start:at]
-        if b"'" not in line[: escape.start() - start] and _IS_FRAGMENT.match(line):
+        if _IS_FRAGMENT.search(_LITERAL.sub(lambda found: b"." if found[1] else found[0], line)):
             marked[start:at] = line.replace(b"\\", _ESCAPING)
         else:
             marked[start:at] = _LITERAL.sub(_mark_literal, line)

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from keelmark.store.masking.boundaries import is_whole
 from keelmark.store.masking.forms import BASE64, Form, forms_of, readings
 from keelmark.store.masking.patterns import compile_re2, near
-from keelmark.store.masking.rules.values import is_generated, is_words, may_spread, public_start
+from keelmark.store.masking.rules.values import has_word, is_generated, is_words, may_spread, public_start
 from keelmark.store.masking.span import CHOSEN
 
 MIN_PIECE_BYTES = 12
@@ -141,7 +141,7 @@ def _piece(data: bytes, at: int, value: bytes, offset: int) -> tuple[int, int] |
         return None
     secret = offset + forward - max(offset - back, public)
     is_start = back == offset and end - start >= MIN_START_BYTES and secret >= _BLOCK_BYTES
-    if is_generated(value[public:]):
+    if is_generated(value[public:]) and not has_word(data[start:end]):
         is_enough = secret >= MIN_PIECE_BYTES or (is_start and not data[end : end + 1].isalnum())
     else:  # Words turn up elsewhere too.
         is_enough = is_start and (

@@ -29,6 +29,7 @@ from keelmark.store.masking.rules.values import (
     is_placeholder,
     is_prose,
     is_words,
+    looks_random,
     names_a_secret,
 )
 from keelmark.store.masking.span import Span
@@ -130,13 +131,14 @@ def _assigned(data: bytes, start: int, _end: int) -> Iterator[Span]:
     if data.startswith(b"::", found.start(3)) or near(r"arn:aws\S*$").search(data, line, start):
         return  # The colons part a path in code, or an address.
     if sign.startswith(b">"):
-        if content := near(rf"(?<=\[).*?(?=\]\]>)|[^<{EDGES}]*(?=</)|[^\s<]{{256}}").match(data, at, at + 4096):
+        if content := near(rf"(?<=\[).*?(?=\]\]>)|[^<\n{EDGES}]*(?=</)|[^\s<]{{256}}").match(data, at, at + 4096):
             yield from named(data, name, at, content.end())
-    elif near(rf"<[\w -]+>|{OPENS_BLOCK}\r?\n").match(data, at):
+    elif near(rf"<[\w .,:/|'-]+>|{OPENS_BLOCK}\r?\n").match(data, at):
         return
     elif quote := near(rf"""(?:[bru@]|\w*Secret\w*\()?(?:\"\"\"|'''|{QUOTE})""").match(data, at):
         at = quote.end()
-        if closing or not _closes_string(data, first, at):
+        is_command = sign == b"=" and quote[0] == b"`"
+        if closing or not (is_command or _closes_string(data, first, at)):
             end = quoted_end(data, at)
             yield from named(data, name, at, end)
             if change := near(f"{QUOTE} -> {QUOTE}").match(data, end):  # As Terraform plans one.
@@ -198,8 +200,11 @@ def _is_written_out(data: bytes, name: bytes, sign: bytes, at: int, end: int, *,
         return True
     if value.isdigit():
         return is_password
-    if near(r"!*[A-Za-z_]\w*").fullmatch(value) and not has_gibberish(value) and is_in_code(data, at):
-        return False
+    is_listed = data[end : end + 1] in (b",", b";", b"}", b")")
+    if near(r"!*[A-Za-z_]\w*").fullmatch(value) and not (looks_random if is_listed else has_gibberish)(value):
+        is_name = is_listed or not near(r"[A-Za-z]+[0-9]{2,}").fullmatch(value)
+        if is_name and is_in_code(data, at):
+            return False
     if not is_words(value):
         return len(value) >= 8 or (is_password and not value.isalpha())
     if not near(_SURE_NAME).search(name) or (names_a_secret(value) and not near("[a-z-]+").fullmatch(value)):
@@ -217,7 +222,7 @@ def _is_code(value: bytes, rest_of_line: bytes, is_variable: bool) -> bool:
     if near(r"[&*!][a-z_.]+$|\[\]|[\[{(]+$|[|>][+-]?$|\(?\.[*+]|\(?\[\^|\(?\\[Sw][*+]").match(value):
         return True  # It opens a structure, or is a regular expression.
     # Code closes its brackets, unless it goes on in the next line. A password seldom does, or has more after them.
-    if near(r"(?:[&*!@$]?[A-Za-z_][\w.?!:>-]*)?[(\[{]|[A-Za-z_][\w.:]*<").match(value):
+    if near(r"(?:[&*!@$]?[A-Za-z_][\w.?!:>-]*)?[(\[{]|&?[A-Za-z_][\w.:]*<").match(value):
         value, rest_of_line = (near("[-=]>").sub(b".", each) for each in (value, rest_of_line))
         opened, closed = (sum(map(rest_of_line.count, marks)) for marks in (b"([{<", b")]}>"))
         goes_on = rest_of_line.rstrip().endswith((b"(", b"[", b"{", b",")) or b" " in rest_of_line.strip()

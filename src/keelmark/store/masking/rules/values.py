@@ -16,6 +16,7 @@ _PLACEHOLDER = (
     r"|^\{[\w.:!\[\]'\"() -]*\}$|^\[[A-Z_ -]+\]$|^(?:required|nullable)\||^files |^[A-Z]:\\"
     r"|^\{[{%]|^<[\w .,:/|'-]*>$|^<%|^%[(s]|^%\w+%$|^\\\(|^\([a-z ]+\)$|^(?:arn:aws|ENC[\[(]|!vault|@Microsoft\.)"
     r"|^[~^>=v]*[0-9]+\.[0-9]+\.[0-9x]+$|^(?:~|\.\.?)?/[a-zA-Z._-][a-z0-9._-]*+(?:/[\w.-]*+)*+$|^[a-z]+://[^?]*$"
+    r"|^(?:[a-z0-9_.-]+/)+[\w-]*\.[a-z]{1,5}$|^[A-Za-z]{1,12}=(?:true|false|\?)$"
 )
 _ELLIPSIS = r"\.\.\.|\xe2\x80\xa6"
 _NOT_VALUES = frozenset(
@@ -32,7 +33,7 @@ _STAND_IN = (
     "|(?:0?12?3?4?5?6?7?8?9?0?|456|789|123123|[0-9])(?![0-9])|[ _.:-])"
 )
 _MADE_UP = "(?:test|fake|dummy|mock|example|sample|placeholder|development|secret|token|key|password|updated)"
-_WORD = r"(?:[A-Z]{0,4}[a-z]{2,14}+(?![a-z])|[A-Z]{2,14}+(?![A-Za-z]))(?:[0-9]{1,3}(?=[_.-]|[A-Z][a-z]{3}))?"
+_WORD = r"(?:[A-Z]{0,4}[a-z]{2,14}+(?![a-z])|(?:I[dnsf]|To|O[fnr]|By|A[st]|Db)(?![a-z])|[A-Z]{2,14}+(?![A-Za-z]))(?:[0-9]{1,3}(?=[_.-]|[A-Z][a-z]{3}))?"
 _WORDS = rf"(?:{_WORD}|[a-z][0-9](?=_)|T$|[ _./:!?-])++"
 _UNPRONOUNCEABLE = r"(?>[cpstg]h|ng|ck|s[stp]|[^aeiouy]){4}(?<!s)|q[^u]|[jqxz].*[jqxz].*[jqxz]"
 # The part of a token that is the same for everyone: an issuer's prefix, a JWT's header, the head of a key.
@@ -41,7 +42,7 @@ _PUBLIC_START = (
     r"|b3BlbnNzaC1r.{58}|base64:|0x|"
 )
 _CODE = (
-    r"(?m)^\W*(?:def|func|function|fn|return|const|let|var|import|class|interface|type|struct|public|private) \w"
+    r"(?m)^[\W\d]*(?:def|func|function|fn|return|const|let|var|import|class|interface|struct|public|private) [\w{(]"
     r"|\b(?:self|this)\.\w|\w\(\)|\) ?(?:\{|:|=>|->)\r?$| := |\w = [\w.]+\("
 )
 _CODE_REACH = 600
@@ -99,7 +100,7 @@ def looks_like_password(value: bytes, *, is_literal: bool = False) -> bool:
     """It has letters and digits, and is not a path, a version or code. One that `is_literal` cannot be a name."""
     is_mixed = len(value) >= 7 and near(r"(?=.*[A-Za-z])(?=.*[0-9])(?![\w.]+(?:\(.*\)|\[.*\]|=\w+)$)").match(value)
     other = r"[\w.-]*[/:][\w./:-]*|[\w.-]+\.[a-z]{1,5}|(?:\w+[._-]){3,}\w+" if is_literal else r"\w*[._/-][\w./:-]*"
-    return bool(is_mixed) and not near(other).fullmatch(value) and not is_placeholder(value)
+    return bool(is_mixed) and not near(other).fullmatch(value) and not is_words(value) and not is_placeholder(value)
 
 
 def has_generated_part(value: bytes) -> bool:
@@ -117,7 +118,13 @@ def is_generated(value: bytes) -> bool:
     """Whether a piece of it would turn up nowhere else, since words and counting make up little of it."""
     words = filter(_is_pronounceable, near("[A-Z]?[a-z]{4,}|(?<![A-Za-z0-9])[A-Z]{4,}(?![A-Za-z0-9])").findall(value))
     counts = near("(?i)12345|abcde|00000|://|\\s").search(value)
-    return sum(map(len, words)) * 2 < len(value) and not counts
+    return sum(map(len, words)) * 2 < len(value) and not counts and not (is_words(value) and _is_pronounceable(value))
+
+
+def has_word(piece: bytes) -> bool:
+    """Whether a word between two signs makes up much of it."""
+    words = near("(?<=[^A-Za-z0-9])[A-Za-z]{7,}(?![A-Za-z0-9])").findall(piece)
+    return any(is_one_word(word) and len(word) * 3 > len(piece) for word in words)
 
 
 def public_start(value: bytes) -> int:
@@ -139,7 +146,11 @@ def is_in_code(data: bytes, at: int) -> bool:
 
 
 def is_identifier_in(value: bytes, data: bytes, span: Span) -> bool:
-    """Whether the code around `span` also uses the value as a name."""
+    """Whether the value is a name, by its words or because the code around `span` uses it as one."""
+    if span.kind in VAGUE_KINDS and is_words(value) and _is_pronounceable(near("[^A-Za-z]|(?=[A-Z])").sub(b"a", value)):
+        is_short = len(near(_WORD).findall(value)) in (2, 3) and span.kind != "password"
+        if is_short or b"." in value or (names_a_secret(value) and len(value) < 20):
+            return True
     if span.kind not in VAGUE_KINDS or not near(r"[A-Za-z_][\w.]*").fullmatch(value) or is_generated(value):
         return False
     around = data[max(0, span.start - 4000) : span.start] + b"\n" + data[span.end : span.end + 4000]
