@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from keelmark.cli.options import yes_option
+from keelmark.cli.options import clear_output, replace_option, yes_option
 from keelmark.cli.privacy_options import asks_for_change, hold_options, only_option, retention_options, substring_option
 from keelmark.cli.team_commands.opening import open_archive, operator, print_items, team_options
 from keelmark.cli.terminal import print_json, read_values, say
@@ -63,8 +63,11 @@ def list_(text: str | None, data: Path, limit: int, as_json: bool) -> None:
 @click.option("-o", "--output", type=click.Path(dir_okay=False, path_type=Path), help="Default: KEY.keelmark.zip.")
 @only_option("Only these records stay readable.")
 @click.option("--include-secrets", is_flag=True, help="Leave in those that the machine sent.")
+@replace_option
 @team_options
-def export(name: str, output: Path | None, only: Seqs | None, include_secrets: bool, data: Path, as_json: bool) -> None:
+def export(
+    name: str, output: Path | None, only: Seqs | None, include_secrets: bool, yes: bool, data: Path, as_json: bool
+) -> None:
     """Seal a session into a bundle that verifies with its machine's key. Name it by its id or its key.
 
     \b
@@ -77,6 +80,7 @@ def export(name: str, output: Path | None, only: Seqs | None, include_secrets: b
 
         session = ArchivedSession(archive, _key_of(archive, name))
         path = output or Path(f"{session.key}.keelmark.zip")
+        clear_output(path, yes, bundle=True, archived=session)
         archive.record(operator(), "export", session=session.key, only=str(only or ""), secrets=include_secrets)
         signer = seal_archived(session, path, only, include_secrets=include_secrets)
     if as_json:
