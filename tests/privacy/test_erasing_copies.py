@@ -8,6 +8,7 @@ import uuid
 
 import httpx2
 import pytest
+from anthropic import AnthropicBedrock
 from openai import OpenAI
 
 import keelmark as api
@@ -19,6 +20,7 @@ from keelmark.store.segments import list_segments
 from keelmark.store.store import Store, now
 from support.cli import keelmark, keelmark_json
 from support.ledgers import append, check
+from support.model_server import bedrock_chunk
 from support.planted import Agent, files_holding, noise, token
 
 JO = "jo@example.com"
@@ -116,6 +118,25 @@ def test_any_long_part_of_a_text_is_found_however_it_is_spaced(monkeypatch, seed
     assert found.find(f"<{part}>") == [part] and found.find(" ".join(reversed(words))) == []
 
 
+def test_a_value_goes_from_the_frames_of_a_bedrock_stream(store):
+    def delta(text):
+        return bedrock_chunk({"type": "content_block_delta", "index": 0, "delta": {"type": "text_delta", "text": text}})
+
+    start = bedrock_chunk({"type": "content_block_start", "index": 0, "content_block": {"type": "text", "text": ""}})
+    body = start + b"".join(map(delta, ["Mail jo@exa", "mple.com and b", f"an{JO} now"]))
+    headers = {"content-type": "application/vnd.amazon.eventstream"}
+    http = httpx2.Client(
+        transport=httpx2.MockTransport(lambda _: httpx2.Response(200, headers=headers, content=iter([body])))
+    )
+    keys = {"aws_access_key": "none", "aws_secret_key": "none", "aws_region": "us-east-1"}
+    client = AnthropicBedrock(**keys, base_url="http://127.0.0.1", http_client=http)
+    with api.Recorder(store.path).session(id="s") as recording:
+        asked = {"model": "m", "max_tokens": 9, "messages": [{"role": "user", "content": "Hello"}]}
+        list(recording.wrap(client).messages.create(**asked, stream=True))
+    assert f"Mail [{JO}] and" in keelmark("erase", "--value", JO, "--yes").stdout
+    assert f"Mail {'*' * len(JO)} and ban{JO} now" in shown(store.session("s"))
+
+
 def row(role, text):
     return {"type": role, "uuid": str(uuid.uuid4()), "timestamp": now(), "message": {"role": role, "content": text}}
 
@@ -131,10 +152,13 @@ def with_rows(store, rows):
 def family(store):
     """A session, its fork, and a stranger that says the same words."""
     rows = [row("user", "carry on please"), row("user", PROMPT), row("assistant", "A letter for Quux")]
-    parent = with_rows(store, rows)
+    parent = with_rows(store, [*rows, row("user", "After the fork: water the roses")])
+    recap = {"type": "system", "subtype": "away_summary", "content": "We will prune roses"}
     echo = {"type": "last-prompt", "lastPrompt": PROMPT[:30] + "…"}
     copied = [each | ({"requestSessionId": parent.id} if each["type"] == "assistant" else {}) for each in rows]
-    fork = with_rows(store, [*copied, echo, row("user", "carry on please"), row("user", f"Tidy the garden of {JO}")])
+    fork = with_rows(
+        store, [*copied, echo, recap, row("user", "carry on please"), row("user", f"Tidy the garden of {JO}")]
+    )
     return parent, fork, with_rows(store, [row("user", "carry on please"), row("assistant", "A letter for Al")])
 
 
@@ -146,7 +170,7 @@ def test_an_erasure_reaches_what_a_fork_inherited_and_nothing_of_its_own(store, 
     answer = keelmark_json("erase", target.id, *asked, "--yes")
     assert [each["copied_from"] for each in answer["sessions"]] == [None, target.id]
     assert not files_holding(store, "Jo Quux") and check(fork).intact and check(stranger).withheld == {}
-    assert "carry on please" in shown(fork) and "Tidy the garden" in shown(fork)
+    assert "carry on please" in shown(fork) and "Tidy the garden" in shown(fork) and files_holding(store, "prune")
 
 
 def test_a_fork_that_ran_with_the_hooks_off_does_not_bring_the_content_back(store, home):

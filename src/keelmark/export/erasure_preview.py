@@ -144,9 +144,9 @@ def _longer_values(plan: Plan, texts: _Texts, evidence: Evidence) -> list[str]:
         return []
     whole, found = masker_for(plan.request.values, whole=True), set()
     for _, text in texts.with_matches(plan.wider.spans, plan.wider.masker):
-        left = set(plan.wider.masker.spans(text)) - set(whole.spans(text))
+        left = {span[:2] for span in plan.wider.masker.spans(text)} - {span[:2] for span in whole.spans(text)}
         shown = _without_secrets(text, evidence.masker) if left else b""
-        for start, end, *_ in left:
+        for start, end in left:
             before, after = shown[max(0, start - 60) : start][::-1], shown[end : end + 60]
             back, on = (rest.end() if (rest := _LONGER_REST.match(each)) else 0 for each in (before, after))
             found.add(_words(shown[start - back : end + on]).strip(".-"))

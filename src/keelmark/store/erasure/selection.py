@@ -120,8 +120,7 @@ class Selection:
         selection.texts |= selection._erased
         selection.within |= set(range(size)) - selection.whole - selection._own.keys()
         for event in selection._staying:
-            texts = (text for name in _CONTENT_FIELDS for text in strings_in(event.data.get(name)))
-            if event.seq in selection._own and any(map(passages.find, texts)):
+            if event.seq in selection._own and any(map(passages.find, _said_in([event]))):
                 selection.quoting.append(event.seq)
         return selection
 
@@ -185,9 +184,11 @@ class Selection:
     def _telling_words(self, digests: set[int]) -> set[str]:
         """Those that only the erased events have."""
         staying = (event for event in self._staying if event.seq not in digests)
-        return _words(self._erased) - _words(
-            text for event in staying for name in _CONTENT_FIELDS for text in strings_in(event.data.get(name))
-        )
+        return _words(_said_in(self._chosen)) - _words(_said_in(staying))
+
+
+def _said_in(events: Iterable[Event]) -> Iterator[str]:
+    return (text for event in events for name in _CONTENT_FIELDS for text in strings_in(event.data.get(name)))
 
 
 def _words(texts: Iterable[str]) -> set[str]:
