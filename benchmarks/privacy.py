@@ -25,6 +25,13 @@ HARD_TEXTS = {
     "backslashes": lambda n: "secret=" + "\\" * n,
     "secrets inside a token start": lambda n: ("eyJaaaaaaaaaa-AK" + "IA0123456789ABCDEF-") * (n // 35),
     "hints": lambda n: "token a1 mysql -p " * (n // 18),
+    "names over values": lambda n: "password:\n" * (n // 10),
+    "fields": lambda n: '{"name": "token", ' * (n // 18),
+    "headings": lambda n: "a,password,b\n" * (n // 13),
+    "options": lambda n: '"--token", ' * (n // 11),
+    "objects of Kubernetes": lambda n: "kind: Secret\ndata:\n" * (n // 19),
+    "key footers": lambda n: "-----END PRIVATE KEY\n" * (n // 21),
+    "escapes": lambda n: '"\\n' * (n // 3),
     "distinct secrets": lambda n: " ".join(token(each) for each in range(n // 41)),
 }
 

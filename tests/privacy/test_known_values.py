@@ -161,6 +161,25 @@ def test_a_whole_value_is_not_found_inside_a_longer_one(encoding):
     assert [text for text in long_enough if not masker.spans(encode(text).encode())] == []
 
 
+@pytest.mark.parametrize(
+    ("text", "is_whole"), [("q=hi+jo%40example.com", True), ("_jo@example.com_", True), ("hi+jo@example.com", False)]
+)
+def test_a_sign_parts_a_value_from_its_neighbour_only_where_it_is_no_part_of_an_address(text, is_whole):
+    masker = Masker(detects=False)
+    masker.choose(["jo@example.com"], whole=True)
+    assert bool(masker.spans(text.encode())) == is_whole
+
+
+@pytest.mark.parametrize(
+    ("chunks", "count"), [(["id u_42", "1 here"], 0), (["id u_", "42 here"], 2), (["id u_42", "."], 1)]
+)
+def test_the_edge_of_a_streamed_chunk_is_no_edge_of_a_value(chunks, count):
+    masker = Masker(detects=False)
+    masker.choose(["u_42"], whole=True)
+    events = [json.dumps({"choices": [{"index": 0, "delta": {"content": chunk}}]}) for chunk in chunks]
+    assert len(masker.spans("".join(f"data: {event}\n\n" for event in events).encode())) == count
+
+
 def test_memory_stays_in_proportion_to_the_secrets():
     data = json.dumps("".join(f"SVC{n}_PASSWORD={noise(20, n)}\n" for n in range(1000))).encode()
     masked_payload(data[:200] + b'"')

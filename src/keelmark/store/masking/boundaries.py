@@ -9,14 +9,14 @@ _UNSPACED = ("CJK", "HIRAGANA", "KATAKANA", "HANGUL", "THAI", "LAO", "KHMER", "M
 
 
 def is_whole(before: str, value: str, after: str) -> bool:
-    joiners = "-" + ("." if "." in value else "")
+    joiners = "-_" + ("." if "." in value else "")
     goes_back = _goes_on(value[0], before[::-1], joiners + ("+'" if "@" in value else ""))
     return not goes_back and not _goes_on(value[-1], after, joiners + ("" if "@" in value else "@"))
 
 
 def _goes_on(edge: str, beyond: str, joiners: str) -> bool:
     """`beyond` leads away from the value's character `edge`."""
-    near, far = beyond[:1], beyond[1:2]
+    near, far = beyond[:1], beyond[1:].lstrip("_")[:1]
     if not _is_letter(edge) or not near:
         return False
     is_number = edge.isdigit() and near == "." and far.isdigit()
@@ -25,5 +25,5 @@ def _goes_on(edge: str, beyond: str, joiners: str) -> bool:
 
 def _is_letter(char: str) -> bool:
     if char.isascii():
-        return char.isalnum() or char == "_"
+        return char.isalnum()
     return unicodedata.category(char)[0] in "LMN" and not unicodedata.name(char, "").startswith(_UNSPACED)

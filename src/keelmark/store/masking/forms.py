@@ -32,6 +32,8 @@ class Form(NamedTuple):
         end = start + len(self.data)
         before, after = data[max(0, start - _CONTEXT_BYTES) : start], data[end : end + _CONTEXT_BYTES]
         if self.encoding == PLAIN:
+            if b"%" in self.data and self.data != self.value:  # In a query, a plus is a space.
+                before, after = before.replace(b"+", b" "), after.replace(b"+", b" ")
             return unquote_to_bytes(re.sub(rb"\\[nrt]", b"\n", unmarked(before))), unquote_to_bytes(unmarked(after))
         run = _HEX_RUN if self.encoding == HEX else _BASE64_RUN
         before, after = next(run.finditer(before[::-1]))[0][::-1], next(run.finditer(after))[0]

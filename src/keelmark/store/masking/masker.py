@@ -9,6 +9,7 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 from keelmark.proof.errors import KeelmarkError
+from keelmark.proof.seqs import Seqs
 from keelmark.store.masking.decoding import Text, undecorated, unmarked
 from keelmark.store.masking.detector import detect, detect_own, has_cue
 from keelmark.store.masking.forms import readings
@@ -18,7 +19,7 @@ from keelmark.store.masking.rules.values import is_identifier_in, may_spread
 from keelmark.store.masking.settings import Settings, load_settings
 from keelmark.store.masking.span import CHOSEN as CHOSEN
 from keelmark.store.masking.span import VAGUE_KINDS, Span
-from keelmark.store.masking.wrappers import Frames, is_disguised, texts_in
+from keelmark.store.masking.wrappers import Frames, is_disguised, streamed, texts_in
 
 MIN_CHOSEN_CHARS = 3
 
@@ -154,8 +155,12 @@ class Masker:
                 yield _Found(where, Span(start, end, self.values[value]), value)
 
     def _found(self, data: bytes) -> Iterator[_Found]:
-        for text in texts_in(Text(data)):
-            yield from self._known(text)
+        for number, text in enumerate(texts_in(Text(data))):
+            known = list(self._known(text))
+            if known and self._whole and not number:  # A chunk's edge is no word's, so the joined stream decides.
+                chunks = Seqs((a, b - 1) for each in streamed(text) for a, b in each.stored(0, len(each.data)))
+                known = [each for each in known if each.stored()[0].start not in chunks]
+            yield from known
             yield from self._detect(text)
 
     def spans(self, data: bytes) -> list[Span]:

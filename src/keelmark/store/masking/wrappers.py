@@ -69,7 +69,7 @@ def texts_in(stored: Text, wrappings: int = 0, *, is_string: bool = False) -> It
     yield text
     marks = {_MARKS[number] for number in _marks_in()(stored.data) or ()} if wrappings < _MAX_WRAPPINGS else ()
     if _STREAM in marks and not is_string:
-        for joined in _streamed(text):
+        for joined in streamed(text):
             yield from texts_in(joined, wrappings + 1, is_string=True)
     if _YIELDED in marks:
         for joined in _yielded(stored):
@@ -85,7 +85,7 @@ def texts_in(stored: Text, wrappings: int = 0, *, is_string: bool = False) -> It
                 yield from texts_in(inner, wrappings + 1)
 
 
-def _streamed(text: Text) -> Iterator[Joined]:
+def streamed(text: Text) -> Iterator[Joined]:
     """Server-sent events are read as such. Chunks that were kept in any other way are joined field by field."""
     for stage in reversed(list(text.stages())):
         if far(_STREAM.replace(r"\\*", "")).search(stage.data):
