@@ -123,7 +123,7 @@ def test_a_value_goes_from_the_frames_of_a_bedrock_stream(store):
         return bedrock_chunk({"type": "content_block_delta", "index": 0, "delta": {"type": "text_delta", "text": text}})
 
     start = bedrock_chunk({"type": "content_block_start", "index": 0, "content_block": {"type": "text", "text": ""}})
-    body = start + b"".join(map(delta, ["Mail jo@exa", "mple.com and b", f"an{JO} now"]))
+    body = start + b"".join(map(delta, ["Mail jo@exa", "mple.com and ban", f"{JO} now"]))
     headers = {"content-type": "application/vnd.amazon.eventstream"}
     http = httpx2.Client(
         transport=httpx2.MockTransport(lambda _: httpx2.Response(200, headers=headers, content=iter([body])))
