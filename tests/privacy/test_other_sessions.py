@@ -248,8 +248,23 @@ def test_a_reply_that_cannot_be_decoded_leaves_only_on_request(store, history):
     if history == "lost a value":
         erase(session, Request(values=["jo@example.test"]))
     trace = b64encode(REPLY[:48])
-    assert seal(session, OUT).masked == {"unreadable reply": 1} and trace not in bundle_bytes(OUT)
+    assert seal(session, OUT).masked == {"unsearchable record": 1} and trace not in bundle_bytes(OUT)
     assert api.verify(OUT).intact and bool(api.verify(OUT).statements) == (history != "new")
     assert not any(trace in record.line for record in StoredSession(session).records())
     seal(session, OUT, include_secrets=True)
     assert trace in bundle_bytes(OUT)
+
+
+def test_a_secret_across_the_parts_of_an_oversized_event_does_not_leave(store):
+    session = store.session("s")
+    appender = session.appender("sdk")
+    parts = b"DB_PASS", b"WORD=" + PASSWORD[:8].encode(), PASSWORD[8:].encode()
+    appender.append([appender.gap("oversized_event", part) for part in parts])
+    assert seal(session, OUT).masked_records == 3 and PASSWORD[8:].encode() not in bundle_bytes(OUT)
+
+
+def test_of_an_erased_value_only_the_piece_that_a_record_still_holds_is_kept(store):
+    secret = noise(48)
+    holder, first = user(store, secret[:20]).finish(), giver(store, secret).finish()
+    erase(first, Request())
+    assert is_masked(holder, secret[:20]) and files_holding(store, secret[20:]) == []

@@ -17,7 +17,7 @@ from keelmark.store.masking.masker import CHOSEN, Masker
 from keelmark.store.masking.memory import Memory, header_checksum, known_secrets
 from keelmark.store.masking.register import SECRETS_CACHE
 from keelmark.store.masking.settings import RULES_VERSION, settings_stamp
-from keelmark.store.masking.survey import UNREADABLE_REPLY_KIND, Survey
+from keelmark.store.masking.survey import UNSEARCHABLE, Survey
 from keelmark.store.store import Session
 
 NO_COPY = -1  # In `Cover.chosen`: nothing can stand in for the record, so it is withheld whole.
@@ -86,7 +86,7 @@ class _Covering:
         self.intent, self.bytes_read = read_intent(session), 0
         self._session, self._memory, self._values, self._since = session, memory, values, since
         self._on_request: set[int] = set()
-        self._unreadable: set[int] = set()  # Replies that are hidden whole.
+        self._unsearchable: set[int] = set()  # Records that are hidden whole.
         self._mark = ""  # Of the secrets that the copies so far were made for.
         self._survey = Survey(Masker(detects=False), list)  # The latest.
 
@@ -110,8 +110,8 @@ class _Covering:
             kinds = {span.kind for span in survey.spans[seq]}
             if CHOSEN in kinds:
                 self._on_request.add(original)
-            if UNREADABLE_REPLY_KIND in kinds:
-                self._unreadable.add(original)
+            if UNSEARCHABLE in kinds:
+                self._unsearchable.add(original)
         return copies
 
     def make_copies(self, start: int, chosen: dict[int, int]) -> Cover:
@@ -134,7 +134,7 @@ class _Covering:
     def cover(self, size: int, chosen: dict[int, int]) -> Cover:
         masker = self._survey.masker
         masking = RULES_VERSION if masker.detects and not masker.settings.allowed else ""
-        counts = masker.counts() | ({UNREADABLE_REPLY_KIND: len(self._unreadable)} if self._unreadable else {})
+        counts = masker.counts() | ({UNSEARCHABLE: len(self._unsearchable)} if self._unsearchable else {})
         return Cover(size, chosen, self._on_request, counts, self.intent, masking)
 
     def recall(self) -> tuple[int, dict[int, int]]:
@@ -142,13 +142,13 @@ class _Covering:
         with suppress(OSError, ValueError, KeyError):
             fields = read_checked(self._session.folder / SECRETS_CACHE)
             if fields["stamp"] == self._stamp(fields["size"]):
-                self._mark, self._unreadable = fields["mark"], set(fields["unreadable"])
+                self._mark, self._unsearchable = fields["mark"], set(fields["unsearchable"])
                 return fields["size"], dict(fields["chosen"])
         return 0, {}
 
     def remember(self, cover: Cover) -> None:
         fields = {"stamp": self._stamp(cover.size), "size": cover.size, "mark": self._mark}
-        fields |= {"chosen": list(cover.chosen.items()), "unreadable": list(self._unreadable)}
+        fields |= {"chosen": list(cover.chosen.items()), "unsearchable": list(self._unsearchable)}
         with suppress(OSError):
             write_checked(self._session.folder / SECRETS_CACHE, fields, durable=False)
 

@@ -23,11 +23,11 @@ from keelmark.verify.erasures import is_erasure
 
 Lines = Callable[[], Iterable[bytes]]
 
-UNREADABLE_REPLY_KIND = "unreadable reply"  # Of a span over a whole payload, in which nothing could be looked for.
+UNSEARCHABLE = "unsearchable record"  # Of a span over a whole payload, in which nothing could be looked for.
 
 _HEADER_BYTES = 160  # Reaches past the kind and `copy_of`.
 _IS_COPY_OR_FILE = re.compile(rb',"kind":"(?:file"|[^"]*","copy_of")').search
-_REPLY_MARK = b',"kind":"llm.response"'
+_MAY_BE_UNSEARCHABLE = re.compile(rb',"kind":"(?:llm\.response|gap)"').search
 _SEAM_BYTES = 2 * MAX_VALUE_BYTES
 
 
@@ -36,8 +36,8 @@ def stored_payload(record: Record) -> bytes:
     return payload[:-1] if record.meta.get("newline") else payload
 
 
-def _is_reply(line: bytes) -> bool:
-    return _REPLY_MARK in line[:_HEADER_BYTES]
+def _may_be_unsearchable(line: bytes) -> bool:
+    return bool(_MAY_BE_UNSEARCHABLE(line, 0, _HEADER_BYTES))
 
 
 class Seam(NamedTuple):
@@ -67,7 +67,7 @@ class Survey:
         self.present_values: Callable[[], dict[bytes, str]] = dict  # Those that the session is known to hold by now.
         self._spans: dict[int, list[Span]] | None = None
         self._lines = lines
-        self._withheld_replies: dict[int, Record] = {}
+        self._withheld_headers: dict[int, Record] = {}
         self._has_size = self._knows_all_holders = False
 
     def limit(self, size: int, holders: Iterable[int] = (), *, are_all: bool = False) -> Survey:
@@ -78,11 +78,11 @@ class Survey:
 
     def learn(self) -> Survey:
         could_hold = self.masker.worth_learning()
-        for record, payload, seams in self._read(lambda line: _is_reply(line) or could_hold(line)):
+        for record, payload, seams in self._read(lambda line: _may_be_unsearchable(line) or could_hold(line)):
             texts = [payload, *(seam.tail + payload[:_SEAM_BYTES] for seam in seams)]
             if record.meta:  # A URL, or an error's words.
                 texts.append(json.dumps(record.meta).encode())
-            if sum(map(self.masker.learn, texts)) or self._is_unreadable(record):
+            if sum(map(self.masker.learn, texts)) or self._is_unsearchable(record):
                 self.holders.add(record.seq)
         return self
 
@@ -141,15 +141,21 @@ class Survey:
         return found
 
     def _spans_in(self, record: Record, payload: bytes) -> list[Span]:
-        if self._is_unreadable(record):
-            return [Span(0, len(payload), UNREADABLE_REPLY_KIND)]
+        if self._is_unsearchable(record):
+            return [Span(0, len(payload), UNSEARCHABLE)]
         return self.masker.spans(payload)
 
-    def _is_unreadable(self, record: Record) -> bool:
-        """Whether it is a model's reply that cannot be decoded, or stands in for one, and is not yet overwritten."""
-        if record.copy_of in self._withheld_replies:
-            record = self._withheld_replies[record.copy_of].with_body(record.body)
-        return self.masker.detects and is_unreadable_reply(record) and bool(stored_payload(record).strip(b"*"))
+    def _is_unsearchable(self, record: Record) -> bool:
+        """Whether nothing can be looked for in it, or in the record that it stands in for, and it is not yet masked.
+
+        That is a model's reply that cannot be decoded, or a part of an oversized event, which is cut at any byte.
+        """
+        if record.copy_of in self._withheld_headers:
+            record = self._withheld_headers[record.copy_of].with_body(record.body)
+            record.parse_body()
+        is_part = record.kind == "gap" and record.meta.get("gap") == "oversized_event"
+        is_opaque = self.masker.detects and (is_part or is_unreadable_reply(record))
+        return is_opaque and bool(stored_payload(record).strip(b"*"))
 
     def _read(self, is_suspect: Callable[[bytes], object] | None) -> Iterator[tuple[Record, bytes, list[Seam]]]:
         """The records worth a look, each with its payload and the seams that it continues."""
@@ -184,9 +190,9 @@ class Survey:
                 self.has_originals = self.has_originals or b'"copy_of"' not in line[:_HEADER_BYTES]
                 if line.endswith(b'"}\n') and b',"withheld":"' in line[-24:] and is_withheld(line):
                     self.withheld.add(seq)
-                    if _is_reply(line):
+                    if _may_be_unsearchable(line):
                         with suppress(KeelmarkError):
-                            self._withheld_replies[seq] = Record(line, seq)
+                            self._withheld_headers[seq] = Record(line, seq)
                 elif (
                     seq in self.holders or _IS_COPY_OR_FILE(line, 0, _HEADER_BYTES) or (is_suspect and is_suspect(line))
                 ):
