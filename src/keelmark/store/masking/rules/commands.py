@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from itertools import accumulate, islice
+from itertools import accumulate, islice, takewhile
 
 from keelmark.store.masking.patterns import near
 from keelmark.store.masking.rules.names import is_password_name, named
@@ -20,7 +20,7 @@ from keelmark.store.masking.rules.rule import (
     word_at,
 )
 from keelmark.store.masking.rules.values import is_words, names_a_secret
-from keelmark.store.masking.span import Span
+from keelmark.store.masking.span import MAX_VALUE_BYTES, Span
 
 _MAX_ARGUMENTS = 40
 _BETWEEN_ITEMS = (
@@ -62,6 +62,12 @@ _COMMANDS = (
     ("poetry", " config http-basic[^ ]+ [^ ]+ <>"),
     ("mc", " alias set [^ ]+ [^ ]+ [^ ]+ <>"),
 )
+_PATTERNS = [
+    f"(?<![^ /])(?:{programs}){arguments}".replace("~", "(?:[^ ]* )*?")
+    .replace("<>", f"{QUOTE}?([^ -][^ ]*)")
+    .replace(" ", r"\x00")
+    for programs, arguments in _COMMANDS
+]
 _READS_PASSWORD = (  # From a pipe.
     r"sudo -S|chpasswd|passwd --stdin|--password-stdin|--with-token"
     r"|(?:gh|docker|podman|wrangler) secret (?:set|create|put)|gcloud secrets (?:create|versions add)"
@@ -83,12 +89,13 @@ def _arguments(data: bytes, at: int) -> Iterator[tuple[int, int]]:
 def _command(data: bytes, start: int, _end: int) -> Iterator[Span]:
     start = run_end(r"\W", data, start)
     words = [(start, run_end(r"[\w-]", data, start, JUDGED_BYTES))]
-    words += islice(_arguments(data, words[0][1]), _MAX_ARGUMENTS)
+    words += takewhile(
+        lambda word: word[1] < start + MAX_VALUE_BYTES, islice(_arguments(data, words[0][1]), _MAX_ARGUMENTS)
+    )
     line = b"\0".join(data[first:last] for first, last in words)
     offsets = [0, *accumulate(last - first + 1 for first, last in words)]
-    for programs, arguments in _COMMANDS:
-        pattern = f"(?<![^ /])(?:{programs}){arguments}".replace("~", "(?:[^ ]* )*?")
-        for found in near(pattern.replace("<>", f"{QUOTE}?([^ -][^ ]*)").replace(" ", r"\x00")).finditer(line):
+    for pattern in _PATTERNS if len(words) > 1 else ():
+        for found in near(pattern).finditer(line):
             number = line.count(b"\0", 0, found.start(1))
             first = words[number][0] + found.start(1) - offsets[number]
             if not near("[0-9]+(?::[0-9]+)+").fullmatch(found[1]):  # Ports, for the program that runs this one.

@@ -31,12 +31,12 @@ from keelmark.store.masking.rules.values import (
 from keelmark.store.masking.span import Span
 
 _REACH = 2000  # Of a sibling field.
+_MAX_DEPTH = 6  # Of what may lie between two siblings.
 _Q = f"{QUOTE}?"
 _NAME_FIELD = r"(?i:name|key|label|id|field|variable|header|purpose|title|env)"
 _LABEL = rf"{_NAME_FIELD}(?:{_Q}[ \t]*(?::|=>?)[ \t]*{_Q}|>)"
-_VALUE_FIELD = (
-    r"(?i:(?:[a-z]+_|parameter|option|secret|string|current|initial|plain)?value|val|v|default|computed|raw|plaintext)"
-)
+_VALUE_WORDS = (b"value", b"default", b"computed", b"plaintext")
+_VALUE_FIELD = f"(?i:(?:[a-z]+_|parameter|option|secret|string|current|plain)?(?:{b'|'.join(_VALUE_WORDS).decode()}))"
 # What some tools wrap a value in: OTLP's types, and XML's elements.
 _INSIDE = rf"(?:[{{\[\s]*{_Q}(?:(?:string|array|bytes)_?[Vv]alue|values){_Q}\s*:\s*)*"
 _VALUE = rf"(?<![\w.-]){_VALUE_FIELD}{_Q}[ \t]*(?::|=>?)[ \t]*{_INSIDE}|<{_VALUE_FIELD}>"
@@ -51,6 +51,8 @@ _COOKIE_FIELD = rf"(?:httpOnly|sameSite){_Q}: ?"
 def _item(data: bytes, at: int) -> tuple[int, int]:
     """The stretch around `at` that holds its siblings: an XML element, an object in braces, or an item of YAML."""
     low, high = max(0, at - _REACH), at + _REACH
+    if not any(word in data[low:high].lower() for word in _VALUE_WORDS):
+        return at, at
     line, line_end = line_around(data, at)
     if near(r"<[\w:-]+ [^<>]*$").search(data, line, at):
         return data.rfind(b"<", line, at), run_end("[^>]", data, at, _REACH) + JUDGED_BYTES * (
@@ -78,7 +80,7 @@ def _braces_end(data: bytes, opening: bytes, closing: bytes) -> int:
     depth = 0
     for found in near(r"""(?<=[\s:,])(?:"[^"\n]*"|\xff[^\xff]*\xff)(?=[\s:,}])|[{}()]""").finditer(data):
         depth += (found[0] in opening) - (found[0] in closing)
-        if depth < 0:
+        if not 0 <= depth <= _MAX_DEPTH:
             return found.start()
     return len(data)
 
@@ -214,7 +216,7 @@ def _terraform_result(data: bytes, _start: int, end: int) -> Iterator[Span]:
 
 def _kubernetes_secret(data: bytes, start: int, end: int) -> Iterator[Span]:
     """Whatever such an object holds is secret, under any name."""
-    low, high = max(0, start - 16 * _REACH), end + 16 * _REACH
+    low, high = max(0, start - 16 * _REACH), min(len(data), end + 16 * _REACH)
     border = rf"(?m)^---|\bapiVersion{_Q}:"
     low = max((found.end() for found in near(border).finditer(data, low, start)), default=low)
     high = next((found.start() for found in near(border).finditer(data, end + 24, high)), high)
@@ -227,7 +229,7 @@ def _kubernetes_secret(data: bytes, start: int, end: int) -> Iterator[Span]:
             at = last + bool(near(QUOTE).match(data, last))
             if block[2]:
                 at = run_end(rf"\r?\n{block[2].decode()}[ \t]{IN_LINE}*", data, run_end(IN_LINE, data, at), high - at)
-    yield Span(start, end, HARMLESS)
+    yield Span(start, high, HARMLESS)
 
 
 def _secret_payload(data: bytes, start: int, end: int) -> Iterator[Span]:
