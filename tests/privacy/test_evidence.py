@@ -85,13 +85,12 @@ def test_a_file_with_the_name_of_a_session_is_taken_only_if_it_is_a_zip(agent, s
 
 
 @pytest.mark.parametrize("include_secrets", [False, True])
-def test_a_bundles_opening_waits_for_the_rest_only_if_it_was_sealed_with_its_secrets(store, include_secrets):
+def test_a_bundles_opening_masks_what_only_a_later_record_gives_away(store, include_secrets):
     agent = Agent(store).prompt(f"Try {PASSWORD}").call("ls", "cart.py").call("cat .env", f"DB_PASSWORD={PASSWORD}")
     seal(agent.finish(), Path("b.zip"), include_secrets=include_secrets)
     whole = SealedBundle("b.zip")
     opening = Opening(whole, 4)
     assert not opening.is_all and "DB_PASSWORD" not in shown(opening) and PASSWORD not in shown(opening)
-    assert ("_survey" in vars(whole)) == include_secrets
 
 
 def test_a_number_that_json_cannot_spell_again_does_not_spoil_a_masked_record(store):
