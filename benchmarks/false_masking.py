@@ -1,11 +1,13 @@
-"""How much of the corpus is masked, though it holds no live secret."""
+"""How much of the real sessions is masked, though they hold no live secret."""
 
 from support.false_masking import IDENTIFIERS, count_masking
 
 
 def run(bench):
-    counts, values = count_masking()
-    bench.measure("Different values masked in the corpus", len(values), unit="values")
-    for name in ("lines", "bytes", *IDENTIFIERS):
-        masked = counts[f"masked {name}"]
-        bench.measure(f"Masked: {masked:,} of {counts[name]:,} {name}", 100 * masked / counts[name], unit="%")
+    counts, masked = count_masking()
+    bench.measure(f"Places masked, with {len(masked)} different values", masked.total(), unit="places")
+    for name in ("sessions", "lines", "bytes"):
+        hidden = counts[f"masked {name}"]
+        bench.measure(f"Masked: {hidden:,} of {counts[name]:,} {name}", 100 * hidden / counts[name], unit="%")
+    for name in IDENTIFIERS:
+        bench.measure(f"Masked {name}", counts[f"masked {name}"], unit="places")

@@ -15,7 +15,6 @@ from keelmark.store.masking.settings import settings_path
 from keelmark.store.masking.span import Span
 from support import tool_outputs
 from support.false_masking import IDENTIFIERS, count_masking
-from support.outside import PROJECT
 from support.planted import noise, private_key, private_key_lines, token
 from support.presentations import false_masks, leaks, masked
 from support.secret_shapes import missed
@@ -216,12 +215,11 @@ def test_the_secret_beside_an_aws_key_id_is_found():
     assert [each.kind for each in Masker().find(text)] == ["aws-key-id", "aws-secret-key"]
 
 
-def test_the_corpus_keeps_its_identifiers_and_the_manual_has_its_figures():
-    counts, values = count_masking()
-    manual = (PROJECT / "docs/privacy.md").read_text()
-    assert [counts[f"masked {name}"] for name in IDENTIFIERS] == [0, 0, 0] and f"{len(values)} different" in manual
-    for name in ("lines", "bytes", *IDENTIFIERS):
-        assert f"| {counts[f'masked {name}']:,} of {counts[name]:,} |" in manual
+@pytest.mark.parametrize("project", ["fsm1-cipher-box", "chikachow-cyspbot"])
+def test_real_sessions_keep_their_identifiers_and_their_code(project):
+    counts, found = count_masking(project)
+    assert counts["sessions"] > 30 and [counts[f"masked {name}"] for name in IDENTIFIERS] == [0, 0]
+    assert 0 < counts["masked bytes"] < counts["bytes"] / 4000 and max(found.values()) < 100
 
 
 def test_overwriting_any_stretch_of_json_leaves_json_of_the_same_length():

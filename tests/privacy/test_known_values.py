@@ -141,6 +141,38 @@ def test_a_secret_inside_base64_is_found(field, lead, shift):
     assert b"Zx8" not in left and b"ter" not in left and b"PORT=1" in left
 
 
+PRINTING = [
+    "kubectl get secret db -o jsonpath='{.data.pw}' | base64 -d; echo",
+    "cd infra && terraform output -raw rds_password",
+    "aws secretsmanager get-secret-value --secret-id shop --query SecretString --output text 2>&1",
+    "gcloud secrets versions access latest --secret=shop",
+    'echo "$DEPLOY_TOKEN"',
+]
+NOT_PRINTING = ["terraform output -raw bucket", "printenv HOSTNAME", "gh auth token | sha256sum", "gh auth token && ls"]
+
+
+def exchanges(command, output):
+    """As Claude Code's transcript and hooks have it, and Codex."""
+    use = {"type": "tool_use", "id": "toolu_7", "name": "Bash", "input": {"command": command}}
+    yield [{"id": "msg_1", "content": [use]}, {"content": [{"tool_use_id": "toolu_7", "content": output}]}]
+    yield [{"tool_input": {"command": command}, "tool_response": {"stdout": output}, "tool_use_id": "toolu_7"}]
+    call = {"name": "exec_command", "arguments": json.dumps({"cmd": command}), "call_id": "call_7"}
+    yield [
+        call,
+        {"call_id": "call_6", "output": "other9x"},
+        {"call_id": "call_7", "output": f"Time: 1\nOutput:\n{output}\n"},
+    ]
+
+
+@pytest.mark.parametrize("command", PRINTING + NOT_PRINTING)
+def test_what_a_command_prints_bare_is_a_secret_if_the_command_says_so(command):
+    for records in exchanges(command, "Zx81otter"):
+        masker = Masker()
+        for line in filter(masker.worth_learning(), (json.dumps(each).encode() for each in records)):
+            masker.learn(line)
+        assert list(masker.spreading()) == ([b"Zx81otter"] if command in PRINTING else [])
+
+
 LONGER = ["u_421", "au_42", "u_42_b", "u_42-b", "üu_42", "banjo@example.com", "a.jo@example.com", "jo@example.com.au"]
 WHOLE = ["(u_42)", "id=u_42&a", "/users/u_42.json", "u_42さん", "Mail jo@example.com.", "<jo@example.com>", "a\nu_42\n"]
 ENCODINGS = {

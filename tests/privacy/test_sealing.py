@@ -21,8 +21,8 @@ from keelmark.proof.record import withhold
 from keelmark.store.heads import add_head
 from keelmark.store.masking.copies import Copies
 from keelmark.store.masking.cover import Cover
-from keelmark.store.masking.pieces import strings_in
 from keelmark.store.masking.settings import settings_path
+from keelmark.store.masking.strings import strings_in
 from keelmark.store.store import now
 from support.cli import keelmark, keelmark_json
 from support.ledgers import append, check, records

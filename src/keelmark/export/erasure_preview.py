@@ -20,7 +20,7 @@ from keelmark.store.erasure.outcome import Outcome
 from keelmark.store.erasure.plan import Plan, masker_for
 from keelmark.store.erasure.selection import strings_of
 from keelmark.store.masking.masker import Masker
-from keelmark.store.masking.pieces import strings_in
+from keelmark.store.masking.strings import strings_in
 from keelmark.store.masking.survey import stored_payload
 
 CONTEXT_BYTES = 32  # On each side of a match.

@@ -14,7 +14,7 @@ from keelmark.proof.seqs import Seqs
 from keelmark.sources.events import Event, object_field, objects_in, text_field
 from keelmark.store.erasure.passages import MIN_ECHO_CHARS, MIN_PASSAGE_CHARS, Passages, before_ellipsis, evenly_spaced
 from keelmark.store.masking.masker import MIN_CHOSEN_CHARS
-from keelmark.store.masking.pieces import strings_in
+from keelmark.store.masking.strings import strings_in
 
 Reader = Callable[[], Iterable[Record]]  # Gives a session's originals, with any copy in its original's place.
 

@@ -12,14 +12,24 @@ from functools import cache
 
 from keelmark.store.masking.decoding import EDGE, OPEN, Text, undecorated
 from keelmark.store.masking.patterns import compile_own, compile_set, far
-from keelmark.store.masking.rules import commands, hints, names, places, private_keys, structure, tables, tokens
+from keelmark.store.masking.rules import (
+    commands,
+    hints,
+    names,
+    outputs,
+    places,
+    private_keys,
+    structure,
+    tables,
+    tokens,
+)
 from keelmark.store.masking.rules.rule import HARMLESS, JUDGED_BYTES, Rule, run_end
 from keelmark.store.masking.span import MAX_VALUE_BYTES, VAGUE_KINDS, Span
 
 # Of two that find the same value, the first names it. The cues of a group are looked for in one pass. In one group,
 # re2 would spend longer on building its states than a second pass takes.
 _GROUPS = (
-    (*tokens.RULES, *private_keys.RULES, *places.RULES, *commands.RULES, *tables.RULES),
+    (*tokens.RULES, *private_keys.RULES, *places.RULES, *commands.RULES, *outputs.RULES, *tables.RULES),
     (*names.RULES, *structure.RULES, *hints.RULES),
 )
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -15,6 +15,7 @@ from keelmark.store.masking.detector import detect, detect_own, has_cue
 from keelmark.store.masking.forms import readings
 from keelmark.store.masking.lookout import Lookout
 from keelmark.store.masking.overwrite import overwrite
+from keelmark.store.masking.rules.outputs import output_of, printing_calls
 from keelmark.store.masking.rules.values import is_identifier_in, may_spread
 from keelmark.store.masking.settings import Settings, load_settings
 from keelmark.store.masking.span import CHOSEN as CHOSEN
@@ -25,6 +26,7 @@ MIN_CHOSEN_CHARS = 3
 
 _IN_PLACE = " in place"  # Ends the kind of a value that is masked only where a rule finds it.
 _FEW_VALUES = 100
+_OPEN_CALLS = 16
 _QUOTING = frozenset(b"\"'\\\n")
 _CONTINUATION_BYTES = bytes(range(0x80, 0xC0))
 
@@ -74,6 +76,7 @@ class Masker:
         self.met: set[bytes] = set()  # The values that it has come across.
         self.settings = settings or (load_settings() if detects else Settings())
         self._whole = False
+        self._printing: deque[bytes] = deque(maxlen=_OPEN_CALLS)  # The latest calls whose output is a secret.
         self._lookouts: tuple[Lookout, Lookout] | None = None
 
     def choose(self, values: Iterable[str], *, whole: bool = False) -> None:
@@ -104,7 +107,7 @@ class Masker:
         """Remember the secrets that the rules find in `data`. True if there are any."""
         frames, has_secrets = Frames.read(data), False
         for text in texts_in(Text(frames.events if frames else data)):
-            for where, span, value in self._detect(text):
+            for where, span, value in (*self._detect(text), *self._printed(text)):
                 has_secrets, known = True, self.values.get(value)
                 if not any(map(may_spread, readings(value, span.kind))) or is_identifier_in(value, where.data, span):
                     self.values.setdefault(value, span.kind + _IN_PLACE)
@@ -127,9 +130,19 @@ class Masker:
             if value.strip(b"*") and not self._is_allowed(value):
                 yield _Found(where, span, value)
 
+    def _printed(self, text: Text) -> Iterator[_Found]:
+        """A transcript has a command in one record, and its output in a later one."""
+        answered = [call for call in self._printing if call in text.data]
+        for span in (span for call in answered for span in output_of(text.data, call)):
+            if not self._is_allowed(value := unmarked(text.data[span.start : span.end])):
+                yield _Found(text, span, value)
+        self._printing += printing_calls(text.data) if self.detects else ()
+
     def worth_learning(self) -> Callable[[bytes], object]:
         """A test that every record's line passes if `learn` could find something in its payload."""
-        return bool if self.settings.rules else lambda line: has_cue(line) or is_disguised(line)
+        if self.settings.rules:
+            return bool
+        return lambda line: has_cue(line) or is_disguised(line) or any(call in line for call in self._printing)
 
     def worth_masking(self) -> Callable[[bytes], object]:
         """A test that every record's line passes if a known value could be in it."""

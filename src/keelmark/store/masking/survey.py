@@ -17,8 +17,8 @@ from keelmark.proof.record import Record, is_withheld
 from keelmark.sources.sdk.replies import is_unreadable_reply
 from keelmark.store.masking.masker import Masker
 from keelmark.store.masking.overwrite import is_hidden, overwrite
-from keelmark.store.masking.pieces import strings_in
 from keelmark.store.masking.span import MAX_VALUE_BYTES, Span
+from keelmark.store.masking.strings import strings_in
 from keelmark.verify.erasures import is_erasure
 
 Lines = Callable[[], Iterable[bytes]]

@@ -22,7 +22,7 @@ _HINT = (
     r"|[a-z]Key|KEY|_PK|_SEED|_SESSION|totp)(?:[Ss]|String|Value|(?:[_-][A-Za-z0-9]+){1,2})?"
 )
 _GLUE = (
-    rf"(?: is:? |'s | to | or | --body |[>|]-|[\s{QUOTES}*,:=|>()\]]|\[None"
+    rf"(?: is:? |'s | to | or | --body |[>|]-|[\s{QUOTES}*,:=|>()\]]|\[None|Str\("
     r"|\.(?:fill|type|send_keys)|\xef\xbc\x9a|\xe2\x94\x82)+"
 )
 _ASIDE = rf""" [^\n:;,="{EDGES}]+:"""  # As in "the key for the billing service: ".
@@ -41,9 +41,10 @@ _PUBLIC_ID = r"(?:toolu|srvtoolu|call|msg|req|resp|chatcmpl|run|thread|asst|file
 
 
 def _hinted(data: bytes, start: int, _end: int) -> Iterator[Span]:
-    hint = near(_HINT).match(data, start, start + 60)
+    hint = near(_HINT).search(data, start, start + 60)
     if not hint:
         return
+    start = hint.start()
     name, is_password = name_before(data, start) + hint[0], bool(near(_PASSWORD_HINT).match(hint[0]))
     for aside in "", f"(?=[^:]{{2,80}}:){_ASIDE}":
         found = near(f"({aside})({_GLUE})").match(data, hint.end(), hint.end() + JUDGED_BYTES)
@@ -106,6 +107,11 @@ RULES = (
     Rule(f"{_HINT}{_GLUE}{_NOT_A_WORD}", _hinted, is_guess=True),
     # As an option of the cue above, an aside that never ends would be read again after each find.
     Rule(f"{_HINT}{_ASIDE}{_GLUE}{_NOT_A_WORD}", _hinted, is_guess=True),
-    Rule(rf"(?:(?i:password){_ASIDE}|{_HINT}(?::| is:?| = \())[ \t]*\r?\n", _hinted, is_guess=True, reads_lines=True),
+    Rule(
+        rf"(?:(?i:password|api key|access token|secret){_ASIDE}|{_HINT}(?::| is:?| = \())[ \t]*\r?\n",
+        _hinted,
+        is_guess=True,
+        reads_lines=True,
+    ),
     Rule(f"{_PAIR_HINT}:? {_USER}{_NOT_A_WORD}", _pair, is_guess=True),
 )

@@ -67,7 +67,7 @@ _HARMLESS_NAME = (
     f"{_WORD_START}(?!{_SERVICE_VARIABLE})"
     f"(?i:(?:{_HARMLESS_WORD}){{1,2}}[ _.-]?(?:token|key)|(?:{_HARMLESS_KEY})[ _.-]?key)[Ss]?$"
     r"|(?i:^pass|(?:by|com|sur|tres|sub|(?:first|second|single|multi|low|high|render|proxy|tests?|all|should)_?)pass"
-    r"|existing_?secret|nopasswd|oldpwd|publickeytoken)$"
+    r"|existing_?secret|update_password|nopasswd|oldpwd|publickeytoken)$"
 )
 # Under these names even a value made of plain words is taken for a secret.
 _SURE_NAME = (

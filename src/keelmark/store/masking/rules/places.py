@@ -30,8 +30,8 @@ _BEFORE_SIGNATURE = (
     rf"(?:[?&]|&amp;)(?:sig|key|code|appid)=|[ ,?&-]Signature=|{QUOTE}(?:[dkpq]|d[pq]|qi){QUOTE}: ?{QUOTE}"
 )
 _HEADER = rf"(?i:authorization)(?:{QUOTE}{{1,2}}\]?)? *[:=] *{QUOTE}?(?:[A-Za-z-]{{3,12}} )?|[Bb]earer |{QUOTE}Basic "
-_COOKIE_HEADER = rf"(?i:cookie){QUOTE}?(?::|,(?:\s*{QUOTE}value{QUOTE}:)?)[\s\[]*"
-_COOKIES = rf"(?:{_COOKIE_HEADER}| -b |--cookie ){QUOTE}?[A-Za-z0-9_.-]+="
+_COOKIE_HEADER = rf"(?i:cookie)[23]?{QUOTE}?(?::|,(?:\s*{QUOTE}value{QUOTE}:)?)[\s\[]*"
+_COOKIES = rf"(?:{_COOKIE_HEADER}| -b |--cookie |<Cookie |(?:Added|Replaced) cookie ){QUOTE}?[A-Za-z0-9_.-]+="
 
 _ARGUMENT = rf"(?:{QUOTE}[^{QUOTES}\n]{{1,120}}?{QUOTE}|[\w.]{{1,40}}),\s*"
 # A password follows these, whatever it looks like: (a cue for re2, what lies between it and the password).

@@ -33,7 +33,10 @@ _STAND_IN = (
     "|(?:0?12?3?4?5?6?7?8?9?0?|456|789|123123|[0-9])(?![0-9])|[ _.:-])"
 )
 _MADE_UP = "(?:test|fake|dummy|mock|example|sample|placeholder|development|secret|token|key|password|updated)"
-_WORD = r"(?:[A-Z]{0,4}[a-z]{2,14}+(?![a-z])|(?:I[dnsf]|To|O[fnr]|By|A[st]|Db)(?![a-z])|[A-Z]{2,14}+(?![A-Za-z]))(?:[0-9]{1,3}(?=[_.-]|[A-Z][a-z]{3}))?"
+_WORD = (
+    r"(?:(?:[A-Z]{0,4}[a-z]{2,14}+|I[dnsf]|To|O[fnr]|By|A[st]|Db)(?![a-z])|[A-Z]{2,14}+(?![A-Za-z]))"
+    r"(?:[0-9]{1,3}(?=[_.-]|[A-Z][a-z]{3}))?"
+)
 _WORDS = rf"(?:{_WORD}|[a-z][0-9](?=_)|T$|[ _./:!?-])++"
 _UNPRONOUNCEABLE = r"(?>[cpstg]h|ng|ck|s[stp]|[^aeiouy]){4}(?<!s)|q[^u]|[jqxz].*[jqxz].*[jqxz]"
 # The part of a token that is the same for everyone: an issuer's prefix, a JWT's header, the head of a key.
