@@ -88,6 +88,17 @@ def test_any_other_password_spreads(value):
         assert "*" * len(value) in masker.value([text])[0]
 
 
+@pytest.mark.parametrize(
+    "text", ["Now accept `ANTHROPIC_API_KEY`:", "# WORKER_SECRET=\n", "ask for a token:\n", "password: "]
+)
+def test_a_value_never_starts_where_its_string_ends(text):
+    row = json.dumps(
+        {"content": [{"text": text}], "stop_reason": None, "a": text, "numLines": 39}, separators=(",", ":")
+    )
+    for payload in row, f"{row}\r\n{row}\n", f"12:{row}\n", row[:-1], json.dumps({"stdout": f"{row}\n{row}"}):
+        assert not Masker().learn(payload.encode())
+
+
 def test_a_state_is_no_secret():
     assert not Masker().learn(b'apiKey = "disabled"')
 

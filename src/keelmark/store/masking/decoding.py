@@ -23,7 +23,8 @@ _UNMARK = bytes.maketrans(OPEN + _ESCAPING + EDGE, b'"\\"')
 _ESCAPE = re.compile(
     rb"\xfe(?:u[dD][89abAB][0-9a-fA-F]{2}\xfeu[dD][c-fC-F][0-9a-fA-F]{2}|u[0-9a-fA-F]{4}|[\xfe\xff\"'nrtbf/])?"
 )
-_DOCUMENT = re.compile(rb'\xff\[?(?:\[|\{)"[^\n\xfd\xff]*[}\]](?=\xff)')  # A string that holds nothing but JSON.
+# A string, a line or a server-sent event that holds nothing but JSON.
+_DOCUMENT = re.compile(rb'[{\[](?:(?<![^\n\xff].)|(?<=data: .))[{\[]?"[^\n\xfd\xff]*[}\]](?=[\r\n\xff]|\Z)')
 _HAS_ESCAPE = re.compile(rb"""\\(?:[nrt"'/\\]|u[0-9a-fA-F]{4})""")
 _LINE_END = re.compile(rb"[\n\xfd\xff]|\Z")
 # A string literal, which may have been cut short. A quote in a word opens none.

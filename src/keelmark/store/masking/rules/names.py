@@ -138,7 +138,8 @@ def _assigned(data: bytes, start: int, _end: int) -> Iterator[Span]:
     elif quote := near(rf"""(?:[bru@]|\w*Secret\w*\()?(?:\"\"\"|'''|{QUOTE})""").match(data, at):
         at = quote.end()
         is_command = sign == b"=" and quote[0] == b"`"
-        if closing or not (is_command or _closes_string(data, first, at)):
+        is_field = closing[-1:] == quote[0][-1:] or (closing and quote[0][-1:] not in (b'"', EDGE))
+        if is_field or not (is_command or _closes_string(data, first, at)):
             end = quoted_end(data, at)
             yield from named(data, name, at, end)
             if change := near(f"{QUOTE} -> {QUOTE}").match(data, end):  # As Terraform plans one.

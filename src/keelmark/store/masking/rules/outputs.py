@@ -68,7 +68,7 @@ def _secret(data: bytes, start: int, end: int) -> Iterator[Span]:
 def _printed(data: bytes, start: int, end: int) -> Iterator[Span]:
     """The output is in the same record: on the next line, or in a later field."""
     for stop in _commands(data, start, end):
-        if near(r"\r?\n\{").match(data, stop):
+        if near(r"\r?\n ?\{").match(data, stop):
             yield from _fields(data, stop)
         elif not (value := near(rf"\r?\n *{_LONE_VALUE}").match(data, stop)):
             yield from _output_after(data, stop)

@@ -95,4 +95,6 @@ def bare_end(data: bytes, at: int, *, opened_by: int | None = None) -> int:
 def word_at(data: bytes, at: int) -> tuple[int, int]:
     """The start and end of a value, in quotes or not."""
     quote = near(f"[bru]?{QUOTE}").match(data, at)
+    if quote and near(r'[\xff"](?:[\]}]+(?:,["\xff{]|\s|$)|,["\xff])').match(data, at):  # It closes a string.
+        return at, at
     return (quote.end(), quoted_end(data, quote.end())) if quote else (at, bare_end(data, at))

@@ -138,6 +138,8 @@ def may_spread(value: bytes) -> bool:
     """Whether other text that equals it is likely to be the same secret."""
     if len(value) < MIN_SPREAD_BYTES or is_one_word(value) or len(set(value)) < 3:
         return False
+    if near(r'"\w+": ?["\d{\[nft]|\w"[}\]]*, ?"\w').search(value):  # It has run on into JSON, which all records hold.
+        return False
     is_made_up = near(rf"(?i)(?:[a-z0-9]{{1,14}}[_.|-])*{_MADE_UP}[0-9]{{0,5}}(?:[_.|-][a-z0-9]{{1,14}})*").fullmatch(
         value
     )
