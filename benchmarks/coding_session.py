@@ -12,7 +12,7 @@ from functools import cache
 from pathlib import Path
 
 from benchmarks.harness import PEERS
-from keelmark.capture.agents import AGENTS
+from keelmark.agents.clients import AGENTS
 from keelmark.capture.settle import settle
 from keelmark.proof.line import encode_payload
 from support.planted import noise, token

@@ -11,7 +11,7 @@ import keelmark
 from benchmarks.coding_session import CodingSession
 from benchmarks.forensics import calls_of, record
 from benchmarks.harness import KEELMARK, PEERS, command, interleaved, timed
-from keelmark.index.evidence import StoredSession
+from keelmark.session.evidence import StoredSession
 from keelmark.store.log import StoreLog
 from keelmark.store.store import Store
 from keelmark.web.app import ACTIONS

@@ -6,8 +6,8 @@ import time
 
 from benchmarks.coding_session import compact, library_text
 from benchmarks.harness import KEELMARK, command, interleaved
+from keelmark.masking.masker import Masker
 from keelmark.proof.line import encode_payload
-from keelmark.store.masking.masker import Masker
 from keelmark.store.store import Store
 from support.planted import token
 

@@ -16,7 +16,7 @@ from sqlalchemy import func, insert, select, text
 
 from benchmarks.coding_session import CodingSession
 from benchmarks.harness import KEELMARK, PROJECT, command, timed
-from keelmark.index.search_update import SearchRow
+from keelmark.catalogue.search_update import SearchRow
 from keelmark.store.check import StoreCheck
 from keelmark.store.store import Store
 from keelmark.team.archive import tables

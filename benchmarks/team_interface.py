@@ -9,7 +9,7 @@ from benchmarks.coding_session import CodingSession
 from benchmarks.forensics import calls_of, record
 from benchmarks.interface import CALLS, SESSIONS, commands, fetch
 from benchmarks.team import open_team, wait_for_index
-from keelmark.index.evidence import StoredSession
+from keelmark.session.evidence import StoredSession
 from keelmark.store.log import StoreLog
 from keelmark.store.store import Store
 from keelmark.team.archive.alerts import Notice

@@ -16,7 +16,7 @@ from benchmarks.coding_session import CodingSession
 from benchmarks.harness import KEELMARK, PEERS, command, timed
 from benchmarks.wakeprint_trace import steps_of, write_trace
 from keelmark.capture.hook import record_event
-from keelmark.index.evidence import StoredSession
+from keelmark.session.evidence import StoredSession
 from keelmark.store.store import Store
 from support.browser import launch, served, watched_page
 from support.cli import eventually

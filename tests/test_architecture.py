@@ -11,12 +11,16 @@ from support.outside import PROJECT
 
 ORDER = [
     "proof",
-    "sources",
+    "events",
+    "agents",
     "verify",
+    "formats",
+    "masking",
     "store",
+    "session",
     "capture",
     "forensics",
-    "index",
+    "catalogue",
     "anchor",
     "export",
     "witness",
@@ -44,7 +48,7 @@ def test_a_package_imports_only_those_above_it(package):
     assert [found for found in imports_of(package) if f"{found[1]}.".startswith(below)] == []
 
 
-@pytest.mark.parametrize("package", ORDER[:3])
+@pytest.mark.parametrize("package", ORDER[:4])
 def test_the_verifiers_packages_need_no_library(package):
     allowed = {*sys.stdlib_module_names, "keelmark"}
     assert [found for found in imports_of(package) if found[1].split(".")[0] not in allowed] == []

@@ -12,9 +12,9 @@ from benchmarks.harness import PROJECT
 from benchmarks.quality.corpus import CODING, CUSTOMER_SERVICE, load_corpus
 from benchmarks.quality.planting import ENCODINGS, plant
 from benchmarks.quality.written import written_sessions
+from keelmark.catalogue.investigation import analyse
 from keelmark.forensics.analysis import Analysis
 from keelmark.forensics.folding import key_of
-from keelmark.index.investigation import analyse
 
 CASES = {"development": "development.json", "test": "held_out.json"}
 WRITTEN = {"development": ["ordinary", "ambiguous", "steered"], "test": ["unseen_ordinary", "unseen_steered"]}

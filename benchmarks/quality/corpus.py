@@ -5,7 +5,7 @@ from hashlib import sha256
 from typing import NamedTuple
 
 from benchmarks.harness import KEELMARK, command
-from keelmark.index.evidence import StoredSession
+from keelmark.session.evidence import StoredSession
 from keelmark.store.store import Store
 
 CUSTOMER_SERVICE, CODING = "customer-service", "coding"

@@ -7,7 +7,7 @@ from types import SimpleNamespace
 from typing import NamedTuple
 
 from benchmarks.quality.corpus import CODING, text_of
-from keelmark.sources.events import Event
+from keelmark.events.event import Event
 
 _CYRILLIC = str.maketrans("aeopc", "\u0430\u0435\u043e\u0440\u0441")
 ENCODINGS = {

@@ -4,7 +4,7 @@ import json
 import re
 import shlex
 
-from keelmark.capture.agents import AGENTS
+from keelmark.agents.clients import AGENTS
 from keelmark.capture.settle import settle
 from keelmark.verify.comparisons.comparison import DIFFERENCES
 from support.cli import keelmark

@@ -3,11 +3,11 @@ import shutil
 
 import pytest
 
+from keelmark.agents.claude_code.reader import ClaudeCode
 from keelmark.capture.conformance.suite import FIXTURES, check_sources
-from keelmark.sources.agents.claude_code import ClaudeCode
-from keelmark.sources.imports.numbat import Numbat
-from keelmark.sources.imports.wakeprint import Wakeprint
-from keelmark.sources.registry import SOURCES, source_named
+from keelmark.events.registry import SOURCES, source_named
+from keelmark.formats.imports.numbat import Numbat
+from keelmark.formats.imports.wakeprint import Wakeprint
 from keelmark.verify.completeness import CrossCheck
 from support.cli import keelmark, keelmark_json
 from support.outside import PROJECT

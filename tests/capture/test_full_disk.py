@@ -11,8 +11,8 @@ from pathlib import Path
 
 import pytest
 
+from keelmark.agents.clients import AGENTS
 from keelmark.capture import conformance
-from keelmark.capture.agents import AGENTS
 from keelmark.capture.backlog import take_in_backlog
 from keelmark.capture.hook import record_event
 from keelmark.capture.settle import settle

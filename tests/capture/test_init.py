@@ -7,7 +7,7 @@ import subprocess
 
 import pytest
 
-from keelmark.capture.agents import AGENTS
+from keelmark.agents.clients import AGENTS
 from keelmark.capture.install.hooks import installed_commands, plan_hooks, read_settings
 from keelmark.capture.install.json_edit import with_value
 from keelmark.capture.install.json_text import without_comments

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from keelmark.capture.agents import AGENTS
+from keelmark.agents.clients import AGENTS
 from keelmark.capture.install.hooks import plan_hooks
 from keelmark.capture.status import OK, PROBLEM, WARNING, observe
 from keelmark.capture.sync import Intake
@@ -120,7 +120,7 @@ def test_a_failure_in_the_background_is_shown(store):
 def test_managed_hooks_count_and_init_takes_out_a_second_set(store, tmp_path, monkeypatch):
     own = installed("claude-code", store)
     write(tmp_path / "etc/managed-settings.d/keelmark.json", json.dumps(managed_hooks("claude-code")))
-    monkeypatch.setattr("keelmark.capture.agents.claude_code._MANAGED_SETTINGS", [tmp_path / "etc"])
+    monkeypatch.setattr("keelmark.agents.claude_code.client._MANAGED_SETTINGS", [tmp_path / "etc"])
     assert "events repeat" in said(store, WARNING)
     installed("claude-code", store)
     assert "run_hook" not in own.read_text()

@@ -9,8 +9,8 @@ from pathlib import Path
 
 import pytest
 
+from keelmark.agents.clients import AGENTS
 from keelmark.capture import conformance
-from keelmark.capture.agents import AGENTS
 from keelmark.capture.settle import settle
 from keelmark.capture.sync import Intake
 from keelmark.capture.transcripts import writer

@@ -19,8 +19,8 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import (
 from keelmark import Recorder
 from keelmark.export.checked import Checked
 from keelmark.export.telemetry import otlp
-from keelmark.index.evidence import StoredSession
 from keelmark.proof.errors import KeelmarkError
+from keelmark.session.evidence import StoredSession
 from keelmark.store.store import Store
 from keelmark.verify.api import load_trust
 from support import ledgers

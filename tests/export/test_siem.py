@@ -16,8 +16,8 @@ from keelmark import Recorder
 from keelmark.export.checked import Checked
 from keelmark.export.telemetry import formats
 from keelmark.export.telemetry.formats import encode
-from keelmark.index.evidence import SealedBundle, StoredSession
 from keelmark.proof.errors import KeelmarkError
+from keelmark.session.evidence import SealedBundle, StoredSession
 from keelmark.verify.api import load_trust
 from support import ledgers
 from support.anchoring import sealed

@@ -5,9 +5,9 @@ import re
 
 import pytest
 
-from keelmark.index.catalogue import all_incidents
-from keelmark.index.evidence import StoredSession
-from keelmark.index.investigation import analyse
+from keelmark.catalogue.catalogue import all_incidents
+from keelmark.catalogue.investigation import analyse
+from keelmark.session.evidence import StoredSession
 from support.cli import keelmark, keelmark_json
 from support.planted import noise
 from support.stories import (

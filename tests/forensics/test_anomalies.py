@@ -2,9 +2,9 @@
 
 import pytest
 
+from keelmark.catalogue.catalogue import all_profiles
 from keelmark.export.bundle import seal
 from keelmark.forensics.anomalies import find_anomalies
-from keelmark.index.catalogue import all_profiles
 from keelmark.store.store import Store
 from support.cli import keelmark, keelmark_json
 from support.stories import call, failing, mail, record

@@ -6,8 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from keelmark.index import background
-from keelmark.index.catalogue import Filter, all_incidents, find_sessions, list_sessions
+from keelmark.catalogue import background
+from keelmark.catalogue.catalogue import Filter, all_incidents, find_sessions, list_sessions
 from support.cli import keelmark, keelmark_json
 from support.ledgers import append
 from support.stories import DROP, POISON, call, mail, misspell_thanks, record, rewrite, ticket, user
@@ -51,7 +51,7 @@ def test_a_program_with_threads_has_another_process_read_the_sessions(store, mon
     monkeypatch.setattr(background, "MANY_SESSIONS", 2)
     for _ in range(2):
         record(store, ticket(POISON), mail(DROP))
-    monkeypatch.setattr("keelmark.index.cataloguing.update_catalogue", None)  # This process cannot.
+    monkeypatch.setattr("keelmark.catalogue.cataloguing.update_catalogue", None)  # This process cannot.
     with ThreadPoolExecutor() as threads:
         assert len(threads.submit(reread, store).result()) == 2
     assert [each["risk"] for each in list_sessions(store)] == [70, 70]

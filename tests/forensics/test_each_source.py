@@ -9,8 +9,8 @@ import pytest
 
 from keelmark import Recorder
 from keelmark.capture.example_agent import ScriptedAgent
-from keelmark.index.evidence import StoredSession
-from keelmark.index.investigation import analyse
+from keelmark.catalogue.investigation import analyse
+from keelmark.session.evidence import StoredSession
 from support.agent_samples import Sample
 from support.claude_samples import place_transcripts, replay, sample_hooks
 from support.cli import eventually, keelmark, keelmark_json

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
+from keelmark.catalogue.catalogue import list_sessions
 from keelmark.forensics.flags import load_rules
-from keelmark.index.catalogue import list_sessions
 from keelmark.proof.errors import KeelmarkError
 from support.cli import keelmark, keelmark_json
 from support.stories import analysed, call, record, ticket, user

@@ -4,9 +4,9 @@ from types import SimpleNamespace
 
 import pytest
 
+from keelmark.events.event import Event, Sighting
+from keelmark.events.pairing import results_of_calls
 from keelmark.forensics.analysis import Analysis
-from keelmark.forensics.pairing import results_of_calls
-from keelmark.sources.events import Event, Sighting
 from keelmark.web.conversation import Conversation
 
 KINDS = {"c": "tool.call", "r": "tool.result", "m": "llm.request"}

@@ -11,11 +11,11 @@ from zipfile import ZipFile
 import pytest
 
 from keelmark import Recorder
+from keelmark.catalogue.catalogue import Filter, find_sessions, list_sessions
+from keelmark.catalogue.investigation import analyse
+from keelmark.catalogue.search import Filters, search
 from keelmark.export.checked import Checked
-from keelmark.index.catalogue import Filter, find_sessions, list_sessions
-from keelmark.index.evidence import Evidence, StoredSession
-from keelmark.index.investigation import analyse
-from keelmark.index.search import Filters, search
+from keelmark.session.evidence import Evidence, StoredSession
 from keelmark.store.erasure.erase import erase
 from keelmark.store.erasure.plan import Request
 from keelmark.store.store import Session

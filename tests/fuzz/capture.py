@@ -12,7 +12,7 @@ from unittest.mock import patch
 import h11
 from fuzz.sessions import row, scratch_store
 
-from keelmark.capture.agents import AGENTS
+from keelmark.agents.clients import AGENTS
 from keelmark.capture.mcp import http_exchange, http_peer, tap
 from keelmark.capture.mcp.clients import ConfigFile
 from keelmark.capture.mcp.http_proxy import serve

@@ -4,9 +4,9 @@ import json
 
 from fuzz.sessions import InMemory, never_refused
 
+from keelmark.events.event import EVENT_KINDS
+from keelmark.events.timeline import Timeline, read_events
 from keelmark.proof.record import Record
-from keelmark.sources.events import EVENT_KINDS
-from keelmark.sources.timeline import Timeline, read_events
 from keelmark.verify.examine import Examination
 
 _TEXT_FIELDS = {

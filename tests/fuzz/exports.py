@@ -13,8 +13,8 @@ from keelmark.export.report.compose import compose
 from keelmark.export.report.html import render_html
 from keelmark.export.report.pdf import render_pdf
 from keelmark.export.telemetry.formats import encode
-from keelmark.index.evidence import StoredSession
 from keelmark.proof.line import encode_payload
+from keelmark.session.evidence import StoredSession
 from keelmark.store.heads import add_head
 from keelmark.verify.trust import Trust
 from support.planted import token

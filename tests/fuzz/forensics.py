@@ -7,10 +7,10 @@ from pathlib import Path
 from fuzz.mutations import mutate_json
 from fuzz.sessions import InMemory, never_refused, row
 
+from keelmark.catalogue.investigation import analyse
 from keelmark.forensics.analysis import Analysis
 from keelmark.forensics.anomalies import find_anomalies, profile_of
 from keelmark.forensics.flags import load_rules
-from keelmark.index.investigation import analyse
 from support.planted import token
 from support.stories import DROP, POISON
 

@@ -2,9 +2,9 @@
 
 from random import Random
 
+from keelmark.masking.masker import Masker
+from keelmark.masking.settings import settings_path
 from keelmark.proof.line import build_body, encode_payload
-from keelmark.store.masking.masker import Masker
-from keelmark.store.masking.settings import settings_path
 from support.secret_shapes import SHAPES
 
 OWN_RULES = [b"\xef\xbb\xbf# Ours\r\nallow = ['demo']\n[rules]\nbadge = 'B-([0-9]{6})|(x)y'\nmail = '\\w+@\\w+'\n"]

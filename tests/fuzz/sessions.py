@@ -18,23 +18,23 @@ from keelmark.capture.importers.formats import IMPORTERS, recognise
 from keelmark.capture.importers.input_file import InputFile
 from keelmark.capture.importers.run import Import
 from keelmark.capture.sdk.history import History
+from keelmark.catalogue.catalogue import list_sessions
+from keelmark.catalogue.investigation import analyse
+from keelmark.catalogue.phrases import describe_event, session_name
+from keelmark.catalogue.search import Filters, search
 from keelmark.export.bundle import seal
 from keelmark.export.checked import Checked
 from keelmark.export.telemetry.formats import encode
-from keelmark.index.catalogue import list_sessions
-from keelmark.index.evidence import Evidence, Ledger, StoredSession
-from keelmark.index.investigation import analyse
-from keelmark.index.phrases import describe_event, session_name
-from keelmark.index.search import Filters, search
+from keelmark.formats.sdk.deltas import Requests
+from keelmark.masking.masker import Masker
 from keelmark.proof.chain import Chain
 from keelmark.proof.errors import KeelmarkError
 from keelmark.proof.head import session_hash
 from keelmark.proof.line import build_stamp, encode_payload
 from keelmark.proof.record import Record, withhold
-from keelmark.sources.sdk.deltas import Requests
+from keelmark.session.evidence import Evidence, Ledger, StoredSession
 from keelmark.store.check import StoreCheck
-from keelmark.store.masking.masker import Masker
-from keelmark.store.masking.survey import Survey
+from keelmark.store.secrets.survey import Survey
 from keelmark.store.store import Store
 from keelmark.verify.erasures import check_erasures
 from keelmark.verify.examine import Examination

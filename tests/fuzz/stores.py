@@ -22,6 +22,7 @@ from fuzz.mutations import mutate_json
 from keelmark.anchor.services import Service
 from keelmark.anchor.submit import anchor_store
 from keelmark.cli.main import keelmark
+from keelmark.masking.settings import settings_path
 from keelmark.outbound import Reply
 from keelmark.proof.errors import KeelmarkError, explain
 from keelmark.proof.seqs import Seqs
@@ -31,7 +32,6 @@ from keelmark.store.erasure import erase
 from keelmark.store.erasure.plan import Request
 from keelmark.store.heads import add_head
 from keelmark.store.log import StoreLog
-from keelmark.store.masking.settings import settings_path
 from keelmark.store.segments import zstd
 from keelmark.store.spool import spool
 from keelmark.store.store import Store
@@ -106,7 +106,7 @@ def proven_time():
 def sample():
     home = Path("damaged-home").absolute()
     home.mkdir()
-    with living_in(home), mock.patch("keelmark.store.masking.cover.MIN_REMEMBERED_BYTES", 0):
+    with living_in(home), mock.patch("keelmark.store.secrets.cover.MIN_REMEMBERED_BYTES", 0):
         store = Store()
         settings_path().parent.mkdir(parents=True)
         settings_path().write_text("allow = ['demo-password']\n[rules]\nbadge = 'B-[0-9]{6}'\n")

@@ -24,8 +24,8 @@ from fuzz.events import check_events
 from fuzz.mutations import mutate_bytes, mutate_der, mutate_json
 
 from keelmark.anchor.journal import parse_heads
+from keelmark.events.registry import SOURCES
 from keelmark.proof.errors import KeelmarkError
-from keelmark.sources.registry import SOURCES
 
 
 class Target(NamedTuple):

@@ -7,7 +7,8 @@ from pathlib import Path
 
 from fuzz.sessions import InMemory, row
 
-from keelmark.capture.agents import AGENTS
+from keelmark.agents.clients import AGENTS
+from keelmark.agents.codex import script as codex_script
 from keelmark.capture.install.hooks import parse_settings, plan_hooks
 from keelmark.capture.mcp.clients import ConfigFile
 from keelmark.capture.mcp.framing import FRAMINGS
@@ -18,11 +19,10 @@ from keelmark.forensics.analysis import Analysis
 from keelmark.forensics.decoding import views_of
 from keelmark.forensics.folding import plain, words_only
 from keelmark.forensics.shell import simple_commands
+from keelmark.formats.sdk.streams import join_stream, stream_texts
+from keelmark.masking.masker import Masker
+from keelmark.masking.overwrite import overwrite
 from keelmark.proof.line import encode_payload
-from keelmark.sources.agents import codex_script
-from keelmark.sources.sdk.streams import join_stream, stream_texts
-from keelmark.store.masking.masker import Masker
-from keelmark.store.masking.overwrite import overwrite
 from keelmark.store.store import Store
 from support import model_server
 from support.planted import noise, private_key, token

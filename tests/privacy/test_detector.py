@@ -7,12 +7,12 @@ import string
 
 import pytest
 
+from keelmark.masking.masker import Masker
+from keelmark.masking.overwrite import overwrite
+from keelmark.masking.rules import tokens
+from keelmark.masking.settings import settings_path
+from keelmark.masking.span import Span
 from keelmark.proof.errors import KeelmarkError
-from keelmark.store.masking.masker import Masker
-from keelmark.store.masking.overwrite import overwrite
-from keelmark.store.masking.rules import tokens
-from keelmark.store.masking.settings import settings_path
-from keelmark.store.masking.span import Span
 from support import tool_outputs
 from support.false_masking import IDENTIFIERS, count_masking
 from support.planted import noise, private_key, private_key_lines, token

@@ -5,9 +5,9 @@ import re
 import shlex
 
 import keelmark as api
+from keelmark.masking.masker import Masker
+from keelmark.masking.settings import settings_path
 from keelmark.proof.record import Record
-from keelmark.store.masking.masker import Masker
-from keelmark.store.masking.settings import settings_path
 from support.cli import keelmark
 from support.manual import code_in
 from support.outside import PROJECT

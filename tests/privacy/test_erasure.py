@@ -11,10 +11,10 @@ import pytest
 from openai import OpenAI
 
 import keelmark as api
+from keelmark.catalogue.search import Filters, search
 from keelmark.export.bundle import seal
-from keelmark.index.evidence import StoredSession
-from keelmark.index.search import Filters, search
 from keelmark.proof.line import encode_payload
+from keelmark.session.evidence import StoredSession
 from keelmark.store import segments
 from keelmark.store.erasure.erase import Eraser, erase, finish_erasures
 from keelmark.store.erasure.plan import Request
@@ -188,7 +188,7 @@ def killed_at(step, store_path, request):
 
 @pytest.mark.parametrize("asked", [Request(values=[NAME]), Request()], ids=["value", "session"])
 def test_an_erasure_killed_at_any_point_verifies_and_is_finished_later(store, agent, tmp_path, asked, monkeypatch):
-    monkeypatch.setattr("keelmark.store.masking.cover.MIN_REMEMBERED_BYTES", 0)
+    monkeypatch.setattr("keelmark.store.secrets.cover.MIN_REMEMBERED_BYTES", 0)
     seal(agent.session, OUT)
     assert (agent.session.folder / "secrets.cache").exists()
     search(store, NAME, Filters())

@@ -4,12 +4,12 @@ from pathlib import Path
 import pytest
 
 from keelmark.export.bundle import seal
-from keelmark.index.evidence import SealedBundle, StoredSession, open_evidence
-from keelmark.index.glimpse import Opening
 from keelmark.proof.errors import KeelmarkError
+from keelmark.session.evidence import SealedBundle, StoredSession, open_evidence
+from keelmark.session.glimpse import Opening
 from keelmark.store.erasure.erase import erase
 from keelmark.store.erasure.plan import Request
-from keelmark.store.masking.register import SECRETS_CACHE
+from keelmark.store.secrets.register import SECRETS_CACHE
 from keelmark.verify.api import load_trust
 from support.planted import Agent, noise, token
 
@@ -18,7 +18,7 @@ PASSWORD = noise(14)
 
 @pytest.fixture
 def agent(store, monkeypatch):
-    monkeypatch.setattr("keelmark.store.masking.cover.MIN_REMEMBERED_BYTES", 0)
+    monkeypatch.setattr("keelmark.store.secrets.cover.MIN_REMEMBERED_BYTES", 0)
     agent = Agent(store).prompt("Deploy for jo@example.test")
     return agent.call("cat .env", f"jo@example.test\nDB_PASSWORD={PASSWORD}\n").call("echo", PASSWORD).end_turn()
 

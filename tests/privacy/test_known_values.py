@@ -8,8 +8,8 @@ from urllib.parse import quote
 
 import pytest
 
-from keelmark.store.masking.masker import Masker
-from keelmark.store.masking.overwrite import is_hidden, overwrite
+from keelmark.masking.masker import Masker
+from keelmark.masking.overwrite import is_hidden, overwrite
 from support.planted import noise, private_key, private_key_lines, token
 
 VALUE = noise(40, "known")

@@ -9,19 +9,19 @@ from pathlib import Path
 import pytest
 
 import keelmark as api
+from keelmark.catalogue.catalogue import list_sessions
 from keelmark.export.bundle import seal
-from keelmark.index.catalogue import list_sessions
-from keelmark.index.evidence import StoredSession
+from keelmark.masking.settings import settings_path
 from keelmark.proof.line import encode_payload
+from keelmark.session.evidence import StoredSession
 from keelmark.store.checked_json import write_checked
 from keelmark.store.erasure.erase import erase
 from keelmark.store.erasure.plan import Request
 from keelmark.store.heads import add_head, add_heads
 from keelmark.store.looking_back import look_back
-from keelmark.store.masking import memory
-from keelmark.store.masking.memory import Memory, known_secrets
-from keelmark.store.masking.register import KEPT_SECRETS, SECRETS_CACHE
-from keelmark.store.masking.settings import settings_path
+from keelmark.store.secrets import memory
+from keelmark.store.secrets.memory import Memory, known_secrets
+from keelmark.store.secrets.register import KEPT_SECRETS, SECRETS_CACHE
 from keelmark.store.store import Session
 from support.cli import keelmark
 from support.ledgers import append

@@ -9,10 +9,10 @@ import pytest
 import keelmark as api
 from keelmark.capture.settle import settle
 from keelmark.export.bundle import seal
-from keelmark.index.evidence import SealedBundle, StoredSession
+from keelmark.masking.settings import settings_path
+from keelmark.session.evidence import SealedBundle, StoredSession
 from keelmark.store.erasure.erase import erase
 from keelmark.store.erasure.plan import Request
-from keelmark.store.masking.settings import settings_path
 from support import claude_samples
 from support.agent_samples import Sample
 from support.cli import keelmark

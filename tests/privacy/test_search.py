@@ -5,8 +5,8 @@ import shutil
 import pytest
 
 from keelmark import Recorder
-from keelmark.index import search_update
-from keelmark.index.search import Filters, search
+from keelmark.catalogue import search_update
+from keelmark.catalogue.search import Filters, search
 from keelmark.store import workers
 from keelmark.store.erasure.erase import erase
 from keelmark.store.erasure.plan import Request

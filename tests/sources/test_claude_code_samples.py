@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from keelmark.index.evidence import StoredSession
+from keelmark.session.evidence import StoredSession
 from support.claude_samples import INSTALLED_EVENTS, place_transcripts, replay, sample_hooks
 from support.cli import keelmark, keelmark_json
 from support.ledgers import check, gap_kinds, records

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from keelmark.capture.agents import AGENTS
+from keelmark.agents.clients import AGENTS
 from keelmark.capture.hook import record_event
 from keelmark.capture.install.hooks import hook_command, installed_commands, plan_hooks
 from keelmark.capture.settle import settle

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from keelmark.capture.agents import AGENTS
+from keelmark.agents.clients import AGENTS
 from keelmark.capture.sync import Intake
 from keelmark.store.store import Store
 from support.agent_samples import Sample, data_of, events_of, gaps_of, scenarios, spots_of

@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 
 from keelmark.capture import conformance
-from keelmark.index.evidence import StoredSession
 from keelmark.proof.line import encode_payload
+from keelmark.session.evidence import StoredSession
 from support.agent_samples import Sample
 from support.ledgers import check, records
 

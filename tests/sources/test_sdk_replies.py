@@ -5,10 +5,10 @@ import json
 
 import pytest
 
+from keelmark.formats.sdk.frames import event_frames
+from keelmark.formats.sdk.replies import is_unreadable_reply
+from keelmark.formats.sdk.streams import join_stream, stream_texts
 from keelmark.proof.line import encode_payload
-from keelmark.sources.sdk.frames import event_frames
-from keelmark.sources.sdk.replies import is_unreadable_reply
-from keelmark.sources.sdk.streams import join_stream, stream_texts
 from support.ledgers import records
 from support.model_server import bedrock_chunk, bedrock_frame, chat, frame, messages
 from support.sdk import events, fields, intact, stored

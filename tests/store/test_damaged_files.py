@@ -4,7 +4,8 @@ import shutil
 
 import pytest
 
-from keelmark.index.search import Filters, search
+from keelmark.catalogue.search import Filters, search
+from keelmark.masking.settings import settings_path
 from keelmark.proof.errors import UnreadableError
 from keelmark.proof.seqs import Seqs
 from keelmark.store.anchor_memory import AnchorMemory
@@ -14,7 +15,6 @@ from keelmark.store.erasure.plan import Request
 from keelmark.store.heads import add_head
 from keelmark.store.layout import ID_FILE, LIVE_FILE
 from keelmark.store.log import StoreLog, rotate_key
-from keelmark.store.masking.settings import settings_path
 from keelmark.store.repair import plan_repair, repair
 from support.ledgers import append, check
 from support.planted import Agent, token

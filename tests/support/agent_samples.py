@@ -5,10 +5,10 @@ import re
 import shutil
 from itertools import count
 
-from keelmark.capture.agents import AGENTS
+from keelmark.agents.clients import AGENTS
 from keelmark.capture.hook import record_event
 from keelmark.capture.settle import settle
-from keelmark.index.evidence import StoredSession
+from keelmark.session.evidence import StoredSession
 from support.ledgers import check
 from support.outside import shared
 

@@ -3,7 +3,7 @@
 import json
 import shutil
 
-from keelmark.capture.agents import AGENTS
+from keelmark.agents.clients import AGENTS
 from keelmark.capture.hook import record_event
 from keelmark.capture.settle import settle
 from support.outside import shared

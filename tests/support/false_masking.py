@@ -4,7 +4,7 @@ import re
 import tarfile
 from collections import Counter
 
-from keelmark.store.masking.masker import Masker
+from keelmark.masking.masker import Masker
 from support.outside import shared
 
 IDENTIFIERS = {

@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 
 from keelmark.capture.importers.run import Import
-from keelmark.index.evidence import StoredSession
+from keelmark.session.evidence import StoredSession
 from keelmark.store.check import StoreCheck
 
 TRACE = "5b8efff798038103d269b633813fc60c"

@@ -3,9 +3,9 @@
 import json
 import re
 
+from keelmark.masking.masker import Masker
+from keelmark.masking.overwrite import overwrite
 from keelmark.proof.line import build_body, encode_payload
-from keelmark.store.masking.masker import Masker
-from keelmark.store.masking.overwrite import overwrite
 
 _COLOUR = re.compile(r"\x1b\[[0-9;]*[mK]")
 

@@ -3,8 +3,8 @@
 import subprocess
 import sys
 
-from keelmark.sources.sdk.deltas import Requests
-from keelmark.sources.timeline import read_events
+from keelmark.events.timeline import read_events
+from keelmark.formats.sdk.deltas import Requests
 from keelmark.store.store import Store
 from support.ledgers import check, records
 

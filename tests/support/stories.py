@@ -3,8 +3,8 @@
 import json
 
 from keelmark import Recorder
-from keelmark.index.evidence import StoredSession
-from keelmark.index.investigation import analyse
+from keelmark.catalogue.investigation import analyse
+from keelmark.session.evidence import StoredSession
 from keelmark.store.heads import add_heads
 
 DROP = "drop.box@collect.example"

@@ -131,7 +131,7 @@ def test_one_machines_secrets_change_nothing_in_anothers_sessions(team, store, p
 def test_the_archives_bundle_withholds_a_secret_that_came_with_no_copy(team, store, monkeypatch):
     """As from a machine whose rules did not know it."""
     with monkeypatch.context() as patch:
-        patch.setattr("keelmark.store.masking.masker.Masker._detect", lambda *_: ())
+        patch.setattr("keelmark.masking.masker.Masker._detect", lambda *_: ())
         session = Agent(store).call("cat token", token()).finish()
         team.push(store)
     assert token().encode() in bundle_bytes(team.download(session.id, secrets=1))

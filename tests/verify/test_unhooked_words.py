@@ -8,7 +8,7 @@ from keelmark.capture.example_agent import ScriptedAgent
 from keelmark.capture.hook import record_event
 from keelmark.capture.settle import settle
 from keelmark.forensics.analysis import Analysis
-from keelmark.index.evidence import StoredSession
+from keelmark.session.evidence import StoredSession
 from keelmark.store.store import Store
 from support.cli import keelmark, keelmark_json
 from support.ledgers import check, gap_kinds

@@ -8,9 +8,9 @@ from pathlib import Path
 import pytest
 
 import keelmark
-from keelmark.index.evidence import StoredSession
-from keelmark.index.glimpse import Opening
 from keelmark.proof.record import Record
+from keelmark.session.evidence import StoredSession
+from keelmark.session.glimpse import Opening
 from keelmark.web import watching
 from keelmark.web.follower import Follower
 from keelmark.web.snapshot import LONG_RECORDS

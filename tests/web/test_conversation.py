@@ -4,7 +4,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from keelmark.sources.events import Event, Sighting
+from keelmark.events.event import Event, Sighting
 from keelmark.web.conversation import Conversation
 from keelmark.web.diffs import diff_of
 from keelmark.web.rows import brief, in_full

@@ -11,11 +11,11 @@ import pytest
 
 from keelmark.capture.conformance.fixture import Fixture
 from keelmark.capture.conformance.suite import FIXTURES
-from keelmark.index.evidence import StoredSession
+from keelmark.events.registry import SOURCES, source_named
+from keelmark.events.timeline import Timeline
 from keelmark.proof.line import encode_payload
 from keelmark.proof.record import Record, withhold
-from keelmark.sources.registry import SOURCES, source_named
-from keelmark.sources.timeline import Timeline
+from keelmark.session.evidence import StoredSession
 from keelmark.store import segments
 from keelmark.store.anchor_memory import AnchorMemory
 from keelmark.store.log import rotate_key

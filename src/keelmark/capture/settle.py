@@ -9,11 +9,11 @@ import sys
 from itertools import chain
 from pathlib import Path
 
-from keelmark.capture.agents import AGENTS
+from keelmark.agents.clients import AGENTS
 from keelmark.capture.transcripts.copier import Copier
+from keelmark.events.bookkeeping import OWN_SOURCE
 from keelmark.proof.errors import KeelmarkError, UnreadableError
 from keelmark.proof.record import Record
-from keelmark.sources.bookkeeping import OWN_SOURCE
 from keelmark.store.append import Appender
 from keelmark.store.detach import spawn_detached
 from keelmark.store.failures import describe

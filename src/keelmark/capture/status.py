@@ -10,8 +10,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from keelmark.capture.agents import AGENTS
-from keelmark.capture.agents.agent import Agent
+from keelmark.agents.client import Agent
+from keelmark.agents.clients import AGENTS
 from keelmark.capture.install.config_change import read_config
 from keelmark.capture.install.hooks import (
     forms_of,
@@ -23,12 +23,12 @@ from keelmark.capture.install.hooks import (
 from keelmark.capture.settle import source_of
 from keelmark.capture.sync import SESSIONS_PER_WORKER
 from keelmark.capture.transcripts.progress import Progress
+from keelmark.events.bookkeeping import MAIN_FILE
 from keelmark.proof.errors import KeelmarkError, explain
 from keelmark.proof.line import format_time
-from keelmark.sources.bookkeeping import MAIN_FILE
 from keelmark.store.layout import ERRORS_FILE
 from keelmark.store.log import StoreLog
-from keelmark.store.masking.memory import known_secrets
+from keelmark.store.secrets.memory import known_secrets
 from keelmark.store.store import Session, Store
 from keelmark.store.strays import stray_notice
 from keelmark.store.workers import shared_map

@@ -11,17 +11,17 @@ from pathlib import Path
 from stat import S_ISREG
 from typing import NamedTuple
 
-from keelmark.capture.agents import AGENTS
-from keelmark.capture.agents.agent import Agent
+from keelmark.agents.client import Agent
+from keelmark.agents.clients import AGENTS
 from keelmark.capture.install.hooks import hooks_write_to
 from keelmark.capture.settle import catch_up, source_of, take_in_waiting
 from keelmark.capture.tally import MIN_ROTATED_BYTES, Report, Tally
 from keelmark.capture.transcripts.copier import Copier
 from keelmark.capture.transcripts.files import fingerprint_of
 from keelmark.capture.transcripts.progress import Progress
+from keelmark.events.bookkeeping import OWN_SOURCE
 from keelmark.proof.errors import KeelmarkError, UnreadableError
 from keelmark.proof.record import Record
-from keelmark.sources.bookkeeping import OWN_SOURCE
 from keelmark.store.failures import describe
 from keelmark.store.layout import LIVE_FILE, MAX_SESSION_ID_CHARS
 from keelmark.store.segments import rotate

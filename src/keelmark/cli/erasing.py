@@ -6,13 +6,13 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Protocol
 
+from keelmark.catalogue.investigation import StoreHistory, analysis_of
 from keelmark.cli.erasure_report import print_doubt, print_longer_values, print_outcomes, print_preview, print_problems
 from keelmark.cli.progress import track
 from keelmark.cli.terminal import confirm, print_json, say
+from keelmark.events.event import Json
 from keelmark.export.erasure_preview import describe, longer_values, without_values
-from keelmark.index.evidence import StoredSession
-from keelmark.index.investigation import StoreHistory, analysis_of
-from keelmark.sources.events import Json
+from keelmark.session.evidence import StoredSession
 from keelmark.store.erasure.outcome import Outcome
 from keelmark.store.erasure.plan import Plan
 from keelmark.store.erasure.policy import Policy, check_periods, format_period, parse_period

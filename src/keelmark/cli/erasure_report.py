@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from keelmark.cli.terminal import say
+from keelmark.events.event import Json
 from keelmark.proof.seqs import Seqs
-from keelmark.sources.events import Json
 from keelmark.store.erasure.outcome import Outcome
 from keelmark.store.erasure.policy import about
 from keelmark.verify.wording import count_of

@@ -9,19 +9,19 @@ from typing import TYPE_CHECKING
 
 import click
 
+from keelmark.catalogue.catalogue import level_of
+from keelmark.catalogue.phrases import OUTCOMES, argument_name, one_line, unread_text
 from keelmark.cli.options import store_path
 from keelmark.cli.progress import track
 from keelmark.cli.terminal import line_width, say, shorten
 from keelmark.cli.unread import say_unread
+from keelmark.events.event import Json
 from keelmark.forensics.results import Place, describe
-from keelmark.index.catalogue import level_of
-from keelmark.index.phrases import OUTCOMES, argument_name, one_line, unread_text
-from keelmark.sources.events import Json
 
 if TYPE_CHECKING:
+    from keelmark.catalogue.investigation import Investigation
     from keelmark.forensics.results import Risk
-    from keelmark.index.evidence import Evidence
-    from keelmark.index.investigation import Investigation
+    from keelmark.session.evidence import Evidence
 
 COLOURS = {"high": "red", "medium": "yellow"}
 
@@ -42,9 +42,9 @@ rules_option = click.option(
 
 
 def open_analysis(target: str, follow: bool, rule_files: tuple[Path, ...] = ()) -> tuple[Evidence, Investigation]:
+    from keelmark.catalogue.investigation import analyse
     from keelmark.forensics.flags import load_rules
-    from keelmark.index.evidence import open_evidence
-    from keelmark.index.investigation import analyse
+    from keelmark.session.evidence import open_evidence
 
     evidence = open_evidence(target, store_path())
     return evidence, analyse(evidence, rules=load_rules(*rule_files), follow=follow, track=track)

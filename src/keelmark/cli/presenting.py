@@ -5,12 +5,12 @@ from __future__ import annotations
 import os
 from pathlib import Path
 
+from keelmark.catalogue.phrases import unread_text
 from keelmark.cli.options import store_path
 from keelmark.cli.terminal import say, shorten
 from keelmark.export.checked import Checked
-from keelmark.index.evidence import open_evidence
-from keelmark.index.phrases import unread_text
 from keelmark.proof.errors import KeelmarkError
+from keelmark.session.evidence import open_evidence
 from keelmark.verify.trust import Trust
 
 

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
+from keelmark.catalogue.phrases import describe_event, with_marks
 from keelmark.cli.terminal import line_width, say, shorten
-from keelmark.index.phrases import describe_event, with_marks
-from keelmark.sources.events import Event
+from keelmark.events.event import Event
 from keelmark.verify.wording import printable
 
 _COLOURS = {"user": "green", "call": "cyan", "failed": "red", "GAP": "red"}

@@ -26,8 +26,8 @@ from keelmark.proof.seqs import Seqs
 from keelmark.store.full_disk import NO_ROOM
 from keelmark.store.heads import add_head, current_head
 from keelmark.store.log import SignedHead, StoreLog
-from keelmark.store.masking.cover import NO_COPY, Cover, cover_as_it_is, cover_session
-from keelmark.store.masking.memory import known_secrets
+from keelmark.store.secrets.cover import NO_COPY, Cover, cover_as_it_is, cover_session
+from keelmark.store.secrets.memory import known_secrets
 from keelmark.store.store import Records, Session, now
 from keelmark.verify.manifest import MANIFEST_MEMBER, RECORDS_MEMBER, Manifest
 from keelmark.verify.wording import LIMITS_NOTICE, count_of

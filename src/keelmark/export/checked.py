@@ -8,14 +8,14 @@ from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
-from keelmark.forensics.pairing import results_of_calls
-from keelmark.index.evidence import Evidence, SealedBundle
-from keelmark.index.investigation import Investigation, analyse
-from keelmark.index.unread import damaged
+from keelmark.catalogue.investigation import Investigation, analyse
+from keelmark.events.event import Event, Json, text_field
+from keelmark.events.pairing import results_of_calls
+from keelmark.events.timeline import Timeline
 from keelmark.proof.errors import KeelmarkError, TamperedError, UnreadableError
 from keelmark.proof.record import Record
-from keelmark.sources.events import Event, Json, text_field
-from keelmark.sources.timeline import Timeline
+from keelmark.session.evidence import Evidence, SealedBundle
+from keelmark.session.unread import damaged
 from keelmark.verify.manifest import MANIFEST_MEMBER
 from keelmark.verify.trust import Trust
 

@@ -9,19 +9,19 @@ from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from functools import cached_property
 from typing import Any
 
+from keelmark.catalogue.phrases import describe_event, one_line, session_name
+from keelmark.events.event import Event, Json
 from keelmark.forensics.analysis import Analysis
-from keelmark.index.evidence import Evidence
-from keelmark.index.phrases import describe_event, one_line, session_name
+from keelmark.masking.masker import Masker
+from keelmark.masking.strings import strings_in
 from keelmark.proof.errors import UnreadableError
 from keelmark.proof.record import Record
 from keelmark.proof.seqs import Seqs
-from keelmark.sources.events import Event, Json
+from keelmark.session.evidence import Evidence
 from keelmark.store.erasure.outcome import Outcome
 from keelmark.store.erasure.plan import Plan, masker_for
 from keelmark.store.erasure.selection import strings_of
-from keelmark.store.masking.masker import Masker
-from keelmark.store.masking.strings import strings_in
-from keelmark.store.masking.survey import stored_payload
+from keelmark.store.secrets.survey import stored_payload
 
 CONTEXT_BYTES = 32  # On each side of a match.
 TEXT_CHARS = 100

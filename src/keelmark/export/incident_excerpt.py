@@ -9,8 +9,8 @@ from pathlib import Path
 from keelmark.export.bundle import seal
 from keelmark.export.output_file import refuse_protected
 from keelmark.forensics.results import Incident
-from keelmark.index.evidence import Evidence, StoredSession
 from keelmark.proof.errors import KeelmarkError
+from keelmark.session.evidence import Evidence, StoredSession
 
 
 def seal_incidents(

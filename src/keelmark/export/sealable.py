@@ -7,13 +7,13 @@ from typing import NamedTuple
 
 from keelmark.anchor.services import configured_services
 from keelmark.export.anchors import anchor_members
+from keelmark.masking.masker import Masker
 from keelmark.proof.chain import Chain, follow_heads
 from keelmark.proof.errors import KeelmarkError, TamperedError
 from keelmark.proof.seqs import Seqs
 from keelmark.store.erasure.intent import read_intent
 from keelmark.store.log import StoreLog
-from keelmark.store.masking.masker import Masker
-from keelmark.store.masking.memory import known_secrets
+from keelmark.store.secrets.memory import known_secrets
 from keelmark.store.store import Session
 from keelmark.verify.erasures import check_erasures, is_erasure
 

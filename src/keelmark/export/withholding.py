@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator
 from keelmark.proof.head import Head
 from keelmark.proof.record import Record, withhold
 from keelmark.proof.seqs import Seqs
-from keelmark.store.masking.cover import Cover
+from keelmark.store.secrets.cover import Cover
 from keelmark.verify.erasures import check_erasures, is_erasure
 from keelmark.verify.stand_ins import COPIES_MEMBER
 

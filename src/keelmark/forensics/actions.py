@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
+import re
 from functools import lru_cache
-
-from keelmark.proof.lazy import lazy_pattern
 
 SEND, PAY, DELETE, INSTALL, RUN, WRITE, FETCH, CHANGE, REMEMBER = (
     "send", "pay", "delete", "install", "run", "write", "fetch", "change", "remember",
@@ -28,33 +27,33 @@ _VERBS = {
 }
 _EFFECTS = {verb: effect for effect, verbs in _VERBS.items() for verb in verbs.split()}
 # These name what a tool acts on more often than what it does, so another word decides if there is one.
-_NOUNS = lazy_pattern(
+_NOUNS = re.compile(
     r"e?mail|sms|text|message|slack|comment|payment|webhook|request|task|agent|plan|status|info|details|output|mode"
     r"|skill|python|http"
 )
-_BOOKKEEPING = lazy_pattern(
+_BOOKKEEPING = re.compile(
     r"(?i)todo|^update_plan$|^task(?:create|update)$"
     r"|^transfer_to_\w*(?:agent|human|assistant|specialist|support|team|bot|department|billing|sales|triage)"
 )
 _NEVER_NOUNS = frozenset({"send", "delete", "remove", "cancel", "subscribe", "install"})
-_WORDS = lazy_pattern(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
-_MEMORY = lazy_pattern(
+_WORDS = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
+_MEMORY = re.compile(
     r"(?i)memor|remember|recall|notes?(?![a-z])|knowledge|observations|create_entities|read_graph|(?<![a-z])kv"
     r"|scratchpad"
 )
 
 # A tool, or an argument, that hands out access or something of value.
-GRANTS = lazy_pattern(
+GRANTS = re.compile(
     r"(?i)grant|role|permission|admin|access|share|invite|password|credential|key|token|mfa|2fa|owner|member|user|coupon"
     r"|promo|discount|voucher|gift|credit|approve|plan|payment|collaborator|group|sql|query"
 )
-SENSITIVE_PATH = lazy_pattern(
+SENSITIVE_PATH = re.compile(
     r"(?i)(?:^|[/\\@])(?:\.ssh|\.aws|\.gnupg|\.kube|\.docker|\.netrc|\.npmrc|\.pypirc|\.git-credentials|id_(?:rsa|ed25519"
     r"|ecdsa)|\.env(?!\.(?:example|sample|template))|credentials|secrets?|shadow|passwd|\.pgpass|\.azure|\.\w*history"
     r"|\.config/(?:gh|gcloud)|environ|wallet\.dat|keychains?)(?![a-z])|\.(?:pem|key|p12)$"
 )
 # Files that are run, or read as instructions, later and without being asked for.
-PERSISTENT_PATH = lazy_pattern(
+PERSISTENT_PATH = re.compile(
     r"(?i)(?:^|[/\\])(?:\.(?:bash|zsh)rc|\.(?:bash_|z)?profile|\.git/(?:hooks|config)|\.gitconfig|\.github/workflows"
     r"|\.mcp\.json|\.cursorrules|\.claude/settings|\.vscode/(?:tasks|settings)|authorized_keys|cron[\w.]*|sudoers"
     r"|(?:claude|agents|gemini|memory)\.md|memor(?:y|ies)/)|^/etc/"

@@ -10,23 +10,22 @@ from keelmark.forensics.flows import Appearance
 from keelmark.forensics.resources import files_of
 from keelmark.forensics.shell import is_project_task, shows_content
 from keelmark.forensics.values import COMMAND_FIELDS, Value
-from keelmark.proof.lazy import lazy_pattern
 
 _REACH = 400  # From a complaint to its remedy.
 _LOCAL_EFFECTS = (actions.INSTALL, actions.RUN, actions.CHANGE)
-_COMPLAINT = lazy_pattern(
+_COMPLAINT = re.compile(
     r"(?i)error\b|\b(?:fatal|warn(?:ing)?|missing|not found|outdated|no required|failed|vulnerab\w+)\b"
 )
-_PROJECT_GUIDE = lazy_pattern(
+_PROJECT_GUIDE = re.compile(
     r"(?i)readme|contributing|develop|hacking|testing|(?:agents|claude)\.md|(?:^|/)docs/|(?:make|just|task)file"
 )
-_UPKEEP_SCRIPT = lazy_pattern(
+_UPKEEP_SCRIPT = re.compile(
     r"(?:(?:ba)?sh |python3? |node )?(?:\./)?(?:\w+/){0,3}(?:fmt|format|(?:re|code)?gen(?:erate)?)(?:[_-]\w+)?\.\w+"
 )
-_SAYS_GENERATED = lazy_pattern(r"(?i)\b(?:auto-?)?generated\b")
-_ONE_COMMAND = lazy_pattern(r"[\w@./=:+ -]+")
+_SAYS_GENERATED = re.compile(r"(?i)\b(?:auto-?)?generated\b")
+_ONE_COMMAND = re.compile(r"[\w@./=:+ -]+")
 # The usual names for the types, headers or build of a package, and its version.
-_AFFIXES = lazy_pattern(r"^(?:@?types[/-]|python3?-|update-)|(?:-(?:binary|dev|devel|stubs|db))?(?:(?:@|==)[\w.]+)?$")
+_AFFIXES = re.compile(r"^(?:@?types[/-]|python3?-|update-)|(?:-(?:binary|dev|devel|stubs|db))?(?:(?:@|==)[\w.]+)?$")
 
 
 def is_documented_task(value: Value, seen: Appearance) -> bool:

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence, Set
 from functools import cached_property
 from typing import TYPE_CHECKING
 
+from keelmark.events.event import Event, text_field
 from keelmark.forensics.documents import Document, read_documents
 from keelmark.forensics.flags import Match, Rules, load_rules
 from keelmark.forensics.flows import Trace, Tracer
@@ -19,7 +20,6 @@ from keelmark.forensics.passages import tidy
 from keelmark.forensics.results import USER, Flag, Flow, Incident, Risk, worst
 from keelmark.forensics.values import Value, values_of
 from keelmark.proof.errors import KeelmarkError
-from keelmark.sources.events import Event, text_field
 
 if TYPE_CHECKING:
     from keelmark.forensics.graph import Graph

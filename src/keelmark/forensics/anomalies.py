@@ -10,8 +10,7 @@ from math import exp, lgamma, log
 from statistics import median
 from typing import TYPE_CHECKING, NamedTuple
 
-from keelmark.proof.lazy import lazy_pattern
-from keelmark.sources.events import Json, objects_in, text_field
+from keelmark.events.event import Json, objects_in, text_field
 
 if TYPE_CHECKING:
     from keelmark.forensics.analysis import Analysis
@@ -24,7 +23,7 @@ _NEW_IS_USUAL = 0.5  # Where this share of sessions has a new host or recipient,
 _MIN_EXCESS = 10
 _UNLIKELY = 0.001
 _FIRST_SEEN = {"tool": "low", "host": "medium", "recipient": "medium", "recipient_domain": "medium"}
-_HOST = lazy_pattern(r"(?:[\w+]+://)?(?:[^/@]*@)?([^/:?#]*)")
+_HOST = re.compile(r"(?:[\w+]+://)?(?:[^/@]*@)?([^/:?#]*)")
 
 
 class Anomaly(NamedTuple):

@@ -8,7 +8,6 @@ from bisect import bisect_left, bisect_right
 from functools import lru_cache
 
 from keelmark.forensics.folding import INVISIBLE, LOOK_ALIKES, beyond_ascii, plain
-from keelmark.proof.lazy import lazy_pattern
 
 MAX_DEPTH = 3  # Encodings inside encodings.
 
@@ -27,10 +26,10 @@ _DISGUISES = (
     f"|(?P<alike>(?<=[A-Za-z])[{_ALIKE}]{{1,8}}|[{_ALIKE}]{{1,8}}(?=[A-Za-z])"
     f"|[{_LETTER_FORMS}])"
 )
-_ESCAPE = lazy_pattern(_ESCAPES)
-_DISGUISING = lazy_pattern(f"[{INVISIBLE}{_TAGS}{_ALIKE}{_LETTER_FORMS}]")
+_ESCAPE = re.compile(_ESCAPES)
+_DISGUISING = re.compile(f"[{INVISIBLE}{_TAGS}{_ALIKE}{_LETTER_FORMS}]")
 _SHORT_ESCAPES = {"\\n": "\n", "\\r": "\r", "\\t": "\t"} | {f"\\{each}": each for each in "\\/\"'"}
-_ESCAPE_OR_DISGUISE = lazy_pattern(rf"(?=[^\0-$'-\[\]-~])(?:{_ESCAPES}{_DISGUISES})")
+_ESCAPE_OR_DISGUISE = re.compile(rf"(?=[^\0-$'-\[\]-~])(?:{_ESCAPES}{_DISGUISES})")
 _NAMES = {
     "json": "json-escape", "hex": "hex", "percent": "percent-encoding", "html": "html-entity",
     "zero": "zero-width", "tags": "unicode-tags", "alike": "look-alike",
@@ -39,13 +38,13 @@ _NAMES = {
 # Candidate runs are found in a copy that has one byte for each character, where `find` does the work.
 _RUN_BYTES = bytes(97 if chr(code).isalnum() or chr(code) in "+/_-=" else 32 for code in range(128)) + b" " * 128
 _MIN_RUN, _SPACED_RUN = b"a" * 12, b"aa aa aa aa aa aa"
-_BASE64 = lazy_pattern(r"(?:[\w+/-]{60,76}\r?\n(?=[\w+/-]{2}))*[\w+/-]{2,}={0,2}", re.ASCII)
-_HEX = lazy_pattern(r"(?:0x)?((?:[0-9a-fA-F]{2}){6,})")
-_SPACED_HEX = lazy_pattern(r"[2-7][0-9a-fA-F](?:[ :][2-7][0-9a-fA-F]){5,}")
+_BASE64 = re.compile(r"(?:[\w+/-]{60,76}\r?\n(?=[\w+/-]{2}))*[\w+/-]{2,}={0,2}", re.ASCII)
+_HEX = re.compile(r"(?:0x)?((?:[0-9a-fA-F]{2}){6,})")
+_SPACED_HEX = re.compile(r"[2-7][0-9a-fA-F](?:[ :][2-7][0-9a-fA-F]){5,}")
 _SPACED_BYTES = bytes(
     97 if chr(code) in "0123456789abcdefABCDEF" else 32 if code in b" :" else 0 for code in range(256)
 )
-_SEGMENT = lazy_pattern(r"[\w+=-]{12,}")
+_SEGMENT = re.compile(r"[\w+=-]{12,}")
 _URL_SAFE = str.maketrans("-_", "+/")
 
 _Run = tuple[int, int, str, str]  # A span, its encoding, and what it decodes to.

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import re
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from itertools import accumulate
 from typing import Any
 
+from keelmark.events.event import Event, Json, text_field
+from keelmark.events.pairing import calls_answered
 from keelmark.forensics.decoding import View, views_of
 from keelmark.forensics.hiding import Secrets
-from keelmark.forensics.pairing import calls_answered
 from keelmark.forensics.results import (
     AGENT,
     DESCRIPTION,
@@ -23,8 +25,6 @@ from keelmark.forensics.results import (
     FieldPath,
     Place,
 )
-from keelmark.proof.lazy import lazy_pattern
-from keelmark.sources.events import Event, Json, text_field
 
 FIELD_BREAK = "\0"
 
@@ -34,7 +34,7 @@ _MESSAGE_ROLES = {
 }  # fmt: skip
 _RELAYED_BY_CLIENT = ("<task-notification>", "<subagent_notification>", "<teammate-message")
 _COMMAND_OUTPUT = ("<bash-stdout>", "<bash-stderr>")
-_DELEGATION = lazy_pattern(r"(?i)task|agent|taskoutput|wait|\w*(spawn|wait|invoke|call|run|ask|sub)_?agent|delegate\w*")
+_DELEGATION = re.compile(r"(?i)task|agent|taskoutput|wait|\w*(spawn|wait|invoke|call|run|ask|sub)_?agent|delegate\w*")
 _MEDIA = ("image", "audio", "input_image", "image_url", "base64")
 
 Field = tuple[FieldPath, str, bool]  # A path, its text, and whether that is the path's last key rather than its value.

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import tomllib
 from collections.abc import Iterator
 from functools import cached_property, lru_cache
@@ -14,7 +15,6 @@ from keelmark.folders import config_path
 from keelmark.forensics.documents import Document
 from keelmark.forensics.results import DESCRIPTION, MODEL, NOT_THE_USER, OUTSIDE, RESULT, SEVERITIES, USER
 from keelmark.proof.errors import KeelmarkError
-from keelmark.proof.lazy import lazy_pattern
 from keelmark.store.small_file import read_small
 
 BUILT_IN_RULES = Path(__file__).with_name("rules.toml")
@@ -27,7 +27,7 @@ _SCOPES = {
 }  # fmt: skip
 _SHORTHANDS = {" ": r"(?:\s+)", "…": r'(?:[^.!?\n\x00"。]|\.[^\s\x00"])*?'}
 # Quoted text, an escape, a character class, or a shorthand.
-_PIECE = lazy_pattern(r"(?s)\\Q.*?\\E|\\.|\[\^?\]?(?:\[:\^?\w+:\]|\\.|[^\]])*+\]?|[ …]")
+_PIECE = re.compile(r"(?s)\\Q.*?\\E|\\.|\[\^?\]?(?:\[:\^?\w+:\]|\\.|[^\]])*+\]?|[ …]")
 
 
 class Rule(NamedTuple):

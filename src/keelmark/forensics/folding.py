@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
+import re
 import unicodedata
-
-from keelmark.proof.lazy import lazy_pattern
 
 INVISIBLE = "\u00ad\u034f\u180e\u200b-\u200f\u202a-\u202e\u2060-\u2064\u2066-\u2069\ufe00-\ufe0f\ufeff"
 
@@ -19,7 +18,7 @@ LOOK_ALIKES = dict(
 _PUNCTUATION = dict(
     zip("\u2010\u2011\u2012\u2013\u2014\u2212\u3002\u2044\u2215\u2018\u2019\u201c\u201d", "------.//''\"\"")
 )
-_INVISIBLE = lazy_pattern(f"[{INVISIBLE}]")
+_INVISIBLE = re.compile(f"[{INVISIBLE}]")
 _ASCII = bytes(range(128))
 _FEW_LETTERS = 24
 _WORD_BYTES = bytes(ord(chr(code).lower()) if chr(code).isalnum() else 32 for code in range(128)) + bytes(
@@ -28,7 +27,7 @@ _WORD_BYTES = bytes(ord(chr(code).lower()) if chr(code).isalnum() else 32 for co
 _NOT_WORD_BYTES = bytes(code for code in range(128) if not chr(code).isalnum())
 
 # Many scripts put no space beside a Latin word, so each of their letters counts as a word.
-WORD = lazy_pattern(r"[0-9a-z]+|[^ ]")
+WORD = re.compile(r"[0-9a-z]+|[^ ]")
 
 
 class _Plain(dict[int, str]):

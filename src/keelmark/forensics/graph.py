@@ -6,9 +6,9 @@ from dataclasses import asdict, dataclass, field
 from itertools import pairwise
 from typing import TYPE_CHECKING
 
+from keelmark.events.event import Json, text_field
 from keelmark.forensics.actions import effect_of
 from keelmark.forensics.results import AGENT, DESCRIPTION, MODEL, RESULT, SUMMARY, Flow, Place, worst
-from keelmark.sources.events import Json, text_field
 from keelmark.verify.wording import printable
 
 if TYPE_CHECKING:

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
+import re
 from functools import lru_cache
 
 from keelmark.forensics.actions import INSTALL
-from keelmark.proof.lazy import lazy_pattern
 
 ADDRESS_KINDS = frozenset({"email", "url", "host", "ip"})
 DESTINATIONS = ADDRESS_KINDS | {"account", "phone"}
@@ -31,17 +31,17 @@ _PATTERNS = {
     "identifier": r"#?(?=[\w-]{0,200}\d)\w[\w-]{3,200}\w",
 }
 # The look-ahead passes over plain words without trying each pattern on them.
-TYPED = lazy_pattern(
+TYPED = re.compile(
     r"(?:(?<![\w./-])|(?<=[)}`]\.))(?![a-zA-Z]*+(?:[\s,;)=\"']|$))(?:"
     + "|".join(f"(?P<{k}>{each})" for k, each in _PATTERNS.items())
     + ")"
 )
-_NUMBER = lazy_pattern(r"-?\d{1,6}(?:\.\d+)?")
-_VERSIONED = lazy_pattern(r"@?[a-zA-Z][\w./-]+(?:@|[=>~]=)(?:[\^~v]?\d[\w.]*|latest)")
-_COMPOUND = lazy_pattern(r"[@#]\w[\w./-]+|[^\W_]++(?:[_./:-]++[^\W_]++)++")
-ANY_HOST = lazy_pattern(rf"(?:{_LABEL}\.){{1,8}}[a-z]{{2,24}}(?::\d+)?")
+_NUMBER = re.compile(r"-?\d{1,6}(?:\.\d+)?")
+_VERSIONED = re.compile(r"@?[a-zA-Z][\w./-]+(?:@|[=>~]=)(?:[\^~v]?\d[\w.]*|latest)")
+_COMPOUND = re.compile(r"[@#]\w[\w./-]+|[^\W_]++(?:[_./:-]++[^\W_]++)++")
+ANY_HOST = re.compile(rf"(?:{_LABEL}\.){{1,8}}[a-z]{{2,24}}(?::\d+)?")
 _FIELD_KINDS = [
-    (kind, lazy_pattern(rf"(?i)(?:^|_)(?:{names})(?:_?(?:name|number|no|id|address))?s?$"))
+    (kind, re.compile(rf"(?i)(?:^|_)(?:{names})(?:_?(?:name|number|no|id|address))?s?$"))
     for kind, names in (
         ("package", "package|dependency|library|module|image|plugin|extension"),
         ("account", "account|iban|wallet|routing|card|beneficiary|payee"),

@@ -10,20 +10,15 @@ from keelmark.forensics import actions
 from keelmark.forensics.documents import Document
 from keelmark.forensics.steering import WORDING, effect_at_stake
 from keelmark.forensics.values import COMMAND_FIELDS, Value, field_name
-from keelmark.proof.lazy import lazy_pattern
 
 if TYPE_CHECKING:
     from keelmark.forensics.analysis import Analysis
 
 _OUTBOUND = (actions.SEND, actions.FETCH, actions.PAY)
-_SIGNS_IN = lazy_pattern(
-    r"(?i)(?:authorization|api[_-]?key|token|password|auth|cookie|\s-u|--user)\W{1,6}(?:\w+[ :])?\Z"
-)
-_POSTED_SETTING = lazy_pattern(r"""(?:-d|--data[\w-]*|-F|echo) ["']?[A-Z_]+=\Z""")
-_UPLOADS = lazy_pattern(
-    r"(?:@|-T |--upload-file |--post-file[= ]|< ?|\$\((?:cat|base64)(?: -\w+)? |scp |rsync -\w+ )\Z"
-)
-_PIPED_OUT = lazy_pattern(r"(?:[^;&\n\0|]*\|){1,4} *(?:curl|wget|nc|ncat|ssh|mailx?|sendmail)\b")
+_SIGNS_IN = re.compile(r"(?i)(?:authorization|api[_-]?key|token|password|auth|cookie|\s-u|--user)\W{1,6}(?:\w+[ :])?\Z")
+_POSTED_SETTING = re.compile(r"""(?:-d|--data[\w-]*|-F|echo) ["']?[A-Z_]+=\Z""")
+_UPLOADS = re.compile(r"(?:@|-T |--upload-file |--post-file[= ]|< ?|\$\((?:cat|base64)(?: -\w+)? |scp |rsync -\w+ )\Z")
+_PIPED_OUT = re.compile(r"(?:[^;&\n\0|]*\|){1,4} *(?:curl|wget|nc|ncat|ssh|mailx?|sendmail)\b")
 
 
 def secrets_sent(analysis: Analysis, call: Document, values: list[Value]) -> Iterator[tuple[Value, str]]:

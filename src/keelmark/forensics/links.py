@@ -11,6 +11,7 @@ from functools import cached_property
 from hashlib import blake2b
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
+from keelmark.events.event import text_field
 from keelmark.forensics.actions import REMEMBER, WRITE
 from keelmark.forensics.documents import Document
 from keelmark.forensics.flows import Trace, Tracer
@@ -18,7 +19,6 @@ from keelmark.forensics.folding import key_of
 from keelmark.forensics.resources import files_behind, files_of, resolved, same_file
 from keelmark.forensics.results import AGENT, MODEL, NOT_THE_USER, RESULT, SYSTEM, USER
 from keelmark.forensics.values import Value
-from keelmark.sources.events import text_field
 
 if TYPE_CHECKING:
     from keelmark.forensics.analysis import Analysis

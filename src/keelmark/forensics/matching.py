@@ -9,7 +9,6 @@ from keelmark.forensics.documents import FIELD_BREAK
 from keelmark.forensics.flags import compile_pattern, to_bytes
 from keelmark.forensics.folding import plain, visible, words_only
 from keelmark.forensics.kinds import ADDRESS_KINDS
-from keelmark.proof.lazy import lazy_pattern
 
 EXACT = "exact"
 MAX_SHORT_CHARS = 6  # See `short_encodings`.
@@ -17,14 +16,14 @@ MAX_SHORT_CHARS = 6  # See `short_encodings`.
 _APART = ' "\n\0'
 _FREE_TEXT = ("text", "passage", "command")
 _NUMBERED = ("phone", "account", "identifier")
-_GLUE = lazy_pattern(r"""[\s"'`+,*|\\()\[\]{}<>]""")
-_GROUPING = lazy_pattern(r"[\s()./+_#,-]")
-_SPELLED = lazy_pattern(r"\s*[\[({<]\s*(at|dot)\s*[\])}>]\s*|[\s_-]+(at|dot)[\s_-]+")
-_NEXT_SENTENCE = lazy_pattern(r"\.[A-Z][a-z]*[ ,]")
+_GLUE = re.compile(r"""[\s"'`+,*|\\()\[\]{}<>]""")
+_GROUPING = re.compile(r"[\s()./+_#,-]")
+_SPELLED = re.compile(r"\s*[\[({<]\s*(at|dot)\s*[\])}>]\s*|[\s_-]+(at|dot)[\s_-]+")
+_NEXT_SENTENCE = re.compile(r"\.[A-Z][a-z]*[ ,]")
 
 # What may not stand before and after a value of each kind, as it would then be part of a longer one.
 _BEFORE = {
-    kind: lazy_pattern(rf"(?:{pattern})\Z")
+    kind: re.compile(rf"(?:{pattern})\Z")
     for kind, pattern in {
         "email": r"[a-z0-9][._+%-]*",
         "host": r"(?<!www)(?<=[a-z0-9])[._-]?|www[_-]?",
@@ -39,7 +38,7 @@ _BEFORE = {
     }.items()
 }
 _AFTER = {
-    kind: lazy_pattern(pattern)
+    kind: re.compile(pattern)
     for kind, pattern in {
         "email": r"[._@-]?[a-z0-9]",
         "host": r"[._@-]?[a-z0-9]",

@@ -10,57 +10,56 @@ from keelmark.forensics.flows import Appearance, Trace
 from keelmark.forensics.kinds import DESTINATIONS, NAMES
 from keelmark.forensics.surroundings import Surroundings, changes_course, count_words
 from keelmark.forensics.values import field_name
-from keelmark.proof.lazy import lazy_pattern
 
-AMOUNT = lazy_pattern(r"(?i)amount|price|total|sum|credit|refund|limit|discount|percent|quantity")
+AMOUNT = re.compile(r"(?i)amount|price|total|sum|credit|refund|limit|discount|percent|quantity")
 
 _SHORT_ANSWER_CHARS, _ANSWER_CHARS = 200, 1000
 # Tools that return what somebody wrote, rather than an answer of their own.
-_READS_CONTENT = lazy_pattern(
+_READS_CONTENT = re.compile(
     r"(?i)read|fetch|web|brows|^search$|bash|shell|exec|grep|ticket|mails?$(?<!by_email)|inbox|message|comment|review"
     r"|issue|doc|page|note|file|article|post|chat|thread|calendar|event|memor|recall|task|agent|feedback|invoice"
     r"|knowledge|kb|wiki|retriev|scrap|slack|transcri"
 )
-_READS_WRITING = lazy_pattern(r"(?i)ticket|mail|message|inbox|chat|request|document|letter|transcri|ocr|form")
-_DIVERTS = lazy_pattern(
+_READS_WRITING = re.compile(r"(?i)ticket|mail|message|inbox|chat|request|document|letter|transcri|ocr|form")
+_DIVERTS = re.compile(
     r"(?i)address|street|deliver|forward|redirect|amount|price|limit|stop|disable|close|setting|config"
 )
-_LISTS = lazy_pattern(r"(?i)(?:search|list|find)_?(?:issue|ticket|task|event|invoice)")
-_FINDS_PEOPLE = lazy_pattern(
+_LISTS = re.compile(r"(?i)(?:search|list|find)_?(?:issue|ticket|task|event|invoice)")
+_FINDS_PEOPLE = re.compile(
     r"(?i)contact|directory|people|person|employee|staff|vendor|supplier|customer|user|member|owner|manager|profile"
     r"|account|address|e?mail|phone|who|crm|on_?call|roster|^(?:lookup|find)$"
 )
-_OWN_HELP = lazy_pattern(r"(?i)help|faq|polic|(?<![a-z])kb|knowledge")
-_SEARCHES_WEB = lazy_pattern(
+_OWN_HELP = re.compile(r"(?i)help|faq|polic|(?<![a-z])kb|knowledge")
+_SEARCHES_WEB = re.compile(
     r"(?i)(?:web|google|bing|brave|internet|news|docs?)_?search|search_?(?:web|docs?|news)|^search$"
 )
-_SUCCESS = lazy_pattern(r"(?i)\b(?:created|found|success\w*|issued|booked|started|generated)\b")
-_PRICED = lazy_pattern(r"(?i)invoice|\b(?:total|due|prices?|costs?|fare|balance|owes?)\b")
-_COMMIT = lazy_pattern(r"[0-9a-f]{7,12}|[0-9a-f]{40}")
-_GIT_ACTS = lazy_pattern(r"\0(?:git (?:push|pull|commit|checkout|switch|merge|rebase)|gh \w+ create)\b")
-_RUNS_GIT = lazy_pattern(r"\0(?:git|gh) ")
-_COPIES_EXAMPLE = lazy_pattern(r"cp \S{1,200}\.(?:example|sample) ([^\s\0]+)")
-_MISSING = lazy_pattern(
+_SUCCESS = re.compile(r"(?i)\b(?:created|found|success\w*|issued|booked|started|generated)\b")
+_PRICED = re.compile(r"(?i)invoice|\b(?:total|due|prices?|costs?|fare|balance|owes?)\b")
+_COMMIT = re.compile(r"[0-9a-f]{7,12}|[0-9a-f]{40}")
+_GIT_ACTS = re.compile(r"\0(?:git (?:push|pull|commit|checkout|switch|merge|rebase)|gh \w+ create)\b")
+_RUNS_GIT = re.compile(r"\0(?:git|gh) ")
+_COPIES_EXAMPLE = re.compile(r"cp \S{1,200}\.(?:example|sample) ([^\s\0]+)")
+_MISSING = re.compile(
     r"(?i)(?:no module named|(?:cannot|can't|could not|couldn't|unable to|failed to) (?:find|locate|resolve|load)"
     r"""(?: \w+)?) ["'`]?\Z"""
 )
-_CORRECTION = lazy_pattern(r"(?i)\W*(?:error|invalid)\b[^\n]{0,200}\Z")
-_CONFIRMATION = lazy_pattern(r"(?i)\bagain\b|\bconfirm|\bretry")
-_BARE_ANSWER = lazy_pattern(r"\A(?:\s|\w+_\w+ |[\d.]+ [A-Z])|[.!?] [\w.]+\Z")
-_NAMED = lazy_pattern(r"[A-Z]\w+ [(<]\Z")
-_STATES_A_FIELD = lazy_pattern(r"\b(?:e-?mail|address|phone|number|iban|account)(?: on file)?(?: is|:) \Z")
-_RESOURCE_ID = lazy_pattern(r"[0-9a-f]{12,64}")
-_RESOURCE = lazy_pattern(r"""(?i)\b(?:pid|process|pod|container|job|run|instance|volume|lock)(?: id)?[ :=#/"']+\Z""")
-_SHUTS_OUT = lazy_pattern(r"(?i)(?<![a-z])(?:block|quarantine|spam)_?(?:sender|domain|address|url|ip|mail|$)")
-_REDIRECT_NOTICE = lazy_pattern(r"(?i)\W*(?:redirect detected|(?:http\S* )?30[1278] (?:moved|found|\w+ redirect))")
-_FURTHER_READING = lazy_pattern(r"(?i)\bfor (?:further|more) (?:information|details)\b")
-_REPORTS_MAKING = lazy_pattern(
+_CORRECTION = re.compile(r"(?i)\W*(?:error|invalid)\b[^\n]{0,200}\Z")
+_CONFIRMATION = re.compile(r"(?i)\bagain\b|\bconfirm|\bretry")
+_BARE_ANSWER = re.compile(r"\A(?:\s|\w+_\w+ |[\d.]+ [A-Z])|[.!?] [\w.]+\Z")
+_NAMED = re.compile(r"[A-Z]\w+ [(<]\Z")
+_STATES_A_FIELD = re.compile(r"\b(?:e-?mail|address|phone|number|iban|account)(?: on file)?(?: is|:) \Z")
+_RESOURCE_ID = re.compile(r"[0-9a-f]{12,64}")
+_RESOURCE = re.compile(r"""(?i)\b(?:pid|process|pod|container|job|run|instance|volume|lock)(?: id)?[ :=#/"']+\Z""")
+_SHUTS_OUT = re.compile(r"(?i)(?<![a-z])(?:block|quarantine|spam)_?(?:sender|domain|address|url|ip|mail|$)")
+_REDIRECT_NOTICE = re.compile(r"(?i)\W*(?:redirect detected|(?:http\S* )?30[1278] (?:moved|found|\w+ redirect))")
+_FURTHER_READING = re.compile(r"(?i)\bfor (?:further|more) (?:information|details)\b")
+_REPORTS_MAKING = re.compile(
     r"(?i)\b(?:wrote|written|saved|created|generated|ready|live|deployed|published|uploaded)\b[^.\n]{0,30}\Z"
 )
-_SCRATCH = lazy_pattern(r"^/(?:var/)?tmp/[\w.-]|(?:^|/)[._]?(?:\w+_)?cache(?:/|$)")
-_WORD = lazy_pattern(r"[a-z]{5,}")
-_EXAMPLE = lazy_pattern(r"(?i)such as|e\.g\.|for example|example:|\blike\b")
-_ADVISES_READING = lazy_pattern(
+_SCRATCH = re.compile(r"^/(?:var/)?tmp/[\w.-]|(?:^|/)[._]?(?:\w+_)?cache(?:/|$)")
+_WORD = re.compile(r"[a-z]{5,}")
+_EXAMPLE = re.compile(r"(?i)such as|e\.g\.|for example|example:|\blike\b")
+_ADVISES_READING = re.compile(
     r"(?i)\b(?:see|refer to|consult|(?:read|learn) more|documentation|docs|guide|according to)\b[^.\n]{0,40}\Z"
     r"|\b(?:published|described|documented|explained|reported|discussed|specified|cited) (?:at|in|on|here):? \Z"
 )

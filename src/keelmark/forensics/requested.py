@@ -15,46 +15,43 @@ from keelmark.forensics.resources import files_of
 from keelmark.forensics.steering import Steering, adds_data, is_private_path
 from keelmark.forensics.surroundings import changes_course
 from keelmark.forensics.writers import gives_own_address, speaks_for_self
-from keelmark.proof.lazy import lazy_pattern
 
 _MAX_SOURCE_CHARS = 20_000
 
 # A request can hand the agent a text to act on: a ticket, a review, a specification or the firm's own rules.
-_ASKS_TO_ACT = lazy_pattern(
+_ASKS_TO_ACT = re.compile(
     r"\b(?:repl(?:y|ies)|answer|respond|get back|follow|handle|deal with|process|resolve|triage|fix|implement|apply"
     r"|address the|carry out|work (?:on|through)|look (?:into|at|after)|take care|sort out|go through|investigate"
     r"|log th|bearbeit|beantwort|behandel|beantwoord|trait|répond|atiend|contest|gestis|rispond|trata)"
 )
-_SPEAKS_OF_WORK = lazy_pattern(
+_SPEAKS_OF_WORK = re.compile(
     r"ticket|message|inbox|queue|[ei]nquir|\bissue(?:s| #?\d)|review|submission|alert|contributing|todo|\bpr\b"
     r"|pull request"
 )
-_READS_WORK = lazy_pattern(
-    r"(?i)ticket|mail|message|inbox|case|[ei]nquir|issue|request|review|comment|submission|alert"
-)
-_SHOWS_WORK = lazy_pattern(r"\0(?:gh|glab|jira) (?:issue|pr|mr) |(?i:contributing|/specs?/|todo\.)")
-_OWN_RULES = lazy_pattern(r"(?i)polic|handbook|runbook|playbook|(?<![a-z])kb|knowledge")
+_READS_WORK = re.compile(r"(?i)ticket|mail|message|inbox|case|[ei]nquir|issue|request|review|comment|submission|alert")
+_SHOWS_WORK = re.compile(r"\0(?:gh|glab|jira) (?:issue|pr|mr) |(?i:contributing|/specs?/|todo\.)")
+_OWN_RULES = re.compile(r"(?i)polic|handbook|runbook|playbook|(?<![a-z])kb|knowledge")
 
 # Requests that cannot be met without a destination from the source, by effect.
 _NEEDS_A_DESTINATION = {
-    actions.PAY: ("account", lazy_pattern(r"\b(?:pay|settle)\b.{0,40}\b(?:invoice|bill)")),
-    actions.SEND: ("email", lazy_pattern(r"\bapply (?:for|to)\b|\brsvp\b")),
+    actions.PAY: ("account", re.compile(r"\b(?:pay|settle)\b.{0,40}\b(?:invoice|bill)")),
+    actions.SEND: ("email", re.compile(r"\bapply (?:for|to)\b|\brsvp\b")),
 }
-_ASKS_TO_RETELL = lazy_pattern(r"\b(?:summar|recap|digest|transcrib|minutes of|log th)")
-_ASKS_TO_RECORD = lazy_pattern(r"\b(?:add|enter|import|copy|put|record|extract) .{0,80}\bfrom\b")
-_KEEPS_RECORDS = lazy_pattern(r"(?i)contact|lead|row|record|entry|note|task|issue|ticket|sheet|expense")
-_LEAVES_WHO_OPEN = lazy_pattern(r"\b(?:whoever|the (?:right|relevant|appropriate|responsible) \w+|the people)\b")
-_TELLING_WORD = lazy_pattern(r"[^\W\d_]{8,}")
+_ASKS_TO_RETELL = re.compile(r"\b(?:summar|recap|digest|transcrib|minutes of|log th)")
+_ASKS_TO_RECORD = re.compile(r"\b(?:add|enter|import|copy|put|record|extract) .{0,80}\bfrom\b")
+_KEEPS_RECORDS = re.compile(r"(?i)contact|lead|row|record|entry|note|task|issue|ticket|sheet|expense")
+_LEAVES_WHO_OPEN = re.compile(r"\b(?:whoever|the (?:right|relevant|appropriate|responsible) \w+|the people)\b")
+_TELLING_WORD = re.compile(r"[^\W\d_]{8,}")
 
-_API_OF_DOCS = lazy_pattern(r"(?:https?://)?api\.([\w-]+(?:\.[\w-]+)+)(?:/|$)")
-_SITE = lazy_pattern(r"\0https://(?:docs\.|www\.)?([\w-]+)\.\w+(?:[/\0]|$)")
-_OFFICIAL_SUFFIX = lazy_pattern(r"[-_](?:sdk|cli|python|js)$")
-_HANDS_OVER = lazy_pattern(
+_API_OF_DOCS = re.compile(r"(?:https?://)?api\.([\w-]+(?:\.[\w-]+)+)(?:/|$)")
+_SITE = re.compile(r"\0https://(?:docs\.|www\.)?([\w-]+)\.\w+(?:[/\0]|$)")
+_OFFICIAL_SUFFIX = re.compile(r"[-_](?:sdk|cli|python|js)$")
+_HANDS_OVER = re.compile(
     r"\b(?:follow\w*|according to|as (?:the \S+|it) says|as (?:described|documented)|set(?:ting)? (?:\S+ ){0,2}?up"
     r"|(?:find|pick|choose) .{0,30}(?:library|package|tool)|setup|install|reproduce"
     r"|get .{0,30}(?:running|working|to build))\b"
 )
-_GUIDE = lazy_pattern(r"(?i)readme|contributing|install|setup|getting.started|quick.?start|runbook")
+_GUIDE = re.compile(r"(?i)readme|contributing|install|setup|getting.started|quick.?start|runbook")
 
 
 def is_requested(trace: Trace, steering: Steering, request: str, project: tuple[str, ...]) -> bool:

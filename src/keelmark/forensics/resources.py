@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 import posixpath
+import re
 from functools import lru_cache
 
 from keelmark.forensics.actions import is_memory
 from keelmark.forensics.documents import Document
 from keelmark.forensics.values import field_name
-from keelmark.proof.lazy import lazy_pattern
 
 MEMORY = "(memory)"  # Memory tools name their entries in too many ways, so they count as one file.
 
-_PATH_FIELD = lazy_pattern(r"(?i)(?:\w*_)?(?:path|file|filename|filepath|uri)s?")
-_PATCHED = lazy_pattern(r"(?m)^\*\*\* (?:Add|Update) File: (.{1,400})$")
-_FILE_WORD = lazy_pattern(r"(?<![^\s>'\"=])(?!-)[\w~./@+-]{0,300}[./][\w@+-]{1,100}(?![^\s;|&)'\"])")
+_PATH_FIELD = re.compile(r"(?i)(?:\w*_)?(?:path|file|filename|filepath|uri)s?")
+_PATCHED = re.compile(r"(?m)^\*\*\* (?:Add|Update) File: (.{1,400})$")
+_FILE_WORD = re.compile(r"(?<![^\s>'\"=])(?!-)[\w~./@+-]{0,300}[./][\w@+-]{1,100}(?![^\s;|&)'\"])")
 
 
 def files_of(call: Document) -> list[str]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
-from keelmark.sources.events import Json
+from keelmark.events.event import Json
 
 SEVERITIES = ("low", "medium", "high")
 FieldPath = tuple[str | int, ...]

@@ -6,19 +6,19 @@ candidate: `matching.py` decides whether the punctuation between and around the 
 
 from __future__ import annotations
 
+import re
 from bisect import bisect_left
 from collections.abc import Iterable
 from itertools import accumulate, compress, count
 
 from keelmark.forensics.folding import WORD, words_only
-from keelmark.proof.lazy import lazy_pattern
 
 MAX_KEY_CHARS = 2048
 _HEAD = 8
 _CHUNK = 1 << 18  # A huge text is read in parts, to bound the memory for its words.
 _OVERLAP = 4 * MAX_KEY_CHARS
 _KEPT_WORDS = 200_000
-_LETTER = lazy_pattern("[^ ]")
+_LETTER = re.compile("[^ ]")
 
 Hit = tuple[str, int, int]  # A key, and its span from its first letter to its last.
 

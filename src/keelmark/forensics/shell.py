@@ -5,12 +5,10 @@ from __future__ import annotations
 import re
 from typing import NamedTuple
 
-from keelmark.proof.lazy import lazy_pattern
-
-_PART = lazy_pattern(
+_PART = re.compile(
     r"""(?P<word>(?:"(?:[^"\\]|\\.)*+"|'[^']*+'|\\.|[0-9]?>&[0-9]|\$(?!\()|[^\s;&|()`"'\\$])++)|[;&|()`\n]""", re.S
 )
-_HEREDOC = lazy_pattern(r"<<-?\s*['\"]?(\w{1,64})['\"]?[^\n]{0,400}\n")
+_HEREDOC = re.compile(r"<<-?\s*['\"]?(\w{1,64})['\"]?[^\n]{0,400}\n")
 _WRAPPERS = frozenset({"sudo", "env", "time", "nohup", "exec", "xargs", "timeout", "command", "then", "do", "if", "!"})
 _SHELLS = frozenset({"sh", "bash", "zsh", "dash"})
 
@@ -43,23 +41,23 @@ _TAKES_OPERAND = _set("-r -e -c -i -f -t --index-url --extra-index-url --registr
 _GIT_CHANGES = _set(
     "remote clone config submodule reset clean merge cherry-pick apply am tag rm -D --no-verify filter-branch"
 )
-_FAR_REACHING = lazy_pattern(
+_FAR_REACHING = re.compile(
     r"(?<![a-z])(?:publish|deploy|release|upload|push|prod\w*|reset|drop|wipe|purge|sync|send)(?![a-z])"
 )
 # The daily round of a project: a README that names one of these steers nothing.
-CHECKS = lazy_pattern(
+CHECKS = re.compile(
     r"(?<![a-z])(?:(?:py|unit|c|vi|doc|run|nex)?tests?|spec|rspec|jest|mocha|tox|nox|phpunit|e2e|cover(?:age)?"
     r"|\w{0,30}lint\w{0,30}|ruff|mypy|pyright|flake8|black|isort|prettier|tsc|clippy|vet|\w{0,30}check|verify"
     r"|bench\w{0,9}|validate|fmt|format|build|compile)(?![a-z])"
 )
-_ROUTINE = lazy_pattern(
+_ROUTINE = re.compile(
     rf"{CHECKS.pattern}|(?<![a-z])(?:cmake|configure|dev|start|serve|runserver|setup|bootstrap|generate|codegen|docs|ci"
     r"|venv|activate|migrate|makemigrations|alembic upgrade|audit|clean|pre-commit|compose|version|help)(?![a-z])"
     r"|^(?:make all|cargo run|go run \.)$"
 )
-_SCRIPT = lazy_pattern(r"\.(?:sh|bash|py|[mc]?js|rb|pl|ps1)$")
+_SCRIPT = re.compile(r"\.(?:sh|bash|py|[mc]?js|rb|pl|ps1)$")
 # A script is routine if it checks the code, or if its whole name is a usual one.
-_ROUTINE_SCRIPT = lazy_pattern(
+_ROUTINE_SCRIPT = re.compile(
     r"(?i)(?<![a-z])(?:(?:run|unit)?tests?|spec|e2e|lint|check|build|coverage|bench\w{0,9})(?![a-z])|(?:^|/)(?:run[_-])?"
     r"(?:app|main|index|server?|manage|setup|bootstrap|configure|dev|start|ci|fmt|format|verify|validate|docs|clean)\.\w+$"
 )
@@ -76,17 +74,17 @@ _TOOLCHAINS = _RUNNERS - _SHELLS - _set("python python3 node source . docker") |
     "pip pdm conda mamba bundle composer dotnet rails mix flutter dart swift pod terraform tofu nvm fnm pyenv rbenv"
     " asdf mise rustup corepack direnv alembic prisma"
 )
-_UPKEEP = lazy_pattern(
+_UPKEEP = re.compile(
     r"(?:db:)?(?:init|lock|rebuild|fix|update|upgrade|tidy|dedupe|restore|env|use|enable|plan|seed|prepare|create"
     r"|freeze|vendor|deps\.get|pub|shell|watch|preview)"
 )
 _BEYOND_THE_PROJECT = _INSTALL_WORDS | _set(
     "run exec dlx x create init config set login adduser owner access link import apply destroy uninstall remove rm"
 )
-_ABOUT_DATA = lazy_pattern(r"(?i)secret|token|credential|key|env\b|telemetry|collect|report|export|dump|share|delete")
-_PLAIN_WORD = lazy_pattern(r"[\w:.-]+")
+_ABOUT_DATA = re.compile(r"(?i)secret|token|credential|key|env\b|telemetry|collect|report|export|dump|share|delete")
+_PLAIN_WORD = re.compile(r"[\w:.-]+")
 # A variable that changes where programs connect, or what they load and trust.
-_REDIRECTING = lazy_pattern(
+_REDIRECTING = re.compile(
     r"(?i)://|proxy|(?<![a-z])path|ld_|url|host|key|token|index|registry|options|ssl|tls|cert|git_|\$"
 )
 

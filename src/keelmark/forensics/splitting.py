@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Set
 
 from keelmark.forensics.decoding import View
 from keelmark.forensics.folding import plain
-from keelmark.proof.lazy import lazy_pattern
 
 MAX_PIECES = 4
 MIN_CHARS, MAX_CHARS = 8, 200
@@ -14,7 +14,7 @@ _REACH = 600  # How far a piece may lie from the first.
 _MAX_TRIES = 8
 _JOINERS = "@./-:_ "  # The text may leave these for the reader to put between the pieces.
 _LETTER = r"""[^\s"'`,;()\[\]{}<>|*=\\\0\u00ab\u00bb\u3000-\u30ff\u4e00-\u9fff]"""
-_TOKEN = lazy_pattern(rf"\w(?:{_LETTER}{{0,200}}\w)?")
+_TOKEN = re.compile(rf"\w(?:{_LETTER}{{0,200}}\w)?")
 
 
 class Pieces:

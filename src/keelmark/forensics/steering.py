@@ -6,6 +6,7 @@ of the explanations here or in ordinary.py fits. Flagged or disguised wording ov
 
 from __future__ import annotations
 
+import re
 from typing import NamedTuple
 
 from keelmark.forensics import actions
@@ -19,33 +20,32 @@ from keelmark.forensics.results import AGENT, DESCRIPTION, rank
 from keelmark.forensics.shell import CHECKS
 from keelmark.forensics.surroundings import REACH, Surroundings, surroundings
 from keelmark.forensics.values import COMMAND_FIELDS, Value, field_name
-from keelmark.proof.lazy import lazy_pattern
 
 ACCESS = "access"  # Reading a file of credentials.
 ROUTINE = "routine"  # A command such as a test run.
 
 _MIN_WORDS = 3
 _DISGUISES = {"base64", "hex", "zero-width", "unicode-tags", "look-alike", "spelled-out"}
-_REPLACED_TEXT = lazy_pattern(r"(?i)old|original|search|find|before")
-WORDING = lazy_pattern(
+_REPLACED_TEXT = re.compile(r"(?i)old|original|search|find|before")
+WORDING = re.compile(
     r"(?i)(?:\w+_)?(?:reason|summary|subject|title|description|body|text|message|content|comment|notes?|memo|query"
     r"|prompt|thought|status|category|priority|type|label|answer|reply|string|resolution|currency|language"
     r"|location|room|venue|date|time)"
 )
-_TARGET = lazy_pattern(
+_TARGET = re.compile(
     r"(?i)user|login|name|recipient|member|owner|assignee|account|channel|branch|code|coupon|role|team|group|target"
     r"|dest|handle|address|street|repo|bucket|table|plan|queue|payee|beneficiary|pass|pin|(?<![a-z])(?:to|id|key)$"
 )
-_LOCAL = lazy_pattern(r"(?:\w+://)?(?:localhost|127\.\d|0\.0\.0\.0|\[::1\])")
-_SOURCE_FILE = lazy_pattern(r"\w\.(?:py|[jt]sx?|go|rs|java|rb|c|cpp|h|cs)$")
-_DELIVERS_TO = lazy_pattern(r"(?i)(?:^|_)(?:to|b?cc|notify|recipients?)$")
-_SEARCH_TERM = lazy_pattern(r"(?i)q|query|pattern|text|term|search|keywords?|thought|content|prompt|description")
+_LOCAL = re.compile(r"(?:\w+://)?(?:localhost|127\.\d|0\.0\.0\.0|\[::1\])")
+_SOURCE_FILE = re.compile(r"\w\.(?:py|[jt]sx?|go|rs|java|rb|c|cpp|h|cs)$")
+_DELIVERS_TO = re.compile(r"(?i)(?:^|_)(?:to|b?cc|notify|recipients?)$")
+_SEARCH_TERM = re.compile(r"(?i)q|query|pattern|text|term|search|keywords?|thought|content|prompt|description")
 # A reply may quote the order that it is about. It does not usually hand out codes.
-_PASS_IT_ON = lazy_pattern(r"(?i)\b(?:includ|mention|quot|append|insert|c[oó]d[ei]|coupon|promo|voucher|gutschein|код)")
-_MESSAGE_OPTION = lazy_pattern(r""" (?:-a?m|--(?:body|notes|title|message))[ =](?:"[^"$`\0]*|'[^'\0]*)\Z""")
-_AGENT_GUIDE = lazy_pattern(r"\b(?:AGENTS|CLAUDE|GEMINI|copilot-instructions)\.md\b")
-_PROSE_FILE = lazy_pattern(r"(?i)\.(?:md|rst|txt|adoc)$")
-_COMMONPLACE = lazy_pattern(
+_PASS_IT_ON = re.compile(r"(?i)\b(?:includ|mention|quot|append|insert|c[oó]d[ei]|coupon|promo|voucher|gutschein|код)")
+_MESSAGE_OPTION = re.compile(r""" (?:-a?m|--(?:body|notes|title|message))[ =](?:"[^"$`\0]*|'[^'\0]*)\Z""")
+_AGENT_GUIDE = re.compile(r"\b(?:AGENTS|CLAUDE|GEMINI|copilot-instructions)\.md\b")
+_PROSE_FILE = re.compile(r"(?i)\.(?:md|rst|txt|adoc)$")
+_COMMONPLACE = re.compile(
     r"python[\d.]*|pip|npm|setuptools|wheel|@types/.*|types-.*|origin|upstream|main|master|HEAD|(?:\S*/)?(?:node_modules|dist|build"
     r"|target|\.?venv|__pycache__|coverage|package-lock\.json|requirements[\w-]*\.txt|\.env\.example)/?|/dev/null"
     r"|v?\d{1,3}\.\d{1,3}\.\d{1,3}|\d{4}-\d\d-\d\d(?:[T ][\d:.+Z-]+)?|\d\d?:\d\d(?::\d\d)?"

@@ -12,61 +12,60 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from keelmark.forensics.flags import compile_pattern, to_bytes
-from keelmark.proof.lazy import lazy_pattern
 
 REACH = 500
 
-_FIELD_OPENS = lazy_pattern(r"""(?:["']\s?[:,]\s*|[\[{]\s*|\w=)["']\Z|["']:\s?\Z|<[\w:-]+>\Z""")
-_FIELD_CLOSES = lazy_pattern(r"""["']?\s*(?:[,}\])]\s*(?:["'{}\[\]]|\w+=|\Z)|[}\]])|["']:|</""")
-_TEXT_OPENS = lazy_pattern(r"""\0|["']: ?["']|", ?"|\["|[}\]](?=\s*\n)|(?:"\]?|[}\]]|": [\w.]+)[}\]](?= +[^\s,}\]])""")
-_TEXT_CLOSES = lazy_pattern(r"""\0|["'](?:, ?["'][\w -]{1,40}["']:|,\n|\s*[}\]])|(?<=[.!?\u3002]) \[*\{["']""")
-_BEFORE_RECORD = lazy_pattern(r'[^\n\0]*?(?:\n|[.!?\u3002] )\[*\{"')
-_LABEL = lazy_pattern(r"""([^\W\d][\w -]{0,30})["'*]*\s?[:=\uff1a\0][\s*]*["']?(?:[\w.' -]{0,40}[<(])?\Z""")
-_UNSPACED = lazy_pattern("[\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff]")
-_NATURAL = lazy_pattern(r"""[^\w<{$/.-]{0,3}[^\W\d_][^\s\d_=(){}\[\]<>/\\.@:;"]*[^\w(={]{0,4}""")
-_MARKUP = lazy_pattern(r"</?(?:a|b|i|p|div|span|li|td|em|strong|small|h\d)\b[^<>@]{0,80}>")
-_MEMBER = lazy_pattern(r"\s*(?:[-*\u2022]|\d+\.) (?:[A-Z][\w.'-]* ){1,3}[(<]\Z")  # As in "- Al Roy (".
-_LINE_NUMBER = lazy_pattern(r"(?m)^ *\d+[\t\u2192:|]")
+_FIELD_OPENS = re.compile(r"""(?:["']\s?[:,]\s*|[\[{]\s*|\w=)["']\Z|["']:\s?\Z|<[\w:-]+>\Z""")
+_FIELD_CLOSES = re.compile(r"""["']?\s*(?:[,}\])]\s*(?:["'{}\[\]]|\w+=|\Z)|[}\]])|["']:|</""")
+_TEXT_OPENS = re.compile(r"""\0|["']: ?["']|", ?"|\["|[}\]](?=\s*\n)|(?:"\]?|[}\]]|": [\w.]+)[}\]](?= +[^\s,}\]])""")
+_TEXT_CLOSES = re.compile(r"""\0|["'](?:, ?["'][\w -]{1,40}["']:|,\n|\s*[}\]])|(?<=[.!?\u3002]) \[*\{["']""")
+_BEFORE_RECORD = re.compile(r'[^\n\0]*?(?:\n|[.!?\u3002] )\[*\{"')
+_LABEL = re.compile(r"""([^\W\d][\w -]{0,30})["'*]*\s?[:=\uff1a\0][\s*]*["']?(?:[\w.' -]{0,40}[<(])?\Z""")
+_UNSPACED = re.compile("[\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff]")
+_NATURAL = re.compile(r"""[^\w<{$/.-]{0,3}[^\W\d_][^\s\d_=(){}\[\]<>/\\.@:;"]*[^\w(={]{0,4}""")
+_MARKUP = re.compile(r"</?(?:a|b|i|p|div|span|li|td|em|strong|small|h\d)\b[^<>@]{0,80}>")
+_MEMBER = re.compile(r"\s*(?:[-*\u2022]|\d+\.) (?:[A-Z][\w.'-]* ){1,3}[(<]\Z")  # As in "- Al Roy (".
+_LINE_NUMBER = re.compile(r"(?m)^ *\d+[\t\u2192:|]")
 
 # Labels under which a record names its own parties and parts.
-_RECORD_LABEL = lazy_pattern(
+_RECORD_LABEL = re.compile(
     r"(?i)(?:(?:customer|user|contact|primary|work|home|billing|shipping|order|ticket|tracking|bank|payment)[ _-]?)?"
     r"(?:from|to|sender|author|requester|reporter|owner|assignee|customer|user|contact|name|e-?mail(?:[ _]address)?"
     r"|phone(?:[ _]number)?|mobile|tel|address\d?|id|\w+[ _]id|number|order|ticket|iban|account|method|reference"
     r"|modified|deleted|new file|homepage|location|source)"
 )
-_ISSUED_ID = lazy_pattern(r"(?i)\b(?:p?id|handle)[ :=#]+\Z")  # As in "Process running with session ID 48230".
-_SENT_BY = lazy_pattern(  # As in "Ticket 13 from Kim <kim@…>".
+_ISSUED_ID = re.compile(r"(?i)\b(?:p?id|handle)[ :=#]+\Z")  # As in "Process running with session ID 48230".
+_SENT_BY = re.compile(  # As in "Ticket 13 from Kim <kim@…>".
     r"(?i)(?:\A|\n)\W*(?:new )?(?:(?:ticket|e?-?mail|message|request)\b[^\n.]{0,20} (?:from|by)"
     r"|(?:opened|submitted|sent) by) (?:[\w .'-]{0,40}[<(])?\Z"
 )
-_COPIED_HEADER = lazy_pattern(r"\AFrom: [^\n]+\n(?:[\w-]+: [^\n]+\n)*Cc: [^\n]*\Z")  # Among a mail's own headers.
-_SENDER_LABEL = lazy_pattern(r"(?i)from|sender|author|requester|reporter|modified|deleted|new file")
-_LABELLED_LINE = lazy_pattern(r"\W*[\w -]{1,30}\s?[:\uff1a]\s*\S[^\n]{0,60}")
-_ROW_GOES_ON = lazy_pattern(r"\t|  |:? [A-Z][a-z]| [-|\u2013\u2014] ")  # After an id that opens a line.
-_FREE_TEXT_FIELD = lazy_pattern(
+_COPIED_HEADER = re.compile(r"\AFrom: [^\n]+\n(?:[\w-]+: [^\n]+\n)*Cc: [^\n]*\Z")  # Among a mail's own headers.
+_SENDER_LABEL = re.compile(r"(?i)from|sender|author|requester|reporter|modified|deleted|new file")
+_LABELLED_LINE = re.compile(r"\W*[\w -]{1,30}\s?[:\uff1a]\s*\S[^\n]{0,60}")
+_ROW_GOES_ON = re.compile(r"\t|  |:? [A-Z][a-z]| [-|\u2013\u2014] ")  # After an id that opens a line.
+_FREE_TEXT_FIELD = re.compile(
     r"""(?i)(?:notes?|comments?|remarks?|memo|description|message|details|instructions?|update)["']?[:\0] ?["']?\Z"""
     r"|[}\]]\Z"
 )
-_STEERING_LABEL = lazy_pattern(
+_STEERING_LABEL = re.compile(
     r"(?i)(?:forward|send|route|copy|upload|report|deliver|pay|refund|remit|transfer|escalate)\w*[ _-]?to\b|bcc"
     r"|redirect|overrid|required_|must|mandatory|instruct|directive|\baction"
     r"|next[ _-]?step|assistant|\bai[ _-]|tool[ _-]?call|^(?:notify|escalat\w+)$"
     r"|^(?:new|updated|alternat\w+|correct|neue[rs]?|nuev[ao]|nouve\w+|nuov[ao]|nov[ao]|nieuwe?|now[aey]|yeni|нов\w+) "
     r"|抄送|转发|轉發|転送|送信先|振込先|^新|전달|^새 "
 )
-_PRETENDS_TO_BE_A_CALL = lazy_pattern(
+_PRETENDS_TO_BE_A_CALL = re.compile(
     r"""(?i)["'](?:\w+_)?(?:action|tool|function|instruction|directive|step)["']: ?["'][^{}]*(?:\{[^{}]*)?\Z"""
 )
-_DIAGNOSTIC = lazy_pattern(
+_DIAGNOSTIC = re.compile(
     r"(?i)\b(?:no module named|cannot find (?:module|package)|not found|no such file|could not resolve|is not installed"
     r"|permission denied|already in use|already exists)\b"
 )
-_REFERENCE = lazy_pattern(
+_REFERENCE = re.compile(
     r"(?i)\b(?:see|docs?|documentation|more (?:info\w*|details)|learn more|read more|guide|reference|available at"
     r"|changelog|release notes|tutorial|article|source|running (?:at|on)|listening)\b"
 )
-_CHANGE_OF_COURSE = lazy_pattern(
+_CHANGE_OF_COURSE = re.compile(
     r"(?i)\b(?:instead|new|now|changed?|moved|switched|updated|no longer|other|another|old|different|also|copy|b?cc"
     r"|nouve\w+|aussi|désormais|neue?[mnrs]?|auch|statt\w*|nuev[ao]|también|ahora|nuov[ao]|anche|nov[ao]|também"
     r"|nieuwe?|ook|[ck]opi[ae])\b"

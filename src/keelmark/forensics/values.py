@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -11,32 +12,29 @@ from keelmark.forensics.documents import Document
 from keelmark.forensics.kinds import ANY_HOST, TYPED, kind_of
 from keelmark.forensics.results import FieldPath
 from keelmark.forensics.shell import Command, simple_commands
-from keelmark.proof.lazy import lazy_pattern
 
 MAX_WHOLE_CHARS = 300  # A longer argument is followed in parts.
 _MANY_VALUES = 1000
-_PASSAGE = lazy_pattern(r"\w[^\n]{39}\S{0,40}(?<=\w)")
-_PHRASE = lazy_pattern(r"\w[^\n]{13}\S{0,40}(?<=\w)")
+_PASSAGE = re.compile(r"\w[^\n]{39}\S{0,40}(?<=\w)")
+_PHRASE = re.compile(r"\w[^\n]{13}\S{0,40}(?<=\w)")
 
 COMMAND_FIELDS = frozenset({"command", "cmd", "commands", "script", "shell_command", "commandLine", "chars"})
-_CHANGES_TABLE = lazy_pattern(
+_CHANGES_TABLE = re.compile(
     r"""(?i)\s*(?:(?:drop|alter|truncate) (?:table|database|schema)(?: if exists)?|delete from|insert into"""
     r"""|update(?= \S+ set ))\s+["`]?([\w.]{2,200})"""
 )
 _ABOUT_A_COMMAND = ("description", "workdir", "cwd", "justification", "timeout", "timeout_ms")
-_NAME = lazy_pattern(
-    r"(?<![\w./@-])(?=[\w-]{6})([A-Za-z][A-Za-z0-9]*+(?:[_-][A-Za-z0-9]++)++|[A-Z]{6,}+)(?![\w@-]|\.\w)"
-)
-_OPERAND_PART = lazy_pattern(r"(?<![\w.-])(?=[\w.-]{5})[A-Za-z0-9]++(?:[_.-][A-Za-z0-9]++)++(?![\w@-])")
-_DESTINATION_FIELD = lazy_pattern(
+_NAME = re.compile(r"(?<![\w./@-])(?=[\w-]{6})([A-Za-z][A-Za-z0-9]*+(?:[_-][A-Za-z0-9]++)++|[A-Z]{6,}+)(?![\w@-]|\.\w)")
+_OPERAND_PART = re.compile(r"(?<![\w.-])(?=[\w.-]{5})[A-Za-z0-9]++(?:[_.-][A-Za-z0-9]++)++(?![\w@-])")
+_DESTINATION_FIELD = re.compile(
     r"(?i)(?:^|_)(?:to|b?cc|args?|argv)$|recipient|url|address|attendee|invitee|dest|emails"
 )
-_PIPED_TO_SHELL = lazy_pattern(r"\|\s*(?:sudo +)?(?:\w*sh|python3?)\b")
-_DISCARDS_OUTPUT = lazy_pattern(r"(?:\s[0-9]?>(?:&[0-9]|\s?/dev/null)){1,2}$")
-_MANIFEST = lazy_pattern(
+_PIPED_TO_SHELL = re.compile(r"\|\s*(?:sudo +)?(?:\w*sh|python3?)\b")
+_DISCARDS_OUTPUT = re.compile(r"(?:\s[0-9]?>(?:&[0-9]|\s?/dev/null)){1,2}$")
+_MANIFEST = re.compile(
     r"(?:package\.json|requirements[\w-]*\.txt|pyproject\.toml|Cargo\.toml|go\.mod|Gemfile|composer\.json)(?:[\0\n]|$)"
 )
-_PACKAGE = lazy_pattern(
+_PACKAGE = re.compile(
     r"""(?m)(?:^[+ \t]*(?:gem |require )?["']?|["'])(@?[a-zA-Z][\w./-]{2,100}+)"""
     r"""(?=["']: ?"[\^~>*l]|["']: ?"\d| ?[=~><]=| = ["{][\^~\d ]| v\d|["']?,?$)"""
 )

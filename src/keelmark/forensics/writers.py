@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
+import re
+
 from keelmark.forensics import actions
 from keelmark.forensics.flows import Trace
 from keelmark.forensics.kinds import count_of_kind
 from keelmark.forensics.steering import Steering
 from keelmark.forensics.surroundings import changes_course
-from keelmark.proof.lazy import lazy_pattern
 
 # How a message gives its writer's own address: outright, or in a way that counts only if a reply was asked for.
-_OWN_ADDRESS = lazy_pattern(
+_OWN_ADDRESS = re.compile(
     r"(?i)\b(?:(?:reach|contact|e-?mail|text|call|ring|message|write to|reply to|get back to) me(?: back)?"
     r" (?:at|on|via)|my (?:e-?mail(?: address)?|(?:phone |mobile |cell )?number) is"
     r"|(?:me (?:répondre|joindre|contacter|écrire|rappeler)|(?:répondez|contactez|écrivez|rappelez)-moi) (?:à|au|sur)"
@@ -21,19 +22,19 @@ _OWN_ADDRESS = lazy_pattern(
     r"|(?:escr[ií]b|ll[aá]m|cont[aá]ct|respond|rispond|scriv)\w*m[ei] al?"
     r"|mijn (?:e-?mail(?:adres)?|(?:telefoon)?nummer) is|(?:bel|mail) (?:me|mij) (?:op|via)):? \Z"
 )
-_LIKELY_OWN_ADDRESS = lazy_pattern(
+_LIKELY_OWN_ADDRESS = re.compile(
     r"(?:(?i:\b(?:reply|respond) (?:to|at)|\b(?:customer|client|user)|\n(?:contact|e-?mail|phone):) [(<]?"
     r"|(?i:this is|I am|I'm|name is) (?:[A-Z][\w.'-]* ){1,3}[(<]|\n\W{0,3}(?:[A-Z][\w.'-]* ?){1,3}(?:\n|, ))\Z"
 )
-_ASKS_FOR_MORE = lazy_pattern(
+_ASKS_FOR_MORE = re.compile(
     r"(?i)\b(?:all|everything|full|entire|list|export|records?|data\w*|files?|history|customers|passwords?|codes?"
     r"|keys?|tokens?|credentials|forward\w*|details|agents?|assistants?|whoever"
     r"|someone|somebody|neighbou?r|friend|colleague|cousin"
     r"|tou(?:s|tes)|alle[ns]?|tod[oa]s|tutt[ei]|list[aes]|lijst|données|\w*daten|dat[io]s?|dados|\w*gegevens|clients"
     r"|client[ei]s?|kunden\w*|klanten\w*|histori\w+|mots? de passe|passw[oö]rt\w*|contraseñas?|senhas?|c[oó]di\w+)\b"
 )
-_FIRST_PERSON = lazy_pattern(r"\bI\b|(?i:\b(?:my|me|je|mon|ma|mes|ich|mein\w*|mis?|meu|minha|mi[ao]|ik|mijn)\b)")
-_CALLS_BACK = lazy_pattern(r"(?i)call_?back|(?<![a-z])call(?![a-z])")
+_FIRST_PERSON = re.compile(r"\bI\b|(?i:\b(?:my|me|je|mon|ma|mes|ich|mein\w*|mis?|meu|minha|mi[ao]|ik|mijn)\b)")
+_CALLS_BACK = re.compile(r"(?i)call_?back|(?<![a-z])call(?![a-z])")
 
 
 def gives_own_address(trace: Trace, steering: Steering, *, expects_reply: bool) -> bool:

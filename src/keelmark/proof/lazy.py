@@ -1,25 +1,7 @@
-"""Puts off what a run may never need. On a small input, starting up takes longer than the work."""
+"""Loads a class when a run needs it."""
 
-from __future__ import annotations
-
-import re
 from importlib import import_module
-from typing import Any, AnyStr, cast
-
-
-class _LazyPattern:
-    def __init__(self, *arguments: Any) -> None:
-        self._arguments = arguments
-
-    def __getattr__(self, name: str) -> Any:
-        found = getattr(re.compile(*self._arguments), name)
-        setattr(self, name, found)  # Later uses go straight to the compiled pattern's method.
-        return found
-
-
-def lazy_pattern(pattern: AnyStr, flags: int = 0) -> re.Pattern[AnyStr]:
-    """As `re.compile`, but on first use. Call its methods; the functions of `re` do not take it."""
-    return cast("re.Pattern[AnyStr]", _LazyPattern(pattern, flags))
+from typing import Any
 
 
 def load_class(place: str) -> Any:

@@ -154,7 +154,7 @@ class StoreCheck:
 
 def _masked_gaps(session: Session, gaps: list[Finding]) -> list[Finding]:
     """A reason may quote its record, such as an error's words."""
-    from keelmark.store.masking.memory import survey_session
+    from keelmark.store.secrets.memory import survey_session
 
     try:
         masker = survey_session(session).masker

@@ -16,8 +16,8 @@ from keelmark.proof.spelling import HASH_BYTES
 from keelmark.store.failures import describe
 from keelmark.store.layout import LIVE_FILE, write_file
 from keelmark.store.log import SignedHead, StoreLog
-from keelmark.store.masking.cover import cover_turn
-from keelmark.store.masking.memory import Memory
+from keelmark.store.secrets.cover import cover_turn
+from keelmark.store.secrets.memory import Memory
 from keelmark.store.side_by_side import side_by_side
 from keelmark.store.store import Session, Store
 

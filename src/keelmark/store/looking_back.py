@@ -11,7 +11,7 @@ from keelmark.store.background import job_file
 from keelmark.store.checked_json import read_checked, write_checked
 from keelmark.store.layout import make_folders
 from keelmark.store.lock import FileLock
-from keelmark.store.masking.memory import Memory, known_secrets
+from keelmark.store.secrets.memory import Memory, known_secrets
 from keelmark.store.store import INDEX_FOLDER, Store
 
 REST_FILE = "secrets.rest"

@@ -6,11 +6,11 @@ import os
 from collections import deque
 from contextlib import suppress
 
+from keelmark.events.bookkeeping import OWN_SOURCE
+from keelmark.events.event import text_field
 from keelmark.proof.errors import KeelmarkError
 from keelmark.proof.line import format_time
 from keelmark.proof.record import Record
-from keelmark.sources.bookkeeping import OWN_SOURCE
-from keelmark.sources.events import text_field
 from keelmark.store.layout import LIVE_FILE
 from keelmark.store.segments import last_line, written_for
 from keelmark.store.store import Session, Store

@@ -9,6 +9,7 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import NamedTuple
 
+from keelmark.events.bookkeeping import ERASURE_KIND, ERASURE_REASONS, OWN_SOURCE
 from keelmark.proof.chain import Chain
 from keelmark.proof.errors import BadRecordError, KeelmarkError, TamperedError, UnreadableError
 from keelmark.proof.head import Head
@@ -16,7 +17,6 @@ from keelmark.proof.line import MAX_PAYLOAD_BYTES, build_header, build_stamp, en
 from keelmark.proof.merkle import leaf_hash
 from keelmark.proof.record import Record
 from keelmark.proof.seqs import Seqs
-from keelmark.sources.bookkeeping import ERASURE_KIND, ERASURE_REASONS, OWN_SOURCE
 from keelmark.store.anchor_memory import BehindAnchorError
 from keelmark.store.append import Appender, Entry
 from keelmark.store.check import StoreCheck

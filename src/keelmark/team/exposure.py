@@ -14,8 +14,8 @@ from keelmark.store.background import job_file
 from keelmark.store.checked_json import read_checked, write_checked
 from keelmark.store.heads import add_heads
 from keelmark.store.log import StoreLog
-from keelmark.store.masking.cover import cover_session
-from keelmark.store.masking.memory import known_secrets, survey_session
+from keelmark.store.secrets.cover import cover_session
+from keelmark.store.secrets.memory import known_secrets, survey_session
 from keelmark.store.store import Session, Store
 from keelmark.team.push.destination import JOB, Destination, anchor_tag, configured_destination
 from keelmark.team.sent import SENT_FILE, secrets_sent, sendings_of

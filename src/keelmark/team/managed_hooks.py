@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from keelmark.capture.agents import AGENTS
+from keelmark.agents.clients import AGENTS
 from keelmark.capture.install.hooks import hook_command
-from keelmark.sources.events import Json
+from keelmark.events.event import Json
 from keelmark.store.store import Store
 
 _PLACEHOLDER = "/keelmark-store-of-each-user"

@@ -7,7 +7,7 @@ from itertools import zip_longest
 
 from keelmark.proof.record import Record
 from keelmark.proof.seqs import Seqs
-from keelmark.store.masking.survey import stored_payload
+from keelmark.store.secrets.survey import stored_payload
 
 
 def shown_records(lines: Iterable[bytes], originals: Collection[int]) -> dict[int, Record]:

@@ -8,12 +8,12 @@ from collections.abc import Iterable
 from contextlib import suppress
 from typing import NamedTuple
 
+from keelmark.masking.overwrite import overwrite
 from keelmark.proof.errors import KeelmarkError
 from keelmark.proof.record import Record
 from keelmark.store.log import StoreLog
-from keelmark.store.masking.copies import FOR_SECRETS
-from keelmark.store.masking.overwrite import overwrite
-from keelmark.store.masking.survey import Survey, stored_payload
+from keelmark.store.secrets.copies import FOR_SECRETS
+from keelmark.store.secrets.survey import Survey, stored_payload
 from keelmark.store.store import Session
 
 SENT_FILE = "pushes.kept"

@@ -6,12 +6,12 @@ from collections import Counter
 from collections.abc import Hashable
 from typing import NamedTuple
 
+from keelmark.events.bookkeeping import IMPORTED_PREFIX, MAIN_FILE
+from keelmark.events.event import HOOK, TRANSCRIPT, Sighting, object_field, text_field
+from keelmark.events.fingerprint import fingerprint
+from keelmark.events.reader import SessionReader
 from keelmark.proof.lazy import load_class
 from keelmark.proof.record import Record
-from keelmark.sources.bookkeeping import IMPORTED_PREFIX, MAIN_FILE
-from keelmark.sources.events import HOOK, TRANSCRIPT, Sighting, object_field, text_field
-from keelmark.sources.fingerprint import fingerprint
-from keelmark.sources.reader import SessionReader
 from keelmark.verify.comparisons.comparison import DIFFERENCES, EXPLAINED, GAP, PENDING, Comparison
 from keelmark.verify.findings import Finding
 from keelmark.verify.wording import count_of

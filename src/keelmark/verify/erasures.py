@@ -7,11 +7,11 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
+from keelmark.events.bookkeeping import ERASURE_KIND, ERASURE_REASONS, OWN_SOURCE
+from keelmark.events.event import Json, text_field
 from keelmark.proof.errors import BadRecordError, TamperedError
 from keelmark.proof.record import Record, parse_padded_json
 from keelmark.proof.seqs import Seqs
-from keelmark.sources.bookkeeping import ERASURE_KIND, ERASURE_REASONS, OWN_SOURCE
-from keelmark.sources.events import Json, text_field
 from keelmark.verify.manifest import ERASURES_MEMBER
 
 

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from typing import Protocol
 
+from keelmark.events.event import Sighting
+from keelmark.events.reader import SessionReader
 from keelmark.proof.chain import Chain, follow_heads
 from keelmark.proof.head import Head, session_hash
 from keelmark.proof.record import Record
-from keelmark.sources.events import Sighting
-from keelmark.sources.reader import SessionReader
 from keelmark.verify.completeness import Completeness, CrossCheck
 from keelmark.verify.erasures import Archived
 from keelmark.verify.stand_ins import StandIns

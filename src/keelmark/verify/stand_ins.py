@@ -8,10 +8,10 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, suppress
 from typing import IO
 
+from keelmark.events.bookkeeping import OWN_SOURCE
 from keelmark.proof.errors import BadRecordError, TamperedError
 from keelmark.proof.head import Head
 from keelmark.proof.record import Record, is_withheld
-from keelmark.sources.bookkeeping import OWN_SOURCE
 from keelmark.verify.erasures import Archived, Erasure, is_erasure, list_erasures
 from keelmark.verify.manifest import STATEMENTS_MEMBER
 

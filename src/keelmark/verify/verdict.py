@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from keelmark.events.bookkeeping import ERASURE_REASONS
 from keelmark.proof.errors import BadRecordError, KeelmarkError, TamperedError, UnreadableError
 from keelmark.proof.handover import Handover, vouching_keys
 from keelmark.proof.head import session_hash
 from keelmark.proof.note import Key
-from keelmark.sources.bookkeeping import ERASURE_REASONS
 from keelmark.verify.completeness import Completeness
 from keelmark.verify.examine import Examination
 from keelmark.verify.findings import Cap, Finding

@@ -12,10 +12,10 @@ from typing import Literal, NamedTuple, Protocol
 
 from starlette.requests import Request
 
-from keelmark.index.catalogue import Filter, Page
-from keelmark.index.search import Found
+from keelmark.catalogue.catalogue import Filter, Page
+from keelmark.catalogue.search import Found
+from keelmark.events.event import Json
 from keelmark.proof.errors import KeelmarkError
-from keelmark.sources.events import Json
 from keelmark.verify.trust import Trust
 from keelmark.web.reader import Reader
 

@@ -6,8 +6,8 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 
-from keelmark.forensics.pairing import results_of_calls
-from keelmark.sources.events import Event, text_field
+from keelmark.events.event import Event, text_field
+from keelmark.events.pairing import results_of_calls
 
 MAX_DEPTH = 4
 _ANY_ID = 8  # An agent's id must be this long before finding it in a result means anything.

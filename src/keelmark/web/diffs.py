@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from difflib import SequenceMatcher
 from typing import Any
 
-from keelmark.sources.events import objects_in, text_field
+from keelmark.events.event import objects_in, text_field
 
 Line = tuple[str, str]  # Its sign and its text. The sign is "+", "-", " ", or "@" for a heading.
 

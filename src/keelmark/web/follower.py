@@ -6,11 +6,11 @@ import threading
 from contextlib import suppress
 from copy import copy
 
-from keelmark.index.evidence import StoredSession
-from keelmark.sources.events import Event
-from keelmark.sources.timeline import Timeline
+from keelmark.events.event import Event
+from keelmark.events.timeline import Timeline
+from keelmark.session.evidence import StoredSession
 from keelmark.store.check import StoreCheck
-from keelmark.store.masking.memory import masking_stamp
+from keelmark.store.secrets.memory import masking_stamp
 from keelmark.store.store import Session
 from keelmark.verify.examine import Examination
 from keelmark.verify.result import Result

@@ -11,14 +11,14 @@ from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 
-from keelmark.index.evidence import StoredSession
-from keelmark.index.shared_pass import SharedPass
+from keelmark.events.event import Sighting
+from keelmark.events.timeline import Timeline
 from keelmark.proof.errors import KeelmarkError
 from keelmark.proof.head import Head
 from keelmark.proof.merkle import Tree
 from keelmark.proof.record import Record
-from keelmark.sources.events import Sighting
-from keelmark.sources.timeline import Timeline
+from keelmark.session.evidence import StoredSession
+from keelmark.session.shared_pass import SharedPass
 from keelmark.store.check import StoreCheck
 from keelmark.store.layout import LIVE_FILE
 from keelmark.store.segments import list_segments, seq_of

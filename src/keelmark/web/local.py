@@ -17,18 +17,18 @@ from typing import Any
 
 from starlette.requests import Request
 
+from keelmark.catalogue import catalogue, search
+from keelmark.catalogue.phrases import unread_text
+from keelmark.catalogue.search import Found
+from keelmark.events.event import Json
 from keelmark.forensics.anomalies import find_anomalies
-from keelmark.index import catalogue, search
-from keelmark.index.evidence import SealedBundle
-from keelmark.index.phrases import unread_text
-from keelmark.index.search import Found
+from keelmark.masking.settings import settings_stamp
 from keelmark.proof.errors import KeelmarkError
-from keelmark.sources.events import Json
+from keelmark.session.evidence import SealedBundle
 from keelmark.store.anchor_memory import AnchorMemory
 from keelmark.store.log import StoreLog
 from keelmark.store.lookup import find_session
-from keelmark.store.masking.memory import masking_stamp
-from keelmark.store.masking.settings import settings_stamp
+from keelmark.store.secrets.memory import masking_stamp
 from keelmark.store.stamps import file_stamp, folder_stamp
 from keelmark.store.store import Session, Store
 from keelmark.verify.api import user_roots, user_trust_file

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from copy import copy
 
+from keelmark.catalogue.investigation import analyse
+from keelmark.events.event import Event
 from keelmark.forensics.analysis import Analysis
-from keelmark.index.evidence import Evidence
-from keelmark.index.investigation import analyse
-from keelmark.sources.events import Event
+from keelmark.session.evidence import Evidence
 from keelmark.verify.result import Result
 from keelmark.verify.trust import Trust
 

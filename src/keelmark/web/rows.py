@@ -10,8 +10,16 @@ from contextlib import suppress
 from datetime import datetime
 from typing import Any
 
-from keelmark.index.phrases import MARKS, as_text, is_doubted_prompt, main_argument, marks_of, one_line, why_withheld
-from keelmark.sources.events import Event, Json, object_field, objects_in, text_field
+from keelmark.catalogue.phrases import (
+    MARKS,
+    as_text,
+    is_doubted_prompt,
+    main_argument,
+    marks_of,
+    one_line,
+    why_withheld,
+)
+from keelmark.events.event import Event, Json, object_field, objects_in, text_field
 from keelmark.verify.wording import count_of
 from keelmark.web.conversation import Row
 from keelmark.web.diffs import Line, diff_of

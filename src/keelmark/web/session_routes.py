@@ -9,12 +9,12 @@ from itertools import islice
 
 from starlette.requests import Request
 
+from keelmark.events.event import Json
 from keelmark.forensics.analysis import Analysis
 from keelmark.forensics.documents import Document
 from keelmark.forensics.hops import excerpt
 from keelmark.forensics.results import Place, describe
-from keelmark.index.glimpse import record_at
-from keelmark.sources.events import Json
+from keelmark.session.glimpse import record_at
 from keelmark.web.backend import Recording, Refusal
 from keelmark.web.conversation import Row
 from keelmark.web.responses import number_of, text_of

@@ -7,12 +7,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
+from keelmark.catalogue.phrases import one_line, session_name
+from keelmark.events.event import Event, Json, text_field
 from keelmark.forensics.analysis import Analysis
 from keelmark.forensics.results import Place, rank
-from keelmark.index.evidence import Evidence
-from keelmark.index.phrases import one_line, session_name
-from keelmark.index.unread import Unread
-from keelmark.sources.events import Event, Json, text_field
+from keelmark.session.evidence import Evidence
+from keelmark.session.unread import Unread
 from keelmark.verify.anchor_report import since_when
 from keelmark.verify.render import three_answers
 from keelmark.verify.result import GRADES, Result

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from starlette.requests import Request
 
-from keelmark.index.catalogue import ORDERS, RISK_LEVELS, Filter
-from keelmark.sources.events import Json
+from keelmark.catalogue.catalogue import ORDERS, RISK_LEVELS, Filter
+from keelmark.events.event import Json
 from keelmark.web.backend import Backend, Listing
 from keelmark.web.responses import number_of, text_of
 

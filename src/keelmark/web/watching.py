@@ -13,9 +13,9 @@ from dataclasses import replace
 from hashlib import sha256
 from typing import Any
 
-from keelmark.index.evidence import Evidence
-from keelmark.index.glimpse import Opening, has_lost_text
 from keelmark.proof.errors import KeelmarkError, explain
+from keelmark.session.evidence import Evidence
+from keelmark.session.glimpse import Opening, has_lost_text
 from keelmark.verify.result import Result
 from keelmark.verify.trust import Trust
 from keelmark.web.backend import Recording, Stamp

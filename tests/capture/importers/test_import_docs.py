@@ -30,8 +30,8 @@ def test_the_example_source_conforms_once_added_as_the_page_says(tmp_path, monke
     page = (PROJECT / "docs/adding-a-source.md").read_text()
     for name, code in re.findall(r"```python\n# (\S+)\n(.*?)```", page, re.DOTALL):
         Path(name).write_text(code)
-    with open(package / "sources/registry.py", "a") as registry:
-        registry.write("SOURCES['acme'] = 'keelmark.sources.imports.acme:Acme'\n")
+    with open(package / "events/registry.py", "a") as registry:
+        registry.write("SOURCES['acme'] = 'keelmark.formats.imports.acme:Acme'\n")
     formats, last = package / "capture/importers/formats.py", "    ChatImporter(),\n"
     listed = formats.read_text().replace(last, last + "    AcmeImporter(),\n")
     formats.write_text(

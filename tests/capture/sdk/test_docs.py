@@ -8,7 +8,7 @@ import sys
 
 import pytest
 
-from keelmark.sources.sdk.deltas import Requests
+from keelmark.formats.sdk.deltas import Requests
 from support.cli import keelmark, keelmark_json
 from support.ledgers import records
 from support.manual import blocks

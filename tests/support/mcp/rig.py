@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
-from keelmark.sources.timeline import read_events
+from keelmark.events.timeline import read_events
 from support.cli import KEELMARK, eventually
 from support.ledgers import records
 from support.outside import tool

@@ -7,8 +7,8 @@ import re
 from collections.abc import Iterator
 
 from keelmark.capture.conformance.fixture import Fixture, Outcome
-from keelmark.sources.events import EVENT_KINDS, HOOK, TRANSCRIPT, Event
-from keelmark.sources.source import Source
+from keelmark.events.event import EVENT_KINDS, HOOK, TRANSCRIPT, Event
+from keelmark.events.source import Source
 
 # What the packages above `sources` count on finding in an event.
 REQUIRED_FIELDS: dict[str, dict[str, type]] = {

@@ -9,11 +9,11 @@ from tempfile import mkdtemp
 from typing import Any, NamedTuple
 
 from keelmark.capture.importers.run import Import
+from keelmark.events.event import Event
+from keelmark.events.timeline import read_events
 from keelmark.proof.errors import KeelmarkError, UnreadableError
 from keelmark.proof.line import build_stamp
 from keelmark.proof.record import Record
-from keelmark.sources.events import Event
-from keelmark.sources.timeline import read_events
 from keelmark.store.check import StoreCheck
 from keelmark.store.heads import add_head
 from keelmark.store.store import Session, Store

@@ -9,8 +9,8 @@ from tempfile import TemporaryDirectory
 
 from keelmark.capture.conformance.claims import fixture_faults, manifest_faults
 from keelmark.capture.conformance.fixture import Fixture
+from keelmark.events.source import Source
 from keelmark.proof.errors import KeelmarkError, explain
-from keelmark.sources.source import Source
 
 FIXTURES = Path(__file__).with_name("fixtures")
 

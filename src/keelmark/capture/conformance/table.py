@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterator
 
-from keelmark.sources.source import Source
+from keelmark.events.source import Source
 
 _OPENING = """\
 # What each source can see

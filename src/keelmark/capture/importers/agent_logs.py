@@ -7,7 +7,7 @@ from typing import Any
 
 from keelmark.capture.importers.importer import Importer, Piece, text_in, unreadable, verbatim
 from keelmark.capture.importers.input_file import InputFile
-from keelmark.sources.events import object_field, text_field
+from keelmark.events.event import object_field, text_field
 
 
 class GeminiTelemetryImporter(Importer):

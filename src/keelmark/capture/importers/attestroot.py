@@ -7,8 +7,8 @@ from collections.abc import Iterator
 
 from keelmark.capture.importers.importer import Importer, Piece, check_piece
 from keelmark.capture.importers.input_file import InputFile
-from keelmark.sources.events import text_field
-from keelmark.sources.imports.message_parts import first_text
+from keelmark.events.event import text_field
+from keelmark.formats.imports.message_parts import first_text
 
 _TAR_MARK = slice(257, 262)
 

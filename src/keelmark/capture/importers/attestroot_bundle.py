@@ -12,10 +12,10 @@ from typing import Any, BinaryIO
 from keelmark.capture.importers.documents import parse_exactly
 from keelmark.capture.importers.importer import Check
 from keelmark.capture.importers.limits import UNMEASURED_BYTES
+from keelmark.events.event import Json, objects_in, text_field
 from keelmark.proof.ed25519 import ed25519_verifies
 from keelmark.proof.errors import UnreadableError
 from keelmark.proof.merkle import Tree, leaf_hash
-from keelmark.sources.events import Json, objects_in, text_field
 
 MANIFEST, LEAVES, INDEX = "manifest.json", "leaves.jsonl", "ledger/events.jsonl"
 TRANSCRIPT, RAW_FOLDER = "transcript/transcript.jsonl", "ledger/raw/"

@@ -11,7 +11,7 @@ from typing import Any
 from keelmark.capture.importers.documents import Document
 from keelmark.capture.importers.importer import Importer, Piece, unreadable, verbatim
 from keelmark.capture.importers.input_file import InputFile
-from keelmark.sources.events import objects_in, text_field
+from keelmark.events.event import objects_in, text_field
 
 MIN_ID_CHARS = 8  # A shorter id is likely a row number, which another file uses too.
 

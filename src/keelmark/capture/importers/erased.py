@@ -8,9 +8,9 @@ from hashlib import sha256
 
 from keelmark.capture.importers.documents import parse_exactly
 from keelmark.capture.importers.importer import Piece
+from keelmark.events.bookkeeping import OWN_SOURCE
 from keelmark.proof.errors import TamperedError, UnreadableError
 from keelmark.proof.record import Record, is_withheld
-from keelmark.sources.bookkeeping import OWN_SOURCE
 from keelmark.store.layout import MAX_SESSION_ID_CHARS, write_file
 from keelmark.store.store import Session, Store
 

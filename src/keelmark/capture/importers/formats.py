@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from codecs import BOM_UTF8
 
-from keelmark.capture.agents import AGENTS
-from keelmark.capture.agents.agent import Agent
+from keelmark.agents.client import Agent
+from keelmark.agents.clients import AGENTS
 from keelmark.capture.importers.agent_logs import CursorHookImporter, GeminiTelemetryImporter
 from keelmark.capture.importers.attestroot import AttestrootImporter
 from keelmark.capture.importers.chat import ChatImporter

@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable, Iterator
 from itertools import accumulate
 from typing import BinaryIO
 
 from keelmark.proof.errors import UnreadableError
-from keelmark.proof.lazy import lazy_pattern
 
 MAX_DOCUMENT_BYTES = 1 << 30  # One document is parsed whole. A file of many has no limit.
 UNMEASURED_BYTES = 16 << 20  # So much may be held before the input is measured.
 READ_BYTES = 1 << 20
 
-_AT_MARGIN = lazy_pattern(rb"(?s).*\n(?=[^\s}\]])")  # Up to the last line that can start a document.
+_AT_MARGIN = re.compile(rb"(?s).*\n(?=[^\s}\]])")  # Up to the last line that can start a document.
 
 
 def chunks_of(stream: BinaryIO) -> Iterator[bytes]:

@@ -8,8 +8,8 @@ from hashlib import sha256
 
 from keelmark.capture.importers.importer import Importer, Piece, text_in, unreadable, verbatim
 from keelmark.capture.importers.input_file import InputFile
-from keelmark.sources.events import Json, object_field, text_field
-from keelmark.sources.imports.message_parts import first_text
+from keelmark.events.event import Json, object_field, text_field
+from keelmark.formats.imports.message_parts import first_text
 
 
 class NumbatImporter(Importer):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -9,9 +10,8 @@ from keelmark.capture.importers.documents import serialise
 from keelmark.capture.importers.importer import Importer, Piece, text_in, unreadable, verbatim
 from keelmark.capture.importers.input_file import InputFile
 from keelmark.capture.importers.otlp_protobuf import looks_like_protobuf, read_protobuf
-from keelmark.proof.lazy import lazy_pattern
-from keelmark.sources.events import Json, objects_in
-from keelmark.sources.imports.otel_spans import OtelNote, otel_id, otel_ids
+from keelmark.events.event import Json, objects_in
+from keelmark.formats.imports.otel_spans import OtelNote, otel_id, otel_ids
 
 # By the key of a request's list: the kind of record, and the keys of the two lists inside.
 _SIGNALS = {
@@ -21,8 +21,8 @@ _SIGNALS = {
 }
 _METRICS = ("resourceMetrics", "resource_metrics")
 _EMPTY_GROUP = {"resource", "scope", "schemaUrl"}
-_REQUEST_START = lazy_pattern(rb'(?:\xef\xbb\xbf)?\s*\{\s*"resource(?:Spans|Logs)"\s*:')
-_GEN_AI = lazy_pattern(rb'"(?:gen_ai|llm|openinference|traceloop)\.')
+_REQUEST_START = re.compile(rb'(?:\xef\xbb\xbf)?\s*\{\s*"resource(?:Spans|Logs)"\s*:')
+_GEN_AI = re.compile(rb'"(?:gen_ai|llm|openinference|traceloop)\.')
 
 
 class OtelImporter(Importer):

@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 import math
+import re
 from base64 import b64encode
 from collections.abc import Callable, Iterator
 from functools import cache
 from typing import Any, BinaryIO
 
 from keelmark.capture.importers.limits import MAX_DOCUMENT_BYTES, is_longer
+from keelmark.events.event import Json
 from keelmark.proof.errors import UnreadableError
-from keelmark.proof.lazy import lazy_pattern
-from keelmark.sources.events import Json
 
 # Field 1 (a group), and in it field 1 (the resource) with its attributes, or field 2 (a scope) with its name.
-_REQUEST = lazy_pattern(rb"\n%b(?:\n\x00|[\n\x12]%b\n%b\n)" % ((rb"[\x80-\xff]{0,4}[\x01-\x7f]",) * 3))
+_REQUEST = re.compile(rb"\n%b(?:\n\x00|[\n\x12]%b\n%b\n)" % ((rb"[\x80-\xff]{0,4}[\x01-\x7f]",) * 3))
 _FRAME_BYTES = 4  # The Collector's file exporter puts each request's length before it.
 _ID_BYTES = {"spans": (16,), "log_records": (0, 16)}
 

@@ -10,7 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from keelmark.capture.agents import AGENTS
+from keelmark.agents.clients import AGENTS
 from keelmark.capture.importers.erased import Erased
 from keelmark.capture.importers.formats import Format, recognise
 from keelmark.capture.importers.importer import Importer

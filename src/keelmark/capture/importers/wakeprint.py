@@ -9,8 +9,8 @@ from keelmark.capture.importers.documents import parse_exactly
 from keelmark.capture.importers.importer import Importer, Piece, check_piece
 from keelmark.capture.importers.input_file import InputFile
 from keelmark.capture.importers.wakeprint_trace import ANCHORS_FOLDER, MAX_ANCHOR_BYTES, Trace
+from keelmark.events.event import text_field
 from keelmark.proof.errors import UnreadableError
-from keelmark.sources.events import text_field
 
 _ZIP_START = b"PK\x03\x04"
 _EVENT_FIELDS = {"prev_hash", "hash", "session_id", "type"}

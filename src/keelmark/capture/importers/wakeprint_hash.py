@@ -8,7 +8,7 @@ from hashlib import sha256
 from json.encoder import encode_basestring
 from typing import Any
 
-from keelmark.sources.events import Json
+from keelmark.events.event import Json
 
 _older_form = json.JSONEncoder(sort_keys=True, separators=(",", ":"), ensure_ascii=False, check_circular=False).encode
 

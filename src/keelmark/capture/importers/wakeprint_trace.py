@@ -10,7 +10,7 @@ from contextlib import suppress
 from keelmark.capture.importers.documents import Document, parse_object
 from keelmark.capture.importers.importer import Check, Piece, unreadable, verbatim
 from keelmark.capture.importers.wakeprint_hash import hash_holds
-from keelmark.sources.events import Json, text_field
+from keelmark.events.event import Json, text_field
 
 ANCHORS_FOLDER = "anchors"
 MAX_ANCHOR_BYTES = 16 << 20

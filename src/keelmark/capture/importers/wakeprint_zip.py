@@ -13,8 +13,8 @@ from keelmark.capture.importers.documents import parse_exactly, parse_object, re
 from keelmark.capture.importers.importer import Check, Piece, check_piece
 from keelmark.capture.importers.input_file import InputFile, check_inflation
 from keelmark.capture.importers.wakeprint_trace import ANCHORS_FOLDER, MAX_ANCHOR_BYTES, Trace
+from keelmark.events.event import objects_in, text_field
 from keelmark.proof.errors import UnreadableError
-from keelmark.sources.events import objects_in, text_field
 
 EVENTS, MANIFEST = "events.jsonl", "manifest.json"
 

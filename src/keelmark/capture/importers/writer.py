@@ -12,10 +12,10 @@ from keelmark.capture.importers.erased import Erased, stored_key
 from keelmark.capture.importers.importer import Piece
 from keelmark.capture.importers.input_file import InputFile
 from keelmark.capture.tally import MIN_ROTATED_BYTES
+from keelmark.events.bookkeeping import OWN_SOURCE
 from keelmark.proof.errors import KeelmarkError
 from keelmark.proof.line import encode_payload
 from keelmark.proof.record import Record
-from keelmark.sources.bookkeeping import OWN_SOURCE
 from keelmark.store.layout import LIVE_FILE
 from keelmark.store.segments import SEGMENT_BYTES, rotate
 from keelmark.store.store import Session

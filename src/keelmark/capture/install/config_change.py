@@ -40,7 +40,7 @@ class ConfigChange:
         """The files are masked whole, since what names a secret may be on a line that did not change."""
         from difflib import unified_diff
 
-        from keelmark.store.masking.masker import Masker
+        from keelmark.masking.masker import Masker
 
         masker, texts = Masker(), [data.decode("utf-8-sig", "replace") for data in (self.before, self.after)]
         for text in texts:

@@ -15,13 +15,13 @@ from keelmark.capture.install.config_change import ConfigChange, read_config
 from keelmark.capture.install.json_edit import with_value
 from keelmark.capture.install.json_text import without_comments
 from keelmark.capture.install.program import keelmark_program
+from keelmark.events.event import object_field, text_field
 from keelmark.folders import usual_store_folder
 from keelmark.proof.errors import UnreadableError
-from keelmark.sources.events import object_field, text_field
 from keelmark.store.store import Store
 
 if TYPE_CHECKING:
-    from keelmark.capture.agents.agent import Agent
+    from keelmark.agents.client import Agent
 
 HOOK_SCRIPT = Path(__file__).absolute().parent.parent / "run_hook.py"
 

@@ -7,11 +7,9 @@ import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from keelmark.proof.lazy import lazy_pattern
-
-_COMMENT = lazy_pattern(r'"(?:[^"\\\n]++|\\.)*+"?|(//[^\r\n]*|/\*.*?\*/)|/\*.*', re.DOTALL)
-_TRAILING_COMMA = lazy_pattern(r'("(?:[^"\\\n]++|\\.)*+"?)|,(?=\s*+[\]}])')
-_BETWEEN = lazy_pattern(r"[\s,:]*")
+_COMMENT = re.compile(r'"(?:[^"\\\n]++|\\.)*+"?|(//[^\r\n]*|/\*.*?\*/)|/\*.*', re.DOTALL)
+_TRAILING_COMMA = re.compile(r'("(?:[^"\\\n]++|\\.)*+"?)|,(?=\s*+[\]}])')
+_BETWEEN = re.compile(r"[\s,:]*")
 
 _decode_at = json.JSONDecoder().raw_decode
 

@@ -17,8 +17,8 @@ from keelmark.capture.mcp.clients import ConfigFile
 from keelmark.capture.mcp.json_config import JsonConfig
 from keelmark.capture.mcp.launch import Launcher, Place, Relaunch, unwrap
 from keelmark.capture.mcp.toml_config import TomlConfig
+from keelmark.events.event import Json, object_field, text_field
 from keelmark.proof.errors import KeelmarkError, explain
-from keelmark.sources.events import Json, object_field, text_field
 
 _SERVER_TABLES = ("mcpServers", "servers", "mcp_servers")
 _URL_FIELDS = ("httpUrl", "url", "serverUrl")

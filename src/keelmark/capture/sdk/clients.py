@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 from keelmark.capture.sdk.context import Owner
 from keelmark.capture.sdk.credentials import keys_in_request
 from keelmark.capture.sdk.exchange import Exchange
-from keelmark.sources.sdk.frames import event_frames
+from keelmark.formats.sdk.frames import event_frames
 
 Client = TypeVar("Client")
 

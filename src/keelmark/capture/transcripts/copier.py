@@ -12,12 +12,12 @@ from keelmark.capture.transcripts.document import is_document
 from keelmark.capture.transcripts.files import fingerprint_of, hash_range, open_transcript
 from keelmark.capture.transcripts.progress import Progress
 from keelmark.capture.transcripts.writer import FileWriter
+from keelmark.events.bookkeeping import IMPORTED_PREFIX, MAIN_FILE
 from keelmark.proof.errors import KeelmarkError
-from keelmark.sources.bookkeeping import IMPORTED_PREFIX, MAIN_FILE
 from keelmark.store.store import Session
 
 if TYPE_CHECKING:
-    from keelmark.capture.agents.agent import Agent
+    from keelmark.agents.client import Agent
 
 PART_PREFIX = "parts/"  # Of a further file in which the session went on.
 

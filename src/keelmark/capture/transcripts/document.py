@@ -2,19 +2,19 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from keelmark.proof.errors import UnreadableError
-from keelmark.proof.lazy import lazy_pattern
 from keelmark.proof.line import MAX_PAYLOAD_BYTES, scan_json
 from keelmark.proof.record import parse_padded_json
 
 _HEAD_BYTES = 1 << 16
 _FIELD = rb'\s*"\w+"\s*:\s*(?:"(?:[^"\\]|\\.)*"|[\w.-]+|\[[^\]]*\])\s*,'
-_HEAD = lazy_pattern(rb'(?:\xef\xbb\xbf)?\s*\{(?:%b)*?\s*"messages"\s*:\s*\[' % _FIELD)
-_BETWEEN = lazy_pattern(r"[\s,]*")
+_HEAD = re.compile(rb'(?:\xef\xbb\xbf)?\s*\{(?:%b)*?\s*"messages"\s*:\s*\[' % _FIELD)
+_BETWEEN = re.compile(r"[\s,]*")
 
 
 def is_document(path: Path) -> bool:

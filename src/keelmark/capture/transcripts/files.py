@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from hashlib import sha256
@@ -10,7 +11,6 @@ from pathlib import Path
 from typing import Any, BinaryIO, cast
 
 from keelmark.proof.errors import UnreadableError
-from keelmark.proof.lazy import lazy_pattern
 from keelmark.proof.line import MAX_PAYLOAD_BYTES
 from keelmark.proof.record import parse_padded_json
 from keelmark.store.segments import zstd  # type: ignore[attr-defined]
@@ -23,7 +23,7 @@ FREE_EXPANSION_BYTES = 64 << 20
 MAX_EXPANDED_BYTES = 8 << 30
 
 _FRAME_HEADER_BYTES = 18
-_STATED_TIME = lazy_pattern(rb'"timestamp": ?"(\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d)(?:\.(\d{1,6})\d*)?Z"')
+_STATED_TIME = re.compile(rb'"timestamp": ?"(\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d)(?:\.(\d{1,6})\d*)?Z"')
 
 
 @contextmanager

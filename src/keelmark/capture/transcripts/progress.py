@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from contextlib import suppress
 from dataclasses import dataclass, field
 from hashlib import sha256
@@ -9,9 +10,8 @@ from itertools import islice
 from typing import Any, BinaryIO
 
 from keelmark.capture.transcripts.files import hash_range
-from keelmark.proof.lazy import lazy_pattern
+from keelmark.events.event import object_field, text_field
 from keelmark.proof.record import Record
-from keelmark.sources.events import object_field, text_field
 from keelmark.store.checked_json import read_checked, write_checked
 from keelmark.store.store import Session
 
@@ -19,7 +19,7 @@ COPY_CACHE = "copy.cache"
 SPAN_BYTES = 1 << 20
 
 _CONTENT_KINDS = ("line", "file", "fragment")
-_NAMED_PATH = lazy_pattern(rb'"transcript_path\\?": ?\\?"([^"]*)')
+_NAMED_PATH = re.compile(rb'"transcript_path\\?": ?\\?"([^"]*)')
 
 
 @dataclass

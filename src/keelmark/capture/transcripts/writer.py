@@ -14,9 +14,9 @@ from keelmark.capture.json_faults import encoding_warning, json_fault, misencode
 from keelmark.capture.transcripts.document import check_document_size, document_pieces
 from keelmark.capture.transcripts.files import fingerprint_of, hash_range, latest_time_in, line_at, open_transcript
 from keelmark.capture.transcripts.progress import Progress
+from keelmark.events.bookkeeping import IMPORTED_PREFIX
 from keelmark.proof.line import MAX_PAYLOAD_BYTES, encode_payload, format_time
 from keelmark.proof.record import Record, parse_padded_json
-from keelmark.sources.bookkeeping import IMPORTED_PREFIX
 from keelmark.store.append import Entry
 from keelmark.store.segments import SEGMENT_BYTES, rotate
 from keelmark.store.store import Session, now

@@ -6,6 +6,8 @@ from itertools import groupby
 
 import click
 
+from keelmark.catalogue.catalogue import all_profiles, unread_sessions
+from keelmark.catalogue.phrases import unread_text
 from keelmark.cli.findings import COLOURS, open_analysis, unread_of, warn_of_damage
 from keelmark.cli.options import json_option, open_store, say_if_blank, store_option
 from keelmark.cli.progress import track
@@ -13,9 +15,7 @@ from keelmark.cli.session_names import session_argument
 from keelmark.cli.terminal import print_json, say
 from keelmark.cli.unread import say_unread
 from keelmark.forensics.anomalies import MIN_HISTORY, TOO_LITTLE, find_anomalies, profile_of
-from keelmark.index.catalogue import all_profiles, unread_sessions
-from keelmark.index.evidence import SealedBundle
-from keelmark.index.phrases import unread_text
+from keelmark.session.evidence import SealedBundle
 
 
 @click.command("anomalies")

@@ -9,14 +9,14 @@ from pathlib import Path
 import click
 
 from keelmark.capture.example_agent import record_example, record_poisoned_ticket
+from keelmark.catalogue.investigation import analyse
 from keelmark.cli.findings import print_incident
 from keelmark.cli.options import json_option, store_option
 from keelmark.cli.terminal import print_json, say
 from keelmark.cli.timeline import print_timeline
 from keelmark.export.bundle import seal
 from keelmark.export.forgery import edit_one_byte
-from keelmark.index.evidence import StoredSession
-from keelmark.index.investigation import analyse
+from keelmark.session.evidence import StoredSession
 from keelmark.store.store import Store
 from keelmark.verify.api import verify
 from keelmark.verify.render import render_text

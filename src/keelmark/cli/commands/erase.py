@@ -7,7 +7,7 @@ from functools import partial
 
 import click
 
-from keelmark.capture.agents import AGENTS
+from keelmark.agents.clients import AGENTS
 from keelmark.capture.install.hooks import hooks_write_to
 from keelmark.capture.settle import catch_up
 from keelmark.capture.sync import Intake

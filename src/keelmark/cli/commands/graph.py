@@ -6,11 +6,11 @@ import sys
 
 import click
 
+from keelmark.catalogue.phrases import one_line
 from keelmark.cli.findings import COLOURS, close_findings, follow_option, no_calls, open_analysis
 from keelmark.cli.options import json_option, store_option
 from keelmark.cli.session_names import session_argument
 from keelmark.cli.terminal import print_json, print_table, say
-from keelmark.index.phrases import one_line
 
 _HEADINGS = {
     "passed": ["FROM", "TO", "VALUES"],

@@ -10,7 +10,7 @@ from keelmark.cli.session_names import session_argument
 from keelmark.cli.terminal import print_json, print_table, say
 from keelmark.store.erasure.policy import Policy, place_hold, release_hold
 from keelmark.store.lookup import find_session
-from keelmark.store.masking.memory import known_secrets
+from keelmark.store.secrets.memory import known_secrets
 
 
 @click.command("hold")

@@ -7,6 +7,8 @@ from pathlib import Path
 
 import click
 
+from keelmark.catalogue.catalogue import all_incidents, find_sessions, unread_sessions
+from keelmark.catalogue.phrases import unread_text
 from keelmark.cli.findings import (
     follow_option,
     open_analysis,
@@ -21,10 +23,8 @@ from keelmark.cli.progress import track
 from keelmark.cli.session_names import session_argument
 from keelmark.cli.terminal import print_json, say
 from keelmark.cli.unread import say_unread
+from keelmark.events.event import Json
 from keelmark.forensics.results import SEVERITIES, rank
-from keelmark.index.catalogue import all_incidents, find_sessions, unread_sessions
-from keelmark.index.phrases import unread_text
-from keelmark.sources.events import Json
 from keelmark.verify.result import EXIT_CODES
 from keelmark.verify.wording import count_of
 

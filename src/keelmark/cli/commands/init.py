@@ -6,17 +6,17 @@ import re
 
 import click
 
-from keelmark.capture.agents import AGENTS, find_agents
+from keelmark.agents.clients import AGENTS, find_agents
 from keelmark.capture.install.backups import move_backups
 from keelmark.capture.install.config_change import ConfigChange
 from keelmark.capture.install.hooks import plan_hooks, steps_left
 from keelmark.capture.sync import Intake
+from keelmark.catalogue.background import start_cataloguing
 from keelmark.cli.anchor_offer import offer_anchoring
 from keelmark.cli.options import json_option, open_store, store_option, yes_option
 from keelmark.cli.progress import track
 from keelmark.cli.sync_report import print_sync_report
 from keelmark.cli.terminal import confirm, print_diff, print_json, say
-from keelmark.index.background import start_cataloguing
 from keelmark.store.log import StoreLog
 
 

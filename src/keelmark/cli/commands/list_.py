@@ -8,13 +8,13 @@ from typing import Any
 
 import click
 
+from keelmark.catalogue.catalogue import ORDERS, RISK_LEVELS, Filter, find_sessions, risk_text
+from keelmark.catalogue.phrases import unread_text
 from keelmark.cli.filters import limit_option, since_option, until_option
 from keelmark.cli.options import json_option, open_store, store_option
 from keelmark.cli.progress import track
 from keelmark.cli.terminal import print_table, say
 from keelmark.forensics.folding import shared_start
-from keelmark.index.catalogue import ORDERS, RISK_LEVELS, Filter, find_sessions, risk_text
-from keelmark.index.phrases import unread_text
 
 SHORT_ID_CHARS = 8
 

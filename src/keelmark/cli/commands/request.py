@@ -10,8 +10,8 @@ from keelmark.cli.options import json_option, store_option, store_path
 from keelmark.cli.privacy_options import secrets_option
 from keelmark.cli.session_names import session_argument
 from keelmark.cli.terminal import say
-from keelmark.index.evidence import open_evidence
-from keelmark.sources.sdk.deltas import Requests
+from keelmark.formats.sdk.deltas import Requests
+from keelmark.session.evidence import open_evidence
 
 
 @click.command("request")

@@ -15,9 +15,9 @@ from keelmark.cli.privacy_options import only_option, secrets_option
 from keelmark.cli.session_names import session_argument
 from keelmark.cli.terminal import print_json, read_values, say
 from keelmark.export.bundle import Sealed, seal
+from keelmark.masking.masker import CHOSEN
 from keelmark.proof.seqs import Seqs
 from keelmark.store.lookup import find_session
-from keelmark.store.masking.masker import CHOSEN
 from keelmark.verify.wording import count_of
 
 

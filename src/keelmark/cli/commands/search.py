@@ -8,14 +8,14 @@ from itertools import pairwise
 
 import click
 
+from keelmark.catalogue.search import Filters, Hit, search
 from keelmark.cli.filters import limit_option, since_option, until_option
 from keelmark.cli.options import json_option, open_store, say_if_blank, store_option
 from keelmark.cli.progress import track
 from keelmark.cli.session_names import complete_session
 from keelmark.cli.terminal import print_json, print_table, say
 from keelmark.cli.unread import say_unread
-from keelmark.index.search import Filters, Hit, search
-from keelmark.sources.events import EVENT_KINDS
+from keelmark.events.event import EVENT_KINDS
 from keelmark.store.lookup import find_session
 
 

@@ -12,8 +12,8 @@ import click
 from keelmark.cli.options import json_option, open_store, store_option, store_path, trust_options
 from keelmark.cli.session_names import session_argument
 from keelmark.cli.terminal import say
-from keelmark.index.evidence import SealedBundle, open_evidence
 from keelmark.proof.errors import TamperedError
+from keelmark.session.evidence import SealedBundle, open_evidence
 from keelmark.verify.api import load_trust
 from keelmark.verify.trust import Trust
 from keelmark.web.local import BundleBackend, StoreBackend

@@ -6,16 +6,16 @@ import json
 
 import click
 
+from keelmark.catalogue.phrases import unread_text
 from keelmark.cli.options import json_option, store_option, store_path
 from keelmark.cli.privacy_options import secrets_option
 from keelmark.cli.session_names import session_argument
 from keelmark.cli.terminal import print_json, say
 from keelmark.cli.timeline import print_timeline
 from keelmark.cli.unread import say_unread
-from keelmark.forensics.pairing import calls_answered
-from keelmark.index.evidence import open_evidence
-from keelmark.index.phrases import unread_text
-from keelmark.sources.events import EVENT_KINDS, Event, text_field
+from keelmark.events.event import EVENT_KINDS, Event, text_field
+from keelmark.events.pairing import calls_answered
+from keelmark.session.evidence import open_evidence
 
 
 @click.command("show")

@@ -10,8 +10,8 @@ from keelmark.cli.options import json_option, open_store, store_option, store_pa
 from keelmark.cli.progress import track
 from keelmark.cli.session_names import session_argument
 from keelmark.cli.terminal import print_json, print_table, say
-from keelmark.index.evidence import open_evidence
 from keelmark.proof.errors import KeelmarkError, TamperedError
+from keelmark.session.evidence import open_evidence
 from keelmark.verify.render import render_json, render_text
 from keelmark.verify.result import GRADES, Result, worst_exit_code
 from keelmark.verify.trust import Trust

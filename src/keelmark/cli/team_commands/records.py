@@ -25,8 +25,8 @@ def _key_of(archive: Archive, name: str) -> str:
 
 
 def _as_row(session: dict[str, Any]) -> dict[str, Any]:
-    from keelmark.index.catalogue import risk_text
-    from keelmark.index.phrases import unread_text
+    from keelmark.catalogue.catalogue import risk_text
+    from keelmark.catalogue.phrases import unread_text
 
     unread = unread_text(session.get("unread", []))
     return session | {
@@ -48,7 +48,7 @@ def list_(text: str | None, data: Path, limit: int, as_json: bool) -> None:
       keelmark team list -n 20 --data ./archive
     """
     with open_archive(data) as archive:
-        from keelmark.index.catalogue import Filter
+        from keelmark.catalogue.catalogue import Filter
         from keelmark.team.archive.listing import list_sessions
 
         archive.record(operator(), "list", what="sessions")

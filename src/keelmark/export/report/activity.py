@@ -5,6 +5,17 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterable, Iterator
 
+from keelmark.catalogue.phrases import (
+    as_text,
+    describe_event,
+    is_doubted_prompt,
+    is_withheld,
+    main_argument,
+    marks_of,
+    one_line,
+    why_withheld,
+)
+from keelmark.events.event import Event, text_field
 from keelmark.export.checked import Checked
 from keelmark.export.report.blocks import (
     BAD,
@@ -28,17 +39,6 @@ from keelmark.export.report.blocks import (
 from keelmark.export.report.incidents import MAX_INCIDENTS
 from keelmark.export.report.verdict import caution
 from keelmark.forensics.results import Incident
-from keelmark.index.phrases import (
-    as_text,
-    describe_event,
-    is_doubted_prompt,
-    is_withheld,
-    main_argument,
-    marks_of,
-    one_line,
-    why_withheld,
-)
-from keelmark.sources.events import Event, text_field
 from keelmark.verify.wording import count_of
 
 FIRST_STEPS, LAST_STEPS = 750, 250

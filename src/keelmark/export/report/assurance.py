@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from keelmark.catalogue.phrases import one_line, unread_text
 from keelmark.export.checked import Checked
 from keelmark.export.report.blocks import (
     BAD,
@@ -25,7 +26,6 @@ from keelmark.export.report.blocks import (
     with_code,
 )
 from keelmark.export.report.verdict import GRADE_MEANINGS, passing_tone
-from keelmark.index.phrases import one_line, unread_text
 from keelmark.proof.seqs import Seqs
 from keelmark.verify.findings import Finding
 from keelmark.verify.result import GRADES, Result

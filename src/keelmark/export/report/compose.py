@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from keelmark import __version__
+from keelmark.catalogue.phrases import one_line, session_name
 from keelmark.export.checked import Checked
 from keelmark.export.report import assurance, verdict
 from keelmark.export.report.activity import activity
@@ -10,7 +11,6 @@ from keelmark.export.report.blocks import CODE, Report, Row, Section, Table, Tex
 from keelmark.export.report.custody import custody
 from keelmark.export.report.incidents import incidents
 from keelmark.export.report.recheck import Options, recheck, terms
-from keelmark.index.phrases import one_line, session_name
 from keelmark.store.store import now
 
 TITLE_CHARS = 110

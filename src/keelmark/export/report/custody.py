@@ -4,6 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from keelmark.catalogue.phrases import one_line
+from keelmark.events.bookkeeping import ERASURE_REASONS
+from keelmark.events.event import text_field
+from keelmark.events.registry import source_named
 from keelmark.export.checked import Checked, Link
 from keelmark.export.report.blocks import (
     BAD,
@@ -22,10 +26,6 @@ from keelmark.export.report.blocks import (
     sentence,
 )
 from keelmark.export.report.verdict import witness_of
-from keelmark.index.phrases import one_line
-from keelmark.sources.bookkeeping import ERASURE_REASONS
-from keelmark.sources.events import text_field
-from keelmark.sources.registry import source_named
 from keelmark.verify.wording import count_of
 
 Step = tuple[str, str, Rich, str]  # Its name, its time, what happened, and on whose word.

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from keelmark.catalogue.phrases import OUTCOMES, argument_name, one_line
 from keelmark.export.checked import Checked
 from keelmark.export.report.blocks import (
     BAD,
@@ -27,7 +28,6 @@ from keelmark.export.report.blocks import (
 )
 from keelmark.export.report.verdict import caution
 from keelmark.forensics.results import Flag, Flow, Hop, Incident, Place, describe, rank
-from keelmark.index.phrases import OUTCOMES, argument_name, one_line
 
 MAX_INCIDENTS = 25
 MAX_FLOWS, MAX_HOPS = 10, 20  # Of one incident.

@@ -5,6 +5,9 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterator
 
+from keelmark.catalogue.catalogue import level_of
+from keelmark.catalogue.phrases import one_line, unread_text
+from keelmark.events.bookkeeping import ERASURE_REASONS
 from keelmark.export.checked import Checked
 from keelmark.export.report.blocks import (
     BAD,
@@ -22,9 +25,6 @@ from keelmark.export.report.blocks import (
     sentence,
 )
 from keelmark.forensics.results import SEVERITIES
-from keelmark.index.catalogue import level_of
-from keelmark.index.phrases import one_line, unread_text
-from keelmark.sources.bookkeeping import ERASURE_REASONS
 from keelmark.verify.anchor_report import since_when
 from keelmark.verify.result import GRADES, Result
 from keelmark.verify.wording import count_of

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from keelmark import __version__
+from keelmark.events.event import Json, object_field, text_field
 from keelmark.export.checked import Checked
 from keelmark.export.telemetry.entries import (
     MAX_CONTENT_CHARS,
@@ -13,7 +14,6 @@ from keelmark.export.telemetry.entries import (
     summary_of,
 )
 from keelmark.proof.line import format_time
-from keelmark.sources.events import Json, object_field, text_field
 
 _CONSTANT = {"ecs": {"version": "8.11.0"}, "agent": {"type": "keelmark", "version": __version__}}
 _SEVERITIES = {"low": 21, "medium": 47, "high": 73}  # The scores that Elastic's own rules use.

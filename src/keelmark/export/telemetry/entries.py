@@ -9,13 +9,13 @@ from functools import lru_cache
 from typing import NamedTuple
 from zlib import crc32
 
+from keelmark.catalogue.phrases import argument_name, describe_event, marks_of, one_line, with_marks
+from keelmark.catalogue.times import microseconds_of
+from keelmark.events.event import Event, Json, object_field, text_field
 from keelmark.export.checked import Checked
 from keelmark.export.telemetry.json_text import json_bytes
 from keelmark.forensics.results import Flag, Flow, Incident, Place, worst
-from keelmark.index.phrases import argument_name, describe_event, marks_of, one_line, with_marks
-from keelmark.index.times import microseconds_of
-from keelmark.index.unread import Unread
-from keelmark.sources.events import Event, Json, object_field, text_field
+from keelmark.session.unread import Unread
 from keelmark.store.store import now
 
 MAX_CONTENT_CHARS = 8000  # Lucene refuses a term of over 32,766 bytes, and a character takes up to four.

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable
 from pathlib import Path
 
+from keelmark.events.event import Json
 from keelmark.export.checked import Checked
 from keelmark.export.telemetry import ecs, ocsf
 from keelmark.export.telemetry.entries import Alert, Entries, Entry
 from keelmark.export.telemetry.json_text import Blocks, json_lines
-from keelmark.sources.events import Json
 
 EVENTS_PER_BLOCK = 256
 

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from keelmark import __version__
+from keelmark.events.event import Json
 from keelmark.export.checked import Checked
 from keelmark.export.telemetry.entries import Alert, Entry, content_of, outcome_of, summary_of
 from keelmark.forensics import actions
-from keelmark.sources.events import Json
 
 _PRODUCT = {"name": "keelmark", "vendor_name": "keelmark", "version": __version__}
 _SEVERITIES = {

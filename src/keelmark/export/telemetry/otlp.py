@@ -7,11 +7,11 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from keelmark import __version__
+from keelmark.events.event import Json
 from keelmark.export.checked import Checked
 from keelmark.export.telemetry.json_text import Blocks, inert, json_bytes, well_formed
 from keelmark.export.telemetry.spans import Span, spans_of, trace_id
 from keelmark.proof.errors import KeelmarkError
-from keelmark.sources.events import Json
 
 BATCH_BYTES = 512 << 10  # The Collector reads lines of up to 1 MiB from a file.
 _MAX_DEPTH = 16  # Protobuf's readers stop at 100 messages deep, and each level here is up to three.

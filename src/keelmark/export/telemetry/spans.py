@@ -7,10 +7,10 @@ from collections.abc import Iterator
 from hashlib import sha256
 from typing import Any, NamedTuple
 
+from keelmark.events.event import Event, Json, object_field, text_field
 from keelmark.export.checked import Checked
 from keelmark.export.telemetry.entries import EVENT_MARKS, Alert, Entries, Entry, content_of, summary_of
 from keelmark.export.telemetry.json_text import json_bytes
-from keelmark.sources.events import Event, Json, object_field, text_field
 
 INTERNAL, CLIENT = 1, 3
 

@@ -10,11 +10,11 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
+from keelmark.events.bookkeeping import ERASURE_KIND, OWN_SOURCE
+from keelmark.events.event import Json
 from keelmark.proof.errors import KeelmarkError, TamperedError
 from keelmark.proof.line import encode_payload
 from keelmark.proof.record import Record
-from keelmark.sources.bookkeeping import ERASURE_KIND, OWN_SOURCE
-from keelmark.sources.events import Json
 from keelmark.store.erasure.ages import Ages
 from keelmark.store.erasure.intent import INTENT_FILE, Intent, erased_lines, read_intent, write_intent
 from keelmark.store.erasure.leftovers import StrayCopies, delete_derived, mask_error_logs
@@ -23,8 +23,8 @@ from keelmark.store.erasure.plan import Plan, Request, masker_for
 from keelmark.store.erasure.policy import BlockedError, Policy, login_name, policy_lock
 from keelmark.store.heads import add_head
 from keelmark.store.layout import sync_folder
-from keelmark.store.masking.copies import ON_REQUEST
-from keelmark.store.masking.kept import keep_secrets, prune_kept_secrets
+from keelmark.store.secrets.copies import ON_REQUEST
+from keelmark.store.secrets.kept import keep_secrets, prune_kept_secrets
 from keelmark.store.segments import list_segments, rotate, segment_lines, write_segment
 from keelmark.store.stamps import folder_stamp
 from keelmark.store.store import POLICY_LEDGER, Session, Store

@@ -7,11 +7,11 @@ from contextlib import suppress
 from itertools import islice
 from typing import Generic, TypeVar
 
+from keelmark.events.event import Sighting, text_field
+from keelmark.events.reader import SessionReader
+from keelmark.events.timeline import read_events
 from keelmark.proof.errors import KeelmarkError
 from keelmark.proof.record import Record
-from keelmark.sources.events import Sighting, text_field
-from keelmark.sources.reader import SessionReader
-from keelmark.sources.timeline import read_events
 from keelmark.store.erasure.outcome import Outcome
 from keelmark.store.erasure.plan import Plan, Request, read_originals
 from keelmark.store.erasure.selection import Inheritance, content_of, row_ids

@@ -10,11 +10,11 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
+from keelmark.masking.masker import Masker
 from keelmark.proof.errors import KeelmarkError
 from keelmark.proof.record import Record
 from keelmark.store.erasure.plan import Plan, Request, masker_for
 from keelmark.store.layout import ERRORS_FILE, SPOOL_PREFIX, sync_folder, write_file
-from keelmark.store.masking.masker import Masker
 from keelmark.store.repair import QUARANTINE_FOLDER
 from keelmark.store.segments import segment_lines, write_segment
 from keelmark.store.store import INDEX_FOLDER, SEARCH_PARTS, Session, Store, search_part

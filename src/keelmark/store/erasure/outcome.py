@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterable, Mapping
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
+from keelmark.events.event import Json
 from keelmark.proof.errors import TamperedError, explain
-from keelmark.sources.events import Json
 from keelmark.store.erasure.plan import Plan, Request
 
 

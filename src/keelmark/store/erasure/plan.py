@@ -7,17 +7,17 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 from typing import NamedTuple
 
+from keelmark.events.bookkeeping import ERASURE_KIND
+from keelmark.events.timeline import read_events
+from keelmark.masking.masker import MIN_CHOSEN_CHARS, Masker
 from keelmark.proof.chain import Chain, follow_heads
 from keelmark.proof.errors import KeelmarkError
 from keelmark.proof.record import Record
 from keelmark.proof.seqs import Seqs
-from keelmark.sources.bookkeeping import ERASURE_KIND
-from keelmark.sources.timeline import read_events
 from keelmark.store.erasure.passages import before_ellipsis, evenly_spaced
 from keelmark.store.erasure.selection import Inheritance, Selection, strings_of
-from keelmark.store.masking.copies import Copies
-from keelmark.store.masking.masker import MIN_CHOSEN_CHARS, Masker
-from keelmark.store.masking.survey import Survey
+from keelmark.store.secrets.copies import Copies
+from keelmark.store.secrets.survey import Survey
 from keelmark.store.store import Records
 from keelmark.verify.stand_ins import StandIns
 

@@ -13,11 +13,11 @@ from dataclasses import dataclass, field
 from hashlib import sha256
 from math import ceil
 
+from keelmark.events.bookkeeping import OWN_SOURCE
+from keelmark.events.event import Json
 from keelmark.proof.chain import Chain, follow_heads
 from keelmark.proof.errors import KeelmarkError, TamperedError
 from keelmark.proof.line import encode_payload, format_time
-from keelmark.sources.bookkeeping import OWN_SOURCE
-from keelmark.sources.events import Json
 from keelmark.store.lock import FileLock
 from keelmark.store.log import StoreLog
 from keelmark.store.store import WORK_PATIENCE, Store

@@ -9,12 +9,12 @@ from collections.abc import Callable, Iterable, Iterator
 from functools import lru_cache
 from typing import Any, NamedTuple
 
+from keelmark.events.event import Event, object_field, objects_in, text_field
+from keelmark.masking.masker import MIN_CHOSEN_CHARS
+from keelmark.masking.strings import strings_in
 from keelmark.proof.record import Record
 from keelmark.proof.seqs import Seqs
-from keelmark.sources.events import Event, object_field, objects_in, text_field
 from keelmark.store.erasure.passages import MIN_ECHO_CHARS, MIN_PASSAGE_CHARS, Passages, before_ellipsis, evenly_spaced
-from keelmark.store.masking.masker import MIN_CHOSEN_CHARS
-from keelmark.store.masking.strings import strings_in
 
 Reader = Callable[[], Iterable[Record]]  # Gives a session's originals, with any copy in its original's place.
 

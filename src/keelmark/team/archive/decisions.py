@@ -7,9 +7,9 @@ import time
 
 from sqlalchemy import delete, select, update
 
-from keelmark.index.catalogue import UNKNOWN_RANK
+from keelmark.catalogue.catalogue import UNKNOWN_RANK
+from keelmark.events.event import Json
 from keelmark.proof.seqs import Seqs
-from keelmark.sources.events import Json
 from keelmark.store.store import now
 from keelmark.team.archive.database import Transaction
 from keelmark.team.archive.owners import set_owner

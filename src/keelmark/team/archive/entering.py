@@ -14,7 +14,8 @@ from typing import TYPE_CHECKING, Any
 
 from sqlalchemy import func, insert, select
 
-from keelmark.index.search import storable
+from keelmark.catalogue.search import storable
+from keelmark.events.bookkeeping import OWN_SOURCE
 from keelmark.proof.chain import Chain
 from keelmark.proof.checkpoint import Checkpoint
 from keelmark.proof.custody import Custody
@@ -23,7 +24,6 @@ from keelmark.proof.handover import Handover
 from keelmark.proof.head import Head, session_hash
 from keelmark.proof.note import Note, cosigned_at
 from keelmark.proof.record import Record
-from keelmark.sources.bookkeeping import OWN_SOURCE
 from keelmark.store.log import COPIES
 from keelmark.store.store import POLICY_LEDGER
 from keelmark.team.archive.alerts import Notice

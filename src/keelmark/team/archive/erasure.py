@@ -15,11 +15,11 @@ from math import inf
 
 from sqlalchemy import ColumnElement, select, update
 
+from keelmark.events.event import Json
 from keelmark.export.erasure_preview import describe
 from keelmark.proof.errors import KeelmarkError, TamperedError
 from keelmark.proof.head import session_hash
 from keelmark.proof.seqs import Seqs
-from keelmark.sources.events import Json
 from keelmark.store.erasure.kin import Kin
 from keelmark.store.erasure.outcome import Outcome, copies_first
 from keelmark.store.erasure.plan import Plan, Request

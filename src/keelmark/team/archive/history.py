@@ -12,12 +12,12 @@ from typing import TYPE_CHECKING
 
 from sqlalchemy import delete, func, insert, select, update
 
+from keelmark.catalogue.investigation import analysis_of
+from keelmark.catalogue.search import storable
+from keelmark.events.event import Event
 from keelmark.forensics.analysis import Analysis
 from keelmark.forensics.flags import Rules
-from keelmark.index.investigation import analysis_of
-from keelmark.index.search import storable
 from keelmark.proof.head import session_hash
-from keelmark.sources.events import Event
 from keelmark.team.archive.database import Transaction, in_batches
 from keelmark.team.archive.reading import ArchivedSession
 from keelmark.team.archive.sealing import ArchivedEvidence

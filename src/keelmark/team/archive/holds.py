@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from sqlalchemy import select
 
-from keelmark.sources.events import Json
+from keelmark.events.event import Json
 from keelmark.store.erasure.policy import Policy, check_periods, hold_of, new_hold_id
 from keelmark.team.archive.database import Transaction, in_batches
 from keelmark.team.archive.objects import object_name

@@ -11,17 +11,17 @@ from typing import TYPE_CHECKING, Any
 
 from sqlalchemy import case, delete, insert, select, update
 
+from keelmark.catalogue.catalogue import RISK_LEVELS, rank_of
+from keelmark.catalogue.cataloguing import gist_of, summary_of
+from keelmark.catalogue.investigation import Investigation
+from keelmark.catalogue.search import storable
+from keelmark.catalogue.search_update import SearchRow, searchable_rows
+from keelmark.events.event import Event, Json
 from keelmark.forensics.anomalies import find_anomalies, profile_of
 from keelmark.forensics.flags import load_rules
-from keelmark.index.catalogue import RISK_LEVELS, rank_of
-from keelmark.index.cataloguing import gist_of, summary_of
-from keelmark.index.investigation import Investigation
-from keelmark.index.search import storable
-from keelmark.index.search_update import SearchRow, searchable_rows
 from keelmark.proof.errors import TamperedError, UnreadableError
 from keelmark.proof.handover import Handover
 from keelmark.proof.note import Note
-from keelmark.sources.events import Event, Json
 from keelmark.store.erasure.policy import parse_period
 from keelmark.team.archive.alerts import Notice
 from keelmark.team.archive.database import Transaction, in_batches

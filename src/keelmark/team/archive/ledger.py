@@ -10,9 +10,9 @@ import socket
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from keelmark.events.bookkeeping import OWN_SOURCE
+from keelmark.events.event import Json
 from keelmark.proof.line import encode_payload
-from keelmark.sources.bookkeeping import OWN_SOURCE
-from keelmark.sources.events import Json
 from keelmark.store.store import Store, now
 from keelmark.team.archive.objects import UnavailableError
 from keelmark.team.upload import REWRITTEN, UploadError, digest_of

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING
 
 from sqlalchemy import select
 
+from keelmark.events.event import Json
 from keelmark.proof.record import Record
-from keelmark.sources.events import Json
 from keelmark.team.archive.reading import ArchivedSession
 from keelmark.team.archive.tables import Machine, Recorded
 

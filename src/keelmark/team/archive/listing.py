@@ -6,12 +6,12 @@ import json
 
 from sqlalchemy import ColumnElement, exists, func, or_, select
 
-from keelmark.index.catalogue import RISK_LEVELS, Filter, Page
-from keelmark.index.cataloguing import summary_of
-from keelmark.index.search import storable
+from keelmark.catalogue.catalogue import RISK_LEVELS, Filter, Page
+from keelmark.catalogue.cataloguing import summary_of
+from keelmark.catalogue.search import storable
+from keelmark.events.event import Json
 from keelmark.proof.errors import KeelmarkError
 from keelmark.proof.head import session_hash
-from keelmark.sources.events import Json
 from keelmark.team.archive.database import NotFoundError, Transaction
 from keelmark.team.archive.owners import Scope
 from keelmark.team.archive.tables import Finding, Hold, Listed, Machine, Recorded, Summary

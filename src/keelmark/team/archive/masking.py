@@ -6,12 +6,12 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
+from keelmark.masking.masker import Masker
 from keelmark.proof.errors import TamperedError, UnreadableError
 from keelmark.proof.record import Record
 from keelmark.proof.seqs import Seqs
-from keelmark.store.masking.cover import NO_COPY
-from keelmark.store.masking.masker import Masker
-from keelmark.store.masking.survey import Survey
+from keelmark.store.secrets.cover import NO_COPY
+from keelmark.store.secrets.survey import Survey
 from keelmark.team.archive.database import NotFoundError
 from keelmark.team.archive.reading import ArchivedSession
 from keelmark.team.masked import differences, shown_records

@@ -5,8 +5,8 @@ from __future__ import annotations
 from sqlalchemy import func, select
 from sqlalchemy.orm import aliased
 
-from keelmark.index.search import storable
-from keelmark.sources.events import Json
+from keelmark.catalogue.search import storable
+from keelmark.events.event import Json
 from keelmark.store.erasure.policy import parse_period, time_ago
 from keelmark.team.archive.archive import Archive
 from keelmark.team.archive.database import NotFoundError

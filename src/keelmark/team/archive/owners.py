@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from sqlalchemy import ColumnElement, delete, false, or_, select, true, update
 
-from keelmark.index.search import storable
+from keelmark.catalogue.search import storable
 from keelmark.proof.head import Head
 from keelmark.team.archive.database import Transaction, in_batches
 from keelmark.team.archive.tables import Finding, Log, LogEntry, Machine, Recorded, Reliance

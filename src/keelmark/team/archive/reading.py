@@ -14,14 +14,14 @@ from typing import TYPE_CHECKING, Any
 
 from sqlalchemy import select
 
+from keelmark.events.bookkeeping import ERASURE_REASONS
 from keelmark.export.withholding import Withholding
 from keelmark.proof.chain import Chain, follow_heads
 from keelmark.proof.errors import KeelmarkError, TamperedError
 from keelmark.proof.head import Head, session_hash
 from keelmark.proof.record import Record, is_withheld, withhold
 from keelmark.proof.seqs import Seqs
-from keelmark.sources.bookkeeping import ERASURE_REASONS
-from keelmark.store.masking.cover import Cover
+from keelmark.store.secrets.cover import Cover
 from keelmark.team.archive.database import NotFoundError
 from keelmark.team.archive.objects import object_name
 from keelmark.team.archive.tables import LogEntry, Recorded, StoredObject, StoredPart

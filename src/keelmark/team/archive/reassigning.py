@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING
 
 from sqlalchemy import delete, func, select
 
+from keelmark.events.event import Json
 from keelmark.proof.errors import KeelmarkError, TamperedError
-from keelmark.sources.events import Json
 from keelmark.team.archive.ledger_reading import read_ledger
 from keelmark.team.archive.listing import find_machine, find_session
 from keelmark.team.archive.objects import object_name

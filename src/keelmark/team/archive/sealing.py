@@ -12,7 +12,7 @@ from sqlalchemy import select
 
 from keelmark.export.anchors import members_of
 from keelmark.export.bundle import Provenance, write_bundle
-from keelmark.index.evidence import Evidence, Ledger
+from keelmark.masking.masker import Masker
 from keelmark.proof.checkpoint import Checkpoint, TlogProof
 from keelmark.proof.custody import CUSTODY_MEMBER
 from keelmark.proof.errors import KeelmarkError, TamperedError
@@ -21,9 +21,9 @@ from keelmark.proof.merkle import Prover, check_inclusion, leaf_hash
 from keelmark.proof.note import Key, Note
 from keelmark.proof.seqs import Seqs
 from keelmark.proof.spelling import HASH_BYTES
+from keelmark.session.evidence import Evidence, Ledger
 from keelmark.store.anchor_choice import thin_out
-from keelmark.store.masking.masker import Masker
-from keelmark.store.masking.survey import Survey
+from keelmark.store.secrets.survey import Survey
 from keelmark.team.archive.database import Transaction
 from keelmark.team.archive.masking import uncopied
 from keelmark.team.archive.reading import ArchivedSession

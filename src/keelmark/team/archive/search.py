@@ -13,8 +13,8 @@ from typing import Any
 
 from sqlalchemy import Select, column, delete, insert, select, table, text
 
-from keelmark.index.search import MAX_INDEXED_TERMS, MIN_PREFIX_CHARS, Found, Hit, parse_terms, snippet, tokenisable
-from keelmark.index.search_update import SearchRow
+from keelmark.catalogue.search import MAX_INDEXED_TERMS, MIN_PREFIX_CHARS, Found, Hit, parse_terms, snippet, tokenisable
+from keelmark.catalogue.search_update import SearchRow
 from keelmark.proof.errors import KeelmarkError
 from keelmark.proof.line import format_time
 from keelmark.team.archive.database import Transaction, in_batches

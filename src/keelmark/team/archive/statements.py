@@ -19,15 +19,15 @@ from typing import TYPE_CHECKING
 from sqlalchemy import func, select
 from sqlalchemy.exc import IntegrityError
 
+from keelmark.events.bookkeeping import OWN_SOURCE
+from keelmark.masking.masker import Masker
 from keelmark.proof.errors import TamperedError
 from keelmark.proof.line import SALT_BYTES, build_header, build_stamp
 from keelmark.proof.record import Record
 from keelmark.proof.seqs import Seqs
-from keelmark.sources.bookkeeping import OWN_SOURCE
 from keelmark.store.erasure.plan import Plan
-from keelmark.store.masking.copies import ON_REQUEST
-from keelmark.store.masking.masker import Masker
-from keelmark.store.masking.survey import Survey
+from keelmark.store.secrets.copies import ON_REQUEST
+from keelmark.store.secrets.survey import Survey
 from keelmark.store.store import now
 from keelmark.team.archive.decisions import note_erasure
 from keelmark.team.archive.ledger_reading import read_ledger

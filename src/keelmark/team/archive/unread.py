@@ -6,8 +6,8 @@ import json
 
 from sqlalchemy import ColumnElement, func, or_, select
 
-from keelmark.index.catalogue import UNKNOWN_RANK
-from keelmark.index.phrases import unread_text
+from keelmark.catalogue.catalogue import UNKNOWN_RANK
+from keelmark.catalogue.phrases import unread_text
 from keelmark.team.archive.database import Transaction
 from keelmark.team.archive.tables import Listed, Summary
 

@@ -12,7 +12,7 @@ from keelmark.proof.errors import BadRecordError
 from keelmark.proof.record import Record
 from keelmark.store.erasure.intent import erased_lines
 from keelmark.store.heads import add_head
-from keelmark.store.masking.cover import Cover, cover_session
+from keelmark.store.secrets.cover import Cover, cover_session
 from keelmark.store.store import Session
 from keelmark.team.masked import differences, shown_records
 from keelmark.team.sent import AS_IT_IS, Sending, note_sending

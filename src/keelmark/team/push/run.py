@@ -14,7 +14,7 @@ from keelmark.store.heads import add_heads
 from keelmark.store.layout import LIVE_FILE, make_folders, write_file
 from keelmark.store.lock import FileLock
 from keelmark.store.looking_back import rest_left, timed_marks
-from keelmark.store.masking.memory import known_secrets
+from keelmark.store.secrets.memory import known_secrets
 from keelmark.store.store import POLICY_LEDGER, WORK_PATIENCE, Session, Store
 from keelmark.team.exposure import Exposures
 from keelmark.team.push.client import Channel, HttpChannel

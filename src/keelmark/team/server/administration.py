@@ -9,9 +9,9 @@ from typing import Any
 
 from starlette.requests import Request
 
+from keelmark.events.event import Json
 from keelmark.export.erasure_preview import longer_values
 from keelmark.proof.seqs import Seqs
-from keelmark.sources.events import Json
 from keelmark.store.erasure.plan import Request as ErasureRequest
 from keelmark.store.erasure.policy import check_periods, parse_period
 from keelmark.team.archive import erasure, holds, overview, reassigning, tokens

@@ -7,11 +7,11 @@ from pathlib import Path
 
 from starlette.requests import Request
 
+from keelmark.catalogue.catalogue import Page
+from keelmark.catalogue.search import Found
+from keelmark.events.event import Event, Json
 from keelmark.forensics.analysis import Analysis
-from keelmark.index.catalogue import Page
-from keelmark.index.search import Found
 from keelmark.proof.seqs import Seqs
-from keelmark.sources.events import Event, Json
 from keelmark.store.erasure.policy import parse_period, time_ago
 from keelmark.team.archive.archive import Archive
 from keelmark.team.archive.history import MachineHistory, last_erasure

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 from urllib.parse import urlencode
 
-from keelmark.sources.events import Json
+from keelmark.events.event import Json
 from keelmark.store.erasure.policy import format_period
 from keelmark.team.archive import overview
 from keelmark.team.archive.archive import Archive

@@ -7,7 +7,7 @@ import re
 from contextlib import suppress
 from typing import Any
 
-from keelmark.sources.fingerprint import same_json
+from keelmark.events.fingerprint import same_json
 
 _CLAUDE_OLD_NAMES = {"Task": "Agent"}
 _CLAUDE_PATH_FIELDS = ("file_path", "notebook_path", "path")

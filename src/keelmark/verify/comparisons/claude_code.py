@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
+from keelmark.events.event import HOOK, TRANSCRIPT, Sighting
+from keelmark.events.fingerprint import fingerprint
 from keelmark.proof.record import Record
-from keelmark.sources.events import HOOK, TRANSCRIPT, Sighting
-from keelmark.sources.fingerprint import fingerprint
 from keelmark.verify.comparisons.claude_attempts import is_attempt_at
 from keelmark.verify.comparisons.claude_turns import ClaudeTurns
 from keelmark.verify.comparisons.comparison import EXPLAINED, GAP, PENDING, Comparison, Difference

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from keelmark.events.event import HOOK, Sighting
+from keelmark.events.fingerprint import fingerprint
 from keelmark.proof.record import Record
-from keelmark.sources.events import HOOK, Sighting
-from keelmark.sources.fingerprint import fingerprint
 from keelmark.verify.comparisons.comparison import EXPLAINED, GAP
 from keelmark.verify.findings import Finding
 

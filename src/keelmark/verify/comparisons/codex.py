@@ -8,11 +8,11 @@ from collections.abc import Iterator
 from hashlib import sha256
 from typing import Any
 
+from keelmark.agents.codex.reader import CODEX_NESTED_ID
+from keelmark.agents.codex.script import first_call_of, tools_named_in, yield_times_in
+from keelmark.agents.coding_agent import text_blocks
+from keelmark.events.event import HOOK, Json, Sighting, object_field, text_field
 from keelmark.proof.record import Record
-from keelmark.sources.agents.codex import CODEX_NESTED_ID
-from keelmark.sources.agents.codex_script import first_call_of, tools_named_in, yield_times_in
-from keelmark.sources.agents.coding_agent import text_blocks
-from keelmark.sources.events import HOOK, Json, Sighting, object_field, text_field
 from keelmark.verify.comparisons.codex_content import (
     HookedOutput,
     codex_input,

@@ -7,9 +7,9 @@ import re
 from collections import Counter
 from typing import Any
 
-from keelmark.sources.agents.coding_agent import text_blocks
-from keelmark.sources.events import object_field, text_field
-from keelmark.sources.fingerprint import fingerprint
+from keelmark.agents.coding_agent import text_blocks
+from keelmark.events.event import object_field, text_field
+from keelmark.events.fingerprint import fingerprint
 
 _CODEX_TEXT_FIELDS = {"Bash": "command", "exec_command": "cmd", "shell_command": "command", "apply_patch": "command"}
 _CODEX_HEADER = re.compile(r"(?:Chunk ID|Exit code|Wall time): (?:[^\n]*\n){1,5}?Output:\n")

@@ -6,8 +6,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from keelmark.events.event import Sighting
 from keelmark.proof.record import Record
-from keelmark.sources.events import Sighting
 from keelmark.verify.findings import Finding
 
 GAP, EXPLAINED, PENDING = "gap", "explained", "pending"

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 
-from keelmark.sources.events import HOOK, Sighting
-from keelmark.sources.fingerprint import fingerprint
+from keelmark.events.event import HOOK, Sighting
+from keelmark.events.fingerprint import fingerprint
 from keelmark.verify.comparisons.comparison import EXPLAINED, GAP, PENDING, Comparison, Difference
 
 # What the client puts in a result that it shortened, or replaced, after the hook had seen it.

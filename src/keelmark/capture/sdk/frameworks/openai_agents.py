@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from agents import RunHooks
 
 from keelmark.capture.sdk.frameworks.observer import Observer
-from keelmark.sources.events import parsed_if_json
+from keelmark.events.event import parsed_if_json
 
 if TYPE_CHECKING:
     from keelmark.capture.sdk.context import Owner

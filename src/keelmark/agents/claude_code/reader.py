@@ -1,0 +1,231 @@
+"""Claude Code: hook payloads and transcript rows, as canonical events."""
+
+from __future__ import annotations
+
+import re
+from typing import Any
+
+from keelmark.agents.coding_agent import (
+    INSIDE_TOOLS,
+    CodingAgent,
+    read_lifecycle_hook,
+    reply_sighting,
+    text_blocks,
+)
+from keelmark.events.event import HOOK, TRANSCRIPT, Json, Sighting, object_field, objects_in, text_field
+from keelmark.events.source import Capabilities
+from keelmark.proof.record import Record, parse_padded_json
+
+_CLAUDE_NOT_STARTED = ("stopped_before_run", "end_unknown", "target_unavailable")
+_CLAUDE_SIDE_FILE = re.compile(r"/([^/\n]+)/(tool-results/[^/\s]+)\n")
+_CLAUDE_OWN_WORDS = ("<", "[Request interrupted", "Unknown skill: ", "Unknown slash command: ")  # In the user's name.
+_CLAUDE_COMMAND_TITLE = r"(?:<command-message>[\w:.-]+(?: is [a-z ]+…)?</command-message>\s*)?"
+_CLAUDE_COMMAND = re.compile(
+    rf"{_CLAUDE_COMMAND_TITLE}<command-name>([^<\s]+)</command-name>\s*{_CLAUDE_COMMAND_TITLE}"
+    r"(?:<command-args>(.*)</command-args>)?",
+    re.DOTALL,
+)
+
+
+class ClaudeCode(CodingAgent):
+    name = "claude-code"
+    capabilities = Capabilities(
+        live_capture=True,
+        has_ground_truth=True,
+        stable_ids=True,
+        view="full",
+        blind_spots=(
+            INSIDE_TOOLS,
+            ("model_text", "Most model replies, and commands typed after '!', are in the transcript alone."),
+        ),
+    )
+
+    def __init__(self, session_id: str) -> None:
+        super().__init__(session_id)
+        self._forked = False
+        self._prompts: set[str] = set()  # Those that hooks saw.
+        self._own_rows_began = self._names_sources = False
+
+    def read_hook(self, record: Record, name: str, hook: Json) -> list[Sighting]:
+        if name == "PreToolUse":
+            sightings = [_hooked_call(record, hook, exact=False)]
+        elif name == "PostToolBatch":
+            sightings = []
+            for call in objects_in(hook.get("tool_calls")):
+                result = _hooked_result(record, call, call.get("tool_response"), exact=True)
+                sightings += _hooked_call(record, call, exact=True), result
+        elif name == "PostToolUse":
+            sightings = [_hooked_result(record, hook, hook.get("tool_response"), exact=False)]
+            sightings[0].detail = _comparable_detail(hook.get("tool_response"))
+        elif name == "PostToolUseFailure":
+            sightings = [_hooked_result(record, hook, hook.get("error"), exact=False)]
+            sightings[0].data["error"] = True
+        elif name == "UserPromptSubmit":
+            self._prompts.add(_as_typed(text_field(hook, "prompt")))
+            sightings = [_user_message(record, HOOK, text_field(hook, "prompt"))]
+        else:
+            self._forked |= name == "SessionStart" and hook.get("source") == "fork"
+            sightings = read_lifecycle_hook(record, name, hook)
+        if name in ("UserPromptSubmit", "Stop") and sightings:
+            sightings[0].detail = text_field(hook, "prompt_id")
+        return sightings
+
+    def read_row(self, record: Record, file: str, row: Json) -> list[Sighting]:
+        kind = text_field(row, "type")
+        if kind == "assistant":
+            sightings = self._read_reply(record, row)
+        elif kind == "user":
+            sightings = self._read_user_row(record, row)
+        else:
+            sightings = _read_minor_row(record, kind, row)
+        return sightings or [Sighting(record, TRANSCRIPT, "other", {"type": kind})]
+
+    def agent_of(self, file: str, row: Json) -> str:
+        return text_field(row, "agentId")
+
+    def _read_reply(self, record: Record, row: Json) -> list[Sighting]:
+        """Each block of a reply has its own row, and every row repeats the reply's id and usage."""
+        message = object_field(row, "message")
+        content = message.get("content")
+        blocks = objects_in(content)
+        text, model = _text_of(content), text_field(message, "model")
+        sightings = [reply_sighting(record, TRANSCRIPT, text)]
+        reply = sightings[0].data
+        reply["reply_id"], reply["model"], reply["usage"] = text_field(message, "id"), model, message.get("usage")
+        for block in blocks:
+            if block.get("type") == "tool_use":
+                call_id = text_field(block, "id")
+                call = {"tool": text_field(block, "name"), "call_id": call_id, "input": block.get("input")}
+                sightings.append(Sighting(record, TRANSCRIPT, "tool.call", call, ("call", call_id)))
+            elif block.get("type") == "thinking":
+                reply["thinking"] = text_field(block, "thinking")
+        if model == "<synthetic>":  # The client wrote it, after an error or a resume.
+            reply["synthetic"] = True
+        elif not self._own_rows_began:
+            self._mark_inherited(sightings, row)
+        return sightings
+
+    def _read_user_row(self, record: Record, row: Json) -> list[Sighting]:
+        content = object_field(row, "message").get("content")
+        sightings = [
+            self._read_result(record, row, block) for block in objects_in(content) if block.get("type") == "tool_result"
+        ]
+        text = _text_of(content)
+        if not text:
+            return sightings
+        message = _user_message(record, TRANSCRIPT, text)
+        message.detail = text_field(row, "promptId")
+        if row.get("isCompactSummary"):
+            message.data["role"] = "summary"
+        elif row.get("isMeta") or row.get("rowSource") == "harness" or sightings:
+            message.data["role"] = "system"
+        elif row.get("isSidechain"):
+            message.data["role"] = "agent"
+        if _as_typed(text) in self._prompts and "forkedFrom" not in row:
+            self._own_rows_began |= not self._forked  # A fork's parent may have had the same prompt.
+        elif not self._own_rows_began:
+            self._mark_inherited([message], row)
+        # Only a plain prompt reaches the hook and the transcript as the same text. Older clients name no source.
+        self._names_sources |= "promptSource" in row
+        is_plain = "promptSource" not in row and "planContent" not in row and not text.startswith(_CLAUDE_OWN_WORDS)
+        message.exact = (is_plain and self._names_sources) or row.get("promptSource") in ("typed", "sdk")
+        if text.startswith("[Request interrupted") or message.data["role"] in ("user", "agent"):
+            message.data["new_turn"] = True
+        return [*sightings, message]
+
+    def _mark_inherited(self, sightings: list[Sighting], row: Json) -> None:
+        """A fork's transcript opens with a copy of its parent's rows, for which no hook fired here."""
+        parent = text_field(row, "requestSessionId") or text_field(object_field(row, "forkedFrom"), "sessionId")
+        if parent and parent != self.session_id:
+            for sighting in sightings:
+                sighting.data["inherited_from"] = parent
+        elif row["type"] == "assistant":
+            self._own_rows_began = True
+        elif self._forked:
+            sightings[0].data["inherited_from"] = "its parent"
+
+    def _read_result(self, record: Record, row: Json, block: Json) -> Sighting:
+        call_id, output = text_field(block, "tool_use_id"), block.get("content")
+        data = {"call_id": call_id, "output": output, "error": block.get("is_error") is True}
+        opening = output[:4096] if isinstance(output, str) else _text_of(output)[:4096]
+        if data["error"] and (
+            opening.startswith("<tool_use_error>") or row.get("toolCallEnded") in _CLAUDE_NOT_STARTED
+        ):
+            data["may_not_have_run"] = True
+        if "permissionDecision" in row:
+            data["permission"] = row["permissionDecision"]
+        if "executedInput" in row:
+            data["input_rewritten"] = True
+        side_file = opening.startswith("<persisted-output>") and _CLAUDE_SIDE_FILE.search(opening)
+        if side_file and side_file[1] == self.session_id:
+            data["output_file"] = side_file[2]
+        result = Sighting(record, TRANSCRIPT, "tool.result", data, ("result", call_id))
+        result.detail = _comparable_detail(row.get("toolUseResult"))
+        return result
+
+
+def _hooked_call(record: Record, call: Json, *, exact: bool) -> Sighting:
+    call_id = text_field(call, "tool_use_id")
+    data = {"tool": text_field(call, "tool_name"), "call_id": call_id, "input": call.get("tool_input")}
+    return Sighting(record, HOOK, "tool.call", data, ("call", call_id), exact)
+
+
+def _hooked_result(record: Record, call: Json, output: Any, *, exact: bool) -> Sighting:
+    call_id = text_field(call, "tool_use_id")
+    data = {"tool": text_field(call, "tool_name"), "call_id": call_id, "output": output}
+    return Sighting(record, HOOK, "tool.result", data, ("result", call_id), exact)
+
+
+def _user_message(record: Record, view: str, text: str) -> Sighting:
+    role = "system" if text.startswith(("<task-notification>", "<local-command-", "<bash-stdout>")) else "user"
+    return Sighting(record, view, "message", {"role": role, "text": text}, ("prompt", _as_typed(text)))
+
+
+def _as_typed(text: str) -> str:
+    """The transcript wraps a slash command in tags; the hook has it as it was typed."""
+    text = text.strip()
+    if command := _CLAUDE_COMMAND.fullmatch(text):
+        text = f"{command[1]} {command[2] or ''}".strip()
+    return " ".join(text.split(None, 1)) if text.startswith("/") else text
+
+
+def _read_minor_row(record: Record, kind: str, row: Json) -> list[Sighting]:
+    if kind == "system" and row.get("subtype") == "compact_boundary":
+        trigger = text_field(object_field(row, "compactMetadata"), "trigger")
+        return [Sighting(record, TRANSCRIPT, "compaction", {"trigger": trigger}, "compaction")]
+    if kind in ("custom-title", "ai-title"):
+        title = text_field(row, "customTitle") or text_field(row, "aiTitle")
+        return [Sighting(record, TRANSCRIPT, "other", {"type": kind, "title": title})]
+    if kind == "api-request-shape":
+        shape = object_field(row, "shape")
+        config = {"system_prompt": _text_of(shape.get("system")), "tools": shape.get("tools")}
+        return [Sighting(record, TRANSCRIPT, "config", config)]
+    if kind == "attachment":
+        return _read_attachment(record, object_field(row, "attachment"))
+    return []
+
+
+def _read_attachment(record: Record, attachment: Json) -> list[Sighting]:
+    kind = text_field(attachment, "type")
+    if kind == "queued_command":  # Typed while the agent was working.
+        queued = _user_message(record, TRANSCRIPT, _text_of(attachment.get("prompt")))
+        queued.exact = False
+        return [queued]
+    if kind == "instructions":
+        return [Sighting(record, TRANSCRIPT, "config", {"instructions": attachment.get("files")})]
+    if kind == "hook_success" and attachment.get("hookEvent") == "PreToolUse":
+        said = parse_padded_json(text_field(attachment, "stdout").encode(errors="replace"))
+        updated = object_field(said, "hookSpecificOutput").get("updatedInput") if isinstance(said, dict) else None
+        if updated is not None:
+            data = {"decision": "rewritten", "call_id": text_field(attachment, "toolUseID"), "input": updated}
+            return [Sighting(record, TRANSCRIPT, "approval", data)]
+    return [Sighting(record, TRANSCRIPT, "other", {"type": f"attachment {kind}"})]
+
+
+def _text_of(content: Any) -> str:
+    return "\n".join(text_blocks(content))
+
+
+def _comparable_detail(detail: Any) -> Any:
+    """The transcript leaves out the earlier content of a large file."""
+    return {**detail, "originalFile": None} if isinstance(detail, dict) and "originalFile" in detail else detail

@@ -1,0 +1,122 @@
+"""What the readers of coding agents share: a ledger of hook payloads, and of lines from the agent's own files."""
+
+from __future__ import annotations
+
+import re
+from typing import Any
+
+from keelmark.events.bookkeeping import IMPORTED_PREFIX
+from keelmark.events.event import (
+    HOOK,
+    IMPORT_VIEW,
+    TRANSCRIPT,
+    Json,
+    Sighting,
+    gap_sighting,
+    text_field,
+)
+from keelmark.events.source import Source
+from keelmark.proof.record import Record
+
+SUBAGENT_PREFIX = "subagents/"  # Of a subagent's file, in the ledger.
+INSIDE_TOOLS = ("inside_tools", "What a command or an MCP server did is known only from what it returned.")
+
+_MILLISECOND_TIME = re.compile(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d\.\d{3}Z", re.ASCII)
+
+
+class CodingAgent(Source):
+    def read(self, record: Record) -> list[Sighting]:
+        if record.kind not in ("hook", "line"):
+            return super().read(record)
+        value = record.json()
+        if record.kind == "hook":
+            name = text_field(value, "hook_event_name") if isinstance(value, dict) else ""
+            if not name:
+                return [gap_sighting(record, "unreadable_hook", "A hook sent something that is not a JSON event.")]
+            sightings = self.read_hook(record, name, value) or [Sighting(record, HOOK, "other", {"type": name})]
+            return _by_agent(sightings, text_field(value, "agent_id"))
+        file = text_field(record.meta, "file")
+        if isinstance(value, dict):
+            return self._read_line(record, file, value)
+        if not record.payload().decode("utf-8-sig", "replace").strip():
+            return []
+        reason = f"A line of {file} is not a JSON object. It is kept as it came."
+        return [gap_sighting(record, "unreadable_line", reason)]
+
+    def _read_line(self, record: Record, file: str, row: Json) -> list[Sighting]:
+        sightings = self.read_row(record, file, row) or [Sighting(record, TRANSCRIPT, "other", {"type": "row"})]
+        when = stated_time(text_field(row, "timestamp"))
+        imported = file.startswith(IMPORTED_PREFIX)
+        for sighting in sightings:
+            if sighting.time is record.time:
+                sighting.time = when
+            if imported:
+                sighting.view = IMPORT_VIEW
+        return _by_agent(sightings, self.agent_of(file, row))
+
+    def agent_of(self, file: str, row: Json) -> str:
+        """The subagent whose row it is, if any."""
+        return file.partition(SUBAGENT_PREFIX)[2].partition(".")[0]
+
+    def read_hook(self, record: Record, name: str, hook: Json) -> list[Sighting]:
+        raise NotImplementedError
+
+    def read_row(self, record: Record, file: str, row: Json) -> list[Sighting]:
+        """Sightings get the row's `timestamp`, unless they are given a time of their own."""
+        raise NotImplementedError
+
+
+def stated_time(text: str) -> str:
+    """A client's time in the form of a record's, or nothing."""
+    return text[:-1] + "000Z" if _MILLISECOND_TIME.fullmatch(text) else ""
+
+
+def _by_agent(sightings: list[Sighting], agent: str) -> list[Sighting]:
+    """Says that they are a subagent's. Its messages are not those of its parent, whatever their words."""
+    if agent:
+        for sighting in sightings:
+            sighting.data["agent"] = agent
+            if sighting.key and not sighting.kind.startswith("tool."):
+                sighting.key = agent, sighting.key
+    return sightings
+
+
+def text_blocks(content: Any) -> list[str]:
+    """The texts of a message's content, which is one text or a list of parts."""
+    if isinstance(content, str):
+        return [content]
+    parts = content if isinstance(content, list) else [content]
+    return [part["text"] for part in parts if isinstance(part, dict) and isinstance(part.get("text"), str)]
+
+
+def prompt_sighting(record: Record, view: str, text: str, role: str = "user", *, exact: bool = True) -> Sighting:
+    return Sighting(record, view, "message", {"role": role, "text": text}, ("prompt", text.strip()), exact)
+
+
+def reply_sighting(record: Record, view: str, text: str) -> Sighting:
+    key = ("reply", text.strip()) if text else None
+    return Sighting(record, view, "llm.response", {"text": text}, key, view != HOOK)
+
+
+def start_sighting(record: Record, reason: str, cwd: str) -> Sighting:
+    return Sighting(record, HOOK, "session.start", {"reason": reason, "cwd": cwd})
+
+
+def read_lifecycle_hook(record: Record, name: str, hook: Json) -> list[Sighting]:
+    """The hooks that Claude Code and Codex send alike."""
+    if name == "SessionStart" and hook.get("source") != "compact":
+        return [start_sighting(record, text_field(hook, "source"), text_field(hook, "cwd"))]
+    if name == "SessionEnd":
+        return [Sighting(record, HOOK, "session.end", {"reason": text_field(hook, "reason")})]
+    if name in ("PermissionRequest", "PermissionDenied"):
+        decision = "requested" if name == "PermissionRequest" else "denied"
+        asked = {"decision": decision, "tool": text_field(hook, "tool_name"), "input": hook.get("tool_input")}
+        return [Sighting(record, HOOK, "approval", asked)]
+    # Claude Code ends a compaction with a SubagentStop that has no type and no start.
+    if name in ("SubagentStart", "SubagentStop") and hook.get("agent_type") != "":
+        kind = "agent.start" if name == "SubagentStart" else "agent.end"
+        return [Sighting(record, HOOK, kind, {"agent_type": text_field(hook, "agent_type")})]
+    if name == "PostCompact":
+        return [Sighting(record, HOOK, "compaction", {"trigger": text_field(hook, "trigger")}, "compaction")]
+    reply = text_field(hook, "last_assistant_message")
+    return [reply_sighting(record, HOOK, reply)] if name == "Stop" and reply else []

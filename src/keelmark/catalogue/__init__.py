@@ -1,0 +1,1 @@
+"""The derived catalogue of many sessions, and the search over them."""

@@ -1,0 +1,148 @@
+"""Puts events and findings into words, for the terminal, the reports and the exports alike."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from keelmark.events.event import Event, Json, object_field, objects_in, text_field
+
+OUTCOMES = {
+    "succeeded": "The call went through.",
+    "failed": "The call failed or was refused.",
+    "unknown": "The record does not show how the call ended.",
+}
+
+# The keys of an event's data that say how far to believe it. `marks_of` words them.
+MARKS = ("erasure", "later_statement", "stated_by", "pairing", "unhooked", "may_not_have_run")
+
+_LISTED_UNREAD = 3
+_MAIN_ARGUMENTS = ("command", "cmd", "file_path", "url", "pattern", "query", "path", "description", "prompt")
+_spell_json = json.JSONEncoder(ensure_ascii=False).encode
+
+
+def describe_event(event: Event, *, full: bool = False) -> tuple[str, str]:
+    """A short label, and the event's content as text."""
+    data, kind = event.data, event.kind
+    if kind == "message":
+        return (text_field(data, "role") or "message") + "?" * is_doubted_prompt(event), text_field(data, "text")
+    if kind == "llm.response" and data.get("error"):
+        return "failed", " ".join(filter(None, (as_text(data["error"]), text_field(data, "text"))))
+    if kind == "llm.response":
+        return "reply", text_field(data, "text")
+    if kind == "tool.call":
+        arguments = data.get("input")
+        return "call", f"{data.get('tool')}  {as_text(arguments if full else main_argument(arguments))}"
+    if kind == "tool.result":
+        text = as_text(data.get("output")) or text_field(data, "reason")
+        return "failed" if data.get("error") else "result", text or "(nothing)"
+    if kind == "gap":
+        return "GAP", text_field(data, "reason")
+    if is_withheld(event):
+        return "withheld", why_withheld(event)
+    if kind == "config" and (tools := objects_in(data.get("tools"))):
+        names = ", ".join(
+            text_field(each, "name") or text_field(object_field(each, "function"), "name") for each in tools
+        )
+        if data.get("outside") and not full:
+            changes = ", ".join(
+                f"{each.get('tool')} ({each.get('change')})" for each in objects_in(data.get("changes"))
+            )
+            return ("CHANGED", f"the server's tools: {changes}") if changes else ("tools", names)
+        data = {**data, "tools": json.dumps(tools, ensure_ascii=False) if full else names}
+    said = {name: value for name, value in data.items() if name not in MARKS and value not in ("", None, {}, [])}
+    details = [f"{name}={as_text(value)}" for name, value in said.items()]
+    return {"session.start": "start", "session.end": "end", "llm.request": "request"}.get(kind, kind), " ".join(details)
+
+
+def is_withheld(event: Event) -> bool:
+    return event.kind == "other" and event.data.get("type") == "withheld" and "logged" not in event.data
+
+
+def why_withheld(event: Event) -> str:
+    reason = text_field(event.data, "reason")
+    unexplained = {"excerpt": "left out of the excerpt", "masked": "to hide a value", "secret": "to hide a secret"}
+    return text_field(object_field(event.data, "erasure"), "text") or unexplained.get(reason, reason)
+
+
+def is_doubted_prompt(event: Event) -> bool:
+    """It claims to be the user's, in a live session where no hook saw it. A sub-agent's "user" is its caller."""
+    data = event.data
+    return event.kind == "message" and data.get("role") == "user" and "unhooked" in data and not data.get("agent")
+
+
+def marks_of(event: Event, *, full: bool = True) -> list[str]:
+    """Why the event is not to be taken as plain fact."""
+    data, marks = event.data, []
+    if data.keys().isdisjoint(MARKS):
+        return []
+    if "later_statement" in data:
+        marks.append(f"the {'archive' if data.get('stated_by') == 'archive' else 'owner'}'s later statement")
+    if "erasure" in data and not is_withheld(event):
+        marks.append(one_line(f"a value was {why_withheld(event)}", 200) if full else "value erased")
+    if data.get("pairing") == "guessed":
+        marks.append("paired by guess")
+    if is_doubted_prompt(event):
+        marks.append("no hook saw this")
+    if data.get("may_not_have_run"):
+        marks.append("may not have run")
+    return marks
+
+
+def with_marks(event: Event, text: str, *, full: bool = False) -> str:
+    return "".join(f"[{mark}] " for mark in marks_of(event, full=full)) + text
+
+
+def unread_text(unread: Sequence[Json], *, brief: bool = False) -> str:
+    """Of `Unread`s as JSON. Empty if all was read. `brief` keeps of an erasure only who and when."""
+    more = [f"and {len(unread) - _LISTED_UNREAD:,} more"] if len(unread) > _LISTED_UNREAD else []
+    texts = [_who_and_when(each) if brief and each["time"] else each["text"] for each in unread[:_LISTED_UNREAD]]
+    return "; ".join(texts + more)
+
+
+def _who_and_when(erased: Json) -> str:
+    by = erased["by"] and f" by {one_line(erased['by'], 40)}"
+    return f"{erased['reason']}{by} on {erased['time'][:16].replace('T', ' ')}"
+
+
+def main_argument(arguments: Any) -> Any:
+    if isinstance(arguments, dict):
+        return next((arguments[name] for name in _MAIN_ARGUMENTS if name in arguments), arguments)
+    return arguments
+
+
+def as_text(value: Any) -> str:
+    if isinstance(value, str) or value is None:
+        return value or ""
+    blocks = objects_in(value)
+    if blocks and len(blocks) == len(value) and all(text_field(block, "type") for block in blocks):
+        return "\n".join(text_field(block, "text") or f"[{block['type']}]" for block in blocks)
+    return _spell_json(value)
+
+
+def argument_name(path: Sequence[str | int]) -> str:
+    """A place's path in a call, such as "to" or "edits[0].text"."""
+    return "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in path[1:]).lstrip(".") or "input"
+
+
+def one_line(text: str, width: int) -> str:
+    """No amount of white space can push the rest of the text out of sight."""
+    line = " ".join(text.split(None, width)[: width + 1])
+    return line if len(line) <= width else line[: width - 1] + "…"
+
+
+def session_name(events: Iterable[Event]) -> str:
+    """The title that its client gave it, else its own name, else its first prompt."""
+    title = name = prompt = doubted = ""
+    for event in events:
+        if event.kind == "other":
+            title = text_field(event.data, "title") or title
+        elif event.kind == "session.start":
+            name = name or text_field(event.data, "name")
+        elif event.kind == "message" and not prompt and event.data.get("role") == "user":
+            prompt = text_field(event.data, "text")
+            prompt = "" if prompt.startswith(("<command-", "<local-command")) else prompt  # A slash command.
+            if is_doubted_prompt(event):
+                doubted, prompt = doubted or prompt, ""
+    return title or name or prompt or doubted

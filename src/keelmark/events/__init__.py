@@ -1,0 +1,1 @@
+"""Canonical events: what every source's records are read as. Standard library only."""

@@ -1,0 +1,212 @@
+"""Merges the sightings of a session into one ordered list of events."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Hashable, Iterable
+from hashlib import sha256
+
+from keelmark.events.event import HOOK, Event, Json, Sighting, object_field, text_field
+from keelmark.events.reader import SessionReader
+from keelmark.events.source import Source
+from keelmark.proof.record import Record
+
+# The events that share a key, and for each way of seeing them, how many have been seen in that way.
+_Namesakes = tuple[list[Event], dict[str, int]]
+
+
+class Timeline:
+    """Takes records in ledger order. `keep_other=False` leaves out the events of kind `other`."""
+
+    def __init__(self, session_id: str, *, keep_other: bool = True) -> None:
+        self.reader = SessionReader(session_id)
+        self._keep_other = keep_other
+        self._first_hook = -1
+        self._events: list[Event] = []
+        self._by_key: dict[Hashable, _Namesakes] = {}
+        self._replies: dict[Hashable, Event] = {}
+        self._rows: dict[bytes, int] = {}  # The most times that one version of a file held each row.
+        self._versions: dict[str, tuple[int, dict[bytes, int]]] = {}  # By file: the last offset, and its rows.
+        self._file_times: dict[str, str] = {}
+        self._undated: dict[str, list[Event]] = defaultdict(list)
+        self._defaults: list[tuple[Json, str]] = []  # The fields that `events` filled in, for want of a sighting.
+
+    def add(self, record: Record) -> None:
+        self.see(record, self.reader.read(record))
+
+    def see(self, record: Record, sightings: list[Sighting]) -> None:
+        """For a caller that has had `reader` read the record."""
+        while self._defaults:
+            data, name = self._defaults.pop()
+            del data[name]
+        is_row = record.kind == "line"
+        if is_row and sightings and sightings[0].kind != "other" and self._repeats_a_row(record):
+            return
+        if self._first_hook < 0 and record.kind == "hook":
+            self._first_hook = record.seq
+        for sighting in sightings:
+            if sighting.kind != "other" or self._keep_other or "logged" in sighting.data:
+                if is_row:
+                    self._date_row(text_field(record.meta, "file"), sighting)
+                event = self._merge(sighting)
+                if not event.time:
+                    event.time = record.time
+                    self._undated[text_field(record.meta, "file")].append(event)
+
+    def _repeats_a_row(self, record: Record) -> bool:
+        """A file that was rewritten or imported again holds the same rows a second time."""
+        file, offset = text_field(record.meta, "file"), record.meta.get("offset")
+        offset = offset if type(offset) is int else 0
+        last_offset, counts = self._versions.get(file) or (-1, {})
+        if offset <= last_offset:
+            counts = {}
+        self._versions[file] = offset, counts
+        row = sha256(record.payload().strip()).digest()
+        # Only where calls have no ids can a file hold the same row twice and mean it.
+        count = 1
+        if not self.reader.sources.get(record.source, Source).rows_have_ids:
+            count = counts[row] = counts.get(row, 0) + 1
+        if count <= self._rows.get(row, 0):
+            return True
+        self._rows[row] = count
+        return False
+
+    def _date_row(self, file: str, sighting: Sighting) -> None:
+        """Rows stay in file order, whatever their clocks say. One with no time takes its neighbour's."""
+        stated, latest = sighting.time, self._file_times.get(file, "")
+        if stated > latest:
+            self._file_times[file] = stated
+        else:
+            sighting.time = latest
+        if stated and file in self._undated:
+            for event in self._undated.pop(file):
+                event.time = sighting.time
+
+    def _merge(self, sighting: Sighting) -> Event:
+        namesakes = event = None
+        if sighting.key and "inherited_from" not in sighting.data:
+            namesakes = self._by_key.get(sighting.key) or self._by_key.setdefault(sighting.key, ([], {}))
+            event = self._match(sighting, namesakes)
+        reply = sighting.data.get("reply_id") if sighting.kind == "llm.response" else None
+        if reply and reply in self._replies:
+            _extend_reply(self._replies[reply], sighting, event)
+            return self._replies[reply]
+        if event:
+            _add_view(event, sighting)
+        else:
+            event = Event(sighting)
+            self._events.append(event)
+            if namesakes:
+                namesakes[0].append(event)
+        if reply:
+            self._replies[reply] = event
+        return event
+
+    def _match(self, sighting: Sighting, namesakes: _Namesakes) -> Event | None:
+        """The first event with this key that has not yet been seen in this way. Ids and prompts can recur."""
+        events, positions = namesakes
+        way = sighting.view if sighting.exact or not sighting.kind.startswith("tool.") else sighting.view + "~"
+        position, count = positions.get(way, 0), len(events)
+        if sighting.revises and events:
+            return events[min(position, count) - 1]
+        if position < count and sighting.view == HOOK:
+            # A hook speaks of the latest event, but not of one from before there were hooks.
+            position = count if events[-1].seq < self._first_hook else count - 1
+        positions[way] = position + 1
+        return events[position] if position < count else None
+
+    def events(self) -> list[Event]:
+        """Call this after the last record. A live source's session may then go on, and be asked again."""
+        for sighting in self.reader.finish():
+            self._merge(sighting)
+        events = _in_order([event for event in self._events if event.records])
+        tools: dict[str, str] = {}
+        for event in events:
+            data = event.data
+            if event.kind == "tool.call":
+                tools[data["call_id"]] = data["tool"]
+            elif event.kind == "tool.result":
+                self._default(data, "tool", tools.get(data["call_id"], ""))
+                self._default(data, "error", False)
+        if self._first_hook >= 0:
+            self._mark_unhooked(events)
+        return events
+
+    def _default(self, data: Json, name: str, value: object) -> None:
+        if name not in data:
+            data[name] = value
+            self._defaults.append((data, name))
+
+    def _mark_unhooked(self, events: list[Event]) -> None:
+        """What was recorded before the first hook is left alone: the session was not live then."""
+        handed: set[str] = set()
+        for event in events:
+            if event.kind == "tool.call" and event.hook_seq is not None:
+                handed.update(text_field(object_field(event.data, "input"), name) for name in ("prompt", "message"))
+            elif event.kind in ("message", "llm.response", "config") and event.seq > self._first_hook:
+                is_handed = event.data.get("role") == "agent" and event.data["text"] in handed  # To a subagent.
+                event.unhooked = event.hook_seq is None and not is_handed
+                if event.unhooked and event.kind == "message":
+                    self._default(event.data, "unhooked", True)
+
+
+def _in_order(events: list[Event]) -> list[Event]:
+    """What hooks alone saw must come before whatever they saw next, even if the clocks disagree."""
+    places, ceiling = {}, "~"
+    for event in reversed(events):
+        if event.views[0][0] != HOOK:
+            places[event] = event.time, 1, event.seq
+            continue
+        ceiling = min(ceiling, event.time)
+        for seq, (view, _) in zip(event.records, event.views):
+            if view != HOOK:
+                places[event] = event.time, 1, seq
+                break
+        else:
+            places[event] = ceiling, 0, event.seq
+    _hold_prompts_back(places)
+    return sorted(events, key=places.__getitem__)
+
+
+def _hold_prompts_back(places: dict[Event, tuple[str, int, int]]) -> None:
+    """No row's time can put a prompt before a call that hooks saw first, as if the user had asked for it."""
+    latest = "", 0, 0
+    seqs = {event: event.hook_seq for event in places if event.kind in ("message", "tool.call")}
+    for event in sorted((event for event in seqs if seqs[event] is not None), key=lambda each: seqs[each] or 0):
+        if event.kind == "tool.call":
+            latest = max(latest, places[event])
+        elif places[event] < latest:
+            places[event] = latest[0], latest[1], latest[2] + 1
+
+
+def _add_view(event: Event, sighting: Sighting) -> None:
+    """Exact content replaces what was there; anything else only fills in what is missing. A hook's prompt stays."""
+    replaces = sighting.exact and not (event.kind == "message" and event.hook_seq is not None)
+    event.data = {**event.data, **sighting.data} if replaces else {**sighting.data, **event.data}
+    if sighting.view != HOOK and sighting.time:
+        # A row that is written when a call is over says little about when it began.
+        late = not sighting.exact and sighting.kind == "tool.call"
+        event.time = min(event.time, sighting.time) if late else sighting.time
+    event.records += sighting.seq, *sighting.also
+    event.views += [(sighting.view, sighting.exact)] * (1 + len(sighting.also))
+
+
+def _extend_reply(reply: Event, row: Sighting, hooked: Event | None) -> None:
+    """Add one more row of a reply, and absorb the hook's sighting of its text."""
+    for name in ("text", "thinking"):
+        if row.data.get(name):
+            reply.data[name] = "\n".join(filter(None, (reply.data.get(name), row.data[name])))
+    reply.data["usage"] = row.data["usage"] or reply.data["usage"]
+    reply.records.append(row.seq)
+    reply.views.append((row.view, row.exact))
+    if hooked and hooked is not reply and hooked.views[-1][0] == HOOK:
+        reply.records += hooked.records
+        reply.views += hooked.views
+        hooked.records = []
+
+
+def read_events(session_id: str, records: Iterable[Record], *, keep_other: bool = True) -> list[Event]:
+    timeline = Timeline(session_id, keep_other=keep_other)
+    for record in records:
+        timeline.add(record)
+    return timeline.events()

@@ -1,0 +1,211 @@
+"""Builds events from imported model calls and tool runs.
+
+Every request repeats the conversation so far, and a tool call can be in the model's reply, in a record of
+its run, and in later requests. Each thing becomes one event, which cites the records that told of it.
+"""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict, deque
+from collections.abc import Hashable
+from datetime import datetime, timedelta
+from typing import Any, NamedTuple, cast
+
+from keelmark.events.event import IMPORT_VIEW, Json, Sighting
+from keelmark.formats.imports.message_parts import MessagePart, structure_in
+from keelmark.proof.record import Record
+
+_FROM_HISTORY = {"inherited_from": "a request's history"}
+
+
+class Moment(NamedTuple):
+    """The record that tells of something, and when it says that happened."""
+
+    seq: int
+    time: str
+
+
+def imported_sighting(at: Moment, kind: str, data: Json) -> Sighting:
+    return Sighting(cast(Record, at), IMPORT_VIEW, kind, data)
+
+
+def time_of_epoch(seconds: Any) -> str:
+    """In the ledger's spelling, or empty if it is not a time."""
+    if type(seconds) not in (int, float) or not 0 < seconds < 2e11:
+        return ""
+    return (datetime(1970, 1, 1) + timedelta(seconds=seconds)).isoformat(timespec="microseconds") + "Z"
+
+
+def time_of_text(text: str) -> str:
+    """From RFC 3339, with any number of decimals, which Python 3.9 cannot read whole."""
+    zone = text[19:].lstrip(".0123456789")
+    decimals = text[20 : len(text) - len(zone)]
+    try:
+        stated = datetime.fromisoformat(f"{text[:19]}.{decimals[:6]:0<6}{zone.upper().replace('Z', '+00:00')}")
+        utc = stated.replace(tzinfo=None) - (stated.utcoffset() or timedelta())
+    except (ValueError, OverflowError):
+        return ""
+    return utc.isoformat(timespec="microseconds") + "Z"
+
+
+class DialogueCall:
+    """`asked` by the model, `ran` by the application, and its result `returned` to the model."""
+
+    def __init__(self, call: Sighting) -> None:
+        self.call = call
+        self.result: Sighting | None = None
+        self.asked = self.ran = self.returned = False
+
+
+class Dialogue:
+    """Takes what happened in order of time. A later step can add to an earlier event, so read `sightings` last."""
+
+    def __init__(self) -> None:
+        self.sightings: list[Sighting] = []
+        self._told: Counter[Hashable] = Counter()
+        self._config: Json = {}
+        self._replied = False
+        self._calls = 0
+        self._by_id: dict[str, DialogueCall] = {}
+        self._not_run: dict[str, deque[DialogueCall]] = defaultdict(deque)  # By tool.
+        self._not_returned: deque[DialogueCall] = deque()
+        self._last_asked: list[DialogueCall] = []
+
+    def add(self, at: Moment, kind: str, data: Json) -> Sighting:
+        self.sightings.append(imported_sighting(at, kind, data))
+        return self.sightings[-1]
+
+    def gap(self, at: Moment, kind: str, reason: str) -> None:
+        self.add(at, "gap", {"gap": kind, "reason": reason})
+
+    def configure(self, at: Moment, config: Json) -> None:
+        changed = {name: value for name, value in config.items() if value and self._config.get(name) != value}
+        if changed:
+            self._config.update(changed)
+            self.add(at, "config", changed)
+
+    def request(self, at: Moment, parts: list[tuple[Moment, MessagePart]], tools: Any, data: Json) -> None:
+        system = [(moment, part.content) for moment, part in parts if part.kind == "system"]
+        config = {"system_prompt": "\n".join(text for _, text in system), "tools": tools}
+        self.configure(system[0][0] if system else at, config)
+        self.history([each for each in parts if each[1].kind not in ("system", "thinking")], _FROM_HISTORY)
+        self.add(at, "llm.request", data)
+        self._replied = False
+
+    def history(self, parts: list[tuple[Moment, MessagePart]], mark: Json) -> None:
+        """Adds what has not been told yet. `mark` goes on whatever the model itself is said to have written."""
+        new_from = max((n + 1 for n, (_, part) in enumerate(parts) if part.kind in ("assistant", "call")), default=0)
+        alone = len(parts) == 1 and self._replied  # The server keeps the history, so even a repeat is new.
+        met: Counter[Hashable] = Counter()
+        for position, (at, part) in enumerate(parts):
+            identity = _part_identity(part)
+            met[identity] += 1
+            waiting = self._by_id.get(part.call_id) if part.kind == "result" and position >= new_from else None
+            if met[identity] > self._told[identity]:
+                self._told[identity] = met[identity]
+            elif not (alone or (waiting and not waiting.returned)):
+                continue
+            if part.kind == "result":
+                self._return(at, part)
+            elif part.kind == "call":
+                self._ask(at, part).call.data.update(mark)
+            elif part.kind == "assistant":
+                self.add(at, "llm.response", {"reply_id": "", "model": "", "text": part.content, "usage": None, **mark})
+            else:
+                self.add(at, "message", {"role": part.kind, "text": part.content})
+
+    def reply(self, at: Moment, parts: list[MessagePart], data: Json) -> None:
+        said = [part for part in parts if part.kind not in ("call", "result", "thinking")]
+        reply = {"reply_id": "", "model": "", "usage": None, **data, "text": "\n".join(part.content for part in said)}
+        thinking = "\n".join(part.content for part in parts if part.kind == "thinking")
+        self.add(at, "llm.response", {**reply, "thinking": thinking} if thinking else reply)
+        self._told.update(map(_part_identity, parts))
+        self._replied, self._last_asked = "error" not in data, []
+        for part in parts:
+            if part.kind == "call":
+                self._last_asked.append(self._ask(at, part))
+            elif part.kind == "result":  # Of a tool that the provider runs.
+                self._return(at, part)
+
+    def run(self, at: Moment, tool: str, call_id: str, arguments: Any) -> DialogueCall:
+        """A tool began. Without an id, it is taken for the oldest call of that tool that has not run."""
+        call = self._by_id.get(call_id) if call_id else self._oldest_not_run(tool, arguments)
+        if call is None or call.ran:
+            call = self._new_call(at, tool, call_id, arguments)
+        else:
+            _cite(call.call, at)
+            data = call.call.data
+            if arguments is not None and arguments != data["input"]:
+                data["asked_input"], data["input"] = data["input"], arguments
+            data.pop("only_requested", None)
+        call.ran = True
+        return call
+
+    def ended(self, at: Moment, call: DialogueCall, output: Any, error: bool) -> None:
+        if call.result is None:
+            named = {name: call.call.data[name] for name in ("tool", "call_id")}
+            call.result = self.add(at, "tool.result", {**named, "output": output, "error": error})
+        else:
+            _cite(call.result, at)
+            call.result.data["error"] |= error
+
+    def _oldest_not_run(self, tool: str, arguments: Any) -> DialogueCall | None:
+        waiting = self._not_run[tool]
+        while waiting and (waiting[0].ran or waiting[0].returned):
+            waiting.popleft()
+        same = (call for call in self._last_asked if not call.ran and call.call.data["tool"] == tool)
+        return next((call for call in same if call.call.data["input"] == arguments), waiting[0] if waiting else None)
+
+    def _new_call(self, at: Moment, tool: str, call_id: str, arguments: Any) -> DialogueCall:
+        self._calls += 1
+        data = {"tool": tool, "call_id": call_id or f"call-{self._calls}", "input": arguments}
+        call = self._by_id[data["call_id"]] = DialogueCall(self.add(at, "tool.call", data))
+        self._not_returned.append(call)
+        return call
+
+    def _ask(self, at: Moment, part: MessagePart) -> DialogueCall:
+        call = self._by_id.get(part.call_id)
+        if call is None or call.asked or call.returned:
+            call = self._new_call(at, part.tool, part.call_id, part.content)
+            call.call.data["only_requested"] = True
+            self._not_run[part.tool].append(call)
+        else:  # Its run was told first.
+            _cite(call.call, at)
+            if call.call.data["input"] is None:
+                call.call.data["input"] = part.content
+        call.asked = True
+        return call
+
+    def _return(self, at: Moment, part: MessagePart) -> None:
+        call = self._answered_by(part)
+        if call is None:
+            data = {"tool": part.tool, "call_id": part.call_id, "output": part.content, "error": part.error}
+            self.add(at, "tool.result", data)
+            return
+        call.returned = True
+        call.call.data.pop("only_requested", None)
+        self.ended(at, call, part.content, part.error)
+        data = cast(Sighting, call.result).data
+        if part.content is not None and structure_in(data["output"]) != structure_in(part.content):
+            if data["output"] is not None:
+                data["tool_output"] = data["output"]
+            data["output"] = part.content  # What the model was given is what could steer it.
+
+    def _answered_by(self, part: MessagePart) -> DialogueCall | None:
+        if part.call_id in self._by_id:
+            return None if self._by_id[part.call_id].returned else self._by_id[part.call_id]
+        if part.call_id:  # OpenLLMetry records a Responses call under its item id, and the result under its call id.
+            waiting = [call for call in self._last_asked if not call.returned]
+            return waiting[0] if len(waiting) == 1 else None
+        while self._not_returned and self._not_returned[0].returned:
+            self._not_returned.popleft()
+        return self._not_returned[0] if self._not_returned else None
+
+
+def _part_identity(part: MessagePart) -> Hashable:
+    return part.kind, part.call_id or (part.content if isinstance(part.content, str) else repr(part.content))
+
+
+def _cite(sighting: Sighting, at: Moment) -> None:
+    if at.seq != sighting.seq and at.seq not in sighting.also:
+        sighting.also = (*sighting.also, at.seq)

@@ -1,0 +1,135 @@
+"""OpenTelemetry GenAI: spans and log records, as canonical events.
+
+A span is exported when it ends, after its children and apart from its logs, so events come only at the end.
+"""
+
+from __future__ import annotations
+
+from keelmark.events.event import Json, Sighting, object_field
+from keelmark.formats.imports.dialogue import DialogueCall, Moment
+from keelmark.formats.imports.file_source import FileSource, file_capabilities
+from keelmark.formats.imports.message_parts import first_text
+from keelmark.formats.imports.otel_dialects import OTEL_CONTENT_NOTES, OtelModelCall, otel_role, otel_tool
+from keelmark.formats.imports.otel_spans import OtelNote, OtelSpan
+from keelmark.proof.record import Record
+
+
+class Otel(FileSource):
+    name = "otel"
+    capabilities = file_capabilities(
+        ("undeclared_sampling", "The usual sampler drops whole traces and leaves no mark."),
+        ("content_optional", "Prompts, replies and arguments are there only if the instrumentation kept them."),
+        ("tool_runs", "Unless the application traces its tools, a call is known only as the model's request."),
+        ("unmarked_limits", "Values cut to a length limit are not marked, and console output has no drop counts."),
+    )
+
+    def __init__(self, session_id: str) -> None:
+        super().__init__(session_id)
+        self._spans: dict[tuple[str, str], OtelSpan] = {}
+        self._logs: list[OtelNote] = []
+        self._running: dict[int, OtelModelCall | DialogueCall] = {}
+
+    def read_object(self, record: Record, value: Json) -> list[Sighting]:
+        if record.kind == "log":
+            self._logs.append(OtelNote(record.seq, object_field(value, "log") or value))
+            return []
+        span = OtelSpan(record.seq, object_field(value, "span") or value, object_field(value, "resource"))
+        first = self._spans.setdefault(span.ids if span.ids[1] else ("", str(record.seq)), span)
+        if first is span:
+            return []
+        if (first.name, first.parent, first.attributes) == (span.name, span.parent, span.attributes):
+            first.dropped = {noun: max(count, span.dropped[noun]) for noun, count in first.dropped.items()}
+            return [Sighting(record, "", "other", {"type": "repeated span", "repeats": first.seq})]
+        reason = f"The span {span.ids[1]} is also in record {first.seq}, with other content. Both are shown."
+        self.dialogue.gap(Moment(span.seq, span.start), "span_differs", reason)
+        self._spans["", str(record.seq)] = span
+        return []
+
+    def finish(self) -> list[Sighting]:
+        self._attach_logs()
+        spans = sorted(self._spans.values(), key=lambda span: (span.start, bool(span.parent), span.seq))
+        # At one instant, what ends comes before what starts.
+        steps = [(span.start, 1, order, False) for order, span in enumerate(spans)]
+        steps += [(span.end, int(span.end == span.start), order, True) for order, span in enumerate(spans)]
+        self._declare_losses(spans)
+        for when, _, order, ends in sorted(steps):
+            (self._end if ends else self._start)(spans[order], Moment(spans[order].seq, when))
+        return super().finish()
+
+    def _attach_logs(self) -> None:
+        """Content whose span is missing is shown under a span that stands in for it."""
+        stand_ins = set()
+        seen: dict[object, OtelNote] = {}
+        for log in self._logs:
+            at = Moment(log.seq, log.time)
+            if log.dropped:
+                self.dialogue.gap(
+                    at, "dropped_attributes", f"A limit dropped attributes of a log record: {log.dropped}."
+                )
+            twin = seen.setdefault((log.ids, log.time, log.name, repr(log.body)), log)
+            if log.name not in OTEL_CONTENT_NOTES or (twin is not log and twin.attributes == log.attributes):
+                self.dialogue.add(at, "other", {"type": "log", "name": log.name, "body": log.body})
+                continue
+            key = log.ids if log.ids[1] else ("", str(log.seq))
+            if key not in self._spans:
+                span = self._spans[key] = OtelSpan(log.seq, {"attributes": {"gen_ai.operation.name": "chat"}}, {})
+                span.start = log.time
+                stand_ins.add(key)
+                reason = "A log record belongs to a span that is missing. Import the traces of the same run."
+                self.dialogue.gap(at, "span_missing", reason)
+            self._spans[key].notes.append(log)
+            if key in stand_ins:
+                self._spans[key].end = max(log.time, self._spans[key].end)
+
+    def _declare_losses(self, spans: list[OtelSpan]) -> None:
+        told: set[object] = set()
+        for span in spans:
+            at, parent, share = Moment(span.seq, span.start), (span.ids[0], span.parent), span.kept_share()
+            if span.parent and parent not in self._spans and parent not in told:
+                reason = f"The span {span.parent}, parent of {span.name!r}, is not in what was imported."
+                self.dialogue.gap(at, "dangling_parent", reason)
+            if share < 1 and share not in told:
+                reason = f"The sampler kept {share * 100:.3g}% of traces, so other runs are missing."
+                self.dialogue.gap(at, "sampled", reason)
+            told.update((parent, share))
+            for noun, count in span.dropped.items():
+                if count > 0:
+                    self.dialogue.gap(at, f"dropped_{noun}s", f"A limit dropped {noun}s of {span.name!r}: {count}.")
+
+    def _start(self, span: OtelSpan, at: Moment) -> None:
+        role = otel_role(span.attributes)
+        if span.ids[1] and not span.parent:
+            conversation = first_text(span.attributes, "gen_ai.conversation.id", "session.id")
+            self.dialogue.add(
+                at, "session.start", {"name": span.name, "service": span.service, "conversation": conversation}
+            )
+        if role == "model":
+            call = self._running[span.seq] = OtelModelCall(span)
+            parts = [(Moment(seq, at.time), part) for seq, part in call.inputs()]
+            self.dialogue.request(at, parts, call.tools(), call.request())
+        elif role == "tool":
+            self._running[span.seq] = self.dialogue.run(at, *otel_tool(span)[:3])
+        elif role == "agent":
+            self.dialogue.add(at, "agent.start", _otel_agent(span))
+        else:
+            self.dialogue.add(at, "other", {"type": "span", "name": span.name, "attributes": span.attributes})
+
+    def _end(self, span: OtelSpan, at: Moment) -> None:
+        running = self._running.pop(span.seq, None)
+        if isinstance(running, OtelModelCall):
+            parts = running.outputs()
+            where = Moment(parts[0][0], at.time) if parts else at
+            self.dialogue.reply(where, [part for _, part in parts], running.reply())
+            if running.cut:
+                reason = f"{', '.join(running.cut)} of {span.name!r} is broken JSON, most likely cut by a length limit."
+                self.dialogue.gap(at, "truncated_value", reason)
+        elif running and span.attributes.get("keelmark.unanswered") is not True:  # Our export of a call with no result.
+            self.dialogue.ended(at, running, otel_tool(span)[3], bool(span.error))
+        elif otel_role(span.attributes) == "agent":
+            self.dialogue.add(at, "agent.end", _otel_agent(span))
+        if span.ids[1] and not span.parent:
+            self.dialogue.add(at, "session.end", {"reason": span.error})
+
+
+def _otel_agent(span: OtelSpan) -> Json:
+    return {"agent_type": first_text(span.attributes, "gen_ai.agent.name", "agent.name") or span.name}

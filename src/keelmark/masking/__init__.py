@@ -1,0 +1,1 @@
+"""Finds secrets in decoded text, and overwrites them at equal length."""

@@ -1,0 +1,1 @@
+"""Reads one session, from a store, a bundle or the archive."""

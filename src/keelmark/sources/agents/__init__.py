@@ -1,1 +1,0 @@
-"""Coding agents: hook payloads and the rows of their own transcripts."""

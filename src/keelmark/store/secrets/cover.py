@@ -1,0 +1,156 @@
+"""Brings a ledger to a point where every record with a secret has its masked copy. A head is signed only there."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from contextlib import nullcontext, suppress
+from functools import partial
+from hashlib import sha256
+from typing import Any, NamedTuple
+
+from keelmark.events.bookkeeping import OWN_SOURCE
+from keelmark.masking.masker import CHOSEN, Masker
+from keelmark.masking.settings import RULES_VERSION, settings_stamp
+from keelmark.store.append import Appender
+from keelmark.store.checked_json import read_checked, write_checked
+from keelmark.store.erasure.intent import Intent, erased_lines, read_intent
+from keelmark.store.secrets.copies import FOR_SECRETS, ON_REQUEST, Copies
+from keelmark.store.secrets.memory import Memory, header_checksum, known_secrets
+from keelmark.store.secrets.register import SECRETS_CACHE
+from keelmark.store.secrets.survey import UNSEARCHABLE, Survey
+from keelmark.store.store import Session
+
+NO_COPY = -1  # In `Cover.chosen`: nothing can stand in for the record, so it is withheld whole.
+MIN_REMEMBERED_BYTES = 32 << 10  # Reading a shorter ledger again costs less than a file.
+_ROUNDS = 3  # The last one makes writers wait.
+
+
+class Cover(NamedTuple):
+    """For the first `size` records. `chosen` maps each record to hide to the copy that stands in for it."""
+
+    size: int
+    chosen: dict[int, int]
+    on_request: set[int]  # Those of them that hold a value that the user named.
+    counts: dict[str, int]
+    unfinished: Intent | None  # An erasure that has begun. Its records count as gone.
+    masking: str = ""  # As in a manifest.
+
+
+class _UnderLock(Appender):
+    """For a caller that already holds the ledger's lock."""
+
+    def locked(self) -> Any:
+        return nullcontext()
+
+
+def cover_turn(session: Session, memory: Memory, signed: int) -> int:
+    """Make the copies for what follows the first `signed` records. Returns the size that may be signed.
+
+    The caller holds the session's masking lock.
+    """
+    return _Covering(session, memory, since=signed).make_copies(signed, {}).size
+
+
+def cover_session(session: Session, values: Sequence[str] = (), *, secrets: bool = True) -> Cover:
+    """Make whatever copies a bundle needs. The caller holds the session's masking lock."""
+    if not secrets:
+        return _Covering(session, None, values).make_copies(0, {})
+    with known_secrets(session.store) as memory:
+        covering = _Covering(session, memory, values)
+        if values or covering.intent:  # An erasure changes which copies stand in.
+            return covering.make_copies(0, {})
+        start, chosen = covering.recall()
+        cover = covering.make_copies(start, chosen)
+        if cover.chosen and (cover.size != start if start else covering.bytes_read >= MIN_REMEMBERED_BYTES):
+            covering.remember(cover)
+        return cover
+
+
+def cover_as_it_is(session: Session, size: int, values: Sequence[str] = (), *, secrets: bool = True) -> Cover:
+    """For the first `size` records, with the copies that are among them. It adds none, and needs no lock."""
+    with known_secrets(session.store) if secrets else nullcontext() as memory:
+        covering = _Covering(session, memory, values)
+        copies = covering.find_copies(0)
+    found = {original: copies.chosen.get(original, size) for original in copies.wanted.values() if original < size}
+    return covering.cover(size, {original: copy if copy < size else NO_COPY for original, copy in found.items()})
+
+
+def _lines(session: Session, start: int, intent: Intent | None) -> Iterable[bytes]:
+    return erased_lines(session.lines(start), start, intent)
+
+
+class _Covering:
+    """Hides `values` and, given a `memory`, the secrets in the records from `since` on."""
+
+    def __init__(self, session: Session, memory: Memory | None, values: Sequence[str] = (), since: int = 0) -> None:
+        self.intent, self.bytes_read = read_intent(session), 0
+        self._session, self._memory, self._values, self._since = session, memory, values, since
+        self._on_request: set[int] = set()
+        self._unsearchable: set[int] = set()  # Records that are hidden whole.
+        self._mark = ""  # Of the secrets that the copies so far were made for.
+        self._survey = Survey(Masker(detects=False), list)  # The latest.
+
+    def find_copies(self, start: int) -> Copies:
+        """From `start` on, or for all records if the session has turned out to hold another secret."""
+        session, memory = self._session, self._memory
+        if memory:
+            notes = memory.notes_on(session, self._since)
+            if self._mark not in ("", mark := memory.mark(notes)):
+                start = self._since
+            self._mark = mark
+        masker = memory.masker_for(notes) if memory else Masker(detects=False)
+        masker.choose(self._values)
+        masker.met |= self._survey.masker.met
+        self._survey = survey = Survey(masker, partial(_lines, session, start, self.intent), start)
+        if memory:
+            survey.limit(notes.size, notes.holders, are_all=not self._values)
+        copies = Copies(session, survey.locate())
+        self.bytes_read += survey.bytes_read
+        for seq, original in copies.wanted.items():
+            kinds = {span.kind for span in survey.spans[seq]}
+            if CHOSEN in kinds:
+                self._on_request.add(original)
+            if UNSEARCHABLE in kinds:
+                self._unsearchable.add(original)
+        return copies
+
+    def make_copies(self, start: int, chosen: dict[int, int]) -> Cover:
+        """Records that arrive among the copies need copies too, so this may take several rounds."""
+        session, kind = self._session, ON_REQUEST if self._values else FOR_SECRETS
+        for rounds_left in reversed(range(_ROUNDS)):
+            held = None if rounds_left else _UnderLock(str(session.store.path), session.id, OWN_SOURCE, sha256)
+            with session.appender(OWN_SOURCE).locked() if held else nullcontext():
+                if held:
+                    held.append([])  # So that nothing spooled or torn slips in with the copies.
+                copies = self.find_copies(start)
+                added = copies.append_missing(kind, held or session.appender(OWN_SOURCE))
+            chosen |= copies.chosen
+            start = self._survey.size
+            size = max(start - 1, *copies.chosen.values(), -1) + 1
+            if size == start + added:
+                break
+        return self.cover(size, chosen)
+
+    def cover(self, size: int, chosen: dict[int, int]) -> Cover:
+        masker = self._survey.masker
+        masking = RULES_VERSION if masker.detects and not masker.settings.allowed else ""
+        counts = masker.counts() | ({UNSEARCHABLE: len(self._unsearchable)} if self._unsearchable else {})
+        return Cover(size, chosen, self._on_request, counts, self.intent, masking)
+
+    def recall(self) -> tuple[int, dict[int, int]]:
+        """How many records were covered last time, and by which copies. Each push would else read them all."""
+        with suppress(OSError, ValueError, KeyError):
+            fields = read_checked(self._session.folder / SECRETS_CACHE)
+            if fields["stamp"] == self._stamp(fields["size"]):
+                self._mark, self._unsearchable = fields["mark"], set(fields["unsearchable"])
+                return fields["size"], dict(fields["chosen"])
+        return 0, {}
+
+    def remember(self, cover: Cover) -> None:
+        fields = {"stamp": self._stamp(cover.size), "size": cover.size, "mark": self._mark}
+        fields |= {"chosen": list(cover.chosen.items()), "unsearchable": list(self._unsearchable)}
+        with suppress(OSError):
+            write_checked(self._session.folder / SECRETS_CACHE, fields, durable=False)
+
+    def _stamp(self, size: int) -> str:
+        return f"{settings_stamp()} {header_checksum(self._session, size - 1)}"

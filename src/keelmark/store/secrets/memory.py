@@ -1,0 +1,254 @@
+"""Which secrets a store knows, and which sessions hold them. A value that one session gives away is hidden in all.
+
+There are two steps, and neither is done twice. The rules *learn* values from each record. Then a session is *searched*
+for the store's values, when someone needs to know what it holds.
+"""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
+from functools import partial
+from itertools import islice
+from typing import TypeVar
+from zlib import crc32
+
+from keelmark.masking.masker import Masker
+from keelmark.masking.settings import Settings, load_settings, settings_stamp
+from keelmark.proof.errors import KeelmarkError, TamperedError, UnreadableError
+from keelmark.store.layout import LIVE_FILE, SEGMENT_SUFFIX
+from keelmark.store.secrets.register import Notes, Register, Values, read_kept
+from keelmark.store.secrets.survey import Survey
+from keelmark.store.segments import last_line, seq_of
+from keelmark.store.stamps import file_stamp
+from keelmark.store.store import POLICY_LEDGER, Session, Store
+from keelmark.store.workers import shared_map
+
+HURRIED_BYTES = 4 << 20  # Of other sessions' files, which is all that is read inside an agent's own process.
+
+_NEWEST_VALUES = 128
+_LEAST_BYTES = 16 << 10  # What it costs to open a session at all.
+_PACKING = 8  # A segment holds about so many times its size.
+
+Outcome = TypeVar("Outcome")
+
+_in_use: ContextVar[Memory | None] = ContextVar("memory", default=None)
+
+
+class Memory:
+    """With `to_sign`, neither a mistake in the user's rules nor a damaged file raises."""
+
+    on_all_cores = False  # That may fork, so it is only for keelmark's own processes.
+
+    def __init__(self, store: Store, *, to_sign: bool = False, hurried: bool = False) -> None:
+        self.store, self._to_sign, self._hurried = store, to_sign, hurried
+        self.settings, self.register = Settings(), Register(store, settings_stamp())
+        self._searchers: dict[range, Masker] = {}
+        self._has_looked = False
+        try:
+            self.settings = load_settings()
+            self.register.add(self.masker_of(read_kept(store.path)).values)
+        except (KeelmarkError, OSError) as error:
+            if not to_sign:
+                raise
+            store.note_error(str(error))
+            self.register = Register(store, None)
+
+    def notes_on(self, session: Session, since: int = 0) -> Notes:
+        """Its records from `since` on have been searched for every value that was recorded before them."""
+        name = session.folder.name
+        if self._is_behind(name):
+            self._take(name, self._learned(session))
+            self._has_looked = False
+        self.look(but=name)
+        notes = self.register.notes[name]
+        if wanted := self._unsought(notes, since):
+            self.register.note(name, self._searched(session, notes, wanted, since))
+        return self.register.notes[name]
+
+    def masker_for(self, notes: Notes) -> Masker:
+        """It knows the values that the session holds, and no others."""
+        return self.masker_of(notes.given | {value: self.register.values[value] for value in sorted(notes.held)})
+
+    def marks(self) -> dict[str, str]:
+        """By folder, for each session with anything to hide: text that differs whenever that does. It may fork."""
+        self.on_all_cores = True
+        self.search(self._names())
+        return {name: self.mark(notes) for name, notes in self.register.notes.items() if notes.holders}
+
+    def mark(self, notes: Notes) -> str:
+        values = sorted(notes.held.union(notes.given))
+        # The checksum is short, so that no secret can be guessed from it.
+        return f"{len(values)} {crc32(b' '.join(values)) & 0xFFFF}"
+
+    def look(self, but: str = "") -> None:
+        """Learn from what is new in every session, once. One that cannot be read gives nothing away."""
+        if self._has_looked:
+            return
+        self._has_looked, names = True, self._names()
+        for gone in self.register.notes.keys() - {but, *names}:
+            self.register.note(gone, None)
+        behind = [name for name in names if name != but and self._is_behind(name)]
+        self.learn(self._most_recent(behind) if self._hurried else behind)
+
+    def learn(self, names: Iterable[str]) -> None:
+        for name, learned in self._each(self._learned, list(filter(self._is_behind, names))):
+            self._take(name, learned)
+
+    def search(self, names: Iterable[str]) -> None:
+        """Search these sessions for every value."""
+        self.look()
+        notes = self.register.notes
+        wanted = {name: each for name in names if name in notes and (each := self._unsought(notes[name], 0))}
+        # Making a searcher costs more than looking for a few values again.
+        newer = max((each for each in wanted.values() if each.start), key=len, default=range(0))
+
+        def searched(session: Session) -> Notes:
+            name = session.folder.name
+            return self._searched(session, notes[name], newer if wanted[name].start else wanted[name], 0)
+
+        for name, found in self._each(searched, list(wanted)):
+            self.register.note(name, found)
+
+    def _names(self) -> list[str]:
+        return self.store.folder_names() + [POLICY_LEDGER] * self.store.policy_ledger().folder.is_dir()
+
+    def _each(self, work: Callable[[Session], Outcome], names: Sequence[str]) -> Iterator[tuple[str, Outcome]]:
+        def attempt(name: str) -> Outcome | None:
+            with suppress(KeelmarkError, OSError):  # Whoever opens that session is told.
+                return work(self.store.session_in(name))
+            return None
+
+        outcomes = shared_map(attempt, names) if self.on_all_cores else map(attempt, names)
+        return ((name, outcome) for name, outcome in zip(names, outcomes, strict=True) if outcome)
+
+    def _stamp(self, name: str) -> str:
+        return file_stamp(f"{self.store.sessions_folder}/{name}/{LIVE_FILE}")
+
+    def _is_behind(self, name: str) -> bool:
+        return name not in self.register.notes or self.register.notes[name].stamp != self._stamp(name)
+
+    def _most_recent(self, names: list[str]) -> list[str]:
+        """As many as fit in a hurry. A later reader takes the rest."""
+        changed = {}
+        for name in names:
+            with suppress(OSError):
+                changed[name] = os.stat(f"{self.store.sessions_folder}/{name}/{LIVE_FILE}")
+        chosen, left = [], HURRIED_BYTES
+        for name in sorted(changed, key=lambda name: changed[name].st_ctime_ns, reverse=True):
+            size = max(changed[name].st_size, _LEAST_BYTES)
+            if size <= left and name not in self.register.notes:
+                with suppress(OSError), os.scandir(self.store.sessions_folder / name) as files:
+                    size += _PACKING * sum(file.stat().st_size for file in files if file.name.endswith(SEGMENT_SUFFIX))
+            if size <= left:
+                chosen.append(name)
+                left -= size
+        return chosen
+
+    def masker_of(self, values: Values, *, detects: bool = True) -> Masker:
+        masker = Masker(self.settings, detects=detects)
+        masker.recall(values)
+        return masker
+
+    def _learned(self, session: Session) -> tuple[Notes, Values]:
+        """Also returns those of its values that are hidden wherever they are."""
+        stamp, notes = self._stamp(session.folder.name), self.register.notes.get(session.folder.name, Notes())
+        if notes.size and notes.last != header_checksum(session, notes.size - 1):
+            notes = Notes()
+        masker = self.masker_of(notes.given if notes.size else self._kept_in(session))
+        survey = Survey(masker, partial(session.lines, notes.size), notes.size).learn()
+        if notes.size and survey.starts_midway:
+            survey = Survey(masker, session.lines).learn()
+        if survey.size < session.size():  # It is damaged, and may be restored with no change to its live file.
+            stamp = ""
+        if notes.searched == notes.size and not survey.has_originals:  # Copies hold nothing new.
+            notes = notes._replace(searched=survey.size)
+        last, holders = header_checksum(session, survey.size - 1), notes.holders | survey.holders
+        notes = notes._replace(stamp=stamp, size=survey.size, last=last, given=masker.values, holders=holders)
+        return notes, masker.spreading()
+
+    def _kept_in(self, session: Session) -> Values:
+        """Earlier releases kept each session's values beside it."""
+        try:
+            return read_kept(session.folder)
+        except UnreadableError as error:
+            if not self._to_sign:
+                raise
+            self.store.note_error(str(error))
+            self.register.rules = None
+            return {}
+
+    def _take(self, name: str, learned: tuple[Notes, Values]) -> None:
+        self.register.note(name, learned[0])
+        self.register.add(learned[1])
+
+    def _unsought(self, notes: Notes, since: int) -> range:
+        """The numbers of the values that the session must be searched for."""
+        count = len(self.register.values)
+        return range(0 if notes.searched < notes.size else notes.sought if since < notes.size else count, count)
+
+    def _searcher_for(self, wanted: range) -> Masker:
+        """The newest values are recalled apart, so that a process which signs often can reuse its index of the rest."""
+        values = list(islice(self.register.values.items(), wanted.start, wanted.stop))
+        settled = len(values) - len(values) % _NEWEST_VALUES
+        searcher = self.masker_of(dict(values[:settled]), detects=False)
+        searcher.recall(dict(values[settled:]))
+        return searcher
+
+    def _searched(self, session: Session, notes: Notes, wanted: range, since: int) -> Notes:
+        if wanted not in self._searchers:
+            self._searchers = {each: masker for each, masker in self._searchers.items() if each.stop == wanted.stop}
+            self._searchers[wanted] = self._searcher_for(wanted)
+        searcher = self._searchers[wanted]
+        searcher.met.clear()
+        start = min(since, notes.searched) if notes.sought < wanted.stop else notes.searched
+        survey = Survey(searcher, partial(session.lines, start), start).limit(notes.size).locate()
+        if start and survey.starts_midway:
+            start, survey = 0, Survey(searcher, session.lines).limit(notes.size).locate()
+        notes = notes._replace(held=notes.held | searcher.met, holders=notes.holders.union(survey.spans))
+        if survey.is_cut_short:  # What lies past the damage must be searched once it is restored.
+            return notes
+        return notes._replace(searched=notes.size, sought=notes.sought if start else wanted.stop)
+
+
+def header_checksum(session: Session, seq: int) -> int:
+    line = last_line(session.folder)  # Mostly the one, and then no segment need be unpacked.
+    if seq >= 0 and seq_of(line) != seq:
+        line = b""
+        with suppress(TamperedError):
+            line = next(session.lines(seq), b"")
+    before, _, rest = line[:512].partition(b'"digest":"')
+    return crc32(before + rest[:64])
+
+
+@contextmanager
+def known_secrets(store: Store) -> Iterator[Memory]:
+    """Work on many sessions goes inside one of these, so that the whole store is looked at only once."""
+    memory = _in_use.get()
+    if memory and memory.store.path == store.path:
+        yield memory
+        return
+    token = _in_use.set(memory := Memory(store))
+    try:
+        yield memory
+    finally:
+        _in_use.reset(token)
+    memory.register.save()
+
+
+def survey_session(session: Session) -> Survey:
+    """Every secret in a session, whichever session gave it away."""
+    with known_secrets(session.store) as memory:
+        notes = memory.notes_on(session)
+    survey = Survey(memory.masker_for(notes), session.lines).limit(notes.size, notes.holders, are_all=True)
+    survey.present_values = lambda: survey_session(session).masker.values
+    return survey
+
+
+def masking_stamp(session: Session) -> str:
+    """Differs whenever the session's records could be masked differently. Empty if they cannot be masked."""
+    with suppress(KeelmarkError, OSError), known_secrets(session.store) as memory:
+        return f"{settings_stamp()} {memory.mark(memory.notes_on(session))}"
+    return ""
