@@ -43,7 +43,7 @@ ISSUER, PROVIDER_KEY = "https://id.test", OKPKey.generate_key(parameters={"kid":
 
 
 def push_and_index(archive, store, owner="jo@x.test"):
-    pushed = push_through(store, Intake(archive, Sender("0" * 12, owner)), Destination("", include_secrets=True))
+    pushed = push_through(store, Intake(archive, Sender("", owner)), Destination("", include_secrets=True))
     indexer = Indexer(archive)
     while indexer.index_next(impatient=True):
         pass

@@ -14,6 +14,7 @@ import pytest
 import keelmark
 from support.bundles import members_of, pack, sealed_example
 from support.cli import keelmark as run
+from support.outside import tool
 
 LITTER = [
     ".DS_Store", "top/.DS_Store", "top/heads/Thumbs.db", "top/Desktop.ini", "top/._records.jsonl", "._top",
@@ -46,8 +47,8 @@ def verify_zip(members):
 
 
 def shell(command):
-    if not shutil.which(command.split()[0]):
-        pytest.skip(f"{command.split()[0]} is not installed")
+    if not shutil.which(program := command.split()[0]):
+        tool(f"archivers/{program}")
     subprocess.run(command, shell=True, check=True, cwd="box", capture_output=True)
 
 

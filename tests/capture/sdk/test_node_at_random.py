@@ -101,7 +101,8 @@ def test_damaged_requests_and_streams_pass_through_and_are_recorded_exactly():
     assert run_node(PRELUDE + STREAMS, Path("pairs.json").absolute(), signing=False) == ("", "")
     replies = [record.payload() for record in records(stored("s")) if record.kind == "llm.response"]
     assert list(zip(sent_bodies("s"), replies)) == pairs
-    assert len(events("s", "llm.response")) == ROUNDS and not intact("s").gaps
+    assert len(events("s", "llm.response")) == ROUNDS
+    assert {gap.kind for gap in intact("s").gaps} == {"unreadable_reply"}  # Some were damaged past decoding.
 
 
 def test_a_session_resumes_whole_after_any_debris():
