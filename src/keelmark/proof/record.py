@@ -3,13 +3,22 @@
 from __future__ import annotations
 
 import io
+import json
 import re
 from collections.abc import Iterable, Iterator
 from hashlib import sha256
 from typing import Any
 
 from keelmark.proof.errors import BadRecordError, TamperedError, UnreadableError
-from keelmark.proof.line import MAX_JSON_PARTS, MAX_LINE_BYTES, has_too_many_parts, parse_json, scan_json
+from keelmark.proof.line import (
+    MAX_JSON_PARTS,
+    MAX_LINE_BYTES,
+    SALT_BYTES,
+    build_body,
+    encode_payload,
+    has_too_many_parts,
+    parse_json_with,
+)
 from keelmark.proof.spelling import parse_base64
 
 WITHHOLDING_REASONS = ("erased", "expired", "secret", "masked", "excerpt")
@@ -27,6 +36,19 @@ _OTHER_VERSION = re.compile(rb'\{"v":([2-9]|[1-9][0-9]{1,8}),')
 _WITHHELD_BODIES = {f',"withheld":"{reason}"}}'.encode(): reason for reason in WITHHOLDING_REASONS}
 _BODY_START = re.compile(r',"salt":"[0-9a-f]{32}","(meta|json|text|base64)":')
 _PAYLOAD_KEY = re.compile(r',"(json|text|base64)":')
+_FIRST_LINK = re.compile(rb'\{"v":1,"seq":0,[^{]*?,"prev":"([0-9a-f]{64})"')
+_KIND = re.compile(rb',"kind":"([a-z0-9.-]*)"')
+_STAMP_BYTES = 160  # So much of a line reaches past its kind and the name `copy_of`.
+
+# This pattern is found in every line whose payload is stored as escaped text or base64, and so not as its own bytes.
+ENCODED_PAYLOAD = r',"base64":"|(?:"salt":"[0-9a-f]+"|\}),"text":"'
+
+
+def _refuse_constant(name: str) -> None:
+    raise ValueError(f"{name} is not JSON")
+
+
+_scan_strictly = json.JSONDecoder(parse_constant=_refuse_constant).raw_decode
 
 
 class Record:
@@ -65,6 +87,15 @@ class Record:
         record.line = b"%b%b\n" % (self.line[: -1 - len(self.body)], body)
         return record
 
+    def without_content(self) -> Record:
+        """This record as it reads with an empty payload."""
+        return self.with_body(build_body(bytes(SALT_BYTES), b"", encode_payload(b"")[0]))
+
+    @property
+    def digest(self) -> str:
+        """The SHA-256 of the original body, in hex, as the header states it."""
+        return self.line[: -1 - len(self.body)][-65:-1].decode()
+
     def parse_body(self) -> None:
         """Only once, so that several readers of a record share its texts. None of them may change `value`."""
         if self._is_parsed:
@@ -79,7 +110,7 @@ class Record:
             key = _BODY_START.match(text)
             if key and key[1] == "meta":
                 start = key.end()
-                self.meta, end = scan_json(text[: start + MAX_META_CHARS], start)  # This copies only a huge body.
+                self.meta, end = _scan_strictly(text[: start + MAX_META_CHARS], start)  # This copies only a huge body.
                 key = _PAYLOAD_KEY.match(text, end) if type(self.meta) is dict else None
             if key is None:
                 raise ValueError
@@ -87,12 +118,12 @@ class Record:
             start = self._payload_at = key.end()
             if len(text) > MAX_JSON_PARTS and text[start] != '"' and has_too_many_parts(text[start:]):
                 raise UnreadableError(f"record {self.seq} holds too many JSON values")
-            self.value, end = scan_json(text, start)
+            self.value, end = _scan_strictly(text, start)
             if text[end:] != "}" or (form != "json" and type(self.value) is not str):
                 raise ValueError
         except RecursionError:
             raise UnreadableError(f"record {self.seq} is nested too deeply") from None
-        except (ValueError, StopIteration, IndexError) as error:
+        except ValueError as error:
             if "integer string conversion" in str(error):
                 raise UnreadableError(f"record {self.seq} holds a number with too many digits") from None
             raise BadRecordError(self.seq, "its body does not follow the record grammar") from None
@@ -131,13 +162,45 @@ def withhold(line: bytes, reason: str) -> bytes:
 
 
 def is_withheld(line: bytes) -> bool:
+    """Whether a line's body has been taken out. It is quick enough to ask of every line."""
+    if b',"withheld":"' not in line[-24:]:
+        return False
     split = _header_length(line)
-    return split > 0 and len(line) - split < 32 and line[split:-1] in _WITHHELD_BODIES
+    return split > 0 and line[split:-1] in _WITHHELD_BODIES
+
+
+# The next four look at a line without checking it, to pick out the few that are worth reading as a Record.
+
+
+def is_copy(line: bytes) -> bool:
+    return b'"copy_of"' in line[:_STAMP_BYTES]
+
+
+def kind_of(line: bytes) -> str:
+    found = _KIND.search(line, 0, _STAMP_BYTES)
+    return found[1].decode() if found else ""
+
+
+def second_of(line: bytes) -> str:
+    """The time that a line states, without its fraction."""
+    start = line.find(b'"time":"') + len('"time":"')
+    return line[start : start + len("2000-01-01T00:00:00")].decode("latin-1")
+
+
+def first_link(opening: bytes) -> bytes:
+    """The hash of the session id that a ledger's first line links to. Empty if `opening` is not of record 0."""
+    found = _FIRST_LINK.match(opening)
+    return bytes.fromhex(found[1].decode()) if found else b""
+
+
+def parse_strict_json(text: str) -> Any:
+    """Parse one strict JSON value that fills `text` and is within the limits, or raise ValueError."""
+    return parse_json_with(_scan_strictly, text)
 
 
 def parse_padded_json(data: bytes) -> Any:
     try:
-        return parse_json(data.decode("utf-8-sig", "replace").strip())
+        return parse_strict_json(data.decode("utf-8-sig", "replace").strip())
     except ValueError:
         return None
 

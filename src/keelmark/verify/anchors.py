@@ -6,19 +6,18 @@ import math
 import time
 from collections.abc import Callable, Iterable, Iterator
 from itertools import count
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from keelmark.proof.checkpoint import Checkpoint
 from keelmark.proof.errors import TamperedError, UnreadableError, UntrustedError
 from keelmark.proof.head import Head
 from keelmark.proof.note import Key, Note, cosigned_at
+from keelmark.proof.record import second_of
+from keelmark.proof.rfc3161 import Timestamp
+from keelmark.proof.sigstore import RekorEntry
 from keelmark.verify.findings import Anchor, Cap
 from keelmark.verify.result import Result
 from keelmark.verify.trust import Trust
-
-if TYPE_CHECKING:
-    from keelmark.proof.rfc3161 import Timestamp
-    from keelmark.proof.sigstore import RekorEntry
 
 TIMELY_SECONDS = 3600
 TOKEN_SUFFIX, REKOR_SUFFIX = ".tsr", ".sigstore.json"
@@ -100,9 +99,6 @@ class Anchoring:
                 self._count("witness", name, _Proof(anchored, cosigned_at(signature), key))
 
     def _check_file(self, anchored: Anchored, file: str, content: bytes) -> None:
-        from keelmark.proof.rfc3161 import Timestamp  # Much evidence has no anchor, so these load only here.
-        from keelmark.proof.sigstore import RekorEntry
-
         kind, name = "timestamp" if file.endswith(TOKEN_SUFFIX) else "rekor", file
         try:
             if kind == "timestamp":
@@ -135,8 +131,6 @@ class Anchoring:
         self._count("rekor", log.name, _Proof(anchored, seconds))
 
     def _signature_times(self, entry: RekorEntry) -> Iterator[float]:
-        from keelmark.proof.rfc3161 import Timestamp
-
         for token in map(Timestamp, entry.timestamps):
             token.check_imprint(entry.signature)
             check_timestamp(token, self._trust)
@@ -160,8 +154,7 @@ class Anchoring:
 
     def _watch(self, lines: Iterable[bytes]) -> Iterator[bytes]:
         for seq, line in enumerate(lines):
-            at = line.find(b'"time":"') + 8
-            self.note_time(seq, line[at : at + 19].decode("latin-1"))
+            self.note_time(seq, second_of(line))
             yield line
 
     def note_time(self, seq: int, stated: str) -> None:

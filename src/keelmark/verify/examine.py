@@ -38,6 +38,10 @@ class Examination:
         self.stand_ins = StandIns(lines, heads, copies, self.archived)
         return self.read(self.stand_ins.apply(follow_heads(self.chain, lines(), heads)))
 
+    def resume(self, lines: Iterable[bytes]) -> Completeness:
+        """After `run`: go on with the lines that a live session has gained. The caller checks any newer heads."""
+        return self.read(self.stand_ins.apply(map(self.chain.add, lines)))
+
     def read(self, records: Iterable[Record]) -> Completeness:
         """Takes records that the chain has checked. A live source's session may then go on, with further ones."""
         reader, onlooker, cross_check = self.reader, self._onlooker, self._cross_check

@@ -11,7 +11,7 @@ from typing import IO
 from keelmark.events.bookkeeping import OWN_SOURCE
 from keelmark.proof.errors import BadRecordError, TamperedError
 from keelmark.proof.head import Head
-from keelmark.proof.record import Record, is_withheld
+from keelmark.proof.record import Record, is_copy, is_withheld
 from keelmark.verify.erasures import Archived, Erasure, is_erasure, list_erasures
 from keelmark.verify.manifest import STATEMENTS_MEMBER
 
@@ -123,9 +123,9 @@ class StandIns:
         lacking = set()
         with suppress(TamperedError):  # The chain names the first bad record when it gets there.
             for seq, line in enumerate(self._lines()):
-                if b',"withheld":"' in line[-24:] and is_withheld(line):
+                if is_withheld(line):
                     lacking.add(seq)
-                elif b'"copy_of"' in line[:160] and (original := Record(line, seq).copy_of) in lacking:
+                elif is_copy(line) and (original := Record(line, seq).copy_of) in lacking:
                     lacking.remove(original)
                     self._places[original] = copies.tell(), len(line)
                     copies.write(line)
