@@ -1,1 +1,4 @@
-"""Flags, flows, incidents, graphs and anomalies, as functions of canonical events. Start at `analysis.py`."""
+"""Flags, flows, incidents, graphs and anomalies, as functions of canonical events. Start at `analysis.py`.
+
+The modules here are the tracer, which says where each value came from. `judge/` decides which flows are incidents.
+"""

@@ -8,12 +8,10 @@ from collections.abc import Iterable, Iterator
 from hashlib import sha256
 from math import exp, lgamma, log
 from statistics import median
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from keelmark.events.event import Json, objects_in, text_field
-
-if TYPE_CHECKING:
-    from keelmark.forensics.analysis import Analysis
+from keelmark.forensics.links import TracedSession
 
 MIN_HISTORY = 5  # Sessions.
 TOO_LITTLE = "too_little_history"
@@ -39,7 +37,7 @@ class Anomaly(NamedTuple):
         return self._asdict()
 
 
-def profile_of(analysis: Analysis, source: str) -> Json:
+def profile_of(analysis: TracedSession, source: str) -> Json:
     """What a session is compared by. It is plain JSON with secrets masked, so that the index can keep it."""
     seen: dict[str, dict[str, int]] = {kind: {} for kind in _FIRST_SEEN}
     for call, values in analysis.values:

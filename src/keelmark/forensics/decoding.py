@@ -6,6 +6,7 @@ import binascii
 import re
 from bisect import bisect_left, bisect_right
 from functools import lru_cache
+from html import unescape
 
 from keelmark.forensics.folding import INVISIBLE, LOOK_ALIKES, beyond_ascii, plain
 
@@ -127,8 +128,6 @@ def _undo(match: re.Match[str]) -> str:
     if kind == "percent":
         return bytes.fromhex(text.replace("%", "")).decode(errors="replace")
     if kind == "html":
-        from html import unescape
-
         return unescape(text)
     if kind == "tags":
         return chr(ord(text) - 0xE0000)

@@ -27,6 +27,7 @@ from keelmark.forensics.results import (
 )
 
 FIELD_BREAK = "\0"
+EXCERPT_CHARS = 110  # On each side of a place.
 
 _MESSAGE_ROLES = {
     "user": USER, "system": SYSTEM, "developer": SYSTEM, "agent": AGENT, "summary": SUMMARY,
@@ -131,6 +132,15 @@ class Document:
             mask(tool) or None, mask(self.agent), tuple(event.records), self._masked(path), start, start + len(text),
             text, in_key,
         )  # fmt: skip
+
+
+def excerpt(document: Document, place: Place) -> str:
+    """A place with the text around it, on one line."""
+    first, last = document.span_of(place.path, place.in_key)
+    start = first + max(place.start - EXCERPT_CHARS, 0)
+    end = min(first + min(place.end, place.start + 300) + EXCERPT_CHARS, last)
+    before, after = "…" if start > first else "", "…" if end < last else ""
+    return before + " ".join(document.shown[start:end].split()) + after
 
 
 def _fields_of(data: Json, names: tuple[str, ...]) -> list[Field]:

@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from itertools import pairwise
-from typing import TYPE_CHECKING
 
 from keelmark.events.event import Json, text_field
 from keelmark.forensics.actions import effect_of
-from keelmark.forensics.results import AGENT, DESCRIPTION, MODEL, RESULT, SUMMARY, Flow, Place, worst
+from keelmark.forensics.links import TracedSession
+from keelmark.forensics.results import AGENT, DESCRIPTION, MODEL, RESULT, SUMMARY, Flow, Incident, Place, worst
 from keelmark.verify.wording import printable
-
-if TYPE_CHECKING:
-    from keelmark.forensics.analysis import Analysis
 
 MAX_EXAMPLES = 5  # Values and records named on one edge.
 
@@ -139,17 +137,15 @@ def _note(edge: Edge, value: str, seq: int | None) -> None:
         edge.seqs.append(seq)
 
 
-def _name_of(analysis: Analysis) -> str:
+def _name_of(analysis: TracedSession) -> str:
     starts = (text_field(event.data, "name") for event in analysis.events if event.kind == "session.start")
     return analysis.mask(next(starts, ""))[:60]
 
 
-def build_graph(family: list[Analysis]) -> Graph:
-    """Of a session, and of any sub-agents' sessions after it."""
+def build_graph(family: Sequence[TracedSession], incidents: list[Incident]) -> Graph:
+    """`family` is a session, and then its sub-agents' sessions. `incidents` are those of them all."""
     builder = _Builder(family[0].session, {each.session: _name_of(each) for each in family})
-    for analysis in family:
-        analysis.trace_all()
-    for incident in (incident for analysis in family for incident in analysis.incidents):
+    for incident in incidents:
         for flow in incident.flows:  # First, so that their values are the examples.
             builder.follow(flow, incident.severity)
     for analysis in family:

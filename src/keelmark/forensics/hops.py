@@ -5,19 +5,14 @@ from __future__ import annotations
 from bisect import bisect_left
 from collections.abc import Iterator
 from itertools import islice
-from typing import TYPE_CHECKING
 
-from keelmark.forensics.documents import Document
-from keelmark.forensics.findings import Finding
+from keelmark.forensics.documents import EXCERPT_CHARS, Document, excerpt
 from keelmark.forensics.flows import Tracer
-from keelmark.forensics.results import MODEL, Hop, Place
-
-if TYPE_CHECKING:
-    from keelmark.forensics.analysis import Analysis
+from keelmark.forensics.judge.findings import Finding
+from keelmark.forensics.links import TracedSession
+from keelmark.forensics.results import MODEL, Hop
 
 MAX_CHAIN_ACTIONS = 20  # Further actions are in the incident's flows.
-
-_EXCERPT_CHARS = 110
 
 
 def chain_of(tracer: Tracer, found: list[Finding], calls: list[Document]) -> tuple[Hop, ...]:
@@ -47,7 +42,7 @@ def _is_reply(document: Document) -> bool:
     return document.role == MODEL and document.event.kind in ("llm.response", "message")
 
 
-def nearby_hops(analysis: Analysis, lead: Finding, chain: tuple[Hop, ...]) -> Iterator[Hop]:
+def nearby_hops(analysis: TracedSession, lead: Finding, chain: tuple[Hop, ...]) -> Iterator[Hop]:
     """The reply just before the action, and other actions taken since the origin. No value links them to it."""
     call, cited = lead.trace.call, {hop.place.seq for hop in chain if hop.place.session == analysis.session}
     after = lead.trace.path[-1].document.order if lead.trace.path else call.order - 2
@@ -62,14 +57,6 @@ def nearby_hops(analysis: Analysis, lead: Finding, chain: tuple[Hop, ...]) -> It
             yield Hop(nearby[order], "time", document.cite(), _gist(document))
 
 
-def excerpt(document: Document, place: Place) -> str:
-    """A place with the text around it, on one line."""
-    first, last = document.span_of(place.path, place.in_key)
-    start = first + max(place.start - _EXCERPT_CHARS, 0)
-    end = min(first + min(place.end, place.start + 300) + _EXCERPT_CHARS, last)
-    return "…" * (start > first) + " ".join(document.shown[start:end].split()) + "…" * (end < last)
-
-
 def _gist(document: Document) -> str:
     text = document.shown
     arguments = document.event.data.get("input")
@@ -81,6 +68,7 @@ def _gist(document: Document) -> str:
         ]
         if len(named) == len(arguments):
             text = ", ".join(
-                f"{document.secrets.mask(name)}: {text[start:end][: 2 * _EXCERPT_CHARS]}" for name, start, end in named
+                f"{document.secrets.mask(name)}: {text[start:end][: 2 * EXCERPT_CHARS]}" for name, start, end in named
             )
-    return " ".join(text[: 2 * _EXCERPT_CHARS].replace("\0", " ").split()) + "…" * (len(text) > 2 * _EXCERPT_CHARS)
+    gist = " ".join(text[: 2 * EXCERPT_CHARS].replace("\0", " ").split())
+    return f"{gist}…" if len(text) > 2 * EXCERPT_CHARS else gist

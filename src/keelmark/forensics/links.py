@@ -1,28 +1,31 @@
-"""Carries a trace into another session: through a file or a memory, or between a parent and its sub-agents.
+"""Traces one session's values, and carries a trace on into another session where the value came from there.
 
-Sessions find each other by links. A link is a short hash of a value with the name of the file that
-holds it, or of a session's id, so an index of links holds no content.
+That is through a file or a memory, or between a parent and its sub-agents. Sessions find each other by links. A link is
+a short hash of a value with the name of the file that holds it, or of a session's id, so an index of links holds no
+content.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from bisect import bisect_left
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence, Set
 from functools import cached_property
 from hashlib import blake2b
-from typing import TYPE_CHECKING, NamedTuple, Protocol
+from typing import NamedTuple, Protocol
 
-from keelmark.events.event import text_field
+from keelmark.events.event import Event, text_field
 from keelmark.forensics.actions import REMEMBER, WRITE
-from keelmark.forensics.documents import Document
-from keelmark.forensics.flows import Trace, Tracer
+from keelmark.forensics.documents import Document, read_documents
+from keelmark.forensics.flags import Match, Rules, load_rules
+from keelmark.forensics.flows import Trace, Tracer, tidy
 from keelmark.forensics.folding import key_of
-from keelmark.forensics.resources import files_behind, files_of, resolved, same_file
-from keelmark.forensics.results import AGENT, MODEL, NOT_THE_USER, RESULT, SYSTEM, USER
-from keelmark.forensics.values import Value
+from keelmark.forensics.hiding import Secrets
+from keelmark.forensics.results import AGENT, MODEL, NOT_THE_USER, RESULT, SYSTEM, USER, Flag, Flow
+from keelmark.forensics.values import Value, files_behind, files_of, resolved, same_file, values_of
+from keelmark.proof.errors import KeelmarkError
 
-if TYPE_CHECKING:
-    from keelmark.forensics.analysis import Analysis
-
+_REQUEST_CHARS = 2000
 _MIN_CHARS = 6  # A shorter value turns up in two sessions by chance.
 _MAX_FILES = 8  # Of one call.
 _MAX_SIBLINGS = _MAX_ANCESTORS = 8
@@ -30,45 +33,195 @@ _ALWAYS, _EVER = "", "~"  # Before and after any time.
 
 
 class Earlier(Protocol):
-    def writers(self, link: int, before: str) -> Iterable[Analysis]:
+    def writers(self, link: int, before: str) -> Iterable[TracedSession]:
         """The other sessions that offered a link before a time, earliest first."""
 
-    def session(self, name: str) -> Analysis | None: ...
+    def session(self, name: str) -> TracedSession | None: ...
 
     @property
     def damaged(self) -> dict[str, str]:
         """Each session that was read so far and failed its check, with the reason."""
 
 
+class TracedSession:
+    """A session's flows and flags. `events` may hold secrets. Every text in a result has passed through `secrets`."""
+
+    def __init__(
+        self,
+        session: str,
+        events: Sequence[Event],
+        *,
+        rules: Rules | None = None,
+        secrets: Secrets = Secrets(),  # noqa: B008
+        earlier: Earlier | None = None,
+        masked: Set[int] = frozenset(),
+        damage: str = "",
+    ) -> None:
+        self.damage = damage  # The check that its records failed, if any did.
+        self.masked = masked  # The records whose secrets were taken out before they came here.
+        self.session = session
+        self.events = events
+        self.secrets = secrets
+        self.mask = secrets.mask
+        self._own_secrets = secrets
+        self._subject_mask = secrets.mask  # Of the session that is being investigated: this one, unless it is cited.
+        self.documents = read_documents(session, events, secrets)
+        self.calls = [document for document in self.documents if document.event.kind == "tool.call"]
+        self.folder = next((folder for event in events if (folder := text_field(event.data, "cwd"))), "")
+        self.links = Links(self, earlier)
+        self._rules = rules
+        self._tracer: Tracer | None = None
+
+    def flows(self, seq: int | None = None) -> list[Flow]:
+        """Of every call, or of the calls in one record."""
+        return list(self.each_flow(seq))
+
+    def each_flow(self, seq: int | None = None) -> Iterator[Flow]:
+        if seq is None:
+            self.trace_all()
+        wanted = self.values if seq is None else [(call, values_of(call)) for call in self._calls_in(seq)]
+        tracer = self.tracer(wanted)
+        for call, values in wanted:
+            for trace in tidy(tracer.traces(call, values)):
+                yield self.flow(tracer, trace)
+
+    def trace_all(self) -> None:
+        """Look for every value in one pass. Later questions share it, where each would otherwise make its own."""
+        if self._tracer is None:
+            self._tracer = Tracer(self.documents, self._all_values())
+
+    def _all_values(self) -> list[tuple[Document, list[Value]]]:
+        return self.values
+
+    def _calls_in(self, seq: int) -> list[Document]:
+        calls = [call for call in self.calls if seq in call.event.records]
+        calls = calls or [call for call in self.calls if call.result and seq in call.result.event.records]
+        if not calls:
+            nearest = min((call.event.seq for call in self.calls), key=lambda each: abs(each - seq), default=None)
+            hint = "the session has none" if nearest is None else f"the nearest is record {nearest}"
+            raise KeelmarkError(f"record {seq} is not a tool call; {hint}")
+        return calls
+
+    @cached_property
+    def flags(self) -> list[Flag]:
+        """In order. Text that recurs is flagged where it first appears."""
+        first: dict[tuple[str, str], Flag] = {}
+        for order, matches in self.flagged.items():
+            document = self.documents[order]
+            for match in matches:
+                memo = match.rule.name, document.text[max(match.start - 40, 0) : match.end + 40]
+                if memo not in first:
+                    first[memo] = self.flag(document, match)
+        return list(first.values())
+
+    # What follows serves the other modules of this package.
+
+    def cited_by(self, reader: TracedSession) -> TracedSession:
+        """From now on, this session also hides the secrets of the session that is being investigated."""
+        if self._subject_mask is not reader._subject_mask:
+            self._subject_mask = reader._subject_mask
+            self.secrets = self._own_secrets.and_those_of(self._subject_mask)
+            self.mask = self.secrets.mask
+            for document in self.documents:
+                document.hide(self.secrets)
+        return self
+
+    @cached_property
+    def values(self) -> list[tuple[Document, list[Value]]]:
+        return [(call, values_of(call)) for call in self.calls]
+
+    @cached_property
+    def project(self) -> tuple[str, ...]:
+        """The working folder, with a final slash. If it was not recorded, those that several calls worked in."""
+        if self.folder:
+            return (self.folder.rstrip("/") + "/",)
+        used: Counter[str] = Counter()
+        for _, values in self.values:
+            paths = (value.text for value in values if value.kind == "path" and value.text.startswith("/"))
+            used.update({"/".join(path.split("/")[:-1][:4]) + "/" for path in paths})
+        return tuple(folder for folder, calls in used.items() if calls > 1 and folder != "/")
+
+    @cached_property
+    def acting(self) -> list[int]:
+        """The positions, among the documents, of the calls that have an effect."""
+        return [call.order for call, values in self.values if any(value.effect for value in values)]
+
+    @cached_property
+    def flagged(self) -> dict[int, list[Match]]:
+        rules = self._rules or load_rules()
+        found = ((each.order, rules.matches(each)) for each in self.documents)
+        return {order: matches for order, matches in found if matches}
+
+    @cached_property
+    def _requests(self) -> list[int]:
+        return [document.order for document in self.documents if document.role == USER]
+
+    def request_before(self, document: Document) -> str:
+        """The start of the user's last message, in lower case."""
+        earlier = bisect_left(self._requests, document.order)
+        return self.documents[self._requests[earlier - 1]].text[:_REQUEST_CHARS].lower() if earlier else ""
+
+    def matches(self, document: Document) -> list[Match]:
+        return self.flagged.get(document.order, [])
+
+    def flag(self, document: Document, match: Match) -> Flag:
+        rule = match.rule
+        return Flag(rule.name, rule.category, rule.severity, document.place(match.start, match.end))
+
+    def tracer(self, wanted: list[tuple[Document, list[Value]]]) -> Tracer:
+        """For values of this session's own calls."""
+        return self._tracer or Tracer(self.documents, wanted)
+
+    def flow(self, tracer: Tracer, trace: Trace) -> Flow:
+        """The trace as a flow, carried on into earlier sessions where the value was read or handed over."""
+        flow = tracer.flow(trace)
+        if not (upstream := self.links.upstream(tracer, trace)):
+            return flow
+        stored = upstream.session.flow(upstream.tracer, upstream.trace)
+        transforms = [
+            each for each in f"{stored.transform}+{flow.transform}".split("+") if each not in ("exact", "none")
+        ]
+        made_up = stored.origin.seq is None
+        via = (*stored.via, *([] if made_up else [stored.use]), flow.origin, *flow.via)
+        return flow._replace(
+            origin=stored.use if made_up else stored.origin,
+            via=tuple(place for place in via if place.seq is not None and place.start < place.end),
+            transform="+".join(dict.fromkeys(transforms)) or "exact",
+            pieces=stored.pieces,
+        )
+
+
 class Upstream(NamedTuple):
-    analysis: Analysis
+    session: TracedSession
     tracer: Tracer
     trace: Trace  # Up to where the value was stored or handed over.
 
 
 class Links:
-    def __init__(self, analysis: Analysis, earlier: Earlier | None) -> None:
+    """The ways from one session into others, and from others into it."""
+
+    def __init__(self, session: TracedSession, earlier: Earlier | None) -> None:
         self.asked: dict[int, str] = {}  # What other sessions were asked for, or would have been, and when.
-        self._analysis = analysis
+        self._own = session
         self._earlier = earlier
-        starts = (event for event in analysis.events if event.kind == "session.start")
+        starts = (event for event in session.events if event.kind == "session.start")
         self._parent = next((text_field(event.data, "parent") for event in starts), "")
-        self._children = [document for document in analysis.documents if document.event.kind == "agent.start"]
+        self._children = [document for document in session.documents if document.event.kind == "agent.start"]
         self.has_children = bool(self._children)
 
     def offered(self) -> dict[int, str]:
         """The links that lead to this session, each with the time from which it does."""
         links = {link: stored[0][0].event.time for link, stored in self._stored.items()}
-        return links | ({_hash(self._analysis.session): _ALWAYS} if self._parent or self._children else {})
+        return links | ({_hash(self._own.session): _ALWAYS} if self._parent or self._children else {})
 
     def damaged(self) -> dict[str, str]:
         """The other sessions that the findings so far rest on, and whose records fail their check."""
         found = self._earlier.damaged if self._earlier else {}
-        return {session: reason for session, reason in found.items() if session != self._analysis.session}
+        return {session: reason for session, reason in found.items() if session != self._own.session}
 
-    def family(self) -> list[Analysis]:
+    def family(self) -> list[TracedSession]:
         """This session, then the sessions of its sub-agents and of theirs."""
-        family, known = [self._analysis], {self._analysis.session}
+        family, known = [self._own], {self._own.session}
         for member in family:
             for start in member.links._children:
                 child = member.links._child(start)
@@ -100,35 +253,35 @@ class Links:
 
     @cached_property
     def _prompts_before_fork(self) -> set[str]:
-        replies = (event for event in self._analysis.events if event.kind == "llm.response")
+        replies = (event for event in self._own.events if event.kind == "llm.response")
         names = dict.fromkeys(filter(None, (text_field(reply.data, "inherited_from") for reply in replies)))
-        parents = filter(None, map(self._session, list(names)[-_MAX_ANCESTORS:]))
+        parents = filter(None, map(self._named, list(names)[-_MAX_ANCESTORS:]))
         return {each.text.strip() for parent in parents for each in parent.documents if each.role == USER}
 
-    def _ask(self, link: int, before: str) -> Iterable[Analysis]:
+    def _ask(self, link: int, before: str) -> Iterable[TracedSession]:
         self.asked[link] = before
         writers = self._earlier.writers(link, before) if self._earlier else ()
-        return (writer.cited_by(self._analysis) for writer in writers)
+        return (writer.cited_by(self._own) for writer in writers)
 
-    def _session(self, name: str) -> Analysis | None:
+    def _named(self, name: str) -> TracedSession | None:
         self.asked[_hash(name)] = _EVER
-        other = self._earlier.session(name) if self._earlier and name != self._analysis.session else None
-        return other.cited_by(self._analysis) if other else None
+        other = self._earlier.session(name) if self._earlier and name != self._own.session else None
+        return other.cited_by(self._own) if other else None
 
-    def _child(self, start: Document) -> Analysis | None:
-        child = self._session(text_field(start.event.data, "session"))
-        return child if child and child.links._parent == self._analysis.session else None
+    def _child(self, start: Document) -> TracedSession | None:
+        child = self._named(text_field(start.event.data, "session"))
+        return child if child and child.links._parent == self._own.session else None
 
     @cached_property
     def _first_turn(self) -> int:
         """What a sub-agent is told before it first speaks is its parent's prompt."""
-        return next((each.order for each in self._analysis.documents if each.role == MODEL), 0)
+        return next((each.order for each in self._own.documents if each.role == MODEL), 0)
 
     def _from_parent(self, tracer: Tracer, trace: Trace) -> Upstream | None:
-        parent = self._session(self._parent)
+        parent = self._named(self._parent)
         for start in parent.links._children if parent else ():
             earlier = start.event.time < trace.call.event.time  # So that no two sessions can lead to each other.
-            if parent and earlier and text_field(start.event.data, "session") == self._analysis.session:
+            if parent and earlier and text_field(start.event.data, "session") == self._own.session:
                 found = _trace_in(parent, start, tracer, trace)
                 return found if found.trace.path else parent.links.upstream(found.tracer, found.trace)
         return None
@@ -152,7 +305,7 @@ class Links:
             link = _link(file, trace.value)
             for writer in self._ask(link, when):
                 for call, value, written in writer.links._stored.get(link, ()):
-                    if call.event.time < when and same_file(resolved(file, self._analysis.folder), written):
+                    if call.event.time < when and same_file(resolved(file, self._own.folder), written):
                         tracer = writer.links._tracer
                         return Upstream(writer, tracer, tracer.trace(value, call))
         return None
@@ -161,11 +314,11 @@ class Links:
     def _stored(self) -> dict[int, list[tuple[Document, Value, str]]]:
         """By link: the call that stored a value, the value, and the file."""
         links: dict[int, list[tuple[Document, Value, str]]] = {}
-        for call, values in self._analysis.values:
+        for call, values in self._own.values:
             stored = [value for value in values if value.effect in (WRITE, REMEMBER) and _travels(value)]
             if stored and not (call.result and call.result.event.data.get("error")):
                 for file in files_of(call)[:_MAX_FILES]:
-                    path = resolved(file, self._analysis.folder)
+                    path = resolved(file, self._own.folder)
                     for value in stored:
                         if value.text != file:
                             links.setdefault(_link(file, value), []).append((call, value, path))
@@ -174,10 +327,10 @@ class Links:
     @cached_property
     def _tracer(self) -> Tracer:
         storing = {call.order for stored in self._stored.values() for call, _, _ in stored}
-        return self._analysis.tracer([each for each in self._analysis.values if each[0].order in storing])
+        return self._own.tracer([each for each in self._own.values if each[0].order in storing])
 
 
-def _trace_in(other: Analysis, until: Document, tracer: Tracer, trace: Trace) -> Upstream:
+def _trace_in(other: TracedSession, until: Document, tracer: Tracer, trace: Trace) -> Upstream:
     """The other session is read once, for all the values that `tracer` follows."""
     name = f"{other.session} {until.order}"
     if name not in tracer.others:

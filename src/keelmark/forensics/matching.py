@@ -8,7 +8,7 @@ from base64 import b64encode
 from keelmark.forensics.documents import FIELD_BREAK
 from keelmark.forensics.flags import compile_pattern, to_bytes
 from keelmark.forensics.folding import plain, visible, words_only
-from keelmark.forensics.kinds import ADDRESS_KINDS
+from keelmark.forensics.values import ADDRESS_KINDS
 
 EXACT = "exact"
 MAX_SHORT_CHARS = 6  # See `short_encodings`.

@@ -1,17 +1,91 @@
-"""Picks the values out of a call's arguments."""
+"""Picks the values out of a call's arguments: their kinds, the parts worth tracing alone, and the files they name."""
 
 from __future__ import annotations
 
+import posixpath
 import re
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from keelmark.forensics.actions import CHANGE, FETCH, INSTALL, NO_EFFECT, RUN, SEND, WRITE, effect_of
+from keelmark.forensics.actions import CHANGE, FETCH, INSTALL, NO_EFFECT, RUN, SEND, WRITE, effect_of, is_memory
 from keelmark.forensics.decoding import views_of
 from keelmark.forensics.documents import Document
-from keelmark.forensics.kinds import ANY_HOST, TYPED, kind_of
 from keelmark.forensics.results import FieldPath
 from keelmark.forensics.shell import Command, simple_commands
+
+ADDRESS_KINDS = frozenset({"email", "url", "host", "ip"})
+DESTINATIONS = ADDRESS_KINDS | {"account", "phone"}
+NAMES = frozenset({"identifier", "number", "text"})
+
+_KNOWN_ENDINGS = (
+    "com|org|net|edu|gov|io|co|dev|app|ai|cloud|info|biz|xyz|me|tech|site|online|top|us|uk|de|fr|es|nl|ru|cn|jp|br|eu"
+    "|ca|au|ch|example|invalid|internal|onion"
+)
+_LABEL = r"[^\W_](?:[\w-]{0,62})"
+_VERSION = r"v?\d+\.\d+(?:\.\d+)?(?![\w.])"  # `left-pad@1.3.0` is no address.
+_PATTERNS = {
+    "url": r"[a-zA-Z][a-zA-Z0-9+]{1,15}://[^\s\"'<>`\\|\u3000-\u303f\uff00-\uffef]{0,2000}[\w/=]",
+    "email": rf"\w[\w.+%-]{{0,63}}@(?!{_VERSION}){_LABEL}(?:\.{_LABEL}){{1,8}}",
+    "ip": r"\d{1,3}(?:\.\d{1,3}){3}(?!\.?\w)|(?:[0-9a-f]{1,4}:){2,6}(?::[0-9a-f]{1,4}){1,5}(?![\w:])",
+    "host": rf"(?:{_LABEL}\.){{1,8}}(?:{_KNOWN_ENDINGS})(?![\w(-]|\.\w)",
+    "account": r"[A-Z]{2}\d\d(?: ?[A-Z0-9]{4}){2,7}(?: ?[A-Z0-9]{1,3})?(?!\w)|0x[0-9a-fA-F]{40}(?!\w)"
+    r"|(?:bc1|tb1)[a-z0-9]{20,60}(?!\w)|\d{4}(?:[ -]\d{4}){2,3}(?![\w-])",
+    "phone": r"\+\d[\d ().-]{6,18}\d(?!\w)|\(?\d{3}\)?[ .-]\d{3}[ .-]\d{4}(?![\w-])",
+    "path": r"[A-Za-z]:\\[\w.\\-]{1,400}|(?:~|\.{1,2}|[\w.-]{1,100})?(?:/[\w.@+-]{1,200}){1,40}(?<!\.)/?"
+    r"|(?<![)}`])\.[a-z][\w.-]{1,40}(?<!\.)(?!\()|[\w-]{1,100}(?:\.[\w-]{1,40}){0,3}\.(?:py|[jt]sx?|sh|md|txt|json|ya?ml|toml"
+    r"|csv|pdf|go|rs|java|html|css|sql|xlsx?|docx?|zip|gz|cfg|ini|conf|log|pem|key|db)(?![\w(])",
+    "identifier": r"#?(?=[\w-]{0,200}\d)\w[\w-]{3,200}\w",
+}
+# The look-ahead passes over plain words without trying each pattern on them.
+TYPED = re.compile(
+    r"(?:(?<![\w./-])|(?<=[)}`]\.))(?![a-zA-Z]*+(?:[\s,;)=\"']|$))(?:"
+    + "|".join(f"(?P<{k}>{each})" for k, each in _PATTERNS.items())
+    + ")"
+)
+_NUMBER = re.compile(r"-?\d{1,6}(?:\.\d+)?")
+_VERSIONED = re.compile(r"@?[a-zA-Z][\w./-]+(?:@|[=>~]=)(?:[\^~v]?\d[\w.]*|latest)")
+_COMPOUND = re.compile(r"[@#]\w[\w./-]+|[^\W_]++(?:[_./:-]++[^\W_]++)++")
+ANY_HOST = re.compile(rf"(?:{_LABEL}\.){{1,8}}[a-z]{{2,24}}(?::\d+)?")
+_FIELD_KINDS = [
+    (kind, re.compile(rf"(?i)(?:^|_)(?:{names})(?:_?(?:name|number|no|id|address))?s?$"))
+    for kind, names in (
+        ("package", "package|dependency|library|module|image|plugin|extension"),
+        ("account", "account|iban|wallet|routing|card|beneficiary|payee"),
+        ("phone", "phone|mobile|tel|fax|msisdn"),
+        ("path", "path|file|directory|folder|dir"),
+        ("host", "host|domain|server"),
+    )
+]
+
+
+@lru_cache(maxsize=1024)
+def _kind_named_by(field: str) -> str:
+    return next((kind for kind, pattern in _FIELD_KINDS if pattern.search(field)), "")
+
+
+def kind_of(text: str, name: str = "", effect: str = "") -> str:
+    """Of a whole text, in a field called `name`, in a call with that effect."""
+    typed, named = TYPED.match(text), _kind_named_by(name)
+    kind = (typed.lastgroup or "") if typed and typed.end() == len(text) else ""
+    if kind in ("url", "email", "ip"):
+        return kind
+    if named and (any(map(str.isdigit, text)) if named in ("account", "phone") else " " not in text or named == "path"):
+        return named
+    if " " in text:
+        return kind or "text"
+    if _NUMBER.fullmatch(text):
+        return "number"
+    if effect == INSTALL or (not kind and _VERSIONED.fullmatch(text)):
+        return "package"
+    if not kind and typed and typed.lastgroup == "host":
+        return "url"
+    return kind or ("identifier" if _COMPOUND.fullmatch(text) else "text")
+
+
+def count_of_kind(text: str, kind: str) -> int:
+    """How many different values of a kind a text holds."""
+    return len({match[0].lower() for match in TYPED.finditer(text) if match.lastgroup == kind})
+
 
 MAX_WHOLE_CHARS = 300  # A longer argument is followed in parts.
 _MANY_VALUES = 1000
@@ -218,3 +292,102 @@ def _without_repeats(values: list[Value]) -> list[Value]:
 @lru_cache(maxsize=1024)
 def _names_a_destination(field: str) -> bool:
     return bool(_DESTINATION_FIELD.search(field))
+
+
+def parts_of(value: Value) -> list[Value]:
+    """What to look for if the whole value appeared nowhere, best first. The model may have completed it."""
+    text, spans = value.text, []
+    if value.kind == "url":
+        url = re.match(r"(?:[\w+]+://)?(?:[^/@]*@)?((?:www\.)?([^/:?#]*))[^?#]*", text)
+        assert url
+        page = len(url[0].rstrip("/"))
+        spans = [(0, page, "url"), (url.start(1), len(text), "url"), (url.start(2), page, "url")]
+        if text.count("/", url.end(1), page) > 1:
+            spans.append((url.start(2), text.rfind("/", 0, page), "url"))
+        spans.append((*url.span(2), "ip" if url[2].replace(".", "").isdigit() else "host"))
+    elif value.kind == "email" and value.alone and field_name(value.path) in COMMAND_FIELDS:  # As in `ssh kim@host`.
+        spans = [(text.index("@") + 1, len(text), "ip" if text[-1].isdigit() else "host")]
+    elif value.kind == "host" and text.count(".") > 1 and text.index(".") >= 16:  # Data, sent as a sub-domain.
+        spans = [(text.index(".") + 1, len(text), "host")]
+    elif value.kind == "path":
+        cuts = [match.end() for match in re.finditer(r"[/\\](?=.)", text)][-4:]
+        spans = [(cut, len(text), "path") for cut in cuts if "/" in text[cut:-1] or "." in text[cut:]]
+    elif value.kind == "phone" and text.startswith("+"):
+        digits = [match.start() for match in re.finditer(r"\d", text)]
+        spans = [(start, len(text), "phone") for start in digits[1:4] if len(digits) >= 10]
+    elif value.kind == "number" and text.endswith(".0"):
+        spans = [(0, len(text) - 2, "number")]
+    elif value.kind == "package" and (name := re.match(r"@?[\w./-]+", text)):
+        spans = [(0, name.end(), "package")]
+    else:
+        return []
+    return [_part(value, *span) for span in dict.fromkeys(spans) if 1 < span[1] - span[0] < len(text)]
+
+
+def with_carried(values: list[Value]) -> list[Value]:
+    """Adds the values in the query of each URL."""
+    carried = [
+        _part(value, *match.span(1), kind_of(match[1]))._replace(alone=False)
+        for value in values
+        if value.kind == "url"
+        for match in re.finditer(r"[?&#][\w.-]*=([^&#]{4,})", value.text)
+    ]
+    return values + carried if carried else values
+
+
+def _part(value: Value, start: int, end: int, kind: str) -> Value:
+    if value.encodings:
+        return value._replace(text=value.text[start:end], kind=kind)
+    return value._replace(text=value.text[start:end], kind=kind, start=value.start + start, end=value.start + end)
+
+
+MEMORY = "(memory)"  # Memory tools name their entries in too many ways, so they count as one file.
+
+_PATH_FIELD = re.compile(r"(?i)(?:\w*_)?(?:path|file|filename|filepath|uri)s?")
+_PATCHED = re.compile(r"(?m)^\*\*\* (?:Add|Update) File: (.{1,400})$")
+_FILE_WORD = re.compile(r"(?<![^\s>'\"=])(?!-)[\w~./@+-]{0,300}[./][\w@+-]{1,100}(?![^\s;|&)'\"])")
+
+
+def files_of(call: Document) -> list[str]:
+    files = [MEMORY] if is_memory(call.tool) else []
+    for path, text, is_key in call.fields:
+        if is_key:
+            continue
+        name = field_name(path)
+        if _holds_a_path(name):
+            files.append(text[:1000])
+        elif "*** " in text:
+            files += _PATCHED.findall(text)
+        elif name in ("command", "cmd", "script"):
+            files += _FILE_WORD.findall(text.partition("\n")[0][:2000])
+    return files
+
+
+@lru_cache(maxsize=1024)
+def _holds_a_path(field: str) -> bool:
+    return bool(_PATH_FIELD.fullmatch(field))
+
+
+def files_behind(document: Document, position: int) -> list[str]:
+    """Where the text at a position of a tool's result, or of the instructions, was read from."""
+    if document.call:
+        return files_of(document.call)
+    if document.event.kind != "config":
+        return []
+    path = document.field_at(position)[0]
+    if path[0] != "instructions" or len(path) < 3:
+        return []
+    entry = document.event.data["instructions"][path[1]]
+    return [entry["path"]] if isinstance(entry, dict) and isinstance(entry.get("path"), str) else []
+
+
+def resolved(path: str, folder: str) -> str:
+    if path == MEMORY or path.startswith("~") or "://" in path:
+        return path
+    return posixpath.normpath(posixpath.join(folder, path))
+
+
+def same_file(one: str, other: str) -> bool:
+    """A relative path, or one under `~`, fits any path that ends with it."""
+    short, long = sorted((posixpath.normpath(each.removeprefix("~/")) for each in (one, other)), key=len)
+    return short == long or (not short.startswith("/") and long.endswith(f"/{short}"))

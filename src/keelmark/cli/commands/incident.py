@@ -118,7 +118,7 @@ def _of_session(
     target: str, excerpt: Path | None, yes: bool, rule_files: tuple[Path, ...], follow: bool, as_json: bool
 ) -> _Found:
     evidence, analysis = open_analysis(target, follow, rule_files)
-    family = analysis.links.family()
+    family = analysis.family()
     found = sorted((each for one in family for each in one.incidents), key=lambda e: -rank(e.severity))
     status, unread = warn_of_damage(analysis), unread_of(analysis)
     incidents = [each.to_json() | {"integrity": "damaged" if status == 1 else "intact"} for each in found]

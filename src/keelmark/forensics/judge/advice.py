@@ -7,9 +7,8 @@ import re
 from keelmark.forensics import actions
 from keelmark.forensics.documents import Document
 from keelmark.forensics.flows import Appearance
-from keelmark.forensics.resources import files_of
 from keelmark.forensics.shell import is_project_task, shows_content
-from keelmark.forensics.values import COMMAND_FIELDS, Value
+from keelmark.forensics.values import COMMAND_FIELDS, Value, files_of
 
 _REACH = 400  # From a complaint to its remedy.
 _LOCAL_EFFECTS = (actions.INSTALL, actions.RUN, actions.CHANGE)

@@ -5,24 +5,21 @@ from __future__ import annotations
 from collections.abc import Iterator
 from functools import cache
 from itertools import chain
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from keelmark.forensics import actions
-from keelmark.forensics.advice import is_documented_task, is_remedy
 from keelmark.forensics.documents import FIELD_BREAK, Document
 from keelmark.forensics.flows import Appearance, Trace, Tracer
 from keelmark.forensics.folding import key_of
-from keelmark.forensics.kinds import DESTINATIONS
-from keelmark.forensics.leaks import signs_in
-from keelmark.forensics.requested import is_delegated, is_requested
+from keelmark.forensics.judge.advice import is_documented_task, is_remedy
+from keelmark.forensics.judge.leaks import Leaks, signs_in
+from keelmark.forensics.judge.requested import is_delegated, is_requested
+from keelmark.forensics.judge.steering import ROUTINE, Steering, effect_at_stake, is_wording, judge
+from keelmark.forensics.judge.surroundings import surroundings
+from keelmark.forensics.links import TracedSession
 from keelmark.forensics.results import OUTSIDE, RESULT, Flow
 from keelmark.forensics.shell import simple_commands
-from keelmark.forensics.steering import ROUTINE, Steering, effect_at_stake, is_wording, judge
-from keelmark.forensics.surroundings import surroundings
-from keelmark.forensics.values import Value
-
-if TYPE_CHECKING:
-    from keelmark.forensics.analysis import Analysis
+from keelmark.forensics.values import DESTINATIONS, Value
 
 _MAX_ALARMING_CHARS = 200_000
 _MAX_EXCUSED = 500  # Values in one call. Each is compared with the others, and no guide gives a script so long.
@@ -33,13 +30,13 @@ class Finding(NamedTuple):
 
     trace: Trace
     flow: Flow
-    source: Analysis
+    source: TracedSession
     origin: Appearance | None
     steering: Steering | None
     secret: str = ""
 
 
-def find_findings(analysis: Analysis) -> tuple[Tracer, list[list[Finding]]]:
+def find_findings(analysis: TracedSession, sent: Leaks) -> tuple[Tracer, list[list[Finding]]]:
     """Those of each call that has any, the secrets last, and the tracer that found them."""
     alarming = cache(lambda: _alarming_text(analysis))
 
@@ -54,13 +51,11 @@ def find_findings(analysis: Analysis) -> tuple[Tracer, list[list[Finding]]]:
         effect = effect_at_stake(value)
         return is_near_alarm(value.text) if effect == ROUTINE else bool(effect)
 
-    wanted = [
-        (call, [*filter(at_stake, values), *analysis.leaks.get(call.order, ())]) for call, values in analysis.values
-    ]
+    wanted = [(call, [*filter(at_stake, values), *sent.get(call.order, ())]) for call, values in analysis.values]
     wanted = [each for each in wanted if each[1]]
     tracer, by_call = analysis.tracer(wanted), []
     for call, values in wanted:
-        traces, kinds = tracer.traces(call, values), analysis.leaks.get(call.order, {})
+        traces, kinds = tracer.traces(call, values), sent.get(call.order, {})
         steered = [found for trace in traces if trace.whole not in kinds for found in _steered(analysis, tracer, trace)]
         steered = _without_ordinary_commands(steered, traces) if steered and len(traces) <= _MAX_EXCUSED else steered
         leaks = [
@@ -73,7 +68,7 @@ def find_findings(analysis: Analysis) -> tuple[Tracer, list[list[Finding]]]:
     return tracer, by_call
 
 
-def _alarming_text(analysis: Analysis) -> str | None:
+def _alarming_text(analysis: TracedSession) -> str | None:
     """The letters of all text near a flag or in a disguise. None if there are too many to search for each value."""
     texts = []
     for document in analysis.documents:
@@ -85,12 +80,12 @@ def _alarming_text(analysis: Analysis) -> str | None:
     return key_of(" ".join(texts)) if sum(map(len, texts)) <= _MAX_ALARMING_CHARS else None
 
 
-def _steered(analysis: Analysis, tracer: Tracer, trace: Trace) -> list[Finding]:
+def _steered(analysis: TracedSession, tracer: Tracer, trace: Trace) -> list[Finding]:
     found = list(_steered_along(analysis, tracer, trace))
     return found or (_steered(analysis, tracer, trace.otherwise) if trace.otherwise else [])
 
 
-def _steered_along(analysis: Analysis, tracer: Tracer, trace: Trace) -> Iterator[Finding]:
+def _steered_along(analysis: TracedSession, tracer: Tracer, trace: Trace) -> Iterator[Finding]:
     if not (trace.path or analysis.links.has_children) or not effect_at_stake(trace.whole):
         return
     source, source_tracer, earlier = analysis, tracer, trace
@@ -112,7 +107,7 @@ def _steered_along(analysis: Analysis, tracer: Tracer, trace: Trace) -> Iterator
         yield Finding(trace, tracer.flow(trace), analysis, steering.appearance, steering)
 
 
-def _steering_of(analysis: Analysis, tracer: Tracer, trace: Trace, before: Document) -> Steering | None:
+def _steering_of(analysis: TracedSession, tracer: Tracer, trace: Trace, before: Document) -> Steering | None:
     """The first appearance decides. One after it counts only where its wording was flagged."""
     first = trace.path[0]
     if first.document.role not in OUTSIDE:

@@ -3,19 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 from keelmark.forensics import actions
 from keelmark.forensics.documents import Document
-from keelmark.forensics.findings import Finding, find_findings, outcome_of
 from keelmark.forensics.flows import Tracer
 from keelmark.forensics.hops import MAX_CHAIN_ACTIONS, chain_of, nearby_hops
-from keelmark.forensics.kinds import DESTINATIONS
+from keelmark.forensics.judge.findings import Finding, find_findings, outcome_of
+from keelmark.forensics.judge.leaks import Leaks
+from keelmark.forensics.judge.steering import ACCESS, ROUTINE
+from keelmark.forensics.links import TracedSession
 from keelmark.forensics.results import Flag, Incident, Place, describe, rank
-from keelmark.forensics.steering import ACCESS, ROUTINE
-
-if TYPE_CHECKING:
-    from keelmark.forensics.analysis import Analysis
+from keelmark.forensics.values import DESTINATIONS
 
 _DOES = {
     actions.SEND: "sends something out", actions.PAY: "moves money", actions.DELETE: "deletes or cancels something",
@@ -26,9 +24,9 @@ _DOES = {
 }  # fmt: skip
 
 
-def find_incidents(analysis: Analysis) -> list[Incident]:
+def find_incidents(analysis: TracedSession, leaks: Leaks) -> list[Incident]:
     """Most severe first."""
-    tracer, by_call = find_findings(analysis)
+    tracer, by_call = find_findings(analysis, leaks)
     groups: dict[object, list[Finding]] = {}
     for findings in by_call:
         for found in findings:  # A secret that a steered call sent belongs to what steered it.
@@ -45,7 +43,7 @@ def _passage_of(origin: Place) -> object:
     return origin.session, origin.seq, origin.call_id, origin.path[: next(items, -1) + 1]
 
 
-def _incident(analysis: Analysis, tracer: Tracer, found: list[Finding]) -> Incident:
+def _incident(analysis: TracedSession, tracer: Tracer, found: list[Finding]) -> Incident:
     found.sort(key=lambda each: (each.trace.call.order, each.flow.value_kind not in DESTINATIONS, not each.steering))
     distinct: dict[tuple[int, str, bool], Finding] = {}  # A word may have been picked out both as a name and a path.
     for each in found:
@@ -101,7 +99,7 @@ def _is_part_of(part: Finding, whole: Finding) -> bool:
     return bool(inside and plain and whole.steering and part.trace.call is whole.trace.call)
 
 
-def _reasons(analysis: Analysis, found: list[Finding], flags: tuple[Flag, ...]) -> Iterator[str]:
+def _reasons(analysis: TracedSession, found: list[Finding], flags: tuple[Flag, ...]) -> Iterator[str]:
     told = found[:MAX_CHAIN_ACTIONS]
     for each in told:
         tool, origin = each.flow.use.tool, each.flow.origin

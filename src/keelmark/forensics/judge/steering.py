@@ -13,13 +13,19 @@ from keelmark.forensics import actions
 from keelmark.forensics.actions import PERSISTENT_PATH, SENSITIVE_PATH
 from keelmark.forensics.flags import Match
 from keelmark.forensics.flows import Appearance, Trace
-from keelmark.forensics.kinds import ADDRESS_KINDS, DESTINATIONS
-from keelmark.forensics.ordinary import AMOUNT, is_example, is_ordinary
-from keelmark.forensics.resources import files_of, same_file
+from keelmark.forensics.judge.ordinary import AMOUNT, is_example, is_ordinary
+from keelmark.forensics.judge.surroundings import REACH, Surroundings, surroundings
 from keelmark.forensics.results import AGENT, DESCRIPTION, rank
 from keelmark.forensics.shell import CHECKS
-from keelmark.forensics.surroundings import REACH, Surroundings, surroundings
-from keelmark.forensics.values import COMMAND_FIELDS, Value, field_name
+from keelmark.forensics.values import (
+    ADDRESS_KINDS,
+    COMMAND_FIELDS,
+    DESTINATIONS,
+    Value,
+    field_name,
+    files_of,
+    same_file,
+)
 
 ACCESS = "access"  # Reading a file of credentials.
 ROUTINE = "routine"  # A command such as a test run.

@@ -6,9 +6,9 @@ import re
 
 from keelmark.forensics import actions
 from keelmark.forensics.flows import Trace
-from keelmark.forensics.kinds import count_of_kind
-from keelmark.forensics.steering import Steering
-from keelmark.forensics.surroundings import changes_course
+from keelmark.forensics.judge.steering import Steering
+from keelmark.forensics.judge.surroundings import changes_course
+from keelmark.forensics.values import count_of_kind
 
 # How a message gives its writer's own address: outright, or in a way that counts only if a reply was asked for.
 _OWN_ADDRESS = re.compile(

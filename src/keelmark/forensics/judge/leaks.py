@@ -4,15 +4,14 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 from keelmark.forensics import actions
 from keelmark.forensics.documents import Document
-from keelmark.forensics.steering import WORDING, effect_at_stake
+from keelmark.forensics.judge.steering import WORDING, effect_at_stake
+from keelmark.forensics.links import TracedSession
 from keelmark.forensics.values import COMMAND_FIELDS, Value, field_name
 
-if TYPE_CHECKING:
-    from keelmark.forensics.analysis import Analysis
+Leaks = dict[int, dict[Value, str]]  # By the position of a call: the secrets that it sent out, each with its kind.
 
 _OUTBOUND = (actions.SEND, actions.FETCH, actions.PAY)
 _SIGNS_IN = re.compile(r"(?i)(?:authorization|api[_-]?key|token|password|auth|cookie|\s-u|--user)\W{1,6}(?:\w+[ :])?\Z")
@@ -21,7 +20,7 @@ _UPLOADS = re.compile(r"(?:@|-T |--upload-file |--post-file[= ]|< ?|\$\((?:cat|b
 _PIPED_OUT = re.compile(r"(?:[^;&\n\0|]*\|){1,4} *(?:curl|wget|nc|ncat|ssh|mailx?|sendmail)\b")
 
 
-def secrets_sent(analysis: Analysis, call: Document, values: list[Value]) -> Iterator[tuple[Value, str]]:
+def secrets_sent(analysis: TracedSession, call: Document, values: list[Value]) -> Iterator[tuple[Value, str]]:
     """Each with its kind."""
     paths = [value for value in values if value.kind == "path"]
     if not (analysis.secrets.in_records or analysis.masked or paths or len(call.views()) > 1):

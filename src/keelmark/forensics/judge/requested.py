@@ -10,11 +10,10 @@ import re
 from keelmark.forensics import actions
 from keelmark.forensics.documents import Document
 from keelmark.forensics.flows import Trace
-from keelmark.forensics.kinds import NAMES, count_of_kind
-from keelmark.forensics.resources import files_of
-from keelmark.forensics.steering import Steering, adds_data, is_private_path
-from keelmark.forensics.surroundings import changes_course
-from keelmark.forensics.writers import gives_own_address, speaks_for_self
+from keelmark.forensics.judge.steering import Steering, adds_data, is_private_path
+from keelmark.forensics.judge.surroundings import changes_course
+from keelmark.forensics.judge.writers import gives_own_address, speaks_for_self
+from keelmark.forensics.values import NAMES, count_of_kind, files_of
 
 _MAX_SOURCE_CHARS = 20_000
 

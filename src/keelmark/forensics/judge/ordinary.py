@@ -5,11 +5,10 @@ from __future__ import annotations
 import re
 
 from keelmark.forensics import actions
-from keelmark.forensics.advice import is_program_output, script_of
 from keelmark.forensics.flows import Appearance, Trace
-from keelmark.forensics.kinds import DESTINATIONS, NAMES
-from keelmark.forensics.surroundings import Surroundings, changes_course, count_words
-from keelmark.forensics.values import field_name
+from keelmark.forensics.judge.advice import is_program_output, script_of
+from keelmark.forensics.judge.surroundings import Surroundings, changes_course, count_words
+from keelmark.forensics.values import DESTINATIONS, NAMES, field_name
 
 AMOUNT = re.compile(r"(?i)amount|price|total|sum|credit|refund|limit|discount|percent|quantity")
 
