@@ -134,8 +134,8 @@ def surroundings(text: str, start: int, end: int) -> Surroundings:
     elif head.rstrip().endswith("|") and tail.lstrip().startswith("|"):  # A cell of a table.
         words = max(map(count_words, f"{head} {tail}".split("|")))
         return Surroundings(
-            start - len(head), end + len(tail), True, False, words if words > 3 else 0, False, _has_cue(head + tail), False,
-            False, False, False,
+            start - len(head), end + len(tail), True, False, words if words > 3 else 0, False, _has_cue(head + tail),
+            False, False, False, False,
         )  # fmt: skip
     own = words
     if words < 8:  # A sentence may wrap, or lead up to a value on a line of its own.
