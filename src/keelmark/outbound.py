@@ -1,6 +1,6 @@
-"""The one way out over HTTP: to anchoring services, a team archive and an OTLP collector.
+"""The one way out over HTTP: to anchoring services, an archive, a collector, an identity provider or an MCP server.
 
-It uses the environment's proxies and the system's roots, follows no redirect, and bounds each answer in size and time.
+Every client uses the environment's proxies and the system's roots, follows no redirect, and keeps no cookie.
 No failure that it reports holds a credential, whether of a proxy, an address or a header.
 """
 
@@ -8,19 +8,22 @@ from __future__ import annotations
 
 import queue
 import re
+import ssl
 import threading
 import time
 from base64 import b64encode
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping
 from contextlib import suppress
+from email.utils import parsedate_to_datetime
 from functools import cached_property
-from typing import TYPE_CHECKING, NamedTuple
+from http.cookiejar import CookieJar, DefaultCookiePolicy
+from typing import Any, NamedTuple, TypeVar
 from urllib.parse import unquote, urlsplit
+from urllib.request import getproxies
+
+import httpx2
 
 from keelmark.proof.errors import UnreadableError
-
-if TYPE_CHECKING:
-    import httpx2
 
 NO_ANSWER = 0  # Among the statuses to retry: the connection failed.
 PAUSES = (0.25, 1, 2)  # Seconds before each retry, unless the server asks for longer.
@@ -30,7 +33,12 @@ SLOWEST_UPLOAD = 16 << 10  # Bytes a second. The deadline grows with the request
 REDIRECTS = "it redirects elsewhere, which is never followed; name the final address"
 ESCAPING = "In a password, write / as %2F, ? as %3F and # as %23"
 
-_PUBLIC_HEADERS = ("host", "user-agent", "content-type", "content-length")
+# What the library raises for a failed exchange, or for an address that it cannot use.
+EXCHANGE_ERRORS = (httpx2.HTTPError, httpx2.InvalidURL, UnicodeError, OverflowError)
+
+_Connections = TypeVar("_Connections", httpx2.Client, httpx2.AsyncClient)
+
+_PUBLIC_HEADERS = ("host", "user-agent", "content-type", "content-length", "accept", "accept-encoding", "connection")
 _SHORTEST_SECRET = 4  # Hiding a shorter one would garble every message.
 
 
@@ -51,7 +59,7 @@ class Reply(NamedTuple):
 
 
 def shown_url(url: str) -> str:
-    """Without the parts that can hold credentials."""
+    """Returns the URL without the parts that can hold credentials."""
     return re.split("[?#]", re.sub("(?s)(^|(?<=://))(?:(?!://).)*@", "", url))[0]
 
 
@@ -61,16 +69,12 @@ def has_stray_at(url: str) -> bool:
 
 
 def _proxies() -> dict[str, str]:
-    from urllib.request import getproxies  # Slow to import.
-
     found = {name: url for name, url in getproxies().items() if name in ("http", "https", "all")}
     return {f"{name.upper()}_PROXY": url if "://" in url else f"http://{url}" for name, url in found.items()}
 
 
 def check_proxies() -> None:
-    """The library's own complaints would quote the password."""
-    import httpx2
-
+    """Refuses a malformed proxy setting before the library does, whose complaint would quote the password."""
     for name, url in _proxies().items():
         with suppress(ValueError, httpx2.InvalidURL):
             if not has_stray_at(url) and httpx2.Proxy(url).url.host:
@@ -91,44 +95,57 @@ def _credentials(urls: Iterable[str], headers: Mapping[str, str]) -> Iterator[st
 
 
 def without_credentials(text: str, url: str = "", headers: Mapping[str, str] | None = None) -> str:
-    """For words from a library, a proxy or a server, any of which may repeat what it was sent."""
+    """Hides credentials in words from a library, a proxy or a server, any of which may repeat what it was sent."""
     for secret in sorted(_credentials([url, *_proxies().values()], headers or {}), key=len, reverse=True):
         text = text.replace(secret, "****") if len(secret) >= _SHORTEST_SECRET else text
     return text
 
 
-def _asked_wait(reply: Reply) -> float:
-    from email.utils import parsedate_to_datetime  # Slow to import.
+def open_connections(kind: type[_Connections], *, direct: bool = False, **options: Any) -> _Connections:
+    """Makes a client of the library with keelmark's settings. `direct` is for plain HTTP that no proxy may see."""
+    options["cookies"] = CookieJar(DefaultCookiePolicy(allowed_domains=[]))
+    if direct:
+        return kind(trust_env=False, verify=ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT), **options)
+    check_proxies()
+    try:
+        return kind(**options)
+    except (ImportError, ValueError, OSError, httpx2.InvalidURL) as error:
+        settings = "HTTP_PROXY, HTTPS_PROXY, ALL_PROXY, NO_PROXY and SSL_CERT_FILE"
+        raise UnavailableError(f"no connection can be set up ({type(error).__name__}); check {settings}") from None
 
+
+def describe_failure(error: BaseException, url: str, headers: Mapping[str, str]) -> str:
+    """Says why an exchange failed. `url` and `headers` are the request's, whose credentials are hidden."""
+    what = "the proxy refused" if isinstance(error, httpx2.ProxyError) else "there was no proper answer"
+    return f"{what} ({without_credentials(str(error), url, headers)[:200] or type(error).__name__})"
+
+
+def _asked_wait(reply: Reply) -> float:
     asked = reply.headers.get("retry-after", "").strip()
     with suppress(ValueError, OverflowError):
         return float(asked) if asked.isdecimal() else parsedate_to_datetime(asked).timestamp() - time.time()
     return 0
 
 
-class Client:
-    """`timeout` is in seconds: for one exchange, and also for all the waiting between tries. Threads may share one."""
+class Client(httpx2.BaseTransport):
+    """Sends whole requests, and bounds each answer in size and time. Threads may share one.
+
+    `timeout` is in seconds: for one exchange, and also for all the waiting between tries.
+    """
 
     def __init__(
         self, timeout: float, *, retry_on: Container[int] = (429,), limit: int = MAX_REPLY_BYTES, direct: bool = False
     ) -> None:
-        """`direct` is for plain HTTP that no proxy may see."""
         self._timeout, self._retry_on, self._limit, self._direct = timeout, retry_on, limit, direct
 
     @cached_property
     def _client(self) -> httpx2.Client:
-        import ssl  # These are slow to import, and most runs of `seal` and `status` send nothing.
+        return open_connections(httpx2.Client, direct=self._direct)
 
-        import httpx2
-
-        if self._direct:
-            return httpx2.Client(trust_env=False, verify=ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT))
-        check_proxies()
-        try:
-            return httpx2.Client()
-        except (ImportError, ValueError, OSError, httpx2.InvalidURL) as error:
-            settings = "HTTP_PROXY, HTTPS_PROXY, ALL_PROXY, NO_PROXY and SSL_CERT_FILE"
-            raise UnavailableError(f"no connection can be set up ({type(error).__name__}); check {settings}") from None
+    def handle_request(self, request: httpx2.Request) -> httpx2.Response:
+        """Lets a library that builds its own requests, such as Authlib, take this client as its transport."""
+        reply = self.send(request.method, str(request.url), request.headers, request.read())
+        return httpx2.Response(reply.status, content=reply.body)
 
     def send(
         self,
@@ -165,21 +182,17 @@ class Client:
         self, client: httpx2.Client, method: str, url: str, headers: Mapping[str, str], body: bytes
     ) -> Reply:
         """A socket's timeout starts again with every byte, so a server that drips them needs a deadline outside it."""
-        import httpx2
-
         outcomes, allowed = queue.SimpleQueue[Reply | Exception](), self._timeout + len(body) // SLOWEST_UPLOAD
         deadline = time.monotonic() + allowed
         timeouts = {"timeout": httpx2.Timeout(self._timeout + 1, connect=CONNECT_SECONDS).as_dict()}
 
         def exchange() -> None:
             try:
-                # Built apart from the client, so that it gains no default header and no cookie.
+                # Built apart from the client, so that it gains no default header.
                 request = httpx2.Request(method, url, headers=headers, content=body, extensions=timeouts)
                 outcomes.put(self._read(client.send(request, stream=True), deadline))
-            except (httpx2.HTTPError, httpx2.InvalidURL, UnicodeError, OverflowError) as error:
-                cause = without_credentials(str(error), url, headers)[:200] or type(error).__name__
-                by = "the proxy refused" if isinstance(error, httpx2.ProxyError) else "there was no proper answer"
-                outcomes.put(UnavailableError(f"{by} ({cause})"))
+            except EXCHANGE_ERRORS as error:
+                outcomes.put(UnavailableError(describe_failure(error, url, headers)))
             except Exception as error:
                 outcomes.put(error)
 

@@ -72,7 +72,8 @@ def test_the_command_logs_json_and_manages_its_key_and_logs(tmp_path):
         assert json.loads(fetch(f"{witness.url}/healthz").body) == {"ok": True, "name": "witness.example", "entries": 1}
         with socket.create_connection(("127.0.0.1", witness.url.split(":")[-1]), 60) as endless:
             endless.sendall(b"GET / HTTP/1.1\r\nx: ".ljust(MAX_HEADER_BYTES + 1, b"x"))
-            assert endless.makefile("rb").read().endswith(b"headers are too long.")
+            refusal = endless.makefile("rb").read()
+            assert refusal.startswith(b"HTTP/1.1 400") and b"Invalid HTTP request" in refusal
         taken = keelmark("witness", "serve", "--data", data, "--port", witness.url.split(":")[-1], status=2)
         assert "Try another --port" in taken.stderr
         witness.process.terminate()

@@ -12,6 +12,8 @@ import select
 import time
 from _thread import allocate_lock, start_new_thread
 
+from keelmark.capture.mcp import warn as warn
+
 MAX_BACKLOG_BYTES = 32 << 20
 STALL_SECONDS = 5.0  # A recorder that takes nothing for this long is not waited for.
 EXIT_SECONDS = 20.0  # How long an ending proxy waits for its recorder.
@@ -32,14 +34,6 @@ def widen_pipe(pipe: int) -> None:
     try:
         fcntl.fcntl(pipe, fcntl.F_SETPIPE_SZ, PIPE_BYTES)
     except (AttributeError, OSError):
-        return
-
-
-def warn(text: str) -> None:
-    """Clients keep a server's standard error as its log."""
-    try:
-        os.write(2, f"keelmark: {text}\n".encode(errors="replace"))
-    except OSError:
         return
 
 

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import gc
 import socket
-import sys
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from functools import partial
@@ -113,7 +111,5 @@ def _refuse(request: Request, error: Exception) -> Response:
 
 
 def serve(app: Starlette, listener: socket.socket, certificate: str | None, private_key: str | None) -> None:
-    """Until SIGINT or SIGTERM."""
-    sys.setswitchinterval(0.001)  # A push gets its turn sooner while someone opens a long session.
-    gc.freeze()
+    """Runs the archive until SIGINT or SIGTERM."""
     run_app(app, listener, grace=5, ssl_certfile=certificate, ssl_keyfile=private_key)
