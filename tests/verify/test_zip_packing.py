@@ -8,6 +8,7 @@ import zlib
 import pytest
 
 import keelmark
+from keelmark.verify import zip_headers
 from support.bundles import members_of, sealed_example
 
 FORGED = b'{"forged":"record"}\n'
@@ -121,6 +122,6 @@ def test_a_pointer_to_a_second_directory_is_tampering(members, tmp_path):
 
 
 def test_the_limit_on_members_is_exact(members, tmp_path, monkeypatch):
-    monkeypatch.setattr("keelmark.verify.zip_headers.MAX_MEMBERS", 100)
+    monkeypatch.setattr(zip_headers, "MAX_MEMBERS", 100)
     result = packed([*members, *((str(number), b"") for number in range(101 - len(members)))], tmp_path / "b.zip")
     assert result.verdict == "unreadable" and "100 members" in result.failure

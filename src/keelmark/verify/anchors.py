@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import count
 from typing import NamedTuple
 
@@ -22,7 +22,6 @@ from keelmark.verify.trust import Trust
 TIMELY_SECONDS = 3600
 TOKEN_SUFFIX, REKOR_SUFFIX = ".tsr", ".sigstore.json"
 _LAST_SECOND = 253402300799 - TIMELY_SECONDS  # Of the year 9999.
-_NO_SPAN = "~", ""  # The earliest and the latest of no times.
 
 
 class Anchored(NamedTuple):
@@ -66,7 +65,7 @@ def check_timestamp(token: Timestamp, trust: Trust) -> str:
 class Anchoring:
     """Checks the anchors. One that is false raises TamperedError; one that is merely not trusted lifts nothing.
 
-    Have the examination check each anchored head, and pass the records through `watch`. Then `judge` the result.
+    Have the examination check each anchored head. Then `judge` the result.
     """
 
     def __init__(self, anchored: list[Anchored], trust: Trust, sealer_keys: Iterable[Key]) -> None:
@@ -74,8 +73,7 @@ class Anchoring:
         self._trust = trust
         self._sealers = {key.public for key in sealer_keys}
         self._proofs: list[_Proof] = []
-        self._stated: dict[int, tuple[str, str]] = {}  # By the end of a run of records: its time span.
-        self._span = _NO_SPAN  # Of the run that is being read.
+        self._times: list[str] = []
         for each in anchored:
             try:
                 self._check_cosignatures(each)
@@ -83,7 +81,6 @@ class Anchoring:
                     self._check_file(each, name, content)
             except TamperedError as error:
                 raise TamperedError(f"an anchor of checkpoint {each.checkpoint.size} is false: {error}") from None
-        self._ends = {proof.anchored.head.size for proof in self._proofs}
 
     def _check_cosignatures(self, anchored: Anchored) -> None:
         known = {(key.name, key.id): key for key in self._trust.policy.witnesses.values()}
@@ -148,7 +145,6 @@ class Anchoring:
         self.listed.append(Anchor(kind, name, anchored.head.size, False, None, reason))
 
     def watch(self, lines: Callable[[], Iterable[bytes]]) -> Callable[[], Iterable[bytes]]:
-        """Notes the times that the records state on the first reading, which is the one that the caller checks."""
         readings = count()
         return lambda: self._watch(lines()) if self._proofs and next(readings) == 0 else lines()
 
@@ -158,11 +154,7 @@ class Anchoring:
             yield line
 
     def note_time(self, seq: int, stated: str) -> None:
-        """In place of `watch`: each record's time without its fraction, in order from record 0."""
-        earliest, latest = self._span if seq else _NO_SPAN
-        self._span = stated if stated < earliest else earliest, stated if stated > latest else latest
-        if seq + 1 in self._ends:
-            self._stated[seq + 1], self._span = self._span, _NO_SPAN
+        self._times[seq:] = [stated]
 
     def cosigners(self, signer: Key, size: int) -> set[Key]:
         """The trusted witnesses that saw the signer's own log commit to the first `size` records."""
@@ -183,9 +175,11 @@ class Anchoring:
                 return proof.seconds or math.inf
         return None
 
-    def judge(self, result: Result) -> None:
-        """Lift a result that has been graded up to D2."""
-        proven = {size: moment for size in sorted(self._stated) if (moment := self._proven(size)) is not None}
+    def judge(self, result: Result, times: Sequence[str] = ()) -> None:
+        """Lift a result that has been graded up to D2. `times` has the second that each record states."""
+        times = times or self._times
+        sizes = sorted({proof.anchored.head.size for proof in self._proofs})
+        proven = {size: moment for size in sizes if (moment := self._proven(size)) is not None}
         result.anchors, result.anchored_records = self.listed, max(proven, default=0)
         if proven.get(result.records, math.inf) < math.inf:
             result.proven_time = utc_text(proven[result.records])
@@ -196,7 +190,7 @@ class Anchoring:
             return
         if result.records not in proven:
             result.caps.append(Cap("D3", *self._short_of_witnessed(result.anchored_records)))
-        elif shortfall := self._short_of_timely(proven):
+        elif shortfall := self._short_of_timely(proven, times):
             result.grade = "D3"
             result.caps.append(Cap("D4", *shortfall))
         else:
@@ -213,13 +207,13 @@ class Anchoring:
             return "It has anchors, but none that counts.", lift
         return "No independent timestamp or witness covers the records.", anchor_it
 
-    def _short_of_timely(self, proven: dict[int, float]) -> tuple[str, str] | None:
+    def _short_of_timely(self, proven: dict[int, float], times: Sequence[str]) -> tuple[str, str] | None:
         start = 0
         for size, moment in proven.items():
             records = f"records {start} to {size - 1}"
             if moment == math.inf:
                 return f"The anchor of {records} gives no time.", "Anchor with a timestamp authority or witness too."
-            earliest, latest = (each + "Z" for each in self._stated[size])
+            earliest, latest = min(times[start:size]) + "Z", max(times[start:size]) + "Z"
             if earliest < utc_text(moment - TIMELY_SECONDS):
                 reason = f"Some of {records} state {earliest}, over an hour before their anchor at {utc_text(moment)}."
                 return reason, "Nothing can now. Once `keelmark anchor` is set up, later sessions are anchored at once."

@@ -143,9 +143,8 @@ def verify_bundle(path: str, trust: Trust, min_grade: str | None = None, examine
             anchoring = Anchoring(bundle.anchored, trust, bundle.keys)
 
         exam = examine(bundle.manifest.session)
-        exam.archived = bundle.archived
         with checking(result, "records"):
-            found = exam.run(anchoring.watch(bundle.lines), bundle.heads, bundle.members.get(COPIES_MEMBER))
+            found = exam.run(bundle.lines, bundle.heads, bundle.members.get(COPIES_MEMBER), bundle.archived)
             bundle.check_withheld(exam.stand_ins.withheld)
         result.passed("records", "every digest and link holds, and they give the signed root")
 
@@ -157,7 +156,7 @@ def verify_bundle(path: str, trust: Trust, min_grade: str | None = None, examine
         )
 
         grade(result, exam, found, bundle.handovers, bundle.manifest.records)
-        anchoring.judge(result)
+        anchoring.judge(result, exam.times)
         if bundle.log.checkpoint:
             result.passed("log", bundle.log.finding(anchoring))
         signer = bundle.manifest.signer

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Iterable
-from typing import Protocol
+from typing import Any
 
 from keelmark.events.event import Sighting
 from keelmark.events.reader import SessionReader
@@ -14,28 +15,35 @@ from keelmark.verify.completeness import Completeness, CrossCheck
 from keelmark.verify.erasures import Archived
 from keelmark.verify.stand_ins import StandIns
 
-
-class Onlooker(Protocol):
-    """Shares the pass, so that no record is parsed twice. A new Timeline is one."""
-
-    reader: SessionReader
-
-    def see(self, record: Record, sightings: list[Sighting]) -> None:
-        """Called once the record has been checked and compared."""
+See = Callable[[Record, list[Sighting]], None]
 
 
 class Examination:
-    archived: Archived | None = None  # Set it before `run`, for records that come from a team archive.
+    """Checks a session's records, and has `reader` say what each shows.
 
-    def __init__(self, session_id: str, onlooker: Onlooker | None = None) -> None:
-        self.chain = Chain(session_hash(session_id))
-        self.reader = onlooker.reader if onlooker else SessionReader(session_id)
-        self._onlooker = onlooker
-        self._cross_check = CrossCheck(self.reader)
+    `see` is called with each record once it has been checked and compared, so that a caller need not parse it again.
+    """
 
-    def run(self, lines: Callable[[], Iterable[bytes]], heads: list[Head], copies: bytes | None = None) -> Completeness:
+    archived: Archived | None = None
+
+    def __init__(self, reader: SessionReader | str, see: See | Any = None) -> None:
+        if isinstance(reader, str):
+            reader, see = (see.reader, lambda *seen, to=see: to.see(*seen)) if see else (SessionReader(reader), None)
+        self.chain = Chain(session_hash(reader.session_id))
+        self.reader = reader
+        self.times: list[str] = []  # The second that each record states, to be compared with its anchors.
+        self._see = see
+        self._cross_check = CrossCheck(reader)
+
+    def run(
+        self,
+        lines: Callable[[], Iterable[bytes]],
+        heads: list[Head],
+        copies: bytes | None = None,
+        archived: Archived | None = None,
+    ) -> Completeness:
         """Raises TamperedError at the first bad record. The caller decides what may be withheld."""
-        self.stand_ins = StandIns(lines, heads, copies, self.archived)
+        self.stand_ins = StandIns(lines, heads, copies, archived or self.archived)
         return self.read(self.stand_ins.apply(follow_heads(self.chain, lines(), heads)))
 
     def resume(self, lines: Iterable[bytes]) -> Completeness:
@@ -43,15 +51,15 @@ class Examination:
         return self.read(self.stand_ins.apply(map(self.chain.add, lines)))
 
     def read(self, records: Iterable[Record]) -> Completeness:
-        """Takes records that the chain has checked. A live source's session may then go on, with further ones."""
-        reader, onlooker, cross_check = self.reader, self._onlooker, self._cross_check
+        """Takes records that the chain has checked."""
         for record in records:
-            sightings = reader.read(record)
+            self.times.append(sys.intern(record.time[:19]))
+            sightings = self.reader.read(record)
             if record.copy_of is None:
-                cross_check.add(record, sightings)
-            if onlooker:
-                onlooker.see(record, sightings)
-        return cross_check.finish()
+                self._cross_check.add(record, sightings)
+            if self._see:
+                self._see(record, sightings)
+        return self._cross_check.finish()
 
 
 Examine = Callable[[str], Examination]  # Given the session's id.

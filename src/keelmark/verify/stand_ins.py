@@ -6,6 +6,7 @@ import io
 from bisect import bisect_right
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, suppress
+from tempfile import SpooledTemporaryFile
 from typing import IO
 
 from keelmark.events.bookkeeping import OWN_SOURCE
@@ -19,6 +20,25 @@ COPIES_MEMBER = "copies.jsonl"
 
 _COPIES_IN_MEMORY = 16 << 20
 _BAD_STATEMENT = f"{STATEMENTS_MEMBER} has a line that is damaged, out of order, or not about a withheld record"
+
+
+class FirstHeads:
+    """A masked copy counts only if it is the first copy, and the head that first signed its original signed it too.
+
+    An anchor covers records only through a head, so then none covers the original without the copy.
+    """
+
+    def __init__(self, heads: Iterable[Head]) -> None:
+        self._heads = sorted(heads, key=lambda head: (head.size, -head.start))
+        self._sizes = [head.size for head in self._heads]
+
+    def covering(self, original: int, copy: int) -> Head | None:
+        """The head that first signed `original`, if it signed `copy` too."""
+        number = bisect_right(self._sizes, original)
+        if number == len(self._heads):
+            return None
+        head = self._heads[number]
+        return head if head.start <= original and copy < head.size else None
 
 
 class StandIns:
@@ -45,8 +65,7 @@ class StandIns:
         self._archived = archived
         self._erasure_withheld = False
         self._lines, self._listed = lines, copies
-        self._heads = sorted(heads, key=lambda head: (head.size, -head.start))
-        self._sizes = [head.size for head in self._heads]
+        self._first_heads = FirstHeads(heads)
         self._places: dict[int, tuple[int, int]] = {}  # Of each fetched copy, by its original.
         self._awaited: dict[int, bytes] = {}  # By withheld original: the leaf of the copy that was used, if any.
         self._passed_over: set[int] = set()  # Those whose first copy is withheld too.
@@ -97,7 +116,7 @@ class StandIns:
             self._passed_over.add(original)
         elif self._awaited.pop(original) != copy.leaf:
             raise self._mismatch(original)
-        elif self._counts(original, copy.seq):
+        elif original not in self._passed_over and self._first_heads.covering(original, copy.seq):
             self.masked[original] = self.statements.pop(original)
 
     def _mismatch(self, original: int) -> BadRecordError:
@@ -117,8 +136,6 @@ class StandIns:
         return copies
 
     def _collect(self, cleanup: ExitStack) -> IO[bytes]:
-        from tempfile import SpooledTemporaryFile  # Slow to import, and most evidence withholds nothing.
-
         copies = cleanup.enter_context(SpooledTemporaryFile(_COPIES_IN_MEMORY))  # noqa: SIM115
         lacking = set()
         with suppress(TamperedError):  # The chain names the first bad record when it gets there.
@@ -142,16 +159,6 @@ class StandIns:
         self._awaited[original.seq] = copy.leaf
         self.standing[original.seq] = self.statements[original.seq] = copy.seq  # Until it is shown to count.
         return original.with_body(copy.body)
-
-    def _counts(self, original: int, copy: int) -> bool:
-        """It is the first copy, and the head that first signed the original signed it too.
-
-        An anchor covers records only through a head, so none covers the original without the copy.
-        """
-        number = bisect_right(self._sizes, original)
-        if original in self._passed_over or number == len(self._heads):
-            return False
-        return self._heads[number].start <= original and copy < self._heads[number].size
 
 
 def _next_statement(statements: Iterator[Record]) -> Record | None:
