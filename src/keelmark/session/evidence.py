@@ -10,7 +10,6 @@ from functools import cached_property
 from itertools import islice
 from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
-from keelmark.catalogue.marks import mark_guessed_pairs, mark_withholding
 from keelmark.events.event import Event
 from keelmark.events.timeline import Timeline
 from keelmark.proof.chain import Chain, follow_heads
@@ -18,7 +17,7 @@ from keelmark.proof.errors import KeelmarkError, TamperedError, UnreadableError
 from keelmark.proof.head import Head, session_hash
 from keelmark.proof.line import SALT_BYTES
 from keelmark.proof.record import Record
-from keelmark.session.unread import LOST, Unread, damaged, unread_in
+from keelmark.session.unread import LOST, Unread, damaged, mark_guessed_pairs, mark_withholding, unread_in
 from keelmark.verify.erasures import Archived, check_erasures
 from keelmark.verify.folder import is_unpacked_bundle
 from keelmark.verify.stand_ins import StandIns

@@ -4,18 +4,17 @@ from __future__ import annotations
 
 from bisect import bisect_left, bisect_right
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from keelmark.catalogue.phrases import one_line
 from keelmark.events.bookkeeping import ERASURE_REASONS
 from keelmark.events.event import Event, Json, text_field
+from keelmark.events.pairing import calls_answered
 from keelmark.proof.seqs import Seqs
 from keelmark.verify.erasures import Erasure
 from keelmark.verify.stand_ins import StandIns
 from keelmark.verify.wording import count_of
 
-_TEXT_CHARS = 300
 _UNDECODED_GAPS = ("unreadable_", "damaged_record", "oversized_event")  # Their bytes are kept, but give no event.
 
 
@@ -63,7 +62,7 @@ def unread_in(stand_ins: StandIns, events: Iterable[Event]) -> Iterator[Unread]:
     gone = set(stand_ins.unreadable)
     for erasure, seqs in erased_records(stand_ins):
         whole = len(gone.intersection(seqs))
-        text = one_line(f"{_amount(whole, len(seqs) - whole)} {erasure.describe()}", _TEXT_CHARS)
+        text = " ".join(f"{_amount(whole, len(seqs) - whole)} {erasure.describe()}".split())
         yield Unread(erasure.reason, text, whole, len(seqs) - whole, erasure.by, erasure.place, erasure.time)
     missing = Counter(stand_ins.withheld[seq] for seq in gone)
     masked = sum(stand_ins.withheld[seq] == "masked" for seq in stand_ins.statements)
@@ -84,3 +83,40 @@ def _amount(records: int, overwritten: int) -> str:
     parts = [count_of(records, "record")] if records else []
     parts += [f"a value in {count_of(overwritten, 'record')}"] if overwritten else []
     return " and ".join(parts) or "more content"
+
+
+def mark_withholding(events: Sequence[Event], stand_ins: StandIns, mask: Callable[[Json], Json]) -> None:
+    """Adds `later_statement`, with `stated_by` for an archive's, and `erasure`."""
+    if not stand_ins.withheld:
+        return
+    restated, erasures = set(stand_ins.restated), dict[int, Json]()
+    for erasure, seqs in erased_records(stand_ins):
+        about = {name: getattr(erasure, name) for name in ("reason", "by", "place", "time")}
+        erasures |= dict.fromkeys(seqs, mask(about | {"text": erasure.describe()}))
+    for event in events:
+        for seq in event.records:
+            if seq in restated:
+                event.data |= {"later_statement": True, "stated_by": "archive"}
+            elif seq in stand_ins.statements:
+                event.data["later_statement"] = True
+            if seq in erasures:
+                event.data["erasure"] = erasures[seq]
+
+
+def mark_guessed_pairs(events: Sequence[Event]) -> None:
+    """Where calls with one id were waiting together, only their order says which result answers which."""
+    ids = [text_field(event.data, "call_id") for event in events if event.kind == "tool.call"]
+    if len(set(ids)) == len(ids):
+        return
+    answered = calls_answered(events)
+    latest: dict[str, Event] = {}
+    overtaking: set[Event] = set()  # Calls that were made before an earlier one with their id was answered.
+    for event in events:
+        call_id = text_field(event.data, "call_id")
+        if event.kind == "tool.call":
+            latest[call_id] = event
+        elif call := answered.get(event):
+            if call is not latest[call_id]:
+                overtaking.add(latest[call_id])
+            if latest[call_id] in overtaking:
+                event.data |= {"pairing": "guessed", "tool": text_field(call.data, "tool")}

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from functools import cache, cached_property
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -16,11 +17,13 @@ from keelmark.masking.masker import Masker
 from keelmark.proof.checkpoint import Checkpoint, TlogProof
 from keelmark.proof.custody import CUSTODY_MEMBER
 from keelmark.proof.errors import KeelmarkError, TamperedError
+from keelmark.proof.handover import Handover
 from keelmark.proof.head import Head
 from keelmark.proof.merkle import Prover, check_inclusion, leaf_hash
 from keelmark.proof.note import Key, Note
 from keelmark.proof.seqs import Seqs
 from keelmark.proof.spelling import HASH_BYTES
+from keelmark.session.contents import Contents, survey_of
 from keelmark.session.evidence import Evidence, Ledger
 from keelmark.store.anchor_choice import thin_out
 from keelmark.store.secrets.survey import Survey
@@ -32,10 +35,10 @@ from keelmark.team.archive.tables import Cosignature, Log, LogEntry
 from keelmark.verify.anchors import Anchored
 from keelmark.verify.bundle import verify_bundle
 from keelmark.verify.erasures import Archived
-from keelmark.verify.examine import Examine
+from keelmark.verify.examine import Examination, Examine
 from keelmark.verify.result import Result
 from keelmark.verify.trust import Trust
-from keelmark.verify.verdict import CheckFailed, checking
+from keelmark.verify.verdict import CheckFailed, checking, grade
 
 
 class _HeldHeads:
@@ -104,7 +107,7 @@ def _view_to_export(session: ArchivedSession, include_secrets: bool) -> Archived
     view = archived_view(session)
     if include_secrets or not view.statements():
         return view
-    masked = without_secrets(view.statements(), ArchivedEvidence(session).masker)
+    masked = without_secrets(view.statements(), InArchive(session).open().survey.masker)
     return view._replace(statements=lambda: masked)
 
 
@@ -122,6 +125,49 @@ def seal_archived(
         withholding.cover.chosen.update({} if include_secrets else uncopied(session))
         write_bundle(session, path, withholding, provenance, members, session.archive.key.sign_head)
     return provenance.key
+
+
+@dataclass(frozen=True)
+class InArchive:
+    """A session in the archive, as a location that `read` takes."""
+
+    session: ArchivedSession
+
+    @property
+    def id(self) -> str:
+        return self.session.id
+
+    def open(self) -> Contents:
+        """No withholding is left to authorise: the machine signed each upload, and the archive each erasure."""
+        session, archived = self.session, archived_view(self.session)
+        survey = survey_of(Masker(), session.masked_lines, archived)
+        return Contents(session.id, session.masked_lines, survey, session.heads(), archived=archived)
+
+    def verify(self, trust: Trust, min_grade: str | None = None, examine: Examine = Examination) -> Result:
+        """Say exactly what the bundle would to someone who trusts the archive, and the key that it holds."""
+        result = Result()
+        result.session = self.id
+        with TemporaryDirectory(prefix="keelmark-") as folder, suppress(CheckFailed):
+            with checking(result, "records"):
+                trust.policy.logs.append(seal_archived(self.session, Path(folder, "bundle.zip")))
+            return verify_bundle(f"{folder}/bundle.zip", trust, min_grade, examine)
+        return result
+
+
+class GradedInArchive(InArchive):
+    """It is verified only up to D2, which needs no bundle. A higher grade depends on whom the reader trusts."""
+
+    def verify(self, trust: Trust, min_grade: str | None = None, examine: Examine = Examination) -> Result:
+        """Raises TamperedError, where another location would give a bad verdict."""
+        session, result, exam = self.session, Result(), examine(self.id)
+        exam.archived = archived_view(session)
+        found = exam.run(session.masked_lines, session.heads())
+        with session.archive.database.open() as db:
+            repairs = Log.machine == session.row.machine, Log.handover.contains(session.row.hash)
+            notes = [] if session.row.superseded else db.scalars(select(Log.handover).where(*repairs)).all()
+        result.session = session.id
+        grade(result, exam, found, [Handover.open(Note.parse(note.encode())) for note in notes], session.size())
+        return result
 
 
 class ArchivedEvidence(Evidence):
