@@ -92,6 +92,8 @@ class InBundle:
             return self._open_any(cleanup).manifest
 
     def verify(self, trust: Trust, min_grade: str | None = None, examine: Examine = Examination) -> Result:
+        with suppress(TamperedError, UnreadableError):  # The verifier says why.
+            _ = self.manifest  # The bundle that is verified must be the one that is opened afterwards.
         return verify_bundle(self.path, trust, min_grade, examine)
 
     def open(self) -> Contents:

@@ -20,6 +20,7 @@ from keelmark.session.reading import Link, Reading
 from keelmark.session.unread import mark_guessed_pairs, mark_withholding
 from keelmark.store.secrets.survey import Lines
 from keelmark.verify.completeness import Completeness
+from keelmark.verify.erasures import Archived
 from keelmark.verify.examine import Examination
 from keelmark.verify.result import Result
 from keelmark.verify.stand_ins import StandIns
@@ -177,7 +178,7 @@ class VerifyingPass(Examination):
 
     def __init__(self, session_id: str, location: Location, options: Options) -> None:
         unmasked = Timeline(session_id, keep_other=options.keep_other)
-        super().__init__(session_id, unmasked)
+        super().__init__(unmasked.reader, unmasked.see)
         self._location, self._unmasked, self._options = location, unmasked, options
 
     @cached_property
@@ -189,8 +190,10 @@ class VerifyingPass(Examination):
     def timelines(self) -> Timelines:
         return Timelines(self._location, self.contents, self.stand_ins, self._unmasked, self._options)
 
-    def run(self, lines: Lines, heads: list[Head], copies: bytes | None = None) -> Completeness:
-        return super().run(replace(self.contents, stored_lines=lines).lines, heads, copies)
+    def run(
+        self, lines: Lines, heads: list[Head], copies: bytes | None = None, archived: Archived | None = None
+    ) -> Completeness:
+        return super().run(replace(self.contents, stored_lines=lines).lines, heads, copies, archived)
 
     def read(self, records: Iterable[Record]) -> Completeness:
         return super().read(self._passed_on(records))

@@ -160,8 +160,7 @@ class GradedInArchive(InArchive):
     def verify(self, trust: Trust, min_grade: str | None = None, examine: Examine = Examination) -> Result:
         """Raises TamperedError, where another location would give a bad verdict."""
         session, result, exam = self.session, Result(), examine(self.id)
-        exam.archived = archived_view(session)
-        found = exam.run(session.masked_lines, session.heads())
+        found = exam.run(session.masked_lines, session.heads(), archived=archived_view(session))
         with session.archive.database.open() as db:
             repairs = Log.machine == session.row.machine, Log.handover.contains(session.row.hash)
             notes = [] if session.row.superseded else db.scalars(select(Log.handover).where(*repairs)).all()
