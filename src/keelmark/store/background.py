@@ -1,85 +1,105 @@
-"""Starts the work that follows each new head, such as anchoring, in a detached process.
+"""Runs background jobs. `keelmark.jobs` says what each one does.
 
-A job runs for a store only if the user's config has a table of that name for it. At most one process
-runs per store and job. It goes round again if a head arrived meanwhile, and stays to retry a failure.
+At most one process runs for each store and job. It goes round again if the job was asked for meanwhile, and stays to
+retry a failure.
 """
 
 from __future__ import annotations
 
-import os
 import time
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from keelmark.proof.errors import KeelmarkError, explain
+from keelmark.proof.errors import KeelmarkError
 from keelmark.store.checked_json import read_checked, write_checked
 from keelmark.store.detach import spawn_detached
-from keelmark.store.layout import make_folders
+from keelmark.store.failures import describe
+from keelmark.store.full_disk import note_if_full
+from keelmark.store.layout import make_folders, note_error
 from keelmark.store.lock import FileLock
 from keelmark.store.store import Store
 from keelmark.store.user_config import read_settings
 
-# The name of a table in the config, and the module to run with the store's path. That module calls `run_job`.
-JOBS = {"anchor": "keelmark.anchor.background", "push": "keelmark.team.push.run"}
+FOLLOW_HEADS = ("anchor", "push")  # Each runs after every new head, while the user's config has a table of its name.
 
 FIRST_RETRY, LONGEST_RETRY = 2.0, 300.0  # Seconds.
-GIVE_UP_AFTER = 86400.0  # Seconds without a new head. The next head starts the job again.
+GIVE_UP_AFTER = 86400.0  # Seconds since the job was last asked for. The next request starts it again.
+
+Work = Callable[[Store], float | None]  # It returns the seconds after which to run it again, or None if it is done.
 
 
 def job_file(store: Store, name: str) -> Path:
     return store.path / "jobs" / name
 
 
-def start_jobs(store: Store) -> None:
-    """Never raises, and never waits for the work."""
-    try:
-        for job in JOBS.keys() & read_settings(store).keys():
-            make_folders(str(job_file(store, job).parent))
-            job_file(store, f"{job}.wanted").touch()
-            with suppress(TimeoutError):  # A process that is already running will see the mark.
-                with _running(store, job):
-                    pass
-                if not spawn_detached(JOBS[job], str(store.path)):
-                    raise KeelmarkError(f"this program has no Python to run it with; run `keelmark {job}`")
-    except (KeelmarkError, OSError) as error:
-        store.note_error(f"the background work on a new head was not started: {explain(error)}")
-
-
-def _running(store: Store, job: str) -> FileLock:
+def job_lock(store: Store, job: str) -> FileLock:
+    """The lock that a job's one process holds. Taking it raises TimeoutError if there is such a process."""
+    make_folders(str(store.path / "jobs"))
     return FileLock(str(job_file(store, f"{job}.lock")), 0.002)
 
 
-def run_job(store: Store, job: str, work: Callable[[Store], float | None]) -> None:
-    """The detached process. `work` returns the seconds after which to run it again, or None if it is done."""
-    os.nice(10)
-    wanted = job_file(store, f"{job}.wanted")
+@contextmanager
+def logging_failure(store_path: str, what: str) -> Iterator[None]:
+    """Nobody watches background work, so its errors go to the store's log, which `keelmark status` shows."""
     try:
-        while wanted.exists():  # Looked at again once the lock is free, or a head just then would be missed.
+        yield
+    except Exception as error:
+        note_if_full(store_path, error)
+        note_error(store_path, f"{what}: {describe(error)}")
+
+
+def start_job(store: Store, job: str) -> None:
+    """Ask for a job to be run. This never raises, and never waits for the work."""
+    with logging_failure(str(store.path), f"the background job '{job}' was not started"):
+        lock = job_lock(store, job)
+        job_file(store, f"{job}.wanted").touch()
+        with suppress(TimeoutError):  # A process that is already running will see the mark.
+            with lock:
+                pass
+            if not spawn_detached(job, str(store.path)):
+                command = job if job in FOLLOW_HEADS else "sync"
+                raise KeelmarkError(f"this program has no Python to run it with; run `keelmark {command}`")
+
+
+def start_jobs(store: Store) -> None:
+    """Start the jobs that follow a new head. This never raises."""
+    with logging_failure(str(store.path), "the background work on a new head was not started"):
+        for job in read_settings(store).keys() & FOLLOW_HEADS:
+            start_job(store, job)
+
+
+def run_job(store: Store, job: str, work: Work) -> None:
+    """In the detached process: do the work for as long as it is wanted, unless another process is doing it."""
+    wanted = job_file(store, f"{job}.wanted")
+    while wanted.exists():  # Looked at again once the lock is free, or a request just then would be missed.
+        with ExitStack() as running:
             try:
-                with _running(store, job):
-                    _work_until_done(store, job, work)
+                running.enter_context(job_lock(store, job))
             except TimeoutError:
                 return
-    except Exception as error:
-        store.note_error(f"the background job '{job}' stopped: {explain(error)}")
+            _work_until_done(store, job, work)
 
 
-def _work_until_done(store: Store, job: str, work: Callable[[Store], float | None]) -> None:
+def _work_until_done(store: Store, job: str, work: Work) -> None:
     wanted, give_up = job_file(store, f"{job}.wanted"), time.time() + GIVE_UP_AFTER
     while True:
         wanted.unlink(missing_ok=True)
-        delay = work(store) if job in read_settings(store) else None
+        delay = work(store) if _is_on(store, job) else None
         if delay is None or time.time() > give_up:
             return
         due = time.time() + delay
         while time.time() < due and not wanted.exists():
             time.sleep(0.5)
-            if not store.exists() or job not in read_settings(store):
+            if not _is_on(store, job):
                 return
         if wanted.exists():
             give_up = time.time() + GIVE_UP_AFTER
+
+
+def _is_on(store: Store, job: str) -> bool:
+    return store.exists() and (job not in FOLLOW_HEADS or job in read_settings(store))
 
 
 class Backoff:

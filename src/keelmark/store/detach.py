@@ -1,25 +1,33 @@
-"""Starts work that outlives the agent, in a process that holds none of its files and sees none of its keys.
+"""Starts a background job, which outlives the agent, in a process that has none of the agent's files or keys.
 
-On the hook's path, so it imports only C modules.
+The jobs are listed in `keelmark.jobs`. This is on the hook's path, so it imports only C modules.
 """
 
 import posix
 import sys
 
-SETTLE = "keelmark.capture.settle"  # Takes a store, a session's folder, and the event that ended a turn.
+SETTLE = "settle"  # This job also takes a session's folder, and the event that ended a turn.
 
-_PASSED_ON = (
-    b"HOME", b"PATH", b"XDG_", b"KEELMARK_", b"SSL_CERT_", b"HTTP_PROXY", b"HTTPS_PROXY", b"NO_PROXY",
-    b"CLAUDE_CONFIG_DIR", b"CODEX_HOME", b"GEMINI_CLI_HOME",
-)  # fmt: skip
+_PASSED_ON = (b"HOME", b"PATH", b"XDG_", b"KEELMARK_", b"SSL_CERT_", b"HTTP_PROXY", b"HTTPS_PROXY", b"NO_PROXY")
+_FOLDER_ENDINGS = (b"_HOME", b"_DIR")  # Variables with such names say where an agent keeps its files.
 
 
 def _environment(*also: bytes) -> dict[bytes, bytes]:
-    return {name: value for name, value in posix.environ.items() if name.upper().startswith(_PASSED_ON + also)}
+    return {
+        name: value
+        for name, value in posix.environ.items()
+        if name.upper().startswith(_PASSED_ON + also) or name.endswith(_FOLDER_ENDINGS)
+    }
 
 
-def fork_detached(module: str, *arguments: str) -> None:
-    """Run a module, from a process of our own that has one thread. This is the quicker way."""
+def _command(job: str, arguments: tuple[str, ...]) -> list[str]:
+    if "." in job:
+        return [sys.executable, "-P", "-m", job, *arguments]
+    return [sys.executable, "-P", "-m", "keelmark.jobs", job, *arguments]
+
+
+def fork_detached(job: str, *arguments: str) -> None:
+    """Start a job from a process of our own that has one thread. This is the quicker way."""
     if posix.fork():
         return
     try:
@@ -29,14 +37,13 @@ def fork_detached(module: str, *arguments: str) -> None:
             posix.dup2(null, stream)
         posix.closerange(3, 1024)
         posix.chdir("/")
-        posix.nice(10)
-        posix.execve(sys.executable, [sys.executable, "-P", "-m", module, *arguments], _environment())
+        posix.execve(sys.executable, _command(job, arguments), _environment())
     finally:
         posix._exit(1)
 
 
-def spawn_detached(module: str, *arguments: str) -> bool:
-    """Run a module, from any program. A shell starts it and exits, so the caller is left no child.
+def spawn_detached(job: str, *arguments: str) -> bool:
+    """Start a job from any program. A shell starts it and exits, so the caller is left no child.
 
     False in a frozen or embedding program, whose executable is the agent itself.
     """
@@ -46,7 +53,7 @@ def spawn_detached(module: str, *arguments: str) -> bool:
     if not os.path.basename(sys.executable or "").startswith("python"):
         return False
     subprocess.run(
-        ["/bin/sh", "-c", '"$@" </dev/null >/dev/null 2>&1 &', "sh", sys.executable, "-P", "-m", module, *arguments],
+        ["/bin/sh", "-c", '"$@" </dev/null >/dev/null 2>&1 &', "sh", *_command(job, arguments)],
         env=_environment(b"PYTHONPATH"),  # That may be where the caller found keelmark.
         cwd="/",
         start_new_session=True,

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import errno
 import os
+import shutil
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -14,11 +15,14 @@ from keelmark.proof.errors import KeelmarkError, TamperedError
 from keelmark.proof.handover import Handover
 from keelmark.proof.head import Head
 from keelmark.proof.merkle import EMPTY_ROOT
+from keelmark.store import background
 from keelmark.store.layout import make_folders, sync_folder, write_file
 from keelmark.store.lock import FileLock
 from keelmark.store.origin import Origin
 from keelmark.store.place import is_copy, keep_place, last_place, present_place
+from keelmark.store.signer import Signer
 from keelmark.store.store import Store, now
+from keelmark.store.trust_file import trust_key
 
 LOG_PATIENCE = 60
 ROTATION = "rotation"  # The reason in a handover that lost nothing.
@@ -55,9 +59,7 @@ class StoreLog:
             log._take_place()
             yield log
         if any(origin.grew for origin in log.origins):
-            from keelmark.store.background import start_jobs
-
-            start_jobs(store)
+            background.start_jobs(store)
 
     def _take_place(self) -> None:
         """Two stores must never sign with one key: each would look like a rewrite of the other."""
@@ -131,11 +133,6 @@ class StoreLog:
 
     def start_origin(self, reason: str = "", lost: dict[str, int] | None = None, *, write_off: bool = False) -> None:
         """Under the lock: move to a new key. With `write_off`, the old log is too damaged to carry on from."""
-        import shutil  # These are slow to import, and a key is seldom made.
-
-        from keelmark.store.signer import Signer
-        from keelmark.store.trust_file import trust_key
-
         signer, old = Signer(), self.origins[-1] if self.origins else None
         draft = self.store.path / "log" / "draft"
         shutil.rmtree(draft, ignore_errors=True)

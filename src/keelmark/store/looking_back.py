@@ -2,15 +2,12 @@
 
 from __future__ import annotations
 
-import os
 import time
 from contextlib import suppress
 
 from keelmark.proof.errors import KeelmarkError
-from keelmark.store.background import job_file
+from keelmark.store.background import job_file, job_lock
 from keelmark.store.checked_json import read_checked, write_checked
-from keelmark.store.layout import make_folders
-from keelmark.store.lock import FileLock
 from keelmark.store.secrets.memory import Memory, known_secrets
 from keelmark.store.store import INDEX_FOLDER, Store
 
@@ -23,11 +20,8 @@ _LEAST_REST = 5.0  # Seconds. A shorter one is not taken.
 def look_back(store: Store) -> None:
     """For a detached process that has nothing else left to do. What it skips, the next reader does."""
     if (store.path / INDEX_FOLDER).is_dir() and not rest_left(store):
-        os.nice(10)
-        with suppress(KeelmarkError, OSError):
-            make_folders(str(job_file(store, REST_FILE).parent))
-            with FileLock(str(job_file(store, "secrets.lock")), 0), known_secrets(store) as memory:
-                timed_marks(memory)
+        with suppress(KeelmarkError, OSError), job_lock(store, "secrets"), known_secrets(store) as memory:
+            timed_marks(memory)
 
 
 def timed_marks(memory: Memory) -> dict[str, str]:

@@ -1,0 +1,106 @@
+"""Shares the reading of many sessions among the machine's cores, through the standard process pool."""
+
+from __future__ import annotations
+
+import multiprocessing
+import os
+import pickle
+import signal
+import sys
+import threading
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ProcessPoolExecutor
+from contextlib import ExitStack, suppress
+from multiprocessing.connection import Connection
+from typing import Any, TypeVar
+
+Item = TypeVar("Item")
+Answer = TypeVar("Answer")
+
+ITEMS_PER_WORKER = 16  # Fewer do not repay starting one.
+_MAX_WORKERS = 4  # Each holds a whole session in memory.
+_SENDING_SECONDS = 1  # The time that a worker gets to finish sending its answers, once it is told to stop.
+
+_allowed = False
+_work: Callable[[Any], Any]  # In a worker: what it does with each item.
+_between_tasks = threading.Lock()
+
+
+def allow_workers() -> None:
+    """Only keelmark's own programs call this. Inside an agent's process, all work is done by the calling thread."""
+    global _allowed
+    _allowed = True
+
+
+def parallel_map(
+    work: Callable[[Item], Answer], items: Sequence[Item], per_worker: int = ITEMS_PER_WORKER
+) -> Iterator[Answer]:
+    """As `map`, on several cores if each gets `per_worker` items. Each worker is sent one pickled copy of `work`.
+
+    What a worker fails to deliver is done here. So a killed one loses nothing, and errors are raised as by `map`.
+    """
+    count = min(_cores(), _MAX_WORKERS, len(items) // per_worker) if _allowed else 0
+    if count < 2:
+        yield from map(work, items)
+        return
+    size = max(1, per_worker // 8)
+    batches = [items[at : at + size] for at in range(0, len(items), size)]
+    with ExitStack() as cleanup:
+        tasks = _hand_out(pickle.dumps(work), batches, count, cleanup)
+        for batch in batches:
+            task = tasks.popleft() if tasks else None
+            yield from task.result() if task and not task.exception() else map(work, batch)
+
+
+def _cores() -> int:
+    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+
+
+def _start_method() -> str:
+    """A fork saves loading keelmark again, but is safe only on Linux and with no other thread."""
+    return "fork" if sys.platform == "linux" and threading.active_count() == 1 else "spawn"
+
+
+def _hand_out(work: bytes, batches: list[Sequence[Any]], count: int, cleanup: ExitStack) -> deque[Future[list[Any]]]:
+    """A task for each batch, or for fewer if the system cannot start a pool. `cleanup` stops the workers."""
+    os.environ["PYTHONSAFEPATH"] = "1"  # Or a spawned worker would import modules from the current folder.
+    tasks: deque[Future[list[Any]]] = deque()
+    with suppress(OSError, RuntimeError):
+        listening, holding = map(cleanup.enter_context, multiprocessing.Pipe(duplex=False))
+        context = multiprocessing.get_context(_start_method())
+        pool = ProcessPoolExecutor(count, context, _start_worker, (work, listening, holding))
+        cleanup.callback(pool.shutdown, cancel_futures=True)
+        cleanup.callback(holding.close)
+        signals = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])  # Workers inherit this: Ctrl-C is ours.
+        try:
+            tasks.extend(pool.submit(_do_batch, batch) for batch in batches)
+        except (OSError, RuntimeError):
+            holding.close()  # Any workers that did start would else wait for ever.
+            tasks.clear()
+        finally:
+            signal.pthread_sigmask(signal.SIG_SETMASK, signals)
+    return tasks
+
+
+def _start_worker(work: bytes, listening: Connection, holding: Connection) -> None:
+    global _allowed, _work
+    holding.close()
+    _between_tasks.acquire()
+    threading.Thread(target=_exit_with_caller, args=(listening,), daemon=True).start()
+    _allowed, _work = False, pickle.loads(work)
+
+
+def _do_batch(batch: Sequence[Any]) -> list[Any]:
+    _between_tasks.release()
+    try:
+        return [_work(item) for item in batch]
+    finally:
+        _between_tasks.acquire()
+
+
+def _exit_with_caller(listening: Connection) -> None:
+    """One item can take minutes, and a command that was stopped or killed must not go on writing to the store."""
+    listening.poll(None)
+    _between_tasks.acquire(timeout=_SENDING_SECONDS)  # The pool would wait for ever on half an answer.
+    os._exit(0)
