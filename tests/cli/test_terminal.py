@@ -61,14 +61,15 @@ def session(store, tmp_path):
 
 def test_one_slow_file_shows_a_bar_that_is_erased_before_the_result(tmp_path):
     with on_terminal("keelmark", "import", "-", stdin=subprocess.PIPE) as terminal:
-        terminal.expect(r"Working \[ *### *\] 0:")
+        terminal.expect("Working 00:")
         terminal.process.communicate(claude_transcript(tmp_path, "hello").read_bytes())
-        assert terminal.expect("Took in").endswith("\r\x1b[KTook in") and terminal.process.returncode == 0
+        assert re.search("\r {13,}\r+Took in$", terminal.expect("Took in")) and terminal.process.returncode == 0
 
 
 def test_counted_work_shows_how_far_it_is():
     code = (
-        "from keelmark.cli.progress import *; start_progress(); [n < 3 or input() for n in track([0, 1, 2, 3], 'Job')]"
+        "from keelmark.cli.progress import *\n"
+        "with showing_progress(): [n < 3 or input() for n in track([0, 1, 2, 3], 'Job')]"
     )
     with on_terminal("python3", "-c", code) as terminal:
         assert terminal.expect("3/4").endswith(f"Job [{'#' * 18:24}] 3/4")
@@ -79,7 +80,7 @@ def test_ctrl_c_erases_the_bar_and_prints_nothing_else():
         terminal.expect("Working")
         terminal.process.send_signal(signal.SIGINT)
         assert terminal.process.wait(60) == 130
-        assert terminal.expect("\n").endswith("\r\x1b[K\r\n") and not terminal.seen
+        assert re.search("\r {13,}\r+\n$", terminal.expect("\n")) and not terminal.seen
 
 
 def test_a_narrow_terminal_still_shows_what_each_session_was_about(home, run):

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import sys
-
 from keelmark.anchor.services import WELL_KNOWN_AUTHORITIES, Service, configured_services, remember
+from keelmark.cli import terminal
 from keelmark.cli.terminal import say
 from keelmark.proof.errors import KeelmarkError
 from keelmark.store.background import start_jobs
@@ -34,10 +33,5 @@ def offer_anchoring(store: Store, *, ask: bool) -> None:
 
 
 def _answer(question: str) -> str:
-    sys.stdout.flush()
-    print(question, end="", file=sys.stderr, flush=True)
-    line = sys.stdin.readline()
-    if not line:
-        print(file=sys.stderr)
-    answer = line.strip()
+    answer = terminal.ask(question).strip()
     return "" if answer.lower() in ("n", "no", "none") else answer

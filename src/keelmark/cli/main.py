@@ -7,46 +7,76 @@ import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from difflib import get_close_matches
 from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
+from click.shell_completion import CompletionItem
 
 from keelmark import __version__
 from keelmark.cli.options import group_json_option, store_option
-from keelmark.cli.progress import start_progress
+from keelmark.cli.progress import showing_progress
 from keelmark.proof.errors import TamperedError
 from keelmark.store.failures import report_failure
 
-if TYPE_CHECKING:
-    from click.shell_completion import CompletionItem
-
 INTERRUPTED, CLOSED_PIPE = 130, 141  # As a shell reports SIGINT and SIGPIPE.
 
-_COMMANDS = os.path.join(os.path.dirname(__file__), "commands")
+# Each command is a module in `commands`, which is imported only when it runs.
 _SECTIONS = {
-    "Record": "demo init status sync import mcp",
-    "Investigate": "list show request search why incident flags graph anomalies serve",
-    "Prove": "seal verify grade verifier sign anchor audit keys trust",
-    "Share": "report export push",
-    "Keep and remove": "erase retain hold repair",
-    "Run a service": "witness team",
+    "Record": {
+        "demo": "Record, seal, verify and trace an example, in a scratch store.",
+        "init": "Install the hooks, and take in past sessions.",
+        "status": "Say whether capture is working, and what to do if not.",
+        "sync": "Take in new transcript lines and uncaptured sessions, and sign them.",
+        "import": "Import transcripts, telemetry and other recorders' evidence.",
+        "mcp": "Record any MCP client: wrap a server, proxy a remote one, or edit its settings.",
+    },
+    "Investigate": {
+        "list": "List the sessions, most recent first, with their risk.",
+        "show": "Show a session or a bundle as a timeline.",
+        "request": "Print the whole body of a model request that an SDK recorded.",
+        "search": "Search every session for some text.",
+        "why": "Show where the arguments of a call, or of every call, came from.",
+        "incident": "Rank the actions that outside content steered, and the secrets that went out.",
+        "flags": "Show the suspicious wording in a session, and its risk score.",
+        "graph": "Show who passed what to whom, and who acted.",
+        "anomalies": "Show what is unusual in a session, against its project's history.",
+        "serve": "Replay sessions in a browser.",
+    },
+    "Prove": {
+        "seal": "Seal a session into a bundle that anyone can verify.",
+        "verify": "Check a bundle, a session, or the whole store.",
+        "grade": "Grade a bundle or a session, and say what would lift the grade.",
+        "verifier": "Write the one-file verifier.",
+        "sign": "Sign what is new in the named sessions.",
+        "anchor": "Have others sign the store's checkpoint, to prove since when it exists.",
+        "audit": "Check that the witnesses have kept their word, and that the store agrees with them.",
+        "keys": "Show or rotate the store's signing key.",
+        "trust": "List, add or remove the signers, witnesses and authorities that you trust.",
+    },
+    "Share": {
+        "report": "Write a report for an auditor, as HTML or PDF.",
+        "export": "Export a session to OpenTelemetry or a SIEM.",
+        "push": "Send what is new to your team's archive, now and after each turn.",
+    },
+    "Keep and remove": {
+        "erase": "Erase a session, some events or a value, and keep every proof.",
+        "retain": "Set how long content must be kept, and when it expires.",
+        "hold": "Place or release a legal hold, which blocks erasure and expiry.",
+        "repair": "Carry on after damage or a restored backup, recording what was lost.",
+    },
+    "Run a service": {
+        "witness": "Run a countersigning service for other people's stores.",
+        "team": "Run an archive that your team's machines push to.",
+    },
+    "Other": {
+        "conformance": "Check that each source sees what its manifest claims.",
+        "completion": "Print the script that completes commands and session ids in a shell.",
+        "help": "Show the help of a command.",
+    },
 }
-
-
-def _modules() -> dict[str, str]:
-    """By command name. A module that would be named after a keyword ends in an underscore."""
-    names = sorted(name[:-3] for name in os.listdir(_COMMANDS) if name.endswith(".py") and name[0].isalpha())
-    return {name.rstrip("_"): name for name in names}
-
-
-def _summaries() -> dict[str, str]:
-    """Read from each module's first line, since importing them all is slow."""
-    summaries = {}
-    for name, module in _modules().items():
-        with open(os.path.join(_COMMANDS, f"{module}.py"), encoding="utf-8") as source:
-            summaries[name] = source.readline().strip('"\n')
-    return summaries
+_SUMMARIES = {name: summary for section in _SECTIONS.values() for name, summary in section.items()}
 
 
 @contextmanager
@@ -74,33 +104,27 @@ class _LazyCommands(click.Group):
             return super().invoke(ctx)
 
     def shell_complete(self, ctx: click.Context, incomplete: str) -> list[CompletionItem]:
-        from click.shell_completion import CompletionItem
-
-        names = [CompletionItem(name, help=text) for name, text in _summaries().items() if name.startswith(incomplete)]
+        names = [CompletionItem(name, help=text) for name, text in _SUMMARIES.items() if name.startswith(incomplete)]
         return names + click.Command.shell_complete(self, ctx, incomplete)
 
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return list(_modules())
+        return sorted(_SUMMARIES)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        module = _modules().get(cmd_name)
-        if module is None:
+        if cmd_name not in _SUMMARIES:
             if ctx.resilient_parsing:
                 return None
-            from difflib import get_close_matches
-
-            hint = "".join(f" Did you mean {name!r}?" for name in get_close_matches(cmd_name, _modules(), 1))
+            hint = "".join(f" Did you mean {name!r}?" for name in get_close_matches(cmd_name, _SUMMARIES, 1))
             ctx.fail(f"No such command {cmd_name!r}.{hint}")
+        module = f"{cmd_name}_" if cmd_name in ("import", "list") else cmd_name
         command: click.Command = import_module(f"keelmark.cli.commands.{module}").command
         return command
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        summaries = _summaries()
-        width = max(map(len, summaries))
-        for title, names in {**_SECTIONS, "Other": " ".join(summaries)}.items():
+        width = max(map(len, _SUMMARIES))
+        for title, section in _SECTIONS.items():
             with formatter.section(title):
-                rows = [(name.ljust(width), summaries.pop(name)) for name in names.split() if name in summaries]
-                formatter.write_dl(rows or [("", "")])
+                formatter.write_dl([(name.ljust(width), summary) for name, summary in section.items()])
 
 
 @click.group(cls=_LazyCommands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
@@ -118,7 +142,7 @@ def keelmark(context: click.Context) -> None:
       keelmark seal last -o evidence.zip
     """
     if context.invoked_subcommand != "mcp":  # A proxy's streams belong to its client and server.
-        start_progress()
+        context.with_resource(showing_progress())
 
 
 def main() -> None:

@@ -5,14 +5,18 @@ from __future__ import annotations
 import sys
 from collections.abc import Callable, Iterable
 from functools import wraps
-from typing import TYPE_CHECKING, Any, TypeVar
+from pathlib import Path
+from typing import Any, TypeVar
 
 import click
 
-if TYPE_CHECKING:
-    from pathlib import Path
-
-    from keelmark.store.store import Records, Store
+from keelmark.cli.terminal import confirm, say
+from keelmark.export.output_file import is_stream, refuse_protected
+from keelmark.export.replacing import can_seal_again, is_bundle, is_unedited_output
+from keelmark.proof.errors import KeelmarkError
+from keelmark.store.store import Records, Store
+from keelmark.verify.api import load_trust
+from keelmark.verify.wording import printable
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 Strings = tuple[str, ...]
@@ -65,7 +69,6 @@ def trust_options(function: Callable[..., Any]) -> Callable[..., Any]:
     def with_trust(
         *, keys: Strings, policy_file: str | None, tsa_ca: Strings, sigstore_root: Strings, **others: Any
     ) -> Any:
-        from keelmark.verify.api import load_trust
 
         return function(trust=load_trust(keys, policy_file, tsa_ca, sigstore_root), **others)
 
@@ -78,7 +81,6 @@ def store_path() -> str | None:
 
 
 def open_store() -> Store:
-    from keelmark.store.store import Store
 
     return Store(store_path())
 
@@ -91,17 +93,12 @@ def clear_output(
     With no terminal to ask on, a file is replaced only if keelmark wrote it and nothing is lost with it. `bundle` says
     that a bundle is to be written: of the session `archived`, or else from the store.
     """
-    from keelmark.cli.terminal import confirm
-    from keelmark.export.output_file import is_stream, refuse_protected
-    from keelmark.proof.errors import KeelmarkError
-    from keelmark.verify.wording import printable
 
     given = [click.get_current_context().params.get(name) for name in _INPUT_PARAMETERS]
     named = [each for value in given if value for each in (value if isinstance(value, tuple) else [value])]
     refuse_protected(path, [*inputs, *named])
     if yes or is_stream(path) or not path.is_file() or not path.stat().st_size:
         return
-    from keelmark.export.replacing import can_seal_again, is_bundle, is_unedited_output
 
     if not is_bundle(path):
         loss = "" if is_unedited_output(path) else ", and is not a file as keelmark wrote it"
@@ -117,7 +114,6 @@ def clear_output(
 
 def say_if_blank(store: Store, as_json: bool) -> bool:
     """An empty folder is a store with nothing in it. A missing one stays an error, as its name may be mistyped."""
-    from keelmark.cli.terminal import say
 
     is_blank = store.path.is_dir() and not any(store.path.iterdir())
     if is_blank:

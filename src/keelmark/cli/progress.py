@@ -1,91 +1,75 @@
 """The progress bar. On a terminal it appears whenever a command has worked in silence for a moment.
 
-A timer signal draws it, so it moves during one huge session or file too, and needs no thread. Any output erases it
-and holds it back until more work is announced, so it never mixes with a result, a question or a server's log.
+Output hides it until more work is announced, so it never mixes with a result, a question or a server's log.
 """
 
 from __future__ import annotations
 
-import atexit
 import os
-import signal
 import sys
+import threading
 import time
-from collections.abc import Iterator
-from contextlib import suppress
-from typing import Any
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from typing import Any, TypeVar
+
+from tqdm import tqdm
 
 DELAY_SECONDS = 0.5
-_FRAME_SECONDS = 0.1
-_CELLS = 24
-_ERASE = "\r\x1b[K"
+_FRAME_SECONDS = 0.2
+_COUNTED, _UNCOUNTED = "{desc} [{bar:24}] {n_fmt}/{total_fmt} {elapsed}", "{desc} {elapsed}"
+
+Item = TypeVar("Item")
+
+tqdm.set_lock(_lock := threading.RLock())  # Its own lock would be one between processes, which may need /dev/shm.
+_is_enabled = False
+_bar: tqdm[Any] | None = None
 
 
-class _Bar:
-    def __init__(self) -> None:
-        self.enabled = self._running = self._drawn = False
-        self._began = 0.0
-        self._work = ("", 0, 0)
-
-    def show(self, label: str = "Working", done: int = 0, total: int = 0) -> None:
-        self._work = (label, done, total)
-        if self.enabled and not self._running:
-            self._running, self._began = True, time.monotonic()
-            signal.setitimer(signal.ITIMER_REAL, DELAY_SECONDS, _FRAME_SECONDS)
-
-    def hide(self) -> None:
-        if self._running:
-            self._running = False
-            signal.setitimer(signal.ITIMER_REAL, 0)
-        if self._drawn:
-            self._drawn = False
-            self._write(_ERASE)
-
-    def draw(self, *_: object) -> None:
-        if not self._running:
-            return
-        (label, done, total), seconds = self._work, time.monotonic() - self._began
-        if total > 1:
-            cells, count = "#" * (_CELLS * done // total), f" {done:,}/{total:,}"
-        else:  # There is no telling how far it is, so a mark goes to and fro.
-            reach = _CELLS - 3
-            cells, count = " " * abs(int(seconds / _FRAME_SECONDS) % (2 * reach) - reach) + "###", ""
-        self._drawn = True
-        self._write(_ERASE, f"{label} [{cells:<{_CELLS}}]{count} {int(seconds) // 60}:{int(seconds) % 60:02}")
-
-    def _write(self, control: str, text: str = "") -> None:
-        with suppress(OSError):  # The terminal may have gone; the work goes on.
-            width = os.get_terminal_size(2).columns or 80  # A line that wrapped could not be erased.
-            os.write(2, (control + text[: width - 1]).encode())
-
-
-class _Stream:
-    """Standard output or error, which hides the bar before anything is written to it."""
-
-    def __init__(self, stream: Any) -> None:
-        self._stream = stream
-
-    def __getattr__(self, name: str) -> Any:
-        if name in ("write", "writelines", "buffer"):
-            _bar.hide()
-        return getattr(self._stream, name)
-
-
-_bar = _Bar()
-working = _bar.show  # Announces more work, after some output.
-
-
-def start_progress() -> None:
-    if _bar.enabled or not os.isatty(2) or os.environ.get("TERM") == "dumb":
-        return
-    _bar.enabled = True
-    sys.stdout, sys.stderr = _Stream(sys.stdout), _Stream(sys.stderr)
-    signal.signal(signal.SIGALRM, _bar.draw)
-    atexit.register(_bar.hide)
+@contextmanager
+def showing_progress() -> Iterator[None]:
+    global _is_enabled
+    _is_enabled = os.isatty(2) and os.environ.get("TERM") != "dumb"
+    if _is_enabled:
+        threading.Thread(target=_keep_moving, daemon=True).start()
     working()
+    try:
+        yield
+    finally:
+        _is_enabled = False
+        hide_progress()
 
 
-def track(work: list[Any], label: str) -> Iterator[Any]:
+def _keep_moving() -> None:
+    """So that it also moves during one huge session or file."""
+    while _is_enabled:
+        time.sleep(_FRAME_SECONDS)
+        with _lock:
+            if _bar is not None:
+                _bar.update(0)
+
+
+def working(label: str = "Working", done: int = 0, total: int = 0) -> None:
+    """Announces more work."""
+    global _bar
+    if not _is_enabled:
+        return
+    with _lock:
+        if _bar is None:
+            _bar = tqdm(file=sys.stderr, delay=DELAY_SECONDS, leave=False, ascii=" #", miniters=0)
+        _bar.desc, _bar.n, _bar.total = label, done, total
+        _bar.bar_format = _COUNTED if total > 1 else _UNCOUNTED
+
+
+def hide_progress() -> None:
+    global _bar
+    with _lock, suppress(OSError):  # The terminal may have gone; the work goes on.
+        if _bar is not None:
+            bar, _bar = _bar, None
+            bar.close()
+
+
+def track(work: Sequence[Item], label: str) -> Iterator[Item]:
     for done, item in enumerate(work):
         working(label, done, len(work))
         yield item

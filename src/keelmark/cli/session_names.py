@@ -6,15 +6,14 @@ import re
 from collections.abc import Callable
 from contextlib import suppress
 from glob import escape, glob
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
+from click.shell_completion import CompletionItem
 
 from keelmark.cli.options import Function, store_path
 from keelmark.proof.errors import KeelmarkError
-
-if TYPE_CHECKING:
-    from click.shell_completion import CompletionItem
+from keelmark.store.store import Store
 
 _PLAIN = r"[\w.-]+"  # A shell inserts a completion unquoted, and the agent chose the id.
 
@@ -24,9 +23,6 @@ def session_argument(name: str, metavar: str, **settings: Any) -> Callable[[Func
 
 
 def complete_session(context: click.Context, argument: click.Parameter, typed: str) -> list[CompletionItem]:
-    from click.shell_completion import CompletionItem
-
-    from keelmark.store.store import Store
 
     names = ["last"]
     with context.scope(cleanup=False), suppress(KeelmarkError, OSError):

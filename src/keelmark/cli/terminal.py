@@ -10,7 +10,7 @@ from typing import Any
 
 import click
 
-from keelmark.cli.progress import working
+from keelmark.cli.progress import hide_progress, working
 from keelmark.proof.errors import KeelmarkError
 from keelmark.verify.wording import printable
 
@@ -18,23 +18,34 @@ MIN_LAST_COLUMN = 40
 MAX_VALUE_CHARS = 1 << 20
 
 
+def write(output: str | bytes, *, err: bool = False) -> None:
+    """Every command's output goes through here. Text that holds recorded text must be `printable` already."""
+    hide_progress()
+    stream = sys.stderr if err else sys.stdout
+    if isinstance(output, bytes):
+        stream.flush()
+        stream.buffer.write(output)
+    else:
+        stream.write(output)
+
+
 def say(line: str = "", colour: str | None = None, *, err: bool = False) -> None:
     stream, text = sys.stderr if err else sys.stdout, printable(line)
     if colour and stream.isatty() and not os.environ.get("NO_COLOR"):
         text = click.style(text, fg=colour)
-    stream.write(text + "\n")
+    write(text + "\n", err=err)
 
 
 def print_json(value: Any) -> None:
     """A list has one item on each line, so that a long one streams. The output is ASCII."""
     if not isinstance(value, (list, Iterator)):
-        sys.stdout.write(json.dumps(value, indent=2) + "\n")
+        write(json.dumps(value, indent=2) + "\n")
         return
     separator = "["
     for item in value:
-        sys.stdout.write(f"{separator}\n{_strict_json(item)}")
+        write(f"{separator}\n{_strict_json(item)}")
         separator = ","
-    sys.stdout.write("[]\n" if separator == "[" else "\n]\n")
+    write("[]\n" if separator == "[" else "\n]\n")
 
 
 def _strict_json(value: Any) -> str:
@@ -80,16 +91,22 @@ def print_diff(lines: list[str], *, err: bool = False) -> None:
 def confirm(question: str, yes: bool) -> None:
     """Returns only if the answer is yes."""
     if not yes:
-        _ask(question)
+        _require_yes(question)
     working()
 
 
-def _ask(question: str) -> None:
+def ask(question: str) -> str:
+    """The line that was typed, which is empty at the end of the input."""
     sys.stdout.flush()
-    print(f"{question} [y/N] ", end="", file=sys.stderr, flush=True)
-    answer = sys.stdin.readline()
-    if not answer:
-        print(file=sys.stderr)
+    write(question, err=True)
+    sys.stderr.flush()
+    if not (answer := sys.stdin.readline()):
+        say(err=True)
+    return answer
+
+
+def _require_yes(question: str) -> None:
+    if not (answer := ask(f"{question} [y/N] ")):
         raise KeelmarkError("there was no answer, so nothing was changed; pass --yes to go ahead without asking")
     if answer.strip().lower() not in ("y", "yes"):
         say("Nothing was changed.", err=True)

@@ -7,20 +7,20 @@ from collections.abc import Callable, Iterable
 from functools import cache
 from typing import Any
 
+import re2  # type: ignore[import-untyped]
+
 _PATTERN_MEMORY = 1 << 30  # A ceiling. re2 takes what the pattern and the text need.
 
 
-def _re2_and_options() -> tuple[Any, Any]:
-    import re2  # type: ignore[import-untyped]
-
+def _options() -> Any:
     options = re2.Options()
     options.encoding, options.max_mem, options.log_errors = re2.Options.Encoding.LATIN1, _PATTERN_MEMORY, False
-    return re2, options
+    return options
 
 
 def compile_re2(pattern: bytes, *, as_utf8: bool = False) -> Any:
     """For searching text of any length, in linear time. Raises ValueError if re2 cannot read the pattern."""
-    re2, options = _re2_and_options()
+    options = _options()
     if as_utf8:
         options.encoding = re2.Options.Encoding.UTF8
     try:
@@ -31,8 +31,7 @@ def compile_re2(pattern: bytes, *, as_utf8: bool = False) -> Any:
 
 def compile_set(patterns: Iterable[bytes], *, anchored: bool = False) -> Callable[[bytes], list[int] | None]:
     """Returns a function that says, in one pass, which of the patterns match."""
-    re2, options = _re2_and_options()
-    compiled = (re2.Set.MatchSet if anchored else re2.Set.SearchSet)(options)
+    compiled = (re2.Set.MatchSet if anchored else re2.Set.SearchSet)(_options())
     for pattern in patterns:
         compiled.Add(pattern)
     compiled.Compile()

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import sys
-
 import click
 from click.shell_completion import BashComplete, FishComplete, ZshComplete
 
 from keelmark.cli.options import store_option
+from keelmark.cli.terminal import write
 
 SHELLS = {shell.name: shell for shell in (BashComplete, ZshComplete, FishComplete)}
 
@@ -24,4 +23,4 @@ def command(context: click.Context, shell: str) -> None:
       eval "$(keelmark completion bash)"
       keelmark completion fish | source
     """
-    sys.stdout.write(SHELLS[shell](context.find_root().command, {}, "keelmark", "_KEELMARK_COMPLETE").source())
+    write(SHELLS[shell](context.find_root().command, {}, "keelmark", "_KEELMARK_COMPLETE").source())

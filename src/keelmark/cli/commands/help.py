@@ -5,6 +5,7 @@ from __future__ import annotations
 import click
 
 from keelmark.cli.options import store_option
+from keelmark.cli.terminal import write
 
 
 @click.command("help")
@@ -25,4 +26,4 @@ def command(context: click.Context, names: tuple[str, ...]) -> None:
         if found is None:
             context.fail(f"No such command {name!r}.")
         context = click.Context(found, context, name)
-    click.echo(context.get_help())
+    write(context.get_help() + "\n")
