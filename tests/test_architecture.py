@@ -1,12 +1,12 @@
-"""The import order of docs/architecture.md, and the rules that let modules become one verifier file."""
+"""The import order of docs/architecture.md, and the rules that keep imports where a reader sees them."""
 
 import ast
 import sys
-from collections import Counter
+from functools import cache
+from graphlib import TopologicalSorter
 
 import pytest
 
-from keelmark.export.verifier import verifier_modules
 from support.outside import PROJECT
 
 ORDER = [
@@ -30,44 +30,59 @@ ORDER = [
 ]
 PACKAGE = PROJECT / "src" / "keelmark"
 PACKAGES = sorted(path.parent.name for path in PACKAGE.glob("*/__init__.py"))
+# The only modules that may import inside a function, each with its reason.
+LAZY = {
+    "keelmark": "`import keelmark` loads nothing until it is asked",
+    "keelmark.__main__": "it may be the hook",
+    "keelmark.capture.run_hook": "the hook",
+    "keelmark.capture.hook": "the hook",
+    "keelmark.proof.line": "the hook",
+    "keelmark.store.append": "the hook",
+}
+
+
+@cache
+def modules():
+    paths = {path: path.relative_to(PACKAGE.parent).with_suffix("").parts for path in PACKAGE.rglob("*.py")}
+    return {".".join(parts).removesuffix(".__init__"): ast.parse(path.read_bytes()) for path, parts in paths.items()}
+
+
+def imported_by(nodes):
+    for node in nodes:
+        if isinstance(node, ast.ImportFrom):
+            assert node.level == 0, f"{ast.unparse(node)} is relative"
+            names = (f"{node.module}.{alias.name}" for alias in node.names)
+            yield from (name if name in modules() else node.module for name in names)
+        elif isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
 
 
 def imports_of(package):
-    for path in (PACKAGE / package).rglob("*.py"):
-        for node in ast.walk(ast.parse(path.read_bytes())):
-            if isinstance(node, ast.ImportFrom):
-                assert node.level == 0, f"{path} has a relative import"
-                yield from ((path.name, f"{node.module}.{alias.name}") for alias in node.names)
-            elif isinstance(node, ast.Import):
-                yield from ((path.name, alias.name) for alias in node.names)
+    inside = (name for name in modules() if f"{name}.".startswith(f"keelmark.{package}."))
+    return {(name, other) for name in inside for other in imported_by(ast.walk(modules()[name]))}
 
 
 @pytest.mark.parametrize("package", PACKAGES)
 def test_a_package_imports_only_those_above_it(package):
     below = tuple(f"keelmark.{name}." for name in ORDER[ORDER.index(package) + 1 :])
-    assert [found for found in imports_of(package) if f"{found[1]}.".startswith(below)] == []
+    assert {found for found in imports_of(package) if f"{found[1]}.".startswith(below)} == set()
 
 
 @pytest.mark.parametrize("package", ORDER[:4])
 def test_the_verifiers_packages_need_no_library(package):
     allowed = {*sys.stdlib_module_names, "keelmark"}
-    assert [found for found in imports_of(package) if found[1].split(".")[0] not in allowed] == []
+    assert {found for found in imports_of(package) if found[1].split(".")[0] not in allowed} == set()
 
 
-def test_the_verifiers_modules_can_share_one_namespace():
-    defined, imported = Counter(), {}
-    for module, source in verifier_modules().items():
-        assert "from keelmark" not in source, f"{module} imports keelmark in a way that cannot be taken out"
-        for node in ast.parse(source).body:
-            if isinstance(node, (ast.FunctionDef, ast.ClassDef)):
-                defined[node.name] += 1
-            elif isinstance(node, (ast.Assign, ast.AnnAssign)):
-                names = [
-                    each for each in ast.walk(node) if isinstance(each, ast.Name) and isinstance(each.ctx, ast.Store)
-                ]
-                defined.update({each.id for each in names if not each.col_offset or each.id.isupper()})
-            elif isinstance(node, (ast.Import, ast.ImportFrom)):
-                for alias in node.names:
-                    origin = getattr(node, "module", None), alias.name.split(".")[0]
-                    assert imported.setdefault(alias.asname or origin[1], origin) == origin
-    assert [name for name, count in defined.items() if count > 1 or name in imported] == []
+def test_no_modules_import_each_other_in_a_circle():
+    """Imports inside functions and for type checking count too. The package itself only hands on its three names."""
+    graph = {name: set(imported_by(ast.walk(tree))) for name, tree in modules().items() if name != "keelmark"}
+    assert set(graph) <= set(TopologicalSorter(graph).static_order())  # It raises at a circle, and names it.
+
+
+def test_imports_stand_at_the_top():
+    late = {
+        name: sorted(set(imported_by(node for node in ast.walk(tree) if node not in tree.body)))
+        for name, tree in modules().items()
+    }
+    assert {name: imports for name, imports in late.items() if imports and name not in LAZY} == {}

@@ -6,7 +6,7 @@ Output hides it until more work is announced, so it never mixes with a result, a
 from __future__ import annotations
 
 import os
-import sys
+import shutil
 import threading
 import time
 from collections.abc import Iterator, Sequence
@@ -56,7 +56,8 @@ def working(label: str = "Working", done: int = 0, total: int = 0) -> None:
         return
     with _lock:
         if _bar is None:
-            _bar = tqdm(file=sys.stderr, delay=DELAY_SECONDS, leave=False, ascii=" #", miniters=0)
+            width = shutil.get_terminal_size().columns - 1  # A line that wrapped could not be erased.
+            _bar = tqdm(delay=DELAY_SECONDS, leave=False, ascii=" #", miniters=0, ncols=width, nrows=2)
         _bar.desc, _bar.n, _bar.total = label, done, total
         _bar.bar_format = _COUNTED if total > 1 else _UNCOUNTED
 

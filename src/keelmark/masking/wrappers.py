@@ -15,6 +15,7 @@ from keelmark.masking.decoding import COLOUR_MARK, EDGE, Joined, Text, decoded, 
 from keelmark.masking.overwrite import overwrite
 from keelmark.masking.patterns import compile_set, far, near
 from keelmark.masking.span import Span
+from keelmark.proof.record import ENCODED_PAYLOAD
 
 _MAX_WRAPPINGS = 3
 _STREAMED_FIELD = (
@@ -35,7 +36,7 @@ _WRITTEN_BASE64 = r'"(?:\$base64|bytesValue|blob)\\*": ?\\*"'
 _TEXT_IN_BASE64 = f"(?:{_ASCII_IN_BASE64}){{6}}"
 _BROKEN_RUN = r"[A-Za-z0-9+/]{60}(?:\r?\n|\\+[rn])"  # Base64 or hex that a tool broke into lines.
 _MARKS = (_STREAM, _YIELDED, _WRITTEN_BASE64, _TEXT_IN_BASE64, _BROKEN_RUN)
-_DISGUISE = "|".join((*_MARKS, COLOUR_MARK, r'\\u[0-9a-fA-F]{4}|\\/|,"base64":"|(?:"salt":"[0-9a-f]+"|\}),"text":"'))
+_DISGUISE = "|".join((*_MARKS, COLOUR_MARK, r"\\u[0-9a-fA-F]{4}|\\/", ENCODED_PAYLOAD))
 
 
 class _FromBase64(Text):
