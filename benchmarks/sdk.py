@@ -11,7 +11,7 @@ from functools import partial
 
 from benchmarks.harness import KEELMARK, PEERS, PROJECT, command, disk_bytes, interleaved, timed
 from keelmark import Recorder
-from keelmark.capture.sdk.exchange import Exchange
+from keelmark.capture.sdk.clients import Exchange
 from keelmark.store.store import Store
 from support.node import run_node
 

@@ -1,18 +1,14 @@
-"""An appender for a process that stays: it keeps the ledger open, and remembers where it ends."""
+"""Serves a writer that outlives its records: keeps its ledger open, and accounts for what it could not write."""
 
 import os
 import time
 from fcntl import LOCK_EX, LOCK_NB, LOCK_UN, flock
 from hashlib import sha256
 
-from keelmark.proof.line import SALT_BYTES, format_time
+from keelmark.proof.line import format_time
 from keelmark.store.append import Appender, Entry
 from keelmark.store.layout import LIVE_FILE, make_folders, sync_folder
 from keelmark.store.lock import FileLock
-
-SALTS_AT_ONCE = 64  # One system call yields them all.
-
-_LOCK_AT_ONCE = LOCK_EX | LOCK_NB
 
 
 class ResidentAppender(Appender):
@@ -21,9 +17,7 @@ class ResidentAppender(Appender):
     def __init__(self, store: str, session_id: str, source: str) -> None:
         super().__init__(store, session_id, source, sha256)
         self._file = self._lock_file = -1
-        self._live = os.fsencode(f"{self.folder}/{LIVE_FILE}")
-        self._salts: list[bytes] = []
-        self._second = self._second_text = ""
+        self._live = f"{self.folder}/{LIVE_FILE}"
         self._unsynced_folders: list[str] = []
 
     def _make_folder(self) -> None:
@@ -39,43 +33,23 @@ class ResidentAppender(Appender):
     def sync(self) -> None:
         """Make the ledger survive a power cut. Any thread may call this, so that the writer need not wait."""
         folders = self._unsynced_folders[:]
-        for path in (f"{self.folder}/{LIVE_FILE}", *folders):
+        for path in (self._live, *folders):
             sync_folder(path)  # It syncs a file just as well.
         if self._unsynced_folders == folders:
             self._unsynced_folders = []
 
-    def add_quickly(self, kind: str, members: bytes) -> bool:
-        """Append a record if the lock is free and the ledger is as we left it. If not, call `add`.
-
-        `members` is all of the body after the salt and its comma, without the last brace.
-        """
+    def add_quickly(self, entry: Entry) -> bool:
+        """Append a record if the lock is free and the ledger is as we left it. If not, call `add`."""
         lock = self._lock_file
         if lock < 0:
             return False
-        now = str(time.time_ns()).zfill(10)
-        if now[:-9] != self._second:
-            self._second_text = format_time(int(now))[:19]
-            self._second = now[:-9]
-        if not self._salts:
-            self._salts = os.urandom(SALT_BYTES * SALTS_AT_ONCE).hex(" ", SALT_BYTES).encode().split()
-        body = b"".join((b',"salt":"', self._salts.pop(), b'",', members, b"}"))
-        header = (
-            f'{{"v":1,"seq":{self._seq},"time":"{self._second_text}.{now[-9:-3]}Z","source":"{self.source}",'
-            f'"kind":"{kind}","prev":"{self._prev.decode()}","digest":"{sha256(body).hexdigest()}"'
-        ).encode()
-        line = b"".join((header, body, b"\n"))
         try:
-            flock(lock, _LOCK_AT_ONCE)
+            flock(lock, LOCK_EX | LOCK_NB)
             # By name: a replaced file can live on under another link, such as a backup's.
-            found, end = os.stat(self._live), self._end
-            if found.st_size != end or found.st_ino != self._inode:
+            found = os.stat(self._live)
+            if found.st_size != self._end or found.st_ino != self._inode:
                 return False
-            if os.pwrite(self._file, line, end) != len(line):
-                os.ftruncate(self._file, end)
-                return False
-            self._seq += 1
-            self._prev = sha256(b"\0" + header).hexdigest().encode()
-            self._end = end + len(line)  # Last: if a signal comes before this, the sizes differ and we look again.
+            self.write(self._file, [entry])
             return True
         except OSError:
             return False
@@ -95,9 +69,40 @@ class ResidentAppender(Appender):
                 self._lock_file = os.open(f"{self.folder}/lock", os.O_RDWR)
 
     def close(self) -> None:
-        """A fork must call this, so that it shares neither its parent's lock nor its salts."""
+        """A fork must call this, so that it does not share its parent's lock."""
         files, self._file, self._lock_file = (self._file, self._lock_file), -1, -1
-        self._salts = []
         for file in files:
             if file >= 0:
                 os.close(file)
+
+
+class Unwritten:
+    """What a writer owes its ledger: the records that it holds, and a gap for those that it had to let go."""
+
+    def __init__(self, appender: Appender, gap_kind: str) -> None:
+        self._appender, self._gap_kind = appender, gap_kind
+        self.held: list[Entry] = []
+        self.held_bytes = self.lost = self._lost_since = 0
+
+    def hold(self, entry: Entry) -> None:
+        self.held.append(entry)
+        self.held_bytes += len(entry[2])
+
+    def release(self, count: int) -> None:
+        """The oldest `count` of the held records are in the ledger now."""
+        self.held_bytes -= sum(len(body) for _, _, body in self.held[:count])
+        del self.held[:count]
+
+    def lose(self, when: int) -> None:
+        """Count a record of that time, in nanoseconds, as lost."""
+        self._lost_since = self._lost_since or when
+        self.lost += 1
+
+    def gap(self, reason: str) -> Entry:
+        """The gap has the time of the first loss, so that a timeline shows it where the events are missing."""
+        when = format_time(self._lost_since or time.time_ns())
+        return self._appender.gap(self._gap_kind, reason.encode(errors="replace"), when)
+
+    def forget_losses(self) -> None:
+        """Call this once their gap is written or held."""
+        self.lost = self._lost_since = 0

@@ -18,7 +18,7 @@ from starlette.background import BackgroundTask
 from starlette.responses import StreamingResponse
 from starlette.routing import Route
 
-from keelmark.capture.sdk.strays import strays
+from keelmark.capture.sdk.context import strays
 from keelmark.store.log import StoreLog
 from support.cli import eventually, keelmark
 from support.node import run_node

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from keelmark.capture.sdk.exchange import Exchange
+from keelmark.capture.sdk.clients import Exchange
 from support.cli import keelmark
 from support.node import run_node
 from support.sdk import fields, intact, ledger_bytes, sent_bodies

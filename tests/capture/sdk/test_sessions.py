@@ -129,7 +129,7 @@ def test_importing_the_package_loads_nothing_else_and_recording_loads_no_heavy_l
 import sys, keelmark
 print([name for name in sys.modules if name.startswith("keelmark.")])
 keelmark.Recorder().session().record_tool(str)(1)
-print(sorted({"click", "cryptography", "httpx2", "re2", "asyncio"} & set(sys.modules)))
+print(sorted({"click", "cryptography", "httpx2", "re2", "asyncio", "sqlite3", "orjson"} & set(sys.modules)))
 """
     assert run_python(script).stdout == "[]\n[]\n"
 

@@ -3,15 +3,15 @@ import dataclasses
 import datetime
 import functools
 import inspect
+import json
 import threading
 import typing
 
-import orjson
 import pydantic
 import pytest
 
 from keelmark.capture.sdk import values
-from support.sdk import events, fields, intact, run_python
+from support.sdk import events, fields, intact
 
 
 def test_arguments_are_named_and_kept_as_they_were_at_the_call(recorder):
@@ -165,7 +165,6 @@ ODD_VALUES = {
     "pydantic": (Account(user="ada", password="hidden"), {"user": "ada"}),
     "deep": (nested(150, 0), nested(100, "<too deep>")),
     "deeper": (nested(5000, 0), nested(100, "<too deep>")),
-    "fragment": ([fragment := orjson.Fragment(b"[")], [repr(fragment)]),
     "lock": (lock := threading.Lock(), repr(lock)),
 }
 
@@ -180,22 +179,17 @@ def test_no_value_raises_or_spoils_the_ledger(recorder, name):
     assert len(events(s)) == 6 and not intact(s).gaps
 
 
-def test_values_that_crash_orjson_are_recorded(monkeypatch):
-    monkeypatch.setenv("PYTHONMALLOC", "debug")  # Aborts on any write past a buffer.
-    run_python("""
-import functools, json
-from keelmark.capture.sdk.values import encode
-for size in range(400):
-    value = ["x" * 200] * size + [-1.2345678901234567e-300] * 100
-    assert json.loads(encode(value)) == value
-assert b"<too deep>" in encode(functools.reduce(lambda rest, _: (1.5, rest), range(5000), ()))
-""")
+def test_what_json_has_is_written_as_the_standard_library_writes_it():
+    scalars = [None, True, False, 0, -(2**70), 1.5, -1.2345678901234567e-300, 1e22, "", 'é\x00\x7f\u2028"\\\n😀']
+    for value in [*scalars, scalars * 400, {str(each): {"in": [each]} for each in scalars}]:
+        assert values.encode(value) == json.dumps(value, ensure_ascii=False, separators=(",", ":")).encode()
+    assert b"<too deep>" in values.encode(functools.reduce(lambda rest, _: (1.5, rest), range(5000), ()))
 
 
 def test_a_value_that_shares_its_parts_many_times_over_is_cut_short(monkeypatch):
     monkeypatch.setattr(values, "MAX_VALUES", 1000)
     encoded = values.encode(functools.reduce(lambda half, _: [half, half], range(60), 0))
-    assert b"<too many values>" in encoded and orjson.loads(encoded) and len(encoded) < 10_000
+    assert b"<too many values>" in encoded and json.loads(encoded) and len(encoded) < 10_000
 
 
 def test_an_iterator_is_not_used_up_and_an_unprintable_exception_is_raised(recorder):

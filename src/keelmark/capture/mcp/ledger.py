@@ -13,6 +13,7 @@ from keelmark.proof.errors import KeelmarkError, explain
 from keelmark.proof.line import encode_payload, format_time
 from keelmark.store.append import Appender, Entry
 from keelmark.store.detach import SETTLE, fork_detached
+from keelmark.store.resident import Unwritten
 from keelmark.store.spool import spool
 from keelmark.store.store import Store
 
@@ -26,22 +27,21 @@ MAX_HELD_BYTES = 32 << 20  # While the store cannot be written. Later records ar
 _NEVER = float("inf")
 
 
-class Ledger:
+class ProxyLedger:
     def __init__(self, store: str | None, session_id: str) -> None:
         self._store = store_folder(store)
         self._appender = Appender(self._store, session_id, "mcp", sha256)
-        self._held: list[Entry] = []
-        self._held_bytes = self._lost = self._lost_since = 0
+        self._unwritten = Unwritten(self._appender, "store_unwritable")
         self._write_at = self._head_at = _NEVER
         self._head_pause = FIRST_HEAD_SECONDS
         self._failing = self._warned = False
 
     def add(self, kind: str, payload: bytes, meta: bytes, when: int) -> None:
-        if self._lost or (self._failing and self._held_bytes > MAX_HELD_BYTES):
-            self._lost, self._lost_since = self._lost + 1, self._lost_since or when
+        if self._unwritten.lost or (self._failing and self._unwritten.held_bytes > MAX_HELD_BYTES):
+            self._unwritten.lose(when)
             return
         self._hold(self._appender.entry(kind, encode_payload(payload)[0], meta, format_time(when)))
-        if self._held_bytes > BATCH_BYTES and not self._failing:
+        if self._unwritten.held_bytes > BATCH_BYTES and not self._failing:
             self._write()
 
     def gap(self, kind: str, kept: bytes, when: int) -> None:
@@ -61,46 +61,46 @@ class Ledger:
     def close(self) -> None:
         self._write()
         if self._failing:
-            lost = len(self._held) + self._lost
+            lost = len(self._unwritten.held) + self._unwritten.lost
             warn(f"{lost:,} records of this session could not be written to {self._store}")
             with suppress(OSError):
                 spool(self._appender, self._loss(lost))
         self._settle("SessionEnd")
 
     def _hold(self, entry: Entry) -> None:
-        self._held.append(entry)
-        self._held_bytes += len(entry[2])
+        self._unwritten.hold(entry)
         self._write_at = min(self._write_at, time.monotonic() + SYNC_SECONDS)
 
     def _loss(self, count: int) -> Entry:
         reason = f"The store could not be written, so {count:,} records of traffic that was relayed are missing."
-        return self._appender.gap("store_unwritable", reason.encode(), format_time(self._lost_since or time.time_ns()))
+        return self._unwritten.gap(reason)
 
     def _write(self) -> None:
         try:
             Store(self._store).create()
             if self._failing:
                 self._skip_what_was_written()
-            self._appender.append(self._held)
+            self._appender.append(self._unwritten.held)
         except (OSError, KeelmarkError) as error:
             if not self._warned:
                 warn(f"cannot record: {explain(error)}. Traffic still flows, and recording resumes when it can")
             self._failing = self._warned = True
             self._write_at = time.monotonic() + RETRY_SECONDS
             return
-        self._held, self._held_bytes, self._failing, self._write_at = [], 0, False, _NEVER
+        self._unwritten.release(len(self._unwritten.held))
+        self._failing, self._write_at = False, _NEVER
         self._head_at = min(self._head_at, time.monotonic() + self._head_pause)
-        if self._lost:
-            self._hold(self._loss(self._lost))
-            self._lost = self._lost_since = 0
+        if self._unwritten.lost:
+            self._hold(self._loss(self._unwritten.lost))
+            self._unwritten.forget_losses()
             self._write()
 
     def _skip_what_was_written(self) -> None:
         """A failed append may have left some of its records in the ledger."""
         self._appender.append([], durable=False)
-        digests = [digest in self._appender.last_opening for _, digest, _ in self._held]
+        digests = [digest in self._appender.last_opening for _, digest, _ in self._unwritten.held]
         if True in digests:
-            del self._held[: digests.index(True) + 1]
+            self._unwritten.release(digests.index(True) + 1)
 
     def _settle(self, reason: str) -> None:
         with suppress(OSError):
@@ -108,3 +108,6 @@ class Ledger:
         with suppress(OSError):
             if os.path.isdir(self._appender.folder):
                 fork_detached(SETTLE, self._store, self._appender.folder, reason)
+
+
+Ledger = ProxyLedger

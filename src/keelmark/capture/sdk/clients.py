@@ -1,18 +1,88 @@
-"""Records an OpenAI or Anthropic client where it hands each attempt to `httpx` or `httpx2`."""
+"""Records model calls. An OpenAI or Anthropic client is recorded where it hands each attempt to `httpx` or `httpx2`."""
 
 from __future__ import annotations
 
 import re
 import sys
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import suppress
 from functools import cache, partial
 from typing import Any, TypeVar
 
-from keelmark.capture.sdk.context import Owner
-from keelmark.capture.sdk.credentials import keys_in_request
-from keelmark.capture.sdk.exchange import Exchange
+from keelmark.capture.sdk.context import Owner, SessionState
+from keelmark.capture.sdk.values import describe_error, encode, keys_in_request, without_keys
 from keelmark.formats.sdk.frames import event_frames
+from keelmark.proof.line import encode_payload
+
+MAX_ERROR_CHARS = 2000
+
+
+class Exchange:
+    """Records one request to a model, and exactly one response to it, however it ends."""
+
+    def __init__(self, session: SessionState, body: bytes, about: dict[str, Any]) -> None:
+        """Records the request. `about` goes into its `meta`."""
+        self._session = session
+        self.meta: dict[str, Any] = {"call": session.ledger.new_call_id()[1:-1].decode()}
+        self.chunks: list[bytes] = []
+        self.decode: Callable[[bytes], bytes] = bytes
+        self.credentials: Callable[[], list[str]] = list
+        self._recorded = -1  # How many chunks the response's record holds.
+        self._done = False
+        request = session.history.shorten(self.meta["call"], body)
+        payload, copies = request.stored()
+        meta = encode(self.meta | about | ({"base": request.base, "copy": copies} if copies else {}))
+        if self._record("llm.request", meta, payload):
+            session.history.remember(request)
+
+    def _record(self, kind: str, meta: bytes, payload: bytes) -> bool:
+        return self._session.ledger.record(kind, b'"meta":%b,%b' % (meta, encode_payload(payload)[0]))
+
+    def stay_open(self) -> None:
+        """The body comes later. If it never does, closing the session records what there is."""
+        self._session.open_streams.add(self.interrupt)
+
+    def interrupt(self) -> None:
+        self._respond("session_closed", None)
+
+    def finish(self, *, cut: bool = False, error: BaseException | None = None) -> None:
+        """`cut` says that the caller stopped before the end of the body. Only the first call counts."""
+        if not self._done:
+            self._done = True
+            self._respond("closed" if cut else "", error)
+            self.chunks = []
+
+    def _respond(self, cut: str, error: BaseException | None) -> None:
+        self._session.open_streams.discard(self.interrupt)
+        if self._recorded == len(self.chunks):
+            return
+        meta = dict(self.meta)
+        if cut:
+            meta["cut"] = cut
+        if self._recorded >= 0:
+            meta["again"] = True
+        self._recorded = len(self.chunks)
+        try:
+            body = self.decode(b"".join(self.chunks))
+            if error is not None:
+                meta["error"] = describe_error(error)
+            if error is not None or meta.get("status", 0) >= 400:
+                body = self._without_credentials(meta, body)
+            self._record("llm.response", encode(meta), body)
+        except Exception as failure:
+            self._session.ledger.failed("a model's response", failure)
+
+    def _without_credentials(self, meta: dict[str, Any], body: bytes) -> bytes:
+        keys = self.credentials()
+        if error := meta.get("error"):
+            error["message"] = _shortened(without_keys(error["message"], keys))
+        return without_keys(body.decode("latin-1"), keys).encode("latin-1")
+
+
+def _shortened(message: str) -> str:
+    """At a space, since half a secret would no longer be recognised."""
+    return message if len(message) <= MAX_ERROR_CHARS else message[:MAX_ERROR_CHARS].rpartition(" ")[0]
+
 
 Client = TypeVar("Client")
 
@@ -104,7 +174,7 @@ def _begin(owner: Owner, request: Any) -> Exchange | None:
         if session is None:
             return None
         about = {"method": request.method, "url": f"{url.scheme}://{url.netloc.decode()}{path}"[:2000]}
-        body = getattr(request, "_content", None) if is_model else None
+        body = _content(request) if is_model else None
         if body is None:
             about["body"] = "omitted"
         exchange = Exchange(session, body or b"", about)
@@ -118,13 +188,22 @@ def _begin(owner: Owner, request: Any) -> Exchange | None:
         return None
 
 
+def _content(message: Any) -> bytes | None:
+    """The body of a request or a response, unless it is a stream that has not been read."""
+    try:
+        content: bytes = message.content
+    except RuntimeError:  # httpx and httpx2 each have their own subclasses for this.
+        return None
+    return content
+
+
 def _observe(exchange: Exchange, response: Any, tap: type[_Tap]) -> Any:
     exchange.meta["status"] = response.status_code
-    content = getattr(response, "_content", None)
+    content = _content(response)
     if "body" in exchange.meta:
         exchange.finish()
         return response
-    is_json = content is not None and content[:1] == b"{"  # Looking a header up takes longer.
+    is_json = content is not None and content[:1] == b"{"  # Whatever its header says.
     streamed = not is_json and _STREAM_TYPE.search(response.headers.get("content-type", ""))
     if streamed:
         exchange.meta["stream"] = True

@@ -20,7 +20,7 @@ _AFTER_ITEM = re.compile(r"\s*(?:,\s*(?=\{)|(\]))")
 _scan = JSONDecoder().raw_decode
 
 
-class Request:
+class SentRequest:
     """A request body, and where its values are. `text` has one character for each byte."""
 
     def __init__(self, call: str, body: bytes) -> None:
@@ -34,7 +34,7 @@ class Request:
         self.replaces = ""  # The base, if all its messages are here too.
         self.opening = self.text[:BLOCK_BYTES]
 
-    def compare(self, base: Request) -> None:
+    def compare(self, base: SentRequest) -> None:
         """Raises ValueError unless the body is a JSON object. What repeats is compared, and never parsed."""
         text, at = self.text, 0
         while member := _MEMBER.match(text, at):
@@ -60,7 +60,7 @@ class Request:
             raise ValueError("too many pieces")
         self.base = base.call
 
-    def _compare_messages(self, base: Request, at: int) -> int:
+    def _compare_messages(self, base: SentRequest, at: int) -> int:
         """Each of the base's messages is used at most once and in order, so one that is said again is stored again."""
         text, index, searches = self.text, 0, MAX_SEARCHES
         while True:
@@ -88,7 +88,7 @@ class Request:
                     self._keep_last_message(count)
                 return at
 
-    def _run_length(self, base: Request, index: int, at: int) -> int:
+    def _run_length(self, base: SentRequest, index: int, at: int) -> int:
         """How many of the base's messages, from `index` on, are at `at`. Steps grow, so a short run costs little."""
         reached, step, done = index, 1, 0
         while step and reached < len(base.starts):
@@ -100,14 +100,14 @@ class Request:
                 step = (ahead - reached) // 2
         return reached - index
 
-    def _repeat(self, base: Request, index: int, count: int, at: int) -> int:
+    def _repeat(self, base: SentRequest, index: int, count: int, at: int) -> int:
         starts, ends = base.starts[index : index + count], base.ends[index : index + count]
         self.repeats.append((at, starts[0], ends[-1] - starts[0]))
         if count == len(base.starts):
             self.replaces = base.call
         shift = at - starts[0]
-        self.starts += map(shift.__add__, starts) if shift else starts
-        self.ends += map(shift.__add__, ends) if shift else ends
+        self.starts += [start + shift for start in starts]
+        self.ends += [end + shift for end in ends]
         return self.ends[-1]
 
     def _keep_last_message(self, count: int) -> None:
@@ -126,7 +126,7 @@ class Request:
             done = at + length
         return "0".join([*pieces, self.text[done:]]).encode("latin-1"), copies
 
-    def shared_blocks(self, other: Request) -> int:
+    def shared_blocks(self, other: SentRequest) -> int:
         low, high = 0, min(len(self.text), len(other.text)) // BLOCK_BYTES
         while low < high:
             middle = (low + high + 1) // 2
@@ -137,25 +137,25 @@ class Request:
         return low
 
 
-_NOTHING = Request("", b"")
+_NOTHING = SentRequest("", b"")
 
 
 class History:
     """A session's latest requests, newest first. Threads need no lock: any recorded request is a valid base."""
 
     def __init__(self) -> None:
-        self._bases: list[Request] = []
+        self._bases: list[SentRequest] = []
 
-    def shorten(self, call: str, body: bytes) -> Request:
-        request, bases = Request(call, body), self._bases
+    def shorten(self, call: str, body: bytes) -> SentRequest:
+        request, bases = SentRequest(call, body), self._bases
         alike = [base for base in bases if base.opening == request.opening] or bases[:1] or [_NOTHING]
         try:
             request.compare(max(alike, key=request.shared_blocks) if len(alike) > 1 else alike[0])
         except (ValueError, RecursionError):
-            return Request(call, body)
+            return SentRequest(call, body)
         return request
 
-    def remember(self, request: Request) -> None:
+    def remember(self, request: SentRequest) -> None:
         """Call this once the request is in the ledger."""
         if not request.values and not request.starts:
             return

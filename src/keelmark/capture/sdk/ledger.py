@@ -3,21 +3,28 @@
 from __future__ import annotations
 
 import itertools
+import logging
 import os
 import threading
 import time
 import weakref
+from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 
-from keelmark.capture.sdk.syncing import syncer
-from keelmark.capture.sdk.trouble import warn
 from keelmark.capture.sdk.values import encode
-from keelmark.proof.line import MAX_JSON_PARTS, MAX_PAYLOAD_BYTES, encode_payload, format_time, has_too_many_parts
+from keelmark.proof.line import MAX_JSON_PARTS, MAX_PAYLOAD_BYTES, encode_payload, has_too_many_parts
 from keelmark.store.append import DamagedTailError, Entry
 from keelmark.store.layout import note_error
-from keelmark.store.resident import ResidentAppender
+from keelmark.store.resident import ResidentAppender, Unwritten
 from keelmark.store.spool import mark_loss, spool, write_spooled
+
+
+def warn(message: str) -> None:
+    """The recorder logs its own failures, instead of raising them into the agent."""
+    with suppress(Exception):  # A handler may write to the disk that is full.
+        logging.getLogger("keelmark").warning("keelmark: %s", message)
+
 
 LOCK_PATIENCE = 0.25  # Seconds. After that, events wait in the spool instead of the agent waiting.
 
@@ -25,7 +32,7 @@ _JSON = b'"json":'
 _MISSED_CALL = b"At least one call ran outside every session, and was not recorded. It may have been this session's."
 
 
-class Ledger:
+class SdkLedger:
     def __init__(self, store: str, session_id: str) -> None:
         self._store = store
         self._appender = ResidentAppender(store, session_id, "sdk")
@@ -36,16 +43,18 @@ class Ledger:
         _ledgers.add(self)
 
     def reset(self) -> None:
-        """Also in a fork, which must not share its parent's lock or call ids, or report its parent's losses."""
+        """A fork calls this too: it must not share its parent's lock or call ids, or report its parent's losses."""
         self._appender.close()
         self._mutex = threading.RLock()
         self._writing = self._spooled = self.unsynced = False
         self._patience = LOCK_PATIENCE
-        self._held: list[Entry] = []  # The session's start and config, while they cannot be written.
-        self._lost, self._cause, self._appender.loss_mark = 0, "", ""
-        self._lost_since = ""  # The gap's time, so that a timeline has it where the events are missing.
-        # Gives a JSON string that is unique among all the session's writers.
-        self.new_call_id = map(f'"{os.urandom(5).hex()}-%d"'.encode().__mod__, itertools.count(1)).__next__
+        self._unwritten = Unwritten(self._appender, "events_lost")
+        self._cause = self._appender.loss_mark = ""
+        self._writer_id, self._call_numbers = os.urandom(5).hex().encode(), itertools.count(1)
+
+    def new_call_id(self) -> bytes:
+        """Returns a JSON string that is unique among all the session's writers."""
+        return b'"%b-%d"' % (self._writer_id, next(self._call_numbers))
 
     def record(self, kind: str, members: bytes) -> bool:
         """True if the record will survive `kill -9`. `members` is `"json":…`, after any `"meta":…,`."""
@@ -55,13 +64,14 @@ class Ledger:
             if members.startswith(_JSON) and has_too_many_parts(members.decode("latin-1")):
                 return self.record(kind, encode_payload(members[len(_JSON) :])[0])  # As text, which readers accept.
         with self._mutex:
+            entry = self._appender.entry(kind, members)
             if self._writing:
-                return self._record_meanwhile(self._appender.entry(kind, members))
+                return self._record_meanwhile(entry)
             self._writing = True
             try:
-                if not self._spooled and self._appender.add_quickly(kind, members):
+                if not self._spooled and self._appender.add_quickly(entry):
                     return True
-                return self._add(self._appender.entry(kind, members))
+                return self._add(entry)
             finally:
                 self._writing = False
                 if not self.unsynced:
@@ -89,7 +99,7 @@ class Ledger:
         self.record("gap", b'"meta":{"gap":"%b"},%b' % (kind.encode(), encode_payload(kept)[0]))
 
     def failed(self, what: str, error: Exception) -> None:
-        """For a fault in the recorder itself."""
+        """Record a fault in the recorder itself as a gap."""
         reason = f"The recorder could not record {what}: {type(error).__name__}."
         self.warn_once(reason)
         self._record_gap("recorder_error", reason.encode())
@@ -122,13 +132,13 @@ class Ledger:
         return True
 
     def _catch_up(self) -> None:
-        while self._held:
-            self._write(self._held[:1])
-            del self._held[0]
-        if self._lost:
-            reason = f"{self._lost} of the session's events could not be written: {self._cause}."
-            self._write([self._appender.gap("events_lost", reason.encode(errors="replace"), self._lost_since)])
-            self._lost = 0
+        while self._unwritten.held:
+            self._write(self._unwritten.held[:1])
+            self._unwritten.release(1)
+        if self._unwritten.lost:
+            reason = f"{self._unwritten.lost} of the session's events could not be written: {self._cause}."
+            self._write([self._unwritten.gap(reason)])
+            self._unwritten.forget_losses()
         if self._appender.loss_mark:
             with suppress(OSError):
                 os.unlink(self._appender.loss_mark)
@@ -147,19 +157,17 @@ class Ledger:
                 write_spooled(self._appender, entry, durable=False)
 
     def _lose(self, entry: Entry, error: Exception) -> None:
-        if entry[0].endswith((b'"session.start"', b'"config"')) and len(self._held) < 2:
-            self._held.append(entry)  # Later records would mean little without these.
+        if entry[0].endswith((b'"session.start"', b'"config"')) and len(self._unwritten.held) < 2:
+            self._unwritten.hold(entry)  # Later records would mean little without these.
         else:
-            if not self._lost:
-                self._lost_since = format_time(time.time_ns())
-            self._lost += 1
+            self._unwritten.lose(time.time_ns())
         self._cause = getattr(error, "strerror", None) or repr(error)
         self.warn_once(f"cannot write to {self.folder}: {self._cause}. The agent goes on; a gap will be recorded.")
         self._mark_loss()
 
     def _mark_loss(self) -> None:
         """If this process dies before the disk is back, the next writer records the gap."""
-        if self._lost and not self._appender.loss_mark:
+        if self._unwritten.lost and not self._appender.loss_mark:
             with suppress(OSError):
                 self._appender.loss_mark = mark_loss(self._appender)
 
@@ -197,7 +205,7 @@ class Ledger:
             self._appender.close()
 
 
-_ledgers: weakref.WeakSet[Ledger] = weakref.WeakSet()
+_ledgers: weakref.WeakSet[SdkLedger] = weakref.WeakSet()
 
 
 def _after_fork() -> None:
@@ -207,3 +215,59 @@ def _after_fork() -> None:
 
 
 os.register_at_fork(after_in_child=_after_fork)
+
+
+SYNC_PAUSE = 0.1  # Seconds.
+REST_AFTER = 5.0
+MAX_OPEN_LEDGERS = 32  # Each takes two of the agent's file descriptors.
+
+
+class Syncer:
+    """Syncs the ledgers that were written to and closes idle ones, in a thread that lives only meanwhile."""
+
+    def __init__(self) -> None:
+        self.reset()
+
+    def reset(self) -> None:
+        self.open: weakref.WeakSet[SdkLedger] = weakref.WeakSet()
+        self._due: deque[SdkLedger] = deque()
+        self._running = threading.Lock()
+
+    def has_room(self, ledger: SdkLedger) -> bool:
+        """Whether it may keep its files open."""
+        if len(self.open) < MAX_OPEN_LEDGERS:
+            self.open.add(ledger)
+        return ledger in self.open
+
+    def watch(self, ledger: SdkLedger) -> None:
+        self._due.append(ledger)
+        self._start()
+
+    def sync_now(self) -> None:
+        for ledger in self._due.copy():
+            if ledger.unsynced:
+                ledger.sync()
+
+    def _start(self) -> None:
+        if self._due and self._running.acquire(blocking=False):
+            try:
+                threading.Thread(target=self._run, name="keelmark-sync", daemon=True).start()
+            except RuntimeError:  # The interpreter is exiting. Closing the session syncs it.
+                self._running.release()
+
+    def _run(self) -> None:
+        idle_since: dict[SdkLedger, float] = {}
+        while self._due or idle_since:
+            time.sleep(SYNC_PAUSE)
+            for _ in range(len(self._due)):
+                if self._due[0].unsynced:
+                    self._due[0].sync()
+                idle_since[self._due.popleft()] = time.monotonic()
+            for ledger, since in list(idle_since.items()):
+                if ledger not in self.open or (time.monotonic() - since > REST_AFTER and ledger.rest()):
+                    del idle_since[ledger]
+        self._running.release()
+        self._start()
+
+
+syncer = Syncer()

@@ -4,13 +4,11 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from keelmark.capture.sdk.wrapping import Wrapping
+from keelmark.capture.sdk.session import Session, Wrapping
+from keelmark.capture.sdk.signing import signer
 from keelmark.folders import store_folder
-
-if TYPE_CHECKING:
-    from keelmark.capture.sdk.session import Session
 
 
 class Recorder(Wrapping):
@@ -24,12 +22,8 @@ class Recorder(Wrapping):
 
         With the `id` of an earlier session, that session grows.
         """
-        from keelmark.capture.sdk.session import Session
-
         return Session(self.store, name, config, id)
 
     def flush(self, timeout: float = 30) -> bool:
         """Wait for the heads of closed sessions. False if one could not be signed, or not within `timeout` seconds."""
-        from keelmark.capture.sdk.signing import signer
-
         return signer.confirm(self.store, timeout)

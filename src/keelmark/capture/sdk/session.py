@@ -4,30 +4,84 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import partial
-from typing import TYPE_CHECKING, Any, Self, TypeVar
+from inspect import currentframe
+from types import FrameType, TracebackType
+from typing import Any, Self, TypeVar, overload
 
 from keelmark import __version__
-from keelmark.capture.sdk.binding import bind
-from keelmark.capture.sdk.context import entered, is_generator, left, open_sessions, running_generators
-from keelmark.capture.sdk.exchange import Exchange
-from keelmark.capture.sdk.handovers import follow_handovers
+from keelmark.capture.sdk.clients import Client, wrap_client
+from keelmark.capture.sdk.context import (
+    Owner,
+    SessionState,
+    entered,
+    is_generator,
+    left,
+    open_sessions,
+    running_generators,
+)
+from keelmark.capture.sdk.handovers import bind, follow_handovers
 from keelmark.capture.sdk.history import History
-from keelmark.capture.sdk.ledger import Ledger
 from keelmark.capture.sdk.signing import CLOSE_PATIENCE, Due, signer
-from keelmark.capture.sdk.tools import ToolCall
+from keelmark.capture.sdk.tools import ToolCall, wrap_tool
 from keelmark.capture.sdk.values import describe_error, encode
-from keelmark.capture.sdk.wrapping import Wrapping
 from keelmark.store.layout import MAX_SESSION_ID_CHARS
 
-if TYPE_CHECKING:
-    from types import FrameType, TracebackType
+Tool = TypeVar("Tool", bound=Callable[..., Any])
+
+
+class Wrapping:
+    """What a recorder and a session have in common. A recorder's wrappers record only inside a `with` block."""
+
+    store: str
+
+    def _session(self) -> SessionState | None:
+        return None
+
+    def _owner(self) -> Owner:
+        follow_handovers()
+        return Owner(self.store, self._session())
+
+    def wrap(self, client: Client) -> Client:
+        """Record the calls of an OpenAI or Anthropic client, sync or async. Returns a client of the same type."""
+        return wrap_client(client, self._owner())
+
+    @overload
+    def record_tool(self, function: Tool, /, *, name: str | None = None) -> Tool: ...
+    @overload
+    def record_tool(self, /, *, name: str | None = None) -> Callable[[Tool], Tool]: ...
+    def record_tool(self, function: Any = None, /, *, name: str | None = None) -> Any:
+        """Decorate a function, coroutine or generator, to record its arguments and its result or exception."""
+        if function is None:
+            return lambda function: wrap_tool(function, name, self._owner())
+        if not callable(function) and not isinstance(function, classmethod):
+            raise TypeError("record_tool takes a function; to name the tool, write record_tool(name=...)")
+        return wrap_tool(function, name, self._owner())
+
+    def langchain(self) -> Any:
+        """A handler for LangChain or LangGraph: `graph.invoke(state, {"callbacks": [s.langchain()]})`."""
+        from keelmark.capture.sdk.frameworks.langchain import Callbacks
+
+        return Callbacks(self._owner())
+
+    def openai_agents(self) -> Any:
+        """Hooks for the OpenAI Agents SDK: `Runner.run(agent, prompt, hooks=s.openai_agents())`."""
+        from keelmark.capture.sdk.frameworks.openai_agents import Hooks
+
+        return Hooks(self._owner())
+
+    def pydantic_ai(self) -> Any:
+        """A capability for Pydantic AI: `agent.run(prompt, capabilities=[s.pydantic_ai()])`."""
+        from keelmark.capture.sdk.frameworks.pydantic_ai import Capability
+
+        return Capability(self._owner())
+
 
 Work = TypeVar("Work")
 
 
-class Session(Wrapping):
+class Session(SessionState, Wrapping):
     """Made by `Recorder.session`. Use it in `with` or `async with`, or call `close`."""
 
     def __init__(
@@ -54,16 +108,7 @@ class Session(Wrapping):
         open_sessions.add(self)
 
     def _attach(self, store: str, session_id: str, name: str, parent: Session | None, pid: int) -> None:
-        self.id = session_id
-        self.name = name
-        self.store = store
-        self.parent = parent
-        self.closed = self.was_entered = False
-        self.generator: FrameType | None = None  # The one that holds this session's block.
-        self.suspended: list[Session] = []  # The sessions whose generators were suspended when this one was entered.
-        self.ledger = Ledger(store, session_id)
-        self.history = History()
-        self.open_streams: set[Exchange] = set()
+        super().__init__(store, session_id, name, parent)
         self._pid = pid
         self._due = Due(store, session_id, self.ledger.folder)
 
@@ -100,9 +145,6 @@ class Session(Wrapping):
         """Record a call that cannot be decorated. Give the model's id for it, if there is one."""
         return ToolCall(self, encode(tool), arguments, encode(call_id) if call_id else b"")
 
-    def descends_from(self, other: Session) -> bool:
-        return self.parent is not None and (self.parent is other or self.parent.descends_from(other))
-
     def close(self, error: BaseException | None = None) -> None:
         """Record the end, sync the ledger and add its head. While sessions close in a burst, the head follows later."""
         if self._end(error):
@@ -115,8 +157,8 @@ class Session(Wrapping):
         open_sessions.remove(self)
         if self._pid != os.getpid():  # A fork is leaving the block. The session is its parent's to end.
             return True
-        for exchange in list(self.open_streams):
-            exchange.interrupt()
+        for interrupt in list(self.open_streams):
+            interrupt()
         self.history = History()
         clean = error is None or (isinstance(error, SystemExit) and not error.code)
         end = {"reason": "exit"} if clean or not error else {"reason": "error", "error": describe_error(error)}
@@ -134,12 +176,14 @@ class Session(Wrapping):
             signer.flush(CLOSE_PATIENCE)
 
     def __enter__(self) -> Self:
-        return self._enter(sys._getframe(1))
+        return self._enter(currentframe())
 
-    def _enter(self, caller: FrameType) -> Self:
+    def _enter(self, own: FrameType | None) -> Self:
+        """`own` is the frame of the method that `with` called."""
+        caller = own and own.f_back
         follow_handovers()
         self.was_entered = True
-        self.generator = caller if is_generator(caller) else None
+        self.generator = caller if caller and is_generator(caller) else None
         if in_generators := [session for session in entered.get() if session.generator]:
             running = running_generators(in_generators)
             self.suspended = [session for session in in_generators if session not in running]
@@ -157,7 +201,7 @@ class Session(Wrapping):
         self.close(error)
 
     async def __aenter__(self) -> Self:
-        return self._enter(sys._getframe(1))
+        return self._enter(currentframe())
 
     async def __aexit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
         self._leave()
@@ -171,7 +215,7 @@ class Session(Wrapping):
             await sys.modules["asyncio"].shield(settling)
 
 
-def _in_worker(store: str, session_id: str, name: str, parent: Session | None, pid: int) -> Session:
+def _in_worker(store: str, session_id: str, name: str, parent: Session | None, pid: int) -> SessionState:
     """A fork may have the session already, and wrappers that know it."""
     for session in open_sessions.all():
         if (session.store, session.id) == (store, session_id):

@@ -10,8 +10,7 @@ from collections import deque
 from contextlib import suppress
 from typing import NamedTuple
 
-from keelmark.capture.sdk.syncing import syncer
-from keelmark.capture.sdk.trouble import warn
+from keelmark.capture.sdk.ledger import syncer, warn
 from keelmark.store.failures import describe
 from keelmark.store.layout import LIVE_FILE, note_error
 
@@ -29,7 +28,7 @@ class Due(NamedTuple):
     folder: str
 
 
-class Signer:
+class HeadSigner:
     def __init__(self) -> None:
         self.reset()
 
@@ -149,7 +148,7 @@ class Signer:
             self._changed.wait_for(lambda: not self._signing, CLOSE_PATIENCE)
 
 
-signer = Signer()
+signer = HeadSigner()
 os.register_at_fork(before=signer.before_fork, after_in_child=signer.reset)
 atexit.register(signer.at_exit)
 with suppress(AttributeError, RuntimeError):  # A multiprocessing worker runs these, and not atexit's.

@@ -6,13 +6,10 @@ import functools
 import inspect
 from collections.abc import AsyncGenerator, Callable, Coroutine, Generator
 from types import AsyncGeneratorType, CoroutineType, GeneratorType
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from keelmark.capture.sdk.context import Owner
+from keelmark.capture.sdk.context import Owner, SessionState
 from keelmark.capture.sdk.values import describe_error, encode
-
-if TYPE_CHECKING:
-    from keelmark.capture.sdk.session import Session
 
 Function = Callable[..., Any]
 _LAZY_TYPES = frozenset((CoroutineType, GeneratorType, AsyncGeneratorType))
@@ -23,7 +20,7 @@ class ToolCall:
 
     __slots__ = ("_ledger", "_opening", "yielded")
 
-    def __init__(self, session: Session | None, tool: bytes, arguments: object, call_id: bytes = b"") -> None:
+    def __init__(self, session: SessionState | None, tool: bytes, arguments: object, call_id: bytes = b"") -> None:
         """`tool` and `call_id` are JSON strings. Without a session, nothing is recorded."""
         self._ledger = ledger = session.ledger if session else None
         self.yielded: bytearray | None = None  # A generator's items, each with a comma after it.

@@ -1,49 +1,60 @@
-"""Turns any Python value into strict JSON, within the limits of a record, without raising."""
+"""Turns any Python value or error into strict JSON, within the limits of a record, without raising or leaking a key."""
 
 from __future__ import annotations
 
 import json
 import math
+import os
+import re
 from binascii import b2a_base64
 from collections import deque
 from collections.abc import Iterable, Mapping
+from dataclasses import fields
 from enum import Enum
 from json.encoder import encode_basestring
 from typing import Any
 
-import orjson
-
-from keelmark.capture.sdk.credentials import keys_in_environment, without_keys
 from keelmark.proof.line import MAX_JSON_DEPTH
+
+MIN_KEY_CHARS = 8
+
+_CREDENTIAL_HEADER = "auth|key|token|secret|cookie"
+_quoted: deque[str] = deque(maxlen=100)  # The exception is recorded later, with no request at hand.
+
+
+def keys_in_request(request: Any) -> list[str]:
+    values = [value for name, value in request.headers.items() if re.search(_CREDENTIAL_HEADER, name)]
+    values += [request.url.password, *request.url.params.values()]
+    return [word for value in values for word in value.split()]
+
+
+def keys_in_environment() -> list[str]:
+    """Where a framework's own client finds its key."""
+    return [os.environ.get(name, "") for name in list(os.environ) if name.endswith(("_API_KEY", "_AUTH_TOKEN"))]
+
+
+def without_keys(text: str, keys: Iterable[str]) -> str:
+    """A server that refuses a key may quote it, and the client's exception quotes that."""
+    _quoted.extend([key for key in keys if len(key) >= MIN_KEY_CHARS and key in text and key not in _quoted])
+    for key in list(_quoted):
+        text = text.replace(key, "*" * len(key))
+    return text
+
 
 MAX_DEPTH = MAX_JSON_DEPTH - 20  # Leaves room for the record around the value.
 MAX_INTEGER_BITS = 2000  # Python can be set to refuse integers of more than 640 digits.
 MAX_VALUES = 5_000_000  # Bounds the walk over a structure that shares its parts many times over.
 
-_SCALARS = frozenset((str, int, bool, type(None)))  # Not float: orjson writes NaN as null.
+_CONSTANTS = {None: "null", True: "true", False: "false"}
 _WRITTEN_AS_TEXT = ("datetime", "uuid", "decimal", "pathlib", "ipaddress")  # The types of these modules.
 # What frameworks pass to a tool beside its arguments. It holds the whole run, and the program's own clients.
 _RUN_CONTEXTS = ("RunContext", "RunContextWrapper", "ToolContext", "ToolRuntime")
 
 
 def encode(value: object) -> bytes:
-    return _encode_flat(value) or _Walk().encode(value)
-
-
-def _encode_flat(value: Any) -> bytes:
-    """A scalar, or a dict of them, or else nothing. Given lists, orjson 3.13 can write past its buffer and crash."""
-    try:
-        kind = type(value)
-        if kind in _SCALARS or (kind is dict and _SCALARS.issuperset(map(type, value.values()))):
-            return orjson.dumps(value)
-        return orjson.dumps(value) if kind is float and math.isfinite(value) else b""
-    except Exception:  # A lone surrogate, an integer past 64 bits, or a key that is no string.
-        return b""
-
-
-def _quote(text: str) -> bytes:
     """A lone surrogate becomes the escape that JSON has for it."""
-    return _encode_flat(text) or encode_basestring(text).encode("utf-8", "backslashreplace")
+    text = encode_basestring(value) if type(value) is str else _Walk().encode(value)
+    return text.encode("utf-8", "backslashreplace")
 
 
 def describe(value: object) -> str:
@@ -68,76 +79,82 @@ class _Walk:
         self._within: set[int] = set()
         self._left = MAX_VALUES
 
-    def encode(self, value: Any) -> bytes:
+    def encode(self, value: Any) -> str:
+        kind = type(value)
+        if kind is str:
+            return encode_basestring(value)
+        if kind is int and value.bit_length() <= MAX_INTEGER_BITS:
+            return str(value)
+        if kind is bool or value is None:
+            return _CONSTANTS[value]
+        if kind is float:
+            return repr(value) if math.isfinite(value) else f'"{json.dumps(value)}"'
         if id(value) in self._within:
-            return b'"<cycle>"'
+            return '"<cycle>"'
         if len(self._within) >= MAX_DEPTH:
-            return b'"<too deep>"'
+            return '"<too deep>"'
         self._within.add(id(value))
         try:
             return self._convert(value)
         except Exception:
-            return _quote(describe(value))
+            return encode_basestring(describe(value))
         finally:
             self._within.discard(id(value))
 
-    def _convert(self, value: Any) -> bytes:
+    def _convert(self, value: Any) -> str:
         kind = type(value)  # Not isinstance(), which a proxy or a mock can answer falsely.
         if kind is dict:
             return self._object(value)
         if issubclass(kind, (list, tuple, set, frozenset, deque)):
-            return b"[%b]" % self._join((b"", each) for each in list(value))
+            return "[" + self._join(("", each) for each in list(value)) + "]"
         if issubclass(kind, Enum):
             return self.encode(value.value)
         if issubclass(kind, str):
-            return _quote(str.__str__(value))
+            return encode_basestring(str.__str__(value))
         if issubclass(kind, int):
             number = int.__int__(value)  # As with str, whatever a subclass overrides.
-            return b"%d" % number if number.bit_length() <= MAX_INTEGER_BITS else _quote(hex(number))
+            return str(number) if number.bit_length() <= MAX_INTEGER_BITS else encode_basestring(hex(number))
         if issubclass(kind, float):
-            return _encode_flat(float.__float__(value)) or _quote(json.dumps(value))
+            return self.encode(float.__float__(value))
         if issubclass(kind, (bytes, bytearray, memoryview)):
-            return encode(_plain_bytes(bytes(value)))
+            return self.encode(_plain_bytes(bytes(value)))
         if issubclass(kind, Mapping):
             return self._object(value)
         if kind.__name__ in _RUN_CONTEXTS and kind.__module__.startswith(("agents.", "pydantic_ai.", "langgraph.")):
-            return _quote(f"<{kind.__name__}>")
+            return encode_basestring(f"<{kind.__name__}>")
         if hasattr(kind, "model_fields") and hasattr(kind, "model_dump"):
             # Field by field: model_dump() would run serialisers, and use up an iterable field.
             hidden = [name for name, field in kind.model_fields.items() if not field.repr]
             return self._object({name: each for name, each in value if name not in hidden})
         if hasattr(kind, "__dataclass_fields__"):
-            from dataclasses import fields  # Slow to import, but whoever made the value has done so.
-
             shown = [field.name for field in fields(kind) if field.repr]
             return self._object({name: getattr(value, name, None) for name in shown})
         if issubclass(kind, BaseException):
-            return encode(describe_error(value))
+            return self.encode(describe_error(value))
         if kind.__module__.partition(".")[0] in _WRITTEN_AS_TEXT:
-            return _quote(value.isoformat() if hasattr(kind, "isoformat") else str(value))
+            return encode_basestring(value.isoformat() if hasattr(kind, "isoformat") else str(value))
         if kind.__module__ == "numpy" and hasattr(kind, "tolist"):
             return self.encode(value.tolist())
-        return _quote(describe(value))
+        return encode_basestring(describe(value))
 
-    def _object(self, value: Mapping[Any, Any]) -> bytes:
+    def _object(self, value: Mapping[Any, Any]) -> str:
         named: dict[str, Any] = {}
         for key, each in list(value.items()):
             name = key if type(key) is str else str.__str__(key if issubclass(type(key), str) else describe(key))
             while name in named:  # Such as 1 and "1".
                 name = f"{name} ({len(named)})"
             named[name] = each
-        return b"{%b}" % self._join((_quote(name) + b":", each) for name, each in named.items())
+        return "{" + self._join((encode_basestring(name) + ":", each) for name, each in named.items()) + "}"
 
-    def _join(self, members: Iterable[tuple[bytes, object]]) -> bytes:
-        text = bytearray()  # Not a list of pieces: orjson keeps a whole page of memory for each.
+    def _join(self, members: Iterable[tuple[str, object]]) -> str:
+        pieces = []
         for label, each in members:
             self._left -= 1
             if self._left < 0:
-                return bytes(text + label + b'"<too many values>"')
-            text += label
-            text += _encode_flat(each) or self.encode(each)
-            text += b","
-        return bytes(text[:-1])
+                pieces.append(label + '"<too many values>"')
+                break
+            pieces.append(label + self.encode(each))
+        return ",".join(pieces)
 
 
 def _plain_bytes(data: bytes) -> dict[str, str]:

@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 from uuid import UUID
 
 from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.messages import ToolMessage, convert_to_openai_messages
 from langchain_core.tools import ToolException
 
+from keelmark.capture.sdk.context import Owner
 from keelmark.capture.sdk.frameworks.observer import Observer
-
-if TYPE_CHECKING:
-    from keelmark.capture.sdk.context import Owner
 
 # The rest of `invocation_params` is up to each provider's package, and can hold headers.
 _SETTINGS = ("temperature", "top_p", "max_tokens", "stop", "tool_choice", "response_format", "tools")

@@ -4,14 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from keelmark.capture.sdk.exchange import Exchange
+from keelmark.capture.sdk.clients import Exchange
+from keelmark.capture.sdk.context import Owner
 from keelmark.capture.sdk.tools import ToolCall
 from keelmark.capture.sdk.values import encode
-
-if TYPE_CHECKING:
-    from keelmark.capture.sdk.context import Owner
 
 MAX_OPEN_CALLS = 10_000  # A framework may never report the end of a call that failed.
 
@@ -62,7 +60,7 @@ class Observer:
 
     def tool_started(self, key: Hashable, tool: str, arguments: object, call_id: str | None) -> None:
         if session := self._owner.session_for(f"the tool {tool}"):
-            _keep(self._tools, key, session.start_tool(tool, arguments, call_id))
+            _keep(self._tools, key, ToolCall(session, encode(tool), arguments, encode(call_id) if call_id else b""))
 
     def tool_returned(self, key: Hashable, value: object) -> None:
         if call := self._tools.pop(key, None):

@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from agents import RunHooks
 
+from keelmark.capture.sdk.context import Owner
 from keelmark.capture.sdk.frameworks.observer import Observer
 from keelmark.events.event import parsed_if_json
-
-if TYPE_CHECKING:
-    from keelmark.capture.sdk.context import Owner
 
 _FAILURE = "An error occurred while "  # The SDK catches a tool's exception, and hands hooks the text it made of it.
 

@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from pydantic_ai.capabilities import AbstractCapability, CapabilityOrdering
 
+from keelmark.capture.sdk.context import Owner
 from keelmark.capture.sdk.frameworks.observer import Observer
-
-if TYPE_CHECKING:
-    from keelmark.capture.sdk.context import Owner
 
 _ROLES = {"system-prompt": "system", "user-prompt": "user", "text": "assistant"}
 
