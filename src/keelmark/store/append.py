@@ -3,7 +3,17 @@
 import posix
 import time
 
-from keelmark.proof.line import SALT_BYTES, build_body, build_header, build_stamp, encode_payload, format_time
+from keelmark.proof.line import (
+    OPENING_BYTES,
+    SALT_BYTES,
+    build_body,
+    build_header,
+    build_stamp,
+    encode_payload,
+    format_time,
+    header_of,
+    seq_of,
+)
 from keelmark.store.layout import (
     ID_FILE,
     LIVE_FILE,
@@ -24,9 +34,6 @@ if TYPE_CHECKING:
 
 Entry = tuple[bytes, bytes, bytes]  # A record with no place yet: its stamp, its digest in hex, and its body.
 
-_HEADER_START = b'{"v":1,"seq":'
-_DIGEST_KEY = b',"digest":"'
-_OPENING_BYTES = 512  # Holds any header, and the salt after it.
 _KEPT_FRAGMENT_BYTES = 64 << 20
 
 
@@ -145,13 +152,11 @@ class Appender:
 
     def _read_last_header(self, file: int) -> None:
         start = after_last_newline(file, self._end - 1)
-        self.last_opening = opening = posix.pread(file, min(_OPENING_BYTES, self._end - start), start)
-        digest_at = opening.find(_DIGEST_KEY)
-        seq = opening[len(_HEADER_START) : opening.find(b",", len(_HEADER_START))]
-        if not opening.startswith(_HEADER_START) or digest_at < 0 or not seq.isdigit():
+        self.last_opening = opening = posix.pread(file, min(OPENING_BYTES, self._end - start), start)
+        seq, header = seq_of(opening), header_of(opening)
+        if seq is None or not header:
             raise DamagedTailError(0, "its last record is damaged; run `keelmark repair`", self.folder)
-        self._seq = int(seq) + 1
-        self._prev = self._leaf(opening[: digest_at + len(_DIGEST_KEY) + 65])
+        self._seq, self._prev = seq + 1, self._leaf(header)
 
     def _leaf(self, header: bytes) -> bytes:
         return self._sha256(b"\0" + header).hexdigest().encode()  # type: ignore[no-any-return]

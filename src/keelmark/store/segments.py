@@ -13,7 +13,9 @@ from pathlib import Path
 from typing import BinaryIO
 
 from keelmark.proof.errors import BadRecordError, TamperedError
-from keelmark.proof.record import split_lines
+from keelmark.proof.line import OPENING_BYTES
+from keelmark.proof.line import seq_of as seq_of
+from keelmark.proof.record import first_link, split_lines
 from keelmark.store.append import Appender, after_last_newline
 from keelmark.store.layout import LIVE_FILE, SEGMENT_SUFFIX, write_file
 
@@ -26,18 +28,11 @@ SEGMENT_BYTES = 8 << 20  # Of records, before compression.
 SMALL_SEGMENT_BYTES = 128 << 10  # A segment smaller than this on disk takes more records.
 READ_BYTES = 1 << 20
 
-_SEQ = re.compile(rb'\{"v":1,"seq":([0-9]{1,15}),')
-_FIRST_LINK = re.compile(rb'\{"v":1,"seq":0,[^{]*?,"prev":"([0-9a-f]{64})"')
 _ZSTD_OPTIONS: dict[int, int] = {
     zstd.CompressionParameter.compression_level: 3,
     zstd.CompressionParameter.window_log: 23,  # Wide enough to match a hook's content with its row's.
     zstd.CompressionParameter.checksum_flag: 1,
 }
-
-
-def seq_of(line: bytes) -> int | None:
-    found = _SEQ.match(line)
-    return int(found[1]) if found else None
 
 
 def list_segments(folder: Path) -> list[tuple[int, Path]]:
@@ -111,8 +106,7 @@ def written_for(folder: Path) -> bytes:
     with suppress(OSError, zstd.ZstdError, EOFError):
         segments = list_segments(folder)
         with zstd.open(segments[0][1]) if segments else open(folder / LIVE_FILE, "rb") as file:
-            if first := _FIRST_LINK.match(file.read(512)):
-                return bytes.fromhex(first[1].decode())
+            return first_link(file.read(OPENING_BYTES))
     return b""
 
 

@@ -3,11 +3,10 @@
 import posix
 import time
 
-from keelmark.proof.line import MAX_PAYLOAD_BYTES, build_header, format_time
+from keelmark.proof.line import MAX_PAYLOAD_BYTES, build_header, format_time, has_body
 from keelmark.store.append import Appender, Entry
 from keelmark.store.layout import LIVE_FILE, SPOOL_PREFIX, write_file
 
-_SALT_END = len(',"salt":"') + 32
 _TIME_DIGITS = 20
 
 
@@ -57,7 +56,7 @@ def take_in(appender: Appender, file: int, names: list[str]) -> None:
             entry = appender.entry_of(stamp, body)
             if not _is_record(entry):
                 appender.write(file, [appender.gap("lost_event", content[:MAX_PAYLOAD_BYTES], _time_in(name))])
-            elif body[:_SALT_END] not in appender.last_opening:  # Else a writer died just before the unlink.
+            elif not has_body(appender.last_opening, body):  # Else a writer died just before the unlink.
                 appender.write(file, [entry])
             posix.fsync(file)
             posix.unlink(path)

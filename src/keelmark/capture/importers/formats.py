@@ -17,6 +17,7 @@ from keelmark.capture.importers.otel import OtelImporter
 from keelmark.capture.importers.wakeprint import WakeprintImporter
 from keelmark.capture.json_faults import json_fault
 from keelmark.proof.errors import UnreadableError
+from keelmark.proof.line import LINE_START
 
 Format = Importer | Agent
 
@@ -35,7 +36,7 @@ _LOOKS = {
     (b"\xff\xfe\0\0", b"\0\0\xfe\xff"): "It is UTF-32 text; save it as UTF-8",
     (b"\xff\xfe", b"\xfe\xff"): "It is UTF-16 text; save it as UTF-8",
     (b"PK",): "It is a zip file; unpack it, or run `keelmark verify` if it is a keelmark bundle",
-    (b'{"v":1,"seq":',): "It is a keelmark ledger; name its store with --store to read it",
+    (LINE_START,): "It is a keelmark ledger; name its store with --store to read it",
     (b"SQLite format",): "It is an SQLite database",
     (b"\x28\xb5\x2f\xfd", b"BZh", b"\xfd7zXZ"): "It is compressed, and not with gzip; unpack it",
 }

@@ -7,7 +7,7 @@ import time
 from contextlib import suppress
 from hashlib import sha256
 
-from keelmark.capture.mcp.tap import warn
+from keelmark.capture.mcp import warn
 from keelmark.folders import store_folder
 from keelmark.proof.errors import KeelmarkError, explain
 from keelmark.proof.line import encode_payload, format_time
@@ -108,6 +108,3 @@ class ProxyLedger:
         with suppress(OSError):
             if os.path.isdir(self._appender.folder):
                 fork_detached(SETTLE, self._store, self._appender.folder, reason)
-
-
-Ledger = ProxyLedger

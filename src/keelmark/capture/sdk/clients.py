@@ -36,7 +36,7 @@ class Exchange:
             session.history.remember(request)
 
     def _record(self, kind: str, meta: bytes, payload: bytes) -> bool:
-        return self._session.ledger.record(kind, b'"meta":%b,%b' % (meta, encode_payload(payload)[0]))
+        return self._session.ledger.record(kind, encode_payload(payload)[0], meta)
 
     def stay_open(self) -> None:
         """The body comes later. If it never does, closing the session records what there is."""

@@ -13,7 +13,7 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from keelmark.capture.sdk.values import encode
-from keelmark.proof.line import MAX_JSON_PARTS, MAX_PAYLOAD_BYTES, encode_payload, has_too_many_parts
+from keelmark.proof.line import JSON_MEMBER, MAX_JSON_PARTS, MAX_PAYLOAD_BYTES, encode_payload, has_too_many_parts
 from keelmark.store.append import DamagedTailError, Entry
 from keelmark.store.layout import note_error
 from keelmark.store.resident import ResidentAppender, Unwritten
@@ -28,7 +28,6 @@ def warn(message: str) -> None:
 
 LOCK_PATIENCE = 0.25  # Seconds. After that, events wait in the spool instead of the agent waiting.
 
-_JSON = b'"json":'
 _MISSED_CALL = b"At least one call ran outside every session, and was not recorded. It may have been this session's."
 
 
@@ -56,15 +55,16 @@ class SdkLedger:
         """Returns a JSON string that is unique among all the session's writers."""
         return b'"%b-%d"' % (self._writer_id, next(self._call_numbers))
 
-    def record(self, kind: str, members: bytes) -> bool:
-        """True if the record will survive `kill -9`. `members` is `"json":…`, after any `"meta":…,`."""
-        if len(members) > MAX_JSON_PARTS:
-            if len(members) > MAX_PAYLOAD_BYTES:
+    def record(self, kind: str, member: bytes, meta: bytes = b"") -> bool:
+        """True if the record will survive `kill -9`. `member` and `meta` are as `Appender.entry` takes them."""
+        if len(member) > MAX_JSON_PARTS:
+            if len(members := b'"meta":%b,%b' % (meta, member) if meta else member) > MAX_PAYLOAD_BYTES:
                 return self._record_oversized(members)
-            if members.startswith(_JSON) and has_too_many_parts(members.decode("latin-1")):
-                return self.record(kind, encode_payload(members[len(_JSON) :])[0])  # As text, which readers accept.
+            if member.startswith(JSON_MEMBER) and has_too_many_parts(member.decode("latin-1")):
+                as_text = encode_payload(member.removeprefix(JSON_MEMBER))[0]  # Which readers accept.
+                return self.record(kind, as_text, meta)
         with self._mutex:
-            entry = self._appender.entry(kind, members)
+            entry = self._appender.entry(kind, member, meta)
             if self._writing:
                 return self._record_meanwhile(entry)
             self._writing = True
@@ -79,7 +79,7 @@ class SdkLedger:
                     syncer.watch(self)
 
     def record_fields(self, kind: str, fields: object) -> None:
-        self.record(kind, _JSON + encode(fields))
+        self.record(kind, JSON_MEMBER + encode(fields))
 
     def _record_meanwhile(self, entry: Entry) -> bool:
         """A signal handler or a finaliser has interrupted this thread's own write, and may never return to it."""
@@ -96,7 +96,7 @@ class SdkLedger:
         return False
 
     def _record_gap(self, kind: str, kept: bytes) -> None:
-        self.record("gap", b'"meta":{"gap":"%b"},%b' % (kind.encode(), encode_payload(kept)[0]))
+        self.record("gap", encode_payload(kept)[0], encode({"gap": kind}))
 
     def failed(self, what: str, error: Exception) -> None:
         """Record a fault in the recorder itself as a gap."""

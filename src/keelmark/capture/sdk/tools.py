@@ -10,6 +10,7 @@ from typing import Any
 
 from keelmark.capture.sdk.context import Owner, SessionState
 from keelmark.capture.sdk.values import describe_error, encode
+from keelmark.proof.line import JSON_MEMBER
 
 Function = Callable[..., Any]
 _LAZY_TYPES = frozenset((CoroutineType, GeneratorType, AsyncGeneratorType))
@@ -25,12 +26,12 @@ class ToolCall:
         self._ledger = ledger = session.ledger if session else None
         self.yielded: bytearray | None = None  # A generator's items, each with a comma after it.
         if ledger:
-            self._opening = b"".join((b'"json":{"call_id":', call_id or ledger.new_call_id(), b',"tool":', tool))
-            ledger.record("tool.call", b"".join((self._opening, b',"input":', encode(arguments), b"}")))
+            self._opening = JSON_MEMBER + b'{"call_id":%b,"tool":%b' % (call_id or ledger.new_call_id(), tool)
+            ledger.record("tool.call", b'%b,"input":%b}' % (self._opening, encode(arguments)))
 
     def returned(self, value: object) -> None:
         if self._ledger:
-            self._ledger.record("tool.result", b"".join((self._opening, b',"output":', encode(value), b"}")))
+            self._ledger.record("tool.result", b'%b,"output":%b}' % (self._opening, encode(value)))
 
     def raised(self, error: BaseException) -> None:
         self._end(b',"partial":true' if type(error) is GeneratorExit else b',"error":' + encode(describe_error(error)))
