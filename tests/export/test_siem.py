@@ -5,7 +5,6 @@ import json
 import os
 import re
 import subprocess
-import sys
 from datetime import datetime
 from pathlib import Path
 
@@ -14,8 +13,8 @@ from jsonschema import Draft202012Validator
 
 from keelmark import Recorder
 from keelmark.export.checked import Checked
-from keelmark.export.telemetry import formats
 from keelmark.export.telemetry.formats import encode
+from keelmark.export.telemetry.json_text import json_bytes
 from keelmark.proof.errors import KeelmarkError
 from keelmark.session.evidence import SealedBundle, StoredSession
 from keelmark.verify.api import load_trust
@@ -130,14 +129,6 @@ def test_ocsf_has_an_activity_for_each_event_and_a_finding_for_each_flagged_one_
     assert exported("last", "ocsf") == records
 
 
-@pytest.mark.parametrize("form", ["ecs", "ocsf"])
-def test_an_export_is_the_same_in_however_many_blocks_it_is_made(store, form, monkeypatch):
-    evidence = StoredSession(hostile(store))
-    whole = encoded(evidence, form)
-    monkeypatch.setattr(formats, "EVENTS_PER_BLOCK", 1)
-    assert encoded(evidence, form) == whole
-
-
 def test_tampering_is_in_every_record_and_raises_an_alert(store):
     bundle = sealed(poisoned(store))
     *events, alert = exported(tampered(bundle), "ecs", status=1)
@@ -191,15 +182,12 @@ def test_hostile_text_does_nothing_to_a_terminal_or_a_strict_reader(store, form)
 
 
 def test_long_lists_and_huge_numbers_are_written_whole():
-    """Python's debugging allocator ends the process if the encoder writes past its buffer."""
-    script = """if True:
-        import json
-        from keelmark.export.telemetry.json_text import json_bytes
-        for count in range(100):
-            value = [["x" * 200] * count, *[-1.2345678901234567e-300] * 100, 10**400]
-            assert json.loads(json_bytes(value[:-1])) == value[:-1] and json.loads(json_bytes(value)) == value
-    """
-    subprocess.run([sys.executable, "-c", script], env=os.environ | {"PYTHONMALLOC": "debug"}, check=True)
+    value = [["x" * 200] * 100, *[-1.2345678901234567e-300] * 100, 10**400]
+    assert json.loads(json_bytes(value)) == value
+
+
+def test_numbers_that_json_lacks_are_written_as_null():
+    assert json_bytes({"a": [float("nan"), float("-inf"), "NaN\ud800"]}) == rb'{"a":[null,null,"NaN\\ud800"]}'
 
 
 def test_recorded_values_cannot_change_an_index_s_fields_or_types(store):

@@ -1,4 +1,4 @@
-"""Seals a session into a bundle (docs/format.md)."""
+"""Seals a session into a bundle (docs/format.md). A refusal comes before any file is changed."""
 
 from __future__ import annotations
 
@@ -11,24 +11,27 @@ from tempfile import TemporaryFile
 from typing import NamedTuple
 
 from keelmark import __version__
+from keelmark.anchor.services import configured_services
 from keelmark.capture.settle import catch_up
 from keelmark.export.anchors import anchor_members
-from keelmark.export.sealable import Request, check_sealable
 from keelmark.export.verifier import generate_verifier
 from keelmark.export.withholding import Withholding
 from keelmark.export.zip_writer import ZipWriter, write_zip
+from keelmark.masking.masker import Masker
 from keelmark.proof.chain import Chain, follow_heads
 from keelmark.proof.checkpoint import TlogProof
 from keelmark.proof.errors import KeelmarkError, TamperedError, UnreadableError, explain
 from keelmark.proof.head import Head
 from keelmark.proof.note import Key, Note
 from keelmark.proof.seqs import Seqs
+from keelmark.store.erasure.intent import read_intent
 from keelmark.store.full_disk import NO_ROOM
 from keelmark.store.heads import add_head, current_head
 from keelmark.store.log import SignedHead, StoreLog
 from keelmark.store.secrets.cover import NO_COPY, Cover, cover_as_it_is, cover_session
 from keelmark.store.secrets.memory import known_secrets
 from keelmark.store.store import Records, Session, now
+from keelmark.verify.erasures import check_erasures, is_erasure
 from keelmark.verify.manifest import MANIFEST_MEMBER, RECORDS_MEMBER, Manifest
 from keelmark.verify.wording import LIMITS_NOTICE, count_of
 
@@ -84,12 +87,12 @@ def seal(
     With `only`, just those records stay readable. Secrets, and the values in `mask`, are masked.
     `with_log` adds every head in the store's log. A store that cannot be written is sealed as it was last signed.
     """
-    request = Request(None if only is None else Seqs.of(only), mask, not include_secrets, with_log)
+    request = _SealRequest(None if only is None else Seqs.of(only), mask, not include_secrets, with_log)
     try:
         with ExitStack() as held:
             if request.secrets:
                 held.enter_context(known_secrets(session.store))
-            check_sealable(session, request)
+            _check_sealable(session, request)
             archive = held.enter_context(_new_bundle(path))
             try:
                 signed = _sign(session, request, held)
@@ -106,7 +109,7 @@ def seal(
     return Sealed(manifest, counts, withholding.masked_records, statements, signed.shortfall)
 
 
-def _sign(session: Session, request: Request, locks: ExitStack) -> _Signed:
+def _sign(session: Session, request: _SealRequest, locks: ExitStack) -> _Signed:
     with TemporaryFile(dir=session.folder) as probe:  # So that a full store is not left half brought up to date.
         probe.write(bytes(_PROBE_BYTES))
     shortfall = ""
@@ -121,7 +124,7 @@ def _sign(session: Session, request: Request, locks: ExitStack) -> _Signed:
     return _Signed(log, last, cover, anchor_members(session, log, last, with_log=request.with_log), shortfall)
 
 
-def _as_last_signed(session: Session, request: Request, problem: str) -> _Signed:
+def _as_last_signed(session: Session, request: _SealRequest, problem: str) -> _Signed:
     log = StoreLog(session.store)
     last = log.last_head(session.hash)
     if not last or last.origin is not log.current or not request.fits(last.head.size):
@@ -198,3 +201,58 @@ def _add_evidence(
 def _readme() -> bytes:
     template = Path(__file__).with_name("bundle_readme.txt").read_text("utf-8")
     return template.format(version=__version__, limits=LIMITS_NOTICE).encode()
+
+
+class _SealRequest(NamedTuple):
+    excerpt: Seqs | None
+    mask: Sequence[str]
+    secrets: bool  # Whether they are masked.
+    with_log: bool
+
+    def fits(self, size: int) -> bool:
+        return self.excerpt is None or bool(self.excerpt and self.excerpt.ranges[-1][0] < size)
+
+
+def _check_sealable(session: Session, request: _SealRequest) -> None:
+    """Raises what signing and sealing would, before anything is written. It takes no lock, which could create a file.
+
+    Call it inside `known_secrets`, which keeps what is learned here, and saves it only after a success.
+    """
+    if any(value and value in session.id for value in request.mask):
+        raise KeelmarkError("a value to mask is part of the session's id, which every bundle must state")
+    size = session.size()
+    try:
+        _check_signed(session, request.with_log)
+    except TamperedError:
+        if session.size() == size:
+            raise
+        _check_signed(session, request.with_log)  # An erasure ran meanwhile, and its record was not among those read.
+    if not size and (request.excerpt or not session.spooled()):
+        raise KeelmarkError(f"the session {session.id} has no records yet")
+    if not request.fits(size):
+        raise KeelmarkError(f"an excerpt must name records from 0 to {size - 1}; see `keelmark show`")
+    # Each of these raises for a value or a file that cannot be used.
+    Masker(detects=request.secrets).choose(request.mask)
+    if request.secrets:
+        with known_secrets(session.store) as memory:
+            memory.notes_on(session)
+    read_intent(session)
+    configured_services(session.store)
+
+
+def _check_signed(session: Session, with_log: bool) -> None:
+    log = StoreLog(session.store)
+    last = log.last_head(session.hash)
+    chain, withheld, erasures = Chain(session.hash), {}, []
+    for record in follow_heads(chain, session.lines(), [last.head] if last else []):
+        if record.withheld:
+            withheld[record.seq] = record.withheld
+        elif is_erasure(record):
+            erasures.append(record)
+    check_erasures(withheld, erasures, chain.tree.size)
+    if log.origins:
+        log.current.signer()
+        log.current.consistency(log.current.checkpoint.size)
+    if last:
+        last.origin.prove(last.position, last.head)
+        anchor_members(session, log, last, with_log=with_log, submit=False)

@@ -11,6 +11,7 @@ from typing import BinaryIO
 
 from keelmark.folders import config_path, state_path
 from keelmark.proof.errors import KeelmarkError
+from keelmark.proof.line import LINE_START
 from keelmark.store.full_disk import NO_ROOM
 from keelmark.store.layout import LIVE_FILE, sync_folder
 
@@ -77,7 +78,7 @@ def _known_by_content(path: Path) -> str:
     """An archive's key may be kept anywhere, and so may a session's folder."""
     if _opening(path).startswith(b"PRIVATE+KEY+"):
         return "keelmark's signing keys"
-    is_in_session = _opening(_target_of(path).parent / LIVE_FILE).startswith(b'{"v":1,"seq":')
+    is_in_session = _opening(_target_of(path).parent / LIVE_FILE).startswith(LINE_START)
     return "a session's ledger" if is_in_session and path.is_file() else ""
 
 

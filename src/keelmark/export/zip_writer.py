@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import time
 import zipfile
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
@@ -12,15 +11,13 @@ from contextlib import contextmanager
 from hashlib import sha256
 from pathlib import Path
 
-from isal import isal_zlib
-
 from keelmark.export.output_file import is_stream, write_whole
 from keelmark.proof.errors import KeelmarkError
 from keelmark.verify.archive import CHECKSUM_BYTES, checksum_comment
 
 BLOCK_BYTES = 1 << 20
 BLOCKS_AHEAD = 3
-DEFLATE_LEVEL = 2  # Of ISA-L's 0 to 3. It packs like zlib's level 1 to 3, several times as fast.
+DEFLATE_LEVEL = 1  # Packing takes most of the time to seal, and higher levels save little.
 
 
 class ZipWriter:
@@ -45,12 +42,8 @@ class ZipWriter:
 
     @contextmanager
     def _member(self, name: str, *, may_be_huge: bool = False) -> Iterator[Callable[[bytes], None]]:
-        info = zipfile.ZipInfo(name, time.gmtime()[:6])
-        info.compress_type, info.external_attr = zipfile.ZIP_DEFLATED, 0o100600 << 16
         digest = sha256()
-        with self._archive.open(info, "w", force_zip64=may_be_huge) as member:
-            # zipfile has no public way to choose the deflate implementation.
-            member._compressor = isal_zlib.compressobj(DEFLATE_LEVEL, wbits=-15)  # type: ignore[attr-defined]
+        with self._archive.open(name, "w", force_zip64=may_be_huge) as member:
 
             def write(block: bytes) -> None:
                 digest.update(block)
@@ -76,7 +69,7 @@ def write_zip(path: Path) -> Iterator[ZipWriter]:
     if is_stream(path):
         raise KeelmarkError(f"{path} is a pipe or a device; name a file for the bundle")
     with write_whole(path) as file:
-        with zipfile.ZipFile(file, "w") as archive:
+        with zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED, compresslevel=DEFLATE_LEVEL) as archive:
             archive.comment = b" " * CHECKSUM_BYTES
             yield ZipWriter(archive)
         comment = checksum_comment(file)

@@ -15,7 +15,9 @@ from keelmark.cli.privacy_options import secrets_option
 from keelmark.cli.session_names import session_argument
 from keelmark.cli.terminal import print_json, say
 from keelmark.export.replacing import write_output
+from keelmark.export.telemetry.collector import Collector
 from keelmark.export.telemetry.formats import encode, usual_encoding
+from keelmark.export.telemetry.otlp import require_protobuf
 from keelmark.verify.trust import Trust
 from keelmark.verify.wording import count_of
 
@@ -68,14 +70,8 @@ def command(
     if (endpoint is not None and output) or (headers and endpoint is None):
         raise click.UsageError("Pass either --output, or --endpoint with any --header.")
     encoding = encoding or (usual_encoding(output, endpoint) if form == "otlp" else "json")
-    collector = None
-    if endpoint is not None:
-        from keelmark.export.telemetry.collector import Collector  # Its HTTP library is slow to import.
-
-        collector = Collector(endpoint, encoding, headers)
+    collector = None if endpoint is None else Collector(endpoint, encoding, headers)
     if encoding == "protobuf":
-        from keelmark.export.telemetry.otlp import require_protobuf
-
         require_protobuf()
         if not (output or collector) and sys.stdout.isatty():
             raise click.UsageError("Protobuf is not for a terminal. Pass --output.")

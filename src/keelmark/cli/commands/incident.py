@@ -24,6 +24,7 @@ from keelmark.cli.session_names import session_argument
 from keelmark.cli.terminal import print_json, say
 from keelmark.cli.unread import say_unread
 from keelmark.events.event import Json
+from keelmark.export.incident_excerpt import seal_incidents
 from keelmark.forensics.results import SEVERITIES, rank
 from keelmark.verify.result import EXIT_CODES
 from keelmark.verify.wording import count_of
@@ -93,7 +94,7 @@ def _print(incidents: list[Json], as_json: bool, summary: str, *, is_all: bool) 
     for number, incident in enumerate(incidents, 1):
         print_incident(number, incident)
     if is_all:
-        say(f"{len(incidents) or 'No'} incident{'s' * (len(incidents) != 1)} in {summary}")
+        say(f"{len(incidents) or 'No'} {'incident' if len(incidents) == 1 else 'incidents'} in {summary}")
     else:
         say(f"What could be read shows {count_of(len(incidents), 'incident')} in {summary}")
 
@@ -129,8 +130,6 @@ def _of_session(
     summary = f"{calls}. The records {checked}. {risk_sentence(risk, is_known=not unread)}.{hint}"
     _print(incidents, as_json, summary, is_all=not unread)
     if excerpt:
-        from keelmark.export.incident_excerpt import seal_incidents
-
         for path, records in seal_incidents(evidence, found, excerpt, partial(clear_output, yes=yes, bundle=True)):
             say(f"Sealed the {records} cited records into {path}.", err=as_json)
         if not incidents:

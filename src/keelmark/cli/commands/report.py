@@ -83,7 +83,8 @@ def command(
     else:
         grade = f"{result.grade} {GRADES[result.grade]}"
         found = f", {count_of(incidents, 'incident')}" if result.intact else ""
-        found += " in what could be read" * bool(result.intact and checked.unread)
+        if result.intact and checked.unread:
+            found += " in what could be read"
         say(f"Wrote {output}: {result.verdict}, {grade}{found}.")
     if spelled_out:
         count = count_of(spelled_out, "character")

@@ -90,7 +90,7 @@ def command(
 def _say_masked(sealed: Sealed) -> None:
     if sealed.masked:
         kinds = ", ".join(
-            f"{count} {kind}" + " with --mask" * (kind == CHOSEN) for kind, count in sealed.masked.items()
+            f"{count} {kind}" + (" with --mask" if kind == CHOSEN else "") for kind, count in sealed.masked.items()
         )
         say(f"Masked in {count_of(sealed.masked_records, 'record')}: {kinds}.")
     if sealed.statements:

@@ -1,16 +1,29 @@
-"""Puts a report together."""
+"""Puts a report together, and says how a reader gets the same result without us."""
 
 from __future__ import annotations
+
+import shlex
+from collections.abc import Iterator, Sequence
 
 from keelmark import __version__
 from keelmark.catalogue.phrases import one_line, session_name
 from keelmark.export.checked import Checked
 from keelmark.export.report import assurance, verdict
-from keelmark.export.report.activity import activity
-from keelmark.export.report.blocks import CODE, Report, Row, Section, Table, Text, moment
-from keelmark.export.report.custody import custody
-from keelmark.export.report.incidents import incidents
-from keelmark.export.report.recheck import Options, recheck, terms
+from keelmark.export.report.activity import activity, incidents
+from keelmark.export.report.blocks import (
+    CODE,
+    STRONG,
+    Block,
+    Command,
+    Paragraph,
+    Report,
+    Row,
+    Section,
+    Table,
+    Text,
+    moment,
+    with_code,
+)
 from keelmark.store.store import now
 
 TITLE_CHARS = 110
@@ -24,7 +37,7 @@ def compose(checked: Checked, options: Options = (), *, full: bool = False) -> R
         "checks": ("Checks and grade", assurance.checks(checked)),
         "gaps": ("Gaps and blind spots", assurance.missing(checked, full)),
         "signers": ("Who signed and who witnessed", assurance.signers(checked, full)),
-        "custody": ("Chain of custody", custody(checked, full)),
+        "custody": ("Chain of custody", assurance.custody(checked, full)),
         "check": ("Check it yourself", recheck(checked, options)),
         "terms": ("Terms", terms()),
         "activity": ("What the agent did", activity(checked, full)),
@@ -62,3 +75,60 @@ def _facts(checked: Checked) -> list[Row]:
     else:
         facts.append(["Bundle", "None. The session was checked in its store."])
     return facts
+
+
+Options = Sequence[tuple[str, str]]
+
+_TERMS = {
+    "Record": "One numbered entry: a message, a tool call, its result, or a note by the recorder.",
+    "Tool call": "Something that the agent asked to have done, such as running a command or sending an email.",
+    "Hash": "A fingerprint of data, which any change alters. Each record holds the hash of the one before.",
+    "Bundle": "One zip file with a session's records, the signatures over them, and a program that checks them.",
+    "Signer": "The holder of the key on the machine that kept the records.",
+    "Anchor": "A signature by someone else, such as a witness or timestamp authority. It shows that records existed.",
+    "Transcript": "The log that the agent's own software keeps, apart from what was captured as it ran.",
+}
+_ROOTS = {"timestamp": ("--tsa-ca", "AUTHORITY_ROOT.pem"), "rekor": ("--sigstore-root", "SIGSTORE_ROOT.json")}
+
+
+def terms() -> Iterator[Block]:
+    yield Table([], [16, 84], [[Text(term, STRONG), meaning] for term, meaning in _TERMS.items()])
+
+
+def recheck(checked: Checked, given: Options) -> Iterator[Block]:
+    """`given` are the options that the verdict was reached with."""
+    result, bundle = checked.result, checked.bundle
+    yield Paragraph("This report is not itself signed, and anyone could edit it. Only the evidence can be checked.")
+    name = bundle.name if bundle else checked.session
+    target = shlex.quote(f"./{name}" if bundle and name.startswith("-") else name)
+    if bundle and bundle.sha256:
+        yield Paragraph("First make sure that you hold the same bundle:")
+        member = shlex.quote(f"/{bundle.member}") if bundle.member else ""
+        yield Command([f"sha256sum {target}{member}", f"# {bundle.sha256}"])
+
+    options = given if any(option != "--min-grade" for option, _ in given) else [*_own_trust(checked), *given]
+    lines = [f"keelmark verify {target}", *(f"  {option} {shlex.quote(value)}" for option, value in options)]
+    yield Paragraph(["This gives the verdict ", Text(result.verdict, STRONG), f" and exit status {result.exit_code}:"])
+    yield Command([f"{line} \\" for line in lines[:-1]] + lines[-1:])
+    if result.verdict == "unvouched" and result.signer:
+        yield Paragraph(with_code("Once the signer has given you their key, add it with `--key`."))
+    elif result:
+        yield Paragraph("Do not rely on this report for a key or a root certificate. Get each from its owner.")
+    if not bundle:
+        yield Paragraph(with_code("That works only where the store is. `keelmark seal` makes a bundle for others."))
+    elif result.intact:
+        how = "Without keelmark, unpack `verify.py` from the bundle and put `python3 -I -S verify.py` in the place of"
+        yield Paragraph(with_code(f"{how} `keelmark verify`. The bundle's `README.txt` says how to check that file."))
+
+
+def _own_trust(checked: Checked) -> Iterator[tuple[str, str]]:
+    """What our trust file supplied, as options: the reader has another. An untrusted key is left out."""
+    result = checked.result
+    policy, counted = checked.trust.policy, {(anchor.kind, anchor.name) for anchor in result.anchors if anchor.counts}
+    if result.verdict == "rejected" and policy.quorum not in (None, "none"):
+        yield "--trust", "THE_MAKERS_TRUST.policy"  # No other option can demand witnesses.
+    else:
+        if result.signer_trusted:
+            yield "--key", str(result.signer)
+        yield from (("--key", str(key)) for key in policy.witnesses.values() if ("witness", key.name) in counted)
+    yield from (option for kind, option in _ROOTS.items() if any(kind == each for each, _ in counted))

@@ -13,7 +13,7 @@ from keelmark.catalogue.phrases import argument_name, describe_event, marks_of, 
 from keelmark.catalogue.times import microseconds_of
 from keelmark.events.event import Event, Json, object_field, text_field
 from keelmark.export.checked import Checked
-from keelmark.export.telemetry.json_text import json_bytes
+from keelmark.export.telemetry.json_text import json_text
 from keelmark.forensics.results import Flag, Flow, Incident, Place, worst
 from keelmark.session.unread import Unread
 from keelmark.store.store import now
@@ -203,7 +203,7 @@ def summary_of(event: Event) -> str:
 def content_of(event: Event) -> Json:
     """As JSON text, so that recorded keys never become fields of an index."""
     name = _CONTENT.get(event.kind)
-    text = json_bytes(event.data.get(name) if name else event.data).decode()
+    text = json_text(event.data.get(name) if name else event.data)
     if len(text) > MAX_CONTENT_CHARS:
         return {"content": text[:MAX_CONTENT_CHARS], "truncated": True}
     return {"content": text}

@@ -9,7 +9,7 @@ from typing import Any
 from keelmark import __version__
 from keelmark.events.event import Json
 from keelmark.export.checked import Checked
-from keelmark.export.telemetry.json_text import Blocks, inert, json_bytes, well_formed
+from keelmark.export.telemetry.json_text import Blocks, json_bytes, json_text, well_formed
 from keelmark.export.telemetry.spans import Span, spans_of, trace_id
 from keelmark.proof.errors import KeelmarkError
 
@@ -23,15 +23,15 @@ def json_requests(checked: Checked) -> Blocks:
     """One request on each line, as the Collector's file exporter writes them."""
     opening, closing = _json_envelope(checked)
     for batch in _batches(_json_spans(checked)):
-        yield len(batch), inert(opening + b",".join(batch) + closing)
+        yield len(batch), opening + b",".join(batch) + closing
 
 
 def json_document(checked: Checked) -> Blocks:
     """One request that holds every span."""
     opening, closing = _json_envelope(checked)
-    yield 0, inert(opening)
+    yield 0, opening
     for number, batch in enumerate(_batches(_json_spans(checked))):
-        yield len(batch), inert(b"," * bool(number) + b",".join(batch))
+        yield len(batch), (b"," if number else b"") + b",".join(batch)
     yield 0, closing
 
 
@@ -110,7 +110,7 @@ def _kind_of(value: Any, depth: int) -> type:
 
 
 def _as_string(value: Any) -> str:
-    return value if type(value) is str else json_bytes(value).decode()
+    return value if type(value) is str else json_text(value)
 
 
 def require_protobuf() -> None:

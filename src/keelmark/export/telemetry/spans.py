@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterator
 from hashlib import sha256
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from keelmark.events.event import Event, Json, object_field, text_field
 from keelmark.export.checked import Checked
 from keelmark.export.telemetry.entries import EVENT_MARKS, Alert, Entries, Entry, content_of, summary_of
-from keelmark.export.telemetry.json_text import json_bytes
+from keelmark.export.telemetry.json_text import json_text
 
 INTERNAL, CLIENT = 1, 3
 
@@ -87,7 +87,7 @@ class _Trace:
             "gen_ai.operation.name": "execute_tool",
             "gen_ai.tool.name": tool,
             "gen_ai.tool.call.id": call.fields.get("call_id", ""),
-            "gen_ai.tool.call.arguments": _json(data.get("input")),
+            "gen_ai.tool.call.arguments": json_text(data.get("input")),
         }
         error = ""
         if result is None:
@@ -115,9 +115,9 @@ class _Trace:
             "gen_ai.response.id": text_field(data, "response_id") or text_field(data, "reply_id") or None,
             "gen_ai.usage.input_tokens": _tokens(usage, _INPUT_TOKENS),
             "gen_ai.usage.output_tokens": _tokens(usage, _OUTPUT_TOKENS),
-            "gen_ai.system_instructions": _json(_parts(text=system)) if system else None,
-            "gen_ai.input.messages": _json(self._unanswered.pop(text_field(data, "agent"), [])),
-            "gen_ai.output.messages": _json([output]),
+            "gen_ai.system_instructions": json_text(_parts(text=system)) if system else None,
+            "gen_ai.input.messages": json_text(self._unanswered.pop(text_field(data, "agent"), [])),
+            "gen_ai.output.messages": json_text([output]),
             "error.type": "model_error" if data.get("error") else None,
             **(_other_end("request", request) if request else {}),
         }
@@ -188,13 +188,11 @@ def _tokens(usage: Json, names: tuple[str, ...]) -> int | None:
     return sum(counts) if counts else None
 
 
-def _json(value: Any) -> str:
-    return json_bytes(value).decode()
-
-
 def _prefixed(fields: Json, prefix: str = "keelmark") -> Json:
     """Not every backend takes a list of objects, so those become JSON text."""
-    return {f"{prefix}.{name}": _json(value) if name in ("flows", "flags") else value for name, value in fields.items()}
+    return {
+        f"{prefix}.{name}": json_text(value) if name in ("flows", "flags") else value for name, value in fields.items()
+    }
 
 
 def _other_end(name: str, entry: Entry) -> Json:
