@@ -120,7 +120,7 @@ def test_a_failure_in_the_background_is_shown(store):
 def test_managed_hooks_count_and_init_takes_out_a_second_set(store, tmp_path, monkeypatch):
     own = installed("claude-code", store)
     write(tmp_path / "etc/managed-settings.d/keelmark.json", json.dumps(managed_hooks("claude-code")))
-    monkeypatch.setattr("keelmark.agents.claude_code.client._MANAGED_SETTINGS", [tmp_path / "etc"])
+    monkeypatch.setattr(AGENTS["claude-code"], "managed_settings", [f"{tmp_path}/etc/managed-settings.d/*.json"])
     assert "events repeat" in said(store, WARNING)
     installed("claude-code", store)
     assert "run_hook" not in own.read_text()

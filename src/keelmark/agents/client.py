@@ -1,66 +1,102 @@
-"""What capture needs to know about a coding agent: where its settings and its transcripts are."""
+"""Describes a coding agent to the rest of keelmark: where its files are, and how its hooks are set."""
 
 from __future__ import annotations
 
+import os
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
+from glob import glob
 from pathlib import Path
-from typing import Any
+from shutil import which
+from typing import NamedTuple
 
+from keelmark.agents.files import files_ending_in
+from keelmark.agents.hook_facts import AGENTS_FOLDER, HookFacts
 from keelmark.events.bookkeeping import MAIN_FILE
+from keelmark.events.event import Json
+from keelmark.events.source import Source
 from keelmark.proof.errors import UnreadableError
 
 HOOK_TIMEOUT_SECONDS = 15
 
 
-class Agent(ABC):
-    name: str
-    title: str
-    hook_events: tuple[str, ...]
-    programs: tuple[str, ...]  # What it is called on the PATH.
+class Installation(NamedTuple):
+    """What an agent is given, to judge whether keelmark's hooks will run."""
 
+    settings: Json  # Of the file that holds the hooks.
+    handlers: list[tuple[str, int, int, Json]]  # Each of keelmark's, with its event, its group and its place in that.
+    read: Callable[[Path], Json]  # Reads another file of settings, in JSON or TOML. A missing one is empty.
+
+
+class Agent(ABC):
+    """Each agent's folder has a `client.py`, with a subclass called `Client`. The defaults suit most agents."""
+
+    title: str
+    programs: tuple[str, ...]  # What it is called on the PATH.
+    provider = ""  # Its name in OpenTelemetry's `gen_ai.provider.name`.
+    reader: type[Source]
+    compared: type[Source] | None = None  # As much of the reader as verify.py needs, if a session can be complete.
+
+    home_name: str  # Its own folder, in the user's.
+    settings_name = "settings.json"  # The file there that holds its hooks.
+    hook_events: tuple[str, ...]
+    required_settings: Mapping[str, object] = {}  # What that file must say for its hooks to be read.
+    managed_settings: tuple[str, ...] = ()  # Patterns for the files in which an administrator sets everyone's hooks.
     groups_hooks = True  # An event lists groups of handlers, and not the handlers themselves.
     trusts_by_position = False  # Moving another hook in the file would switch that hook off.
     allows_comments = False  # In its settings.
-    has_documents = False  # A transcript can be one JSON document, and not lines.
-    splits_sessions = False  # One session can go on in a second file beside the first.
 
-    @abstractmethod
+    mcp_names: tuple[str, ...] = ()  # The files in its own folder that list MCP servers.
+    mcp_project_files: tuple[str, ...] = ()
+
+    transcript_folders: tuple[str, ...] = ()  # Patterns for the folders, in its own, that hold its transcripts.
+    transcript_suffixes: tuple[str, ...] = (".jsonl",)
+    transcript_field = "transcript_path"  # In which a hook names the transcript.
+    rewritten_freely: tuple[str, ...] = ()  # The endings of files that it rewrites as it goes, which is no gap.
+    has_documents = False  # A transcript can be one JSON document, and not lines.
+
+    def __init__(self, hook_facts: HookFacts) -> None:
+        self.hook_facts = hook_facts
+        self.name = hook_facts.name
+        self.fixtures = Path(AGENTS_FOLDER, hook_facts.folder, "fixtures")
+
+    def moved_home(self) -> Path | None:
+        """Return the folder that the agent's environment variable names, if it is set."""
+        folder = os.environ.get(self.hook_facts.home_variable)
+        return Path(folder).absolute() if folder else None
+
     def home(self) -> Path:
-        """The agent's own folder."""
+        return self.moved_home() or Path.home().absolute() / self.home_name
 
     def is_installed(self) -> bool:
-        from shutil import which
-
         return self.home().is_dir() or any(map(which, self.programs))
 
-    @abstractmethod
     def settings_file(self) -> Path:
-        """The user-level file that holds its hooks."""
+        return self.home() / self.settings_name
 
     def managed_files(self) -> list[Path]:
-        """The files in which an administrator sets hooks for every user."""
-        return []
+        return [Path(path) for pattern in self.managed_settings for path in sorted(glob(pattern))]
 
-    def handler(self, event: str, command: str) -> dict[str, Any]:
-        """The entry in its settings that runs `command`."""
+    def mcp_files(self) -> list[Path]:
+        """Return the user's own files that list MCP servers."""
+        return [self.home() / name for name in self.mcp_names]
+
+    def handler(self, event: str, command: str) -> Json:
+        """Return the entry in the agent's settings that runs `command`."""
         return {"type": "command", "command": command, "timeout": HOOK_TIMEOUT_SECONDS}
 
-    def required_settings(self) -> dict[str, Any]:
-        """What a file must say for its hooks to be read."""
-        return {}
+    def hook_blockers(self, installed: Installation) -> Iterator[str]:
+        """Yield why installed hooks would not run, each with what to do about it."""
+        return iter(())
 
-    @abstractmethod
-    def hook_blockers(self, settings: dict[str, Any]) -> Iterator[str]:
-        """Why installed hooks would not run, each with what to do about it."""
-
-    @abstractmethod
     def transcripts_under(self, folder: Path) -> Iterator[Path]:
-        """The transcripts in a folder and its subfolders."""
+        return files_ending_in(folder, self.transcript_suffixes)
 
-    @abstractmethod
     def own_transcripts(self) -> Iterator[Path]:
-        """The transcripts that the agent keeps on this machine."""
+        """Yield the transcripts that the agent keeps on this machine."""
+        for pattern in self.transcript_folders:
+            for folder in sorted(self.home().glob(pattern)):
+                yield from self.transcripts_under(folder)
 
     @abstractmethod
     def session_id(self, transcript: Path) -> str:
@@ -73,17 +109,21 @@ class Agent(ABC):
             return False
 
     def side_files(self, transcript: Path, session_id: str) -> dict[str, Path]:
-        """The files that come with a main transcript and exist now, by the name that each gets in the ledger."""
+        """Return the files that come with a main transcript and exist now, by the name that each gets in the ledger."""
         return {}
 
     def ledger_name(self, transcript: Path, session_id: str) -> str:
-        """What the transcript itself is called in that session's ledger."""
+        """Return what the transcript itself is called in that session's ledger."""
         return MAIN_FILE
 
+    def goes_on_in(self, first: Path, other: Path) -> bool:
+        """Say whether a second main transcript of one session continues the first, and is not another copy of it."""
+        return False
+
     def companions(self, transcript: Path) -> list[Path]:
-        """The other transcripts of its session, for when the user names this one alone. May read files."""
+        """Return the other transcripts of its session, for when the user names this one alone."""
         return []
 
     def moved_to(self, transcript: Path) -> Path | None:
-        """Where the agent has put a transcript that is no longer at its path."""
+        """Return where the agent has put a transcript that is no longer at its path."""
         return None

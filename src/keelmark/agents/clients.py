@@ -1,19 +1,23 @@
-"""The coding agents that keelmark can hook, by the name of their source."""
+"""The coding agents that keelmark can hook, found by listing this folder."""
 
-from keelmark.agents.claude_code.client import ClaudeCodeAgent
+from importlib import import_module
+
 from keelmark.agents.client import Agent
-from keelmark.agents.codex.client import CodexAgent
-from keelmark.agents.cursor.client import CursorAgent
-from keelmark.agents.gemini.client import GeminiAgent
+from keelmark.agents.hook_facts import HookFacts, read_hook_facts
 from keelmark.proof.errors import KeelmarkError
 
-AGENTS: dict[str, Agent] = {
-    agent.name: agent for agent in (ClaudeCodeAgent(), CodexAgent(), GeminiAgent(), CursorAgent())
-}
+
+def _load(facts: HookFacts) -> Agent:
+    client: type[Agent] = import_module(f"{__package__}.{facts.folder}.client").Client
+    return client(facts)
+
+
+# By the name of their source. Those whose sessions can be complete come first.
+AGENTS = {agent.name: agent for agent in sorted(map(_load, read_hook_facts()), key=lambda agent: not agent.compared)}
 
 
 def find_agents() -> list[Agent]:
-    """Those whose folder exists, or whose program is on the PATH."""
+    """Return the agents whose folder exists, or whose program is on the PATH."""
     found = [agent for agent in AGENTS.values() if agent.is_installed()]
     if not found:
         raise KeelmarkError(f"no coding agent was found here; name one with --agent {'|'.join(AGENTS)}")

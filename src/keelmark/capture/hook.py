@@ -3,6 +3,7 @@
 import posix
 import sys
 
+from keelmark.agents.hook_facts import HookFacts, read_hook_facts
 from keelmark.proof.line import MAX_PAYLOAD_BYTES, encode_payload, parse_json
 from keelmark.store.append import Appender
 from keelmark.store.layout import MAX_SESSION_ID_CHARS, note_error
@@ -15,9 +16,6 @@ else:
 LOCK_PATIENCE = 0.25  # Seconds. After that the event is spooled.
 OPENSSL_PAYS_FROM = 1 << 19  # Bytes of payload, from which loading the faster hash saves time.
 UNATTRIBUTED = "unattributed"  # The session of events that name none.
-
-TURN_ENDS = ("Stop", "SubagentStop", "AfterAgent", "stop")
-SESSION_ENDS = ("SessionEnd", "sessionEnd")
 
 
 def main(agent: str, store: str) -> None:
@@ -43,15 +41,17 @@ def record_event(store: str, agent: str, payload: bytes) -> tuple[Appender, str]
     """Returns the session's appender, and the reason to settle the session now, if there is one."""
     newline = payload.endswith(b"\n")
     member, event = encode_payload(payload[:-1] if newline else payload)
+    agents = read_hook_facts()
+    source = next((each for each in agents if each.name == agent), None) or HookFacts({"name": agent})
     if not isinstance(event, dict):
-        event = _salvage_fields(payload)
+        event = _salvage_fields(payload, [source, *agents])
     hasher = sha256
     if len(payload) >= OPENSSL_PAYS_FROM:
         from hashlib import sha256 as hasher
-    source = "cursor" if "cursor_version" in event else agent
-    appender = Appender(store, _session_id(event, source), source, hasher, LOCK_PATIENCE)
-    if source == "cursor":
-        from keelmark.capture.cursor_routes import came_by_other_route
+    source = next((each for each in agents if each.marker and each.marker in event), source)
+    appender = Appender(store, _session_id(event, source), source.name, hasher, LOCK_PATIENCE)
+    if source.marker:
+        from keelmark.capture.hook_routes import came_by_other_route
 
         try:  # noqa: SIM105  contextlib is slow to import.
             appender.prepare()
@@ -61,9 +61,9 @@ def record_event(store: str, agent: str, payload: bytes) -> tuple[Appender, str]
             return appender, ""
     appended = _keep(store, appender, appender.entry("hook", member, b'{"newline":true}' if newline else b""))
     name = event.get("hook_event_name")
-    if name in SESSION_ENDS:
+    if name in source.session_ends:
         return appender, "SessionEnd"
-    return appender, "Stop" if name in TURN_ENDS else "" if appended else "spool"
+    return appender, "Stop" if name in source.turn_ends else "" if appended else "spool"
 
 
 def _keep(store: str, appender: Appender, entry: tuple[bytes, bytes, bytes]) -> bool:
@@ -80,11 +80,11 @@ def _keep(store: str, appender: Appender, entry: tuple[bytes, bytes, bytes]) -> 
     return True
 
 
-def _salvage_fields(payload: bytes) -> dict[str, object]:
+def _salvage_fields(payload: bytes, agents: list[HookFacts]) -> dict[str, object]:
     """Input that is not one line of strict JSON may still say where it belongs."""
-    text = (payload[:65536] + payload[65536:][-4096:]).decode(errors="replace")  # Cursor puts them last.
+    text = (payload[:65536] + payload[65536:][-4096:]).decode(errors="replace")  # Some agents put them last.
     fields = {}
-    for name in ("session_id", "hook_event_name", "conversation_id", "cursor_version"):
+    for name in {name for agent in agents for name in ("hook_event_name", agent.marker, *agent.session_fields) if name}:
         value = text.partition(f'"{name}"')[2].lstrip(": \t\r\n")
         try:
             fields[name] = parse_json(value[: value.index('"', 1) + 1])
@@ -93,10 +93,9 @@ def _salvage_fields(payload: bytes) -> dict[str, object]:
     return fields
 
 
-def _session_id(event: dict[str, object], source: str) -> str:
-    named = (source == "cursor" and event.get("conversation_id")) or event.get("session_id")
-    if not isinstance(named, str) or not named:
-        # Another agent may itself have been started by Claude Code, and have inherited this.
-        inherited = posix.environ.get(b"CLAUDE_CODE_SESSION_ID", b"") if source == "claude-code" else b""
-        named = inherited.decode(errors="replace")
+def _session_id(event: dict[str, object], source: HookFacts) -> str:
+    named = next(filter(None, map(event.get, source.session_fields)), None)
+    if not isinstance(named, str):
+        # Only the agent's own variable counts: another agent may have started it, and passed its own on.
+        named = posix.environ.get(source.session_variable.encode(), b"").decode(errors="replace")
     return named[:MAX_SESSION_ID_CHARS] or UNATTRIBUTED

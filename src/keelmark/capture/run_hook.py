@@ -8,7 +8,7 @@ import sys
 if __name__ == "__main__":
     # The hook needs nothing from these packages' own files, and finding and loading them is a sixth of its work.
     installed_in = __file__.rsplit("/", 3)[0]
-    for name in "keelmark", "keelmark.capture", "keelmark.proof", "keelmark.store":
+    for name in "keelmark", "keelmark.agents", "keelmark.capture", "keelmark.proof", "keelmark.store":
         package = sys.modules[name] = type(sys)(name)
         package.__path__ = [f"{installed_in}/{name.replace('.', '/')}"]
 

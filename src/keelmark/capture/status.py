@@ -15,6 +15,7 @@ from keelmark.agents.clients import AGENTS
 from keelmark.capture.install.config_change import read_config
 from keelmark.capture.install.hooks import (
     forms_of,
+    hook_blockers,
     hooks_write_to,
     installed_commands,
     managed_hooks_file,
@@ -118,7 +119,7 @@ def _observe_hooks(agent: Agent, store: Store, level_if_absent: str) -> Iterator
         text = f"Its hooks are not installed. Run `keelmark init --agent {agent.name}`."
         yield Observation(agent.name, level_if_absent, text)
         return
-    problems = list(agent.hook_blockers(settings))
+    problems = hook_blockers(agent, settings)
     if absent := [event for event in agent.hook_events if event not in commands]:
         problems.append(f"There is no hook for {', '.join(absent)}. Run `keelmark init`.")
     found = [Observation(agent.name, PROBLEM, problem) for problem in problems]

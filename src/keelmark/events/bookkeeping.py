@@ -40,3 +40,8 @@ def read_bookkeeping(record: Record) -> list[Sighting]:
             reason = f"{name} was changed or cut after it was copied. Both versions are kept."
             sightings.append(gap_sighting(record, "transcript_rewritten", reason))
     return sightings
+
+
+def unreadable_import(record: Record) -> Sighting:
+    reason = f"Line {record.meta.get('line', '?')} of an imported file could not be read. It is kept as it came."
+    return gap_sighting(record, "unreadable_line", reason)

@@ -1,4 +1,4 @@
-"""Canonical events: all that the packages above `sources` know about a session."""
+"""Canonical events: all that the packages above the readers know about a session."""
 
 from __future__ import annotations
 
@@ -6,8 +6,7 @@ import re
 from collections.abc import Hashable
 from typing import Any
 
-from keelmark.proof.line import parse_json
-from keelmark.proof.record import Record
+from keelmark.proof.record import Record, parse_strict_json
 
 EVENT_KINDS = (
     "session.start", "session.end", "config", "message", "llm.request", "llm.response", "tool.call",
@@ -53,9 +52,10 @@ class Event:
     """`seq` is the first record that shows the event, and `records` are all that do.
 
     Words are `unhooked` if the session is live and only its transcript has them. The agent can write that file.
+    A result has the `call` that it answers, and a call the first `result` that answers it.
     """
 
-    __slots__ = ("data", "kind", "records", "seq", "time", "unhooked", "views")
+    __slots__ = ("call", "data", "kind", "records", "result", "seq", "time", "unhooked", "views")
 
     def __init__(self, first: Sighting) -> None:
         self.seq = first.seq
@@ -63,11 +63,21 @@ class Event:
         self.kind = first.kind
         self.data = first.data
         self.unhooked = False
+        self.call: Event | None = None
+        self.result: Event | None = None
         self.records = [first.seq]
         self.views = [(first.view, first.exact)]
         if first.also:
             self.records += first.also
             self.views *= len(self.records)
+
+    def copy(self) -> Event:
+        """Return the event as it is now, and unpaired. Further sightings of the original leave the copy as it is."""
+        twin = Event.__new__(Event)
+        twin.seq, twin.time, twin.kind, twin.unhooked = self.seq, self.time, self.kind, self.unhooked
+        twin.data, twin.records, twin.views = self.data.copy(), self.records.copy(), self.views.copy()
+        twin.call = twin.result = None
+        return twin
 
     @property
     def hook_seq(self) -> int | None:
@@ -104,7 +114,7 @@ def parsed_if_json(value: Any) -> Any:
     if not isinstance(value, str):
         return value
     try:
-        return parse_json(_MASKED_NUMBER.sub(_as_string, value.strip()) if "***" in value else value.strip())
+        return parse_strict_json(_MASKED_NUMBER.sub(_as_string, value.strip()) if "***" in value else value.strip())
     except ValueError:
         return value
 

@@ -1,14 +1,14 @@
-"""Merges the sightings of a session into one ordered list of events."""
+"""Merges the sightings of a session into one ordered list of events, and pairs its calls with their results."""
 
 from __future__ import annotations
 
-from collections import defaultdict
-from collections.abc import Hashable, Iterable
+from collections import defaultdict, deque
+from collections.abc import Hashable, Iterable, Sequence
 from hashlib import sha256
 
-from keelmark.events.event import HOOK, Event, Json, Sighting, object_field, text_field
+from keelmark.events.event import HOOK, Event, Sighting, object_field, text_field
 from keelmark.events.reader import SessionReader
-from keelmark.events.source import Source
+from keelmark.events.source import Source, Sources
 from keelmark.proof.record import Record
 
 # The events that share a key, and for each way of seeing them, how many have been seen in that way.
@@ -18,8 +18,8 @@ _Namesakes = tuple[list[Event], dict[str, int]]
 class Timeline:
     """Takes records in ledger order. `keep_other=False` leaves out the events of kind `other`."""
 
-    def __init__(self, session_id: str, *, keep_other: bool = True) -> None:
-        self.reader = SessionReader(session_id)
+    def __init__(self, session_id: str, sources: Sources | None = None, *, keep_other: bool = True) -> None:
+        self.reader = SessionReader(session_id, sources)
         self._keep_other = keep_other
         self._first_hook = -1
         self._events: list[Event] = []
@@ -29,16 +29,12 @@ class Timeline:
         self._versions: dict[str, tuple[int, dict[bytes, int]]] = {}  # By file: the last offset, and its rows.
         self._file_times: dict[str, str] = {}
         self._undated: dict[str, list[Event]] = defaultdict(list)
-        self._defaults: list[tuple[Json, str]] = []  # The fields that `events` filled in, for want of a sighting.
 
     def add(self, record: Record) -> None:
         self.see(record, self.reader.read(record))
 
     def see(self, record: Record, sightings: list[Sighting]) -> None:
         """For a caller that has had `reader` read the record."""
-        while self._defaults:
-            data, name = self._defaults.pop()
-            del data[name]
         is_row = record.kind == "line"
         if is_row and sightings and sightings[0].kind != "other" and self._repeats_a_row(record):
             return
@@ -116,26 +112,22 @@ class Timeline:
         return events[position] if position < count else None
 
     def events(self) -> list[Event]:
-        """Call this after the last record. A live source's session may then go on, and be asked again."""
+        """Return the events so far, which never change afterwards. A live source's session may then go on."""
         for sighting in self.reader.finish():
             self._merge(sighting)
-        events = _in_order([event for event in self._events if event.records])
+        events = _in_order([event.copy() for event in self._events if event.records])
         tools: dict[str, str] = {}
         for event in events:
             data = event.data
             if event.kind == "tool.call":
                 tools[data["call_id"]] = data["tool"]
             elif event.kind == "tool.result":
-                self._default(data, "tool", tools.get(data["call_id"], ""))
-                self._default(data, "error", False)
+                data.setdefault("tool", tools.get(data["call_id"], ""))
+                data.setdefault("error", False)
         if self._first_hook >= 0:
             self._mark_unhooked(events)
+        pair_calls(events)
         return events
-
-    def _default(self, data: Json, name: str, value: object) -> None:
-        if name not in data:
-            data[name] = value
-            self._defaults.append((data, name))
 
     def _mark_unhooked(self, events: list[Event]) -> None:
         """What was recorded before the first hook is left alone: the session was not live then."""
@@ -147,7 +139,34 @@ class Timeline:
                 is_handed = event.data.get("role") == "agent" and event.data["text"] in handed  # To a subagent.
                 event.unhooked = event.hook_seq is None and not is_handed
                 if event.unhooked and event.kind == "message":
-                    self._default(event.data, "unhooked", True)
+                    event.data.setdefault("unhooked", True)
+
+
+def pair_calls(events: Sequence[Event]) -> None:
+    """Set each result's `call` and each call's `result`. Some sources use an id again, and some have none.
+
+    Of the calls with a result's id, those of the latest turn are answered in order, and the last takes any more.
+    """
+    latest: dict[str, tuple[int, Event]] = {}  # By id: the last call, and its turn.
+    waiting: dict[str, deque[Event]] = {}
+    turn = 0
+    for event in events:
+        event.call = event.result = None
+        if event.kind == "tool.call":
+            call_id = text_field(event.data, "call_id")
+            if call_id in waiting and latest[call_id][0] == turn:
+                waiting[call_id].append(event)
+            else:
+                waiting[call_id] = deque([event])
+            latest[call_id] = turn, event
+        elif event.kind == "tool.result" and (call_id := text_field(event.data, "call_id")) in latest:
+            calls = waiting.get(call_id)
+            event.call = calls.popleft() if calls else latest[call_id][1]
+            event.call.result = event.call.result or event
+            if not calls:
+                waiting.pop(call_id, None)
+        elif event.kind in ("message", "llm.request", "llm.response"):
+            turn += 1
 
 
 def _in_order(events: list[Event]) -> list[Event]:
@@ -205,8 +224,10 @@ def _extend_reply(reply: Event, row: Sighting, hooked: Event | None) -> None:
         hooked.records = []
 
 
-def read_events(session_id: str, records: Iterable[Record], *, keep_other: bool = True) -> list[Event]:
-    timeline = Timeline(session_id, keep_other=keep_other)
+def read_events(
+    session_id: str, records: Iterable[Record], sources: Sources | None = None, *, keep_other: bool = True
+) -> list[Event]:
+    timeline = Timeline(session_id, sources, keep_other=keep_other)
     for record in records:
         timeline.add(record)
     return timeline.events()

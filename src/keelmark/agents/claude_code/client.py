@@ -5,51 +5,51 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Iterator
-from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
-from keelmark.agents.client import Agent
+from keelmark.agents.claude_code.reader import ClaudeCode
+from keelmark.agents.client import Agent, Installation
 from keelmark.agents.coding_agent import SUBAGENT_PREFIX
-from keelmark.capture.transcripts.files import opening_rows, regular_files_under
+from keelmark.agents.files import opening_rows, regular_files_under
 from keelmark.events.bookkeeping import MAIN_FILE
 from keelmark.events.event import text_field
 from keelmark.proof.errors import UnreadableError
-from keelmark.proof.record import parse_padded_json
-from keelmark.store.small_file import read_small
 
 _UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
-_MANAGED_SETTINGS = ("/etc/claude-code", "/Library/Application Support/ClaudeCode")
 _SIDE_FOLDERS = ["subagents", "tool-results"]
 _ROWS_WITHOUT_SESSION = ("summary", "file-history-snapshot")
 
 
-class ClaudeCodeAgent(Agent):
-    name = "claude-code"
+class Client(Agent):
     title = "Claude Code"
     programs = ("claude",)
+    provider = "anthropic"
+    reader = ClaudeCode
+    compared = ClaudeCode
+    home_name = ".claude"
     # PostToolBatch has every result as the model received it, so PostToolUse would only add delay.
     hook_events = (
         "SessionStart", "UserPromptSubmit", "PreToolUse", "PostToolBatch", "PostToolUseFailure", "PermissionRequest",
         "PermissionDenied", "SubagentStart", "SubagentStop", "PreCompact", "PostCompact", "Stop", "SessionEnd",
     )  # fmt: skip
+    managed_settings = (
+        "/etc/claude-code/managed-settings.json",
+        "/etc/claude-code/managed-settings.d/*.json",
+        "/Library/Application Support/ClaudeCode/managed-settings.json",
+        "/Library/Application Support/ClaudeCode/managed-settings.d/*.json",
+    )
+    mcp_project_files = (".mcp.json",)
+    rewritten_freely = (".meta.json",)
 
-    def home(self) -> Path:
-        return Path(os.environ.get("CLAUDE_CONFIG_DIR") or Path.home() / ".claude").absolute()
+    def mcp_files(self) -> list[Path]:
+        return [(self.moved_home() or Path.home()) / ".claude.json"]
 
-    def settings_file(self) -> Path:
-        return self.home() / "settings.json"
-
-    def managed_files(self) -> list[Path]:
-        patterns = ("managed-settings.json", "managed-settings.d/*.json")
-        return [path for folder in _MANAGED_SETTINGS for pattern in patterns for path in Path(folder).glob(pattern)]
-
-    def hook_blockers(self, settings: dict[str, Any]) -> Iterator[str]:
+    def hook_blockers(self, installed: Installation) -> Iterator[str]:
         project = [Path(".claude", name).absolute() for name in ("settings.json", "settings.local.json")]
         managed = self.managed_files()
-        found = {path: _settings_in(path) for path in project + managed} | {self.settings_file(): settings}
+        found = {path: installed.read(path) for path in project + managed} | {self.settings_file(): installed.settings}
         for path, values in found.items():
-            for switch in ("disableAllHooks", "allowManagedHooksOnly")[: 1 + (path in managed)]:
+            for switch in ("disableAllHooks", "allowManagedHooksOnly") if path in managed else ("disableAllHooks",):
                 if values.get(switch) is True:
                     yield f"{path} sets {switch}, so keelmark's hooks do not run. Remove that setting."
 
@@ -85,10 +85,3 @@ class ClaudeCodeAgent(Agent):
     def ledger_name(self, transcript: Path, session_id: str) -> str:
         """Older clients kept a subagent's rows in a file beside the main one."""
         return SUBAGENT_PREFIX + transcript.name if transcript.name.startswith("agent-") else MAIN_FILE
-
-
-def _settings_in(path: Path) -> dict[str, Any]:
-    with suppress(UnreadableError, OSError):
-        if isinstance(values := parse_padded_json(read_small(path)), dict):
-            return values
-    return {}

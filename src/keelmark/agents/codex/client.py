@@ -3,20 +3,19 @@
 from __future__ import annotations
 
 import json
-import os
 import re
 from collections.abc import Iterator
 from hashlib import sha256
 from pathlib import Path
 from typing import Any
 
-from keelmark.agents.client import Agent
+from keelmark.agents.client import Agent, Installation
+from keelmark.agents.codex.reader import Codex
 from keelmark.agents.coding_agent import SUBAGENT_PREFIX
-from keelmark.capture.transcripts.files import files_ending_in, open_transcript, opening_rows
+from keelmark.agents.files import open_transcript, opening_rows
 from keelmark.events.bookkeeping import MAIN_FILE
 from keelmark.events.event import object_field, text_field
 from keelmark.proof.errors import UnreadableError
-from keelmark.store.small_file import read_small
 
 _UUID = "[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}"
 _ROLLOUT_NAME = re.compile(rf"rollout-(\d{{4}})-(\d\d)-(\d\d)T[\d-]+-({_UUID})\.jsonl")
@@ -26,40 +25,38 @@ _REQUIREMENTS = Path("/etc/codex/requirements.toml")
 _EXIT_TIMEOUT_SECONDS = 3  # Codex warns about a longer one.
 
 
-class CodexAgent(Agent):
-    name = "codex"
+class Client(Agent):
     title = "Codex"
     programs = ("codex",)
+    provider = "openai"
+    reader = Codex
+    compared = Codex
+    home_name = ".codex"
+    settings_name = "hooks.json"
     hook_events = (
         "SessionStart", "UserPromptSubmit", "PreToolUse", "PermissionRequest", "PostToolUse", "SubagentStart",
         "SubagentStop", "PostCompact", "Stop", "SessionEnd",
     )  # fmt: skip
     trusts_by_position = True
-
-    def home(self) -> Path:
-        return Path(os.environ.get("CODEX_HOME") or Path.home() / ".codex").absolute()
-
-    def settings_file(self) -> Path:
-        return self.home() / "hooks.json"
+    managed_settings = ("/etc/codex/hooks.json",)
+    mcp_names = ("config.toml",)
+    mcp_project_files = (".codex/config.toml",)
+    transcript_folders = ("sessions", "archived_sessions")
+    transcript_suffixes = _SUFFIXES
 
     def handler(self, event: str, command: str) -> dict[str, Any]:
         return super().handler(event, command) | ({"timeout": _EXIT_TIMEOUT_SECONDS} if event == "SessionEnd" else {})
 
-    def managed_files(self) -> list[Path]:
-        return [_REQUIREMENTS.with_name("hooks.json")]
-
-    def hook_blockers(self, settings: dict[str, Any]) -> Iterator[str]:
-        from keelmark.capture.install.hooks import our_handlers  # Only `init` and `status` need the settings.
-
+    def hook_blockers(self, installed: Installation) -> Iterator[str]:
         path = self.home() / "config.toml"
-        config = _read_toml(path)
+        config = installed.read(path)
         if object_field(config, "features").get("hooks") is False:
             yield f"{path} turns the feature `hooks` off, so keelmark's hooks do not run. Remove that setting."
-        if _read_toml(_REQUIREMENTS).get("allow_managed_hooks_only") is True:
+        if installed.read(_REQUIREMENTS).get("allow_managed_hooks_only") is True:
             yield f"{_REQUIREMENTS} allows managed hooks only. Ask its administrator to add keelmark's."
         states, untrusted = object_field(object_field(config, "hooks"), "state"), []
         files = self.settings_file(), self.home().resolve() / "hooks.json"
-        for event, group, place, handler in our_handlers(settings):
+        for event, group, place, handler in installed.handlers:
             key = re.sub("(?<!^)(?=[A-Z])", "_", event).lower()
             found = [object_field(states, f"{file}:{key}:{group}:{place}") for file in files]
             wanted = _trust_hash(key, handler)
@@ -68,13 +65,6 @@ class CodexAgent(Agent):
         if untrusted:
             which = "" if len(untrusted) == len(self.hook_events) else f" for {', '.join(untrusted)}"
             yield f"Codex silently skips untrusted hooks. Start it, run /hooks, and trust keelmark's{which}."
-
-    def transcripts_under(self, folder: Path) -> Iterator[Path]:
-        return files_ending_in(folder, _SUFFIXES)
-
-    def own_transcripts(self) -> Iterator[Path]:
-        for folder in ("sessions", "archived_sessions"):
-            yield from self.transcripts_under(self.home() / folder)
 
     def session_id(self, transcript: Path) -> str:
         """A subagent's rollout belongs to the session that its hooks name."""
@@ -128,14 +118,3 @@ def _trust_hash(event_key: str, handler: dict[str, Any]) -> str:
     definition = {"event_name": event_key, "hooks": [{"async": False, **handler}]}
     text = json.dumps(definition, sort_keys=True, separators=(",", ":"), ensure_ascii=False)
     return f"sha256:{sha256(text.encode(errors='replace')).hexdigest()}"
-
-
-def _read_toml(path: Path) -> dict[str, Any]:
-    import tomllib
-
-    try:
-        return tomllib.loads(read_small(path).decode("utf-8-sig"))
-    except FileNotFoundError:
-        return {}
-    except ValueError as error:
-        raise UnreadableError(f"{path} is not TOML ({error}), so Codex cannot start. Fix it") from None

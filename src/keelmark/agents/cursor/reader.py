@@ -7,9 +7,9 @@ check the hooks. A reply or a call is shown only where no hook gives that kind o
 from __future__ import annotations
 
 from keelmark.agents.coding_agent import CodingAgent, prompt_sighting, start_sighting, text_blocks
+from keelmark.events.bookkeeping import unreadable_import
 from keelmark.events.event import HOOK, IMPORT_VIEW, TRANSCRIPT, Json, Sighting, object_field, objects_in, text_field
 from keelmark.events.source import Capabilities
-from keelmark.formats.imports.file_source import FileSource
 from keelmark.proof.record import Record
 
 
@@ -35,7 +35,7 @@ class Cursor(CodingAgent):
 
     def read(self, record: Record) -> list[Sighting]:
         if record.kind == "unreadable":
-            return FileSource(self.session_id).read(record)
+            return [unreadable_import(record)]
         if record.kind != "event":
             return super().read(record)
         hook = record.json()  # From a log of payloads, so not captured live.

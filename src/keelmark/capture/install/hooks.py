@@ -5,12 +5,15 @@ from __future__ import annotations
 import json
 import shlex
 import sys
+import tomllib
 from collections.abc import Iterator
 from contextlib import suppress
 from copy import deepcopy
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from keelmark.agents.client import Agent, Installation
 from keelmark.capture.install.config_change import ConfigChange, read_config
 from keelmark.capture.install.json_edit import with_value
 from keelmark.capture.install.json_text import without_comments
@@ -18,10 +21,9 @@ from keelmark.capture.install.program import keelmark_program
 from keelmark.events.event import object_field, text_field
 from keelmark.folders import usual_store_folder
 from keelmark.proof.errors import UnreadableError
+from keelmark.proof.record import parse_padded_json
+from keelmark.store.small_file import read_small
 from keelmark.store.store import Store
-
-if TYPE_CHECKING:
-    from keelmark.agents.client import Agent
 
 HOOK_SCRIPT = Path(__file__).absolute().parent.parent / "run_hook.py"
 
@@ -100,10 +102,32 @@ def hooks_write_to(agent: Agent, store: Store) -> bool:
     return False
 
 
+def hook_blockers(agent: Agent, settings: dict[str, Any]) -> list[str]:
+    """Return why the hooks in `settings` would not run, each with what to do about it."""
+    read = partial(_other_settings, agent)
+    return list(agent.hook_blockers(Installation(settings, list(our_handlers(settings)), read)))
+
+
+def _other_settings(agent: Agent, path: Path) -> dict[str, Any]:
+    """An agent passes over a JSON file that it cannot read, but does not start with broken TOML."""
+    if path.suffix == ".toml":
+        try:
+            return tomllib.loads(read_small(path).decode("utf-8-sig"))
+        except FileNotFoundError:
+            return {}
+        except ValueError as error:
+            raise UnreadableError(f"{path} is not TOML ({error}), so {agent.title} cannot start. Fix it") from None
+    with suppress(UnreadableError, OSError):
+        values = settings_in(path, comments=True) if agent.allows_comments else parse_padded_json(read_small(path))
+        if isinstance(values, dict):
+            return values
+    return {}
+
+
 def steps_left(agent: Agent, store: Store) -> list[str]:
     """What the user must still do before the installed hooks run."""
     try:
-        return [] if managed_hooks_file(agent, store) else list(agent.hook_blockers(read_settings(agent)))
+        return [] if managed_hooks_file(agent, store) else hook_blockers(agent, read_settings(agent))
     except UnreadableError as error:
         return [f"{error}."]
 
@@ -117,7 +141,7 @@ def plan_hooks(agent: Agent, store: Store, *, uninstall: bool = False) -> Config
     wanted = {} if uninstall else {event: agent.handler(event, command) for event in agent.hook_events}
     if not all(isinstance(object_field(settings, "hooks").get(event, []), list) for event in wanted):
         raise _wrong_shape(path)
-    edited = _with_hooks(agent, ({} if uninstall else agent.required_settings()) | deepcopy(settings), wanted)
+    edited = _with_hooks(agent, ({} if uninstall else dict(agent.required_settings)) | deepcopy(settings), wanted)
     if edited == settings:
         return ConfigChange(path, before, before)
     text = before.decode()
@@ -147,7 +171,7 @@ def _with_hooks(agent: Agent, settings: dict[str, Any], wanted: dict[str, dict[s
         hooks[event] = _with_handler(agent, hooks.get(event, []), wanted.get(event))
         if not hooks[event]:
             del hooks[event]
-    if had_ours and not hooks and not agent.required_settings():
+    if had_ours and not hooks and not agent.required_settings:
         del settings["hooks"]
     return settings
 

@@ -6,18 +6,15 @@ import os
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING
 
-from keelmark.capture.transcripts.document import is_document
-from keelmark.capture.transcripts.files import fingerprint_of, hash_range, open_transcript
+from keelmark.agents.client import Agent
+from keelmark.agents.files import is_document, open_transcript
+from keelmark.capture.transcripts.files import fingerprint_of, hash_range
 from keelmark.capture.transcripts.progress import Progress
 from keelmark.capture.transcripts.writer import FileWriter
 from keelmark.events.bookkeeping import IMPORTED_PREFIX, MAIN_FILE
 from keelmark.proof.errors import KeelmarkError
 from keelmark.store.store import Session
-
-if TYPE_CHECKING:
-    from keelmark.agents.client import Agent
 
 PART_PREFIX = "parts/"  # Of a further file in which the session went on.
 
@@ -40,7 +37,7 @@ class Copier:
 
     def follow(self, *, thorough: bool) -> int:
         """Copy from the files that the agent itself writes."""
-        writer = FileWriter(self._session, self._agent.name, self._progress)
+        writer = FileWriter(self._session, self._agent, self._progress)
         present, gone = self._followed_files()
         self._copy(writer, present, thorough=thorough)
         for name in gone:
@@ -52,7 +49,7 @@ class Copier:
         progress, path = self._progress, str(transcript)
         if progress.other_paths.get(path) == fingerprint_of(path):
             return 0
-        writer, name = FileWriter(self._session, self._agent.name, progress), self._name_of(transcript)
+        writer, name = FileWriter(self._session, self._agent, progress), self._name_of(transcript)
         files = {name: transcript}
         if name == MAIN_FILE:
             files |= self._agent.side_files(transcript, self._session.id)
@@ -98,10 +95,9 @@ class Copier:
         paths = self._progress.paths
         known = next((name for name, path in paths.items() if path == str(transcript)), None)
         name = known or self._agent.ledger_name(transcript, self._session.id)
-        if not known and name == MAIN_FILE and self._agent.splits_sessions and MAIN_FILE in paths:
-            first = Path(paths[MAIN_FILE])
-            if first.parent == transcript.parent and transcript.name.startswith("session-"):
-                return f"{PART_PREFIX}{transcript.name.removesuffix('.jsonl')}.jsonl"
+        first = paths.get(MAIN_FILE)
+        if first and not known and name == MAIN_FILE and self._agent.goes_on_in(Path(first), transcript):
+            return f"{PART_PREFIX}{transcript.name.removesuffix('.jsonl')}.jsonl"
         return name
 
     def _is_the_record(self, name: str, transcript: Path) -> bool:

@@ -9,6 +9,8 @@ from hashlib import sha256
 from itertools import islice
 from typing import Any, BinaryIO
 
+from keelmark.agents.client import Agent
+from keelmark.agents.clients import AGENTS
 from keelmark.capture.transcripts.files import hash_range
 from keelmark.events.event import object_field, text_field
 from keelmark.proof.record import Record
@@ -19,7 +21,8 @@ COPY_CACHE = "copy.cache"
 SPAN_BYTES = 1 << 20
 
 _CONTENT_KINDS = ("line", "file", "fragment")
-_NAMED_PATH = re.compile(rb'"transcript_path\\?": ?\\?"([^"]*)')
+_PATH_FIELDS = sorted({agent.transcript_field for agent in AGENTS.values()})  # In which a hook names a transcript.
+_NAMED_PATH = re.compile(rf'"(?:{"|".join(map(re.escape, _PATH_FIELDS))})\\?": ?\\?"([^"]*)'.encode())
 
 
 @dataclass
@@ -143,7 +146,7 @@ class Progress:
                 self.live = self.unsettled = True
                 self.last_hook, self.active = record.seq, max(self.active, record.time)
                 # Most hooks name the same path as the one before, and need no parsing.
-                found = _NAMED_PATH.findall(line)
+                found = _NAMED_PATH.findall(record.body)
                 if found and found != spelling and self._see_named_path(record):
                     spelling = found
             elif record.withheld and record.kind == "copy":
@@ -160,10 +163,11 @@ class Progress:
     def _see_named_path(self, hook: Record) -> bool:
         hook.parse_body()
         event = hook.json()
-        # On a resume, Gemini CLI first names a file that it then removes.
+        # On a resume, a client may first name a file that it then removes.
         if not isinstance(event, dict) or event.get("source") == "resume":
             return False
-        if (path := text_field(event, "transcript_path")).endswith((".jsonl", ".json")) and "\0" not in path:
+        path = text_field(event, AGENTS.get(hook.source, Agent).transcript_field)
+        if path.endswith((".jsonl", ".json")) and "\0" not in path:
             self.named = [*(each for each in self.named if each != path), path]
         return True
 

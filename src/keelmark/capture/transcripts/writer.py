@@ -10,9 +10,10 @@ from json.encoder import encode_basestring_ascii
 from pathlib import Path
 from typing import Any, BinaryIO
 
+from keelmark.agents.client import Agent
+from keelmark.agents.files import check_document_size, document_pieces, open_transcript
 from keelmark.capture.json_faults import encoding_warning, json_fault, misencoded_line
-from keelmark.capture.transcripts.document import check_document_size, document_pieces
-from keelmark.capture.transcripts.files import fingerprint_of, hash_range, latest_time_in, line_at, open_transcript
+from keelmark.capture.transcripts.files import fingerprint_of, hash_range, latest_time_in, line_at
 from keelmark.capture.transcripts.progress import Progress
 from keelmark.events.bookkeeping import IMPORTED_PREFIX
 from keelmark.proof.line import MAX_PAYLOAD_BYTES, encode_payload, format_time
@@ -53,9 +54,10 @@ class _Faults:
 
 
 class FileWriter:
-    def __init__(self, session: Session, source: str, progress: Progress) -> None:
+    def __init__(self, session: Session, agent: Agent, progress: Progress) -> None:
         self._session, self._progress = session, progress
-        self._appender = session.appender(source)
+        self._appender = session.appender(agent.name)
+        self._rewritten_freely = agent.rewritten_freely
         self._began_at = progress.records
         self._changes: dict[str, dict[str, Any]] = {}
         self._batch: list[Entry] = []
@@ -76,7 +78,7 @@ class FileWriter:
             elif not continues or end > copied.size:
                 if not continues:
                     copied.restart()
-                    if not document and not name.endswith(".meta.json"):  # The client rewrites those as it goes.
+                    if not document and not name.endswith(self._rewritten_freely):
                         self._add_note("copy", {"files": {name: {"status": "rewritten"}}})
                 self._commit_to(name, path, file, end)
                 if document:
@@ -100,7 +102,7 @@ class FileWriter:
         copied.restart()
         copied.skip_to(end)
         self._changes[name] = {"status": "copied", "bytes": end, "sha256": ""}
-        if not name.endswith(".meta.json"):
+        if not name.endswith(self._rewritten_freely):
             reason = f"{name} may have changed, but was not copied again, as that could bring back erased content."
             self._batch.append(self._appender.gap("not_copied", reason.encode(errors="replace")))
 

@@ -1,4 +1,4 @@
-"""Cursor runs Claude Code's hooks as well as its own, so one event can arrive twice. On the hook's path."""
+"""An agent may run another's hooks as well as its own, so one event can arrive twice. On the hook's path."""
 
 import posix
 

@@ -1,0 +1,49 @@
+"""What the hook must know of each agent, from the `hook.json` in its folder. It imports only what the hook does."""
+
+import posix
+
+from keelmark.proof.line import parse_json
+
+TYPE_CHECKING = False  # `typing` is slow to import.
+if TYPE_CHECKING:
+    from typing import Any
+
+AGENTS_FOLDER = __file__.rpartition("/")[0]
+
+
+class HookFacts:
+    """A `hook.json` has the agent's `name`, and those of the other fields in which it differs from most agents."""
+
+    def __init__(self, fields: "dict[str, Any]", folder: str = "") -> None:
+        self.folder = folder
+        self.name: str = fields["name"]
+        # The events after which the transcript is copied and the session signed.
+        self.turn_ends: list[str] = fields.get("turn_ends", ["Stop", "SubagentStop"])
+        self.session_ends: list[str] = fields.get("session_ends", ["SessionEnd"])
+        # The session's id is in the first of these fields that has a value, or else in this environment variable.
+        self.session_fields: list[str] = fields.get("session_fields", ["session_id"])
+        self.session_variable: str = fields.get("session_variable", "")
+        # The environment variable that moves the agent's files.
+        self.home_variable: str = fields.get("home_variable", "")
+        # For an agent that also runs other agents' hooks: a field that only its own events have.
+        self.marker: str = fields.get("marker", "")
+
+
+def read_hook_facts() -> list[HookFacts]:
+    """Return the facts of every agent, which is any folder here that has a `hook.json`."""
+    found = []
+    for folder in sorted(name for name in posix.listdir(AGENTS_FOLDER) if name.isidentifier()):
+        try:
+            file = posix.open(f"{AGENTS_FOLDER}/{folder}/hook.json", posix.O_RDONLY)
+        except (FileNotFoundError, NotADirectoryError):
+            continue
+        fields = parse_json(posix.read(file, 1 << 16).decode().strip())
+        posix.close(file)
+        if isinstance(fields, dict):
+            found.append(HookFacts(fields, folder))
+    return found
+
+
+def agent_variables() -> tuple[bytes, ...]:
+    """Return the environment variables that work in the background needs, to find the agents' files."""
+    return tuple(agent.home_variable.encode() for agent in read_hook_facts() if agent.home_variable)
