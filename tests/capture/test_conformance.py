@@ -5,9 +5,9 @@ import pytest
 
 from keelmark.agents.claude_code.reader import ClaudeCode
 from keelmark.capture.conformance.suite import FIXTURES, check_sources
-from keelmark.events.registry import SOURCES, source_named
 from keelmark.formats.imports.numbat import Numbat
 from keelmark.formats.imports.wakeprint import Wakeprint
+from keelmark.formats.registry import SOURCES, source_named
 from keelmark.verify.completeness import CrossCheck
 from support.cli import keelmark, keelmark_json
 from support.outside import PROJECT

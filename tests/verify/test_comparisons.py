@@ -1,6 +1,6 @@
 import pytest
 
-from keelmark.events.registry import SOURCES, source_named
+from keelmark.formats.registry import SOURCES, source_named
 from keelmark.verify.comparisons.claude_attempts import is_attempt_at
 from keelmark.verify.completeness import COMPARISONS
 

@@ -23,7 +23,7 @@ class HookFacts:
         # The session's id is in the first of these fields that has a value, or else in this environment variable.
         self.session_fields: list[str] = fields.get("session_fields", ["session_id"])
         self.session_variable: str = fields.get("session_variable", "")
-        # The environment variable that moves the agent's files.
+        # The environment variable that moves the agent's files. Background work sees it if it ends in _HOME or _DIR.
         self.home_variable: str = fields.get("home_variable", "")
         # For an agent that also runs other agents' hooks: a field that only its own events have.
         self.marker: str = fields.get("marker", "")
@@ -42,8 +42,3 @@ def read_hook_facts() -> list[HookFacts]:
         if isinstance(fields, dict):
             found.append(HookFacts(fields, folder))
     return found
-
-
-def agent_variables() -> tuple[bytes, ...]:
-    """Return the environment variables that work in the background needs, to find the agents' files."""
-    return tuple(agent.home_variable.encode() for agent in read_hook_facts() if agent.home_variable)

@@ -1,7 +1,7 @@
 """A session's reader that finds its own sources. Its callers are moving to `source.SessionReader`."""
 
-from keelmark.events.source import SessionReader as _Reader
 from keelmark.events.registry import SOURCES, source_named
+from keelmark.events.source import SessionReader as _Reader
 from keelmark.events.source import Sources
 
 

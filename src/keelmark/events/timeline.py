@@ -127,6 +127,7 @@ class Timeline:
         if self._first_hook >= 0:
             self._mark_unhooked(events)
         pair_calls(events)
+        _mark_guessed_pairs(events)
         return events
 
     def _mark_unhooked(self, events: list[Event]) -> None:
@@ -167,6 +168,21 @@ def pair_calls(events: Sequence[Event]) -> None:
                 waiting.pop(call_id, None)
         elif event.kind in ("message", "llm.request", "llm.response"):
             turn += 1
+
+
+def _mark_guessed_pairs(events: list[Event]) -> None:
+    """Where calls with one id were waiting together, only their order says which result answers which."""
+    latest: dict[str, Event] = {}
+    overtaking: set[Event] = set()  # Calls that were made before an earlier one with their id was answered.
+    for event in events:
+        if event.kind == "tool.call":
+            latest[text_field(event.data, "call_id")] = event
+        elif event.call:
+            last = latest[text_field(event.data, "call_id")]
+            if event.call is not last:
+                overtaking.add(last)
+            if last in overtaking:
+                event.data |= {"pairing": "guessed", "tool": text_field(event.call.data, "tool")}
 
 
 def _in_order(events: list[Event]) -> list[Event]:

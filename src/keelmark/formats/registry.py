@@ -1,15 +1,21 @@
 """Every source that keelmark can read: the coding agents, and the formats that verify.py leaves out."""
 
-from keelmark.agents.claude_code.reader import ClaudeCode
-from keelmark.agents.codex.reader import Codex
-from keelmark.agents.cursor.reader import Cursor
-from keelmark.agents.gemini.reader import Gemini
-from keelmark.events.reader import SessionReader
-from keelmark.events.source import Source
-from keelmark.formats.readers import READERS
+from keelmark.agents.clients import AGENTS
+from keelmark.events.source import SessionReader, Source
+from keelmark.formats.imports.attestroot import Attestroot
+from keelmark.formats.imports.chat import Chat
+from keelmark.formats.imports.gemini_telemetry import GeminiTelemetry
+from keelmark.formats.imports.numbat import Numbat
+from keelmark.formats.imports.otel import Otel
+from keelmark.formats.imports.wakeprint import Wakeprint
+from keelmark.formats.mcp.source import Mcp
+from keelmark.formats.sdk.source import Sdk
 from keelmark.verify.examine import Examination
 
-SOURCES: dict[str, type[Source]] = {reader.name: reader for reader in (ClaudeCode, Codex, Cursor, Gemini)} | READERS
+_FORMATS = GeminiTelemetry, Mcp, Sdk, Otel, Numbat, Wakeprint, Attestroot, Chat
+
+SOURCES: dict[str, type[Source]] = {name: agent.reader for name, agent in AGENTS.items()}
+SOURCES.update((source.name, source) for source in _FORMATS)
 
 
 def source_named(name: str) -> type[Source]:
@@ -19,4 +25,4 @@ def source_named(name: str) -> type[Source]:
 
 def examine(session_id: str) -> Examination:
     """A pass over a session's records that interprets every source."""
-    return Examination(SessionReader(session_id))
+    return Examination(SessionReader(session_id, SOURCES))

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from keelmark.events.bookkeeping import IMPORTED_PREFIX, MAIN_FILE
 from keelmark.events.event import HOOK, TRANSCRIPT, Sighting, object_field, text_field
 from keelmark.events.fingerprint import fingerprint
-from keelmark.events.reader import SessionReader
+from keelmark.events.source import SessionReader
 from keelmark.proof.lazy import load_class
 from keelmark.proof.record import Record
 from keelmark.verify.comparisons.comparison import DIFFERENCES, EXPLAINED, GAP, PENDING, Comparison

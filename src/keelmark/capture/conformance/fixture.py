@@ -11,8 +11,9 @@ from typing import Any, NamedTuple
 from keelmark.capture.importers.run import Import
 from keelmark.events.event import Event
 from keelmark.events.timeline import read_events
+from keelmark.formats.registry import SOURCES
 from keelmark.proof.errors import KeelmarkError, UnreadableError
-from keelmark.proof.line import build_stamp
+from keelmark.proof.line import build_stamp, encode_payload
 from keelmark.proof.record import Record
 from keelmark.store.check import StoreCheck
 from keelmark.store.heads import add_head
@@ -58,7 +59,7 @@ class Fixture:
                 record = Record(line, position)
                 appender.source = record.source
                 kept = appender.entry_of(build_stamp(record.time, record.source, record.kind), record.body)
-                entries.append(appender.entry("fragment", b'"text":""') if position in without else kept)
+                entries.append(appender.entry("fragment", encode_payload(b"")[0]) if position in without else kept)
         appender.append(entries, durable=False)
         add_head(session)
         return _outcomes(session.store)
@@ -80,4 +81,4 @@ def _outcomes(store: Store) -> list[Outcome]:
 
 def _outcome(session: Session, result: Result) -> Outcome:
     records = [Record(line, position) for position, line in enumerate(session.lines())]
-    return Outcome(records, read_events(session.id, records), result)
+    return Outcome(records, read_events(session.id, records, SOURCES), result)

@@ -1,10 +1,11 @@
-"""Logs of coding agents that mix sessions: Gemini CLI's telemetry file, and saved Cursor hook payloads."""
+"""Logs of coding agents that mix sessions: Gemini CLI's telemetry file, and saved hook payloads."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 from typing import Any
 
+from keelmark.agents.client import Agent
 from keelmark.capture.importers.importer import Importer, Piece, text_in, unreadable, verbatim
 from keelmark.capture.importers.input_file import InputFile
 from keelmark.events.event import object_field, text_field
@@ -34,22 +35,25 @@ class GeminiTelemetryImporter(Importer):
             yield verbatim(session, "row", document, str(value.get("_hrTime") or value.get("startTime")))
 
 
-class CursorHookImporter(Importer):
-    name = "cursor"
-    title = "a log of Cursor hook payloads"
+class HookLogImporter(Importer):
+    """Takes the saved hook payloads of an agent that marks them as its own."""
+
+    def __init__(self, agent: Agent) -> None:
+        self.name, self.title = agent.name, f"a log of {agent.title} hook payloads"
+        self._marker, self._session_fields = agent.hook_facts.marker, agent.hook_facts.session_fields
 
     def recognises(self, file: InputFile) -> bool:
-        return any("cursor_version" in value and "hook_event_name" in value for value in file.first_objects)
+        return any(self._marker in value and "hook_event_name" in value for value in file.first_objects)
 
     def pieces(self, file: InputFile) -> Iterator[Piece]:
         for document in file.documents():
             hook = document.value
             if isinstance(hook, dict) and text_field(hook, "hook_event_name"):
-                session = text_field(hook, "conversation_id") or text_field(hook, "session_id") or self.unassigned
+                session = next(filter(None, (text_field(hook, name) for name in self._session_fields)), self.unassigned)
                 key = " ".join(text_field(hook, name) for name in ("generation_id", "hook_event_name", "tool_use_id"))
                 yield verbatim(session, "event", document, key)
             else:
-                yield from unreadable(text_in(document.data, "conversation_id") or self.unassigned, document)
+                yield from unreadable(text_in(document.data, self._session_fields[0]) or self.unassigned, document)
 
 
 def _resource_of(value: dict[str, Any]) -> dict[str, Any]:

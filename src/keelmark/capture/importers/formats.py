@@ -6,7 +6,7 @@ from codecs import BOM_UTF8
 
 from keelmark.agents.client import Agent
 from keelmark.agents.clients import AGENTS
-from keelmark.capture.importers.agent_logs import CursorHookImporter, GeminiTelemetryImporter
+from keelmark.capture.importers.agent_logs import GeminiTelemetryImporter, HookLogImporter
 from keelmark.capture.importers.attestroot import AttestrootImporter
 from keelmark.capture.importers.chat import ChatImporter
 from keelmark.capture.importers.documents import parse_object
@@ -26,7 +26,7 @@ IMPORTERS: tuple[Importer, ...] = (
     AttestrootImporter(),
     OtelImporter(),  # Early, as it knows a large export without parsing it.
     GeminiTelemetryImporter(),
-    CursorHookImporter(),
+    *(HookLogImporter(agent) for agent in AGENTS.values() if agent.hook_facts.marker),
     WakeprintImporter(),
     NumbatImporter(),
     ChatImporter(),

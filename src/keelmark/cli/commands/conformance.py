@@ -11,7 +11,7 @@ from keelmark.capture.conformance.suite import FIXTURES, check_sources
 from keelmark.capture.conformance.table import sources_page
 from keelmark.cli.options import json_option, store_option
 from keelmark.cli.terminal import print_json, say
-from keelmark.events.registry import SOURCES, source_named
+from keelmark.formats.registry import SOURCES, source_named
 from keelmark.verify.wording import count_of
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from copy import copy
 
-from keelmark.agents.claude_code.reader import ClaudeCode
+from keelmark.agents.clients import AGENTS
 from keelmark.events.event import HOOK, Json, Sighting, gap_sighting, object_field, text_field
 from keelmark.formats.imports.dialogue import Moment, imported_sighting, time_of_text
 from keelmark.formats.imports.file_source import FileSource, file_capabilities
@@ -23,7 +23,7 @@ class Attestroot(FileSource):
 
     def __init__(self, session_id: str) -> None:
         super().__init__(session_id)
-        self._claude = ClaudeCode(session_id.removeprefix("attestroot-"))
+        self._claude = AGENTS["claude-code"].reader(session_id.removeprefix("attestroot-"))
         self._otel, self._numbat = Otel(session_id), Numbat(session_id)
         self._announced: set[str] = set()
         self._gaps: set[str] = set()

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 from typing import Any
 
+from keelmark.events.bookkeeping import unreadable_import
 from keelmark.events.event import Json, Sighting, gap_sighting, objects_in, text_field
 from keelmark.events.source import Capabilities, Source
 from keelmark.formats.imports.dialogue import Dialogue
@@ -34,10 +35,7 @@ class FileSource(Source):
     def read(self, record: Record) -> list[Sighting]:
         value = None if record.kind == "unreadable" else _loose_json(record)
         if not isinstance(value, dict):
-            reason = (
-                f"Line {record.meta.get('line', '?')} of an imported file could not be read. It is kept as it came."
-            )
-            return [gap_sighting(record, "unreadable_line", reason)]
+            return [unreadable_import(record)]
         return _read_source_check(record, value) if record.kind == "check" else self.read_object(record, value)
 
     def read_object(self, record: Record, value: Json) -> list[Sighting]:
