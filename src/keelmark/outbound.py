@@ -6,6 +6,7 @@ No failure that it reports holds a credential, whether of a proxy, an address or
 
 from __future__ import annotations
 
+import os
 import queue
 import re
 import ssl
@@ -17,6 +18,7 @@ from contextlib import suppress
 from email.utils import parsedate_to_datetime
 from functools import cached_property
 from http.cookiejar import CookieJar, DefaultCookiePolicy
+from ipaddress import ip_address
 from typing import Any, NamedTuple, TypeVar
 from urllib.parse import unquote, urlsplit
 from urllib.request import getproxies
@@ -68,6 +70,12 @@ def has_stray_at(url: str) -> bool:
     return bool(re.search("(?s)[/?#].*@", url.partition("://")[2] or url))
 
 
+def is_loopback(host: str) -> bool:
+    with suppress(ValueError):
+        return host == "localhost" or ip_address(host).is_loopback
+    return False
+
+
 def _proxies() -> dict[str, str]:
     found = {name: url for name, url in getproxies().items() if name in ("http", "https", "all")}
     return {f"{name.upper()}_PROXY": url if "://" in url else f"http://{url}" for name, url in found.items()}
@@ -117,7 +125,17 @@ def open_connections(kind: type[_Connections], *, direct: bool = False, **option
 def describe_failure(error: BaseException, url: str, headers: Mapping[str, str]) -> str:
     """Says why an exchange failed. `url` and `headers` are the request's, whose credentials are hidden."""
     what = "the proxy refused" if isinstance(error, httpx2.ProxyError) else "there was no proper answer"
-    return f"{what} ({without_credentials(str(error), url, headers)[:200] or type(error).__name__})"
+    return f"{what} ({without_credentials(_cause_of(error), url, headers)[:200] or type(error).__name__})"
+
+
+def _cause_of(error: BaseException) -> str:
+    """The library's asynchronous side words a failed connection vaguely, or not at all."""
+    cause: BaseException | None = error
+    while cause:
+        if isinstance(cause, ConnectionError) and cause.errno:
+            return os.strerror(cause.errno)
+        cause = cause.exceptions[0] if isinstance(cause, ExceptionGroup) else cause.__cause__ or cause.__context__
+    return str(error)
 
 
 def _asked_wait(reply: Reply) -> float:

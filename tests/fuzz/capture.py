@@ -1,11 +1,11 @@
 """Checks and seeds for the MCP HTTP proxy, the MCP source, TOML editing, and the copying of transcripts."""
 
+import asyncio
 import gzip
 import json
-import socket
+import re
 import tomllib
-from contextlib import suppress
-from functools import cache
+from contextlib import closing, suppress
 from pathlib import Path
 from unittest.mock import patch
 
@@ -13,20 +13,22 @@ import h11
 from fuzz.sessions import row, scratch_store
 
 from keelmark.agents.clients import AGENTS
-from keelmark.capture.mcp import http_exchange, http_peer, tap
+from keelmark.capture.mcp import http_exchange
 from keelmark.capture.mcp.clients import ConfigFile
-from keelmark.capture.mcp.http_proxy import serve
+from keelmark.capture.mcp.http_proxy import ProxyApp
 from keelmark.capture.mcp.install import Planner
 from keelmark.capture.mcp.launch import PORTABLE
-from keelmark.capture.mcp.recorder import Recorder
+from keelmark.capture.mcp.recorder import DATA, OPEN, Recorder
 from keelmark.capture.mcp.upstream import Upstream
 from keelmark.capture.transcripts.copier import Copier
 from keelmark.capture.transcripts.progress import COPY_CACHE
+from keelmark.serving import BrokenOffError
 from support.ledgers import records
 from support.mcp.rig import call, result
 from support.transcripts import hook_for
 
 TURN = b"<<>>"  # Between what the client sends and what the server does.
+_HOST = [("Host", "h")]
 
 
 class DirectTap:
@@ -43,9 +45,9 @@ class DirectTap:
             pass
 
     def add(self, verb, stream, value):
-        if verb == tap.OPEN:
+        if verb == OPEN:
             self._sender = value[1]["from"]
-        elif verb == tap.DATA:
+        elif verb == DATA:
             self.tapped[self._sender] += value
         self._recorder.take(verb, 0, stream, value)
 
@@ -53,32 +55,11 @@ class DirectTap:
         pass
 
 
-@cache
-def _listener():
-    return socket.create_server(("127.0.0.1", 0))
-
-
-def _having_sent(data):
-    """Our end of a connection, and the proxy's."""
-    ours = socket.create_connection(_listener().getsockname())
-    ours.sendall(data)
-    ours.shutdown(socket.SHUT_WR)
-    return ours, _listener().accept()[0]
-
-
-def _all_from(connection):
-    data = b""
-    with connection, suppress(ConnectionResetError):
-        while more := connection.recv(1 << 16):
-            data += more
-    return data
-
-
 def _first_message(data, answering=None):
-    """As h11 reads it, which shares no code with the proxy: its head, its body, and whether it is whole."""
+    """Returns its head, its body, and whether it is whole."""
     reader, head, body = h11.Connection(h11.CLIENT if answering else h11.SERVER), None, b""
     if answering:
-        reader.send(h11.Request(method=answering, target="/", headers=[("Host", "h")]))
+        reader.send(h11.Request(method=answering, target="/", headers=_HOST))
     reader.receive_data(data)
     reader.receive_data(b"")
     with suppress(h11.RemoteProtocolError):
@@ -88,37 +69,68 @@ def _first_message(data, answering=None):
     return head, body, False
 
 
-def _relayed(asked, answered, read_bytes):
-    (client, from_client), (server, from_server) = _having_sent(asked), _having_sent(answered)
-    upstream, unused, direct = Upstream("http://server.test/mcp"), [from_server], DirectTap()
+async def _relayed(request, pieces, answered):
+    """Returns the bytes that reached the server and the client, and what was tapped."""
+    to_server, to_client, direct, handlers = bytearray(), bytearray(), DirectTap(), []
+    front = h11.Connection(h11.SERVER)
+    front.receive_data(h11.Connection(h11.CLIENT).send(h11.Request(method=request.method, target="/", headers=_HOST)))
+    front.next_event()
 
-    def connect():
-        if not unused:
-            raise ConnectionRefusedError
-        return unused.pop()
+    async def server(reader, writer):
+        handlers.append(asyncio.current_task())
+        with closing(writer), suppress(OSError):
+            writer.write(answered.replace(b"server.test", authority.encode()))
+            writer.write_eof()
+            while more := await reader.read(1 << 16):
+                to_server.extend(more)
 
-    upstream.connect = connect
-    with from_server, patch.object(http_peer, "_READ_BYTES", read_bytes), patch.object(http_exchange, "warn"):
-        serve(from_client, direct, http_exchange.Routes(upstream))
-    return _all_from(server), _all_from(client), direct.tapped
+    async def receive():
+        if not pieces:
+            await asyncio.Event().wait()
+        return {"type": "http.request", "body": pieces.pop(0), "more_body": bool(pieces)}
+
+    async def send(message):
+        """As uvicorn does, so that what it could not send is an error here too."""
+        if "status" in message:
+            events = [h11.Response(status_code=message["status"], headers=message["headers"])]
+        else:
+            events = [h11.Data(b"" if request.method == b"HEAD" else message.get("body", b""))]
+            events += [] if message.get("more_body") else [h11.EndOfMessage()]
+        to_client.extend(b"".join(map(front.send, events)))
+
+    async with await asyncio.start_server(server, "127.0.0.1", 0) as listener:
+        authority = f"127.0.0.1:{listener.sockets[0].getsockname()[1]}"
+        upstream, (path, _, query) = Upstream(f"http://{authority}/mcp"), request.target.partition(b"?")
+        scope = {"type": "http", "method": request.method.decode(), "raw_path": path, "query_string": query}
+        with patch.object(http_exchange, "warn"), suppress(BrokenOffError):
+            await ProxyApp(upstream, direct)(scope | {"headers": list(request.headers)}, receive, send)
+        await upstream.close()
+        await asyncio.gather(*handlers)
+    return bytes(to_server), bytes(to_client), direct.tapped
 
 
 def check_proxy(data):
     """Each body passes unchanged and is tapped, or the client gets a refusal or a stream that is plainly broken."""
     asked, _, answered = data.partition(TURN)
-    to_server, to_client, tapped = _relayed(asked, answered, [1 << 18, 1, 7][len(data) % 3])
     request, body, whole = _first_message(asked)
+    if not whole or request.method == b"CONNECT":
+        return
+    size = [1 << 18, 1, 7][len(data) % 3]
+    pieces = [body[at : at + size] for at in range(0, len(body) + 1, size)]
+    to_server, to_client, tapped = asyncio.run(_relayed(request, pieces, answered))
     passed, passed_body, passed_whole = _first_message(to_server)
-    if not (whole and passed):
+    if not passed:
         return
     assert passed.method == request.method and passed.target.rstrip(b"/").startswith(b"/mcp")
     assert passed_body == body if passed_whole else body.startswith(passed_body)
     assert tapped["client"].startswith(passed_body) or b"content-encoding" in asked.lower()
     response, body, whole = _first_message(answered, request.method)
     passed, passed_body, passed_whole = _first_message(to_client, request.method)
-    if not (passed and whole) or passed_body.startswith(b'{"jsonrpc": "2.0", "id": null, "error"'):
+    if not (passed and whole) or passed_body.startswith(b'{"jsonrpc":"2.0","id":null,"error"'):
         assert to_client.startswith(b"HTTP/1.1 ")
-    elif not (passed.status_code in (400, 502) and request.method == b"HEAD") and b"endpoint" not in body:
+    elif not (passed.status_code in (400, 502) and request.method == b"HEAD") and not re.search(
+        b"endpoint|server.test", body
+    ):
         assert passed.status_code == response.status_code
         assert passed_body == body if passed_whole else body.startswith(passed_body)
         if (passed.status_code, request.method) == (200, b"POST") and b"content-encoding" not in answered.lower():

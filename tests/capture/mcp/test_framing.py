@@ -4,8 +4,7 @@ import random
 
 import pytest
 
-from keelmark.capture.mcp.framing import Body, Events, Lines
-from keelmark.capture.mcp.legacy_sse import EndpointRewriter
+from keelmark.capture.mcp.framing import Body, EndpointRewriter, Events, Lines
 
 
 def frames(framer, chunks):

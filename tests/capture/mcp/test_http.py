@@ -1,16 +1,19 @@
 """`keelmark mcp serve`, between plain HTTP clients and scripted servers."""
 
+import base64
 import gzip
 import json
 import random
+import signal
 import socket
 import ssl
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
 from http.client import HTTPConnection, IncompleteRead
 from pathlib import Path
-from threading import Barrier, Event
+from socketserver import StreamRequestHandler, ThreadingTCPServer
+from threading import Barrier, Event, Thread
 from urllib.parse import urlsplit
 
 import pytest
@@ -250,7 +253,7 @@ def test_only_local_clients_and_only_the_mcp_endpoint_are_served():
             assert (got, reason in body) == (status, True), options
         assert seen == seen_by_other == []
         assert ask(url, rig.call(1), origin="http://localhost:6274")[0] == 200
-        assert b"not valid HTTP" in raw_answer(url, b"nonsense\r\n\r\n")
+        assert b"Invalid HTTP request" in raw_answer(url, b"nonsense\r\n\r\n")
 
 
 def test_a_redirect_stays_on_the_proxy_or_becomes_a_gap(store):
@@ -289,12 +292,18 @@ def test_a_legacy_streams_absolute_endpoint_leads_through_the_proxy(store):
     assert TOKEN.encode() not in everything_in(store)
 
 
-def test_an_https_servers_certificate_is_checked(monkeypatch):
+@pytest.fixture
+def tls():
+    """A server's context, whose certificate is in cert.pem."""
     key = ["-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-nodes", "-keyout", "key.pem"]
     names = ["-subj", "/CN=test", "-addext", "subjectAltName=IP:127.0.0.1"]
     subprocess.run(["openssl", "req", "-x509", *key, *names, "-out", "cert.pem"], check=True, capture_output=True)
     tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     tls.load_cert_chain("cert.pem", "key.pem")
+    return tls
+
+
+def test_an_https_servers_certificate_is_checked(monkeypatch, tls):
     with proxied(answer, tls=tls) as (url, seen):
         status, _, body = ask(url, rig.call(1))
     assert (status, seen) == (502, []) and b"CERTIFICATE_VERIFY_FAILED" in body
@@ -312,4 +321,163 @@ def test_a_bad_upstream_is_refused(url):
 def test_a_port_in_use_is_explained():
     with rig.scripted(answer) as (origin, _):
         done = keelmark("mcp", "serve", "--upstream", origin, "--port", urlsplit(origin).port, status=2)
-    assert "Choose another with --port" in done.stderr
+    assert "Try another --port" in done.stderr
+
+
+@contextmanager
+def web_proxy(refusing=False):
+    """Yields the address of a proxy that makes tunnels to loopback, and the head of each request that it got."""
+    heads = []
+
+    def copy(source, sink):
+        with suppress(OSError):
+            while data := source.recv(1 << 16):
+                sink.sendall(data)
+            sink.shutdown(socket.SHUT_WR)
+
+    class Handler(StreamRequestHandler):
+        def handle(self):
+            heads.append(b"".join(iter(self.rfile.readline, b"\r\n")).decode())
+            if refusing:
+                self.wfile.write(b"HTTP/1.1 407 %b\r\n\r\n" % " ".join(heads[-1].split()).encode())
+                return
+            with socket.create_connection(("127.0.0.1", heads[-1].split()[1].rpartition(":")[2])) as server:
+                self.wfile.write(b"HTTP/1.1 200 OK\r\n\r\n")
+                Thread(target=copy, args=(self.connection, server), daemon=True).start()
+                copy(server, self.connection)
+
+    with ThreadingTCPServer(("127.0.0.1", 0), Handler) as server:
+        Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        try:
+            yield f"127.0.0.1:{server.server_address[1]}", heads
+        finally:
+            server.shutdown()
+
+
+@pytest.fixture
+def no_proxies(monkeypatch):
+    for name in ("http_proxy", "https_proxy", "all_proxy", "no_proxy"):
+        monkeypatch.delenv(name, raising=False)
+        monkeypatch.delenv(name.upper(), raising=False)
+
+
+@pytest.mark.parametrize(("exempt", "tunnels"), [("other.test", 1), ("other.test,127.0.0.1", 0)])
+def test_https_proxy_and_no_proxy_are_honoured(exempt, tunnels, no_proxies, monkeypatch, tls, store):
+    monkeypatch.setenv("SSL_CERT_FILE", str(Path("cert.pem").absolute()))
+    monkeypatch.setenv("NO_PROXY", exempt)
+    with web_proxy() as (address, heads):
+        monkeypatch.setenv("HTTPS_PROXY", f"http://{address}")
+        with proxied(answer, tls=tls) as (url, seen):
+            assert ask(url, rig.call(1), authorization=f"Bearer {TOKEN}")[0] == 200
+    assert [head.split()[:2] for head in heads] == [["CONNECT", seen[0][2]["host"]]] * tunnels
+    assert TOKEN not in "".join(heads)
+    assert rig.outcomes(store)[0][1]["error"] is False
+
+
+def test_plain_http_to_this_machine_goes_through_no_proxy(no_proxies, monkeypatch):
+    with web_proxy(refusing=True) as (address, heads):
+        monkeypatch.setenv("HTTP_PROXY", f"http://{address}")
+        with proxied(answer) as (url, _):
+            assert ask(url, rig.call(1))[0] == 200
+    assert heads == []
+
+
+def test_a_proxys_password_is_sent_to_it_and_shown_to_nobody(no_proxies, monkeypatch, tls):
+    login = base64.b64encode(f"kim:{TOKEN}".encode()).decode()
+    with web_proxy(refusing=True) as (address, heads):
+        monkeypatch.setenv("HTTPS_PROXY", f"http://kim:{TOKEN}@{address}")
+        with proxied(answer, tls=tls) as (url, _):
+            status, _, body = ask(url, rig.call(1))
+        monkeypatch.setenv("HTTPS_PROXY", f"http://kim:{TOKEN}/x@{address}")
+        said = keelmark("mcp", "serve", "--port", 0, "--upstream", f"https://{address}", status=2).stderr
+    assert login in heads[0]
+    assert status == 502 and b"the proxy refused" in body and "HTTPS_PROXY is not a proxy's address" in said
+    shown = body.decode() + said + Path("proxy.log").read_text()
+    assert TOKEN not in shown and login not in shown
+
+
+def test_no_header_is_added_but_host_and_the_encoding_and_no_cookie_is_kept(store):
+    with proxied(lambda request: request.reply(rig.result(1), set_cookie="a=1", X_Odd="caf\xe9")) as (url, seen):
+        for _ in range(20):
+            _, headers, body = ask(url, b"{}", "/mcp?a=%7e&b=[|]", x_odd="caf\xe9")
+    assert headers.keys() == ["Server", "Date", "content-type", "content-length", "set-cookie", "X-Odd"]
+    _, path, got, _ = seen[-1]
+    assert path == "/mcp?a=%7e&b=[|]" and headers["x-odd"] == got["x-odd"] == "caf\xe9"
+    assert got.keys() == ["host", "accept-encoding", "content-length", "x-odd"]
+    assert [record.kind for record in rig.recorded(store)] == ["start", *["frame"] * 40, "end"]
+    assert rig.payloads(store, "server") == [body] * 20
+
+
+def test_a_request_in_chunks_reaches_the_server_before_it_ends(store):
+    begun = Event()
+
+    def server(request):
+        assert [request.rfile.readline(), request.rfile.readline()] == [b"1\r\n", b"{\r\n"]
+        begun.set()
+        request.reply(b"".join(iter(request.rfile.readline, b"\r\n")))
+
+    def pieces():
+        yield b"{"
+        assert begun.wait(rig.PATIENCE)
+        yield b"}"
+
+    with proxied(server) as (url, _):
+        assert ask(url, pieces())[2] == b"1\r\n}\r\n0\r\n"
+    assert rig.payloads(store, "client") == [b"{}"]
+
+
+@pytest.mark.parametrize(
+    ("said", "status"),
+    [
+        (b"", 502),
+        (b"HTTP/1.1 999 Odd\r\nContent-Length: 0\r\n\r\n", 502),
+        (b"Bearer %b\r\n\r\n" % TOKEN.encode(), 502),
+        (b"HTTP/1.1 429 Slow\r\nRetry-After: 0\r\nContent-Length: 0\r\n\r\n", 429),
+    ],
+)
+def test_a_request_that_fails_is_never_sent_again(said, status):
+    def second_fails(request):
+        if json.loads(request.body)["id"] == 1:
+            return answer(request)
+        request.wfile.write(said)
+        request.close_connection = True
+
+    with proxied(second_fails) as (url, seen):
+        statuses = [ask(url, rig.call(number), authorization=f"Bearer {TOKEN}")[0] for number in (1, 2)]
+    assert statuses == [200, status] and len(seen) == 2
+    assert TOKEN not in Path("proxy.log").read_text()
+
+
+def test_many_open_streams_hold_up_no_call():
+    def server(request):
+        if request.command == "POST":
+            return answer(request)
+        request.begin()
+        request.rfile.read()
+
+    with proxied(server) as (url, _), ExitStack() as streams:
+        for _ in range(110):
+            streams.enter_context(begin(streams.enter_context(connect(url)), method="GET"))
+        assert ask(url, rig.call(1))[0] == 200
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
+@pytest.mark.parametrize("is_streaming", [False, True])
+def test_a_signal_ends_the_session_quietly_and_keeps_what_had_passed(number, is_streaming, store):
+    def server(request):
+        request.begin()
+        request.wfile.write(b"data: half\n")
+        request.rfile.read()
+
+    with rig.scripted(server) as (origin, _), ExitStack() as stack:
+        command = [KEELMARK, "mcp", "serve", "--json", "--port", "0", "--upstream", origin]
+        options = {"stderr": subprocess.PIPE, "preexec_fn": lambda: signal.signal(number, signal.SIG_DFL)}
+        proxy = stack.enter_context(rig.running(command, **options))
+        url = json.loads(proxy.stdout.readline())["url"]
+        if is_streaming:
+            stream = stack.enter_context(begin(stack.enter_context(connect(url)), b"{}", "/"))
+            assert stream.readline() == b"data: half\n"
+        proxy.send_signal(number)
+        assert (proxy.wait(rig.PATIENCE), proxy.stderr.read()) == (0, "")
+    assert json.loads(rig.recorded(store)[-1].payload()) == {"signal": number}
+    assert rig.payloads(store, "server") == ([b"half"] if is_streaming else [])

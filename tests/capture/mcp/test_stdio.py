@@ -212,9 +212,9 @@ def test_a_killed_relay_gives_a_warning_and_a_gap(store):
     assert gaps(store) == ["proxy_killed"]
 
 
-def test_a_plain_wrap_loads_no_library_before_the_server_answers():
-    probe = (
-        "import sys; before = set(sys.modules); import keelmark.capture.mcp.stdio; print(*set(sys.modules) - before)"
-    )
-    loaded = subprocess.run([sys.executable, "-c", probe], capture_output=True, text=True, check=True).stdout.split()
-    assert {name for name in loaded if not name.startswith("keelmark")} <= {"fcntl", "select"}
+def test_wrap_loads_neither_a_compiled_json_library_nor_the_http_proxys():
+    command = [sys.executable, "-X", "importtime", "-m", "keelmark", "mcp", "wrap", "--name=n", "--", "true"]
+    listed = subprocess.run(command, input="", capture_output=True, text=True, check=True).stderr
+    loaded = {line.split()[-1] for line in listed.splitlines()}
+    assert "keelmark.capture.mcp.relay" in loaded
+    assert not loaded & {"orjson", "msgspec", "httpx2", "starlette", "uvicorn"}

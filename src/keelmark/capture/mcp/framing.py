@@ -1,9 +1,9 @@
-"""Cuts a stream of bytes into MCP frames, wherever the reads happened to fall."""
+"""Cuts a stream of bytes into MCP frames, wherever the reads fall, and rewrites a legacy stream's endpoint."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from keelmark.proof.line import MAX_PAYLOAD_BYTES
@@ -31,7 +31,7 @@ class Body:
         return self._hold(data)
 
     def finish(self) -> Iterator[Frame]:
-        """What is left when the stream ends or breaks. It can be fed again afterwards."""
+        """Yields what is left when the stream ends or breaks. It can be fed again afterwards."""
         if self._held:
             yield self._take()
 
@@ -72,9 +72,9 @@ class Events(Body):
     def feed(self, data: bytes) -> Iterator[Frame]:
         if not data:
             return
-        skip = self._after_return and data.startswith(b"\n")
-        self._after_return = data.endswith(b"\r")
-        data = data[skip:]
+        after_return, self._after_return = self._after_return, data.endswith(b"\r")
+        if after_return:
+            data = data.removeprefix(b"\n")
         for line in self._lines.feed(_SSE_LINE_END.sub(b"\n", data) if b"\r" in data else data):
             yield from self._read(line)
 
@@ -96,7 +96,7 @@ class Events(Body):
             if self._field == b"event":
                 self._event = value.removeprefix(b" ")
             elif self._field == b"data":
-                yield from self._hold(b"\n" * self._has_data + value.removeprefix(b" "))
+                yield from self._hold((b"\n" if self._has_data else b"") + value.removeprefix(b" "))
                 self._has_data = True
 
     def _dispatch(self) -> Iterator[Frame]:
@@ -106,3 +106,51 @@ class Events(Body):
 
 
 FRAMINGS = {"lines": Lines, "body": Body, "events": Events}
+
+
+MAX_HELD_BYTES = 64 << 10
+
+_EVENT_END = re.compile(rb"(?>\r\n|\n|\r){2}")
+
+
+class EndpointRewriter:
+    """The first event of a legacy SSE stream names the URL to post to, which must lead through the proxy.
+
+    `route` is given that URL, and returns the one to send in its place. All else passes unchanged.
+    """
+
+    def __init__(self, route: Callable[[str], str]) -> None:
+        self._route = route
+        self._held: bytes | None = b""  # None once the first event has passed.
+
+    def feed(self, data: bytes) -> bytes:
+        if self._held is None:
+            return data
+        held, passed = self._held + data, b""
+        while end := _EVENT_END.search(held):
+            block, held = held[: end.end()], held[end.end() :]
+            for frame in Events().feed(block):
+                if frame.event == b"endpoint":
+                    block = self._rewritten(block, frame.data)
+                self._held = None
+                return passed + block + held
+            passed += block
+        if len(held) > MAX_HELD_BYTES:
+            self._held = None
+            return passed + held
+        if held.startswith(b":") and held.endswith(b"\n") and held.count(b"\n") == 1:  # A keep-alive comment.
+            passed, held = passed + held, b""
+        self._held = held
+        return passed
+
+    def _rewritten(self, event: bytes, url: bytes) -> bytes:
+        found = re.search(rb"(?:\A(?:\xef\xbb\xbf)?|[\r\n])data: ?(%b)[\r\n]" % re.escape(url), event)
+        if not found:  # It is spread over several lines, so it is no URL.
+            return event
+        routed = self._route(url.decode(errors="surrogateescape")).encode(errors="surrogateescape")
+        return event[: found.start(1)] + routed + event[found.end(1) :]
+
+    def rest(self) -> bytes:
+        """Returns what is still held when the stream ends or breaks."""
+        held, self._held = self._held, None
+        return held or b""

@@ -12,18 +12,27 @@ from contextlib import suppress
 from json import dumps
 from typing import Any
 
-from keelmark.capture.mcp import tap
 from keelmark.capture.mcp.framing import FRAMINGS, Frame
 from keelmark.capture.mcp.ledger import Ledger
 
 GATHER_SECONDS = 0.04  # A recorder that woke for every frame would take the processor from the proxy.
+PIPE_BYTES = 1 << 20
+LENGTH_BYTES = 4
+
+# What a message tells the recorder. Each is (verb, time in nanoseconds, stream number, value).
+OPEN = 0  # A stream begins. Its value holds the arguments of `Stream`.
+DATA = 1  # Bytes of a stream, cut anywhere.
+CLOSE = 2  # A stream is over.
+RECORD = 3  # (kind, fields): a record that the proxy writes about its own work.
+GAP = 4  # (kind, reason).
+SKIPPED = 5  # So many bytes were relayed but not handed over.
 
 _GZIP_OR_DEFLATE = zlib.MAX_WBITS | 32
 _PACKED_BYTES = 8 << 10  # Unpacked at a time. They make 8 MiB at the most.
 
 
 class Stream:
-    """`secrets` are the credentials in the headers of its exchange, which a careless peer may repeat."""
+    """One side's bytes. `secrets` are the credentials in its exchange's headers, which a careless peer may repeat."""
 
     def __init__(
         self, framing: str, meta: dict[str, Any], compressed: bool = False, secrets: tuple[bytes, ...] = ()
@@ -51,17 +60,17 @@ class Recorder:
         self._ended = False
 
     def take(self, verb: int, when: int, number: int, value: Any) -> None:
-        if verb == tap.DATA:
+        if verb == DATA:
             self._take_data(when, number, value)
-        elif verb == tap.OPEN:
+        elif verb == OPEN:
             self._streams[number] = Stream(*value)
-        elif verb == tap.CLOSE and number in self._streams:
+        elif verb == CLOSE and number in self._streams:
             self._finish(when, self._streams.pop(number))
-        elif verb == tap.RECORD:
+        elif verb == RECORD:
             self._record(when, *value)
-        elif verb == tap.GAP:
+        elif verb == GAP:
             self._ledger.gap(value[0], value[1].encode(), when)
-        elif verb == tap.SKIPPED:
+        elif verb == SKIPPED:
             for stream in self._streams.values():
                 self._finish(when, stream)
             reason = f"Recording stalled, so about {value:,} bytes of traffic were relayed but not recorded."
@@ -100,7 +109,9 @@ class Recorder:
     def _keep(self, when: int, stream: Stream, frame: Frame) -> None:
         if frame.event == b"endpoint":  # Its data is a URL, whose query is as good as a credential.
             return
-        data, meta = frame.data, stream.meta + b',"newline":true' * frame.newline
+        data, meta = frame.data, stream.meta
+        if frame.newline:
+            meta += b',"newline":true'
         for secret in stream.secrets:
             data = data.replace(secret, b"*" * len(secret))
         if data != frame.data:
@@ -112,7 +123,7 @@ class Recorder:
 
 
 def record(pipe: int, store: str | None, session_id: str) -> None:
-    """Runs until the proxy closes the pipe, or dies."""
+    """Records until the proxy closes the pipe, or dies."""
     with suppress(AttributeError, OSError):  # An equal share of the processor, without interrupting the proxy.
         os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
     ledger = Ledger(store, session_id)
@@ -121,20 +132,20 @@ def record(pipe: int, store: str | None, session_id: str) -> None:
     hang_up.register(pipe, 0)
     while True:
         if select.select([pipe], [], [], ledger.seconds_until_due())[0]:
-            if not (data := os.read(pipe, tap.PIPE_BYTES)):
+            if not (data := os.read(pipe, PIPE_BYTES)):
                 break
             held += data
             for message in _whole_messages(held):
                 recorder.take(*message)
-            if not held and len(data) < tap.PIPE_BYTES // 2:
+            if not held and len(data) < PIPE_BYTES // 2:
                 hang_up.poll(GATHER_SECONDS * 1000)
         ledger.tend()
     recorder.close()
 
 
 def _whole_messages(held: bytearray) -> Iterator[Any]:
-    while len(held) >= (end := tap.LENGTH_BYTES + int.from_bytes(held[: tap.LENGTH_BYTES])):
-        yield marshal.loads(memoryview(held)[tap.LENGTH_BYTES : end])
+    while len(held) >= (end := LENGTH_BYTES + int.from_bytes(held[:LENGTH_BYTES])):
+        yield marshal.loads(memoryview(held)[LENGTH_BYTES:end])
         del held[:end]
 
 

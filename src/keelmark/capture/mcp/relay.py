@@ -1,20 +1,19 @@
 """Relays a wrapped server's standard streams byte for byte, and taps them.
 
 It is a process of its own, so that it can go on for as long as the server's children use those streams. It has the
-signals that the wrapper passes on blocked. A client waits for this to start, so it imports only C modules.
+signals that the wrapper passes on blocked.
 """
 
-import _signal  # type: ignore[import-not-found]
 import os
 import select
+import signal
 import time
-from _thread import allocate_lock, start_new_thread
+from contextlib import suppress
+from threading import Event, Thread
+from typing import NoReturn
 
-from keelmark.capture.mcp.tap import CLOSE, DATA, OPEN, Tap, widen_pipe
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import NoReturn
+from keelmark.capture.mcp.recorder import CLOSE, DATA, OPEN
+from keelmark.capture.mcp.tap import Tap, widen_pipe
 
 GROUP_SECONDS = 0.02  # A signal to a group, or to a tree of processes, reaches them all within this time.
 QUIET_SECONDS = 0.25  # Once the server has exited, output that pauses for this long is not its own.
@@ -31,7 +30,7 @@ _READ_BYTES = 1 << 18
 
 
 def order(pipe: int, verb: int, number: int) -> bool:
-    """False if the relay is gone."""
+    """Sends an order. Returns False if the pipe's reader is gone."""
     try:
         return bool(os.write(pipe, bytes([verb]) + number.to_bytes(_ORDER_BYTES - 1, signed=True)))
     except OSError:
@@ -44,14 +43,14 @@ def _next_order(pipe: int) -> tuple[int | None, int]:
 
 
 def let_go(*files: int) -> None:
-    """Closes them, but keeps their numbers from being used again."""
+    """Closes the files, but keeps their numbers from being used again."""
     null = os.open(os.devnull, os.O_RDWR)
     for file in files:
         os.dup2(null, file)
     os.close(null)
 
 
-def run(store: str | None, about: dict[str, str], server: tuple[int, int], wrapper: tuple[int, int]) -> "NoReturn":
+def run(store: str | None, about: dict[str, str], server: tuple[int, int], wrapper: tuple[int, int]) -> NoReturn:
     """`server` is the pipes to it and from it. `wrapper` is the pipes from it and to it."""
     status = 1
     try:
@@ -62,10 +61,10 @@ def run(store: str | None, about: dict[str, str], server: tuple[int, int], wrapp
                 widen_pipe(pipe)
             requests, replies = _Pump(tap, 0, "client", 0, server[0]), _Pump(tap, 1, "server", server[1], 1)
             outcome = _follow_orders(wrapper[0], server_id)
-            if not (replies.drain() and requests.wait(QUIET_SECONDS)):
+            if not (replies.drain() and requests.ended.wait(QUIET_SECONDS)):
                 order(wrapper[1], EXITED, 0)
-                replies.wait(-1)
-                requests.wait(-1)
+                replies.ended.wait()
+                requests.ended.wait()
             tap.close(outcome)
         status = 0
     finally:
@@ -83,27 +82,25 @@ def _follow_orders(pipe: int, server: int) -> dict[str, object]:
         elif verb == ORPHANED:
             return {"reason": "the client ended first"}
         else:  # Whoever killed the wrapper took it for the server.
-            _signal_to(server, _signal.SIGKILL)
+            _signal_to(server, signal.SIGKILL)
             return {"reason": "the proxy was killed"}
 
 
 def _pass_on(server: int, number: int) -> None:
     """A signal that the relay has too was sent to the whole group. A second one makes many servers quit at once."""
-    if number not in _signal.sigpending():
+    if number not in signal.sigpending():
         time.sleep(GROUP_SECONDS)
-    if number not in _signal.sigpending():
+    if number not in signal.sigpending():
         _signal_to(server, number)
         return
-    _signal.sigwait([number])
+    signal.sigwait([number])
     if os.getpgrp() == os.getppid():  # The server would have led that group, but may have made one of its own.
         _signal_to(-server, number)
 
 
 def _signal_to(target: int, number: int) -> None:
-    try:
+    with suppress(OSError):
         os.kill(target, number)
-    except OSError:
-        return
 
 
 class _Pump:
@@ -116,39 +113,29 @@ class _Pump:
         self._ends = select.poll()
         self._ends.register(source, select.POLLIN)
         self._ends.register(sink, select.POLLHUP)  # So that a writer learns at once that its reader has gone.
-        self._running = allocate_lock()
-        self._running.acquire()
+        self.ended = Event()
         tap.send(OPEN, stream, ("lines", {"from": sender}))
-        start_new_thread(self._run, ())
-
-    def wait(self, seconds: float) -> bool:
-        """Whether it has ended. With -1, waits until it has."""
-        ended = self._running.acquire(timeout=seconds)
-        if ended:
-            self._running.release()
-        return ended
+        Thread(target=self._run, daemon=True).start()
 
     def drain(self) -> bool:
-        """As `wait`, until what was written so far is delivered."""
+        """Waits until what was written so far is delivered. Returns whether the pump has ended."""
         deadline = time.monotonic() + DRAIN_SECONDS
-        while not self.wait(QUIET_SECONDS):
+        while not self.ended.wait(QUIET_SECONDS):
             if not (select.select([self._source], [], [], 0)[0] or self._busy) or time.monotonic() > deadline:
                 return False
         return True
 
     def _run(self) -> None:
         tap, stream = self._tap, self._stream
-        try:
+        with suppress(OSError):
             while data := self._read():
                 tap.add(DATA, stream, data)
                 self._write(data)
                 tap.flush()
                 self._busy = False
-        except OSError:
-            pass
         let_go(self._sink, self._source)
         tap.send(CLOSE, stream, None)
-        self._running.release()
+        self.ended.set()
 
     def _read(self) -> memoryview | None:
         while True:

@@ -1,32 +1,29 @@
 """`keelmark mcp wrap`: runs a server so that it lives and dies as it would have as the client's own child.
 
 The server stays in the client's process group. This process only stands for it: it takes its signals and
-ends as it ends. The streams are the relay's job. A client waits for this to start, so it imports only C modules.
+ends as it ends. The streams are the relay's job.
 """
 
-import _signal  # type: ignore[import-not-found]
 import os
+import resource
+import signal
 import time
-from _thread import get_ident, start_new_thread
+from threading import Thread, get_ident
+from typing import NoReturn
 
-from keelmark.capture.mcp import relay
-from keelmark.capture.mcp.tap import warn
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import NoReturn
+from keelmark.capture.mcp import relay, warn
 
 CLIENT_CHECK_SECONDS = 0.25
 
-_PASSED_ON = [getattr(_signal, f"SIG{name}") for name in ("HUP", "INT", "QUIT", "ABRT", "ALRM", "TERM", "USR1", "USR2")]
-_AWAITED = [*_PASSED_ON, _signal.SIGCHLD]
+_PASSED_ON = [getattr(signal, f"SIG{name}") for name in ("HUP", "INT", "QUIT", "ABRT", "ALRM", "TERM", "USR1", "USR2")]
+_AWAITED = [*_PASSED_ON, signal.SIGCHLD]
 
 
-def wrap(command: list[str], name: str | None, store: str | None) -> "NoReturn":
-    """Run `command` as the server, and end this process as the server ended."""
+def wrap(command: list[str], name: str | None, store: str | None) -> NoReturn:
+    """Runs `command` as the server, and ends this process as the server ended."""
     client = os.getppid()
-    _signal.signal(_signal.SIGCHLD, lambda *_: None)  # If it were ignored, the exit status would be lost.
-    mask = _signal.pthread_sigmask(_signal.SIG_BLOCK, _AWAITED)
+    signal.signal(signal.SIGCHLD, lambda *_: None)  # If it were ignored, the exit status would be lost.
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, _AWAITED)
     (server_input, to_server), (from_server, server_output) = os.pipe(), os.pipe()
     (orders, to_relay), (from_relay, relay_output) = os.pipe(), os.pipe()
     program = os.path.basename(command[0])  # Its arguments are left out, as they often hold credentials.
@@ -42,7 +39,7 @@ def wrap(command: list[str], name: str | None, store: str | None) -> "NoReturn":
             _environment_as_given(),
             file_actions=[(os.POSIX_SPAWN_DUP2, server_input, 0), (os.POSIX_SPAWN_DUP2, server_output, 1)],
             setsigmask=mask,
-            setsigdef=(_signal.SIGPIPE, _signal.SIGXFSZ),  # Python ignores these.
+            setsigdef=(signal.SIGPIPE, signal.SIGXFSZ),  # Python ignores these.
         )
     except (OSError, ValueError) as error:
         cause = getattr(error, "strerror", error)
@@ -85,19 +82,19 @@ def _environment_as_given() -> dict[bytes, bytes]:
 
 
 def _await_server(server: int, client: int, to_relay: int) -> int | None:
-    """Its exit status, or minus the signal that ended it. None if the client died first.
+    """Returns the server's exit status, or minus the signal that ended it, or None if the client died first.
 
     Many servers exit when their parent does. This process then has to leave, for them to notice.
     """
-    start_new_thread(_watch_client, (client, get_ident()))
+    Thread(target=_watch_client, args=(client, get_ident()), daemon=True).start()
     while True:
-        number = _signal.sigwait(_AWAITED)
-        if number != _signal.SIGCHLD:
+        number = signal.sigwait(_AWAITED)
+        if number != signal.SIGCHLD:
             if not relay.order(to_relay, relay.SIGNALLED, number):
                 os.kill(server, number)
         elif (ended := os.waitpid(server, os.WNOHANG))[0]:
             return os.waitstatus_to_exitcode(ended[1])
-        elif os.getppid() != client and not _signal.sigpending().intersection(_PASSED_ON):
+        elif os.getppid() != client and not signal.sigpending().intersection(_PASSED_ON):
             return None
 
 
@@ -105,16 +102,14 @@ def _watch_client(client: int, waiter: int) -> None:
     while True:
         time.sleep(CLIENT_CHECK_SECONDS)
         if os.getppid() != client:
-            _signal.pthread_kill(waiter, _signal.SIGCHLD)
+            signal.pthread_kill(waiter, signal.SIGCHLD)
 
 
-def _exit_like(status: int) -> "NoReturn":
+def _exit_like(status: int) -> NoReturn:
     if status < 0:
-        import resource
-
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # The crash is the server's, and so is the core file.
-        if -status != _signal.SIGKILL:
-            _signal.signal(-status, _signal.SIG_DFL)
-        _signal.pthread_sigmask(_signal.SIG_UNBLOCK, [-status])
+        if -status != signal.SIGKILL:
+            signal.signal(-status, signal.SIG_DFL)
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, [-status])
         os.kill(os.getpid(), -status)
     os._exit(status if status >= 0 else 128 - status)

@@ -1,44 +1,34 @@
 """Hands a copy of a proxy's traffic to a recorder in another process.
 
 Parsing, hashing and the disk then never hold up a frame, and what was handed over is recorded even
-if the proxy is killed. A client waits for this to start, so it imports only C modules.
+if the proxy is killed.
 """
 
-import _signal  # type: ignore[import-not-found]
 import fcntl
 import marshal
 import os
 import select
+import signal
 import time
-from _thread import allocate_lock, start_new_thread
+from contextlib import suppress
+from threading import Lock, Thread
 
-from keelmark.capture.mcp import warn as warn
+from keelmark.capture.mcp import warn
+from keelmark.capture.mcp.recorder import DATA, LENGTH_BYTES, PIPE_BYTES, RECORD, SKIPPED, record, report_death
 
 MAX_BACKLOG_BYTES = 32 << 20
 STALL_SECONDS = 5.0  # A recorder that takes nothing for this long is not waited for.
 EXIT_SECONDS = 20.0  # How long an ending proxy waits for its recorder.
-PIPE_BYTES = 1 << 20
-LENGTH_BYTES = 4
-
-# What a message tells the recorder. Each is (verb, time in nanoseconds, stream number, value).
-OPEN = 0  # A stream begins. Its value holds the arguments of `recorder.Stream`.
-DATA = 1  # Bytes of a stream, cut anywhere.
-CLOSE = 2  # A stream is over.
-RECORD = 3  # (kind, fields): a record that the proxy writes about its own work.
-GAP = 4  # (kind, reason).
-SKIPPED = 5  # So many bytes were relayed but not handed over.
 
 
 def widen_pipe(pipe: int) -> None:
     """A larger pipe takes a large frame in fewer steps. Only Linux offers it, and only up to a quota."""
-    try:
+    with suppress(AttributeError, OSError):
         fcntl.fcntl(pipe, fcntl.F_SETPIPE_SZ, PIPE_BYTES)
-    except (AttributeError, OSError):
-        return
 
 
 class Tap:
-    """Create it before any thread, since it forks. After that, any thread may use it.
+    """A tap must be created before any thread, since it forks. After that, any thread may use it.
 
     `add` fixes a message's place in the record and `flush` sends it. A relay forwards between the
     two, so that recording delays nothing and a reply is never recorded before its request.
@@ -47,7 +37,7 @@ class Tap:
     def __init__(self, store: str | None, about: dict[str, str]) -> None:
         self.session_id = f"mcp-{os.urandom(6).hex()}"
         self._store = store
-        self._lock = allocate_lock()
+        self._lock = Lock()
         self._backlog: list[bytes | memoryview] = []
         self._backlog_bytes = self._skipped = 0
         self._moved = time.monotonic()  # When the recorder was last seen to keep up.
@@ -79,7 +69,7 @@ class Tap:
         with self._lock:
             if not self._feeding and not self._write():
                 self._feeding = True
-                start_new_thread(self._feed, ())
+                Thread(target=self._feed, daemon=True).start()
         while self._backlog_bytes > MAX_BACKLOG_BYTES and not self._stalled():
             time.sleep(0.001)
 
@@ -88,7 +78,7 @@ class Tap:
         self.flush()
 
     def close(self, outcome: dict[str, object]) -> None:
-        """End the session. On return it is on the disk, unless the recorder is stuck or dead."""
+        """Ends the session. On return it is on the disk, unless the recorder is stuck or dead."""
         with self._lock:
             self._queue(RECORD, 0, ("end", outcome))
             self._closed = True
@@ -99,13 +89,11 @@ class Tap:
             self._backlog.clear()  # If any is left, the recorder will miss the end record and say so.
             os.close(self._pipe)
         if self._recorder < 0 or self._await_recorder():
-            from keelmark.capture.mcp.recorder import report_death
-
             warn(f"the recorder stopped early, so the session {self.session_id} has a gap")
             report_death(self._store, self.session_id)
 
     def _await_recorder(self) -> int:
-        """Its wait status, or 0 if it is still at work."""
+        """Returns the recorder's wait status, or 0 if it is still at work."""
         deadline = self._moved + EXIT_SECONDS
         while not (ended := os.waitpid(self._recorder, os.WNOHANG))[0] and time.monotonic() < deadline:
             time.sleep(0.001)
@@ -114,13 +102,13 @@ class Tap:
     def _stalled(self) -> bool:
         return time.monotonic() > self._moved + STALL_SECONDS
 
-    def _own_up(self) -> None:
+    def _report_skipped(self) -> None:
         if self._skipped:
             skipped, self._skipped = self._skipped, 0
             self._queue(SKIPPED, 0, skipped)
 
     def _queue(self, verb: int, stream: int, value: object) -> None:
-        self._own_up()
+        self._report_skipped()
         if not self._backlog:
             self._moved = time.monotonic()
         message = marshal.dumps((verb, time.time_ns(), stream, value))  # type: ignore[arg-type]
@@ -128,7 +116,7 @@ class Tap:
         self._backlog_bytes += LENGTH_BYTES + len(message)
 
     def _write(self) -> bool:
-        """Under the lock: write what the pipe will take now. True if that was all."""
+        """Writes, under the lock, what the pipe will take now. Returns whether that was all."""
         backlog = self._backlog
         while backlog:
             try:
@@ -156,7 +144,7 @@ class Tap:
         while True:
             room.poll()
             with self._lock:
-                self._own_up()
+                self._report_skipped()
                 if self._write():
                     self._feeding = False
                     return
@@ -167,14 +155,12 @@ def _become_recorder(pipe: int, store: str | None, session_id: str) -> None:
     status = 1
     try:
         os.setsid()
-        for number in _signal.sigpending():  # It was meant for the group that this process has just left.
-            _signal.sigwait([number])
-        _signal.pthread_sigmask(_signal.SIG_SETMASK, [])
+        for number in signal.sigpending():  # It was meant for the group that this process has just left.
+            signal.sigwait([number])
+        signal.pthread_sigmask(signal.SIG_SETMASK, [])
         os.dup2(pipe, 0)
         os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
         os.closerange(3, 1024)
-        from keelmark.capture.mcp.recorder import record
-
         record(0, store, session_id)
         status = 0
     finally:

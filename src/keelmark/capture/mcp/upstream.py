@@ -5,29 +5,40 @@ from __future__ import annotations
 import re
 import socket
 from base64 import b64encode
-from functools import cached_property
-from typing import TYPE_CHECKING
+from collections.abc import AsyncIterator, Iterable
+from contextlib import suppress
 from urllib.parse import quote, unquote, unquote_to_bytes, urljoin, urlsplit
 
+import httpx2
+
+from keelmark.outbound import describe_failure, is_loopback, open_connections
 from keelmark.proof.errors import KeelmarkError
 
-if TYPE_CHECKING:
-    import ssl
-
-CONNECT_SECONDS = 30
+CONNECT_SECONDS = 30  # The only time limit: a stream may be silent for as long as it likes.
+IDLE_SECONDS = 4  # Servers commonly drop an idle connection at 5, and a request would race with that.
 MIN_SECRET_BYTES = 8  # Hiding anything shorter would hide ordinary words.
 MAX_REDIRECTS_KEPT = 64
+
+RawHeaders = list[tuple[bytes, bytes]]
 
 _DEFAULT_PORTS = {"http": 80, "https": 443}
 _CREDENTIAL_NAME = re.compile(rb"(?i)authorization|token|secret|api-?_?key|^key$|password")
 _URL_SAFE = "%/?:@!$&'()*+,;=[]~"
 
 
-def credentials_in(pairs: list[tuple[bytes, bytes]]) -> list[bytes]:
-    """The values, without a scheme such as Bearer, of the headers or query fields that hold credentials."""
+def credentials_in(pairs: RawHeaders) -> list[bytes]:
+    """Returns the values, without a scheme such as Bearer, of the headers or query fields that hold credentials."""
     # Mcp-Param-* headers repeat a call's arguments, which belong in the record.
     values = [value for name, value in pairs if _CREDENTIAL_NAME.search(name) and name[:4].lower() != b"mcp-"]
     return [secret for value in values if len(secret := value.rpartition(b" ")[2]) >= MIN_SECRET_BYTES]
+
+
+class _Body(httpx2.AsyncByteStream):
+    def __init__(self, pieces: AsyncIterator[bytes]) -> None:
+        self._pieces = pieces
+
+    def __aiter__(self) -> AsyncIterator[bytes]:
+        return self._pieces
 
 
 class Upstream:
@@ -35,36 +46,55 @@ class Upstream:
         try:
             parts = urlsplit(url.strip())
             self._address = parts.hostname or "", parts.port or _DEFAULT_PORTS[parts.scheme]
-            self.authority = parts.netloc.rpartition("@")[2].encode("idna")
-            if not parts.hostname or not re.fullmatch(rb"[\w.:\[\]%-]+", self.authority):
+            self.authority = parts.netloc.rpartition("@")[2].encode("idna").decode()
+            if not parts.hostname or not re.fullmatch(r"[\w.:\[\]%-]+", self.authority):
                 raise ValueError
         except (ValueError, KeyError):
             raise KeelmarkError("--upstream must be an http or https URL, such as https://example.com/mcp") from None
         self._scheme = parts.scheme
         self.host = self._address[0]
-        self.origin = f"{parts.scheme}://{self.authority.decode()}"  # The rest of the URL may be a credential.
+        self.origin = f"{parts.scheme}://{self.authority}"  # The rest of the URL may be a credential.
         self.path = quote(parts.path or "/", _URL_SAFE)
         self._query = quote(parts.query, _URL_SAFE)
         self._redirects: set[str] = set()
         login = f"{unquote(parts.username or '')}:{unquote(parts.password or '')}"
-        self.authorization = b"Basic " + b64encode(login.encode()) if login != ":" else b""
+        self._authorization = b"Basic " + b64encode(login.encode()) if login != ":" else b""
         fields = [field.partition("=") for field in self._query.split("&")]
         named = [(name.encode(), unquote_to_bytes(value)) for name, _, value in fields]
-        named += (b"password", unquote_to_bytes(parts.password or "")), (b"authorization", self.authorization)
+        named += (b"password", unquote_to_bytes(parts.password or "")), (b"authorization", self._authorization)
         self.secrets = credentials_in(named)
+        # A proxy would read such traffic, and could not deliver it.
+        direct = parts.scheme == "http" and is_loopback(self.host)
+        limits = httpx2.Limits(max_connections=None, max_keepalive_connections=None, keepalive_expiry=IDLE_SECONDS)
+        self._client = open_connections(httpx2.AsyncClient, direct=direct, limits=limits)
 
-    def connect(self) -> socket.socket:
-        connection = socket.create_connection(self._address, CONNECT_SECONDS)
-        return self._tls.wrap_socket(connection, server_hostname=self.host) if self._scheme == "https" else connection
+    async def send(self, method: str, target: str, headers: RawHeaders, body: AsyncIterator[bytes]) -> httpx2.Response:
+        """Sends a request once, and returns when the head of its response has come. The caller closes the response."""
+        headers = [(b"host", self.authority.encode()), (b"accept-encoding", b"identity"), *headers]
+        if self._authorization and b"authorization" not in dict(headers):
+            headers.append((b"authorization", self._authorization))
+        # Given in these forms, the target is not normalised and the headers gain no default.
+        extensions = {"target": target.encode(), "timeout": httpx2.Timeout(None, connect=CONNECT_SECONDS).as_dict()}
+        request = httpx2.Request(method, self.origin, headers=headers, stream=_Body(body), extensions=extensions)
+        response = await self._client.send(request, stream=True)
+        if not 200 <= response.status_code < 600:
+            await response.aclose()
+            raise httpx2.RemoteProtocolError(f"{response.status_code} is not the status of an answer")
+        if connection := response.extensions.get("network_stream"):
+            with suppress(OSError):  # So that a silent stream is found out when its server has vanished.
+                connection.get_extra_info("socket").setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+        return response
 
-    @cached_property
-    def _tls(self) -> ssl.SSLContext:
-        import ssl
+    async def close(self) -> None:
+        await self._client.aclose()
 
-        return ssl.create_default_context()
+    def describe(self, error: Exception, secrets: Iterable[bytes]) -> str:
+        """Says why `send` or its response failed. A malformed answer is quoted, and may repeat any of `secrets`."""
+        sent = {str(number): secret.decode("latin-1") for number, secret in enumerate(secrets)}
+        return f"cannot use {self.origin}: {describe_failure(error, '', sent)}"
 
     def target_for(self, asked: str) -> str | None:
-        """What to ask the upstream for, or None if the client's request is not for the MCP endpoint."""
+        """Returns what to ask the upstream for, or None if the client's request is not for the MCP endpoint."""
         path, _, query = asked.partition("?")
         if path.rstrip("/") != self.path.rstrip("/") and path not in self._redirects:
             return None
@@ -73,7 +103,7 @@ class Upstream:
         return f"{path}?{query}" if query else path
 
     def own_target(self, reference: str, base: str) -> str | None:
-        """The path and query that a URL from the upstream names, or None if it is on another origin."""
+        """Returns the path and query that a URL from the upstream names, or None if it is on another origin."""
         try:
             parts = urlsplit(urljoin(self.origin + base.partition("?")[0], reference))
             address = parts.hostname, parts.port or _DEFAULT_PORTS.get(parts.scheme)
