@@ -9,8 +9,7 @@ import pytest
 
 from keelmark.agents.clients import AGENTS
 from keelmark.capture.install.hooks import installed_commands, plan_hooks, read_settings
-from keelmark.capture.install.json_edit import with_value
-from keelmark.capture.install.json_text import without_comments
+from keelmark.capture.install.json_edit import with_value, without_comments
 from keelmark.proof.errors import KeelmarkError
 from support.cli import keelmark, keelmark_json
 from support.rigs.scripted_model import write

@@ -13,8 +13,7 @@ from keelmark.capture.install.hooks import parse_settings, plan_hooks
 from keelmark.capture.mcp.clients import ConfigFile
 from keelmark.capture.mcp.framing import FRAMINGS
 from keelmark.capture.mcp.install import Planner
-from keelmark.capture.mcp.json_config import JsonConfig
-from keelmark.capture.mcp.launch import PORTABLE
+from keelmark.capture.mcp.launch import PORTABLE, JsonConfig
 from keelmark.forensics.analysis import Analysis
 from keelmark.forensics.decoding import views_of
 from keelmark.forensics.folding import plain, words_only

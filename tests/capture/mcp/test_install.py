@@ -12,8 +12,7 @@ import pytest
 
 from keelmark.capture.mcp.clients import ConfigFile
 from keelmark.capture.mcp.install import Planner
-from keelmark.capture.mcp.json_config import JsonConfig
-from keelmark.capture.mcp.launch import Launcher
+from keelmark.capture.mcp.launch import JsonConfig, Launcher
 from support.cli import KEELMARK, keelmark, keelmark_json
 from support.mcp import rig
 from support.planted import token

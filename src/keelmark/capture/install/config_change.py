@@ -7,9 +7,11 @@ import re
 import stat
 import tempfile
 from dataclasses import dataclass
+from difflib import unified_diff
 from pathlib import Path
 
 from keelmark.capture.install.backups import back_up, hide_from_git
+from keelmark.masking.masker import Masker
 from keelmark.proof.errors import KeelmarkError
 from keelmark.store.layout import make_folders, sync_folder, write_file
 from keelmark.store.small_file import read_small
@@ -27,7 +29,7 @@ def read_config(path: Path) -> bytes:
 
 @dataclass(frozen=True)
 class ConfigChange:
-    """False if there is nothing to change."""
+    """A change is false if there is nothing to change."""
 
     path: Path
     before: bytes
@@ -38,10 +40,6 @@ class ConfigChange:
 
     def diff(self) -> list[str]:
         """The files are masked whole, since what names a secret may be on a line that did not change."""
-        from difflib import unified_diff
-
-        from keelmark.masking.masker import Masker
-
         masker, texts = Masker(), [data.decode("utf-8-sig", "replace") for data in (self.before, self.after)]
         for text in texts:
             masker.learn(text.encode())

@@ -15,8 +15,7 @@ from typing import Any
 
 from keelmark.agents.client import Agent, Installation
 from keelmark.capture.install.config_change import ConfigChange, read_config
-from keelmark.capture.install.json_edit import with_value
-from keelmark.capture.install.json_text import without_comments
+from keelmark.capture.install.json_edit import with_value, without_comments
 from keelmark.capture.install.program import keelmark_program
 from keelmark.events.event import object_field, text_field
 from keelmark.folders import usual_store_folder

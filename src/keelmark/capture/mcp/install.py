@@ -14,9 +14,7 @@ from keelmark.capture.install.backups import move_backups
 from keelmark.capture.install.config_change import MAX_CONFIG_BYTES, ConfigChange
 from keelmark.capture.mcp import DEFAULT_PORT
 from keelmark.capture.mcp.clients import ConfigFile
-from keelmark.capture.mcp.json_config import JsonConfig
-from keelmark.capture.mcp.launch import Launcher, Place, Relaunch, unwrap
-from keelmark.capture.mcp.toml_config import TomlConfig
+from keelmark.capture.mcp.launch import JsonConfig, Launcher, Place, Relaunch, TomlConfig, unwrap
 from keelmark.events.event import Json, object_field, text_field
 from keelmark.proof.errors import KeelmarkError, explain
 
@@ -64,7 +62,7 @@ class FilePlan:
 
 
 class Planner:
-    """With no launcher, it plans to take keelmark out again."""
+    """With no launcher, a planner plans to take keelmark out again."""
 
     def __init__(self, launcher: Launcher | None) -> None:
         self._launcher = launcher
@@ -93,7 +91,8 @@ class Planner:
         if len(before) > MAX_CONFIG_BYTES:
             raise ValueError(f"it is larger than {MAX_CONFIG_BYTES >> 20} MiB")
         reader = TomlConfig if path.suffix.lower() == ".toml" else JsonConfig
-        config, relaunches = reader(before.decode("utf-8-sig")), {}
+        old_text = before.decode("utf-8-sig")
+        config, relaunches = reader(old_text), {}
         if not isinstance(config.settings, dict):
             raise ValueError("it does not hold a JSON object")
         for place, entry in _entries(config.settings):
@@ -103,7 +102,7 @@ class Planner:
                 relaunches[place] = relaunch
         if relaunches:
             text = config.edited(relaunches)
-            _check_edit(config.settings, relaunches, reader(text).settings)
+            _check_edit(reader(old_text).settings, relaunches, reader(text).settings)
             mark = codecs.BOM_UTF8 if before.startswith(codecs.BOM_UTF8) else b""
             plan.change = ConfigChange(path, before, mark + text.encode(errors="backslashreplace"))
 
@@ -155,7 +154,7 @@ def _check_edit(settings: Any, relaunches: dict[Place, Relaunch], edited: Any) -
     """The edited text must mean what the old one did, but for the planned change."""
     for (place, old), (_, new) in zip(_entries(settings), _entries(edited)):
         if relaunch := relaunches.get(place):
-            old.update(command=relaunch.command, args=relaunch.added + old.get("args", [])[relaunch.dropped :])
+            relaunch.apply(old)
             new.setdefault("args", [])
     if settings != edited:
         raise ValueError("its layout is one that keelmark cannot edit safely")

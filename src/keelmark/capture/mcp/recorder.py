@@ -13,7 +13,7 @@ from json import dumps
 from typing import Any
 
 from keelmark.capture.mcp.framing import FRAMINGS, Frame
-from keelmark.capture.mcp.ledger import Ledger
+from keelmark.capture.mcp.ledger import ProxyLedger
 
 GATHER_SECONDS = 0.04  # A recorder that woke for every frame would take the processor from the proxy.
 PIPE_BYTES = 1 << 20
@@ -54,7 +54,7 @@ class Stream:
 
 
 class Recorder:
-    def __init__(self, ledger: Ledger) -> None:
+    def __init__(self, ledger: ProxyLedger) -> None:
         self._ledger = ledger
         self._streams: dict[int, Stream] = {}
         self._ended = False
@@ -126,7 +126,7 @@ def record(pipe: int, store: str | None, session_id: str) -> None:
     """Records until the proxy closes the pipe, or dies."""
     with suppress(AttributeError, OSError):  # An equal share of the processor, without interrupting the proxy.
         os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
-    ledger = Ledger(store, session_id)
+    ledger = ProxyLedger(store, session_id)
     recorder, held = Recorder(ledger), bytearray()
     hang_up = select.poll()
     hang_up.register(pipe, 0)
@@ -151,6 +151,6 @@ def _whole_messages(held: bytearray) -> Iterator[Any]:
 
 def report_death(store: str | None, session_id: str) -> None:
     """The proxy calls this as it ends, if its recorder ended first."""
-    ledger = Ledger(store, session_id)
+    ledger = ProxyLedger(store, session_id)
     ledger.gap("recorder_died", b"The recorder died. Traffic from then on was not recorded.", time.time_ns())
     ledger.close()
