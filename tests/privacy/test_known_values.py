@@ -11,6 +11,7 @@ import pytest
 from keelmark.masking.masker import Masker
 from keelmark.masking.overwrite import is_hidden, overwrite
 from support.planted import noise, private_key, private_key_lines, token
+from support.tool_outputs import SECRETS
 
 VALUE = noise(40, "known")
 
@@ -221,6 +222,32 @@ def test_the_edge_of_a_streamed_chunk_is_no_edge_of_a_value(chunks, count):
     masker.choose(["u_42"], whole=True)
     events = [json.dumps({"choices": [{"index": 0, "delta": {"content": chunk}}]}) for chunk in chunks]
     assert len(masker.spans("".join(f"data: {event}\n\n" for event in events).encode())) == count
+
+
+DEBRIS = [*"\"'`\\\n\r\t{}[]()<>:=,;@|+-% é密", "\x1b[0m", "\ud83d", "\\n", "\\u00e9", "   7\t", "…"]
+
+
+def spliced(chance):
+    text = "".join(chance.choice(SECRETS)[1] for _ in range(2))
+    for _ in range(chance.randrange(6)):
+        at = chance.randrange(len(text) + 1)
+        text = text[:at] + chance.choice(DEBRIS) + text[at + chance.choice([0, 0, 1, 30]) :]
+    return text
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_masking_any_text_keeps_the_record_whole(seed):
+    chance = random.Random(seed)
+    for _ in range(150):
+        masker, text = Masker(), spliced(chance)
+        masker.choose(
+            [text[(at := chance.randrange(len(text))) : at + 12].center(14, "a")], whole=chance.random() < 0.5
+        )
+        row = {"type": "result", "a": text, "b": json.dumps([text]), "n": 7}
+        masker.learn(json.dumps(row, ensure_ascii=chance.random() < 0.5).encode("utf-8", "surrogatepass"))
+        left = masker.value(row)
+        assert (left["type"], left["n"], list(left)) == ("result", 7, list(row))
+        assert len(masker.text(text)) >= len(text) and all(each.start < each.end for each in masker.find(text))
 
 
 def test_memory_stays_in_proportion_to_the_secrets():

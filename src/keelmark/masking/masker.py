@@ -85,7 +85,7 @@ class Masker:
         for value in values:
             if len(value.strip().strip("*")) < MIN_CHOSEN_CHARS:
                 raise KeelmarkError(f"a value to hide needs at least {MIN_CHOSEN_CHARS} characters")
-            self._add(value.encode("utf-8", "surrogateescape"), CHOSEN)
+            self._add(_to_bytes(value), CHOSEN)
 
     def recall(self, values: dict[bytes, str]) -> None:
         """Take over secrets that were found earlier, unless the user has allowed them since."""

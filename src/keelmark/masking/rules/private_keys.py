@@ -25,7 +25,11 @@ def _key_lines(data: bytes, at: int) -> Iterator[Span]:
             return
         at = line.end()
         is_last = near(r"[^A-Za-z]*(?:[nrt][^A-Za-z]*){0,4}?-----END").match(data, at, at + 60)
-        is_cut = end > opened and line.start() - end < 12 and near(rf"\.\.\.|\xe2\x80\xa6|[{EDGES}]|$").match(data, at)
+        is_cut = (
+            end > opened
+            and data[end : line.start()].isspace()
+            and near(rf"\.\.\.|\xe2\x80\xa6|[{EDGES}]|$").match(data, at)
+        )
         if line[1] and (_is_key_line(line[1]) or ((is_last or is_cut) and _is_rest(line[1], end > opened))):
             yield Span(*line.span(), "private-key")
             end = at

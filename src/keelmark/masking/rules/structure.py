@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from keelmark.masking.decoding import EDGE
 from keelmark.masking.patterns import near
 from keelmark.masking.rules.names import OPENS_BLOCK, SECRET_NAME, TYPE, is_password_name, name_before, named
 from keelmark.masking.rules.rule import (
@@ -42,7 +43,7 @@ _INSIDE = rf"(?:[{{\[\s]*{_Q}(?:(?:string|array|bytes)_?[Vv]alue|values){_Q}\s*:
 _VALUE = rf"(?<![\w.-]){_VALUE_FIELD}{_Q}[ \t]*(?::|=>?)[ \t]*{_INSIDE}|<{_VALUE_FIELD}>"
 # Fields that say of their sibling `value` that it is secret, as the clouds and password managers print them.
 _SECRET_TYPE = (
-    rf"(?:SecureString|CONCEALED|[Ss]ecure[Ss]tring|(?i:(?:is_?)?(?:sensitive|secret|masked|secured)){_Q} *[:=] *true"
+    rf"(?:CONCEALED|[Ss]ecure[Ss]tring|(?i:(?:is_?)?(?:sensitive|secret|masked|secured)){_Q} *[:=] *true"
     rf"|vault\.azure\.net/secrets/[\w/-]+|keyName{_Q}: {_Q}key[12]|name{_Q}: {_Q}password2|type{_Q}: ?{_Q}secret)"
 )
 _COOKIE_FIELD = rf"(?:httpOnly|sameSite){_Q}: ?"
@@ -54,24 +55,25 @@ def _item(data: bytes, at: int) -> tuple[int, int]:
     if not any(word in data[low:high].lower() for word in _VALUE_WORDS):
         return at, at
     line, line_end = line_around(data, at)
-    if near(r"<[\w:-]+ [^<>]*$").search(data, line, at):
-        return data.rfind(b"<", line, at), run_end("[^>]", data, at, _REACH) + JUDGED_BYTES * (
-            b"/>" not in data[at:line_end]
-        )
-    if data[at:line_end].find(b"</") >= 0:
-        return at, min(high, run_end(r"\s*[^\s<]+|\s*</?(?i:name|key|value|string|description)>", data, at, _REACH))
-    if not near(rf"[ \t]*(?:- +)?[\w-]+:(?: +{_Q}[^{{,]*)?").fullmatch(data, line, at) or data[at:line_end].endswith(
-        b","
-    ):
-        before, after = _braces_end(data[low:at][::-1], b"})", b"{("), _braces_end(data[at:high], b"{(", b"})")
-        return at - before, at + after
-    indent = run_end("[ \t-]", data, line) - line
+    rest = data[at:line_end]
+    if near(r"<[\w:-]+ [^<>]*$").search(data, line, at):  # An attribute. Its element may have a `value` inside.
+        tag_end = run_end("[^>]", data, at, _REACH)
+        return data.rfind(b"<", line, at), tag_end if b"/>" in rest else tag_end + JUDGED_BYTES
+    if b"</" in rest:
+        return at, run_end(r"\s*[^\s<]+|\s*</?(?i:name|key|value|string|description)>", data, at, _REACH)
+    if near(rf"[ \t]*(?:- +)?[\w-]+:(?: +{_Q}[^{{,]*)?").fullmatch(data, line, at) and not rest.endswith(b","):
+        return _yaml_item(data, line, line_end)
+    return at - _braces_end(data[low:at][::-1], b"})", b"{("), at + _braces_end(data[at:high], b"{(", b"})")
+
+
+def _yaml_item(data: bytes, line: int, line_end: int) -> tuple[int, int]:
+    """The lines around this one that are indented as it is, from one dash to the next."""
+    indent, low = run_end("[ \t-]", data, line) - line, max(0, line - _REACH)
     sibling = rf" {{{indent}}}(?! *[\r\n])(?!- )[^\n{EDGES}]*"
     if b"-" not in data[line : line + indent]:
-        lines = near(rf"(?m)^(?:[ -]{{{indent}}}[^\n{EDGES}]*\n)(?:{sibling}\n)*\Z").search(
-            data[low:line].replace(b"\xff", b"\n")
-        )
-        line = low + lines.start() if lines else line
+        before = data[low:line].replace(EDGE, b"\n")
+        if above := near(rf"(?m)^[ -]{{{indent}}}[^\n{EDGES}]*\n(?:{sibling}\n)*\Z").search(before):
+            line = low + above.start()
     return line, run_end(rf"\r?\n{sibling}", data, line_end, _REACH)
 
 
@@ -86,11 +88,9 @@ def _braces_end(data: bytes, opening: bytes, closing: bytes) -> int:
 
 
 def _values_in(data: bytes, at: int, start: int, end: int) -> Iterator[tuple[int, int]]:
-    """The `value` fields from `start` to `end` that no other name stands nearer to than the one at `at`."""
+    """The `value` fields from `start` to `end`, but for those in an object that opens after `at`."""
     for field in near(_VALUE).finditer(data, start, end):
-        between = data[at : field.start()] if field.start() >= at else data[field.end() : max(field.end(), at)]
-        is_nested = between.count(b"{") != between.count(b"}")
-        if not is_nested or field.start() < at:
+        if data.count(b"{", at, field.start()) == data.count(b"}", at, field.start()):
             yield _scalar(data, field.end())
 
 
@@ -100,13 +100,12 @@ def _scalar(data: bytes, at: int) -> tuple[int, int]:
     if block := near(r"[|>][+-]?[ \t]*\r?\n[ \t]+").match(data, at):
         at = block.end()
     start, end = word_at(data, at)
-    if start == at and near(r"[\[{(]|[A-Za-z_][\w.]*[(\[]|[a-z_]+(?:\.[A-Za-z_]\w*)+$").match(data[start:end]):
+    if start > at:
+        return start, end
+    if near(r"[\[{(]|[A-Za-z_][\w.]*[(\[]|[a-z_]+(?:\.[A-Za-z_]\w*)+$").match(data[start:end]):
         return at, at  # It is code, or more structure.
-    if start == at and (
-        words := near(rf"(?: [^\s#:=,{EDGES}]+)+(?= *{LINE_END})").match(data, end, end + JUDGED_BYTES)
-    ):
-        return start, words.end()
-    return start, end
+    words = near(rf"(?: [^\s#:=,{EDGES}]+)+(?= *{LINE_END})").match(data, end, end + JUDGED_BYTES)
+    return start, words.end() if words else end
 
 
 def _named_by_field(data: bytes, start: int, end: int) -> Iterator[Span]:
@@ -123,12 +122,12 @@ def _named_by_field(data: bytes, start: int, end: int) -> Iterator[Span]:
     for first, last in values:
         if near(QUOTE).match(data, first - 1) or not is_words(data[first:last]) or not is_in_code(data, start):
             yield from named(data, name, first, last)
-    if not values and (text := near(rf"{QUOTE}[^<>]*>([^<\n]+)</").match(data, found.end(), end + JUDGED_BYTES)):
+    if not values and (text := near(rf"{QUOTE}[^<>]*>([^<\n{EDGES}]+)</").match(data, found.end(), end + JUDGED_BYTES)):
         yield from named(data, name, *text.span(1))
 
 
 def _typed(data: bytes, start: int, end: int) -> Iterator[Span]:
-    if cell := near(r"\t(\S+)").match(data, end, end + _REACH):  # As the AWS CLI prints text.
+    if cell := near(rf"\t([^\s{EDGES}]+)").match(data, end, end + _REACH):  # As the AWS CLI prints text.
         yield from named(data, b"secret", *cell.span(1))
     is_cookie = near(_COOKIE_FIELD).match(data, start)
     for first, last in _values_in(data, end, *_item(data, start)):
@@ -146,15 +145,16 @@ def _opens_block(data: bytes, start: int, end: int) -> Iterator[Span]:
     name, at = name_before(data, start) + found[0], found.end()
     if block := near(rf"{_Q}\s*[:=]?\s*\{{|{_Q}:[ \t]*\r?\n([ \t]+)(?=[\w-]+:\s)").match(data, at):
         if block[1]:
-            is_deeper = len(block[1]) > run_end("[ \t-]", data, line := run_start(IN_LINE, data, start)) - line
-            high = _item(data, block.end() + run_end(r"[\w-]", data, block.end()) - block.end() + 1)[1] * is_deeper
+            line = run_start(IN_LINE, data, start)
+            is_deeper = len(block[1]) > run_end("[ \t-]", data, line) - line
+            high = _yaml_item(data, *line_around(data, block.end()))[1] if is_deeper else at
         else:
             high = block.end() + _braces_end(data[block.end() : at + _REACH], b"{", b"}")
         for first, last in _values_in(data, block.end(), block.end(), high):
             if block[1] or near(QUOTE).match(data, first - 1):
                 yield from named(data, name, first, last)
     elif tag := near(r"</key>\s*<(?:string|data)>\s*|>[ \t]*\r?\n\s*(?=[^<\s]+\s*</)").match(data, at):
-        yield from named(data, name, tag.end(), run_end(r"[^<\r\n]", data, tag.end()))
+        yield from named(data, name, tag.end(), run_end(rf"[^<\r\n{EDGES}]", data, tag.end()))
     elif below := near(rf"{_Q}{TYPE}?[ \t]*[:=][ \t]*(?:({OPENS_BLOCK})|[(\\])?[ \t]*\r?\n([ \t]*)").match(data, at):
         yield from _on_next_line(data, name, below.end(), is_marked=bool(below[1]), is_indented=bool(below[2]))
 
