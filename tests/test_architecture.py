@@ -38,6 +38,13 @@ LAZY = {
     "keelmark.capture.hook": "the hook",
     "keelmark.proof.line": "the hook",
     "keelmark.store.append": "the hook",
+    "keelmark.store.detach": "the hook",
+    "keelmark.store.layout": "the hook",
+    "keelmark.store.lock": "the hook",
+    "keelmark.store.spool": "the hook",
+    "keelmark.capture.sdk.signing": "a recorded program loads cryptography and re2 only when a session closes",
+    "keelmark.capture.sdk.session": "each framework is optional",
+    "keelmark.capture.importers.otel": "protobuf is an extra",
 }
 
 

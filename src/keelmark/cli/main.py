@@ -19,6 +19,7 @@ from keelmark.cli.options import group_json_option, store_option
 from keelmark.cli.progress import showing_progress
 from keelmark.proof.errors import TamperedError
 from keelmark.store.failures import report_failure
+from keelmark.store.pool import allow_workers
 
 INTERRUPTED, CLOSED_PIPE = 130, 141  # As a shell reports SIGINT and SIGPIPE.
 
@@ -146,6 +147,7 @@ def keelmark(context: click.Context) -> None:
 
 
 def main() -> None:
+    allow_workers()
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")

@@ -144,10 +144,10 @@ class Masker:
             return bool
         return lambda line: has_cue(line) or is_disguised(line) or any(call in line for call in self._printing)
 
-    def worth_masking(self) -> Callable[[bytes], object]:
+    def worth_masking(self, may_be_disguised: Callable[[bytes], bool] = is_disguised) -> Callable[[bytes], object]:
         """A test that every record's line passes if a known value could be in it."""
         lookout, _ = self._current_lookouts()
-        return lambda line: lookout and (lookout.next_place(line) is not None or is_disguised(line))
+        return lambda line: lookout and (lookout.next_place(line) is not None or may_be_disguised(line))
 
     def _current_lookouts(self) -> tuple[Lookout, Lookout]:
         if self._lookouts is None:
