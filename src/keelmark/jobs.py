@@ -22,7 +22,7 @@ from keelmark.store.store import Store
 
 # Each function takes the store. It returns the seconds after which to run it again, or None when it is done.
 JOBS = {
-    "anchor": "keelmark.anchor.background:anchor_what_is_due",
+    "anchor": "keelmark.anchor.submit:anchor_what_is_due",
     "backlog": "keelmark.capture.backlog:take_in_backlog",
     "expiry": "keelmark.store.erasure.expiry:expire_what_is_due",
     "push": "keelmark.team.push.run:push_what_is_due",

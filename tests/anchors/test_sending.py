@@ -10,10 +10,10 @@ from pathlib import Path
 
 import pytest
 
-from keelmark.anchor.outgoing import WITNESS_REQUEST, Request, check_outgoing
 from keelmark.anchor.progress import anchor_progress, observe_anchors
 from keelmark.anchor.protocol import RECEIPT_HEADER
 from keelmark.anchor.services import Service, configured_services, forget, remember
+from keelmark.anchor.transport import WITNESS_REQUEST, OutgoingRequest, check_outgoing
 from keelmark.capture.example_agent import record_example
 from keelmark.proof.errors import KeelmarkError
 from keelmark.proof.note import Note
@@ -55,7 +55,7 @@ def test_what_is_shown_is_what_is_sent_and_names_no_session(store, session, tsa,
 
 
 def test_the_last_check_stops_anything_but_the_allowed_forms():
-    good = Request("POST", "http://127.0.0.1/", {"content-type": WITNESS_REQUEST}, ToyLog(5).request(2, 5))
+    good = OutgoingRequest("POST", "http://127.0.0.1/", {"content-type": WITNESS_REQUEST}, ToyLog(5).request(2, 5))
     check_outgoing(good)
     for bad in (
         good._replace(body=good.body + b"my session"),

@@ -12,7 +12,7 @@ from keelmark.store.store import Store
 from keelmark.verify.api import load_trust
 from keelmark.web.app import ACTIONS, create_app
 from keelmark.web.local import LocalHost, StoreBackend
-from keelmark.witness.app import Access, WitnessApp
+from keelmark.witness.app import Access, create_witness_app
 from keelmark.witness.core import Witness
 from support.planted import Agent, bundle_bytes, token
 from support.toy_log import ToyLog, fill
@@ -79,7 +79,7 @@ def witness_and_log():
     witness, log = Witness(Path("witnessing").absolute()), ToyLog(9)
     fill(witness, 300)
     witness.cosign(log.submission(0, 3))
-    return WitnessApp(witness, Access(TOKEN, rate=0)), witness, log, log.fork(2, 9), ToyLog(1)
+    return create_witness_app(witness, Access(TOKEN, rate=0)), witness, log, log.fork(2, 9), ToyLog(1)
 
 
 def check_witness(data):

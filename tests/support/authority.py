@@ -10,7 +10,7 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec, rsa
 from cryptography.x509.oid import ExtendedKeyUsageOID
 
-from keelmark.anchor.outgoing import QUERY_END, QUERY_NONCE, QUERY_START
+from keelmark.anchor.transport import QUERY_END, QUERY_NONCE, QUERY_START
 from support.services import Answer
 
 PEM = serialization.Encoding.PEM

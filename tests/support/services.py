@@ -13,7 +13,7 @@ import uvicorn
 
 from keelmark.proof.note import Key
 from keelmark.serving import listen
-from keelmark.witness.app import Access, WitnessApp
+from keelmark.witness.app import Access, create_witness_app
 from keelmark.witness.core import Witness
 from support.cli import KEELMARK, eventually
 from support.outside import tool
@@ -87,7 +87,9 @@ class Running(NamedTuple):
 def witness_thread(data, **access):
     """Quicker to start than the command."""
     witness, (listener, url) = Witness(data), listen("127.0.0.1", 0)
-    server = uvicorn.Server(uvicorn.Config(WitnessApp(witness, Access(**access)), lifespan="off", log_config=None))
+    server = uvicorn.Server(
+        uvicorn.Config(create_witness_app(witness, Access(**access)), lifespan="off", log_config=None)
+    )
     threading.Thread(target=server.run, args=[[listener]], daemon=True).start()
     try:
         yield Running(url, witness.key, witness)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from contextlib import suppress
 from pathlib import Path
 
-from keelmark.anchor.audit_report import Report
+from keelmark.anchor.audit_report import AuditReport
 from keelmark.anchor.journal import Seen, parse_heads
 from keelmark.anchor.services import Service, configured_services
 from keelmark.anchor.transport import Transport
@@ -37,8 +37,8 @@ def audit(
     *,
     full: bool = False,
     has_archive: bool = False,
-) -> list[Report]:
-    """A report for each witness, then one for the store. Each witness is also asked what it saw of the others."""
+) -> list[AuditReport]:
+    """Reports on each witness, and then on the store. Each witness is also asked what it saw of the others."""
     if not witnesses and (published or addresses or not (has_archive or AnchorMemory(store).checkpoints())):
         raise KeelmarkError(
             "there is no witness to audit; name one with --witness, or set one up with `keelmark anchor`"
@@ -54,14 +54,14 @@ def audit(
     names = {Key.parse(report.key).name for report in reports if report.key}
     compared = {head.source for head in published if head.checkpoint.origin in names}
     for source in sorted({head.source for head in published} - compared):
-        reports.append(Report(source))
+        reports.append(AuditReport(source))
         reports[-1].stopped("published", UnreadableError("it has no head of a witness that was audited"))
     return [*reports, audit_store(store)]
 
 
-def audit_store(store: Store) -> Report:
-    """Needs no network: the store against the checkpoints that left this machine."""
-    report, memory = Report(f"the store {store.path}"), AnchorMemory(store)
+def audit_store(store: Store) -> AuditReport:
+    """Compares the store with the checkpoints that left this machine, which needs no network."""
+    report, memory = AuditReport(f"the store {store.path}"), AnchorMemory(store)
     try:
         remembered, log = memory.checkpoints(), StoreLog(store)  # In this order, in case the key is changed meanwhile.
         for origin in log.standing():

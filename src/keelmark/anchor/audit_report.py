@@ -16,7 +16,7 @@ CONSISTENT, CAUGHT, FAILED = "consistent", "caught", "failed"
 
 
 @dataclass
-class Report:
+class AuditReport:
     """`caught` means that the witness or the store is provably wrong, and `failed` that the audit did not finish."""
 
     subject: str
@@ -36,7 +36,7 @@ class Report:
         self.checks.append(Check(name, False, explain(error)))
 
 
-def check_cosigned(report: Report, standing: list[Origin], origin: Origin, note: Note, holder: str) -> None:
+def check_cosigned(report: AuditReport, standing: list[Origin], origin: Origin, note: Note, holder: str) -> None:
     """`holder` says that it cosigned `note`. Raises TamperedError unless the store extends it, or wrote it off."""
     if not is_signed(note, origin.key) or (checkpoint := Checkpoint.parse(note.text)).origin != origin.key.name:
         raise TamperedError("it claims to have cosigned a checkpoint that the store's key never signed")
@@ -50,3 +50,6 @@ def check_cosigned(report: Report, standing: list[Origin], origin: Origin, note:
             raise
         if not any(check.name == "repaired" for check in report.checks):
             report.passed("repaired", f"`keelmark repair` retired a key ({repairs[-1]}), and {error}")
+
+
+Report = AuditReport

@@ -7,10 +7,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from keelmark.anchor.outgoing import WITNESS_REQUEST
 from keelmark.anchor.protocol import LOG_KEY_HEADER, RECEIPT_HEADER, SIZE_TYPE, log_key_of, origin_hash
 from keelmark.anchor.services import Service
-from keelmark.anchor.transport import Transport
+from keelmark.anchor.transport import WITNESS_REQUEST, Transport
 from keelmark.anchor.tsa import check_plausible
 from keelmark.folders import state_path
 from keelmark.outbound import Reply, UnavailableError
@@ -46,7 +45,7 @@ class Cosignature(NamedTuple):
 
 
 def witness_key(transport: Transport, service: Service) -> Key | None:
-    """The key that the user gave, or else the first that a keelmark witness at this address showed this machine.
+    """Returns the key that the user gave, or else the first that a keelmark witness at this address showed here.
 
     It serves to check that witness's answers, and is not trust.
     """
@@ -74,7 +73,7 @@ def _cosigner_key(data: bytes) -> Key | None:
 
 
 def latest_cosigned(transport: Transport, service: Service, origin: str) -> Note | None:
-    """What the witness says that it last cosigned for an origin. No signature has been checked."""
+    """Returns what the witness says that it last cosigned for an origin. No signature has been checked."""
     reply = transport.get(service.at(f"{origin_hash(origin)}/checkpoint"))
     if reply.status == 404:
         return None

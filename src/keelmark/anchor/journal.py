@@ -37,7 +37,7 @@ class Seen(NamedTuple):
 
 
 def append_heads(path: Path, heads: Iterable[Seen]) -> None:
-    """On return they are durable. Each follows a blank line, so a write that a crash tore harms no other."""
+    """On return the heads are durable. Each follows a blank line, so a write that a crash tore harms no other."""
     text = "".join(f"\n\n# from {' '.join(source.split())}\n{note.encode().decode()}" for note, source in heads)
     with open(path, "ab") as file:
         file.write(text.encode(errors="replace"))
@@ -47,7 +47,7 @@ def append_heads(path: Path, heads: Iterable[Seen]) -> None:
 
 
 def parse_heads(data: bytes, source: str) -> list[Seen]:
-    """Signed checkpoints one after another, with any blank lines and comments between them."""
+    """Reads signed checkpoints one after another, with any blank lines and comments between them."""
     data = b"".join(line.rstrip() + b"\n" for line in data.removeprefix(BOM_UTF8).split(b"\n"))
     heads, at = [], 0
     with suppress(TamperedError):
@@ -80,7 +80,7 @@ class HeadJournal:
             append_heads(self.path, heads)
 
     def read(self, offset: int = 0) -> tuple[list[Seen], int]:
-        """The heads from a byte offset on, and the offset to go on from."""
+        """Returns the heads from a byte offset on, and the offset to go on from."""
         if not self.path.exists():
             return [], 0
         with self._lock(), open(self.path, "rb") as file:

@@ -16,7 +16,7 @@ from keelmark.verify.api import load_trust
 from keelmark.verify.wording import count_of
 
 
-class Progress(NamedTuple):
+class AnchorProgress(NamedTuple):
     """`waiting` counts the heads that the service has not anchored."""
 
     service: Service
@@ -32,7 +32,7 @@ class Progress(NamedTuple):
         return f"Not yet anchored with {self.service}: {count_of(self.waiting, 'head')}.{last}{cause}"
 
 
-def anchor_progress(store: Store) -> Iterator[Progress]:
+def anchor_progress(store: Store) -> Iterator[AnchorProgress]:
     origins, backoff = StoreLog(store).own(), Backoff(store, JOB)
     for service in configured_services(store):
         files = [each.anchors.by_service.get(service.tag, []) for each in origins]
@@ -40,11 +40,11 @@ def anchor_progress(store: Store) -> Iterator[Progress]:
         counted = [each for each in origins if each.checkpoint.size][:1]
         waiting = sum(max(each.checkpoint.size - each.anchors.newest(service.tag), 0) for each in counted)
         last = next((utc_text(found[-1].seconds) for found in files if found), None)
-        yield Progress(service, waiting, last, backoff.error(service.tag).removeprefix(f"{service}: "))
+        yield AnchorProgress(service, waiting, last, backoff.error(service.tag).removeprefix(f"{service}: "))
 
 
 def observe_anchors(store: Store) -> list[Observation]:
-    """For `keelmark status`. Capture goes on without anchors, so nothing here is worse than a warning."""
+    """Makes the lines for `keelmark status`. Capture goes on without anchors, so none is worse than a warning."""
     try:
         progress, trust = list(anchor_progress(store)), load_trust()
     except (KeelmarkError, OSError) as error:

@@ -35,7 +35,7 @@ def may_enrol(key: Key) -> bool:
 
 
 def is_signed(note: Note, key: Key) -> bool:
-    """As `Note.signature_by` for an Ed25519 key, at the speed of a library, for those who check thousands."""
+    """Checks an Ed25519 signature as `Note.signature_by` does, but with a library, for those who check thousands."""
     text, signature = note.text, note.signatures.get((key.name, key.id), b"")
     if key.algorithm == COSIGNER_KEY:
         text, signature = cosigned_text(text, cosigned_at(signature)), signature[8:]

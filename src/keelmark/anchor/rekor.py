@@ -12,9 +12,8 @@ from typing import Any
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
-from keelmark.anchor.outgoing import REKOR_REQUEST
 from keelmark.anchor.services import Service
-from keelmark.anchor.transport import Transport
+from keelmark.anchor.transport import REKOR_REQUEST, Transport
 from keelmark.anchor.tsa import check_plausible, request_timestamp
 from keelmark.outbound import UnavailableError
 from keelmark.proof.errors import KeelmarkError, TamperedError

@@ -20,7 +20,10 @@ TILES_AHEAD = 16
 
 
 class RemoteLog:
-    """`head` is the log's present checkpoint, whose signature has been checked."""
+    """Reads a witness's log as tlog-tiles, and believes none of it until it gives the signed root.
+
+    `head` is the log's present checkpoint, whose signature has been checked.
+    """
 
     def __init__(self, transport: Transport, service: Service, head: Checkpoint) -> None:
         self.head = head
@@ -56,7 +59,7 @@ class RemoteLog:
         return self._hashes(level // TILE_HEIGHT, index // TILE_WIDTH)[index % TILE_WIDTH]
 
     def extends(self, earlier: Checkpoint) -> bool:
-        """Whether the log began with the tree that `earlier` signed."""
+        """Says whether the log began with the tree that `earlier` signed."""
         if not 0 < earlier.size <= self.head.size:
             return (earlier.size, earlier.root) == (0, EMPTY_ROOT)
         prover = Prover(self._subtree)
@@ -68,7 +71,7 @@ class RemoteLog:
         return root == earlier.root
 
     def recompute(self, start: Tree, visit: Callable[[int, bytes], None]) -> Tree:
-        """Hash every entry after `start`, a tree of whole tiles. Returns the largest such tree, to go on from."""
+        """Hashes every entry after `start`, a tree of whole tiles. Returns the largest such tree, to go on from."""
         tree, resume = Tree(start.size, start.peaks), start
         above: dict[int, list[bytes]] = defaultdict(list)  # The hashes that belong in higher tiles.
         for entries in self._entries_from(start.size // TILE_WIDTH):

@@ -91,14 +91,14 @@ def with_known(store: Store, named: Service) -> Service:
 
 
 def remember(store: Store, service: Service) -> None:
-    """From now on each new head goes to it."""
+    """From now on each new head goes to the service."""
     with edit_settings(store, JOB) as table:
         services = {each.tag: each for each in (*configured_services(store), service)}
         table["services"] = [each.given() for each in services.values()]
 
 
 def forget(store: Store, url: str) -> None:
-    """Its anchors are kept."""
+    """Stops anchoring with a service, whose anchors are kept."""
     with edit_settings(store, JOB) as table:
         before = configured_services(store)
         after = [each.given() for each in before if each.url.rstrip("/") != url.rstrip("/")]

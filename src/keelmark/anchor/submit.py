@@ -1,4 +1,4 @@
-"""Sends a store's checkpoint to each service, checks what comes back, and keeps it."""
+"""Sends a store's checkpoint to each service, on request or in the background, and checks and keeps what comes back."""
 
 from __future__ import annotations
 
@@ -36,7 +36,7 @@ ANCHORED, UP_TO_DATE, NOT_SENT, FAILED, CAUGHT = "anchored", "up to date", "not 
 _NO_HEAD = Head(b"", 0, 0, b"")
 
 
-class Outcome(NamedTuple):
+class AnchorOutcome(NamedTuple):
     """`caught` means that the service or the store is provably wrong. `anchor` is as `verify` would list it."""
 
     service: Service
@@ -54,8 +54,8 @@ class _Answer(NamedTuple):
     receipt: bytes = b""
 
 
-def anchor_store(store: Store, services: list[Service], transport: Transport) -> list[Outcome]:
-    """All at once, so that one slow service holds up no other. A failure is an outcome, not an exception."""
+def anchor_store(store: Store, services: list[Service], transport: Transport) -> list[AnchorOutcome]:
+    """Asks all services at once, so that a slow one holds up no other. A failure is an outcome, not an exception."""
     if not transport.dry_run:
         part_from_original(store)
     known = configured_services(store)
@@ -75,16 +75,20 @@ class _Submitter:
     def __init__(self, store: Store, service: Service, transport: Transport, tsa: Service | None) -> None:
         self._store, self._service, self._transport, self._tsa = store, service, transport, tsa
 
-    def run(self) -> Outcome:
+    def run(self) -> AnchorOutcome:
         try:
             with self._turn():
                 return self._anchor_origins()
         except DryRun:
-            return Outcome(self._service, NOT_SENT, StoreLog(self._store).current.checkpoint.size)
+            return AnchorOutcome(self._service, NOT_SENT, StoreLog(self._store).current.checkpoint.size)
         except TimeoutError:
-            return Outcome(self._service, FAILED, error=f"{self._service}: another process is still waiting for it")
+            return AnchorOutcome(
+                self._service, FAILED, error=f"{self._service}: another process is still waiting for it"
+            )
         except (KeelmarkError, OSError) as error:
-            return Outcome(self._service, CAUGHT if isinstance(error, TamperedError) else FAILED, error=explain(error))
+            return AnchorOutcome(
+                self._service, CAUGHT if isinstance(error, TamperedError) else FAILED, error=explain(error)
+            )
 
     def _turn(self) -> FileLock | nullcontext[None]:
         """Two processes that raced would look to a witness like a log that shrank."""
@@ -94,9 +98,9 @@ class _Submitter:
         make_folders(str(path.parent))
         return FileLock(str(path), self._transport.timeout)
 
-    def _anchor_origins(self) -> Outcome:
+    def _anchor_origins(self) -> AnchorOutcome:
         """A retired key's last heads may not have been anchored before the change. A refusal of those is final."""
-        log, outcome = StoreLog(self._store), Outcome(self._service, UP_TO_DATE)
+        log, outcome = StoreLog(self._store), AnchorOutcome(self._service, UP_TO_DATE)
         # A witness follows one history for each key, and an inherited key's is the original's.
         for origin in reversed(log.own() if self._service.kind == "witness" else log.standing()):
             size = origin.checkpoint.size
@@ -110,11 +114,11 @@ class _Submitter:
         return outcome
 
     def _known_size(self, origin: Origin) -> int:
-        """How many heads the service has anchored. A witness with a new key starts afresh."""
+        """Counts the heads that the service has anchored. A witness with a new key starts afresh."""
         files, key = origin.anchors.by_service.get(self._service.tag, []), self._service.witness_key()
         return files[-1].size if files and (not key or origin.anchors.is_cosigned_by(files[-1], key)) else 0
 
-    def _anchor(self, origin: Origin) -> Outcome:
+    def _anchor(self, origin: Origin) -> AnchorOutcome:
         note, size, trust = origin.note.only(origin.key), origin.checkpoint.size, trust_if_readable()
         with naming(self._service):
             answer = self._ask(origin, note, trust)
@@ -127,7 +131,7 @@ class _Submitter:
         file = AnchorFile(size, int(answer.seconds), self._service.tag, answer.suffix)
         origin.anchors.add(note, file, answer.content, answer.receipt)
         AnchorMemory(self._store).add(note)
-        return Outcome(self._service, ANCHORED, size, listed[0])
+        return AnchorOutcome(self._service, ANCHORED, size, listed[0])
 
     def _ask(self, origin: Origin, note: Note, trust: Trust) -> _Answer:
         service, transport = self._service, self._transport
@@ -149,3 +153,11 @@ class _Submitter:
             raise TamperedError("it keeps a log, and gave no proof that this cosignature is in it")
         service = replace(service, key=str(witness or ""))
         return _Answer(service, COSIGNED_SUFFIX, cosigned.encode(), seconds, receipt.encode() if receipt else b"")
+
+
+def anchor_what_is_due(store: Store) -> float | None:
+    """The background job. Returns the seconds until a service that failed is to be tried again, if one did."""
+    services, backoff = configured_services(store), Backoff(store, JOB)
+    anchor_store(store, [each for each in services if not backoff.wait(each.tag)], Transport())
+    backoff = Backoff(store, JOB)
+    return min((backoff.wait(each.tag) for each in services if backoff.error(each.tag)), default=None)

@@ -6,9 +6,8 @@ import os
 import time
 from hashlib import sha256
 
-from keelmark.anchor.outgoing import QUERY_END, QUERY_NONCE, QUERY_START, TIMESTAMP_QUERY
 from keelmark.anchor.services import Service
-from keelmark.anchor.transport import Transport
+from keelmark.anchor.transport import QUERY_END, QUERY_NONCE, QUERY_START, TIMESTAMP_QUERY, Transport
 from keelmark.proof.errors import TamperedError
 from keelmark.proof.rfc3161 import Timestamp
 from keelmark.verify.anchors import utc_text

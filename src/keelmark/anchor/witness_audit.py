@@ -9,7 +9,7 @@ from hashlib import sha256
 from pathlib import Path
 from typing import NamedTuple
 
-from keelmark.anchor.audit_report import Report, check_cosigned
+from keelmark.anchor.audit_report import AuditReport, check_cosigned
 from keelmark.anchor.cosigning import latest_cosigned, witness_key
 from keelmark.anchor.journal import HeadJournal, Seen, parse_heads
 from keelmark.anchor.protocol import is_signed, log_key_of
@@ -32,7 +32,7 @@ from keelmark.verify.wording import count_of
 MONITORING_LAG = 3600  # Seconds by which the standard lets a witness's report of a log fall behind.
 
 
-class _Progress(NamedTuple):
+class _LastAudit(NamedTuple):
     """How far the last audit that passed got. All that it proved holds for any head that extends `head`."""
 
     head: Note | None
@@ -41,11 +41,11 @@ class _Progress(NamedTuple):
     receipts: dict[str, int]  # By origin: the largest checkpoint whose receipt was proved.
 
     @classmethod
-    def none(cls) -> _Progress:
+    def none(cls) -> _LastAudit:
         return cls(None, Tree(), 0, {})
 
     @classmethod
-    def load(cls, path: Path) -> _Progress:
+    def load(cls, path: Path) -> _LastAudit:
         """If the file is lost or damaged, the audit starts from nothing, and does not blame the witness."""
         with suppress(FileNotFoundError):
             digest, _, data = path.read_bytes().partition(b"\n")
@@ -65,10 +65,10 @@ class WitnessAudit:
 
     def __init__(self, store: Store, service: Service, transport: Transport, *, full: bool = False) -> None:
         self._store, self._service, self._transport, self._full = store, service, transport, full
-        self.report = Report(str(service), service.url)
+        self.report = AuditReport(str(service), service.url)
         self._step = "head"
 
-    def run(self, published: list[Seen], named: list[Service], others: list[Service]) -> Report:
+    def run(self, published: list[Seen], named: list[Service], others: list[Service]) -> AuditReport:
         """`published` are heads from files. `named` are addresses that must have a head; `others` need not."""
         try:
             self._origins = StoreLog(self._store).standing()
@@ -110,10 +110,10 @@ class WitnessAudit:
         self.report.passed("head", "it keeps no log of its own, so only its view of the store is checked")
 
     def _audit_log(self, witness: Key, published: list[Seen], named: list[Service], others: list[Service]) -> bool:
-        """False if the witness has never shown a log."""
+        """Returns False if the witness has never shown a log."""
         self._key, journal = log_key_of(witness), HeadJournal(witness)
         saved = journal.folder / f"audit-{AnchorMemory(self._store).folder.name}.cache"
-        before = _Progress.none() if self._full else _Progress.load(saved)
+        before = _LastAudit.none() if self._full else _LastAudit.load(saved)
         self._step = "published"
         elsewhere = self._own_heads([*published, *self._ask(named, needed=True), *self._ask(others, needed=False)])
         seen, offset = journal.read(before.journal_offset)
@@ -143,7 +143,7 @@ class WitnessAudit:
 
         self._step = "receipts"
         receipts = self._check_receipts(log, witness, before.receipts)
-        _Progress(head.note, tree, offset, receipts).save(saved)
+        _LastAudit(head.note, tree, offset, receipts).save(saved)
         return True
 
     def _fetch_head(self, *, has_log: bool) -> Seen | None:
@@ -160,7 +160,7 @@ class WitnessAudit:
         return Seen(note.only(self._key), "an audit")
 
     def _ask(self, services: list[Service], *, needed: bool) -> list[Seen]:
-        """Each is a second witness, or an address that serves a file of heads."""
+        """Each service is a second witness, or an address that serves a file of heads."""
         heads = []
         for service in services:
             try:
@@ -225,7 +225,7 @@ class WitnessAudit:
         return proved
 
     def _open_receipt(self, origin: Origin, file: AnchorFile, witness: Key) -> list[Seen]:
-        """The head that the receipt leads to. Nothing, if an earlier key at this address gave it."""
+        """Returns the head that the receipt leads to, or nothing if an earlier key at this address gave it."""
         if not origin.anchors.is_cosigned_by(file, witness):
             return []
         entry = origin.anchors.read(file.name())

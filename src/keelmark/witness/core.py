@@ -15,8 +15,7 @@ from keelmark.proof.merkle import EMPTY_ROOT, Tree
 from keelmark.proof.note import ED25519_KEY, Key, Note
 from keelmark.store.layout import make_folders, sync_folder
 from keelmark.store.lock import FileLock
-from keelmark.witness.database import LOCK_PATIENCE, Database
-from keelmark.witness.high_water import HighWater
+from keelmark.witness.database import LOCK_PATIENCE, Database, HighWater
 from keelmark.witness.key import WitnessKey
 from keelmark.witness.own_log import OwnLog
 from keelmark.witness.request import MAX_ORIGIN_BYTES, RefusedError, Submission
@@ -64,7 +63,7 @@ def read_public_key(data: Path) -> Key:
 
 
 class Witness:
-    """Safe to share between threads. Any number of processes may open the same folder and database."""
+    """A witness is safe to share between threads. Any number of processes may open the same folder and database."""
 
     def __init__(
         self, data: Path, database_url: str | None = None, *, name: str | None = None, max_logs: int = MAX_LOGS
@@ -117,7 +116,7 @@ class Witness:
         self._high_water.close()
 
     def add_log(self, key: Key, origin: str | None = None) -> bool:
-        """Accept a log that cannot enrol itself. False if it was already known."""
+        """Accepts a log that cannot enrol itself. Returns False if it was already known."""
         if key.algorithm != ED25519_KEY:
             raise KeelmarkError("a log's key must be an Ed25519 vkey of type 0x01")
         origin = origin or key.name
@@ -134,7 +133,7 @@ class Witness:
         return not known
 
     def latest(self, hashed_origin: str) -> bytes | None:
-        """The last checkpoint cosigned for the origin that has this `origin_hash`."""
+        """Returns the last checkpoint cosigned for the origin that has this `origin_hash`."""
         rows = self._reader.query("SELECT note FROM witness_logs WHERE origin_hash = ?", [hashed_origin])
         return rows[0][0] or None if rows else None
 
@@ -146,7 +145,7 @@ class Witness:
         return outcome
 
     def cosign_many(self, submissions: Sequence[Submission]) -> list[Cosigned | RefusedError]:
-        """In order, and in one transaction, so that they share one write to the disk."""
+        """Cosigns in order, and in one transaction, so that they share one write to the disk."""
         outcomes: dict[int, Cosigned | RefusedError] = {}
         signed: dict[int, _Signed] = {}
         for number, submission in enumerate(submissions):
@@ -181,7 +180,7 @@ class Witness:
         return self._keys.get(origin)
 
     def _advance(self, signed: dict[int, _Signed], tree: Tree) -> dict[int, Cosigned | RefusedError]:
-        """Inside the transaction: compare, cosign, and store."""
+        """Compares, cosigns and stores, inside the transaction."""
         hashes = {each.blank.origin_hash for each in signed.values()}
         statement = f"SELECT * FROM witness_logs WHERE origin_hash IN ({', '.join('?' * len(hashes))})"
         logs = {row[0]: _Log(*row) for row in self._writer.query(statement, [*hashes])}
@@ -201,7 +200,8 @@ class Witness:
             except RefusedError as refusal:
                 outcomes[number] = refusal
                 continue
-            room -= log is blank
+            if log is blank:
+                room -= 1
             notes[number] = self._signer.cosign(submission.note, int(time.time()))
             entries.append(notes[number].encode())
             log = log._replace(size=checkpoint.size, root=checkpoint.root, note=entries[-1])

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import sqlite3
 import threading
 from collections.abc import Iterator, Sequence
@@ -117,3 +118,34 @@ def _psycopg(url: str) -> Any:
     except ImportError:
         raise KeelmarkError("PostgreSQL needs the `team` extra: pip install 'keelmark[team]'") from None
     return psycopg
+
+
+_BYTES = 8
+
+
+class HighWater:
+    """Remembers, outside the database, how long the witness's own log has been, so that a rollback shows.
+
+    It is written after each commit and never synced, so it can be behind the database but not ahead.
+    """
+
+    def __init__(self, path: Path) -> None:
+        path.touch(0o600)
+        self._file = path.open("r+b", buffering=0)
+
+    def check(self, size: int) -> None:
+        """Call this in the transaction that read `size`, so that no other process commits in between."""
+        reached = int.from_bytes(os.pread(self._file.fileno(), _BYTES, 0), "big")
+        if size < reached:
+            raise DatabaseError(
+                f"the witness has logged {reached:,} cosignatures, but its database holds only {size:,}. A witness "
+                "that forgot what it signed could cosign a fork. Restore the newest state, or start anew in an "
+                "empty folder"
+            )
+
+    def note(self, size: int) -> None:
+        with suppress(OSError):  # The cosignatures are durable already.
+            os.pwrite(self._file.fileno(), size.to_bytes(_BYTES, "big"), 0)
+
+    def close(self) -> None:
+        self._file.close()

@@ -26,7 +26,7 @@ class OwnLog:
         self._database.query("INSERT INTO witness_head VALUES (1, ?, 0, ?, ?)", head)
 
     def head(self) -> bytes:
-        """The signed checkpoint."""
+        """Returns the signed checkpoint."""
         return bytes(self._database.query("SELECT note FROM witness_head")[0][0])
 
     def tree(self) -> Tree:
@@ -34,7 +34,7 @@ class OwnLog:
         return Tree(size, [peaks[at : at + HASH_BYTES] for at in range(0, len(peaks), HASH_BYTES)])
 
     def append(self, tree: Tree, entries: list[bytes]) -> list[TlogProof]:
-        """In the transaction that read `tree`, which grows. The proofs need only its peaks and the new nodes."""
+        """Grows `tree`, in the transaction that read it. The proofs need only its peaks and the new nodes."""
         start = tree.size
         levels = [level for level in reversed(range(start.bit_length())) if start >> level & 1]
         nodes = {(level, (start >> level) - 1): peak for level, peak in zip(levels, tree.peaks)}
@@ -55,7 +55,7 @@ class OwnLog:
         return [value for (value,) in self._database.query(f"{statement} ORDER BY position", [*positions])]
 
     def tile(self, tile: Tile) -> bytes | None:
-        """None if the log has not reached it."""
+        """Returns None if the log has not reached the tile."""
         positions = tile.last_leaves()
         if positions[-1] > MAX_TREE_SIZE:
             return None

@@ -21,7 +21,7 @@ from keelmark.proof.sigstore import RekorEntry
 from keelmark.store.anchors import COSIGNED_SUFFIX, AnchorFile, AnchorFolder
 from keelmark.store.lock import FileLock
 from keelmark.verify.anchors import REKOR_SUFFIX
-from keelmark.witness.app import Event
+from keelmark.witness.app import LogEvent
 from keelmark.witness.core import Witness
 
 
@@ -29,7 +29,7 @@ class Publisher:
     """A destination is a file to append to, a second witness, or Rekor. Their answers are kept in `anchors/`."""
 
     def __init__(
-        self, witness: Witness, destinations: Sequence[Path | Service], report: Callable[[Event], None]
+        self, witness: Witness, destinations: Sequence[Path | Service], report: Callable[[LogEvent], None]
     ) -> None:
         self._witness, self._destinations, self._report = witness, destinations, report
         self._transport = Transport(origin=re.escape(witness.key.name))
@@ -47,8 +47,8 @@ class Publisher:
             threading.Thread(target=repeat, args=[destination], daemon=True).start()
 
     def publish(self, destination: Path | Service) -> None:
-        """Only a head that it does not have yet. A failure is reported, and left for the next round."""
-        event: Event = {"event": "publish", "to": str(destination)}
+        """Sends the head unless the destination has it. A failure is reported, and left for the next round."""
+        event: LogEvent = {"event": "publish", "to": str(destination)}
         try:
             if size := self._append(destination) if isinstance(destination, Path) else self._submit(destination):
                 self._report(event | {"size": size})

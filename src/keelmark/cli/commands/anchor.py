@@ -6,11 +6,10 @@ from typing import Any
 
 import click
 
-from keelmark.anchor.outgoing import TIMESTAMP_QUERY, Request
 from keelmark.anchor.progress import anchor_progress
 from keelmark.anchor.services import WELL_KNOWN_AUTHORITIES, Service, configured_services, forget, remember, with_known
-from keelmark.anchor.submit import ANCHORED, CAUGHT, FAILED, NOT_SENT, Outcome, anchor_store
-from keelmark.anchor.transport import DEFAULT_TIMEOUT, Transport
+from keelmark.anchor.submit import ANCHORED, CAUGHT, FAILED, NOT_SENT, AnchorOutcome, anchor_store
+from keelmark.anchor.transport import DEFAULT_TIMEOUT, TIMESTAMP_QUERY, OutgoingRequest, Transport
 from keelmark.capture.sync import Intake
 from keelmark.cli.options import json_option, open_store, store_option
 from keelmark.cli.terminal import print_json, say
@@ -85,7 +84,7 @@ def _named(tsa: list[str], witness: list[str], rekor: list[str], **options: Any)
 
 
 def _anchor(store: Store, services: list[Service], as_json: bool, **options: Any) -> int:
-    requests: list[Request] = []
+    requests: list[OutgoingRequest] = []
     transport = Transport(options["timeout"], show=requests.append, dry_run=options["dry_run"])
     known, outcomes = configured_services(store), anchor_store(store, services, transport)
     keep = not (options["once"] or options["dry_run"])
@@ -108,7 +107,7 @@ def _anchor(store: Store, services: list[Service], as_json: bool, **options: Any
     return 1 if CAUGHT in states else 2 if FAILED in states else 0
 
 
-def _request_text(request: Request) -> str:
+def _request_text(request: OutgoingRequest) -> str:
     headers = {**request.headers} | dict.fromkeys(request.headers.keys() & {"authorization"}, "Bearer (your token)")
     lines = [f"{request.method} {request.url}", *(f"{name}: {value}" for name, value in headers.items()), ""]
     if request.headers.get("content-type") == TIMESTAMP_QUERY:
@@ -118,14 +117,14 @@ def _request_text(request: Request) -> str:
     return "\n".join(lines)
 
 
-def _outcome_json(outcome: Outcome) -> dict[str, Any]:
+def _outcome_json(outcome: AnchorOutcome) -> dict[str, Any]:
     service, state, size, anchor, error = outcome
     found = anchor and {"name": anchor.name, "time": anchor.time, "counts": anchor.counts, "reason": anchor.reason}
     about = {"kind": service.kind, "url": service.url, "key": service.key or None}
     return about | {"state": state, "heads": size, "anchor": found, "error": error or None}
 
 
-def _say_outcome(outcome: Outcome) -> None:
+def _say_outcome(outcome: AnchorOutcome) -> None:
     service, state, size, anchor, error = outcome
     if error:
         say(f"{'CAUGHT' if state == CAUGHT else 'Error'}: {error}", "red", err=True)

@@ -8,7 +8,7 @@ from pathlib import Path
 import click
 
 from keelmark.anchor.audit import audit, read_published
-from keelmark.anchor.audit_report import CAUGHT, FAILED, Report
+from keelmark.anchor.audit_report import CAUGHT, FAILED, AuditReport
 from keelmark.anchor.services import Service, configured_services, with_known
 from keelmark.anchor.transport import Transport
 from keelmark.cli.commands.anchor import timeout_option
@@ -70,7 +70,7 @@ def command(
     return status
 
 
-def _say_report(report: Report) -> None:
+def _say_report(report: AuditReport) -> None:
     say(f"{report.state.upper()}: {report.subject}", {CAUGHT: "red", FAILED: "yellow"}.get(report.state))
     for check in report.checks:
         say(f"  {'ok ' if check.ok else 'NO '} {check.name:<9} {check.reason}")

@@ -17,7 +17,7 @@ from keelmark.cli.terminal import print_json, say
 from keelmark.export.output_file import refuse_protected
 from keelmark.serving import listen, log_event, run_app
 from keelmark.verify.trust import parse_given_key
-from keelmark.witness.app import DEFAULT_RATE, Access, WitnessApp
+from keelmark.witness.app import DEFAULT_RATE, Access, create_witness_app
 from keelmark.witness.core import MAX_LOGS, Witness, read_public_key
 from keelmark.witness.publishing import Publisher
 
@@ -85,7 +85,7 @@ def serve_(data: Path, host: str, port: int, database: str | None, as_json: bool
     ]
     listener, url = listen(host, port)
     with listener, closing(Witness(data, database, name=options["name"], max_logs=options["max_logs"])) as witness:
-        app = WitnessApp(witness, Access(options["token"], not options["no_enrol"], options["rate"]), log_event)
+        app = create_witness_app(witness, Access(options["token"], not options["no_enrol"], options["rate"]), log_event)
         if as_json:
             print_json({"url": url, "key": str(witness.key)})
         else:
