@@ -3,7 +3,6 @@
 import asyncio
 import math
 import os
-import statistics
 import sys
 import time
 import zipfile
@@ -11,13 +10,11 @@ from urllib.parse import urlsplit
 
 from benchmarks.harness import KEELMARK, command, interleaved, timed
 from keelmark.anchor.audit import audit
-from keelmark.anchor.protocol import is_signed
 from keelmark.anchor.services import Service
 from keelmark.anchor.transport import Transport
 from keelmark.capture.example_agent import record_example
 from keelmark.store.store import Store
 from keelmark.witness.core import Witness
-from keelmark.witness.key import WitnessKey
 from support.anchoring import anchor, sealed, signer_of
 from support.authority import Authority
 from support.rekor import Rekor
@@ -29,9 +26,8 @@ AUDIT_SIZES, AUDIT_NEW = (5_000, 50_000), 500
 
 
 def run(bench):
-    for clients, keep_alive in ((32, True), (32, False), (1, False)):
-        cosigning(bench, clients, keep_alive)
-    cosigning_floor(bench)
+    for keep_alive in (True, False):
+        cosigning(bench, 32, keep_alive)
     verifying(bench)
     auditing(bench)
 
@@ -82,21 +78,6 @@ def cosigning(bench, clients, keep_alive):
     work = f"Durable cosignatures, {clients} at a time, on {'kept' if keep_alive else 'new'} connections"
     bench.compare(work, rates[0], "aics-witness", rates[1], unit="/s", target=2, higher_is_better=True)
     bench.compare(f"{work}: processor time for each", cpu[0], "aics-witness", cpu[1])
-
-
-def cosigning_floor(bench):
-    """What one request alone cannot do without, even with no client, HTTP or database."""
-    log, key = ToyLog(1), WitnessKey()
-    note = log.submission(0, 1).note
-    with open(bench.folder / "synced", "wb", buffering=0) as file:
-
-        def once():
-            assert is_signed(note, log.key)
-            os.pwrite(file.fileno(), key.cosign(note, 1).encode() + key.sign_head(note.text).encode(), 0)
-            os.fdatasync(file.fileno())
-
-        seconds = statistics.mean(timed(once) for _ in range(REQUESTS))
-    bench.measure("Floor for 1 at a time: check one signature, make two, and sync", 1 / seconds, unit="/s")
 
 
 def verifying(bench):

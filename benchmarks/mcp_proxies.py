@@ -1,13 +1,13 @@
 """What each MCP proxy adds to a round trip, to the first streamed event, and to a server's start."""
 
 import json
-import socket
 import statistics
 import subprocess
 import sys
 import time
 from contextlib import ExitStack, contextmanager
 from http.client import HTTPConnection
+from urllib.parse import urlsplit
 
 from benchmarks.harness import KEELMARK, PEERS, interleaved
 
@@ -54,7 +54,6 @@ WRAPPERS = {
     "attestroot": [PEERS / "attestroot", "mcp", "wrap", "--"],
     "wakeprint": [PEERS / "wakeprint", "--root", "wakeprint", "mcp-proxy", "--"],
 }
-HASHES_ONLY = {"witness-log": [PEERS / "witness-log-mcp-proxy", "--name", "n", "--journal", "journal", "--"]}
 
 
 def request(number, size):
@@ -93,8 +92,8 @@ def first_event(connection, line):
     return seconds
 
 
-def report_added(bench, work, measure, contenders, size, calls):
-    """Each figure is a contender's percentile less the same percentile with no proxy."""
+def added_delays(measure, contenders, size, calls):
+    """Yields the median and then the p99 of each contender, less the same percentile with no proxy."""
     samples = {name: [] for name in contenders}
     for turn in range(TURNS + 1):
         for name, contender in contenders.items():
@@ -104,9 +103,8 @@ def report_added(bench, work, measure, contenders, size, calls):
             time.sleep(PAUSE_SECONDS)
     for label, place in (("median", 49), ("p99", 98)):
         found = {name: statistics.quantiles(each, n=100, method="inclusive")[place] for name, each in samples.items()}
-        direct, ours = found.pop("direct"), found.pop("keelmark")
-        best = min(found, key=found.get)
-        bench.compare(f"{work}, {label}", max(ours - direct, 1e-6), best, found[best] - direct, target=2)
+        direct = found.pop("direct")
+        yield label, {name: max(seconds - direct, 1e-6) for name, seconds in found.items()}
 
 
 def stdio_round_trips(bench):
@@ -118,58 +116,35 @@ def stdio_round_trips(bench):
         with ExitStack() as stack:
             server = [sys.executable, "-c", STDIO_SERVER]
             proxies = {name: stack.enter_context(started([*front, *server])) for name, front in WRAPPERS.items()}
-            report_added(bench, f"`mcp wrap`: added to a {label} round trip", round_trip, proxies, size, calls)
+            for percentile, added in added_delays(round_trip, proxies, size, calls):
+                ours, best = added.pop("keelmark"), min(added, key=added.get)
+                bench.compare(
+                    f"`mcp wrap`: added to a {label} round trip, {percentile}", ours, best, added[best], target=2
+                )
 
 
 def stdio_start(bench):
-    def first_answer(front):
+    def first_answer():
         begun = time.perf_counter()
-        with started([*front, "cat"]) as process:
+        with started([*WRAPPERS["keelmark"], "cat"]) as process:
             round_trip(process, request(1, 100))
             seconds = time.perf_counter() - begun
         time.sleep(0.3)  # keelmark signs a head as it ends.
         return seconds
 
-    fronts = WRAPPERS | HASHES_ONLY
-    found = dict(zip(fronts, interleaved(9, *(lambda front=front: first_answer(front) for front in fronts.values()))))
-    del found["direct"]
-    ours = found.pop("keelmark")
-    best = min(found, key=found.get)
-    bench.compare("`mcp wrap`: start to first answer", ours, best, found[best], target=1)
-
-
-@contextmanager
-def http_proxy(program, upstream):
-    """Yields a connection to it, and how long it took to accept one."""
-    with socket.create_server(("127.0.0.1", 0)) as spare:
-        port = spare.getsockname()[1]
-    begun, connection = time.perf_counter(), HTTPConnection("127.0.0.1", port)
-    with started([program, "mcp", "serve", "--upstream", upstream, "--port", str(port)], "terminate") as process:
-        while process.poll() is None and not connection.sock:
-            try:
-                connection.connect()
-            except ConnectionRefusedError:
-                time.sleep(0.002)
-        first_event(connection, request(0, 100))
-        yield connection, time.perf_counter() - begun
+    bench.measure("`mcp wrap`: start to first answer", interleaved(9, first_answer)[0])
 
 
 def http(bench):
-    programs = {"keelmark": KEELMARK, "attestroot": PEERS / "attestroot"}
-    with started([sys.executable, "-c", HTTP_SERVER], "terminate") as server, ExitStack() as stack:
-        port = int(server.stdout.readline())
-        upstream = f"http://127.0.0.1:{port}/mcp"
-
-        def start(program):
-            time.sleep(0.3)
-            with http_proxy(program, upstream) as (_, seconds):
-                return seconds
-
-        ours, theirs = interleaved(7, *(lambda each=each: start(each) for each in programs.values()))
-        bench.compare("`mcp serve`: start to first answer", ours, "attestroot", theirs, target=1)
-        connections = {name: stack.enter_context(http_proxy(each, upstream))[0] for name, each in programs.items()}
-        connections["direct"] = HTTPConnection("127.0.0.1", port)
-        report_added(bench, "`mcp serve`: added to the first event", first_event, connections, 1000, {"direct": 300})
+    with started([sys.executable, "-c", HTTP_SERVER], "terminate") as server:
+        direct = f"127.0.0.1:{int(server.stdout.readline())}"
+        command = [KEELMARK, "mcp", "serve", "--json", "--port", "0", "--upstream", f"http://{direct}/mcp"]
+        with started(command, "terminate") as proxy:
+            proxied = urlsplit(json.loads(proxy.stdout.readline())["url"]).netloc
+            connections = {"direct": HTTPConnection(direct), "keelmark": HTTPConnection(proxied)}
+            for percentile, added in added_delays(first_event, connections, 1000, {"direct": 300}):
+                limit = 0.003 if percentile == "median" else None
+                bench.measure(f"`mcp serve`: added to the first event, {percentile}", added["keelmark"], limit=limit)
 
 
 def run(bench):

@@ -13,7 +13,6 @@ from keelmark.anchor.services import Service
 from keelmark.outbound import Client, Reply
 from keelmark.proof.errors import KeelmarkError
 
-# Each form has room only for keys, hashes, counts and signatures, so nothing of a session can be in it.
 TIMESTAMP_QUERY, WITNESS_REQUEST, REKOR_REQUEST = "application/timestamp-query", "text/plain", "application/json"
 QUERY_START = bytes.fromhex("30430201013031300d060960864801650304020105000420")
 QUERY_NONCE, QUERY_END = b"\x02\x08", b"\x01\x01\xff"

@@ -21,16 +21,16 @@ APPS = "Library/Application Support" if sys.platform == "darwin" else ".config"
 USER_FILES = {
     f"{APPS}/Claude/claude_desktop_config.json": "claude-desktop",
     ".claude.json": "claude-code",
+    ".codex/config.toml": "codex",
+    ".gemini/settings.json": "gemini",
     ".cursor/mcp.json": "cursor",
     ".config/devin/mcp_config.json": "windsurf",
     ".codeium/windsurf/mcp_config.json": "windsurf",
     ".copilot/mcp-config.json": "vscode",
     f"{APPS}/Code/User/mcp.json": "vscode",
     f"{APPS}/Code/User/profiles/1a/mcp.json": "vscode",
-    ".codex/config.toml": "codex",
-    ".gemini/settings.json": "gemini",
 }
-PROJECT_FILES = [".mcp.json", ".cursor/mcp.json", ".devin/mcp_config.json", ".vscode/mcp.json", ".codex/config.toml"]
+PROJECT_FILES = [".mcp.json", ".codex/config.toml", ".cursor/mcp.json", ".devin/mcp_config.json", ".vscode/mcp.json"]
 
 JSONC = """\
 // My servers. "command": "not this"

@@ -7,14 +7,15 @@ import sys
 from pathlib import Path
 from typing import NamedTuple
 
+from keelmark.agents.clients import AGENTS
+
+_AGENTS = [agent for agent in AGENTS.values() if agent.mcp_project_files or agent.mcp_files()]
+# A file that two clients read is listed under the first.
 _PROJECT_FILES = {
     "claude-desktop": (),
-    "claude-code": (".mcp.json",),
-    "cursor": (".cursor/mcp.json",),
+    **{agent.name: agent.mcp_project_files for agent in _AGENTS},
     "windsurf": (".devin/mcp_config.json",),
     "vscode": (".mcp.json", ".vscode/mcp.json"),
-    "codex": (".codex/config.toml",),
-    "gemini": (".gemini/settings.json",),
 }
 CLIENTS = tuple(_PROJECT_FILES)
 
@@ -26,7 +27,7 @@ class ConfigFile(NamedTuple):
 
 
 def find_configs(clients: tuple[str, ...] = CLIENTS) -> list[ConfigFile]:
-    """The user's files and the current project's. A file that several names lead to is listed once."""
+    """Lists the user's files and the current project's. A file that several names lead to is listed once."""
     own = _user_files()
     files = [ConfigFile(path, client, False) for client in clients for path in own[client]]
     for folder in _project_folders():
@@ -54,12 +55,9 @@ def _user_files() -> dict[str, list[Path]]:
     copilot = _folder("COPILOT_HOME", home / ".copilot")
     return {
         "claude-desktop": [apps / "Claude/claude_desktop_config.json"],
-        "claude-code": [_folder("CLAUDE_CONFIG_DIR", home) / ".claude.json"],
-        "cursor": [home / ".cursor/mcp.json"],
+        **{agent.name: agent.mcp_files() for agent in _AGENTS},
         "windsurf": [config / "devin/mcp_config.json", home / ".codeium/windsurf/mcp_config.json"],
         "vscode": [copilot / "mcp-config.json", *(profile / "mcp.json" for profile in profiles)],
-        "codex": [_folder("CODEX_HOME", home / ".codex") / "config.toml"],
-        "gemini": [_folder("GEMINI_CLI_HOME", home) / ".gemini/settings.json"],
     }
 
 
@@ -68,7 +66,7 @@ def _folder(variable: str, default: Path) -> Path:
 
 
 def _project_folders() -> list[Path]:
-    """The working folder, and those above it as far as the root of its repository."""
+    """Lists the working folder, and those above it as far as the root of its repository."""
     folders = [Path.cwd(), *Path.cwd().parents]
     root = next((place for place, folder in enumerate(folders) if os.path.exists(folder / ".git")), 0)
     return folders[: root + 1]
