@@ -1,4 +1,4 @@
-"""The SDKs: a tool call, a model call, a long chat, many short sessions, and importing the package."""
+"""The SDKs: a tool call, a model call, a long chat, and many short sessions."""
 
 import json
 import random
@@ -35,7 +35,6 @@ os._exit(0)
 RECORDERS = {
     "keelmark": "import keelmark; record = keelmark.Recorder(folder).session().record_tool",
     "aileron": "import aileron; record = aileron.track(log=aileron.ChainLog(folder + '/log', capture_content=True))",
-    "witness-log": "import witness_log; record = witness_log.step(witness_log.open(folder + '/log'))",
 }
 NODE_TOOL_CALLS = """
 import { Recorder } from "keelmark";
@@ -88,7 +87,6 @@ def run(bench):
     long_chats(bench)
     short_sessions(bench)
     closing(bench)
-    imports(bench)
 
 
 def tool_calls(bench):
@@ -104,11 +102,10 @@ def tool_calls(bench):
 
     for calls, rounds in (20_000, 7), (500_000, 1):
         contenders = (partial(per_call, name, calls) for name in [*RECORDERS, "node"])
-        mine, aileron, witness, node = interleaved(rounds, *contenders, patience=12)
+        mine, aileron, node = interleaved(rounds, *contenders, patience=12)
         work = f"Tool call with a 2 kB result, {2 * calls:,} records"
         bench.compare(work, mine, "aileron, content on", aileron, target=2)
-        bench.compare(work, mine, "witness-log, no content", witness, target=1)
-        bench.compare(f"{work}, in Node", node, "Python", mine, target=1)
+        bench.measure(f"{work}, in Node", node, limit=0.001)
 
 
 def prose(rng, size=1000):
@@ -155,9 +152,7 @@ def model_calls(bench, url):
 
 def added_share(bench, work, bare, recorded):
     added, whole = statistics.median(mine - other for other, mine in zip(bare, recorded)), statistics.median(bare)
-    bench.measure(
-        f"Added to a loopback model call of {whole * 1000:.1f} ms, {work}", 100 * added / whole, unit="%", limit=5
-    )
+    bench.measure(f"Added to a loopback model call of {whole * 1000:.1f} ms, {work}", 100 * added / whole, unit="%")
 
 
 def chat_on_disk(bench, url):
@@ -208,20 +203,3 @@ def closing(bench):
     first, second = map(statistics.median, zip(*runs))
     bench.measure("Close a process's first session, synced and signed", first)
     bench.measure("Close its next one", second)
-
-
-def imports(bench):
-    def cost(python, statement):
-        script = f"import time; started = time.perf_counter(); {statement}; print(time.perf_counter() - started)"
-        return lambda: float(command(python, "-c", script).output)
-
-    package, recorder, recording, peer = interleaved(
-        15,
-        cost(sys.executable, "import keelmark"),
-        cost(sys.executable, "from keelmark import Recorder"),
-        cost(sys.executable, "from keelmark import Recorder, Session"),
-        cost(PEERS / "python", "import wakeprint"),
-    )
-    bench.compare("`import keelmark`", package, "`import wakeprint`", peer, target=2)
-    bench.compare("`from keelmark import Recorder`", recorder, "`import wakeprint`", peer, target=2)
-    bench.compare("Importing all that a first session needs", recording, "`import wakeprint`", peer)

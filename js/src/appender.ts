@@ -5,7 +5,7 @@ import { join } from "node:path";
 
 import * as files from "./files.js";
 import { buildLine, type Entry, gapMembers, newEntry, sha256 } from "./line.js";
-import { SessionLock } from "./lock.js";
+import { withTurn } from "./lock.js";
 import { isSpooled, readSpooled } from "./spool.js";
 
 const HEADER = /^\{"v":1,"seq":(\d+),.*?,"digest":"[0-9a-f]{64}"/;
@@ -18,10 +18,9 @@ export class DamagedTail extends Error {}
 
 export class Appender {
   readonly folder: string;
-  file = -1;
   /** The path of a spool file that this writer will account for itself. */
   lossMark: string | undefined;
-  readonly #lock: SessionLock;
+  #file = -1;
   #seq = 0;
   #prev = "";
   #end = 0;
@@ -31,65 +30,36 @@ export class Appender {
     private readonly id: string,
   ) {
     this.folder = join(store, "sessions", files.folderName(id));
-    this.#lock = new SessionLock(this.folder);
-  }
-
-  /** Appends the entry if the lease still holds. If not, call `add`. */
-  addQuickly(entry: Entry): boolean {
-    try {
-      if (!this.#lock.enter()) return false;
-      this.#write(entry);
-    } catch {
-      this.close();
-      return false;
-    }
-    try {
-      this.#lock.leave();
-    } catch {
-      this.close();
-    }
-    return true;
   }
 
   /** On return the record survives `kill -9`. Without one, this only takes in the spool. */
   add(entry: Entry | undefined, patience: number): void {
-    this.close();
     if (!fs.existsSync(`${this.folder}/lock`)) files.createSessionFolder(this.store, this.folder, this.id);
-    this.#lock.withTurn(patience, () => {
+    withTurn(this.folder, patience, () => {
       if (!fs.statSync(`${this.folder}/lock`).size) throw new DamagedTail("a Python writer began the session");
       // Opened during the turn, because rotation and erasure replace the file.
-      this.file = fs.openSync(join(this.folder, files.LIVE_FILE), fs.constants.O_RDWR | fs.constants.O_CREAT, 0o600);
-      const names = fs.readdirSync(this.folder).sort();
-      const lastOpening = this.#findTail(names);
-      for (const name of names) {
-        if (isSpooled(name) && !this.lossMark?.endsWith(name)) this.#takeIn(name, lastOpening);
+      this.#file = fs.openSync(join(this.folder, files.LIVE_FILE), fs.constants.O_RDWR | fs.constants.O_CREAT, 0o600);
+      try {
+        const names = fs.readdirSync(this.folder).sort();
+        const lastOpening = this.#findTail(names);
+        for (const name of names) {
+          if (isSpooled(name) && !this.lossMark?.endsWith(name)) this.#takeIn(name, lastOpening);
+        }
+        if (entry) this.#write(entry);
+      } finally {
+        files.attempt(() => fs.closeSync(this.#file));
       }
-      if (entry) this.#write(entry);
-      this.#lock.takeLease();
     });
-  }
-
-  /** True if the ledger was removed or replaced by someone who took no turn, so that appends have gone nowhere. */
-  isAdrift(): boolean {
-    if (this.file < 0) return false;
-    const named = fs.statSync(join(this.folder, files.LIVE_FILE), { throwIfNoEntry: false });
-    return named?.ino !== fs.fstatSync(this.file).ino && this.#lock.hasLease();
-  }
-
-  close(): void {
-    this.#lock.dropLease();
-    if (this.file >= 0) files.attempt(() => fs.closeSync(this.file));
-    this.file = -1;
   }
 
   /** Returns the opening bytes of the last whole record. */
   #findTail(names: string[]): string {
-    const size = fs.fstatSync(this.file).size;
+    const size = fs.fstatSync(this.#file).size;
     let opening = "";
-    this.#end = files.afterLastNewline(this.file, size);
+    this.#end = files.afterLastNewline(this.#file, size);
     if (this.#end) {
-      const start = files.afterLastNewline(this.file, this.#end - 1);
-      opening = files.readAt(this.file, start, Math.min(OPENING_BYTES, this.#end - start)).toString("latin1");
+      const start = files.afterLastNewline(this.#file, this.#end - 1);
+      opening = files.readAt(this.#file, start, Math.min(OPENING_BYTES, this.#end - start)).toString("latin1");
       const header = HEADER.exec(opening);
       if (!header) throw new DamagedTail("its last record is damaged; run `keelmark repair`");
       [this.#seq, this.#prev] = [Number(header[1]) + 1, sha256(`\0${header[0]}`)];
@@ -103,20 +73,20 @@ export class Appender {
   }
 
   #keepTornLine(size: number): void {
-    const fragment = files.readAt(this.file, this.#end, Math.min(size - this.#end, KEPT_FRAGMENT_BYTES));
+    const fragment = files.readAt(this.#file, this.#end, Math.min(size - this.#end, KEPT_FRAGMENT_BYTES));
     const gap = newEntry("gap", gapMembers("torn_write", fragment));
     // Claim the space first, so that a full disk cannot spoil the torn bytes.
     const missing = this.#end + buildLine(this.#seq, this.#prev, gap).line.length - size;
     this.#writeOrUndo(Buffer.alloc(Math.max(missing, 0), " "), size);
     this.#write(gap);
-    fs.ftruncateSync(this.file, this.#end);
+    fs.ftruncateSync(this.#file, this.#end);
   }
 
   #takeIn(name: string, lastOpening: string): void {
     const entry = readSpooled(this.folder, name);
     if (!entry) return;
     if (!lastOpening.includes(entry.body.slice(0, SALT_END))) this.#write(entry); // Else its writer died here.
-    fs.fsyncSync(this.file);
+    fs.fsyncSync(this.#file);
     fs.rmSync(join(this.folder, name), { force: true });
   }
 
@@ -130,9 +100,9 @@ export class Appender {
 
   #writeOrUndo(data: Uint8Array, start: number): void {
     try {
-      files.writeAt(this.file, data, start);
+      files.writeAt(this.#file, data, start);
     } catch (error) {
-      fs.ftruncateSync(this.file, start);
+      fs.ftruncateSync(this.#file, start);
       throw error;
     }
   }

@@ -1,10 +1,9 @@
 /** Records an OpenAI or Anthropic client where it hands each attempt to `fetch`. */
 
-import { chooseSession, sessionFor } from "./context.js";
+import { chooseSession, type Owner, sessionFor, type SessionState } from "./context.js";
 import { Exchange } from "./exchange.js";
 import { attempt } from "./files.js";
 import { watchResponse } from "./responses.js";
-import type { Owner, Session } from "./session.js";
 
 type Fetch = typeof fetch;
 type Target = Parameters<Fetch>[0];
@@ -61,7 +60,7 @@ function urlOf(target: Target): URL {
   return new URL(typeof target === "object" && "url" in target ? target.url : target);
 }
 
-function begin(session: Session, target: Target, init: RequestInit | undefined): Exchange | undefined {
+function begin(session: SessionState, target: Target, init: RequestInit | undefined): Exchange | undefined {
   try {
     const url = urlOf(target);
     if (url.protocol === "data:") return undefined; // The SDKs probe for FormData support this way.

@@ -1,8 +1,7 @@
 /** Records one request to a model, and exactly one response to it, however it ends. */
 
-import { newCallId } from "./context.js";
+import { newCallId, type SessionState } from "./context.js";
 import { encodePayload } from "./line.js";
-import type { Session } from "./session.js";
 import { describeError, withoutKeys } from "./values.js";
 
 const MAX_ERROR_CHARS = 2000;
@@ -15,7 +14,7 @@ export class Exchange {
 
   /** Records the request. `about` goes into its `meta`. Without a `body`, neither body is kept. */
   constructor(
-    private readonly session: Session,
+    private readonly session: SessionState,
     body: Buffer | undefined,
     about: object,
     private readonly credentials: () => string[],

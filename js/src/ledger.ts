@@ -21,11 +21,11 @@ import { describeError } from "./values.js";
 
 const LOCK_PATIENCE_MS = 250; // After that, events wait in the spool instead of the agent waiting.
 const SYNC_PAUSE_MS = 100;
-const MAX_OPEN_LEDGERS = 32; // Each takes two of the agent's file descriptors.
+const MAX_FLUSHING = 32; // Each takes one of the agent's file descriptors.
 const MISSED_CALL =
   "At least one call ran outside every session, and was not recorded. It may have been this session's.";
 
-const open = new Set<Ledger>();
+const flushing: number[] = [];
 const unsynced = new Set<Ledger>();
 let timerSet = false;
 let exitWatched = false;
@@ -38,8 +38,21 @@ function syncSoon(ledger: Ledger): void {
   timerSet = true;
   setTimeout(async () => {
     timerSet = false;
+    closeFlushed(0);
     for (const each of [...unsynced]) if (unsynced.has(each)) await each.sync();
   }, SYNC_PAUSE_MS).unref();
+}
+
+/** Starts a sync that needs no turn of the event loop. Its callback would, so the file is closed later. */
+function flushInBackground(path: string): void {
+  closeFlushed(MAX_FLUSHING - 1);
+  const file = fs.openSync(path, "r");
+  flushing.push(file);
+  fs.fsync(file, () => undefined);
+}
+
+function closeFlushed(keep: number): void {
+  for (const file of flushing.splice(0, flushing.length - keep)) attempt(() => fs.closeSync(file));
 }
 
 /** Adds a line to the log that `keelmark status` reads. */
@@ -56,7 +69,6 @@ export class Ledger {
   readonly #held: Entry[] = []; // The session's start and config, while they cannot be written.
   #patience = LOCK_PATIENCE_MS;
   #unsyncedSince = 0;
-  #unconfirmed = 0; // Records since we last saw that the open file is the ledger.
   #foldersSynced = false;
   #warned = false;
   #missedCall = false;
@@ -83,15 +95,13 @@ export class Ledger {
     }
     const now = Date.now();
     const entry = newEntry(kind, members, now);
-    const quick = this.#appender.addQuickly(entry);
-    if (quick) this.#unconfirmed += 1;
-    const kept = quick || this.#add(entry);
+    const kept = this.#add(entry);
     if (!this.#unsyncedSince) {
       this.#unsyncedSince = now;
       syncSoon(this);
-    } else if (now - this.#unsyncedSince > 1.5 * SYNC_PAUSE_MS && this.#appender.file >= 0) {
+    } else if (now - this.#unsyncedSince > 1.5 * SYNC_PAUSE_MS) {
       this.#unsyncedSince = now; // The agent is too busy to let the timer fire.
-      fs.fsync(this.#appender.file, () => undefined);
+      attempt(() => flushInBackground(join(this.folder, LIVE_FILE)));
     }
     this.afterRecord?.();
     return kept;
@@ -129,7 +139,6 @@ export class Ledger {
       }
       this.#foldersSynced = true;
     } catch (error) {
-      this.rest();
       if (errorCode(error) !== "ENOENT") this.warnOnce(`cannot sync ${this.folder}: ${describeError(error).message}`);
     }
   }
@@ -139,23 +148,12 @@ export class Ledger {
     attempt(() => this.#pathsToSync().forEach(syncPath));
   }
 
-  /** Closes the files. The next record opens them again. */
-  rest(): void {
-    this.#appender.close();
-    open.delete(this);
-  }
-
   #pathsToSync(): string[] {
     const folders = this.#foldersSynced ? [] : [this.folder, dirname(this.folder), this.store];
     return [join(this.folder, LIVE_FILE), ...folders];
   }
 
   #retry(): void {
-    if (attempt(() => this.#appender.isAdrift())) {
-      this.#lost += this.#unconfirmed;
-      this.#lose(undefined, "its ledger was removed or replaced");
-    }
-    this.#unconfirmed = 0;
     if (this.#cause || !this.#patience) this.#add(undefined);
   }
 
@@ -167,20 +165,15 @@ export class Ledger {
     return false;
   }
 
-  /** The slow way: for the first record, after another writer, and while anything is wrong. */
   #add(entry: Entry | undefined): boolean {
     try {
       this.#catchUp();
       this.#write(entry);
     } catch (error) {
-      this.rest();
       this.#lose(entry, errorCode(error) ?? describeError(error).type);
       return false;
     }
     this.#cause = "";
-    this.#unconfirmed = 0;
-    open.add(this);
-    if (open.size > MAX_OPEN_LEDGERS) open.values().next().value?.rest();
     return true;
   }
 

@@ -1,8 +1,8 @@
 /**
  * The lock that Node and Python both honour (docs/format/sdk.md).
  *
- * Writers take turns by creating a symbolic link. That is too slow for every record, so a writer leaves
- * its turn with a lease, which is good until anyone else takes a turn.
+ * Writers take turns by creating a symbolic link. Version 0.1.0 of this SDK also holds a lease between its turns,
+ * which whoever takes a turn must revoke.
  */
 
 import { randomBytes } from "node:crypto";
@@ -16,8 +16,6 @@ const HOLDER = 2;
 const STALE_ELSEWHERE_MS = 20_000;
 const STALE_HERE_MS = 600_000;
 const YES = Buffer.from("1");
-const NO = Buffer.from("0");
-const flag = Buffer.alloc(1);
 const sleeper = new Int32Array(new SharedArrayBuffer(4));
 
 export class LockTimeout extends Error {}
@@ -92,60 +90,20 @@ function revokeLease(path: string, wait: () => void): void {
   }
 }
 
-export class SessionLock {
-  #lease = -1;
-
-  constructor(private readonly folder: string) {}
-
-  /** Runs `action` with every other writer shut out. Throws LockTimeout if that takes longer than `patience` ms. */
-  withTurn(patience: number, action: () => void): void {
-    let waited = 0; // Counted, because an agent's tests may have stopped the clock.
-    const wait = () => {
-      if (waited >= patience) throw new LockTimeout("another keelmark process holds the session's lock");
-      const pause = Math.min(waited + 0.1, 5);
-      Atomics.wait(sleeper, 0, 0, pause);
-      waited += pause;
-    };
-    takeTurn(`${this.folder}/lock.turn`, wait);
-    try {
-      revokeLease(`${this.folder}/lock.lease`, wait);
-      action();
-    } finally {
-      fs.unlinkSync(`${this.folder}/lock.turn`);
-    }
-  }
-
-  /** During a turn. Without a lease, every record just takes a turn. */
-  takeLease(): void {
-    try {
-      this.#lease = fs.openSync(`${this.folder}/lock.lease`, "wx+", 0o600);
-      fs.writeSync(this.#lease, `00${holderName()}`);
-    } catch {
-      this.dropLease();
-    }
-  }
-
-  hasLease(): boolean {
-    return this.#lease >= 0 && fs.readSync(this.#lease, flag, 0, 1, REVOKED) === 1 && flag[0] === NO[0];
-  }
-
-  /** If true, nobody has touched the ledger since our turn, and nobody will until `leave`. */
-  enter(): boolean {
-    if (this.#lease < 0) return false;
-    fs.writeSync(this.#lease, YES, 0, 1, BUSY);
-    if (this.hasLease()) return true;
-    this.leave();
-    return false;
-  }
-
-  leave(): void {
-    fs.writeSync(this.#lease, NO, 0, 1, BUSY);
-  }
-
-  dropLease(): void {
-    if (this.#lease < 0) return;
-    attempt(() => this.leave());
-    attempt(() => fs.closeSync(this.#lease));
-    this.#lease = -1;
+/** Runs `action` with every other writer shut out. Throws LockTimeout if that takes longer than `patience` ms. */
+export function withTurn(folder: string, patience: number, action: () => void): void {
+  let waited = 0; // Counted, because an agent's tests may have stopped the clock.
+  const wait = () => {
+    if (waited >= patience) throw new LockTimeout("another keelmark process holds the session's lock");
+    const pause = Math.min(waited + 0.1, 5);
+    Atomics.wait(sleeper, 0, 0, pause);
+    waited += pause;
+  };
+  takeTurn(`${folder}/lock.turn`, wait);
+  try {
+    if (fs.existsSync(`${folder}/lock.lease`)) revokeLease(`${folder}/lock.lease`, wait);
+    action();
+  } finally {
+    fs.unlinkSync(`${folder}/lock.turn`);
   }
 }

@@ -3,7 +3,8 @@
 import { homedir } from "node:os";
 import { join, resolve } from "node:path";
 
-import { type Owner, type Session, type SessionOptions, startSession, type Work, Wrapping } from "./session.js";
+import type { Owner } from "./context.js";
+import { type Session, type SessionOptions, startSession, type Work, Wrapping } from "./session.js";
 import { Signer } from "./signing.js";
 
 export interface RecorderOptions {

@@ -7,8 +7,7 @@ import { finished } from "node:stream";
 import { types } from "node:util";
 
 import { wrapClient } from "./clients.js";
-import { bindGenerator, entered, newCallId } from "./context.js";
-import type { Exchange } from "./exchange.js";
+import { bindGenerator, entered, newCallId, type Owner, type SessionState } from "./context.js";
 import { attempt, folderName, isOpenToNode } from "./files.js";
 import { History } from "./history.js";
 import { Ledger } from "./ledger.js";
@@ -31,12 +30,6 @@ export interface SessionOptions {
 export interface ChildOptions extends SessionOptions {
   /** What the sub-agent was given. */
   handoff?: unknown;
-}
-
-/** Who wrapped a client or a tool: a session, or else a recorder. */
-export interface Owner {
-  store: string;
-  session?: Session;
 }
 
 export type Work<T> = (session: Session) => T | Promise<T>;
@@ -68,7 +61,7 @@ export class Session extends Wrapping {
   /** @internal */ wasEntered = false;
   /** @internal */ readonly ledger: Ledger;
   /** @internal */ history = new History();
-  /** @internal */ readonly openStreams = new Set<Exchange>();
+  /** @internal */ readonly openStreams = new Set<{ interrupt(): void }>();
   readonly #signer: Signer;
   #closing: Promise<void> | undefined;
 
@@ -150,7 +143,7 @@ export class Session extends Wrapping {
   }
 
   /** @internal */
-  descendsFrom(other: Session): boolean {
+  descendsFrom(other: SessionState): boolean {
     return this.parent === other || (this.parent?.descendsFrom(other) ?? false);
   }
 
@@ -163,7 +156,6 @@ export class Session extends Wrapping {
     this.#record("session.end", end);
     if (this.parent) this.parent.#record("agent.end", { agent_type: this.name, session: this.id, ...end });
     const synced = this.ledger.sync();
-    this.ledger.rest();
     this.ledger.afterRecord = () => this.#signer.closed(this.ledger.folder);
     this.ledger.afterRecord();
     await synced;
@@ -204,7 +196,7 @@ async function runIn<T>(session: Session, work: Work<T>): Promise<T> {
 }
 
 /** What a session's callback returns may do its work later, as a streamed response does. */
-function followResult(around: Session[], result: unknown): void {
+function followResult(around: SessionState[], result: unknown): void {
   const is = (value: unknown, kind: string) => Object(value)[Symbol.toStringTag] === kind;
   const work = Object(is(result, "Response") ? (result as Response).body : result);
   const { ledger } = around[around.length - 1];

@@ -2,9 +2,8 @@
 
 import { types } from "node:util";
 
-import { bindGenerator, entered, newCallId, sessionFor } from "./context.js";
+import { bindGenerator, entered, newCallId, type Owner, sessionFor } from "./context.js";
 import type { Ledger } from "./ledger.js";
-import type { Owner } from "./session.js";
 import { describeError, encode } from "./values.js";
 
 export type Tool = (...args: never[]) => unknown;

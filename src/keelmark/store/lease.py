@@ -1,7 +1,7 @@
 """Python's half of the lock on a session that Node writes (docs/format/sdk.md).
 
-Node has no `flock`. Writers take turns by creating a symbolic link, and Node, which cannot afford
-that for every record, holds a lease between turns. Whoever takes a turn revokes the lease.
+Node has no `flock`, so writers take turns by creating a symbolic link. The Node SDK 0.1.0 also holds a lease
+between its turns, which whoever takes a turn must revoke.
 """
 
 import os
@@ -17,7 +17,7 @@ STALE_HERE = 600  # By then its process id has more likely passed to another pro
 
 
 @cache
-def _place() -> str:
+def place() -> str:
     """Process ids mean the same to two processes with the same place."""
     try:
         with open("/proc/sys/kernel/random/boot_id", encoding="ascii") as boot:
@@ -41,7 +41,7 @@ def _is_running(pid: int) -> bool:
 def _is_stale(holder: str, since: float) -> bool:
     pid, _, rest = holder.partition(" ")
     age = abs(time.time() - since)
-    if pid.isdecimal() and len(pid) < 10 and rest.startswith(f"{_place()} "):
+    if pid.isdecimal() and len(pid) < 10 and rest.startswith(f"{place()} "):
         return age > STALE_HERE or not _is_running(int(pid))
     return age > STALE_ELSEWHERE
 
@@ -55,7 +55,7 @@ def take_turn(path: str, wait: Callable[[], None]) -> None:
     """`wait` pauses, or raises when it has been long enough. Unlinking `path` ends the turn."""
     while True:
         try:
-            os.symlink(f"{os.getpid()} {_place()} {os.urandom(4).hex()}", path)
+            os.symlink(f"{os.getpid()} {place()} {os.urandom(4).hex()}", path)
             return
         except FileExistsError:
             pass
@@ -73,7 +73,7 @@ def take_turn(path: str, wait: Callable[[], None]) -> None:
 
 
 def revoke_lease(path: str, wait: Callable[[], None]) -> None:
-    """During a turn. The holder sets BUSY and then reads REVOKED, so one of us sees the other."""
+    """Call this during a turn. The holder sets BUSY and then reads REVOKED, so one of us sees the other."""
     try:
         lease = os.open(path, os.O_RDWR)
     except FileNotFoundError:

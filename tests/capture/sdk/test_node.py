@@ -1,6 +1,7 @@
 """The TypeScript SDK, installed from `npm pack`, with the real clients. Python reads what it wrote."""
 
 import json
+import os
 import shutil
 import socket
 import subprocess
@@ -8,6 +9,7 @@ import threading
 
 import pytest
 
+from keelmark.store.lease import place
 from keelmark.store.log import StoreLog
 from support.cli import eventually, keelmark, keelmark_json
 from support.ledgers import append
@@ -293,19 +295,47 @@ def test_a_session_that_was_copied_without_its_lock_file_is_continued(recorder):
     assert fields("copied-node", "session.start", "continues") == ["copied"]
 
 
-def test_a_ledger_that_is_replaced_by_hand_gets_a_gap_and_the_later_records():
+def test_a_ledger_that_is_replaced_by_hand_loses_no_record():
     script = f"""{RECORDER}
 import fs from "node:fs";
 await session("s", (s) => {{
   const path = `${{recorder.store}}/sessions/s/ledger.jsonl`;
   fs.copyFileSync(path, `${{path}}.backup`);
   fs.renameSync(`${{path}}.backup`, path);
-  s.log("lost");
+  s.log("first");
   s.ledger.sync();
-  s.log("kept");
+  s.log("second");
 }});"""
-    assert "removed or replaced" in run_node(script, signing=False)[1]
-    assert [event["kind"] for event in events("s")] == ["session.start", "gap", "other", "session.end"]
+    assert run_node(script, signing=False) == ("", "")
+    assert [event["kind"] for event in events("s")] == ["session.start", "other", "other", "session.end"]
+
+
+@pytest.mark.parametrize("language", ["node", "python"])
+def test_the_lease_of_the_released_node_sdk_is_revoked_and_waited_for(recorder, language):
+    def write():
+        if language == "node":
+            run_node(f'{RECORDER} await session("s", () => 0);', signing=False)
+        else:
+            recorder.session(id="s").close()
+
+    run_node(f'{RECORDER} await session("s", () => 0);', signing=False)
+    path = stored("s").folder / "lock.lease"
+    with open(path, "w+b", buffering=0) as lease:
+        lease.write(f"10{os.getpid()} {place()} 00000000".encode())  # Its holder is in the middle of a record.
+        write()
+        assert os.pread(lease.fileno(), 2, 0) == b"11" and stored("s").size() == 2 and stored("s").spooled()
+        os.pwrite(lease.fileno(), b"0", 0)
+    write()
+    assert not path.exists() and len(events("s", "session.end")) == 3 and not intact("s").gaps
+
+
+def test_the_lint_step_finds_an_import_circle(tmp_path):
+    (tmp_path / "a.ts").write_text('import type { B } from "./inner/b.js";')
+    (tmp_path / "inner").mkdir()
+    (tmp_path / "inner/b.js").write_text('export * from "../a.js";')
+    check = ["node", node_project() / "package/import-circles.js", tmp_path]
+    found = subprocess.run(check, capture_output=True, text=True)
+    assert found.returncode == 1 and f"Import circle: {tmp_path}/a -> {tmp_path}/inner/b -> " in found.stderr
 
 
 def test_a_lazy_query_is_named_and_not_opened():
