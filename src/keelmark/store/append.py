@@ -4,6 +4,7 @@ import posix
 import time
 
 from keelmark.proof.line import (
+    MAX_PAYLOAD_BYTES,
     OPENING_BYTES,
     SALT_BYTES,
     build_body,
@@ -11,6 +12,7 @@ from keelmark.proof.line import (
     build_stamp,
     encode_payload,
     format_time,
+    has_body,
     header_of,
     seq_of,
 )
@@ -34,6 +36,7 @@ if TYPE_CHECKING:
 
 Entry = tuple[bytes, bytes, bytes]  # A record with no place yet: its stamp, its digest in hex, and its body.
 
+SPOOL_TIME_DIGITS = 20
 _KEPT_FRAGMENT_BYTES = 64 << 20
 
 
@@ -124,15 +127,30 @@ class Appender:
         try:
             names = posix.listdir(self.folder)
             self._find_tail(file, names)
-            spooled = [name for name in names if is_spooled(name) and not self.loss_mark.endswith(name)]
-            if spooled:
-                from keelmark.store.spool import take_in
-
-                take_in(self, file, sorted(spooled))
+            for name in sorted(filter(is_spooled, names)):
+                if not self.loss_mark.endswith(name):
+                    self._take_in(file, name)
         except BaseException:
             posix.close(file)
             raise
         return file
+
+    def _take_in(self, file: int, name: str) -> None:
+        """Append a spooled event exactly once."""
+        from contextlib import suppress
+
+        path = f"{self.folder}/{name}"
+        # A writer takes back its mark of a loss, without the lock, once it has recorded the gap itself.
+        with suppress(FileNotFoundError, IsADirectoryError), open(path, "rb") as spooled:
+            content = spooled.read()
+            stamp, _, body = content.partition(b"\n")
+            entry = self.entry_of(stamp, body)
+            if not _is_record(entry):
+                self.write(file, [self.gap("lost_event", content[:MAX_PAYLOAD_BYTES], _time_in(name))])
+            elif not has_body(self.last_opening, body):  # Else a writer died just before the unlink.
+                self.write(file, [entry])
+            posix.fsync(file)
+            posix.unlink(path)
 
     def _find_tail(self, file: int, names: list[str]) -> None:
         self._length = posix.fstat(file).st_size
@@ -183,3 +201,22 @@ class Appender:
         if self._end < self._length:  # The torn line was too long to keep whole.
             posix.ftruncate(file, self._end)
         self._length = self._end
+
+
+def _is_record(entry: Entry) -> bool:
+    """A power cut can leave a file cut short. Linked on as it is, it would read as tampering."""
+    from keelmark.proof.errors import KeelmarkError
+    from keelmark.proof.record import Record
+
+    stamp, digest, body = entry
+    try:
+        record = Record(build_header(0, stamp, digest, digest) + body + b"\n", 0)
+        record.parse_body()
+    except KeelmarkError:
+        return False
+    return b"\n" not in body and not record.withheld and record.copy_of is None
+
+
+def _time_in(name: str) -> str:
+    digits = name.split("-")[1]
+    return format_time(int(digits)) if digits.isdecimal() and len(digits) == SPOOL_TIME_DIGITS else ""

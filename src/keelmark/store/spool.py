@@ -3,15 +3,12 @@
 import posix
 import time
 
-from keelmark.proof.line import MAX_PAYLOAD_BYTES, build_header, format_time, has_body
-from keelmark.store.append import Appender, Entry
+from keelmark.store.append import SPOOL_TIME_DIGITS, Appender, Entry
 from keelmark.store.layout import LIVE_FILE, SPOOL_PREFIX, write_file
-
-_TIME_DIGITS = 20
 
 
 def spool(appender: Appender, entry: Entry) -> None:
-    """If even that fails, leave a mark of the loss."""
+    """Leave the entry for the next writer or, if even that fails, a mark of its loss."""
     try:
         write_spooled(appender, entry)
     except OSError:
@@ -40,42 +37,4 @@ def mark_loss(appender: Appender) -> str:
 
 
 def _new_path(appender: Appender) -> str:
-    return f"{appender.folder}/{SPOOL_PREFIX}{time.time_ns():0{_TIME_DIGITS}}-{posix.urandom(4).hex()}"
-
-
-def take_in(appender: Appender, file: int, names: list[str]) -> None:
-    """Under the ledger's lock: append each spooled event exactly once, oldest first."""
-    from contextlib import suppress
-
-    for name in names:
-        path = f"{appender.folder}/{name}"
-        # A writer takes back its mark of a loss, without the lock, once it has recorded the gap itself.
-        with suppress(FileNotFoundError, IsADirectoryError), open(path, "rb") as spooled:
-            content = spooled.read()
-            stamp, _, body = content.partition(b"\n")
-            entry = appender.entry_of(stamp, body)
-            if not _is_record(entry):
-                appender.write(file, [appender.gap("lost_event", content[:MAX_PAYLOAD_BYTES], _time_in(name))])
-            elif not has_body(appender.last_opening, body):  # Else a writer died just before the unlink.
-                appender.write(file, [entry])
-            posix.fsync(file)
-            posix.unlink(path)
-
-
-def _is_record(entry: Entry) -> bool:
-    """A power cut can leave a file cut short. Linked on as it is, it would read as tampering."""
-    from keelmark.proof.errors import KeelmarkError
-    from keelmark.proof.record import Record
-
-    stamp, digest, body = entry
-    try:
-        record = Record(build_header(0, stamp, digest, digest) + body + b"\n", 0)
-        record.parse_body()
-    except KeelmarkError:
-        return False
-    return b"\n" not in body and not record.withheld and record.copy_of is None
-
-
-def _time_in(name: str) -> str:
-    digits = name.split("-")[1]
-    return format_time(int(digits)) if digits.isdecimal() and len(digits) == _TIME_DIGITS else ""
+    return f"{appender.folder}/{SPOOL_PREFIX}{time.time_ns():0{SPOOL_TIME_DIGITS}}-{posix.urandom(4).hex()}"

@@ -6,7 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from keelmark.capture.sdk.signing import BURST_SESSIONS, LARGE_LEDGER_BYTES
+from keelmark.capture.sdk.heads import LARGE_LEDGER_BYTES
+from keelmark.capture.sdk.signing import BURST_SESSIONS
 from keelmark.store.log import StoreLog
 from support.cli import keelmark, keelmark_json
 from support.sdk import events, fields, intact, run_python, stored

@@ -7,19 +7,19 @@ import os
 import threading
 import time
 from collections import deque
+from collections.abc import Callable
 from contextlib import suppress
 from typing import NamedTuple
 
 from keelmark.capture.sdk.ledger import syncer, warn
 from keelmark.store.failures import describe
-from keelmark.store.layout import LIVE_FILE, note_error
+from keelmark.store.layout import note_error
 
 BATCH_PAUSE = 1.0  # Seconds between checkpoints while sessions keep closing.
 BURST_SESSIONS = 5  # This many closing within that time are a burst.
 CLOSE_PATIENCE = 2.0
 EXIT_PATIENCE = 30.0
 MAX_UNCLOSED = 10_000  # Sessions to sign at exit. Any more wait for `keelmark sync`.
-LARGE_LEDGER_BYTES = 4 << 20  # Reading more than this would take too much of the agent's time.
 
 
 class Due(NamedTuple):
@@ -36,7 +36,8 @@ class HeadSigner:
         self._changed = threading.Condition()
         self._unclosed: set[Due] = set()
         self._due: set[Due] = set()
-        self._handed_over: dict[Due, int] = {}  # To another process, each with its number of records.
+        # By store and id: the sessions that another process signs, each with a way to wait for that until a deadline.
+        self._handed_over: dict[tuple[str, str], Callable[[float], bool]] = {}
         self._refusing: set[str] = set()  # Stores.
         self._closes: deque[tuple[str, float]] = deque(maxlen=BURST_SESSIONS)
         self._running = self._signing = self._hurry = self._warned = False
@@ -83,10 +84,9 @@ class HeadSigner:
             return False
         signed = store not in self._refusing
         self._refusing.discard(store)
-        for session in [each for each in self._handed_over.copy() if each.store == store]:
-            from keelmark.capture.sdk.heads import await_head
-
-            signed &= await_head(store, session.session_id, self._handed_over.pop(session, 0), deadline)
+        for session in [each for each in self._handed_over.copy() if each[0] == store]:
+            if await_head := self._handed_over.pop(session, None):
+                signed &= await_head(deadline)
         return signed
 
     def at_exit(self) -> None:
@@ -120,26 +120,12 @@ class HeadSigner:
                 self._warned = True
                 warn(f"a session was recorded but not signed: {describe(refusal)}. Run `keelmark sync`.")
 
-    def _add_heads(self, path: str, sessions: list[Due]) -> list[Exception]:
-        from keelmark.capture.sdk.heads import sign_sessions
-        from keelmark.store.detach import SETTLE, spawn_detached
-        from keelmark.store.store import Store
+    def _add_heads(self, store: str, sessions: list[Due]) -> list[Exception]:
+        # Signing needs compiled libraries and most of the store, which a program loads only once a session closes.
+        from keelmark.capture.sdk.heads import sign_closed
 
-        small = []
-        refused: list[Exception] = []
-        for due in sessions:
-            try:
-                is_large = os.path.getsize(f"{due.folder}/{LIVE_FILE}") >= LARGE_LEDGER_BYTES
-            except OSError as error:  # Never written, or removed since.
-                refused.append(error)
-                continue
-            if is_large and spawn_detached(SETTLE, path, due.folder, "closed"):
-                self._handed_over[due] = Store(path).session(due.session_id).size()
-            else:
-                small.append(due.session_id)
-        if small:
-            store = Store(path)
-            refused += sign_sessions(store, list(map(store.session, small))).values()
+        refused, handed_over = sign_closed(store, {due.session_id: due.folder for due in sessions})
+        self._handed_over |= {(store, session_id): wait for session_id, wait in handed_over.items()}
         return refused
 
     def before_fork(self) -> None:
@@ -151,5 +137,5 @@ class HeadSigner:
 signer = HeadSigner()
 os.register_at_fork(before=signer.before_fork, after_in_child=signer.reset)
 atexit.register(signer.at_exit)
-with suppress(AttributeError, RuntimeError):  # A multiprocessing worker runs these, and not atexit's.
+with suppress(AttributeError, RuntimeError):  # A multiprocessing worker runs only these, which have no public name.
     threading._register_atexit(signer.at_exit)  # type: ignore[attr-defined]
