@@ -76,7 +76,7 @@ export class ToolCall {
   }
 }
 
-/** A proxy, so that the name, length, properties and kind of the function stay as they were. */
+/** @internal A proxy, so that the name, length, properties and kind of the function stay as they were. */
 export function wrapTool<T extends Tool>(name: string, tool: T, owner: Owner): T {
   const quotedName = encode(name);
   const what = `the tool ${name}`;

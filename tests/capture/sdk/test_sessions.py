@@ -132,7 +132,7 @@ print([name for name in sys.modules if name.startswith("keelmark.")])
 keelmark.Recorder().session().record_tool(str)(1)
 print(sorted({"click", "cryptography", "httpx2", "re2", "asyncio", "sqlite3", "orjson"} & set(sys.modules)))
 """
-    assert run_python(script).stdout == "[]\n[]\n"
+    assert run_python(script).stdout == "['keelmark.verify']\n[]\n"  # That package's own file is empty.
 
 
 def test_a_large_session_is_compressed_and_signed_by_another_process(recorder, store, caplog):
@@ -163,6 +163,12 @@ main()
 """
     assert run_python(script).stderr == ""
     assert StoreLog(store).last_head(stored("left").hash).head.size == 3 and not events("left", "session.end")
+
+
+def test_many_sessions_that_are_never_closed_are_signed_at_exit(store):
+    assert run_python("import keelmark\nfor _ in range(40): keelmark.Recorder().session()").stderr == ""
+    log = StoreLog(store)
+    assert [log.last_head(each.hash).head.size for each in store.sessions()] == [1] * 40
 
 
 @pytest.mark.parametrize("leave", ["sys.exit", "os._exit"])

@@ -108,6 +108,3 @@ class ProxyLedger:
         with suppress(OSError):
             if os.path.isdir(self._appender.folder):
                 fork_detached(SETTLE, self._store, self._appender.folder, reason)
-
-
-Ledger = ProxyLedger
