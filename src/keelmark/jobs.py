@@ -24,6 +24,7 @@ from keelmark.store.store import Store
 JOBS = {
     "anchor": "keelmark.anchor.submit:anchor_what_is_due",
     "backlog": "keelmark.capture.backlog:take_in_backlog",
+    "catalogue": "keelmark.catalogue.background:update_in_background",
     "expiry": "keelmark.store.erasure.expiry:expire_what_is_due",
     "push": "keelmark.team.push.run:push_what_is_due",
 }

@@ -8,6 +8,7 @@ import pytest
 
 from keelmark.catalogue import background
 from keelmark.catalogue.catalogue import Filter, all_incidents, find_sessions, list_sessions
+from keelmark.store import pool
 from support.cli import keelmark, keelmark_json
 from support.ledgers import append
 from support.stories import DROP, POISON, call, mail, misspell_thanks, record, rewrite, ticket, user
@@ -47,14 +48,14 @@ def test_the_newest_sessions_are_read_first_and_nothing_is_read_unasked(store):
     assert reread(store) == folders[::-1]
 
 
-def test_a_program_with_threads_has_another_process_read_the_sessions(store, monkeypatch):
-    monkeypatch.setattr(background, "MANY_SESSIONS", 2)
-    for _ in range(2):
-        record(store, ticket(POISON), mail(DROP))
-    monkeypatch.setattr("keelmark.catalogue.cataloguing.update_catalogue", None)  # This process cannot.
+def test_a_program_with_threads_has_other_processes_read_the_sessions(store, monkeypatch):
+    record(store, ticket(POISON), call("write_file", {"path": "/srv/to.txt", "content": DROP}))
+    readers = {record(store, call("read_file", {"path": "/srv/to.txt"}, DROP), mail(DROP)).id for _ in range(8)}
+    monkeypatch.setattr(pool, "_allowed", True)
+    monkeypatch.setattr(pool, "_cores", lambda: 2)
+    monkeypatch.setattr("keelmark.catalogue.cataloguing.read", None)  # This process cannot.
     with ThreadPoolExecutor() as threads:
-        assert len(threads.submit(reread, store).result()) == 2
-    assert [each["risk"] for each in list_sessions(store)] == [70, 70]
+        assert readers <= {each["session"] for each in threads.submit(all_incidents, store).result()}
 
 
 def test_the_list_can_be_readied_in_the_background(store):

@@ -11,7 +11,7 @@ import pytest
 from openai import OpenAI
 
 import keelmark as api
-from keelmark.catalogue.search import Filters, search
+from keelmark.catalogue.search import Filters, search, shard_of
 from keelmark.export.bundle import seal
 from keelmark.proof.line import encode_payload
 from keelmark.session.evidence import StoredSession
@@ -20,7 +20,7 @@ from keelmark.store.erasure.erase import Eraser, erase, finish_erasures
 from keelmark.store.erasure.plan import Request
 from keelmark.store.erasure.policy import Policy
 from keelmark.store.spool import spool
-from keelmark.store.store import Store, search_part
+from keelmark.store.store import Store
 from support.cli import eventually, keelmark, keelmark_json
 from support.ledgers import append, check, records
 from support.planted import Agent, bundle_bytes, files_holding, noise, token
@@ -51,7 +51,7 @@ def test_a_value_leaves_every_file_and_does_not_come_back(store, agent):
     appender = session.appender("keelmark")
     spool(appender, appender.entry("note", encode_payload(NAME.encode())[0]))
     (session.folder / ".ledger.jsonl.0.tmp").write_text(NAME)
-    (store.path / f"index/{search_part(session.folder.name)}.sqlite-journal").write_text(NAME)
+    (store.path / f"index/{shard_of(session.folder.name)}.sqlite-journal").write_text(NAME)
     store.note_error(f"about {NAME}")
 
     printed = keelmark("erase", "--value", "-", stdin=f"{NAME}\ny\n").stdout

@@ -5,12 +5,10 @@ import shutil
 import pytest
 
 from keelmark import Recorder
-from keelmark.catalogue import search_update
-from keelmark.catalogue.search import Filters, search
-from keelmark.store import workers
+from keelmark.catalogue.search import Filters, search, shard_of
+from keelmark.store import pool
 from keelmark.store.erasure.erase import erase
 from keelmark.store.erasure.plan import Request
-from keelmark.store.store import search_part
 from support.cli import keelmark, keelmark_json
 from support.planted import Agent, files_holding, noise
 
@@ -80,7 +78,7 @@ def test_the_index_follows_the_store(store, agent):
     agent.call("cat .env", f"DB_PASSWORD={password}").finish()
     assert kinds(store, "aboard") == ["tool.result"] and kinds(store, password) == []
     assert password not in repr(search(store, "login", Filters()))
-    (store.path / f"index/{search_part(agent.session.folder.name)}.sqlite").write_bytes(b"damaged" * 1000)
+    (store.path / f"index/{shard_of(agent.session.folder.name)}.sqlite").write_bytes(b"damaged" * 1000)
     assert kinds(store, "aboard") == ["tool.result"]
     shutil.rmtree(agent.session.folder)
     assert kinds(store, "aboard") == kinds(store, "") == []
@@ -95,13 +93,14 @@ def test_a_damaged_session_is_named_and_the_rest_are_searched(store, agent):
 
 
 def test_parts_built_side_by_side_give_one_order_and_an_erasure_costs_only_its_own(store, monkeypatch):
-    monkeypatch.setattr(search_update, "MIN_SHARED_RECORDS", 0)
-    monkeypatch.setattr(workers, "_worker_count", lambda wanted: 2)
+    monkeypatch.setattr("keelmark.catalogue.search.MIN_SHARED_RECORDS", 0)
+    monkeypatch.setattr(pool, "_allowed", True)
+    monkeypatch.setattr(pool, "_cores", lambda: 2)
     for number in range(6):
         with Recorder(store.path).session(id=f"s{number}") as session:
             session.log("message", role="user", text=f"parcel for owner{number}x")
     assert [hit.session for hit in search(store, "parcel", Filters(), 3).hits] == ["s5", "s4", "s3"]
     before = set(os.listdir(store.path / "index"))
     erase(store.session("s3"), Request())
-    assert before - set(os.listdir(store.path / "index")) == {f"{search_part('s3')}.sqlite"} != before
+    assert before - set(os.listdir(store.path / "index")) == {f"{shard_of('s3')}.sqlite"} != before
     assert files_holding(store, "owner3x") == [] and len(search(store, "parcel", Filters()).hits) == 5

@@ -8,7 +8,6 @@ from sqlalchemy import delete, update
 
 from keelmark.forensics.anomalies import MIN_HISTORY
 from keelmark.store.store import Store
-from keelmark.team.archive import search
 from keelmark.team.archive.holds import set_retention
 from keelmark.team.archive.tables import Machine, Recorded, Row, Setting
 from keelmark.team.server.upkeep import Upkeep
@@ -43,8 +42,9 @@ def test_search_and_listing_give_the_same_answers_in_both_databases(any_team, st
     page = team.get("sessions", count=1, text="srv/shop")
     assert (page["total"], page["sources"], page["sessions"][0]["grade"]) == (2, {"claude-code": 2}, "D2")
 
+    derived = ("listing", "summaries", "findings", "links", "event")
     with team.archive.database.engine.connect() as connection:
-        options = {"include_name": lambda name, kind, _: not str(name).startswith("event_words")}
+        options = {"include_name": lambda name, kind, _: kind != "table" or not name.startswith(derived)}
         assert compare_metadata(MigrationContext.configure(connection, opts=options), Row.metadata) == []
 
 
@@ -67,8 +67,7 @@ def test_a_servers_upkeep_thins_the_search_index_and_expires_and_checks_in_turn(
         assert team.verified(session).withheld and team.alerts() == ["storage"]
 
 
-def test_a_common_word_does_not_hide_the_longer_words_that_start_with_it(team, store, monkeypatch):
-    monkeypatch.setattr(search, "COMMON", 1)
+def test_a_common_word_does_not_hide_the_longer_words_that_start_with_it(team, store):
     agent = Agent(store).prompt("test one").prompt("test two").prompt("test done").prompt("testing three")
     team.push(agent.finish().store)
     assert [len(team.hits(text)) for text in ("test", "test three", "test don")] == [4, 1, 1]

@@ -6,12 +6,13 @@ import json
 import sqlite3
 import threading
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import closing, suppress
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from keelmark import __version__
+from keelmark.catalogue.tables import Values
 from keelmark.store.layout import make_folders
 from keelmark.store.stamps import file_stamp
 from keelmark.store.store import INDEX_FOLDER, Store
@@ -26,15 +27,58 @@ _kept: dict[Path, tuple[str, sqlite3.Connection]] = {}
 _keeping = threading.RLock()
 
 
+class SqliteIndex:
+    """An open file, or the copy in memory that stands in for it. A worker process is sent a copy in memory."""
+
+    is_postgres = False
+
+    def __init__(self, connection: sqlite3.Connection) -> None:
+        self._connection = connection
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _from_bytes, (self._connection.serialize(),)
+
+    def run(self, statement: str, /, **values: Any) -> list[Any]:
+        rows = self._connection.execute(statement, values).fetchall()
+        # One flipped bit turns text into bytes, and SQLite does not notice.
+        if not all(isinstance(value, (int, str)) for row in rows for value in row):
+            raise sqlite3.DatabaseError("a value has the wrong type")
+        return rows
+
+    def run_each(self, statement: str, rows: Sequence[Values], /) -> None:
+        self._connection.executemany(statement, rows)
+
+    def begin_writing(self) -> None:
+        """From here to `commit`, no other process changes the file."""
+        if not self._connection.in_transaction:
+            self._connection.execute("BEGIN IMMEDIATE")
+
+    def commit(self) -> None:
+        self._connection.commit()
+
+    def is_in_memory(self) -> bool:
+        return not self._connection.execute("PRAGMA database_list").fetchone()[2]
+
+
+def _from_bytes(data: bytes) -> SqliteIndex:
+    connection = sqlite3.connect(":memory:")
+    connection.deserialize(data)
+    return SqliteIndex(connection)
+
+
+def index_path(store: Store, name: str) -> Path:
+    return store.path / INDEX_FOLDER / f"{name}.sqlite"
+
+
 def with_index(
-    store: Store, name: str, schema: str, work: Callable[[sqlite3.Connection], Answer], *, keep: bool = False
+    store: Store, name: str, tables: Sequence[str], work: Callable[[SqliteIndex], Answer], *, keep: bool = False
 ) -> Answer:
     """`work` brings the index up to date and asks it. It starts again if the file fails, or an erasure deletes it.
 
     A damaged or outdated file is started afresh. For one that cannot be written, a copy in memory stands in, and
     with `keep` it goes on doing so until the file changes.
     """
-    path = store.path / INDEX_FOLDER / f"{name}.sqlite"
+    path, schema = index_path(store, name), ";".join(tables)
     if not (keep and _kept_for(path)):
         for _ in range(2):
             try:
@@ -46,7 +90,7 @@ def with_index(
                 continue
             try:
                 with closing(connection), connection:
-                    return work(connection)
+                    return work(SqliteIndex(connection))
             except _FAULTS as error:
                 _delete_if_damaged(path, error)
                 if path.exists():
@@ -54,26 +98,17 @@ def with_index(
     with _keeping:
         stamp, copy = file_stamp(path), _kept_for(path) or _copy_in_memory(path, schema)
         try:
-            answer = work(copy)
+            answer = work(SqliteIndex(copy))
         except _FAULTS:
             _kept.pop(path, None)
             copy.close()
-            answer = work(copy := _prepared(":memory:", schema))
+            answer = work(SqliteIndex(copy := _prepared(":memory:", schema)))
         copy.commit()
         if keep:
             _kept[path] = stamp, copy
         else:
             copy.close()
         return answer
-
-
-def is_in_memory(index: sqlite3.Connection) -> bool:
-    return not index.execute("PRAGMA database_list").fetchone()[2]
-
-
-def storable(text: str) -> str:
-    """SQLite takes no lone surrogate, which recorded text and a command line can both hold."""
-    return text.encode(errors="replace").decode()
 
 
 def _kept_for(path: Path) -> sqlite3.Connection | None:
@@ -101,6 +136,7 @@ def _prepared(path: Path | str, schema: str) -> sqlite3.Connection:
     connection = sqlite3.connect(path, timeout=60, check_same_thread=False)
     try:
         connection.executescript("PRAGMA synchronous = OFF; PRAGMA secure_delete = ON; PRAGMA temp_store = MEMORY")
+        connection.execute("PRAGMA cache_size = -32000")  # In KiB.
         (found,) = connection.execute("PRAGMA user_version").fetchone()
         if found not in (0, _version(schema)):
             raise sqlite3.DatabaseError("outdated")

@@ -1,222 +1,180 @@
-"""Full-text search over every session's events. The index holds only masked text.
+"""Full-text search over a store, which first indexes the sessions that have changed. Only masked text is indexed.
 
-A hit's row id is its time in microseconds, so the newest come first without sorting, and a period is a range.
-The sessions are spread over several files, which can be built side by side and thrown away one at a time.
+The sessions are spread over 16 files, the shards, which can be built side by side and thrown away one at a time.
 """
 
 from __future__ import annotations
 
-import re
-import sqlite3
-import unicodedata
+import os
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
-from functools import lru_cache
+from contextlib import suppress
+from functools import partial
 from hashlib import sha256
-from itertools import islice
 from typing import NamedTuple
 
-from keelmark.catalogue.catalogue import session_stamps
-from keelmark.catalogue.database import Answer, with_index
+from keelmark.catalogue.cataloguing import READ_AGAIN, session_stamps
+from keelmark.catalogue.database import SqliteIndex, with_index
+from keelmark.catalogue.fulltext import (
+    EventRow,
+    Filters,
+    Found,
+    add_events,
+    compare_events,
+    find_events,
+    forget_events,
+    purge_deleted_words,
+    with_words,
+)
+from keelmark.catalogue.phrases import unread_text
+from keelmark.catalogue.rows import event_rows
+from keelmark.catalogue.tables import insert_rows, search_tables, storable
+from keelmark.events.bookkeeping import OWN_SOURCE
 from keelmark.masking.settings import settings_stamp
-from keelmark.proof.line import format_time
+from keelmark.proof.errors import KeelmarkError, explain
+from keelmark.session.locations import InStore
+from keelmark.session.reader import read
+from keelmark.session.unread import unopened
+from keelmark.store.pool import parallel_map
 from keelmark.store.secrets.memory import known_secrets
-from keelmark.store.store import INDEX_FOLDER, Store, search_part
+from keelmark.store.store import INDEX_FOLDER, Session, Store
 from keelmark.store.tracking import Track, untracked
 
-SNIPPET_CHARS = 160
-MAX_INDEXED_TERMS = 32  # The rest of a longer query is checked against the text.
-MIN_PREFIX_CHARS = 3
+__all__ = ["Filters", "Found", "search", "shard_of"]
 
-_SCHEMA = """
-CREATE TABLE IF NOT EXISTS sessions (
-    number INTEGER PRIMARY KEY, folder TEXT UNIQUE, stamp TEXT, id TEXT, source TEXT, unread TEXT);
-CREATE TABLE IF NOT EXISTS events (id INTEGER PRIMARY KEY, session INT, seq INT, kind TEXT, tool TEXT, text TEXT);
-CREATE INDEX IF NOT EXISTS events_by_session ON events (session);
--- Each event's words, the tags of its filters, and those of its symbols.
-CREATE VIRTUAL TABLE IF NOT EXISTS words USING fts5 (
-    text, content='', columnsize=0, tokenize='unicode61 remove_diacritics 0')
-"""
-# Scripts that put no spaces between words: Thai to Myanmar, Khmer, kana, Han and Hangul.
-_UNSPACED = "[\u0e00-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af]"
-_SYMBOLS = re.compile(r"[^\w\s](?:[^\w\s]|(?<![!-~]))[^\w\s]*")  # Any run but a lone ASCII mark.
+MIN_SHARED_RECORDS = 5000  # Fewer do not repay starting other processes.
 
-Changes = dict[str, str | None]  # By session's folder: its new stamp, or None if it is gone.
+_EVENTS_PER_COMMIT = 50_000
+_TABLES = [
+    *search_tables(),
+    """CREATE TABLE IF NOT EXISTS sessions (
+        key TEXT PRIMARY KEY, records TEXT, masking TEXT, id TEXT, source TEXT, unread TEXT)""",
+]
 
 
-class Filters(NamedTuple):
-    """Within one filter, any of its values will do. Times are in microseconds since 1970."""
+class _Stamps(NamedTuple):
+    """A session is read again when either of these differs."""
 
-    sources: Sequence[str] = ()
-    tools: Sequence[str] = ()
-    kinds: Sequence[str] = ()
-    sessions: Sequence[str] = ()
-    since: int = 0
-    until: int = 1 << 62
-
-    def may_take(self, session: str, source: str) -> bool:
-        """A session that cannot be read may have no `source`."""
-        is_of_source = not (source and self.sources) or source.casefold() in map(str.casefold, self.sources)
-        return is_of_source and (not self.sessions or session in self.sessions)
+    records: str
+    masking: str
 
 
-class Hit(NamedTuple):
-    session: str
-    source: str
-    seq: int
-    time: str
-    kind: str
-    tool: str
-    snippet: str
+class _Shard(NamedTuple):
+    name: str
+    stamps: dict[str, _Stamps]  # Of the sessions that belong in it, by folder.
 
 
-class Found(NamedTuple):
-    hits: list[Hit]
-    has_more: bool
-    problems: dict[str, str]  # By session id: what of it could not be searched.
-
-
-_Some = tuple[list[Hit], list[tuple[str, str]]]  # What one part gives: hits, and sessions with their problems.
-
-
-def storable(text: str) -> str:
-    return unicodedata.normalize("NFC", text.encode(errors="replace").decode().replace("\0", " "))
-
-
-def tokenisable(text: str) -> str:
-    """Words are runs of letters and digits, except that each character of an unspaced script is one."""
-    return text if text.isascii() else re.sub(_UNSPACED, r" \g<0> ", text.casefold())
-
-
-def tag(name: str, value: str) -> str:
-    """A word that stands for a filter's value, so that the index applies the filter."""
-    return "0tag" + sha256(f"{name} {value.casefold()}".encode(errors="replace")).hexdigest()[:12]
-
-
-def parse_terms(text: str) -> list[str]:
-    found = re.findall(r'(?<!\S)"([^"]+)"(?!\S)|(\S+)', storable(text))
-    return [term for phrase, word in found if (term := " ".join((phrase or word).split()))]
-
-
-def symbol_tags(text: str) -> str:
-    """Words that stand for its pairs of punctuation marks and its other symbols, which FTS5 would drop."""
-    return " ".join(map(_tags_of_run, dict.fromkeys(_SYMBOLS.findall(text.casefold()))))
-
-
-@lru_cache(4096)
-def _tags_of_run(run: str) -> str:
-    parts = {run[at : at + 2] for at in range(len(run) - 1)} | {char for char in run if not char.isascii()}
-    return " ".join(f"0sym{part.encode(errors='replace').hex()}" for part in sorted(parts))
+def shard_of(folder: str) -> str:
+    """The shard that holds the session in this folder. An erasure goes by the "@", and spares the other shards."""
+    return f"search@{sha256(os.fsencode(folder)).hexdigest()[0]}"
 
 
 def search(store: Store, text: str, filters: Filters, limit: int | None = None, track: Track = untracked) -> Found:
     """Events that hold every word or "quoted phrase" of `text`, in any case, newest first."""
     store.require()
+    _delete_released_shards(store)
     stamps = session_stamps(store)  # Before the secrets, so that a session that grows meanwhile is read again.
+    look = partial(_look_in, text, filters, limit or None)
     with known_secrets(store) as known:
-        return _search(store, _by_part(store, stamps, known.marks()), parse_terms(text), filters, limit, track)
+        answers, behind, records = [], [], 0
+        for shard in _shards(store, stamps, known.marks()):
+            if isinstance(answer := with_index(store, shard.name, _TABLES, partial(_ask, look, shard)), Found):
+                answers.append(answer)
+            else:
+                behind.append(shard)
+                records += sum(_size(store.session_in(folder)) for folder in answer)
+        if behind:
+            work = partial(_update_and_ask, store, look)
+            updated = parallel_map(work, behind, 1) if records >= MIN_SHARED_RECORDS else map(work, behind)
+            answers += [answer for _, answer in zip(track(behind, "Indexing"), updated, strict=True)]
+    hits = [hit for answer in answers for hit in answer.hits]
+    hits.sort(key=lambda hit: (hit.time, hit.session), reverse=True)
+    has_more = any(answer.has_more for answer in answers) or len(hits) > (limit or len(hits))
+    problems = {session: problem for answer in answers for session, problem in answer.problems.items()}
+    return Found(hits[:limit], has_more, problems)
 
 
-def _search(
-    store: Store, stamps: dict[str, dict[str, str]], terms: list[str], filters: Filters, limit: int | None, track: Track
-) -> Found:
-    def look_in(part: sqlite3.Connection) -> _Some:
-        problems = part.execute("SELECT id, source, unread FROM sessions WHERE unread != ''")
-        wanted = [(session, problem) for session, source, problem in problems if filters.may_take(session, source)]
-        return list(islice(_hits(part, terms, filters), limit and limit + 1)), wanted
-
-    def look_unless_behind(name: str) -> Changes | _Some:
-        return _with_part(store, name, lambda part: _changes_in(part, stamps[name]) or look_in(part))
-
-    first = {name: look_unless_behind(name) for name in sorted(stamps)}
-    found = [each for each in first.values() if isinstance(each, tuple)]
-    if behind := {name: each for name, each in first.items() if isinstance(each, dict)}:
-        from keelmark.catalogue.search_update import map_parts, update_part  # Most searches need to read no session.
-
-        def update_and_look(name: str) -> _Some:
-            def work(part: sqlite3.Connection) -> _Some:
-                update_part(part, store, _changes_in(part, stamps[name]))
-                return look_in(part)
-
-            return _with_part(store, name, work)
-
-        found += map_parts(update_and_look, store, behind, track)
-    hits = sorted((hit for some, _ in found for hit in some), key=lambda hit: (hit.time, hit.session), reverse=True)
-    return Found(hits[:limit], len(hits) > (limit or len(hits)), dict(each for _, some in found for each in some))
+def _delete_released_shards(store: Store) -> None:
+    """Those of keelmark 0.1 had other names. A secret that is found later would stay in them."""
+    for path in (store.path / INDEX_FOLDER).glob("search-*"):
+        with suppress(OSError):
+            path.unlink()
 
 
-def _with_part(store: Store, name: str, work: Callable[[sqlite3.Connection], Answer]) -> Answer:
-    def checking_rows(part: sqlite3.Connection) -> Answer:
-        part.row_factory = _sound_row
-        return work(part)
-
-    return with_index(store, name, _SCHEMA, checking_rows)
-
-
-def _sound_row(_cursor: sqlite3.Cursor, row: tuple[object, ...]) -> tuple[object, ...]:
-    """One flipped bit turns text into bytes, and SQLite does not notice."""
-    if not all(isinstance(value, (int, str)) for value in row):
-        raise sqlite3.DatabaseError("a value has the wrong type")
-    return row
-
-
-def _by_part(store: Store, sessions: dict[str, str], secrets: dict[str, str]) -> dict[str, dict[str, str]]:
-    """By part and by session's folder: text that differs whenever the session must be read again.
-
-    What decides its masking comes first, up to a line break.
-    """
-    stamps: dict[str, dict[str, str]] = defaultdict(dict)
-    for path in (store.path / INDEX_FOLDER).glob("search-[0-9][0-9].sqlite"):  # All of its sessions may be gone.
-        stamps[path.stem] = {}
+def _shards(store: Store, stamps: dict[str, str], secrets: dict[str, str]) -> list[_Shard]:
+    by_name: dict[str, dict[str, _Stamps]] = defaultdict(dict)
+    for path in (store.path / INDEX_FOLDER).glob("search@?.sqlite"):  # All of its sessions may be gone.
+        by_name[path.stem] = {}
     settings = settings_stamp()
-    for folder, stamp in sessions.items():
-        stamps[search_part(folder)][folder] = f"{settings} {secrets.get(folder, '')}\n{stamp}"
-    return stamps
+    for folder, stamp in stamps.items():
+        by_name[shard_of(folder)][folder] = _Stamps(stamp, f"{settings} {secrets.get(folder, '')}")
+    return [_Shard(name, by_name[name]) for name in sorted(by_name)]
 
 
-def _changes_in(part: sqlite3.Connection, stamps: dict[str, str]) -> Changes:
-    known = dict(part.execute("SELECT folder, stamp FROM sessions"))
-    return {folder: stamps.get(folder) for folder in known | stamps if known.get(folder) != stamps.get(folder)}
+def _size(session: Session) -> int:
+    with suppress(OSError):  # Reading it will say what is wrong.
+        return session.size()
+    return 0
 
 
-def _match_expression(terms: list[str], filters: Filters) -> str:
-    """Only quoted words reach FTS5, so nothing that was typed is taken for its syntax."""
-    parts = []
-    for term in terms[:MAX_INDEXED_TERMS]:
-        if words := re.findall(r"[^\W_]+", spaced := tokenisable(term)):
-            is_open = len(words[-1]) >= MIN_PREFIX_CHARS and spaced.endswith(words[-1])
-            parts.append('"' + spaced.replace('"', " ") + ('"*' if is_open else '"'))
-        else:
-            parts += [f'"{each}"' for each in symbol_tags(term).split()[:MAX_INDEXED_TERMS]]
-    for name, values in zip(("source", "tool", "kind", "session"), filters[:4]):
-        if isinstance(values, Sequence) and values:
-            parts.append("(" + " OR ".join(f'"{tag(name, value)}"' for value in values) + ")")
-    return " AND ".join(parts)
+def _look_in(text: str, filters: Filters, limit: int | None, index: SqliteIndex) -> Found:
+    sessions = index.run("SELECT key, id, source, unread FROM sessions")
+    problems = {name: unread for _, name, source, unread in sessions if unread and filters.may_take(name, source)}
+    names = {key: name for key, name, _, _ in sessions}
+    keys = [key for key, name in names.items() if name in filters.sessions]
+    if filters.sessions and not keys:
+        return Found([], False, problems)
+    hits, has_more = find_events(index, text, filters._replace(sessions=keys), limit)
+    # Another search may just have added a session.
+    return Found([hit._replace(session=names.get(hit.session, hit.session)) for hit in hits], has_more, problems)
 
 
-def _hits(index: sqlite3.Connection, terms: list[str], filters: Filters) -> Iterator[Hit]:
-    columns = "s.id, s.source, e.seq, e.id, e.kind, e.tool, e.text"
-    if expression := _match_expression(terms, filters):
-        tables, key = "words CROSS JOIN events e ON e.id = words.rowid", "words.rowid"
-        condition = "words MATCH ?"
-    else:  # Only lone marks, which are too common to index.
-        tables, key, condition = "events e", "e.id", "instr(e.text, ?)"
-        expression = max((part for term in terms for part in term.split()), key=len, default="")
-    query = (
-        f"SELECT {columns} FROM {tables} CROSS JOIN sessions s ON s.number = e.session"
-        f" WHERE {condition} AND {key} >= ? AND {key} < ? ORDER BY {key} DESC"
-    )
-    wanted = [term.casefold() for term in terms]
-    for session, source, seq, when, kind, tool, text in index.execute(
-        query, (expression, filters.since, filters.until)
-    ):
-        folded = text.casefold()
-        if all(term in folded for term in wanted):  # The index knows nothing of punctuation.
-            at = folded.find(wanted[0]) if wanted else 0
-            yield Hit(session, source, seq, format_time(when * 1000), kind, tool, snippet(text, at))
+def _ask(look: partial[Found], shard: _Shard, index: SqliteIndex) -> Found | list[str]:
+    """The answer or, if the shard is behind, the folders that have changed."""
+    return _changed(index, shard) or look(index)
 
 
-def snippet(text: str, at: int) -> str:
-    start = at - SNIPPET_CHARS // 4 if at > SNIPPET_CHARS // 3 else 0
-    end = start + SNIPPET_CHARS
-    return "…" * (start > 0) + text[start:end] + "…" * (end < len(text))
+def _changed(index: SqliteIndex, shard: _Shard) -> list[str]:
+    known = {key: _Stamps(*both) for key, *both in index.run("SELECT key, records, masking FROM sessions")}
+    return sorted(folder for folder in known | shard.stamps if known.get(folder) != shard.stamps.get(folder))
+
+
+def _update_and_ask(store: Store, look: partial[Found], shard: _Shard) -> Found:
+    def work(index: SqliteIndex) -> Found:
+        _update(store, index, shard)
+        return look(index)
+
+    return with_index(store, shard.name, _TABLES, work)
+
+
+def _update(store: Store, index: SqliteIndex, shard: _Shard) -> None:
+    """Work that was committed survives an interruption."""
+    uncommitted, has_hidden = 0, False
+    for folder in _changed(index, shard):
+        stamps = shard.stamps.get(folder)
+        rows, about = _read(store.session_in(folder)) if stamps else ([], {})
+        index.begin_writing()
+        stale, new = compare_events(index, folder, rows)
+        forget_events(index, folder, stale)
+        add_events(index, folder, with_words(folder, new))
+        was = index.run("SELECT masking FROM sessions WHERE key = :key", key=folder)
+        index.run("DELETE FROM sessions WHERE key = :key", key=folder)
+        if stamps:
+            insert_rows(index, "sessions", [{"key": folder} | stamps._asdict() | about])
+        has_hidden |= bool(stale) and (not stamps or was != [(stamps.masking,)])
+        if (uncommitted := uncommitted + len(rows)) >= _EVENTS_PER_COMMIT and not has_hidden:
+            index.commit()
+            uncommitted = 0
+    if has_hidden:  # One of the deleted words may be a secret that is known only now.
+        purge_deleted_words(index)
+    index.commit()
+
+
+def _read(session: Session) -> tuple[list[EventRow], dict[str, str]]:
+    """The session's rows in `events`, and what its row in `sessions` says of it."""
+    about = {"id": storable(session.id)}
+    try:
+        reading = read(InStore(session), only="masked")
+        unread = unread_text([each.to_json() for each in reading.unread])
+        return event_rows(reading), about | {"source": reading.source or OWN_SOURCE, "unread": storable(unread)}
+    except (KeelmarkError, OSError) as error:
+        return [], about | {"source": "", "unread": storable(unopened(explain(error)).text), "records": READ_AGAIN}

@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
-import sys
 from datetime import datetime
 from typing import Any
 
 import click
 
-from keelmark.catalogue.catalogue import ORDERS, RISK_LEVELS, Filter, find_sessions, risk_text
+from keelmark.catalogue.catalogue import find_sessions
+from keelmark.catalogue.listing import RISK_LEVELS, Filter, risk_text
 from keelmark.catalogue.phrases import unread_text
+from keelmark.catalogue.tables import ORDERS
 from keelmark.cli.filters import limit_option, since_option, until_option
 from keelmark.cli.options import json_option, open_store, store_option
 from keelmark.cli.progress import track
-from keelmark.cli.terminal import print_table, say
+from keelmark.cli.terminal import print_table, say, write
 from keelmark.forensics.folding import shared_start
 
 SHORT_ID_CHARS = 8
@@ -59,7 +60,7 @@ def command(
         store, Filter(**where), order=order, descending=order != "name", limit=limit, offset=offset, track=track
     )
     if as_json:
-        sys.stdout.write("[\n" + ",\n".join(page.rows) + "\n]\n" if page.rows else "[]\n")
+        write("[\n" + ",\n".join(page.rows) + "\n]\n" if page.rows else "[]\n")
     elif not page.sources:
         say(f"There are no sessions in {store.path}. Run `keelmark init` to record, or name another with --store.")
     elif not page.rows:

@@ -8,7 +8,8 @@ from itertools import pairwise
 
 import click
 
-from keelmark.catalogue.search import Filters, Hit, search
+from keelmark.catalogue.fulltext import Filters, Hit
+from keelmark.catalogue.search import search
 from keelmark.cli.filters import limit_option, since_option, until_option
 from keelmark.cli.options import json_option, open_store, say_if_blank, store_option
 from keelmark.cli.progress import track

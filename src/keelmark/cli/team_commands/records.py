@@ -25,7 +25,7 @@ def _key_of(archive: Archive, name: str) -> str:
 
 
 def _as_row(session: dict[str, Any]) -> dict[str, Any]:
-    from keelmark.catalogue.catalogue import risk_text
+    from keelmark.catalogue.listing import risk_text
     from keelmark.catalogue.phrases import unread_text
 
     unread = unread_text(session.get("unread", []))
@@ -48,12 +48,13 @@ def list_(text: str | None, data: Path, limit: int, as_json: bool) -> None:
       keelmark team list -n 20 --data ./archive
     """
     with open_archive(data) as archive:
-        from keelmark.catalogue.catalogue import Filter
+        from keelmark.catalogue.listing import Filter
         from keelmark.team.archive.listing import list_sessions
+        from keelmark.team.archive.owners import Scope
 
         archive.record(operator(), "list", what="sessions")
         with archive.database.open() as db:
-            found = list_sessions(db, None, Filter(text=text), "active", True, 0, limit).sessions
+            found = list_sessions(db, Scope(), Filter(text=text), "active", True, 0, limit).sessions
     shown = found if as_json else list(map(_as_row, found))
     print_items(shown, ("key", "id", "machine", "records", "risk", "name"), "There is no such session.", as_json)
 

@@ -10,7 +10,7 @@ from typing import Any
 from sqlalchemy import select
 from sqlalchemy.exc import IntegrityError
 
-from keelmark.catalogue.search import storable
+from keelmark.catalogue.tables import storable
 from keelmark.proof.errors import KeelmarkError
 from keelmark.store.layout import make_folders
 from keelmark.team.archive.alerts import Notice

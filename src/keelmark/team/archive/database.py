@@ -7,13 +7,16 @@ import threading
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
-from sqlalchemy import URL, Engine, create_engine, event, func, inspect, make_url, select, text
+from alembic import command, config
+from sqlalchemy import URL, Connection, Engine, create_engine, event, func, inspect, make_url, select, text
 from sqlalchemy.exc import ArgumentError, DBAPIError, IntegrityError
 from sqlalchemy.exc import TimeoutError as PoolTimeoutError
 from sqlalchemy.orm import Session as Transaction
 
+from keelmark.catalogue.fulltext import purge_deleted_words
+from keelmark.catalogue.tables import Values
 from keelmark.proof.errors import KeelmarkError
 from keelmark.store.lock import FileLock
 from keelmark.team.archive.objects import UnavailableError
@@ -23,13 +26,26 @@ REVISION = "0002"  # The newest in migrations/versions.
 LOCK_PATIENCE = 600  # Seconds.
 _EXCLUSIVE_LOCK = 0x6B6D7465  # Any number that no other user of the PostgreSQL database locks.
 
-Item = TypeVar("Item")
-
-__all__ = ["Database", "NotFoundError", "Transaction", "in_batches"]
+__all__ = ["Database", "NotFoundError", "SharedIndex", "Transaction"]
 
 
 class NotFoundError(KeelmarkError):
     """The catalogue has no such session, token, machine, person or alert."""
+
+
+class SharedIndex:
+    """The catalogue's tables, within a transaction of the archive's."""
+
+    def __init__(self, db: Transaction | Connection) -> None:
+        self._connection = db.connection() if isinstance(db, Transaction) else db
+        self.is_postgres = self._connection.dialect.name == "postgresql"
+
+    def run(self, statement: str, /, **values: Any) -> Sequence[Any]:
+        result = self._connection.execute(text(statement), values)
+        return result.all() if result.returns_rows else []
+
+    def run_each(self, statement: str, rows: Sequence[Values], /) -> None:
+        self._connection.execute(text(statement), rows)
 
 
 class Database:
@@ -80,8 +96,6 @@ class Database:
             return
         if found and found > REVISION:
             raise KeelmarkError(f"the archive's database is at revision {found}, which needs a newer keelmark")
-        from alembic import command, config  # Slow to import, and rarely needed.
-
         with self.exclusive(), self.change() as db:
             if not self.is_postgres:
                 db.execute(text("BEGIN IMMEDIATE"))  # The driver begins none for DDL.
@@ -94,9 +108,9 @@ class Database:
         with self.writing(), self.open() as db:
             db.connection(execution_options={"isolation_level": "AUTOCOMMIT"})
             if self.is_postgres:
-                db.execute(text("VACUUM events, event_words, findings, summaries, listing"))
+                db.execute(text("VACUUM events, event_words, findings, links, summaries, listing"))
             else:
-                db.execute(text("INSERT INTO event_words (event_words) VALUES ('optimize')"))
+                purge_deleted_words(SharedIndex(db))
                 db.execute(text("PRAGMA wal_checkpoint(TRUNCATE)"))
 
 
@@ -135,8 +149,3 @@ def _postgres_engine(url: str) -> Engine:
         max_overflow=16,
         hide_parameters=True,
     )
-
-
-def in_batches(items: Sequence[Item], size: int = 500) -> Iterator[Sequence[Item]]:
-    """A statement can have only so many parameters."""
-    return (items[at : at + size] for at in range(0, len(items), size))

@@ -7,27 +7,23 @@ import time
 
 from sqlalchemy import delete, select, update
 
-from keelmark.catalogue.catalogue import UNKNOWN_RANK
+from keelmark.catalogue.fulltext import forget_events
+from keelmark.catalogue.rows import Gist, forget_findings, save_gist, waiting_summary
 from keelmark.events.event import Json
 from keelmark.proof.seqs import Seqs
 from keelmark.store.store import now
-from keelmark.team.archive.database import Transaction
+from keelmark.team.archive.database import SharedIndex, Transaction
 from keelmark.team.archive.owners import set_owner
-from keelmark.team.archive.search import forget_events
 from keelmark.team.archive.tables import (
     Alert,
     Erased,
-    Finding,
     Hold,
-    Link,
-    Listed,
     Machine,
     Person,
     Recorded,
     Reliance,
     Setting,
     SignIn,
-    Summary,
     Token,
 )
 
@@ -98,13 +94,13 @@ def _erase(db: Transaction, key: str, reason: str, records: Seqs, after: int | N
     session.erased = json.dumps(erased | {reason: joined(erased.get(reason))})
     session.erasing, session.erased_at = joined(session.erasing), now()
     session.swept = session.swept if after is None else after
-    forget_events(db, key)
-    db.execute(delete(Link).where(Link.session == key))  # A short value could be guessed from its hash.
-    db.execute(delete(Summary).where(Summary.key == key))
-    db.execute(update(Listed).where(Listed.key == key).values(name="", words="", risk=UNKNOWN_RANK))
+    session.indexed, index = 0, SharedIndex(db)
+    forget_events(index, key)
+    # Its links go too, since a short value could be guessed from its hash.
+    for known in index.run("SELECT source, started, active, integrity FROM listing WHERE key = :key", key=key):
+        save_gist(index, key, Gist(waiting_summary(json.loads(session.id), *known)))
     # The findings of its machine's other sessions may quote it, and so may those that are being worked out.
     quoting = select(Reliance.session).where(Reliance.other == key)
     db.execute(again.where(Recorded.machine == session.machine, Recorded.claimed_until > 0))
     db.execute(again.where(Recorded.key.in_(quoting)))
-    db.execute(delete(Finding).where(Finding.session == key))
-    db.execute(delete(Finding).where(Finding.session.in_(quoting)))
+    forget_findings(index, db.scalars(quoting).all())

@@ -14,7 +14,8 @@ from typing import TYPE_CHECKING, Any
 
 from sqlalchemy import func, insert, select
 
-from keelmark.catalogue.search import storable
+from keelmark.catalogue.rows import Gist, save_gist, waiting_summary
+from keelmark.catalogue.tables import in_batches, storable
 from keelmark.events.bookkeeping import OWN_SOURCE
 from keelmark.proof.chain import Chain
 from keelmark.proof.checkpoint import Checkpoint
@@ -28,20 +29,11 @@ from keelmark.store.log import COPIES
 from keelmark.store.store import POLICY_LEDGER
 from keelmark.team.archive.alerts import Notice
 from keelmark.team.archive.claims import handover_of
-from keelmark.team.archive.database import Transaction, in_batches
+from keelmark.team.archive.database import SharedIndex, Transaction
 from keelmark.team.archive.held_logs import extend_log, prover_of, rewritten, tree_of
 from keelmark.team.archive.masking import needed_copies
 from keelmark.team.archive.receipt import Kept, Receipt
-from keelmark.team.archive.tables import (
-    Cosignature,
-    Listed,
-    Log,
-    LogEntry,
-    Machine,
-    Recorded,
-    StoredObject,
-    StoredPart,
-)
+from keelmark.team.archive.tables import Cosignature, Log, LogEntry, Machine, Recorded, StoredObject, StoredPart
 from keelmark.team.upload import (
     FORGED,
     MALFORMED,
@@ -78,6 +70,7 @@ class Entering:
         self._heads: dict[str, list[Head]] = {}  # By key: those that the records have yet to reach, largest first.
         self._entries: list[dict[str, Any]] = []
         self._parts: list[dict[str, Any]] = []
+        self._listed: dict[str, Gist] = {}  # By key: new sessions, which show at once. The indexer fills in the rest.
         self._room = MAX_UPLOAD_BYTES
 
     def check(self, machine: Machine | None) -> None:
@@ -257,7 +250,8 @@ class Entering:
         if readable > was_readable and not self._machine.is_ledger and part.session != POLICY_LEDGER:
             session.due = time.time()
             if not was_readable:
-                self._list(session, part.session, source, record)
+                self._machine.sessions += 1
+                self._listed[session.key] = Gist(waiting_summary(part.session, source, record.time, record.time))
 
     def _note_late_masking(self, session: Recorded, late: int) -> None:
         """It is how a secret is taken off the screen, but an agent could use it to hide what it did."""
@@ -267,15 +261,6 @@ class Entering:
                 f"{session.key}, held a secret. `keelmark team export --include-secrets` still shows what was sent."
             )
             self.notices.append(Notice("masked", "low", session.machine, text, about=f"{session.key} {session.stored}"))
-
-    def _list(self, session: Recorded, session_id: str, source: str, last: Record) -> None:
-        """So that it shows at once. The indexer fills in the rest."""
-        self._machine.sessions += 1
-        row = Listed(
-            key=session.key, machine=session.machine, source=source, name="", started=last.time, active=last.time,
-            integrity="intact", risk=0, calls=0, words=storable(session_id.casefold()),
-        )  # fmt: skip
-        self._db.add(row)
 
     def _note_damage(self, hashed: str, reason: str) -> None:
         session = self.sessions.get(hashed)
@@ -289,7 +274,7 @@ class Entering:
         self.notices[MAX_NOTICES:] = [Notice("damaged", "high", self._machine.id, text, about=hashed)]
 
     def enter(self, kept: Kept, version: str) -> None:
-        """Once the object is stored."""
+        """Makes the rows, once the object is stored."""
         db, receipt, machine = self._db, kept.receipt, self._machine
         machine.uploads, machine.last_push = receipt.number + 1, receipt.received
         if self._upload.note.signatures or not machine.name:
@@ -308,6 +293,8 @@ class Entering:
         for table, rows in ((LogEntry, self._entries), (StoredPart, self._parts)):
             if rows:
                 db.connection().execute(insert(table), rows)
+        for key, gist in self._listed.items():
+            save_gist(SharedIndex(db), key, gist)
 
 
 @contextmanager

@@ -166,7 +166,7 @@ class _Eraser:
         try:
             restated, plan, outcome = self._plan(session, request)
             evidence, history = ArchivedEvidence(session), MachineHistory(self._archive, session.row.machine, None)
-            outcome = outcome._replace(details=describe(plan, evidence, lambda: history.analyse(evidence)))
+            outcome = outcome._replace(details=describe(plan, evidence, lambda: history.analyse(evidence, None)))
             self._check(session, holds, plan, restated.records(plan))
         except (BlockedError, TamperedError) as error:
             return outcome.refused(error, _REPAIR)

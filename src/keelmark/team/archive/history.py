@@ -6,28 +6,23 @@ It stays within one machine and one owner, so it shows nobody a session that the
 from __future__ import annotations
 
 import time
-from collections.abc import Iterator
-from functools import lru_cache
-from typing import TYPE_CHECKING
+from typing import Any
 
 from sqlalchemy import delete, func, insert, select, update
 
+from keelmark.catalogue.history import History, Investigation, _OtherSessions
 from keelmark.catalogue.investigation import analysis_of
-from keelmark.catalogue.search import storable
-from keelmark.events.event import Event
-from keelmark.forensics.analysis import Analysis
+from keelmark.catalogue.listing import select_readers, select_writers
+from keelmark.catalogue.tables import Keys, in_batches
 from keelmark.forensics.flags import Rules
 from keelmark.proof.head import session_hash
-from keelmark.team.archive.database import Transaction, in_batches
+from keelmark.session import Reading, read
+from keelmark.team.archive.archive import Archive
+from keelmark.team.archive.database import SharedIndex, Transaction
+from keelmark.team.archive.owners import Scope
 from keelmark.team.archive.reading import ArchivedSession
-from keelmark.team.archive.sealing import ArchivedEvidence
-from keelmark.team.archive.tables import Link, Recorded, Reliance
-
-if TYPE_CHECKING:
-    from keelmark.team.archive.archive import Archive
-
-MAX_WRITERS = 3  # Of one value to files of one name.
-KEPT_SESSIONS = 16
+from keelmark.team.archive.sealing import InArchive
+from keelmark.team.archive.tables import Recorded, Reliance
 
 
 def last_erasure(archive: Archive, machine: str) -> str:
@@ -36,43 +31,39 @@ def last_erasure(archive: Archive, machine: str) -> str:
         return db.scalar(select(func.max(Recorded.erased_at)).where(Recorded.machine == machine)) or ""
 
 
-class MachineHistory:
-    """For one analysis. It remembers what it was asked, and which sessions it read."""
+class MachineHistory(History):
+    """It serves one analysis, and remembers what it was asked and which sessions it read."""
 
     def __init__(self, archive: Archive, machine: str, rules: Rules | None) -> None:
-        self._archive, self._machine, self._rules = archive, machine, rules
+        super().__init__(rules)
+        self._archive, self._machine = archive, machine
         self._answers: dict[tuple[int, str, str], list[str]] = {}
         self._named: dict[str, str | None] = {}
-        self._load = lru_cache(KEPT_SESSIONS)(self._analyse_key)
         self._owner = self._erasure = ""
-        self.damaged: dict[str, str] = {}
         self.read: set[str] = set()
 
-    def analyse(self, evidence: ArchivedEvidence, events: list[Event] | None = None) -> Analysis:
-        self._owner = evidence.session.row.owner
-        return self._analyse(evidence, events)
+    def analyse(self, reading: Any, row: Any) -> Investigation:
+        if not isinstance(reading, Reading):
+            self._owner = reading.session.row.owner
+            return analysis_of(reading, self._rules, _OtherSessions(self, reading.session.key), row)
+        self._owner = row.owner
+        return self._investigate(reading, row.key)
 
-    def _analyse(self, evidence: ArchivedEvidence, events: list[Event] | None = None) -> Analysis:
-        return analysis_of(evidence, self._rules, _OtherSessions(self, evidence.session.row.hash), events)
-
-    def _analyse_key(self, key: str) -> Analysis:
+    def _analyse_key(self, key: str) -> Investigation:
         if not self.read:
             self._erasure = last_erasure(self._archive, self._machine)
         self.read.add(key)
-        analysis = self._analyse(ArchivedEvidence(ArchivedSession(self._archive, key)))
-        if analysis.damage:
-            self.damaged[analysis.session] = analysis.damage
-        return analysis
+        return self._investigate(read(InArchive(ArchivedSession(self._archive, key)), only="unmasked"), key)
 
-    def session(self, name: str) -> Analysis | None:
+    def key_of(self, name: str) -> str | None:
         if name not in self._named:
             self._named[name] = self._find_key(name)
-        return self._load(key) if (key := self._named[name]) else None
+        return self._named[name]
 
-    def writers(self, link: int, before: str, reader: str) -> Iterator[Analysis]:
+    def writers(self, link: int, before: str, reader: str) -> list[str]:
         if (question := (link, before, reader)) not in self._answers:
             self._answers[question] = self._find_writers(*question)
-        return map(self._load, self._answers[question])
+        return self._answers[question]
 
     def is_outdated(self) -> bool:
         """Whether a push, an erasure or another indexer has since changed what it would read."""
@@ -89,45 +80,24 @@ class MachineHistory:
             return db.scalar(select(Recorded.key).where(Recorded.hash == session_hash(name).hex(), *present))
 
     def _find_writers(self, link: int, before: str, reader: str) -> list[str]:
-        offers = Link.machine == self._machine, Link.link == link, Link.is_offered, Link.time < storable(before)
-        others = Recorded.owner == self._owner, Recorded.hash != reader
-        query = select(Link.session).join(Recorded, Recorded.key == Link.session).where(*offers, *others)
+        query = """
+            SELECT key FROM sessions WHERE machine = :machine AND owner = :owner
+            AND hash != (SELECT hash FROM sessions WHERE key = :reader)"""  # Nor is it another version of the reader.
+        others = Keys(query, {"machine": self._machine, "owner": self._owner, "reader": reader})
         with self._archive.database.open() as db:
-            return list(db.scalars(query.order_by(Link.time, Link.session).limit(MAX_WRITERS)))
+            return select_writers(SharedIndex(db), link, before, reader, others)
 
 
-class _OtherSessions:
-    def __init__(self, history: MachineHistory, reader: str) -> None:
-        self._history, self._reader = history, reader
-        self.session, self.damaged = history.session, history.damaged
-
-    def writers(self, link: int, before: str) -> Iterator[Analysis]:
-        return self._history.writers(link, before, self._reader)
-
-
-def save_links(db: Transaction, session: Recorded, links: dict[tuple[bool, int], str], read: set[str]) -> list[int]:
-    """`links` gives the time of each that the session offers (True) or asks for. Returns the offers that are new."""
-    own = Link.session == session.key
-    known = {(each.is_offered, each.link) for each in db.execute(select(Link.is_offered, Link.link).where(own))}
-    place = {"session": session.key, "machine": session.machine}
-    new = [
-        place | {"is_offered": side, "link": link, "time": storable(when)[:200]}
-        for (side, link), when in links.items()
-        if (side, link) not in known
-    ]
-    if new:
-        db.connection().execute(insert(Link), new)
-    db.execute(delete(Reliance).where(Reliance.session == session.key))
-    if read:
-        db.connection().execute(insert(Reliance), [{"session": session.key, "other": each} for each in read])
-    return [link for side, link in links.keys() - known if side]
+def save_reliances(db: Transaction, key: str, others: set[str]) -> None:
+    db.execute(delete(Reliance).where(Reliance.session == key))
+    if others:
+        db.connection().execute(insert(Reliance), [{"session": key, "other": each} for each in others])
 
 
 def index_readers_again(db: Transaction, session: Recorded, offers: list[int], has_grown: bool) -> None:
     """Those that asked for what the session now offers and, if it has new records, those that read it before."""
-    readers = set(db.scalars(select(Reliance.session).where(Reliance.other == session.key)) if has_grown else ())
-    for some in in_batches(offers):
-        asking = Link.machine == session.machine, Link.link.in_(some), ~Link.is_offered
-        readers.update(db.scalars(select(Link.session).where(*asking)))
+    readers = select_readers(SharedIndex(db), offers, Scope(machine=session.machine).keys())
+    if has_grown:
+        readers.update(db.scalars(select(Reliance.session).where(Reliance.other == session.key)))
     for keys in in_batches(sorted(readers - {session.key})):
         db.execute(update(Recorded).where(Recorded.key.in_(keys)).values(due=time.time()))

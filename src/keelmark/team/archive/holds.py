@@ -8,9 +8,10 @@ from typing import TYPE_CHECKING, Any
 
 from sqlalchemy import select
 
+from keelmark.catalogue.tables import in_batches
 from keelmark.events.event import Json
 from keelmark.store.erasure.policy import Policy, check_periods, hold_of, new_hold_id
-from keelmark.team.archive.database import Transaction, in_batches
+from keelmark.team.archive.database import Transaction
 from keelmark.team.archive.objects import object_name
 from keelmark.team.archive.owners import lineage
 from keelmark.team.archive.tables import Hold, Log, Machine, Recorded, StoredObject, StoredPart

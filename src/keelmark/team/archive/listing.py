@@ -1,101 +1,89 @@
-"""Answers about many sessions at once. A scope of None is all of them."""
+"""The catalogue's answers about the archive's sessions, kept to those that the caller may see."""
 
 from __future__ import annotations
 
 import json
 
-from sqlalchemy import ColumnElement, exists, func, or_, select
+from sqlalchemy import exists, select, text
 
-from keelmark.catalogue.catalogue import RISK_LEVELS, Filter, Page
-from keelmark.catalogue.cataloguing import summary_of
-from keelmark.catalogue.search import storable
+from keelmark.catalogue.fulltext import Bounds, Filters, Found, find_events
+from keelmark.catalogue.listing import Filter, Page, Paging, select_findings, select_page, select_unread
+from keelmark.catalogue.phrases import unread_text
+from keelmark.catalogue.tables import Keys, in_batches, storable
 from keelmark.events.event import Json
 from keelmark.proof.errors import KeelmarkError
 from keelmark.proof.head import session_hash
-from keelmark.team.archive.database import NotFoundError, Transaction
+from keelmark.team.archive.database import NotFoundError, SharedIndex, Transaction
 from keelmark.team.archive.owners import Scope
-from keelmark.team.archive.tables import Finding, Hold, Listed, Machine, Recorded, Summary
-from keelmark.verify.result import Result
+from keelmark.team.archive.tables import Hold, Machine, Recorded
 
 MAX_FINDINGS = 1000
+MAX_SEARCHED_EVENTS = 20_000  # That one search checks against their text.
 
-
-def _tests(db: Transaction, where: Filter) -> list[ColumnElement[bool]]:
-    source, words, risk, integrity, since, until = (storable(each or "") for each in where)
-    tests = [
-        *([Listed.source == source] if source else []),
-        *([Listed.risk >= RISK_LEVELS[risk]] if risk else []),
-        *([Listed.integrity == integrity] if integrity else []),
-        *([Listed.active >= since] if since else []),
-        *([func.substr(Listed.started, 1, len(until)) <= until] if until else []),
-    ]
-    if words := words.casefold():
-        place = func.strpos if db.get_bind().dialect.name == "postgresql" else func.instr
-        named = select(Machine.id).where(place(func.lower(Machine.name), words) > 0)
-        owners = select(Recorded.owner).distinct().subquery()
-        people = db.scalars(select(owners.c.owner).where(place(owners.c.owner, words) > 0)).all()
-        matches = [place(Listed.words, words) > 0]
-        matches += [Listed.machine.in_(named)] if db.scalar(named.limit(1)) else []
-        matches += [Listed.key.in_(select(Recorded.key).where(Recorded.owner.in_(people)))] if people else []
-        tests.append(or_(*matches))
-    return tests
+_TOO_OLD = "the events from before the archive's search period"
 
 
 def list_sessions(
-    db: Transaction,
-    within: Scope | None,
-    where: Filter,
-    order: str,
-    descending: bool,
-    offset: int,
-    limit: int,
+    db: Transaction, scope: Scope, where: Filter, order: str, descending: bool, offset: int, limit: int
 ) -> Page:
-    scope, narrowed = (within or Scope()).covers(Listed.key), _tests(db, where)
-    ways = [each.desc() if descending else each for each in (getattr(Listed, order), Listed.active, Listed.key)]
-    keys = db.scalars(select(Listed.key).where(scope, *narrowed).order_by(*ways).offset(offset).limit(limit)).all()
-    sources = dict(db.execute(select(Listed.source, func.count()).where(scope).group_by(Listed.source)).all())
-    if not narrowed:
-        total = sum(sources.values())
-    elif 0 < len(keys) < limit or not (keys or offset):
-        total = offset + len(keys)
-    else:
-        total = db.scalar(select(func.count()).select_from(Listed).where(scope, *narrowed)) or 0
-    query = (
-        select(Listed, Recorded, Machine, Summary.summary, exists().where(Hold.session == Listed.key))
-        .join(Recorded, Recorded.key == Listed.key)
-        .join(Machine, Machine.id == Listed.machine)
-        .outerjoin(Summary, Summary.key == Listed.key)
-        .where(Listed.key.in_(keys))
-    )
-    rows = {row[0].key: json.dumps(_summary(*row)) for row in db.execute(query)}
-    return Page([rows[key] for key in keys], total, sources)
+    """The filter's text also matches the name of a session's machine, and its owner."""
+    index, paging = SharedIndex(db), Paging(order, descending, offset, limit)
+    keys, page = select_page(index, where, paging, scope.keys(), _named(index, where.text))
+    is_held = exists().where(Hold.session == Recorded.key)
+    query = select(Recorded, Machine, is_held).join(Machine, Machine.id == Recorded.machine)
+    rows = (row for some in in_batches(keys) for row in db.execute(query.where(Recorded.key.in_(some))))
+    details = {session.key: _details(session, machine, is_held) for session, machine, is_held in rows}
+    return page._replace(rows=[json.dumps(summary | details[key]) for key, summary in zip(keys, page.sessions)])
 
 
-def _summary(listed: Listed, session: Recorded, machine: Machine, summary: str | None, held: bool) -> Json:
-    known = {name: getattr(listed, name) for name in ("source", "started", "active", "integrity")}
+def _named(index: SharedIndex, words: str | None) -> Keys | None:
+    """None if no machine or owner has these words, which is usual, and makes the list's query simpler."""
+    place, values = "strpos" if index.is_postgres else "instr", {"named": storable(words or "").casefold()}
+    machines = f"SELECT id FROM machines WHERE {place}(lower(name), :named) > 0"
+    owners = f"SELECT owner FROM (SELECT DISTINCT owner FROM sessions) AS owners WHERE {place}(owner, :named) > 0"
+    if not (words and index.run(f"{machines} UNION ALL {owners} LIMIT 1", **values)):
+        return None
+    return Keys(f"SELECT key FROM sessions WHERE machine IN ({machines}) OR owner IN ({owners})", values)
+
+
+def _details(session: Recorded, machine: Machine, is_held: bool) -> Json:
     notes = {
         "before a repair": session.superseded,
         "damaged on its machine": session.damage,
         "still arriving": session.stored < session.signed and session.wanted_from and not session.damage,
-        "not indexed yet": not summary,
-        "on hold": held,
+        "not indexed yet": not session.indexed,
+        "on hold": is_held,
     }
     labels = [machine.name, *filter(None, [session.owner]), *(note for note, holds in notes.items() if holds)]
-    fields: Json = json.loads(summary) if summary else summary_of(Result()) | known | {"problem": None, "grade": "D1"}
     identity = {"id": json.loads(session.id), "key": session.key, "machine": machine.id, "owner": session.owner}
-    return fields | identity | {"records": session.readable, "labels": labels}
+    return identity | {"records": session.readable, "labels": labels}
 
 
 def list_findings(db: Transaction, scope: Scope, kind: str) -> list[Json]:
-    """Worst first, then newest."""
-    query = select(Finding.session, Finding.body).where(Finding.kind == kind, scope.covers(Finding.session))
-    found = db.execute(query.order_by(Finding.rank.desc(), Finding.time.desc()).limit(MAX_FINDINGS))
-    return [json.loads(body) | {"session": key, "integrity": "intact"} for key, body in found]
+    """The worst come first, and then the newest."""
+    return [each | {"session": key} for key, each in select_findings(SharedIndex(db), kind, scope.keys(), MAX_FINDINGS)]
+
+
+def unread_sessions(db: Transaction, scope: Scope, limit: int, searched_since: str = "") -> tuple[int, dict[str, str]]:
+    """How many sessions the findings or the search leave out, wholly or in part, and what of the latest, by key."""
+    too_old = Keys("SELECT key FROM listing WHERE started < :since", {"since": searched_since})
+    total, summaries = select_unread(SharedIndex(db), scope.keys(), too_old if searched_since else None, limit)
+    return total, {key: unread_text(summary["unread"]) or _TOO_OLD for key, summary in summaries.items()}
+
+
+def search_events(db: Transaction, query: str, limit: int, scope: Scope, filters: Filters = Filters()) -> Found:  # noqa: B008
+    index, within, machines = SharedIndex(db), scope.keys(), []
+    if within.query:
+        found = index.run(f"SELECT DISTINCT machine FROM sessions WHERE {within.test('key')}", **within.values)
+        if not (machines := [machine for (machine,) in found]):
+            return Found([], False, {})
+    return Found(*find_events(index, query, filters, limit, Bounds(within, machines, MAX_SEARCHED_EVENTS)), {})
 
 
 def find_session(db: Transaction, scope: Scope | None, name: str) -> Recorded:
     """By its key in the archive or, if only one has it, by its id on its machine."""
-    held = select(Recorded).where(Recorded.id != "", *(scope.tests() if scope else ()))
+    within = (scope or Scope()).keys()
+    held = select(Recorded).where(Recorded.id != "", text(within.test("sessions.key")).bindparams(**within.values))
     found = db.scalars(held.where(Recorded.key == storable(name))).all()
     found = found or db.scalars(held.where(Recorded.hash == session_hash(name).hex()).limit(20)).all()
     if not found:

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from sqlalchemy import func, select
+from sqlalchemy import column, func, select, table
 from sqlalchemy.orm import aliased
 
-from keelmark.catalogue.search import storable
+from keelmark.catalogue.tables import storable
 from keelmark.events.event import Json
 from keelmark.store.erasure.policy import parse_period, time_ago
 from keelmark.team.archive.archive import Archive
 from keelmark.team.archive.database import NotFoundError
-from keelmark.team.archive.tables import Alert, Listed, Log, Machine, Person, Recorded, Row, Token
+from keelmark.team.archive.tables import Alert, Log, Machine, Person, Recorded, Row, Token
 
 MAX_ALERTS = 1000
 
@@ -54,7 +54,8 @@ def list_people(archive: Archive) -> list[Json]:
     """Whoever has signed in, or owns a machine or a session."""
     blank = {"subject": "", "role": "", "machines": 0, "sessions": 0, "last_push": ""}
     machines = select(Machine.owner, func.count().label("machines"), func.max(Machine.last_push).label("last_push"))
-    sessions = select(Recorded.owner, func.count().label("sessions")).join(Listed, Listed.key == Recorded.key)
+    listed = table("listing", column("key"))
+    sessions = select(Recorded.owner, func.count().label("sessions")).join(listed, listed.c.key == Recorded.key)
     with archive.database.open() as db:
         people = {each.name: blank | _fields(each, "name", "subject", "role") for each in db.scalars(select(Person))}
         for row in (*db.execute(machines.group_by(Machine.owner)), *db.execute(sessions.group_by(Recorded.owner))):

@@ -5,14 +5,15 @@ from __future__ import annotations
 import time
 from collections.abc import Sequence
 from itertools import product
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
-from sqlalchemy import ColumnElement, delete, false, or_, select, true, update
+from sqlalchemy import or_, select, update
 
-from keelmark.catalogue.search import storable
+from keelmark.catalogue.rows import forget_findings
+from keelmark.catalogue.tables import Keys, in_batches, storable
 from keelmark.proof.head import Head
-from keelmark.team.archive.database import Transaction, in_batches
-from keelmark.team.archive.tables import Finding, Log, LogEntry, Machine, Recorded, Reliance
+from keelmark.team.archive.database import SharedIndex, Transaction
+from keelmark.team.archive.tables import Log, LogEntry, Machine, Recorded, Reliance
 
 if TYPE_CHECKING:
     from keelmark.team.archive.archive import Archive
@@ -28,19 +29,13 @@ class Scope(NamedTuple):
     machine: str = ""
     owner: str = ""
 
-    def tests(self) -> list[ColumnElement[bool]]:
+    def keys(self) -> Keys:
         if self.reader == "":  # A session with no owner is not everyone's who has no address.
-            return [false()]
-        asked = (Recorded.owner, self.reader), (Recorded.machine, self.machine), (Recorded.owner, self.owner)
-        return [column == storable(value) for column, value in asked if value]
-
-    def covers(self, key: Any) -> ColumnElement[bool]:
-        """A test of a column that holds a session's key."""
-        return key.in_(select(Recorded.key).where(*tests).correlate(None)) if (tests := self.tests()) else true()
-
-    def machines(self, db: Transaction) -> Sequence[str] | None:
-        """Those that have any of the sessions. None is all."""
-        return db.scalars(select(Recorded.machine).where(*tests).distinct()).all() if (tests := self.tests()) else None
+            return Keys("SELECT key FROM sessions WHERE FALSE")
+        tests = {"reader": "owner = :reader", "machine": "machine = :machine", "owner": "owner = :owner"}
+        values = {name: storable(value) for name, value in self._asdict().items() if value}
+        query = "SELECT key FROM sessions WHERE " + " AND ".join(tests[name] for name in values)
+        return Keys(query, values) if values else Keys()
 
 
 def lineage(db: Transaction, machine: str) -> list[str]:
@@ -64,7 +59,7 @@ def set_owner(db: Transaction, machine: str, hashes: Sequence[str], owner: str) 
     # Values are traced only between the sessions of one owner, and a finding quotes both.
     for keys in in_batches(moved):
         tracing = select(Reliance.session).where(or_(Reliance.session.in_(keys), Reliance.other.in_(keys)))
-        db.execute(delete(Finding).where(Finding.session.in_(tracing)))
+        forget_findings(SharedIndex(db), db.scalars(tracing.distinct()).all())
     if moved:
         indexed = Recorded.machine == machine, or_(Recorded.indexed > 0, Recorded.due > 0)
         db.execute(update(Recorded).where(*indexed).values(due=time.time(), rest_until=0, claimed_until=0))

@@ -13,9 +13,9 @@ from typing import TYPE_CHECKING
 
 from sqlalchemy import select, update
 
+from keelmark.catalogue.tables import in_batches
 from keelmark.proof.record import Record
 from keelmark.proof.seqs import Seqs
-from keelmark.team.archive.database import in_batches
 from keelmark.team.archive.decisions import ITSELF
 from keelmark.team.archive.holds import family
 from keelmark.team.archive.reading import ArchivedSession

@@ -1,4 +1,4 @@
-"""The catalogue's tables. A change here needs a revision in `migrations/versions`.
+"""The archive's own tables. A change here, or in the catalogue's, needs a revision in `migrations/versions`.
 
 Times are UTC in ISO 8601, unless they are floats. Text that came from a machine is stored as JSON, or cleaned.
 """
@@ -103,7 +103,7 @@ class Recorded(Row):
     erasing: Mapped[str | None] = mapped_column(index=True)  # Those of them that may still be in an object.
     erased_at: Mapped[str]
     swept: Mapped[int]  # No record before this one brings an erased record back as a copy.
-    indexed: Mapped[int]
+    indexed: Mapped[int]  # How many of its records the catalogue's tables show.
     due: Mapped[float | None] = mapped_column(index=True)  # Since when it waits to be indexed.
     rest_until: Mapped[float]
     claimed_until: Mapped[float]  # By an indexer, which writes only while this is the time that it set.
@@ -148,57 +148,7 @@ class Waiting(Row):
     received: Mapped[str]
 
 
-# What was worked out from the records.
-
-
-class Listed(Row):
-    """Narrow, so that filtering and sorting all sessions reads little."""
-
-    __tablename__ = "listing"
-    key: Mapped[Name]
-    machine: Mapped[Indexed]
-    source: Mapped[Indexed]
-    name: Mapped[Indexed]
-    started: Mapped[Indexed]
-    active: Mapped[Indexed]
-    integrity: Mapped[str]
-    risk: Mapped[int] = mapped_column(index=True)
-    calls: Mapped[int] = mapped_column(index=True)
-    words: Mapped[str]
-
-
-class Summary(Row):
-    __tablename__ = "summaries"
-    key: Mapped[Name]
-    summary: Mapped[str]
-    peers: Mapped[str]  # Stands for the sessions that it is compared with.
-    started: Mapped[str]
-    profile: Mapped[str]
-    __table_args__ = (Index("ix_summaries_peers", "peers", "started"),)
-
-
-class Finding(Row):
-    __tablename__ = "findings"
-    session: Mapped[Name]
-    number: Mapped[Number]
-    kind: Mapped[str]  # "incident" or "anomaly".
-    machine: Mapped[Indexed]
-    rank: Mapped[int]
-    time: Mapped[str]
-    body: Mapped[str]
-    __table_args__ = (Index("ix_findings_order", "kind", "rank", "time"),)
-
-
-class Link(Row):
-    """A hash by which a session that stored a value, and one that read it, find each other."""
-
-    __tablename__ = "links"
-    session: Mapped[Name]
-    is_offered: Mapped[bool] = mapped_column(primary_key=True)  # Or else it was asked for.
-    link: Mapped[Number]
-    machine: Mapped[str]
-    time: Mapped[str]
-    __table_args__ = (Index("ix_links_link", "machine", "link"),)
+# What was worked out from the records. The rest of that is in the tables that `keelmark.catalogue.tables` defines.
 
 
 class Reliance(Row):
@@ -207,19 +157,6 @@ class Reliance(Row):
     __tablename__ = "reliances"
     session: Mapped[Name]
     other: Mapped[str] = mapped_column(primary_key=True, index=True)
-
-
-class Event(Row):
-    """Its words are in `event_words`, which each database has in its own form."""
-
-    __tablename__ = "events"
-    id: Mapped[int] = mapped_column(primary_key=True)
-    session: Mapped[Indexed]
-    seq: Mapped[int]
-    time: Mapped[int] = mapped_column(index=True)  # In microseconds.
-    kind: Mapped[str]
-    tool: Mapped[str]
-    text: Mapped[str]
 
 
 # What was decided. Replaying the archive's own ledgers fills these.

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import secrets
 
-from keelmark.catalogue.search import storable
+from keelmark.catalogue.tables import storable
 from keelmark.proof.errors import KeelmarkError
 from keelmark.team.archive.archive import Archive
 from keelmark.team.archive.database import NotFoundError, Transaction

@@ -15,13 +15,11 @@ from keelmark.proof.seqs import Seqs
 from keelmark.store.erasure.policy import parse_period, time_ago
 from keelmark.team.archive.archive import Archive
 from keelmark.team.archive.history import MachineHistory, last_erasure
-from keelmark.team.archive.listing import find_session, list_findings, list_sessions
+from keelmark.team.archive.listing import find_session, list_findings, list_sessions, search_events, unread_sessions
 from keelmark.team.archive.owners import Scope
 from keelmark.team.archive.reading import ArchivedSession
 from keelmark.team.archive.sealing import ArchivedEvidence, seal_archived
-from keelmark.team.archive.search import search_events
-from keelmark.team.archive.tables import Listed, Recorded
-from keelmark.team.archive.unread import unread_sessions
+from keelmark.team.archive.tables import Recorded
 from keelmark.team.roles import READ, READ_ALL
 from keelmark.team.server.access import Caller, Gate
 from keelmark.team.server.pages import PAGES
@@ -91,7 +89,7 @@ class _TeamBackend:
 
     def unread(self, found: Found | None = None) -> NotRead:
         period = parse_period(self._archive.settings.search_period) if found else None
-        scope = self._scope().covers(Listed.key)
+        scope = self._scope()
         with self._archive.database.open() as db:
             return NotRead(*unread_sessions(db, scope, LISTED_UNREAD, time_ago(period) if period else ""))
 

@@ -18,7 +18,7 @@ from joserfc.jwk import KeySet
 from joserfc.jws import JWSRegistry
 
 from keelmark.anchor.services import check_url
-from keelmark.catalogue.search import storable
+from keelmark.catalogue.tables import storable
 from keelmark.outbound import UnavailableError, check_proxies, without_credentials
 from keelmark.proof.errors import KeelmarkError
 from keelmark.serving import log_event

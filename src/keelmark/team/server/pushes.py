@@ -12,7 +12,7 @@ from sqlalchemy import func, select
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import PlainTextResponse, Response
 
-from keelmark.catalogue.search import storable
+from keelmark.catalogue.tables import storable
 from keelmark.serving import log_event
 from keelmark.team.archive.archive import Archive
 from keelmark.team.archive.intake import Intake, Sender

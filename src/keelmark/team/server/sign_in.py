@@ -12,7 +12,7 @@ from urllib.parse import parse_qs
 from starlette.requests import Request
 from starlette.responses import HTMLResponse, RedirectResponse, Response
 
-from keelmark.catalogue.search import storable
+from keelmark.catalogue.tables import storable
 from keelmark.team.archive.archive import Archive
 from keelmark.team.archive.decisions import ITSELF
 from keelmark.team.archive.tables import Person

@@ -20,8 +20,8 @@ from keelmark.team.archive.alerts import Notice
 from keelmark.team.archive.archive import Archive
 from keelmark.team.archive.erasure import expire
 from keelmark.team.archive.holds import load_policy
+from keelmark.team.archive.indexing import forget_old_events
 from keelmark.team.archive.inspection import check_storage
-from keelmark.team.archive.search import forget_old_events
 from keelmark.team.archive.tables import Recorded, Setting
 from keelmark.team.server.indexer import IndexerProcess
 
@@ -37,7 +37,6 @@ class Upkeep:
         load_rules()  # A mistake in them shows now, and not in the indexer's log.
         self._archive, self._indexer = archive, IndexerProcess(archive.settings)
         self._check_every = parse_period(archive.settings.check_every)
-        self._search_period = parse_period(archive.settings.search_period)
         self._stopping = threading.Event()
         self._last_push = time.monotonic()
         self._is_running = False
@@ -83,10 +82,7 @@ class Upkeep:
             self._archive.ledger.flush()
 
     def tend(self) -> None:
-        while self._search_period:
-            with self._archive.database.change() as db:
-                if not forget_old_events(db, self._search_period):
-                    break
+        forget_old_events(self._archive)
         if self._take_turn("expired", EXPIRY_SECONDS):
             for outcome in expire(self._archive):
                 log_event({"event": "expiry", **outcome.to_json()})

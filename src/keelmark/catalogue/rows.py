@@ -1,0 +1,210 @@
+"""Turns a session into its rows in the catalogue's tables, and writes them."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from hashlib import sha256
+from typing import Any, NamedTuple
+
+from keelmark.catalogue.fulltext import EventRow
+from keelmark.catalogue.history import Investigation
+from keelmark.catalogue.listing import RISK_LEVELS, UNKNOWN_RANK
+from keelmark.catalogue.phrases import MARKS, session_name
+from keelmark.catalogue.tables import Index, Values, insert_rows, storable
+from keelmark.catalogue.times import microseconds_of
+from keelmark.events.bookkeeping import OWN_SOURCE
+from keelmark.events.event import Event, Json, text_field
+from keelmark.forensics.anomalies import profile_of
+from keelmark.session.reading import Reading
+from keelmark.session.unread import unopened
+from keelmark.verify.result import Result
+
+NAME_CHARS = 200
+NOT_INDEXED = "it has not been indexed yet"
+
+_SHORT_CHARS = 64  # Of a time or a source. They are recorded text, and PostgreSQL limits what it sorts by.
+_NOT_CONTENT = frozenset({"tool", "type", "role", "usage", "reply_id", "agent", "permission", *MARKS})
+_BLOB = re.compile(r"(?:data:[\w/+.-]+;base64,)?[A-Za-z0-9+/]{2000,}+=*")  # An image or the like.
+
+
+class Gist(NamedTuple):
+    """All that the catalogue keeps of one session."""
+
+    summary: Json
+    profile: Json = {}  # noqa: RUF012
+    incidents: Sequence[Json] = ()
+    anomalies: Sequence[Json] = ()
+    links: Mapping[tuple[bool, int], str] = {}  # The time of each that it offers (True) or asks for.
+
+
+def summary_of(result: Result, problem: str = "") -> Json:
+    """The summary of a session whose content has not been read."""
+    problem = problem or result.failure
+    return {
+        "id": result.session,
+        "source": result.source,
+        "name": "",
+        "project": "",
+        "started": None,
+        "active": None,
+        "records": result.records,
+        "tool_calls": result.tool_calls,
+        "integrity": "intact" if result.intact else "damaged",
+        "problem": None if result.intact else problem,
+        "verdict": None if result.intact else result.verdict,
+        "written_off": False,
+        "grade": result.grade,
+        "risk": 0,
+        "risk_level": "unknown",
+        "unread": [unopened(problem or NOT_INDEXED).to_json()],
+        "incidents": 0,
+        "flags": 0,
+    }
+
+
+def waiting_summary(session: str, source: str, started: str, active: str, integrity: str = "intact") -> Json:
+    """The summary of a session that is listed while it waits to be indexed."""
+    known = {"id": session, "source": source, "started": started, "active": active, "integrity": integrity}
+    return summary_of(Result()) | known | {"problem": None, "grade": "D1"}
+
+
+def gist_of(summary: Json, analysis: Investigation) -> Gist:
+    """Completes a summary from `summary_of`, which has been given its `active`."""
+    times = (event.time for event in analysis.events if event.kind not in ("other", "gap"))
+    risk = analysis.risk
+    summary = summary | {
+        "name": " ".join(analysis.mask(session_name(analysis.events))[: NAME_CHARS * 10].split())[:NAME_CHARS],
+        "project": analysis.mask(analysis.folder),
+        "started": min(times, default=summary["active"]),
+        "risk": risk.score,
+        "risk_level": risk.level,
+        "unread": [each.to_json() for each in analysis.unread],
+        "incidents": risk.incidents,
+        "flags": risk.flags,
+    }
+    incidents = [incident.to_json() for incident in analysis.incidents]
+    sides = {True: analysis.links.offered(), False: analysis.links.asked}
+    links = {(is_offered, link): time for is_offered, side in sides.items() for link, time in side.items()}
+    return Gist(summary, profile_of(analysis, summary["source"] or ""), incidents, (), links)
+
+
+def peers_of(profile: Json) -> str:
+    """Text that is the same for the sessions which are compared with each other."""
+    return sha256(json.dumps(profile["group"]).encode()).hexdigest()[:16] if profile else ""
+
+
+def sortable(text: str | None) -> str:
+    return storable(text or "")[:_SHORT_CHARS]
+
+
+def save_gist(index: Index, key: str, gist: Gist) -> list[int]:
+    """Replaces what the catalogue had of the session. Returns the links that it did not offer before."""
+    for table, column in ("listing", "key"), ("summaries", "key"), ("findings", "session"):
+        index.run(f"DELETE FROM {table} WHERE {column} = :key", key=key)
+    insert_rows(index, "listing", [listing_row(key, gist.summary)])
+    insert_rows(index, "summaries", [summary_row(key, gist.summary, gist.profile)])
+    findings = [("incident", each) for each in gist.incidents] + [("anomaly", each) for each in gist.anomalies]
+    rows = [
+        {"session": key, "number": number, "kind": kind, "rank": RISK_LEVELS[each["severity"]]}
+        | {"time": sortable(each.get("time") or gist.summary["started"]), "body": json.dumps(each)}
+        for number, (kind, each) in enumerate(findings)
+    ]
+    insert_rows(index, "findings", rows)
+    return _save_links(index, key, {link: sortable(time) for link, time in gist.links.items()})
+
+
+def forget_gist(index: Index, key: str) -> None:
+    for table, column in ("listing", "key"), ("summaries", "key"), ("findings", "session"), ("links", "session"):
+        index.run(f"DELETE FROM {table} WHERE {column} = :key", key=key)
+
+
+def forget_findings(index: Index, keys: Sequence[str]) -> None:
+    if keys:
+        index.run_each("DELETE FROM findings WHERE session = :key", [{"key": key} for key in keys])
+
+
+def listing_row(key: str, summary: Json) -> Values:
+    return {
+        "key": key,
+        "source": sortable(summary["source"]),
+        "name": storable(summary["name"].casefold()),
+        "started": sortable(summary["started"]),
+        "active": sortable(summary["active"]) or "~",  # What is too damaged to have a time comes first.
+        "integrity": summary["integrity"],
+        "risk": _rank_of(summary),
+        "calls": summary["tool_calls"],
+        "words": storable(f"{summary['id']}\n{summary['name']}\n{summary['project']}".casefold()),
+    }
+
+
+def summary_row(key: str, summary: Json, profile: Json) -> Values:
+    texts = {"summary": json.dumps(summary), "profile": json.dumps(profile)}
+    return {"key": key, "peers": peers_of(profile), "started": sortable(summary["started"]), **texts}
+
+
+def _rank_of(summary: Json) -> int:
+    """What a list sorts and filters risk by. One that is unknown comes straight after those known to be high."""
+    score: int = summary["risk"]
+    return score + 1 if score >= RISK_LEVELS["high"] else UNKNOWN_RANK if summary["unread"] else score
+
+
+def _save_links(index: Index, key: str, links: dict[tuple[bool, int], str]) -> list[int]:
+    """A long session has many, so only those that differ are written."""
+    held = index.run("SELECT is_offered, link, time FROM links WHERE session = :key", key=key)
+    known = {(bool(is_offered), link): time for is_offered, link, time in held}
+    gone, new = (
+        [{"session": key, "is_offered": is_offered, "link": link, "time": time} for (is_offered, link), time in some]
+        for some in (known.items() - links.items(), links.items() - known.items())
+    )
+    if gone:
+        index.run_each("DELETE FROM links WHERE session = :session AND is_offered = :is_offered AND link = :link", gone)
+    insert_rows(index, "links", new)
+    return [link for is_offered, link in links.keys() - known.keys() if is_offered]
+
+
+def event_rows(reading: Reading) -> list[EventRow]:
+    """The text that a search looks in. It is masked."""
+    files = _side_files(reading) if any(each.data.get("type") == "file" for each in reading.events) else {}
+    source, rows = storable(reading.source or OWN_SOURCE), []
+    for event in reading.events:
+        tool = storable(text_field(event.data, "tool"))
+        text = files.get(event.seq) or " ".join([tool if event.kind == "tool.call" else "", *_content(event)])
+        if text := storable(" ".join(text.split())):
+            rows.append(EventRow(source, event.seq, microseconds_of(event.time), event.kind, tool, text))
+    return rows
+
+
+def _side_files(reading: Reading) -> dict[int, str]:
+    """Large output that the agent kept in a file of its own. No event holds its text."""
+    texts = {}
+    for record in reading.records() if not reading.damage else ():
+        if record.kind == "file" and not record.withheld:
+            record.parse_body()
+            if record.form != "base64":
+                texts[record.seq] = record.payload().decode(errors="replace")
+    return texts
+
+
+def _content(event: Event) -> Iterator[str]:
+    data = event.data
+    if "bookkeeping" in data or "copy_of" in data or data.get("type") == "withheld":
+        return
+    for name in sorted(data.keys() - _NOT_CONTENT, key=lambda name: (name not in ("text", "input", "output"), name)):
+        if not isinstance(data[name], bool):
+            yield from _leaves(data[name])
+
+
+def _leaves(value: Any) -> Iterator[str]:
+    if isinstance(value, dict):
+        for name, each in value.items():
+            if name not in ("type", "text"):
+                yield f"{name}:"
+            if name != "type":
+                yield from _leaves(each)
+    elif isinstance(value, list):
+        for each in value:
+            yield from _leaves(each)
+    elif value is not None and not _BLOB.fullmatch(text := str(value)):
+        yield text
