@@ -5,6 +5,8 @@ from __future__ import annotations
 import os
 from collections.abc import Iterable
 
+from keelmark.fast_signatures import use_fast_signatures
+from keelmark.formats.registry import examine
 from keelmark.verify.api import StrPath, load_trust
 from keelmark.verify.bundle import verify_bundle
 from keelmark.verify.result import Result
@@ -24,8 +26,9 @@ def verify(
     A bad bundle is a result, not an exception. Any other bad argument raises KeelmarkError.
     """
 
+    use_fast_signatures()
     given = load_trust(_one_or_more(key), trust, _one_or_more(tsa_ca), _one_or_more(sigstore_root))
-    return verify_bundle(os.fspath(path), given, min_grade)
+    return verify_bundle(os.fspath(path), given, min_grade, examine)
 
 
 def _one_or_more(value: StrPath | Iterable[StrPath]) -> list[str]:

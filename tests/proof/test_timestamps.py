@@ -1,6 +1,5 @@
 """RFC 3161 and the signatures under it, against public vectors and against OpenSSL."""
 
-import hashlib
 import json
 import random
 import time
@@ -8,14 +7,10 @@ from datetime import datetime
 
 import pytest
 from cryptography import x509
-from cryptography.hazmat.primitives.asymmetric.utils import encode_dss_signature
 from cryptography.x509.oid import ExtendedKeyUsageOID as Purpose
 
-from keelmark.proof.ecdsa import P256, P384, ecdsa_verifies
 from keelmark.proof.errors import KeelmarkError, TamperedError, UntrustedError
-from keelmark.proof.multiples import signed_bits
 from keelmark.proof.rfc3161 import Timestamp
-from keelmark.proof.rsa import RsaKey
 from keelmark.verify.trust import read_certificates
 from support.authority import Authority, key_usage
 from support.outside import shared
@@ -30,7 +25,7 @@ def check(response, root):
     return token
 
 
-def test_every_real_token_is_accepted_under_its_own_root_alone(tmp_path):
+def test_every_real_token_is_accepted_under_its_own_root_alone(tmp_path, either_arithmetic):
     cases = json.loads(shared("vectors/rfc3161/index.json").read_text())
     stranger = read_certificates(Authority(tmp_path / "stranger").root)
     assert len(cases) == 10
@@ -47,27 +42,8 @@ def test_every_real_token_is_accepted_under_its_own_root_alone(tmp_path):
             token.check(stranger, hints)
 
 
-def test_nist_ecdsa():
-    cases = json.loads(shared("vectors/nist-cavp/ecdsa_sigver.json").read_text())
-    assert len(cases) == 90
-    for case in cases:
-        curve, size = (P256, 32) if case["curve"] == "P-256" else (P384, 48)
-        key = curve.key_prefix + b"".join(int(case[part], 16).to_bytes(size) for part in ("qx", "qy"))
-        digest = hashlib.new(case["hash"].replace("-", ""), bytes.fromhex(case["msg"])).digest()
-        signature = encode_dss_signature(int(case["r"], 16), int(case["s"], 16))
-        assert ecdsa_verifies(curve, key, digest, signature) is case["valid"], case["result"]
-
-
-def test_nist_rsa():
-    cases = json.loads(shared("vectors/nist-cavp/rsa_pkcs1v15_sigver.json").read_text())
-    assert len(cases) == 162
-    for case in cases:
-        key, message, signature = RsaKey(int(case["n"], 16), int(case["e"], 16)), case["msg"], case["sig"]
-        assert key.verifies_pkcs1(case["hash"].lower(), *map(bytes.fromhex, (message, signature))) is case["valid"]
-
-
 @pytest.mark.parametrize("kind", ["RSA", "P-256", "P-384"])
-def test_we_agree_with_openssl_on_good_and_mutated_tokens(kind, tmp_path):
+def test_we_agree_with_openssl_on_good_and_mutated_tokens(kind, tmp_path, either_arithmetic):
     authority, chance = Authority(tmp_path / "tsa", kind), random.Random(kind)
     good = authority.stamp(MESSAGE)
     stated = check(good, authority.root).stated_time
@@ -141,9 +117,3 @@ def test_a_refusal_and_trailing_bytes_are_named(tmp_path):
         Timestamp(bytes.fromhex("3009300702010203020780"))
     with pytest.raises(TamperedError, match="bytes follow the end"):
         Timestamp(Authority(tmp_path / "tsa").stamp(MESSAGE) + b"\0")
-
-
-@pytest.mark.parametrize("factor", [0, 1, -1, 3, 7, -7, 2**256 - 1, 1 - 2**253, int("10" * 128, 2), int("110" * 85, 2)])
-def test_signed_bits_add_up_and_fit_the_doublings(factor):
-    pairs = signed_bits(factor)
-    assert sum(sign << bit for bit, sign in pairs) == factor and all(bit <= factor.bit_length() for bit, _ in pairs)

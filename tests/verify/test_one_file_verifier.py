@@ -1,6 +1,7 @@
 """The verifier in a bundle runs on a bare Python 3.9, and says exactly what `keelmark verify` says."""
 
 import ast
+import json
 import subprocess
 import sys
 import zipfile
@@ -9,6 +10,7 @@ from pathlib import Path
 
 import pytest
 
+from keelmark import Recorder
 from keelmark.export.forgery import edit_one_byte
 from keelmark.store.signer import Signer
 from support.bundles import members_of, sealed_example
@@ -62,7 +64,6 @@ def test_the_oldest_python_can_parse_the_file(unpacked):
     ("fault", "reason"),
     [
         ("sys.version_info = (3, 8, 10)", "it needs Python 3.9 or later, and this is 3.8"),
-        ("sys.modules['_json'] = None", "_json"),
         ("sys.modules['zlib'] = None", "zlib"),
         ("os.scandir = lambda *_: signal.raise_signal(signal.SIGINT)", "KeyboardInterrupt"),
         ("json.dumps = lambda *_, **__: bytes(1 << 60)", "MemoryError"),
@@ -85,3 +86,34 @@ def test_a_terminal_that_is_not_utf8_gets_the_verdict(unpacked):
         [sys.executable, unpacked, "unpacked"], env={"PYTHONIOENCODING": "ascii"}, capture_output=True
     )
     assert (done.returncode, done.stderr) == (1, b"") and "é was added" in done.stdout.decode()
+
+
+def test_it_needs_no_private_module(unpacked):
+    code = f"import runpy, sys; sys.modules['_json'] = None; runpy.run_path('{unpacked}', run_name='__main__')"
+    done = subprocess.run([sys.executable, "-I", "-S", "-c", code, "unpacked"], capture_output=True, text=True)
+    assert (done.returncode, done.stderr) == (3, "") and "D2 complete" in done.stdout
+
+
+def test_of_a_source_that_it_does_not_interpret_it_says_so_and_still_checks_integrity(store):
+    with Recorder(store.path).session("support") as session:
+        session.start_tool("lookup", {"order": 7}).returned("shipped")
+    keelmark("seal", "last", "-o", "sdk.zip")
+    keelmark("verifier", "-o", "verify.py")
+    edit_one_byte(Path("sdk.zip"), Path("edited.zip"), b"shipped", b"skipped")
+    trusting = "--json", "--key", keelmark("keys", "show").stdout.strip()
+
+    def run(bundle):
+        done = subprocess.run([sys.executable, "-I", "-S", "verify.py", bundle, *trusting], capture_output=True)
+        return json.loads(done.stdout)
+
+    alone, full = run("sdk.zip"), json.loads(keelmark("verify", "sdk.zip", *trusting).stdout)
+    assert (alone["verdict"], alone["grade"], alone["source"], full["tool_calls"]) == ("verified", "D1", "sdk", 1)
+    assert [spot["kind"] for spot in alone["blind_spots"]] == ["source_not_interpreted"]
+    assert {name for name in full if alone[name] != full[name]} == {"blind_spots", "tool_calls"}
+    assert run("edited.zip") == json.loads(keelmark("verify", "edited.zip", *trusting, status=1).stdout)
+
+
+@pytest.mark.parametrize("first", ["import keelmark.verify.bundle", "from keelmark import Recorder", "pass"])
+def test_the_python_function_is_a_plain_one_whatever_was_imported_first(first):
+    code = f"{first}; import inspect, keelmark; f = keelmark.verify; print(inspect.isfunction(f), inspect.signature(f))"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).startswith("True (path: 'StrPath', *, key")

@@ -8,7 +8,7 @@ from keelmark.capture.example_agent import ScriptedAgent
 from keelmark.capture.hook import record_event
 from keelmark.capture.settle import settle
 from keelmark.forensics.analysis import Analysis
-from keelmark.session.evidence import StoredSession
+from keelmark.session import InStore, read
 from keelmark.store.store import Store
 from support.cli import keelmark, keelmark_json
 from support.ledgers import check, gap_kinds
@@ -47,11 +47,11 @@ def write_rows(path, rows):
 
 
 def severities(session):
-    return [each.severity for each in Analysis(session.id, StoredSession(session).events()).incidents]
+    return [each.severity for each in Analysis(session.id, read(InStore(session)).events).incidents]
 
 
 def messages(session):
-    events = StoredSession(session).events()
+    events = read(InStore(session)).events
     return [(event.data["text"], "unhooked" in event.data) for event in events if event.kind == "message"]
 
 
@@ -213,7 +213,7 @@ def test_the_same_holds_for_the_other_agents(agent, row, is_gap, store, tmp_path
 
 @pytest.mark.parametrize(("mark", "outcome"), [({}, "succeeded"), ({"pairing": "guessed"}, "unknown")])
 def test_a_guessed_result_gives_an_incident_no_outcome(mark, outcome, store, tmp_path):
-    events = StoredSession(steered_claude(store, tmp_path, list)).events()
+    events = read(InStore(steered_claude(store, tmp_path, list))).events
     [event for event in events if event.kind == "tool.result"][-1].data.update(mark)
     assert [incident.outcome for incident in Analysis("s", events).incidents] == [outcome]
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import base64
 import re
+from datetime import datetime, timezone
 from typing import NamedTuple
 
 from keelmark.proof.errors import TamperedError
@@ -99,8 +100,6 @@ class Der(NamedTuple):
 
     def seconds(self) -> float:
         """Either kind of time, as POSIX seconds."""
-        from datetime import datetime, timezone  # Slow to import, and many bundles hold no timestamp.
-
         if self.tag == DER_UTC_TIME:
             text = (b"19" if self.content >= b"50" else b"20") + self.content
         else:

@@ -1,7 +1,7 @@
 """Builds record lines (docs/format.md), and holds the JSON rules that writers and readers share.
 
 The hook runs this for every event. Importing `json` would cost more than starting Python,
-so it uses that package's C half directly.
+so it uses that package's C half directly. verify.py holds only the limits and the rules, and not that half.
 """
 
 import time
@@ -55,7 +55,7 @@ def _is_too_deep(value: object) -> bool:
 
 
 def parse_json(text: str) -> object:
-    """The same as `parse_strict_json` in record.py, for the hook."""
+    """The same as `parse_strict_json` in spelling.py, for the hook."""
     return parse_json_with(scan_json, text)
 
 
@@ -112,9 +112,12 @@ def build_stamp(when: str, source: str, kind: str, copy_of: int | None = None) -
 
 def build_body(salt: bytes, meta: bytes, member: bytes) -> bytes:
     """`meta` is a JSON object or empty; `member` comes from `encode_payload`."""
-    if meta:
-        return b',"salt":"%b","meta":%b,%b}' % (salt.hex().encode(), meta, member)
-    return b',"salt":"%b",%b}' % (salt.hex().encode(), member)
+    return b',"salt":"%b",%b}' % (salt.hex().encode(), build_members(meta, member))
+
+
+def build_members(meta: bytes, member: bytes) -> bytes:
+    """The part of a body that follows its salt."""
+    return b'"meta":%b,%b' % (meta, member) if meta else member
 
 
 def build_header(seq: int, stamp: bytes, prev: bytes, digest: bytes) -> bytes:

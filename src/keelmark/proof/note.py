@@ -6,8 +6,8 @@ import re
 from hashlib import sha256
 from typing import NamedTuple
 
-from keelmark.proof.ed25519 import ed25519_verifies
 from keelmark.proof.errors import TamperedError
+from keelmark.proof.signatures import P256, ecdsa_verifies, ed25519_verifies
 from keelmark.proof.spelling import parse_base64, to_base64
 
 ED25519_KEY, ECDSA_KEY, COSIGNER_KEY = 0x01, 0x02, 0x04
@@ -54,8 +54,6 @@ class Key(NamedTuple):
 
     def verifies(self, text: str, signature: bytes) -> bool:
         if self.algorithm == ECDSA_KEY:
-            from keelmark.proof.ecdsa import P256, ecdsa_verifies  # Only Rekor has such keys.
-
             return ecdsa_verifies(P256, self.public, sha256(text.encode()).digest(), signature)
         if self.algorithm == COSIGNER_KEY:
             text, signature = cosigned_text(text, cosigned_at(signature)), signature[8:]

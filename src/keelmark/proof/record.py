@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import io
-import json
 import re
 from collections.abc import Iterable, Iterator
 from hashlib import sha256
@@ -17,9 +16,9 @@ from keelmark.proof.line import (
     build_body,
     encode_payload,
     has_too_many_parts,
-    parse_json_with,
 )
-from keelmark.proof.spelling import parse_base64
+from keelmark.proof.spelling import parse_base64, scan_strict_json
+from keelmark.proof.spelling import parse_strict_json as parse_strict_json
 
 WITHHOLDING_REASONS = ("erased", "expired", "secret", "masked", "excerpt")
 MAX_META_CHARS = 1 << 20
@@ -38,17 +37,10 @@ _BODY_START = re.compile(r',"salt":"[0-9a-f]{32}","(meta|json|text|base64)":')
 _PAYLOAD_KEY = re.compile(r',"(json|text|base64)":')
 _FIRST_LINK = re.compile(rb'\{"v":1,"seq":0,[^{]*?,"prev":"([0-9a-f]{64})"')
 _KIND = re.compile(rb',"kind":"([a-z0-9.-]*)"')
-_STAMP_BYTES = 160  # So much of a line reaches past its kind and the name `copy_of`.
+_STAMP_BYTES = 200  # So much of a line reaches past its kind and the name `copy_of`, and never into its body.
 
 # This pattern is found in every line whose payload is stored as escaped text or base64, and so not as its own bytes.
 ENCODED_PAYLOAD = r',"base64":"|(?:"salt":"[0-9a-f]+"|\}),"text":"'
-
-
-def _refuse_constant(name: str) -> None:
-    raise ValueError(f"{name} is not JSON")
-
-
-_scan_strictly = json.JSONDecoder(parse_constant=_refuse_constant).raw_decode
 
 
 class Record:
@@ -110,7 +102,7 @@ class Record:
             key = _BODY_START.match(text)
             if key and key[1] == "meta":
                 start = key.end()
-                self.meta, end = _scan_strictly(text[: start + MAX_META_CHARS], start)  # This copies only a huge body.
+                self.meta, end = scan_strict_json(text[: start + MAX_META_CHARS], start)  # Only a huge body is copied.
                 key = _PAYLOAD_KEY.match(text, end) if type(self.meta) is dict else None
             if key is None:
                 raise ValueError
@@ -118,7 +110,7 @@ class Record:
             start = self._payload_at = key.end()
             if len(text) > MAX_JSON_PARTS and text[start] != '"' and has_too_many_parts(text[start:]):
                 raise UnreadableError(f"record {self.seq} holds too many JSON values")
-            self.value, end = _scan_strictly(text, start)
+            self.value, end = scan_strict_json(text, start)
             if text[end:] != "}" or (form != "json" and type(self.value) is not str):
                 raise ValueError
         except RecursionError:
@@ -191,11 +183,6 @@ def first_link(opening: bytes) -> bytes:
     """The hash of the session id that a ledger's first line links to. Empty if `opening` is not of record 0."""
     found = _FIRST_LINK.match(opening)
     return bytes.fromhex(found[1].decode()) if found else b""
-
-
-def parse_strict_json(text: str) -> Any:
-    """Parse one strict JSON value that fills `text` and is within the limits, or raise ValueError."""
-    return parse_json_with(_scan_strictly, text)
 
 
 def parse_padded_json(data: bytes) -> Any:

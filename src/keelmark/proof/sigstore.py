@@ -7,15 +7,15 @@ import json
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from datetime import datetime
 from typing import Any, NamedTuple
 
 from keelmark.proof.checkpoint import Checkpoint
 from keelmark.proof.der import Der, pem_blocks
-from keelmark.proof.ecdsa import P256, P384, ecdsa_verifies
-from keelmark.proof.ed25519 import ed25519_verifies
 from keelmark.proof.errors import KeelmarkError, TamperedError, UnreadableError, UntrustedError
 from keelmark.proof.merkle import check_inclusion, leaf_hash
 from keelmark.proof.note import ECDSA_KEY, ED25519_KEY, Key, Note
+from keelmark.proof.signatures import P256, P384, ecdsa_verifies, ed25519_verifies
 from keelmark.proof.spelling import parse_base64, parse_count, to_base64
 from keelmark.proof.x509 import Certificate
 
@@ -41,8 +41,6 @@ class Period(NamedTuple):
 
     @classmethod
     def parse(cls, valid_for: dict[str, Any]) -> Period:
-        from datetime import datetime  # Slow to import, and rarely needed.
-
         texts = {name: valid_for[name] for name in cls._fields if valid_for.get(name)}
         plain = {name: re.sub(r"\.\d+", "", text).replace("Z", "+00:00") for name, text in texts.items()}
         return cls(**{name: datetime.fromisoformat(text).timestamp() for name, text in plain.items()})

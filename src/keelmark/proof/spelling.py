@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import base64
+import json
 import re
 from typing import Any
 
 from keelmark.proof.errors import TamperedError, UnreadableError
-from keelmark.proof.line import parse_json
+from keelmark.proof.line import parse_json_with
 
 HASH_BYTES = 32
 
@@ -39,6 +40,18 @@ def parse_count(text: str, what: str) -> int:
     return int(text)
 
 
+def _refuse_constant(name: str) -> None:
+    raise ValueError(f"{name} is not JSON")
+
+
+scan_strict_json = json.JSONDecoder(parse_constant=_refuse_constant).raw_decode
+
+
+def parse_strict_json(text: str) -> Any:
+    """Parse one strict JSON value that fills `text` and is within the limits, or raise ValueError."""
+    return parse_json_with(scan_strict_json, text)
+
+
 def parse_statement(
     text: str, title: str, fields: dict[str, type], versions: tuple[str, ...] = ("1",)
 ) -> dict[str, Any]:
@@ -53,7 +66,7 @@ def parse_statement(
     if version[1] not in versions:
         raise UnreadableError(f"{title} version {version[1]} needs a newer keelmark")
     try:
-        value = parse_json(rest.rstrip("\n"))
+        value = parse_strict_json(rest.rstrip("\n"))
     except ValueError as error:
         raise TamperedError(f"the {title} is not strict JSON: {error}") from None
     if not isinstance(value, dict) or value.keys() != fields.keys():

@@ -19,9 +19,8 @@ from keelmark.proof.der import (
     DER_SET,
     Der,
 )
-from keelmark.proof.ecdsa import P256, P384, ecdsa_verifies
 from keelmark.proof.errors import TamperedError, UnreadableError, UntrustedError
-from keelmark.proof.rsa import MAX_RSA_BITS, MIN_RSA_BITS, RsaKey
+from keelmark.proof.signatures import MAX_RSA_BITS, MIN_RSA_BITS, P256, P384, RsaKey, ecdsa_verifies
 
 MAX_CHAIN_STEPS = 32  # Signatures tried in the search for one chain.
 

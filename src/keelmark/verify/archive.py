@@ -3,12 +3,8 @@
 from __future__ import annotations
 
 import os
-import queue
-import sys
-import threading
 import zlib
-from collections.abc import Generator, Iterator
-from contextlib import suppress
+from collections.abc import Iterator
 from hashlib import sha256
 from typing import BinaryIO
 
@@ -17,9 +13,6 @@ from keelmark.verify.packing import CHUNK_BYTES, Packing
 from keelmark.verify.zip_headers import ZIP_STORED, ZipDirectory
 
 INFLATED_BYTES = 2 << 20
-# A second thread helps only in a process that switches threads this quickly. At Python's usual pace it starves: hashing
-# a record frees the interpreter too briefly for that thread to take it, and restarts its wait.
-QUICK_SWITCH_SECONDS = 1e-5
 CHECKSUM_PREFIX = b"keelmark sha256 "
 CHECKSUM_BYTES = len(CHECKSUM_PREFIX) + 64
 
@@ -37,15 +30,13 @@ def checksum_comment(file: BinaryIO) -> bytes:
 class Archive(Packing):
     def __init__(self, file: BinaryIO) -> None:
         self._file = file
-        self._seeking = threading.Lock()  # Two streams may be open at once.
         self._directory = ZipDirectory(self._at, file.seek(0, os.SEEK_END))
         self._members = {member.name: member for member in self._directory.members}
         super().__init__([member.name for member in self._directory.members])
 
     def _at(self, offset: int, length: int) -> bytes:
-        with self._seeking:
-            self._file.seek(offset)
-            return self._file.read(length)
+        self._file.seek(offset)
+        return self._file.read(length)
 
     def _size(self, name: str) -> int:
         return self._members[self._paths[name]].size
@@ -67,10 +58,6 @@ class Archive(Packing):
         except zlib.error as error:
             raise TamperedError(f"{name} is damaged: {error}") from None
 
-    def stream(self, name: str, digest: str) -> Generator[bytes, None, None]:
-        chunks = super().stream(name, digest)
-        return _one_step_ahead(chunks) if sys.getswitchinterval() <= QUICK_SWITCH_SECONDS else chunks
-
     def check_packing(self) -> bool:
         directory = self._directory
         directory.check_layout()
@@ -79,8 +66,7 @@ class Archive(Packing):
         # Packing the members again drops the checksum, or leaves it behind in a zip that is plainly another.
         is_repacked = list(self._members) != self.names or all(member.has_extras for member in directory.members)
         if len(directory.comment) == CHECKSUM_BYTES and not is_repacked:
-            with self._seeking:
-                expected = checksum_comment(self._file)
+            expected = checksum_comment(self._file)
             if directory.comment == expected:
                 return True
             if directory.comment.startswith(CHECKSUM_PREFIX) or directory.comment.endswith(expected[-64:]):
@@ -89,36 +75,6 @@ class Archive(Packing):
                     " again with its old comment. Unzip it and verify the folder, or get the bundle again"
                 )
         return False
-
-
-def _one_step_ahead(chunks: Iterator[bytes]) -> Generator[bytes, None, None]:
-    """Has another core make the chunks, none of which is empty."""
-    ahead: queue.Queue[bytes | BaseException] = queue.Queue(maxsize=4)
-    abandoned = threading.Event()
-
-    def work() -> None:
-        try:
-            for chunk in chunks:
-                ahead.put(chunk)
-                if abandoned.is_set():
-                    return
-            ahead.put(b"")
-        except BaseException as error:
-            ahead.put(error)
-
-    worker = threading.Thread(target=work, daemon=True)
-    worker.start()
-    try:
-        while item := ahead.get():
-            if isinstance(item, BaseException):
-                raise item
-            yield item
-    finally:
-        abandoned.set()
-        with suppress(queue.Empty):
-            while True:
-                ahead.get_nowait()
-        worker.join()
 
 
 def _inflate(packed: Iterator[bytes]) -> Iterator[bytes]:

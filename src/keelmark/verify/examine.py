@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from keelmark.events.event import Sighting
-from keelmark.events.reader import SessionReader
+from keelmark.events.source import SessionReader
 from keelmark.proof.chain import Chain, follow_heads
 from keelmark.proof.head import Head, session_hash
 from keelmark.proof.record import Record
@@ -28,7 +28,9 @@ class Examination:
 
     def __init__(self, reader: SessionReader | str, see: See | Any = None) -> None:
         if isinstance(reader, str):
-            reader, see = (see.reader, lambda *seen, to=see: to.see(*seen)) if see else (SessionReader(reader), None)
+            from keelmark.events.reader import SessionReader as Own
+
+            reader, see = (see.reader, lambda *seen, to=see: to.see(*seen)) if see else (Own(reader), None)
         self.chain = Chain(session_hash(reader.session_id))
         self.reader = reader
         self.times: list[str] = []  # The second that each record states, to be compared with its anchors.

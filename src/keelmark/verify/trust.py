@@ -4,15 +4,13 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable
-from typing import TYPE_CHECKING
 
+from keelmark.proof.der import pem_blocks
 from keelmark.proof.errors import KeelmarkError, TamperedError, UnreadableError
 from keelmark.proof.note import COSIGNER_KEY, Key
 from keelmark.proof.policy import Policy
-
-if TYPE_CHECKING:
-    from keelmark.proof.sigstore import Authority, RekorLog
-    from keelmark.proof.x509 import Certificate
+from keelmark.proof.sigstore import Authority, RekorLog, parse_trusted_root
+from keelmark.proof.x509 import Certificate
 
 MAX_TRUST_FILE_BYTES = 4 << 20
 
@@ -42,8 +40,6 @@ class Trust:
             elif key not in trust.policy.witnesses.values():
                 trust.policy.witnesses[str(key)] = key
         for path in tsa_files:
-            from keelmark.proof.sigstore import Authority  # Most runs trust no authority, so this loads late.
-
             trust.authorities += map(Authority, read_certificates(path))
         for path in sigstore_roots:
             logs, authorities = read_sigstore_root(path)
@@ -76,9 +72,6 @@ def read_policy(path: str | os.PathLike[str]) -> Policy:
 
 def read_certificates(path: str | os.PathLike[str]) -> list[Certificate]:
     """Authorities publish their certificates in PEM, or one to a file in DER."""
-    from keelmark.proof.der import pem_blocks
-    from keelmark.proof.x509 import Certificate
-
     data = read_trust_file(path)
     try:
         blocks = pem_blocks(data, "CERTIFICATE") or ([data] if data.startswith(b"\x30\x82") else [])
@@ -90,8 +83,6 @@ def read_certificates(path: str | os.PathLike[str]) -> list[Certificate]:
 
 
 def read_sigstore_root(path: str | os.PathLike[str]) -> tuple[list[RekorLog], list[Authority]]:
-    from keelmark.proof.sigstore import parse_trusted_root
-
     data = read_trust_file(path)
     try:
         return parse_trusted_root(data)

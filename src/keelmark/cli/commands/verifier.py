@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import sys
 from hashlib import sha256
 from pathlib import Path
 
 import click
 
 from keelmark.cli.options import clear_output, json_option, replace_option, store_option
-from keelmark.cli.terminal import print_json, say
+from keelmark.cli.terminal import print_json, say, write
 from keelmark.export.replacing import write_output
 from keelmark.export.verifier import generate_verifier
 
@@ -20,7 +19,7 @@ from keelmark.export.verifier import generate_verifier
 @json_option
 @store_option
 def command(output: Path | None, yes: bool, as_json: bool) -> None:
-    """Write the verifier that goes into every bundle. One version of keelmark always writes the same bytes.
+    """Write the verifier that goes into every bundle. It has its own version, which changes with its bytes.
 
     \b
     Example:
@@ -38,4 +37,4 @@ def command(output: Path | None, yes: bool, as_json: bool) -> None:
     elif output:
         say(f"{digest}  {output}")
     else:
-        sys.stdout.buffer.write(source)
+        write(source)

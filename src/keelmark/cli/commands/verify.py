@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-import sys
-
 import click
 
 from keelmark.cli.options import json_option, open_store, store_option, store_path, trust_options
 from keelmark.cli.progress import track
 from keelmark.cli.session_names import session_argument
-from keelmark.cli.terminal import print_json, print_table, say
+from keelmark.cli.terminal import print_json, print_table, say, write
 from keelmark.proof.errors import KeelmarkError, TamperedError
-from keelmark.session.evidence import open_evidence
+from keelmark.session import locate
+from keelmark.store.check import StoreCheck
+from keelmark.store.strays import stray_notice
 from keelmark.verify.render import render_json, render_text
 from keelmark.verify.result import GRADES, Result, worst_exit_code
 from keelmark.verify.trust import Trust
@@ -52,21 +52,18 @@ def command(target: str | None, everything: bool, trust: Trust, min_grade: str |
 
 def verify_one(target: str, trust: Trust, min_grade: str | None, as_json: bool, *, checks: bool = True) -> int:
     try:
-        result = open_evidence(target, store_path()).verify(trust, min_grade)
+        result = locate(target, store_path()).verify(trust, min_grade)
     except KeelmarkError as error:
         if as_json and not isinstance(error, TamperedError):  # A script gets its usual keys, beside the error.
             result = Result()
             result.failed("target", str(error), "unreadable")
-            print(render_json(result))
+            write(render_json(result) + "\n")
         raise
-    sys.stdout.buffer.write((render_json(result) if as_json else render_text(result, checks=checks)).encode() + b"\n")
+    write((render_json(result) if as_json else render_text(result, checks=checks)).encode() + b"\n")
     return result.exit_code
 
 
 def _verify_all(trust: Trust, min_grade: str | None, as_json: bool) -> int:
-    from keelmark.store.check import StoreCheck
-    from keelmark.store.strays import stray_notice
-
     store = open_store()
     store.require()
     check = StoreCheck(store, trust, min_grade)
@@ -80,7 +77,7 @@ def _verify_all(trust: Trust, min_grade: str | None, as_json: bool) -> int:
         for handover in [] if check.log_error else check.log.handovers():
             lost = f" {count_of(len(handover.lost), 'session')} lost signed records." if handover.lost else ""
             say(f"The key changed at {handover.time[:19]}Z: {handover.reason}.{lost}")
-        print(f"\n{sum(map(bool, results)):,} of {count_of(len(results), 'session')} verified.\n\n{LIMITS_NOTICE}")
+        write(f"\n{sum(map(bool, results)):,} of {count_of(len(results), 'session')} verified.\n\n{LIMITS_NOTICE}\n")
     if notice := stray_notice(store):
         say(notice, "yellow", err=True)
     return worst_exit_code([result.exit_code for result in results])
