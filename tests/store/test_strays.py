@@ -41,6 +41,22 @@ def test_copies_of_a_session_and_of_its_files_are_its_strays_and_nobody_elses(st
     assert verdicts() == {name: "verified", "run-1-b": "verified"}
 
 
+@pytest.mark.parametrize("name", ["run-1", "Not plain", "0e1f6c52-7a3b-4c1d-9e8f-5a6b7c8d9e0f"])
+def test_a_copy_under_an_unrelated_name_is_a_stray_too(store, name):
+    session = recorded(store, name)
+    copies = [shutil.copytree(session.folder, store.sessions_folder / each) for each in ("backup", "old", "20270102")]
+    append(session, "four")
+    assert "backup" in keelmark("sync").stderr
+    assert verdicts() == {name: "verified"}
+    assert [each["id"] for each in keelmark_json("list")] == [name]
+    assert sorted(Strays(store).of(session)) == sorted(copies)
+
+
+def test_a_session_that_was_renamed_is_still_reported(store):
+    recorded(store, "s").folder.rename(store.sessions_folder / "backup")
+    assert set(verdicts(status=1).values()) == {"tampered"}
+
+
 def test_a_store_with_every_file_copied_and_littered_reads_as_before(store):
     recorded(store, "run-1")
     commands = [("verify", "--all"), ("list",), ("show", "run"), ("search", "two"), ("verify", "last")]

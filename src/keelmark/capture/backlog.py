@@ -3,12 +3,9 @@
 from __future__ import annotations
 
 import os
-import sys
 
 from keelmark.capture.sync import Intake
-from keelmark.store.failures import describe
 from keelmark.store.full_disk import NO_ROOM, full_since, open_mark
-from keelmark.store.lock import try_flock
 from keelmark.store.store import Store
 
 _SLACK = 60 * 10**9  # Nanoseconds by which a transcript's last row may come before the hook that failed.
@@ -17,16 +14,9 @@ _SLACK = 60 * 10**9  # Nanoseconds by which a transcript's last row may come bef
 def take_in_backlog(store: Store) -> None:
     """Older transcripts stay out: the user may have chosen not to take them in."""
     with open(open_mark(str(store.path)), "r+b") as mark:
-        if try_flock(mark.fileno()) and (since := full_since(str(store.path))):
+        if since := full_since(str(store.path)):
             errors = Intake(store).sync(since=since - _SLACK).errors
             for error in errors:
                 store.note_error(error)
             if not any(os.strerror(number) in error for error in errors for number in NO_ROOM):
                 mark.truncate(0)
-
-
-if __name__ == "__main__":
-    try:
-        take_in_backlog(Store(sys.argv[1]))
-    except Exception as failure:
-        Store(sys.argv[1]).note_error(f"what a full disk kept out was not taken in: {describe(failure)}")

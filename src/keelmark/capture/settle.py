@@ -1,13 +1,11 @@
 """Brings a session up to date: copies its transcript, compresses its ledger, and signs a head.
 
-A hook starts this in a detached process when a turn or a session ends.
+A background job does this when a turn or a session ends.
 """
 
 from __future__ import annotations
 
-import sys
 from itertools import chain
-from pathlib import Path
 
 from keelmark.agents.clients import AGENTS
 from keelmark.capture.transcripts.copier import Copier
@@ -15,13 +13,10 @@ from keelmark.events.bookkeeping import OWN_SOURCE
 from keelmark.proof.errors import KeelmarkError, UnreadableError
 from keelmark.proof.record import Record
 from keelmark.store.append import Appender
-from keelmark.store.detach import spawn_detached
-from keelmark.store.failures import describe
-from keelmark.store.full_disk import full_since, note_if_full
 from keelmark.store.heads import add_head
-from keelmark.store.layout import LIVE_FILE, note_error
+from keelmark.store.layout import LIVE_FILE
 from keelmark.store.segments import is_torn, last_line, rotate
-from keelmark.store.store import Session, Store
+from keelmark.store.store import Session
 
 
 def source_of(session: Session) -> str:
@@ -63,22 +58,3 @@ def settle(session: Session, *, thorough: bool = True) -> None:
         add_head(session)  # A transcript that cannot be read must not leave the hooks unsigned.
         raise
     add_head(session)
-
-
-def main(store_path: str, folder: str, reason: str) -> None:
-    from keelmark.store.erasure.expiry import enforce  # The commands that import this module do without these.
-    from keelmark.store.looking_back import look_back
-
-    try:
-        settle(Store(store_path).session_at(Path(folder)), thorough=reason == "SessionEnd")
-        if full_since(store_path):
-            spawn_detached("keelmark.capture.backlog", store_path)
-        enforce(Store(store_path), in_background=True)
-        look_back(Store(store_path))
-    except Exception as error:
-        note_if_full(store_path, error)
-        note_error(store_path, f"session {Path(folder).name} was not brought up to date: {describe(error)}")
-
-
-if __name__ == "__main__":
-    main(*sys.argv[1:])

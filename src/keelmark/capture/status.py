@@ -29,10 +29,10 @@ from keelmark.proof.errors import KeelmarkError, explain
 from keelmark.proof.line import format_time
 from keelmark.store.layout import ERRORS_FILE
 from keelmark.store.log import StoreLog
+from keelmark.store.pool import parallel_map
 from keelmark.store.secrets.memory import known_secrets
 from keelmark.store.store import Session, Store
 from keelmark.store.strays import stray_notice
-from keelmark.store.workers import shared_map
 from keelmark.verify.wording import count_of
 
 RECENT_SECONDS = 7 * 86400  # Older errors and missed sessions are history, not status.
@@ -56,7 +56,7 @@ def observe(store: Store) -> list[Observation]:
         found.append(Observation("hooks", PROBLEM, "No agent's hooks are installed. Run `keelmark init`."))
     hooked = [agent for agent in present if hooks_write_to(agent, store)]
     by_source: dict[str, list[_Summary]] = defaultdict(list)
-    for summary in shared_map(_summarise, sessions if present else [], SESSIONS_PER_WORKER):
+    for summary in parallel_map(_summarise, sessions if present else [], SESSIONS_PER_WORKER):
         by_source[summary.source].append(summary)
     for agent in present:
         try:
@@ -100,8 +100,7 @@ def _observe_store(store: Store, sessions: list[Session], recent: str) -> Iterat
         text = f"{count_of(len(errors), 'error')} this week, in {store.path / ERRORS_FILE}."
         try:
             with known_secrets(store) as memory:
-                memory.look()
-                text += f" The last: {memory.masker_of(memory.register.values).text(errors[-1])}"
+                text += f" The last: {memory.masker_for_store().text(errors[-1])}"
         except KeelmarkError as error:
             text += f" They cannot be masked: {error}."
         yield Observation("errors", WARNING, text)

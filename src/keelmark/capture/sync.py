@@ -6,6 +6,7 @@ import os
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 from contextlib import suppress
+from functools import partial
 from itertools import chain
 from pathlib import Path
 from stat import S_ISREG
@@ -24,12 +25,12 @@ from keelmark.proof.errors import KeelmarkError, UnreadableError
 from keelmark.proof.record import Record
 from keelmark.store.failures import describe
 from keelmark.store.layout import LIVE_FILE, MAX_SESSION_ID_CHARS
+from keelmark.store.pool import parallel_map
 from keelmark.store.segments import rotate
 from keelmark.store.side_by_side import side_by_side
 from keelmark.store.store import POLICY_LEDGER, Session, Store
 from keelmark.store.strays import stray_notice
 from keelmark.store.tracking import Track, untracked
-from keelmark.store.workers import shared_map
 
 SMALL_BYTES = 1 << 20  # Of a session's transcripts. Larger ones go one at a time on each core, to bound memory.
 SMALL_PER_BATCH = 32
@@ -51,7 +52,7 @@ class Intake:
         """
         sessions = [session for session in self._store.sessions() if not session.awaits_id()]
         sources, known = set(), set[str]()
-        updates = shared_map(_bring_up_to_date, sessions, SESSIONS_PER_WORKER)
+        updates = parallel_map(_bring_up_to_date, sessions, SESSIONS_PER_WORKER)
         for session, update in zip(self._track(sessions, "Checking sessions"), updates, strict=True):
             self._note(session, update.outcome)
             if update.was_at_rest:
@@ -95,11 +96,8 @@ class Intake:
         small = [name for name, size in found.sizes.items() if size < SMALL_BYTES]
         batches = [small[at : at + SMALL_PER_BATCH] for at in range(0, len(small), SMALL_PER_BATCH)]
         batches += [[name] for name, size in found.sizes.most_common() if size >= SMALL_BYTES]
-
-        def copy(name: str) -> _Outcome:
-            return _copy_into(self._store.session(name), found.agent, found.paths[name])
-
-        outcomes = chain.from_iterable(shared_map(lambda batch: list(side_by_side(copy, batch)), batches, 1))
+        work = [[(self._store.session(name), found.paths[name]) for name in batch] for batch in batches]
+        outcomes = chain.from_iterable(parallel_map(partial(_copy_batch, found.agent.name), work, 1))
         for name, outcome in zip(self._track(list(chain.from_iterable(batches)), label), outcomes, strict=True):
             self._at_rest.discard(name)
             self._note(self._store.session(name), outcome)
@@ -177,6 +175,10 @@ def _bring_up_to_date(session: Session) -> _Update:
     except Exception as error:
         return _Update(_Outcome(size, [], describe(error)), False, "", [])
     return _Update(_Outcome(size, [], ""), at_rest, source, [*progress.paths.values(), *copies])
+
+
+def _copy_batch(agent_name: str, batch: list[tuple[Session, list[Path]]]) -> list[_Outcome]:
+    return list(side_by_side(lambda each: _copy_into(each[0], AGENTS[agent_name], each[1]), batch))
 
 
 def _copy_into(session: Session, agent: Agent, paths: list[Path]) -> _Outcome:

@@ -46,7 +46,7 @@ class Tally:
             except OSError as error:
                 self.failures[name] = explain(error)
         sound = [self._before[name][0] for name, size in sizes.items() if size or name not in self.failures]
-        refused = add_heads(self.store, sound, on_all_cores=len(sound) > 1)
+        refused = add_heads(self.store, sound)
         self.failures |= {name: explain(error) for name, error in refused.items()}
         report = self.report
         report.errors += [f"session {name}: {reason}" for name, reason in self.failures.items()]

@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import os
+import tomllib
 from pathlib import Path
 from typing import NamedTuple
 
 from keelmark import __version__
+from keelmark.files import file_stamp, read_small
 from keelmark.folders import config_path
 from keelmark.masking.patterns import compile_own
 from keelmark.proof.errors import KeelmarkError
-from keelmark.store.small_file import read_small
-from keelmark.store.stamps import file_stamp
 
 RULES_VERSION = f"{__version__}+2"  # Raise the number whenever the built-in rules come to mask differently.
 
@@ -34,8 +34,6 @@ def load_settings() -> Settings:
     path = settings_path()
     if not os.path.exists(path):
         return Settings()
-    import tomllib
-
     try:
         fields = tomllib.loads(read_small(path).decode("utf-8-sig"))
         rules, allowed = fields.pop("rules", {}), fields.pop("allow", [])

@@ -2,23 +2,23 @@
 
 from __future__ import annotations
 
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from functools import cached_property
 from pathlib import Path
 
+from keelmark.formats import registry
 from keelmark.proof.errors import KeelmarkError, TamperedError, explain
-from keelmark.proof.head import Head
 from keelmark.store.anchor_choice import open_anchors
 from keelmark.store.anchor_memory import AnchorMemory
 from keelmark.store.log import SignedHead, StoreLog
+from keelmark.store.secrets.memory import known_secrets, survey_session
 from keelmark.store.segments import written_for
 from keelmark.store.store import Session, Store
 from keelmark.store.strays import strays_in
-from keelmark.verify.anchors import Anchoring
+from keelmark.store.tracking import Track, untracked
 from keelmark.verify.bundle_anchors import sealer_keys
-from keelmark.verify.completeness import Completeness
 from keelmark.verify.erasures import check_erasures
-from keelmark.verify.examine import Examination, Examine
+from keelmark.verify.examine import Examine
 from keelmark.verify.findings import Finding
 from keelmark.verify.result import Result
 from keelmark.verify.trust import Trust
@@ -60,7 +60,7 @@ class StoreCheck:
         """For `repair`: check each ledger only against itself, taking its erasures as they stand."""
         self.log.origins, self.heads, self.log_error, self._is_written_off = [], {}, None, True
 
-    def check(self, session: Session, examine: Examine = Examination) -> Result:
+    def check(self, session: Session, examine: Examine = registry.examine) -> Result:
         """`examine` is called again if a newer head calls for a second try."""
         result = self._check(session, examine)
         while result.intact is False and self._has_newer_head(session):
@@ -68,6 +68,13 @@ class StoreCheck:
         if any(gap.seq is not None for gap in result.gaps):
             result.gaps = _masked_gaps(session, result.gaps)
         return result
+
+    def check_all(self, track: Track = untracked) -> list[Result]:
+        """Check every session, and the store itself. The store is looked through for secrets only once."""
+        with ExitStack() as cleanup:
+            with suppress(KeelmarkError, OSError):  # A mistake in the user's rules must not stop the verdicts.
+                cleanup.enter_context(known_secrets(self._store))
+            return [self.check(session) for session in track(self.begun(), "Verifying")] + self.check_store()
 
     def _has_newer_head(self, session: Session) -> bool:
         """An erasure that ran beside the check may have been signed after the log was read."""
@@ -93,7 +100,7 @@ class StoreCheck:
             exam = examine(session.id)
             with checking(result, "records"):
                 try:
-                    found = self._run(exam, session, [each.head for each in signed], anchoring)
+                    found = exam.run(session.lines, [each.head for each in signed])
                 finally:
                     result.source = exam.reader.source_name
                 covered = exam.chain.tree.size if self._is_written_off else signed[-1].head.size if signed else 0
@@ -103,17 +110,13 @@ class StoreCheck:
                 reason = f"{count_of(waiting, 'event')} could not be appended yet. Run `keelmark sync`."
                 found.gaps.append(Finding("events_spooled", reason))
             grade(result, exam, found, handovers, signed[-1].head.size if signed else 0)
-            anchoring.judge(result)
+            anchoring.judge(result, exam.times)
             result.signer = str(signer) if signer else None
             # Trust passes from an old key to a new one, so later handovers say nothing of this signer.
             earlier = handovers[: next((n + 1 for n, h in enumerate(handovers) if str(h.new) == result.signer), 0)]
             cosigners = anchoring.cosigners(signer, signed[-1].head.size) if signer else set()
             vouch(result, self._trust, signer, cosigners, earlier, self._min_grade)
         return result
-
-    def _run(self, exam: Examination, session: Session, heads: list[Head], anchoring: Anchoring) -> Completeness:
-        """The pass over the records. Whoever follows a growing session goes on with an earlier one."""
-        return exam.run(anchoring.watch(session.lines), heads)
 
     def _signed_heads(self, result: Result, session: bytes) -> list[SignedHead]:
         with checking(result, "log"):
@@ -154,8 +157,6 @@ class StoreCheck:
 
 def _masked_gaps(session: Session, gaps: list[Finding]) -> list[Finding]:
     """A reason may quote its record, such as an error's words."""
-    from keelmark.store.secrets.memory import survey_session
-
     try:
         masker = survey_session(session).masker
     except (KeelmarkError, OSError) as error:  # A mistake in the user's rules must not stop the verdict.

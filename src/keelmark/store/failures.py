@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import os
 import sys
+import traceback
 from contextlib import suppress
 
 from keelmark.proof.errors import KeelmarkError, explain
+from keelmark.verify.wording import printable
 
 
 def describe(error: BaseException) -> str:
@@ -28,11 +30,7 @@ def describe(error: BaseException) -> str:
 
 def report_failure(error: BaseException) -> None:
     """Never raises: Python would then exit with 1, which means "tampered"."""
-    from keelmark.verify.wording import printable
-
     with suppress(OSError, ValueError):
         if os.environ.get("KEELMARK_DEBUG") and not isinstance(error, (KeelmarkError, OSError)):
-            import traceback
-
             traceback.print_tb(error.__traceback__)
         print(f"Error: {printable(describe(error))}", file=sys.stderr, flush=True)

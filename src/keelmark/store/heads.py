@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from contextlib import suppress
+from functools import partial
 from itertools import islice
 
 from keelmark.proof.chain import Chain, follow_heads
@@ -16,6 +17,7 @@ from keelmark.proof.spelling import HASH_BYTES
 from keelmark.store.failures import describe
 from keelmark.store.layout import LIVE_FILE, write_file
 from keelmark.store.log import SignedHead, StoreLog
+from keelmark.store.pool import parallel_map
 from keelmark.store.secrets.cover import cover_turn
 from keelmark.store.secrets.memory import Memory
 from keelmark.store.side_by_side import side_by_side
@@ -26,42 +28,21 @@ MIN_CACHED_RECORDS = 200  # Below this, reading the whole ledger is as quick, an
 
 
 def add_heads(
-    store: Store,
-    sessions: Iterable[Session],
-    covered: int | None = None,
-    *,
-    on_all_cores: bool = False,
-    hurried: bool = False,
+    store: Store, sessions: Iterable[Session], covered: int | None = None, *, hurried: bool = False
 ) -> dict[str, Exception]:
     """Sign what is new in each session, under one checkpoint. Returns, by id, why any was refused.
 
     A caller that holds one session's masking lock, and has made its copies, passes the size that they cover.
-    `on_all_cores` may fork, so it is only for keelmark's own processes. An agent's own process is `hurried`: it reads
-    only a little of other sessions for their secrets.
+    An agent's own process is `hurried`: it reads only a little of other sessions for their secrets.
     """
     refused: dict[str, Exception] = {}
-
-    def propose(work: tuple[Session, Head | None]) -> Head | Exception | None:
-        try:
-            return _next_head(*work, covered, memory)
-        except BadRecordError as error:  # Which cannot be pickled.
-            return TamperedError(str(error))
-        except (KeelmarkError, OSError) as error:
-            return error
-        except Exception as error:  # One session must not stop the signing of the others.
-            return KeelmarkError(describe(error))
-
-    each: Callable[..., Iterable[Head | Exception | None]] = map
-    if on_all_cores:
-        from keelmark.store.workers import shared_map
-
-        each = shared_map
     while True:
         log, proposed = StoreLog(store), []
         lasts = ((session, _head_of(log.last_head(session.hash))) for session in sessions)
         behind = [(session, last) for session, last in lasts if not _is_signed(session, last, covered)]
-        memory = _memory_for(store, behind, on_all_cores, hurried) if behind and covered is None else None
-        for (session, last), head in zip(behind, each(propose, behind), strict=True):
+        memory = _memory_for(store, behind, hurried) if behind and covered is None else None
+        proposals = parallel_map(partial(_propose, covered, memory), behind)
+        for (session, last), head in zip(behind, proposals, strict=True):
             if isinstance(head, Exception):
                 refused[session.id] = head
             elif head:
@@ -116,13 +97,24 @@ def _is_signed(session: Session, last: Head | None, covered: int | None) -> bool
     return False
 
 
-def _memory_for(store: Store, behind: list[tuple[Session, Head | None]], on_all_cores: bool, hurried: bool) -> Memory:
+def _memory_for(store: Store, behind: list[tuple[Session, Head | None]], hurried: bool) -> Memory:
     """All of the sessions are read before any gets its copies, since one may give away what another holds."""
     memory = Memory(store, to_sign=True, hurried=hurried)
-    memory.on_all_cores = on_all_cores
     memory.learn(session.folder.name for session, _ in behind)
     memory.search(session.folder.name for session, last in behind if last is None)
     return memory
+
+
+def _propose(covered: int | None, memory: Memory | None, work: tuple[Session, Head | None]) -> Head | Exception | None:
+    """A failure is returned, since one session must not stop the signing of the others."""
+    try:
+        return _next_head(*work, covered, memory)
+    except BadRecordError as error:  # Which cannot be pickled.
+        return TamperedError(str(error))
+    except (KeelmarkError, OSError) as error:
+        return error
+    except Exception as error:
+        return KeelmarkError(describe(error))
 
 
 def _next_head(session: Session, last: Head | None, covered: int | None, memory: Memory | None) -> Head | None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections import deque
 from contextlib import suppress
+from difflib import SequenceMatcher
 
 from keelmark.events.bookkeeping import OWN_SOURCE
 from keelmark.events.event import text_field
@@ -75,8 +76,6 @@ def _not_a_session(path: str) -> str:
 
 
 def _nearest(name: str, ids: list[str]) -> str:
-    from difflib import SequenceMatcher
-
     return max(ids, key=lambda each: SequenceMatcher(None, name[:100], each[: min(len(name) + 2, 100)]).ratio())
 
 

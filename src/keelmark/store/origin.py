@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeVar
+from typing import TypeVar
 
 from keelmark.proof.checkpoint import Checkpoint, TlogProof
 from keelmark.proof.errors import TamperedError
@@ -20,9 +20,7 @@ from keelmark.proof.spelling import HASH_BYTES
 from keelmark.store.anchors import AnchorFolder
 from keelmark.store.clock import note_signing
 from keelmark.store.layout import write_at, write_file
-
-if TYPE_CHECKING:
-    from keelmark.store.signer import Signer
+from keelmark.store.signer import Signer
 
 Proof = TypeVar("Proof")
 
@@ -76,8 +74,6 @@ class Origin:
         return handover
 
     def signer(self) -> Signer:
-        from keelmark.store.signer import Signer  # Slow to import, and readers never sign.
-
         return Signer.load(self.folder / "key", self.key)
 
     def entries(self) -> list[bytes]:

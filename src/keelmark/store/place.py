@@ -5,10 +5,12 @@ Whatever stands at the same path on the same machine is the store itself, so an 
 
 from __future__ import annotations
 
+import ctypes
 import os
 import sys
 from contextlib import suppress
 from functools import cache
+from hashlib import sha256
 from pathlib import Path
 from typing import NamedTuple
 
@@ -86,12 +88,8 @@ def _holds_another_store(path: str, here: Place) -> bool:
 @cache
 def _machine_id() -> str:
     """Hashed, since a system's own id is not to be passed on."""
-    from hashlib import sha256
-
     found = b""
     if sys.platform == "darwin":
-        import ctypes
-
         uuid, wait = ctypes.create_string_buffer(16), (ctypes.c_long * 2)(5, 0)
         found = b"" if ctypes.CDLL(None).gethostuuid(uuid, wait) else uuid.raw
     else:

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from itertools import chain, islice
 from pathlib import Path
 from typing import NamedTuple
 
 from keelmark.events.bookkeeping import ERASURE_KIND, ERASURE_REASONS, OWN_SOURCE
+from keelmark.events.source import SessionReader
 from keelmark.proof.chain import Chain
 from keelmark.proof.errors import BadRecordError, KeelmarkError, TamperedError, UnreadableError
 from keelmark.proof.head import Head
@@ -27,7 +28,6 @@ from keelmark.store.log import StoreLog
 from keelmark.store.segments import list_segments, segment_lines, whole_lines
 from keelmark.store.store import Session, Store, now
 from keelmark.verify.api import trust_if_readable
-from keelmark.verify.completeness import Completeness
 from keelmark.verify.erasures import is_erasure
 from keelmark.verify.examine import Examination
 
@@ -50,13 +50,9 @@ class RepairPlan(NamedTuple):
     new_key_reason: str  # Empty if the store can keep its key.
 
 
-class _IntegrityOnly(Examination):
+def _integrity_only(session_id: str) -> Examination:
     """What a record says has no bearing on whether it is damaged, so no source need read it."""
-
-    def read(self, records: Iterable[Record]) -> Completeness:
-        for record in records:
-            record.parse_body()
-        return super().read(())
+    return Examination(SessionReader(session_id, {}))
 
 
 def plan_repair(store: Store, *, restored_backup: bool = False) -> RepairPlan:
@@ -75,7 +71,7 @@ def plan_repair(store: Store, *, restored_backup: bool = False) -> RepairPlan:
             )
     damages = [Damage(lost, None, "its folder is gone", 0, check.heads[lost][-1].head.size) for lost in check.missing()]
     for session in check.ledgers:
-        result = check.check(session, _IntegrityOnly)
+        result = check.check(session, _integrity_only)
         if any(each.name == "anchors" and not each.ok for each in result.checks):  # The records are not at fault.
             raise TamperedError(result.failure)
         if result.intact is False:

@@ -7,10 +7,13 @@ from pathlib import Path
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
+from keelmark.fast_signatures import use_fast_signatures
 from keelmark.proof.errors import TamperedError, UnreadableError
 from keelmark.proof.note import ED25519_KEY, Key, Note
 from keelmark.proof.spelling import parse_base64, to_base64
 from keelmark.store.layout import write_file
+
+use_fast_signatures()  # A store has a signature to check for each anchor, and the library is loaded here anyway.
 
 
 class Signer:

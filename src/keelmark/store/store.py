@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import time
 from collections.abc import Iterator
 from contextlib import suppress
@@ -14,18 +15,22 @@ from zlib import crc32
 from keelmark.folders import store_folder
 from keelmark.proof.errors import UnreadableError
 from keelmark.proof.head import session_hash
-from keelmark.proof.line import format_time
+from keelmark.proof.line import format_time, seq_of
 from keelmark.store.append import Appender
 from keelmark.store.full_disk import MARK_FILE, open_mark
 from keelmark.store.layout import ID_FILE, folder_name, is_folder_name, is_spooled, make_folders, note_error, write_file
 from keelmark.store.lock import FileLock
-from keelmark.store.segments import last_line, read_lines, seq_of, written_for
+from keelmark.store.segments import last_line, read_lines, written_for
 
 FORMAT_LINE = b"keelmark store v1\n"
 INDEX_FOLDER = "index"  # All that is derived and spans sessions.
 SEARCH_PARTS = [f"search-{number:02}" for number in range(16)]  # Files there. An erasure spares all but its own.
 POLICY_LEDGER = "keelmark-policy"
 WORK_PATIENCE = 600  # Seconds. Another process may be importing a very large transcript.
+
+# Nobody gives a copy such a name, so listing a large store need not open these folders.
+_GENERATED_ID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}|@?[0-9a-f]{24,}|mcp-[0-9a-f]{12}")
+_own_folders: set[str] = set()  # Those that this process has found to be no copies.
 
 
 def search_part(folder: str) -> str:
@@ -102,15 +107,19 @@ class Store:
             return []
         with os.scandir(self.sessions_folder) as entries:
             names = sorted(entry.name for entry in entries if is_folder_name(entry.name) and entry.is_dir())
-        found, stems = [], list[str]()
-        for name in names:  # `NAME-laptop` could be a session's id too, so its first record decides.
-            while stems and not name.startswith(stems[-1]):
-                stems.pop()
-            originals = [session_hash(stem) for stem in stems if name[len(stem)] in "-_"]
-            if name != POLICY_LEDGER and not (originals and written_for(self.sessions_folder / name) in originals):
-                found.append(name)
-            stems.append(name)
-        return found
+        # A copy may have a name that could be a session's id, such as `backup`, so its first record decides.
+        owners = {name: self._other_owner(name) for name in names if not _GENERATED_ID.fullmatch(name)}
+        present = {self.session_in(name).hash for name in names} if any(owners.values()) else set()
+        return [name for name in names if name != POLICY_LEDGER and owners.get(name) not in present]
+
+    def _other_owner(self, name: str) -> bytes:
+        """The hash of the session that a folder's records were written for, unless that is the folder's own."""
+        if (path := f"{self.sessions_folder}/{name}") in _own_folders:
+            return b""
+        if (owner := written_for(Path(path))) != session_hash(name):
+            return owner
+        _own_folders.add(path)
+        return b""
 
     def sessions(self) -> list[Session]:
         return sorted(map(self.session_in, self.folder_names()), key=lambda session: session.id)

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable
 from pathlib import Path
 
+from keelmark.files import read_small
 from keelmark.proof.note import COSIGNER_KEY, Key
 from keelmark.proof.policy import Policy
 from keelmark.store.layout import make_folders, write_file
 from keelmark.store.lock import FileLock
-from keelmark.store.small_file import read_small
 from keelmark.verify.api import user_trust_file
 from keelmark.verify.wording import printable
 

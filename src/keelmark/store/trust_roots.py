@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ssl
 from hashlib import sha256
 from pathlib import Path
 from typing import NamedTuple
@@ -28,8 +29,6 @@ class Root(NamedTuple):
 def read_roots(path: str) -> list[Root]:
     data = read_trust_file(path)
     if not data.removeprefix(b"\xef\xbb\xbf").lstrip().startswith(b"{"):
-        import ssl  # Slow to import.
-
         return [
             Root("authority", each.name, sha256(each.data).hexdigest(), ssl.DER_cert_to_PEM_cert(each.data).encode())
             for each in read_certificates(path)

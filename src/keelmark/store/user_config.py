@@ -5,17 +5,20 @@ They are kept outside the store, so that a store copied from someone else cannot
 
 from __future__ import annotations
 
+import tomllib
 from collections.abc import Container, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import tomlkit
+
+from keelmark.files import read_small
 from keelmark.folders import config_path
 from keelmark.proof.errors import UnreadableError
 from keelmark.store.layout import make_folders, write_file
 from keelmark.store.lock import FileLock
 from keelmark.store.place import names_of
-from keelmark.store.small_file import read_small
 from keelmark.store.store import Store
 
 
@@ -33,8 +36,6 @@ def read_settings(store: Store) -> dict[str, dict[str, Any]]:
     """The store's tables by name, such as `anchor`."""
     if not config_file().exists():
         return {}
-    import tomllib  # Most users have no config file, and every new head comes through here.
-
     with _parsing():
         stores = tomllib.loads(read_small(config_file()).decode("utf-8-sig")).get("stores", {})
         tables = stores.get(_name_in(stores, store), {})
@@ -47,8 +48,6 @@ def edit_settings(store: Store, name: str) -> Iterator[dict[str, Any]]:
 
     The file is readable by its owner alone, so a table may hold a token.
     """
-    import tomlkit
-
     path = config_file().resolve()
     make_folders(str(path.parent))
     with FileLock(f"{path}.lock", 30):

@@ -46,8 +46,7 @@ def command(name: str | None, everything: bool, reason: str, release: bool, hold
         say(f"{'Released' if release else 'Placed'} the hold {hold_id} on {what}.", err=as_json)
     if holds := Policy.load(store).holds:
         with known_secrets(store) as known:
-            known.look()
-            holds = known.masker_of(known.register.values).value(holds)
+            holds = known.masker_for_store().value(holds)
     if as_json:
         print_json(holds)
     elif holds:

@@ -8,8 +8,9 @@ from itertools import islice
 from typing import Generic, TypeVar
 
 from keelmark.events.event import Sighting, text_field
-from keelmark.events.reader import SessionReader
+from keelmark.events.source import SessionReader
 from keelmark.events.timeline import read_events
+from keelmark.formats.registry import SOURCES
 from keelmark.proof.errors import KeelmarkError
 from keelmark.proof.record import Record
 from keelmark.store.erasure.outcome import Outcome
@@ -31,7 +32,7 @@ class _Ties:
         self.children: set[str] = set()  # Only an SDK's session names its own.
         self.rows: set[str] = set()
         self.has_transcript = False
-        reader = SessionReader(session.id)
+        reader = SessionReader(session.id, SOURCES)
         records = (each for each in read_originals(session) if each.kind != "hook" and not each.withheld)
         with suppress(KeelmarkError, OSError):  # As far as it can be read.
             for record in islice(records, limit):
@@ -95,7 +96,7 @@ class Kin(Generic[Held]):
         rows = {name for record in read_originals(session) if record.seq in taken for name in row_ids(record)}
         texts = frozenset(
             text
-            for event in read_events(session.id, read_originals(session))
+            for event in read_events(session.id, read_originals(session), SOURCES)
             if not taken.isdisjoint(event.records) and not (is_whole and "inherited_from" in event.data)
             for text in content_of(event)
         )

@@ -8,6 +8,7 @@ import shutil
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from hashlib import sha256
 from pathlib import Path
 
 from keelmark.masking.masker import Masker
@@ -17,7 +18,7 @@ from keelmark.store.erasure.plan import Plan, Request, masker_for
 from keelmark.store.layout import ERRORS_FILE, SPOOL_PREFIX, sync_folder, write_file
 from keelmark.store.repair import QUARANTINE_FOLDER
 from keelmark.store.segments import segment_lines, write_segment
-from keelmark.store.store import INDEX_FOLDER, SEARCH_PARTS, Session, Store, search_part
+from keelmark.store.store import INDEX_FOLDER, Session, Store
 
 _STALE_SECONDS = 60
 _OWN_NAME = re.compile(r"jsonl|zst|sqlite|cache|kept|spool-|erasing|lock|\.tmp|^id\b")  # Or a copy's.
@@ -41,9 +42,10 @@ def delete_derived(session: Session) -> None:
     _remove(session.folder / QUARANTINE_FOLDER)
     index = session.store.path / INDEX_FOLDER
     if index.is_dir():
-        spared = set(SEARCH_PARTS) - {search_part(session.folder.name)}  # They never held anything of this session.
+        digest = sha256(os.fsencode(session.folder.name)).hexdigest()
         for path in index.iterdir():
-            if path.stem not in spared:
+            # A file named NAME@PREFIX holds only the sessions whose folder's SHA-256 starts with PREFIX.
+            if digest.startswith(path.stem.partition("@")[2]):
                 _remove(path)
         sync_folder(str(index))
 

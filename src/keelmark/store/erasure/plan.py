@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from keelmark.events.bookkeeping import ERASURE_KIND
 from keelmark.events.timeline import read_events
+from keelmark.formats.registry import SOURCES
 from keelmark.masking.masker import MIN_CHOSEN_CHARS, Masker
 from keelmark.proof.chain import Chain, follow_heads
 from keelmark.proof.errors import KeelmarkError
@@ -106,7 +107,7 @@ class Plan:
             return None
         if only and only.ranges[-1][0] >= size:
             raise KeelmarkError(f"the session's records go from 0 to {size - 1}; `keelmark show` lists them")
-        events = read_events(session.id, StandIns(session.lines, []).apply(self._noted_records()))
+        events = read_events(session.id, StandIns(session.lines, []).apply(self._noted_records()), SOURCES)
         if request.inherited:
             return Selection.inherited(events, lambda: read_originals(session), request.inherited)
         read = (lambda: ()) if request.values else (lambda: read_originals(session))  # Echoes lose only the value.

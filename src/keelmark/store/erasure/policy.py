@@ -18,6 +18,7 @@ from keelmark.events.event import Json
 from keelmark.proof.chain import Chain, follow_heads
 from keelmark.proof.errors import KeelmarkError, TamperedError
 from keelmark.proof.line import encode_payload, format_time
+from keelmark.store.heads import add_head
 from keelmark.store.lock import FileLock
 from keelmark.store.log import StoreLog
 from keelmark.store.store import WORK_PATIENCE, Store
@@ -151,8 +152,6 @@ def login_name() -> str:
 
 
 def _record(store: Store, kind: str, fields: Json) -> None:
-    from keelmark.store.heads import add_head  # Reading the policy needs nothing that signing does.
-
     fields["by"] = login_name()
     ledger = store.policy_ledger()
     appender = ledger.appender(OWN_SOURCE)

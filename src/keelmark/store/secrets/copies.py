@@ -64,7 +64,7 @@ class Copies:
         size = 0
         for count, record in enumerate(records_at(self._session, missing), 1):
             original = self.wanted[record.seq]
-            stamp = b'%b,"copy_of":%d' % (build_stamp(now(), OWN_SOURCE, kind), original)
+            stamp = build_stamp(now(), OWN_SOURCE, kind, copy_of=original)
             batch[original] = appender.entry_of(
                 stamp, self._survey.masked_body(record, record.seq, os.urandom(SALT_BYTES))
             )

@@ -15,16 +15,17 @@ from itertools import islice
 from typing import TypeVar
 from zlib import crc32
 
+from keelmark.files import file_stamp
 from keelmark.masking.masker import Masker
 from keelmark.masking.settings import Settings, load_settings, settings_stamp
 from keelmark.proof.errors import KeelmarkError, TamperedError, UnreadableError
+from keelmark.proof.line import header_of, seq_of
 from keelmark.store.layout import LIVE_FILE, SEGMENT_SUFFIX
+from keelmark.store.pool import parallel_map
 from keelmark.store.secrets.register import Notes, Register, Values, read_kept
 from keelmark.store.secrets.survey import Survey
-from keelmark.store.segments import last_line, seq_of
-from keelmark.store.stamps import file_stamp
+from keelmark.store.segments import last_line
 from keelmark.store.store import POLICY_LEDGER, Session, Store
-from keelmark.store.workers import shared_map
 
 HURRIED_BYTES = 4 << 20  # Of other sessions' files, which is all that is read inside an agent's own process.
 
@@ -32,15 +33,13 @@ _NEWEST_VALUES = 128
 _LEAST_BYTES = 16 << 10  # What it costs to open a session at all.
 _PACKING = 8  # A segment holds about so many times its size.
 
-Outcome = TypeVar("Outcome")
+Answer = TypeVar("Answer")
 
 _in_use: ContextVar[Memory | None] = ContextVar("memory", default=None)
 
 
 class Memory:
-    """With `to_sign`, neither a mistake in the user's rules nor a damaged file raises."""
-
-    on_all_cores = False  # That may fork, so it is only for keelmark's own processes.
+    """The secrets of a whole store. With `to_sign`, neither a mistake in the user's rules nor a damaged file raises."""
 
     def __init__(self, store: Store, *, to_sign: bool = False, hurried: bool = False) -> None:
         self.store, self._to_sign, self._hurried = store, to_sign, hurried
@@ -55,6 +54,19 @@ class Memory:
                 raise
             store.note_error(str(error))
             self.register = Register(store, None)
+
+    def __getstate__(self) -> dict[str, object]:
+        """A worker makes its own searchers."""
+        return vars(self) | {"_searchers": {}}
+
+    @contextmanager
+    def in_use(self) -> Iterator[None]:
+        """Inside this, `known_secrets` gives this very object."""
+        token = _in_use.set(self)
+        try:
+            yield
+        finally:
+            _in_use.reset(token)
 
     def notes_on(self, session: Session, since: int = 0) -> Notes:
         """Its records from `since` on have been searched for every value that was recorded before them."""
@@ -72,9 +84,13 @@ class Memory:
         """It knows the values that the session holds, and no others."""
         return self.masker_of(notes.given | {value: self.register.values[value] for value in sorted(notes.held)})
 
+    def masker_for_store(self) -> Masker:
+        """It knows every value, for text that belongs to no one session."""
+        self.look()
+        return self.masker_of(self.register.values)
+
     def marks(self) -> dict[str, str]:
-        """By folder, for each session with anything to hide: text that differs whenever that does. It may fork."""
-        self.on_all_cores = True
+        """By folder, for each session with anything to hide: text that differs whenever that does."""
         self.search(self._names())
         return {name: self.mark(notes) for name, notes in self.register.notes.items() if notes.holders}
 
@@ -104,25 +120,22 @@ class Memory:
         wanted = {name: each for name in names if name in notes and (each := self._unsought(notes[name], 0))}
         # Making a searcher costs more than looking for a few values again.
         newer = max((each for each in wanted.values() if each.start), key=len, default=range(0))
-
-        def searched(session: Session) -> Notes:
-            name = session.folder.name
-            return self._searched(session, notes[name], newer if wanted[name].start else wanted[name], 0)
-
-        for name, found in self._each(searched, list(wanted)):
+        ranges = {name: newer if each.start else each for name, each in wanted.items()}
+        for name, found in self._each(partial(self._searched_whole, ranges), list(wanted)):
             self.register.note(name, found)
 
     def _names(self) -> list[str]:
-        return self.store.folder_names() + [POLICY_LEDGER] * self.store.policy_ledger().folder.is_dir()
+        return self.store.folder_names() + ([POLICY_LEDGER] if self.store.policy_ledger().folder.is_dir() else [])
 
-    def _each(self, work: Callable[[Session], Outcome], names: Sequence[str]) -> Iterator[tuple[str, Outcome]]:
-        def attempt(name: str) -> Outcome | None:
-            with suppress(KeelmarkError, OSError):  # Whoever opens that session is told.
-                return work(self.store.session_in(name))
-            return None
-
-        outcomes = shared_map(attempt, names) if self.on_all_cores else map(attempt, names)
+    def _each(self, work: Callable[[Session], Answer], names: Sequence[str]) -> Iterator[tuple[str, Answer]]:
+        attempt = partial(self._attempt, work)
+        outcomes = map(attempt, names) if self._hurried else parallel_map(attempt, names)
         return ((name, outcome) for name, outcome in zip(names, outcomes, strict=True) if outcome)
+
+    def _attempt(self, work: Callable[[Session], Answer], name: str) -> Answer | None:
+        with suppress(KeelmarkError, OSError):  # Whoever opens that session is told.
+            return work(self.store.session_in(name))
+        return None
 
     def _stamp(self, name: str) -> str:
         return file_stamp(f"{self.store.sessions_folder}/{name}/{LIVE_FILE}")
@@ -197,6 +210,10 @@ class Memory:
         searcher.recall(dict(values[settled:]))
         return searcher
 
+    def _searched_whole(self, wanted: dict[str, range], session: Session) -> Notes:
+        name = session.folder.name
+        return self._searched(session, self.register.notes[name], wanted[name], 0)
+
     def _searched(self, session: Session, notes: Notes, wanted: range, since: int) -> Notes:
         if wanted not in self._searchers:
             self._searchers = {each: masker for each, masker in self._searchers.items() if each.stop == wanted.stop}
@@ -219,8 +236,7 @@ def header_checksum(session: Session, seq: int) -> int:
         line = b""
         with suppress(TamperedError):
             line = next(session.lines(seq), b"")
-    before, _, rest = line[:512].partition(b'"digest":"')
-    return crc32(before + rest[:64])
+    return crc32(header_of(line))
 
 
 @contextmanager
@@ -230,11 +246,8 @@ def known_secrets(store: Store) -> Iterator[Memory]:
     if memory and memory.store.path == store.path:
         yield memory
         return
-    token = _in_use.set(memory := Memory(store))
-    try:
+    with (memory := Memory(store)).in_use():
         yield memory
-    finally:
-        _in_use.reset(token)
     memory.register.save()
 
 

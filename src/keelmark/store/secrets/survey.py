@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
@@ -18,16 +17,13 @@ from keelmark.masking.span import MAX_VALUE_BYTES, Span
 from keelmark.masking.strings import strings_in
 from keelmark.proof.errors import KeelmarkError, TamperedError
 from keelmark.proof.line import build_body, encode_payload
-from keelmark.proof.record import Record, is_withheld
+from keelmark.proof.record import Record, is_copy, is_withheld, kind_of
 from keelmark.verify.erasures import is_erasure
 
 Lines = Callable[[], Iterable[bytes]]
 
 UNSEARCHABLE = "unsearchable record"  # Of a span over a whole payload, in which nothing could be looked for.
 
-_HEADER_BYTES = 160  # Reaches past the kind and `copy_of`.
-_IS_COPY_OR_FILE = re.compile(rb',"kind":"(?:file"|[^"]*","copy_of")').search
-_MAY_BE_UNSEARCHABLE = re.compile(rb',"kind":"(?:llm\.response|gap)"').search
 _SEAM_BYTES = 2 * MAX_VALUE_BYTES
 
 
@@ -37,7 +33,12 @@ def stored_payload(record: Record) -> bytes:
 
 
 def _may_be_unsearchable(line: bytes) -> bool:
-    return bool(_MAY_BE_UNSEARCHABLE(line, 0, _HEADER_BYTES))
+    return kind_of(line) in ("llm.response", "gap")
+
+
+def _needs_context(line: bytes) -> bool:
+    """Whether it matters together with another record: a copy with its original, or a file's piece with the next."""
+    return is_copy(line) or kind_of(line) == "file"
 
 
 class Seam(NamedTuple):
@@ -90,10 +91,10 @@ class Survey:
     def has_masking(self) -> bool:
         return bool(self.masker.values or self.holders)
 
-    def extend(self, lines: list[bytes]) -> bool:
+    def extend(self, lines: list[bytes], held: dict[bytes, str] | None = None) -> bool:
         """Cover the next records too. False if they could change how earlier ones are masked, or withhold any."""
         masker = Masker()  # Its own, for others may be masking with this survey's.
-        masker.recall(self.masker.values | self.present_values())
+        masker.recall(self.masker.values | (self.present_values() if held is None else held))
         more = Survey(masker, lambda: lines, self.size).learn()
         if more.withheld or more.starts_midway or masker.values.keys() != self.masker.values.keys():
             return False
@@ -187,15 +188,13 @@ class Survey:
             for seq, line in enumerate(lines, self._start):
                 read = seq + 1
                 self.bytes_read += len(line)
-                self.has_originals = self.has_originals or b'"copy_of"' not in line[:_HEADER_BYTES]
-                if line.endswith(b'"}\n') and b',"withheld":"' in line[-24:] and is_withheld(line):
+                self.has_originals = self.has_originals or not is_copy(line)
+                if is_withheld(line):
                     self.withheld.add(seq)
                     if _may_be_unsearchable(line):
                         with suppress(KeelmarkError):
                             self._withheld_headers[seq] = Record(line, seq)
-                elif (
-                    seq in self.holders or _IS_COPY_OR_FILE(line, 0, _HEADER_BYTES) or (is_suspect and is_suspect(line))
-                ):
+                elif seq in self.holders or _needs_context(line) or (is_suspect and is_suspect(line)):
                     yield seq, line
         if not self._has_size:
             self.size, self._has_size = read, True
