@@ -19,6 +19,8 @@ from keelmark.verify.standalone import VERIFIER_VERSION, run_verifier
 
 _SOURCE = Path(__file__).parents[2]
 _PACKAGES = ("proof", "events", "agents", "verify")
+# These only write, but would be kept, because other things that are needed have attributes of the same names.
+_FOR_WRITING = {"Checkpoint.text", "Custody.text", "Handover.text", "Manifest.text", "TlogProof.encode"}
 _DEFINITION = re.compile(r"(?:class|def) (\w+)")
 
 
@@ -110,8 +112,12 @@ class _Selection:
             self._waiting.append((module, node.body[0]))  # So that no class is left empty.
             for member in node.body[1:]:
                 name = member.name if isinstance(member, ast.FunctionDef) else ""
-                is_needed = not name or name.startswith("__") or name in self._attributes
-                (self._waiting if is_needed else self._unused_methods[name]).append((module, member))
+                if f"{node.name}.{name}" in _FOR_WRITING:
+                    continue
+                if not name or name.startswith("__") or name in self._attributes:
+                    self._waiting.append((module, member))
+                else:
+                    self._unused_methods[name].append((module, member))
         for each in (each for part in parts for each in ast.walk(part)):
             if isinstance(each, ast.Name):
                 self._need(module, each.id)
@@ -154,8 +160,8 @@ def generate_verifier() -> bytes:
     opening_lines = frame.partition("{program}")[0].count("\n") + len(modules) - 1
     program, contents = selection.imports(), []
     for module in modules:
-        program += ["", "", f"# {f' {module.title} ':=^118}", ""]
-        contents.append(f"# {opening_lines + len(program) - 1:>5}  {module.title:<27} {module.summary}")
+        program += ["", "", f"# {f' {module.title} ':=^118}"]
+        contents.append(f"# {opening_lines + len(program):>5}  {module.title:<27} {module.summary}")
         program += module.kept_source().split("\n")
     numbered = enumerate(map(_DEFINITION.match, program), opening_lines + 1)
     return frame.format(

@@ -1,7 +1,7 @@
-"""Builds record lines (docs/format.md), and holds the JSON rules that writers and readers share.
+"""The limits on a record and its JSON, and how its line is built (docs/format.md).
 
-The hook runs this for every event. Importing `json` would cost more than starting Python,
-so it uses that package's C half directly. verify.py holds only the limits and the rules, and not that half.
+The hook runs this for every event. Importing `json` would cost more than starting Python, so it uses that package's
+C half directly. verify.py holds only the limits, and does without that half.
 """
 
 import time

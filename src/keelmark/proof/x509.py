@@ -1,4 +1,7 @@
-"""X.509 certificates: as much of RFC 5280 as it takes to tie a timestamp to a root. Revocation is not checked."""
+"""X.509 certificates: as much of RFC 5280 as it takes to tie a timestamp to a root.
+
+Revocation is not checked.
+"""
 
 from __future__ import annotations
 

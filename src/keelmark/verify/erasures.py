@@ -1,4 +1,7 @@
-"""Who erased what, and when. In a store, a body may be withheld only if a later, signed erasure record says so."""
+"""Says who erased what, and when.
+
+In a store, a body may be withheld only if a later, signed erasure record says so.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Words a result for a terminal. `keelmark verify` and the one-file verifier print exactly this."""
+"""Words a result for a terminal. `keelmark verify` and verify.py both print this."""
 
 from __future__ import annotations
 

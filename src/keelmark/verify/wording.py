@@ -1,4 +1,4 @@
-"""Words that every command and page shares. This module imports nothing, so that using them costs nothing."""
+"""Words that every command and page shares."""
 
 LIMITS_NOTICE = """\
 This shows that the record has not changed since it was signed, not that it is true. Whoever

@@ -67,7 +67,7 @@ def _verify_all(trust: Trust, min_grade: str | None, as_json: bool) -> int:
     store = open_store()
     store.require()
     check = StoreCheck(store, trust, min_grade)
-    results = [check.check(session) for session in track(check.begun(), "Verifying")] + check.check_store()
+    results = check.check_all(track)
     if as_json:
         print_json([result.to_json() for result in results])
     else:
