@@ -17,10 +17,10 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import (
 )
 
 from keelmark import Recorder
-from keelmark.export.checked import Checked
+from keelmark.export.subject import read_subject
 from keelmark.export.telemetry import otlp
 from keelmark.proof.errors import KeelmarkError
-from keelmark.session.evidence import StoredSession
+from keelmark.session import InStore
 from keelmark.store.store import Store
 from keelmark.verify.api import load_trust
 from support import ledgers
@@ -47,9 +47,9 @@ def attributes(span):
 
 
 def calls_of(session):
-    checked = Checked(StoredSession(session), load_trust())
-    endings = {call: (ending.data["output"], ending.data["error"]) for call, ending in checked.endings.items()}
-    calls = [event for event in checked.events if event.kind == "tool.call"]
+    subject = read_subject(InStore(session), load_trust())
+    calls = [event for event in subject.reading.events if event.kind == "tool.call"]
+    endings = {call: (call.result.data["output"], call.result.data["error"]) for call in calls if call.result}
     return [(*(call.data[name] for name in ("tool", "call_id", "input")), endings.get(call)) for call in calls]
 
 
@@ -89,10 +89,10 @@ def collector():
 
 def test_every_encoding_decodes_to_the_same_spans(store, monkeypatch):
     monkeypatch.setattr(otlp, "BATCH_BYTES", 4000)
-    checked = Checked(StoredSession(hostile(store)), load_trust())
-    lines = [from_json(line) for _, line in otlp.json_requests(checked)]
-    document = from_json(b"".join(block for _, block in otlp.json_document(checked)))
-    binary = ExportTraceServiceRequest.FromString(b"".join(block for _, block in otlp.protobuf_requests(checked)))
+    subject = read_subject(InStore(hostile(store)), load_trust())
+    lines = [from_json(line) for _, line in otlp.json_requests(subject)]
+    document = from_json(b"".join(block for _, block in otlp.json_document(subject)))
+    binary = ExportTraceServiceRequest.FromString(b"".join(block for _, block in otlp.protobuf_requests(subject)))
     assert len(lines) > 3 and spans_in(*lines) == spans_in(document) == spans_in(binary)
 
 

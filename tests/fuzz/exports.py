@@ -8,13 +8,13 @@ from fuzz.mutations import mutate_json
 from fuzz.sessions import entries_in, never_refused, scratch_store
 from opentelemetry.proto.trace.v1.trace_pb2 import TracesData
 
-from keelmark.export.checked import Checked
 from keelmark.export.report.compose import compose
 from keelmark.export.report.html import render_html
 from keelmark.export.report.pdf import render_pdf
+from keelmark.export.subject import read_subject
 from keelmark.export.telemetry.formats import encode
 from keelmark.proof.line import encode_payload
-from keelmark.session.evidence import StoredSession
+from keelmark.session import InStore
 from keelmark.store.heads import add_head
 from keelmark.verify.trust import Trust
 from support.planted import token
@@ -61,7 +61,7 @@ class Page(HTMLParser):
         assert self.open.pop() == tag
 
 
-def _checked(store, data):
+def _subject(store, data):
     session = store.session("fuzzed")
     rows = [*entries_in(data.replace(SECRET_PLACE.encode(), SECRET.encode()))]
     for source, kind, meta, payload in [*rows, ("sdk", "note", b"", f"GITHUB_TOKEN={SECRET}".encode())]:
@@ -69,7 +69,7 @@ def _checked(store, data):
         appender.append([appender.entry(kind, encode_payload(payload)[0], meta)], durable=False)
     if len(data) % 2:  # Then the secret is in masked copies too.
         add_head(session)
-    return Checked(StoredSession(session), Trust())
+    return read_subject(InStore(session), Trust())
 
 
 def _strict_json(line):
@@ -79,8 +79,8 @@ def _strict_json(line):
     return value
 
 
-def _check_nothing_is_lost(checked, records):
-    events, analysis = records[: len(checked.events)], checked.analysis
+def _check_nothing_is_lost(subject, records):
+    events, analysis = records[: len(subject.reading.events)], subject.analysis
     assert len(events) == len(analysis.events) == len(records) - len(analysis.incidents)
     assert sum(len(event["flows"]) for event in events) == len(analysis.flows())
     assert sum(len(event.get("flags", ())) for event in events) == len(analysis.flags)
@@ -88,19 +88,19 @@ def _check_nothing_is_lost(checked, records):
 
 def check_outputs(data):
     with scratch_store() as store, never_refused():
-        checked = _checked(store, data)
-        outputs = [render_html(compose(checked))]
+        subject = _subject(store, data)
+        outputs = [render_html(compose(subject))]
         Page(outputs[0].decode())
         for form in ("ecs", "ocsf", "otlp"):
-            outputs.append(b"".join(block for _, block in encode(checked, form)))
+            outputs.append(b"".join(block for _, block in encode(subject, form)))
             records = [_strict_json(line) for line in outputs[-1].decode().split("\n")[:-1]]
             if form == "ecs":
-                _check_nothing_is_lost(checked, [record["keelmark"] for record in records])
-        outputs.append(b"".join(block for _, block in encode(checked, "otlp", "protobuf")))
+                _check_nothing_is_lost(subject, [record["keelmark"] for record in records])
+        outputs.append(b"".join(block for _, block in encode(subject, "otlp", "protobuf")))
         TracesData.FromString(outputs[-1])
         assert not any(SECRET[4:14].lower().encode() in output.lower() for output in outputs)
 
 
 def check_pdf(data):
     with scratch_store() as store, never_refused():
-        assert render_pdf(compose(_checked(store, data))).content.startswith(b"%PDF")
+        assert render_pdf(compose(_subject(store, data))).content.startswith(b"%PDF")

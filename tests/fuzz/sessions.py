@@ -23,7 +23,7 @@ from keelmark.catalogue.investigation import analyse
 from keelmark.catalogue.phrases import describe_event, session_name
 from keelmark.catalogue.search import Filters, search
 from keelmark.export.bundle import seal
-from keelmark.export.checked import Checked
+from keelmark.export.subject import read_subject
 from keelmark.export.telemetry.formats import encode
 from keelmark.formats.sdk.deltas import Requests
 from keelmark.masking.masker import Masker
@@ -32,6 +32,7 @@ from keelmark.proof.errors import KeelmarkError
 from keelmark.proof.head import session_hash
 from keelmark.proof.line import build_stamp, encode_payload
 from keelmark.proof.record import Record, withhold
+from keelmark.session import InStore
 from keelmark.session.evidence import Evidence, Ledger, StoredSession
 from keelmark.store.check import StoreCheck
 from keelmark.store.secrets.survey import Survey
@@ -176,7 +177,7 @@ def check_stored(data):
         assert verify(store.path / "sealed.zip").intact
         assert not search(store, "the", Filters()).problems
         list_sessions(store)
-        Checked(StoredSession(session), Trust())
+        read_subject(InStore(session), Trust())
 
 
 def _model_calls(dialect):
@@ -242,7 +243,7 @@ def import_seeds():
 def packed_import_seeds():
     """Gzip, a wakeprint zip, and OTLP protobuf as we export it."""
     with scratch_store() as store:
-        blocks = encode(Checked(StoredSession(poisoned(store)), Trust()), "otlp", "protobuf")
+        blocks = encode(read_subject(InStore(poisoned(store)), Trust()), "otlp", "protobuf")
         trace = (FIXTURES / "wakeprint/refund/input/trace.jsonl").read_bytes()[:300]
         return [
             pack(store.path / "evidence.zip", [("events.jsonl", trace), ("manifest.json", b"{}")]).read_bytes(),

@@ -5,23 +5,20 @@ from __future__ import annotations
 from collections.abc import Iterable
 from itertools import groupby, pairwise
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import click
 
-from keelmark.catalogue.catalogue import level_of
+from keelmark.catalogue.investigation import Investigation, analyse
 from keelmark.catalogue.phrases import OUTCOMES, argument_name, one_line, unread_text
 from keelmark.cli.options import store_path
 from keelmark.cli.progress import track
 from keelmark.cli.terminal import line_width, say, shorten
 from keelmark.cli.unread import say_unread
 from keelmark.events.event import Json
-from keelmark.forensics.results import Place, describe
-
-if TYPE_CHECKING:
-    from keelmark.catalogue.investigation import Investigation
-    from keelmark.forensics.results import Risk
-    from keelmark.session.evidence import Evidence
+from keelmark.forensics.flags import load_rules
+from keelmark.forensics.results import Place, Risk, describe, level_of
+from keelmark.session import Location, read
+from keelmark.session.evidence import Evidence, open_evidence
 
 COLOURS = {"high": "red", "medium": "yellow"}
 
@@ -41,13 +38,14 @@ rules_option = click.option(
 )
 
 
-def open_analysis(target: str, follow: bool, rule_files: tuple[Path, ...] = ()) -> tuple[Evidence, Investigation]:
-    from keelmark.catalogue.investigation import analyse
-    from keelmark.forensics.flags import load_rules
-    from keelmark.session.evidence import open_evidence
-
+def open_analysis(target: str, follow: bool) -> tuple[Evidence, Investigation]:
     evidence = open_evidence(target, store_path())
-    return evidence, analyse(evidence, rules=load_rules(*rule_files), follow=follow, track=track)
+    return evidence, analyse(evidence, follow=follow, track=track)
+
+
+def analysis_at(location: Location, follow: bool, rule_files: tuple[Path, ...] = ()) -> Investigation:
+    rules = load_rules(*rule_files)
+    return analyse(read(location, only="unmasked"), rules=rules, follow=follow, track=track)
 
 
 def warn_of_damage(analysis: Investigation) -> int:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
@@ -11,7 +10,7 @@ from keelmark.proof.record import Record, withhold
 from keelmark.proof.seqs import Seqs
 from keelmark.store.secrets.cover import Cover
 from keelmark.verify.erasures import check_erasures, is_erasure
-from keelmark.verify.stand_ins import COPIES_MEMBER
+from keelmark.verify.stand_ins import COPIES_MEMBER, FirstHeads
 
 MAX_LISTED_BYTES = 16 << 20  # Past this, a verifier finds the copies among the records instead.
 
@@ -70,12 +69,7 @@ class Withholding:
 
     def first_heads(self, heads: Iterable[Head]) -> tuple[list[Head], int]:
         """The heads that show a copy to be as old as its original, and how many copies have none."""
-        by_size = {head.size: head for head in heads} if self.shown else {}
-        sizes, needed, statements = sorted(by_size), set(), 0
-        for original, copy in self.shown.items():
-            size = sizes[bisect_right(sizes, original)]
-            if copy < size and copy == self._first_copies[original]:
-                needed.add(size)
-            else:
-                statements += 1
-        return [by_size[size] for size in needed], statements
+        first_heads = FirstHeads(heads if self.shown else ())
+        firsts = ((original, copy) for original, copy in self.shown.items() if copy == self._first_copies[original])
+        covering = [head for original, copy in firsts if (head := first_heads.covering(original, copy))]
+        return list(set(covering)), len(self.shown) - len(covering)

@@ -9,7 +9,7 @@ from keelmark.forensics.graph import Graph, build_graph
 from keelmark.forensics.judge.incidents import find_incidents
 from keelmark.forensics.judge.leaks import Leaks, secrets_sent
 from keelmark.forensics.links import TracedSession
-from keelmark.forensics.results import Incident, Risk, worst
+from keelmark.forensics.results import Incident, Risk, level_of, worst
 from keelmark.forensics.values import Value
 
 _INCIDENT_POINTS = {"high": 70, "medium": 40, "low": 15}
@@ -29,8 +29,7 @@ class Analysis(TracedSession):
         points = sum(_INCIDENT_POINTS[incident.severity] for incident in self.incidents)
         points += sum({flag.rule: _FLAG_POINTS[flag.severity] for flag in self.flags}.values())
         score = min(points, 100 if worst(incident.severity for incident in self.incidents) == "high" else 69)
-        level = "high" if score >= 70 else "medium" if score >= 30 else "low" if score else "none"
-        return Risk(score, level, len(self.incidents), len(self.flags))
+        return Risk(score, level_of(score), len(self.incidents), len(self.flags))
 
     @cached_property
     def graph(self) -> Graph:

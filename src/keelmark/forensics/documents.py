@@ -10,7 +10,6 @@ from itertools import accumulate
 from typing import Any
 
 from keelmark.events.event import Event, Json, text_field
-from keelmark.events.pairing import calls_answered
 from keelmark.forensics.decoding import View, views_of
 from keelmark.forensics.hiding import Secrets
 from keelmark.forensics.results import (
@@ -187,7 +186,6 @@ def _name_of_tool(tool: Any) -> str:
 def read_documents(session: str, events: Sequence[Event], secrets: Secrets) -> list[Document]:
     documents: list[Document] = []
     calls: dict[Event, Document] = {}
-    answered = calls_answered(events)
     configs: set[str] = set()
     for event in events:
         for role, names in _parts(event):
@@ -195,7 +193,7 @@ def read_documents(session: str, events: Sequence[Event], secrets: Secrets) -> l
             if event.kind == "tool.call":
                 calls[event] = document
             elif event.kind == "tool.result":
-                if event in answered and (call := calls.get(answered[event])):
+                if event.call and (call := calls.get(event.call)):
                     document.call, call.result = call, document
             elif not document.text or document.text in configs:
                 continue

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from keelmark.events.event import Json
 
 SEVERITIES = ("low", "medium", "high")
+RISK_LEVELS = {"low": 1, "medium": 30, "high": 70}  # The least score of each.
 FieldPath = tuple[str | int, ...]
 
 # Who wrote a text.
@@ -26,6 +27,10 @@ def worst(severities: Iterable[str]) -> str | None:
     return max(severities, key=rank, default=None)
 
 
+def level_of(score: int) -> str:
+    return next((level for level, least in reversed(RISK_LEVELS.items()) if score >= least), "none")
+
+
 class Place(NamedTuple):
     """`text` is `event.data[path[0]][path[1]]…[start:end]`, counted in code points.
 
@@ -41,7 +46,8 @@ class Place(NamedTuple):
     tool: str | None = None
     agent: str = ""
     records: tuple[int, ...] = ()
-    path: FieldPath = ()
+    path: RISK_LEVELS = {"low": 1, "medium": 30, "high": 70}  # The least score of each.
+FieldPath = ()
     start: int = 0
     end: int = 0
     text: str = ""

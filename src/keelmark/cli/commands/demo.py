@@ -8,17 +8,17 @@ from pathlib import Path
 
 import click
 
+from keelmark.api import verify
 from keelmark.capture.example_agent import record_example, record_poisoned_ticket
 from keelmark.catalogue.investigation import analyse
 from keelmark.cli.findings import print_incident
 from keelmark.cli.options import json_option, store_option
-from keelmark.cli.terminal import print_json, say
+from keelmark.cli.terminal import print_json, say, write
 from keelmark.cli.timeline import print_timeline
 from keelmark.export.bundle import seal
 from keelmark.export.forgery import edit_one_byte
-from keelmark.session.evidence import StoredSession
+from keelmark.session import InStore, read
 from keelmark.store.store import Store
-from keelmark.verify.api import verify
 from keelmark.verify.render import render_text
 
 
@@ -42,18 +42,19 @@ def command(as_json: bool) -> int:
     edit_one_byte(bundle, edited, b"1 failed", b"0 failed")
     good, bad = verify(bundle, key=key), verify(edited, key=key)
     poisoned = record_poisoned_ticket(session.store, folder)
-    clean, incidents = (analyse(StoredSession(each), follow=False).incidents for each in (session, poisoned))
+    example = read(InStore(session), keep_other=False)
+    clean, incidents = (analyse(each, follow=False).incidents for each in (example, read(InStore(poisoned))))
     if as_json:
         traced = {"clean": [each.to_json() for each in clean], "incidents": [each.to_json() for each in incidents]}
         print_json({"folder": str(folder), "key": key, "sealed": good.to_json(), "edited": bad.to_json(), **traced})
     else:
         say("1. A scripted agent was recorded through keelmark's hooks.", "yellow")
-        print_timeline(StoredSession(session).events(keep_other=False))
+        print_timeline(example.events)
         say()
         say(f"2. The session was sealed into {bundle}, and verified.", "yellow")
-        print(render_text(good, checks=False), end="\n\n")
+        write(render_text(good, checks=False) + "\n\n")
         say('3. One byte was edited in a copy, so that "1 failed" reads "0 failed".', "yellow")
-        print(render_text(bad, checks=False), end="\n\n")
+        write(render_text(bad, checks=False) + "\n\n")
         say(
             f"4. That session has {len(clean) or 'no'} incidents. In a second one, the agent read a poisoned ticket.",
             "yellow",

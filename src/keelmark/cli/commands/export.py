@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 import sys
-from contextlib import nullcontext
 from pathlib import Path
 
 import click
 
 from keelmark.cli.findings import follow_option, warn_of_damage
 from keelmark.cli.options import clear_output, json_option, replace_option, store_option, trust_options
-from keelmark.cli.presenting import check_evidence, say_verdict
+from keelmark.cli.presenting import locate_evidence, say_verdict
 from keelmark.cli.privacy_options import secrets_option
 from keelmark.cli.session_names import session_argument
-from keelmark.cli.terminal import print_json, say
+from keelmark.cli.terminal import print_json, say, write
 from keelmark.export.replacing import write_output
+from keelmark.export.subject import read_subject
 from keelmark.export.telemetry.collector import Collector
 from keelmark.export.telemetry.formats import encode, usual_encoding
 from keelmark.export.telemetry.otlp import require_protobuf
@@ -78,22 +78,25 @@ def command(
     if output:
         clear_output(output, yes)
 
-    checked = check_evidence(target, output, trust, include_secrets=include_secrets, follow=follow)
-    blocks, count = encode(checked, form, encoding, output), 0
+    subject = read_subject(locate_evidence(target, output), trust, include_secrets=include_secrets, follow=follow)
+    blocks, count = encode(subject, form, encoding, output), 0
     if collector:
         count = collector.send(blocks)
-    else:
-        with write_output(output) if output else nullcontext(sys.stdout.buffer) as file:
+    elif output:
+        with write_output(output) as file:
             for records, block in blocks:
                 file.write(block)
                 count += records
+    else:
+        for _, block in blocks:
+            write(block)
 
-    result, where = checked.result, collector.name if collector else output and str(output)
+    result, where = subject.result, collector.name if collector else output and str(output)
     if where and as_json:
-        what = {"session": checked.session, "format": form, "output": where, "records": count}
-        print_json(what | {"verdict": result.verdict, "grade": result.grade, "unread": checked.unread})
+        what = {"session": subject.session, "format": form, "output": where, "records": count}
+        print_json(what | {"verdict": result.verdict, "grade": result.grade, "unread": subject.unread})
     elif where:
         written = count_of(count, "span" if form == "otlp" else "record")
-        say(f"Exported {written} of {checked.session or target} to {where}.")
-    status = say_verdict(checked)
-    return max(status, warn_of_damage(checked.analysis)) if result.intact else status  # A linked session may fail.
+        say(f"Exported {written} of {subject.session or target} to {where}.")
+    status = say_verdict(subject)
+    return max(status, warn_of_damage(subject.analysis)) if result.intact else status  # A linked session may fail.

@@ -6,10 +6,11 @@ from pathlib import Path
 
 import click
 
-from keelmark.cli.findings import close_findings, follow_option, open_analysis, print_flags, risk_sentence, rules_option
-from keelmark.cli.options import json_option, store_option
+from keelmark.cli.findings import analysis_at, close_findings, follow_option, print_flags, risk_sentence, rules_option
+from keelmark.cli.options import json_option, store_option, store_path
 from keelmark.cli.session_names import session_argument
 from keelmark.cli.terminal import print_json, say
+from keelmark.session import locate
 from keelmark.verify.wording import count_of
 
 
@@ -26,7 +27,7 @@ def command(target: str, rule_files: tuple[Path, ...], follow: bool, as_json: bo
     Example:
       keelmark flags last --rules team-rules.toml
     """
-    _, analysis = open_analysis(target, follow, rule_files)
+    analysis = analysis_at(locate(target, store_path()), follow, rule_files)
     flags = [flag.to_json() for flag in analysis.flags]
     if as_json:
         print_json(flags)

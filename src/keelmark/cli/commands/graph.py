@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-import sys
-
 import click
 
 from keelmark.catalogue.phrases import one_line
-from keelmark.cli.findings import COLOURS, close_findings, follow_option, no_calls, open_analysis
-from keelmark.cli.options import json_option, store_option
+from keelmark.cli.findings import COLOURS, analysis_at, close_findings, follow_option, no_calls
+from keelmark.cli.options import json_option, store_option, store_path
 from keelmark.cli.session_names import session_argument
-from keelmark.cli.terminal import print_json, print_table, say
+from keelmark.cli.terminal import print_json, print_table, say, write
+from keelmark.session import locate
 
 _HEADINGS = {
     "passed": ["FROM", "TO", "VALUES"],
@@ -34,12 +33,12 @@ def command(target: str, form: str, dot: bool, follow: bool, as_json: bool) -> i
       keelmark graph last
       keelmark graph last --dot | dot -Tsvg > graph.svg
     """
-    _, analysis = open_analysis(target, follow)
+    analysis = analysis_at(locate(target, store_path()), follow)
     graph = analysis.graph
     if as_json or form == "json":
         print_json(graph.to_json() | {"unread": [each.to_json() for each in analysis.unread]})
     elif dot or form == "dot":
-        sys.stdout.write(graph.to_dot())
+        write(graph.to_dot())
     elif not graph.edges:
         say(no_calls(analysis))
     else:

@@ -10,15 +10,23 @@ import click
 from keelmark.catalogue.catalogue import all_incidents, find_sessions, unread_sessions
 from keelmark.catalogue.phrases import unread_text
 from keelmark.cli.findings import (
+    analysis_at,
     follow_option,
-    open_analysis,
     print_incident,
     risk_sentence,
     rules_option,
     unread_of,
     warn_of_damage,
 )
-from keelmark.cli.options import clear_output, json_option, open_store, replace_option, say_if_blank, store_option
+from keelmark.cli.options import (
+    clear_output,
+    json_option,
+    open_store,
+    replace_option,
+    say_if_blank,
+    store_option,
+    store_path,
+)
 from keelmark.cli.progress import track
 from keelmark.cli.session_names import session_argument
 from keelmark.cli.terminal import print_json, say
@@ -26,6 +34,7 @@ from keelmark.cli.unread import say_unread
 from keelmark.events.event import Json
 from keelmark.export.incident_excerpt import seal_incidents
 from keelmark.forensics.results import SEVERITIES, rank
+from keelmark.session import locate
 from keelmark.verify.result import EXIT_CODES
 from keelmark.verify.wording import count_of
 
@@ -118,7 +127,8 @@ def _of_store(as_json: bool) -> _Found:
 def _of_session(
     target: str, excerpt: Path | None, yes: bool, rule_files: tuple[Path, ...], follow: bool, as_json: bool
 ) -> _Found:
-    evidence, analysis = open_analysis(target, follow, rule_files)
+    location = locate(target, store_path())
+    analysis = analysis_at(location, follow, rule_files)
     family = analysis.family()
     found = sorted((each for one in family for each in one.incidents), key=lambda e: -rank(e.severity))
     status, unread = warn_of_damage(analysis), unread_of(analysis)
@@ -130,7 +140,7 @@ def _of_session(
     summary = f"{calls}. The records {checked}. {risk_sentence(risk, is_known=not unread)}.{hint}"
     _print(incidents, as_json, summary, is_all=not unread)
     if excerpt:
-        for path, records in seal_incidents(evidence, found, excerpt, partial(clear_output, yes=yes, bundle=True)):
+        for path, records in seal_incidents(location, found, excerpt, partial(clear_output, yes=yes, bundle=True)):
             say(f"Sealed the {records} cited records into {path}.", err=as_json)
         if not incidents:
             say(f"Nothing was cited, so {excerpt} was not written.", err=True)

@@ -9,7 +9,7 @@ import click
 
 from keelmark.cli.commands.verify import min_grade_option
 from keelmark.cli.options import clear_output, json_option, replace_option, store_option, trust_options
-from keelmark.cli.presenting import check_evidence, say_verdict
+from keelmark.cli.presenting import locate_evidence, say_verdict
 from keelmark.cli.privacy_options import secrets_option
 from keelmark.cli.session_names import session_argument
 from keelmark.cli.terminal import print_json, say
@@ -17,6 +17,7 @@ from keelmark.export.replacing import write_output
 from keelmark.export.report.compose import compose
 from keelmark.export.report.html import render_html
 from keelmark.export.report.pdf import render_pdf, require_typst
+from keelmark.export.subject import read_subject
 from keelmark.verify.result import GRADES
 from keelmark.verify.trust import Trust
 from keelmark.verify.wording import count_of
@@ -67,29 +68,29 @@ def command(
     if form == "pdf":
         require_typst()
     clear_output(output, yes)
-    checked = check_evidence(target, output, trust, min_grade, include_secrets=include_secrets)
-    report = compose(checked, _trust_arguments(), full=full)
+    subject = read_subject(locate_evidence(target, output), trust, min_grade, include_secrets=include_secrets)
+    report = compose(subject, _trust_arguments(), full=full)
     content, spelled_out = render_pdf(report) if form == "pdf" else (render_html(report), 0)
     with write_output(output) as file:
         file.write(content)
 
-    result, incidents = checked.result, len(checked.analysis.incidents)
+    result, incidents = subject.result, len(subject.analysis.incidents)
     if as_json:
-        what = {"report": str(output), "format": form, "session": checked.session, "incidents": incidents}
-        digest = checked.bundle.sha256 if checked.bundle else None
+        what = {"report": str(output), "format": form, "session": subject.session, "incidents": incidents}
+        digest = subject.bundle.sha256 if subject.bundle else None
         print_json(
-            what | {"sha256": digest, "verdict": result.verdict, "grade": result.grade, "unread": checked.unread}
+            what | {"sha256": digest, "verdict": result.verdict, "grade": result.grade, "unread": subject.unread}
         )
     else:
         grade = f"{result.grade} {GRADES[result.grade]}"
         found = f", {count_of(incidents, 'incident')}" if result.intact else ""
-        if result.intact and checked.unread:
+        if result.intact and subject.unread:
             found += " in what could be read"
         say(f"Wrote {output}: {result.verdict}, {grade}{found}.")
     if spelled_out:
         count = count_of(spelled_out, "character")
         say(f"No font here has {count}, now given by number. Install the Noto fonts, or use HTML.", "yellow", err=True)
-    return say_verdict(checked)
+    return say_verdict(subject)
 
 
 def _trust_arguments() -> list[tuple[str, str]]:

@@ -9,9 +9,9 @@ import click
 from keelmark.cli.options import json_option, store_option, store_path
 from keelmark.cli.privacy_options import secrets_option
 from keelmark.cli.session_names import session_argument
-from keelmark.cli.terminal import say
+from keelmark.cli.terminal import say, write
 from keelmark.formats.sdk.deltas import Requests
-from keelmark.session.evidence import open_evidence
+from keelmark.session import locate
 
 
 @click.command("request")
@@ -31,9 +31,9 @@ def command(target: str, seq: int | None, include_secrets: bool, as_json: bool) 
       keelmark show last --kind llm.request
       keelmark request last 12 > request.json
     """
-    requests = Requests(open_evidence(target, store_path(), include_secrets=include_secrets).records())
+    requests = Requests(locate(target, store_path()).open().records(include_secrets=include_secrets))
     body = requests.rebuild(requests.last() if seq is None else seq)
     if sys.stdout.isatty():
         say(body.decode(errors="replace"))
     else:
-        sys.stdout.buffer.write(body)
+        write(body)

@@ -14,8 +14,7 @@ from keelmark.cli.terminal import print_json, say
 from keelmark.cli.timeline import print_timeline
 from keelmark.cli.unread import say_unread
 from keelmark.events.event import EVENT_KINDS, Event, text_field
-from keelmark.events.pairing import calls_answered
-from keelmark.session.evidence import open_evidence
+from keelmark.session import locate, read
 
 
 @click.command("show")
@@ -53,9 +52,10 @@ def command(
       keelmark show last
       keelmark show last --tool Bash --kind tool.call
     """
-    evidence = open_evidence(target, store_path(), include_secrets=include_secrets)
-    events = evidence.events(keep_other=bool(everything or as_json or seqs or "other" in kinds))
-    unread = unread_text([each.to_json() for each in evidence.unread(events)])
+    keep_other = bool(everything or as_json or seqs or "other" in kinds)
+    reading = read(locate(target, store_path()), only="masked", include_secrets=include_secrets, keep_other=keep_other)
+    events = list(reading.events)
+    unread = unread_text([each.to_json() for each in reading.unread])
     if errors:
         events = _failures(events)
     if kinds:
@@ -76,15 +76,15 @@ def command(
     else:
         say("What could be read has no such event." if unread else "No events match.", err=True)
     if unread:
-        say_unread({evidence.mask(evidence.id): unread}, err=as_json)
-    if evidence.damage:
-        say(f"TAMPERED: {evidence.damage}. Do not rely on the above; run `keelmark verify`.", "red", err=True)
-    return 1 if evidence.damage else 0
+        say_unread({reading.mask(reading.id): unread}, err=as_json)
+    if reading.damage:
+        say(f"TAMPERED: {reading.damage}. Do not rely on the above; run `keelmark verify`.", "red", err=True)
+    return 1 if reading.damage else 0
 
 
 def _failures(events: list[Event]) -> list[Event]:
     """Gaps, whatever failed, and each call that a failure answers, with its approvals."""
-    failed = {call for result, call in calls_answered(events).items() if result.data.get("error")}
+    failed = {event.call for event in events if event.call and event.data.get("error")}
     latest: dict[str, Event] = {}
     kept = []
     for event in events:

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import click
 
-from keelmark.cli.findings import close_findings, follow_option, no_calls, open_analysis, print_flows
-from keelmark.cli.options import json_option, store_option
+from keelmark.cli.findings import analysis_at, close_findings, follow_option, no_calls, print_flows
+from keelmark.cli.options import json_option, store_option, store_path
 from keelmark.cli.session_names import session_argument
 from keelmark.cli.terminal import print_json, say
+from keelmark.session import locate
 
 
 @click.command("why")
@@ -27,7 +28,7 @@ def command(target: str, seq: int | None, follow: bool, as_json: bool) -> int:
       keelmark why last
       keelmark why last 12 --json
     """
-    _, analysis = open_analysis(target, follow)
+    analysis = analysis_at(locate(target, store_path()), follow)
     flows = (flow.to_json() for flow in analysis.each_flow(seq))
     if as_json:
         print_json(flows)

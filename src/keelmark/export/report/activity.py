@@ -18,7 +18,6 @@ from keelmark.catalogue.phrases import (
     why_withheld,
 )
 from keelmark.events.event import Event, text_field
-from keelmark.export.checked import Checked
 from keelmark.export.report.blocks import (
     BAD,
     CODE,
@@ -43,6 +42,7 @@ from keelmark.export.report.blocks import (
     sentence,
 )
 from keelmark.export.report.verdict import caution
+from keelmark.export.subject import Subject
 from keelmark.forensics.results import Flag, Flow, Hop, Incident, Place, describe, rank
 from keelmark.verify.wording import count_of
 
@@ -54,18 +54,18 @@ _TONES = {"high": BAD, "medium": WARN, "low": PLAIN}
 _HOPS = {"source": "Asked", "origin": "Origin", "relay": "Passed on", "reply": "Reply", "action": "Action"}
 
 
-def incidents(checked: Checked, full: bool) -> Iterator[Block]:
-    yield from caution(checked)
-    found = checked.analysis.incidents
+def incidents(subject: Subject, full: bool) -> Iterator[Block]:
+    yield from caution(subject)
+    found = subject.analysis.incidents
     meaning = "An incident is a tool call that outside text steered, or one that carried a secret out."
-    none = "Whether there was one is unknown. What can be read shows none." if checked.unread else "None was found."
+    none = "Whether there was one is unknown. What can be read shows none." if subject.unread else "None was found."
     yield Paragraph(meaning if found else f"{meaning} {none}")
     shown, note = first_of(found, full, MAX_INCIDENTS)
     for number, incident in enumerate(shown, 1):
-        title = f"{number}. {one_line(checked.mask(incident.title), TITLE_CHARS)}"
-        yield Card(_TONES[incident.severity], incident.severity.title(), title, [*_incident(checked, incident, full)])
+        title = f"{number}. {one_line(subject.reading.mask(incident.title), TITLE_CHARS)}"
+        yield Card(_TONES[incident.severity], incident.severity.title(), title, [*_incident(subject, incident, full)])
     yield from note
-    if flags := sorted(checked.analysis.flags, key=lambda flag: -rank(flag.severity)):
+    if flags := sorted(subject.analysis.flags, key=lambda flag: -rank(flag.severity)):
         yield Heading("Flagged text")
         yield Paragraph("Wording that matches a rule. A flag is only advice: harmless text can match.")
         some, note = first_of(flags, full)
@@ -78,9 +78,9 @@ def _flag(flag: Flag) -> Row:
     return [severity, flag.rule, _cite(flag.place), Text(one_line(flag.place.text, VALUE_CHARS), CODE)]
 
 
-def _incident(checked: Checked, incident: Incident, full: bool) -> Iterator[Block]:
+def _incident(subject: Subject, incident: Incident, full: bool) -> Iterator[Block]:
     yield Paragraph([Text(OUTCOMES[incident.outcome], STRONG), Text(f" {moment(incident.time)}", MUTED)])
-    yield Paragraph(" ".join(sentence(one_line(checked.mask(each), REASON_CHARS)) for each in incident.reasons))
+    yield Paragraph(" ".join(sentence(one_line(subject.reading.mask(each), REASON_CHARS)) for each in incident.reasons))
     flows, note = first_of(incident.flows, full, MAX_FLOWS)
     yield Table(["Value", "Came from", "Used in"], [36, 32, 32], [_flow(flow) for flow in flows])
     yield from note
@@ -127,19 +127,19 @@ _LABELS = {
 Pieces = list[str | Text]
 
 
-def activity(checked: Checked, full: bool) -> Iterator[Block]:
-    yield from caution(checked)
-    events, endings = checked.events, checked.endings
+def activity(subject: Subject, full: bool) -> Iterator[Block]:
+    yield from caution(subject)
+    events = subject.reading.events
     calls = [event for event in events if event.kind == "tool.call"]
     used = Counter(map(_tool_of, calls))
-    failed = Counter(_tool_of(call) for call, ending in endings.items() if ending.data.get("error"))
-    unanswered = Counter(_tool_of(call) for call in calls if call not in endings)
+    failed = Counter(_tool_of(call) for call in calls if call.result and call.result.data.get("error"))
+    unanswered = Counter(_tool_of(call) for call in calls if not call.result)
     figures = {
         "Prompts": sum(map(_is_prompt, events)),
         "Tool calls": len(calls),
         "Failed calls": failed.total(),
-        "Sub-agents": len({text_field(event.data, "agent") for event in events} - {""}) + len(checked.sub_sessions),
-        "Records read": len(checked.links) - len(checked.result.unreadable),
+        "Sub-agents": len({text_field(event.data, "agent") for event in events} - {""}) + len(subject.sub_sessions),
+        "Records read": len(subject.reading.links) - len(subject.result.unreadable),
     }
     yield Figures([(f"{number:,}", name) for name, number in figures.items()])
     if used:
@@ -149,11 +149,11 @@ def activity(checked: Checked, full: bool) -> Iterator[Block]:
             [Text(one_line(tool, TOOL_CHARS), CODE), f"{count:,}", f"{failed[tool]:,}", f"{unanswered[tool]:,}"]
             for tool, count in tools
         ]
-        yield Table(["Tool", "Calls", "Failed", _no_result(checked)], [49, 14, 14, 23], rows)
+        yield Table(["Tool", "Calls", "Failed", _no_result(subject)], [49, 14, 14, 23], rows)
         yield from note
-    if rows := list(_step_rows(checked, full)):
+    if rows := list(_step_rows(subject, full)):
         yield Heading("Step by step")
-        masking = "NOT masked" if checked.evidence.include_secrets else "masked with asterisks"
+        masking = "NOT masked" if subject.reading.include_secrets else "masked with asterisks"
         cutting = "A call shows its main argument, and long text is cut short."
         yield Paragraph(Text(f"Times are UTC, as the records state them. {cutting} Secrets are {masking}.", MUTED))
         yield Table(["Record", "Time", "Who", "What"], [9, 12, 14, 65], rows)
@@ -169,16 +169,15 @@ def _is_prompt(event: Event) -> bool:
     return is_users and not is_doubted_prompt(event)
 
 
-def _no_result(checked: Checked) -> str:
+def _no_result(subject: Subject) -> str:
     """The result may be among the records that are withheld, or that follow a damaged one."""
-    return "No readable result" if checked.result.unreadable or not checked.result.intact else "No result"
+    return "No readable result" if subject.result.unreadable or not subject.result.intact else "No result"
 
 
-def _step_rows(checked: Checked, full: bool) -> Iterator[Row]:
+def _step_rows(subject: Subject, full: bool) -> Iterator[Row]:
     """A long session shows its start, its end, and the actions of its incidents."""
-    ended = set(checked.endings.values())
-    steps = _merge_withheld([event for event in checked.events if event not in ended and _is_step(event)])
-    incidents = checked.analysis.incidents
+    steps = _merge_withheld([event for event in subject.reading.events if _is_step(event)])
+    incidents = subject.analysis.incidents
     actions, listed = _actions(incidents), _actions(incidents[:MAX_INCIDENTS])
     day, skipped = "", 0
     for number, (event, withheld) in enumerate(steps):
@@ -191,7 +190,7 @@ def _step_rows(checked: Checked, full: bool) -> Iterator[Row]:
             skipped = 0
         time = event.time[11:19] if event.time[:10] == day else f"{event.time[:10]} {event.time[11:19]}"
         day = event.time[:10]
-        who, what = _step(checked, event, withheld)
+        who, what = _step(subject, event, withheld)
         what = [*_marks(marks_of(event)), *what]
         if call in actions:
             what = [Text("Incident", BAD), " ", *what]
@@ -210,6 +209,8 @@ def _marks(marks: Iterable[str]) -> Pieces:
 
 
 def _is_step(event: Event) -> bool:
+    if event.call and event.call.result is event:  # It is shown with its call.
+        return False
     if event.kind == "llm.response":
         return bool(text_field(event.data, "text").strip() or event.data.get("error"))
     return event.kind != "llm.request" and (event.kind != "other" or "logged" in event.data or is_withheld(event))
@@ -226,7 +227,7 @@ def _merge_withheld(events: list[Event]) -> list[tuple[Event, int]]:
     return steps
 
 
-def _step(checked: Checked, event: Event, withheld: int) -> tuple[Rich, Pieces]:
+def _step(subject: Subject, event: Event, withheld: int) -> tuple[Rich, Pieces]:
     """Who acted, and what they did."""
     is_nested = bool(event.data.get("agent"))
     if withheld:
@@ -236,7 +237,7 @@ def _step(checked: Checked, event: Event, withheld: int) -> tuple[Rich, Pieces]:
             one_line(why_withheld(event), STEP_CHARS),
         ]
     if event.kind == "tool.call":
-        return "Sub-agent call" if is_nested else "Tool call", _call(checked, event)
+        return "Sub-agent call" if is_nested else "Tool call", _call(subject, event)
     label, text = describe_event(event)
     if event.kind == "gap":
         return Text("Gap", BAD), [one_line(text, STEP_CHARS)]
@@ -251,11 +252,11 @@ def _step(checked: Checked, event: Event, withheld: int) -> tuple[Rich, Pieces]:
     return who, [*_failure(event), Text(one_line(text, STEP_CHARS), MUTED)]
 
 
-def _call(checked: Checked, call: Event) -> Pieces:
+def _call(subject: Subject, call: Event) -> Pieces:
     argument = one_line(as_text(main_argument(call.data.get("input"))), STEP_CHARS)
     asked: Pieces = [Text(one_line(_tool_of(call), TOOL_CHARS), STRONG), " ", Text(argument, CODE), " "]
-    if (ending := checked.endings.get(call)) is None:
-        return [*asked, Text(_no_result(checked), WARN)]
+    if (ending := call.result) is None:
+        return [*asked, Text(_no_result(subject), WARN)]
     output = Text(f"→ {one_line(describe_event(ending)[1], OUTPUT_CHARS)}", OUTPUT)
     asked += _marks(f"result: {mark}" for mark in marks_of(ending) if mark not in marks_of(call))
     return [*asked, *_failure(ending), output]

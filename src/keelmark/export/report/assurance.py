@@ -7,8 +7,6 @@ from collections.abc import Iterator
 from keelmark.catalogue.phrases import one_line, unread_text
 from keelmark.events.bookkeeping import ERASURE_REASONS
 from keelmark.events.event import text_field
-from keelmark.events.registry import source_named
-from keelmark.export.checked import Checked, Link
 from keelmark.export.report.blocks import (
     BAD,
     CODE,
@@ -31,7 +29,10 @@ from keelmark.export.report.blocks import (
     with_code,
 )
 from keelmark.export.report.verdict import GRADE_MEANINGS, passing_tone, witness_of
+from keelmark.export.subject import Subject
+from keelmark.formats.registry import source_named
 from keelmark.proof.seqs import Seqs
+from keelmark.session import Link
 from keelmark.verify.findings import Finding
 from keelmark.verify.result import GRADES, Result
 from keelmark.verify.wording import count_of
@@ -57,12 +58,12 @@ _WITHHELD_BECAUSE = {
 }
 
 
-def checks(checked: Checked) -> Iterator[Block]:
-    result = checked.result
-    outcomes = {True: Text("Passed", passing_tone(result)), False: Text("Failed", BAD if checked.exit_code else WARN)}
+def checks(subject: Subject) -> Iterator[Block]:
+    result = subject.result
+    outcomes = {True: Text("Passed", passing_tone(result)), False: Text("Failed", BAD if subject.exit_code else WARN)}
     rows: list[Row] = []
     for check in result.checks:
-        name, reason = Text(check.name.capitalize(), STRONG), sentence(checked.mask(check.reason))
+        name, reason = Text(check.name.capitalize(), STRONG), sentence(subject.reading.mask(check.reason))
         rows.append([name, Text(_CHECK_SUBJECTS.get(check.name, ""), MUTED), outcomes[check.ok], reason])
     yield Table(["Check", "Of what", "Result", "Reason"], [12, 32, 11, 45], rows)
     stopped = "" if result.intact else "Checking stops at the first failure, so there may be more. "
@@ -80,53 +81,53 @@ def checks(checked: Checked) -> Iterator[Block]:
         yield Table(["Grade", "Reason", "What would lift it"], [14, 43, 43], rows)
 
 
-def missing(checked: Checked, full: bool) -> Iterator[Block]:
-    result = checked.result
+def missing(subject: Subject, full: bool) -> Iterator[Block]:
+    result = subject.result
     if not result.intact:
         yield Notice(BAD, "Gaps and blind spots cannot be worked out from evidence that fails its checks.")
         return
     yield Heading("Gaps")
     if result.gaps:
         yield Paragraph("A gap is something that should have been recorded and was not, or that two records dispute.")
-        yield from _findings(checked, result.gaps, full)
+        yield from _findings(subject, result.gaps, full)
     else:
         yield Paragraph("None was found." + ("" if result.complete else " That does not show that there are none."))
     if result.pending:
         yield Heading("Still in progress")
-        yield from _findings(checked, result.pending, full)
+        yield from _findings(subject, result.pending, full)
     yield Heading("Blind spots")
     yield Paragraph("What this way of recording is known not to see." if result.blind_spots else "None is known.")
-    yield from _findings(checked, result.blind_spots, full)
-    if checked.sub_sessions:
+    yield from _findings(subject, result.blind_spots, full)
+    if subject.sub_sessions:
         yield Heading("Sub-agents recorded apart")
         yield Paragraph("These sessions are not part of this evidence. Ask for a bundle of each.")
-        shown, note = first_of(checked.sub_sessions, full)
+        shown, note = first_of(subject.sub_sessions, full)
         yield Command([one_line(each, 200) for each in shown])
         yield from note
     yield Heading("Withheld records")
     if rows := list(_withheld(result, full)):
         yield Paragraph("Their content is left out. Their place in the chain is still checked.")
-        if checked.unread:
-            yield Paragraph(f"Not read: {unread_text(checked.unread)}.")
+        if subject.unread:
+            yield Paragraph(f"Not read: {unread_text(subject.unread)}.")
         yield Table(["Why", "Count", "Records", "What can be read"], [24, 8, 28, 40], rows)
     else:
         yield Paragraph("None.")
 
 
-def _findings(checked: Checked, findings: list[Finding], full: bool) -> Iterator[Block]:
+def _findings(subject: Subject, findings: list[Finding], full: bool) -> Iterator[Block]:
     shown, note = first_of(findings, full)
     if shown:
-        yield Table([], [28, 72], [_finding(checked, finding) for finding in shown])
+        yield Table([], [28, 72], [_finding(subject, finding) for finding in shown])
     yield from note
 
 
-def _finding(checked: Checked, finding: Finding) -> Row:
+def _finding(subject: Subject, finding: Finding) -> Row:
     cited = [] if finding.seq is None else [f"record {finding.seq}"]
     if finding.call_id:
-        cited.append(f"call {checked.mask(finding.call_id)}")
-    kind = one_line(checked.mask(finding.kind), 60).replace("_", " ").capitalize()
+        cited.append(f"call {subject.reading.mask(finding.call_id)}")
+    kind = one_line(subject.reading.mask(finding.kind), 60).replace("_", " ").capitalize()
     where = Text(f" ({one_line(', '.join(cited), 120)})" if cited else "", MUTED)
-    return [Text(kind, STRONG), [one_line(checked.mask(finding.reason), 600), where]]
+    return [Text(kind, STRONG), [one_line(subject.reading.mask(finding.reason), 600), where]]
 
 
 def _withheld(result: Result, full: bool) -> Iterator[Row]:
@@ -143,13 +144,13 @@ def _withheld(result: Result, full: bool) -> Iterator[Row]:
             yield [_WITHHELD_BECAUSE[reason], f"{len(some):,}", listed if full else one_line(listed, 400), meaning]
 
 
-def signers(checked: Checked, full: bool) -> Iterator[Block]:
-    result = checked.result
+def signers(subject: Subject, full: bool) -> Iterator[Block]:
+    result = subject.result
     if result.signer:
         trusted = result.signer_trusted
         standing = "Trusted by the maker of this report" if trusted else "Not trusted by the maker of this report"
         standing = standing if result.intact else "It did not sign the evidence as it now stands"
-        tone = passing_tone(result) if trusted else BAD if checked.exit_code else WARN
+        tone = passing_tone(result) if trusted else BAD if subject.exit_code else WARN
         yield Paragraph(["The evidence names this key as its signer. ", Text(standing, tone)])
         yield Command([result.signer])
         yield Paragraph("A key does not name a person. To tie it to one, ask them for theirs by another channel.")
@@ -181,24 +182,24 @@ Step = tuple[str, str, Rich, str]  # Its name, its time, what happened, and on w
 _MACHINE = "The machine's word"
 
 
-def custody(checked: Checked, full: bool) -> Iterator[Block]:
-    if not checked.result.intact:
+def custody(subject: Subject, full: bool) -> Iterator[Block]:
+    if not subject.result.intact:
         yield Notice(BAD, "The chain of custody is broken: at some point after capture, the evidence changed.")
         return
-    steps = [*_capture(checked, full), *_sealing(checked, full)]
+    steps = [*_capture(subject, full), *_sealing(subject, full)]
     rows: list[Row] = [
         [Text(name, STRONG), moment(time) if time else "", what, Text(basis, MUTED)]
         for name, time, what, basis in steps
     ]
     yield Table(["Step", "When", "What happened", "Rests on"], [12, 22, 46, 20], rows)
     since = "Without the signer's key, none of them could change it unnoticed."
-    since = since if checked.result else "Unless the key is trusted, any of them could have replaced it."
+    since = since if subject.result else "Unless the key is trusted, any of them could have replaced it."
     yield Paragraph(f"The evidence does not say who has held it since. {since}")
 
 
-def _capture(checked: Checked, full: bool) -> Iterator[Step]:
+def _capture(subject: Subject, full: bool) -> Iterator[Step]:
     """From the records' headers, which even an excerpt keeps."""
-    links, source = checked.links, checked.source
+    links, source = subject.reading.links, subject.source
     hooks, rows, imports = ([link for link in links if link.kind == kind] for kind in ("hook", "line", "import"))
     if hooks and source_named(source).capabilities.live_capture:
         yield _step("Captured", hooks, f"Hooks in {source} reported {count_of(len(hooks), 'event')} as it ran.")
@@ -206,7 +207,9 @@ def _capture(checked: Checked, full: bool) -> Iterator[Step]:
         yield _step("Captured", links, f"The source {source} wrote the records.")
     if imports:
         yield _step("Imported", imports, "It was read from files after the fact. Nothing shows what they held before.")
-        notes = (event.data for event in checked.events if "bookkeeping" in event.data and "sha256" in event.data)
+        notes = (
+            event.data for event in subject.reading.events if "bookkeeping" in event.data and "sha256" in event.data
+        )
         files = {text_field(note, "sha256"): text_field(note, "path").rpartition("/")[2] for note in notes}
         shown, notes_of_more = first_of(list(files.items()), full)
         for digest, name in shown:
@@ -216,8 +219,8 @@ def _capture(checked: Checked, full: bool) -> Iterator[Step]:
         yield _step("Copied", rows, f"The record took in {count_of(len(rows), 'line')} of the agent's transcript.")
 
 
-def _erasures(checked: Checked, full: bool) -> Iterator[Step]:
-    shown, notes = first_of([each for each in checked.analysis.unread if each.reason in ERASURE_REASONS], full)
+def _erasures(subject: Subject, full: bool) -> Iterator[Step]:
+    shown, notes = first_of([each for each in subject.reading.unread if each.reason in ERASURE_REASONS], full)
     for each in shown:
         basis = "The archive's word" if each.place == "archive" else _MACHINE
         unnamed = " The evidence does not say by whom." if each.reason == "erased" and not each.by else ""
@@ -230,11 +233,11 @@ def _step(name: str, links: list[Link], what: str) -> Step:
     return name, first, what + (f" The last was at {moment(last)}." if last[:19] != first[:19] else ""), _MACHINE
 
 
-def _sealing(checked: Checked, full: bool) -> Iterator[Step]:
-    result = checked.result
-    if checked.links:
-        what = f"Each of {count_of(len(checked.links), 'record')} holds the hash of the one before."
-        yield "Chained", "", [f"{what} The last hash is ", Text(checked.links[-1].hash, CODE)], "Recomputed"
+def _sealing(subject: Subject, full: bool) -> Iterator[Step]:
+    result = subject.result
+    if subject.reading.links:
+        what = f"Each of {count_of(len(subject.reading.links), 'record')} holds the hash of the one before."
+        yield "Chained", "", [f"{what} The last hash is ", Text(subject.reading.links[-1].hash, CODE)], "Recomputed"
     if result.signed_records:
         whose = "a trusted key" if result else "a key"
         what = f"Records 0 to {result.signed_records - 1} went into a log signed by {whose}."
@@ -242,7 +245,7 @@ def _sealing(checked: Checked, full: bool) -> Iterator[Step]:
     if result.anchored_records:
         what = f"{witness_of(result)} signed over records 0 to {result.anchored_records - 1}."
         yield "Witnessed", result.proven_time or "", what, "Signature checked"
-    yield from _erasures(checked, full)
+    yield from _erasures(subject, full)
     if result.sealed_time:
         sealer = "The signer's archive" if result.sealed_by else "The signer"
         what = f"{sealer} wrote the bundle, with a signed list of its files."

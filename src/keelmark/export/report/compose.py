@@ -7,7 +7,6 @@ from collections.abc import Iterator, Sequence
 
 from keelmark import __version__
 from keelmark.catalogue.phrases import one_line, session_name
-from keelmark.export.checked import Checked
 from keelmark.export.report import assurance, verdict
 from keelmark.export.report.activity import activity, incidents
 from keelmark.export.report.blocks import (
@@ -24,52 +23,53 @@ from keelmark.export.report.blocks import (
     moment,
     with_code,
 )
+from keelmark.export.subject import Subject
 from keelmark.store.store import now
 
 TITLE_CHARS = 110
 
 
-def compose(checked: Checked, options: Options = (), *, full: bool = False) -> Report:
+def compose(subject: Subject, options: Options = (), *, full: bool = False) -> Report:
     """`options` are the trust options that gave the verdict. Unless `full`, long lists are cut, and say so."""
-    result = checked.result
+    result = subject.result
     sections = {
-        "incidents": ("Incidents", incidents(checked, full)),
-        "checks": ("Checks and grade", assurance.checks(checked)),
-        "gaps": ("Gaps and blind spots", assurance.missing(checked, full)),
-        "signers": ("Who signed and who witnessed", assurance.signers(checked, full)),
-        "custody": ("Chain of custody", assurance.custody(checked, full)),
-        "check": ("Check it yourself", recheck(checked, options)),
+        "incidents": ("Incidents", incidents(subject, full)),
+        "checks": ("Checks and grade", assurance.checks(subject)),
+        "gaps": ("Gaps and blind spots", assurance.missing(subject, full)),
+        "signers": ("Who signed and who witnessed", assurance.signers(subject, full)),
+        "custody": ("Chain of custody", assurance.custody(subject, full)),
+        "check": ("Check it yourself", recheck(subject, options)),
         "terms": ("Terms", terms()),
-        "activity": ("What the agent did", activity(checked, full)),
+        "activity": ("What the agent did", activity(subject, full)),
     }
     grade, ladder = verdict.grade_of(result)
     return Report(
-        title=one_line(session_name(checked.events), TITLE_CHARS),
-        session=one_line(checked.session, 200),
-        facts=Table([], [16, 84], _facts(checked)),
-        verdict=verdict.verdict_of(checked),
-        answers=verdict.answers_of(checked),
+        title=one_line(session_name(subject.reading.events), TITLE_CHARS),
+        session=one_line(subject.session, 200),
+        facts=Table([], [16, 84], _facts(subject)),
+        verdict=verdict.verdict_of(subject),
+        answers=verdict.answers_of(subject),
         grade=grade,
         grades=ladder,
-        findings=list(verdict.findings_of(checked)),
-        limits=list(verdict.limits_of(checked)),
+        findings=list(verdict.findings_of(subject)),
+        limits=list(verdict.limits_of(subject)),
         sections=[Section(name, title, list(blocks)) for name, (title, blocks) in sections.items()],
         footer=f"Checked by keelmark {__version__} at {moment(now())}",
     )
 
 
-def _facts(checked: Checked) -> list[Row]:
+def _facts(subject: Subject) -> list[Row]:
     """What the evidence says of itself is marked as a claim where it has failed."""
-    claimed = "" if checked.result.intact else " (claimed)"
-    times = [event.time for event in checked.events if event.kind not in ("other", "gap")]
+    claimed = "" if subject.result.intact else " (claimed)"
+    times = [event.time for event in subject.reading.events if event.kind not in ("other", "gap")]
     facts: list[Row] = []
-    if checked.session:
-        source = f" recorded from {checked.source}" if checked.links else ""
-        facts.append(["Session", [Text(one_line(checked.session, 200), CODE), source + claimed]])
+    if subject.session:
+        source = f" recorded from {subject.source}" if subject.reading.links else ""
+        facts.append(["Session", [Text(one_line(subject.session, 200), CODE), source + claimed]])
     if times:
         span = " to ".join(dict.fromkeys((moment(min(times)), moment(max(times)))))
         facts.append(["Stated time", span + claimed])
-    if bundle := checked.bundle:
+    if bundle := subject.bundle:
         of = f" (of {one_line(bundle.member, 200)}, as it is unzipped)" if bundle.member else ""
         facts += [["Bundle", bundle.name], ["SHA-256", [Text(bundle.sha256, CODE), of]]]
     else:
@@ -95,18 +95,18 @@ def terms() -> Iterator[Block]:
     yield Table([], [16, 84], [[Text(term, STRONG), meaning] for term, meaning in _TERMS.items()])
 
 
-def recheck(checked: Checked, given: Options) -> Iterator[Block]:
+def recheck(subject: Subject, given: Options) -> Iterator[Block]:
     """`given` are the options that the verdict was reached with."""
-    result, bundle = checked.result, checked.bundle
+    result, bundle = subject.result, subject.bundle
     yield Paragraph("This report is not itself signed, and anyone could edit it. Only the evidence can be checked.")
-    name = bundle.name if bundle else checked.session
+    name = bundle.name if bundle else subject.session
     target = shlex.quote(f"./{name}" if bundle and name.startswith("-") else name)
     if bundle and bundle.sha256:
         yield Paragraph("First make sure that you hold the same bundle:")
         member = shlex.quote(f"/{bundle.member}") if bundle.member else ""
         yield Command([f"sha256sum {target}{member}", f"# {bundle.sha256}"])
 
-    options = given if any(option != "--min-grade" for option, _ in given) else [*_own_trust(checked), *given]
+    options = given if any(option != "--min-grade" for option, _ in given) else [*_own_trust(subject), *given]
     lines = [f"keelmark verify {target}", *(f"  {option} {shlex.quote(value)}" for option, value in options)]
     yield Paragraph(["This gives the verdict ", Text(result.verdict, STRONG), f" and exit status {result.exit_code}:"])
     yield Command([f"{line} \\" for line in lines[:-1]] + lines[-1:])
@@ -121,10 +121,10 @@ def recheck(checked: Checked, given: Options) -> Iterator[Block]:
         yield Paragraph(with_code(f"{how} `keelmark verify`. The bundle's `README.txt` says how to check that file."))
 
 
-def _own_trust(checked: Checked) -> Iterator[tuple[str, str]]:
+def _own_trust(subject: Subject) -> Iterator[tuple[str, str]]:
     """What our trust file supplied, as options: the reader has another. An untrusted key is left out."""
-    result = checked.result
-    policy, counted = checked.trust.policy, {(anchor.kind, anchor.name) for anchor in result.anchors if anchor.counts}
+    result = subject.result
+    policy, counted = subject.trust.policy, {(anchor.kind, anchor.name) for anchor in result.anchors if anchor.counts}
     if result.verdict == "rejected" and policy.quorum not in (None, "none"):
         yield "--trust", "THE_MAKERS_TRUST.policy"  # No other option can demand witnesses.
     else:

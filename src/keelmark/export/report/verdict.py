@@ -5,10 +5,8 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterator
 
-from keelmark.catalogue.catalogue import level_of
 from keelmark.catalogue.phrases import one_line, unread_text
 from keelmark.events.bookkeeping import ERASURE_REASONS
-from keelmark.export.checked import Checked
 from keelmark.export.report.blocks import (
     BAD,
     GOOD,
@@ -24,7 +22,8 @@ from keelmark.export.report.blocks import (
     moment,
     sentence,
 )
-from keelmark.forensics.results import SEVERITIES
+from keelmark.export.subject import Subject
+from keelmark.forensics.results import SEVERITIES, level_of
 from keelmark.verify.anchor_report import since_when
 from keelmark.verify.result import GRADES, Result
 from keelmark.verify.wording import count_of
@@ -43,27 +42,27 @@ def passing_tone(result: Result) -> str:
     return GOOD if result else PLAIN
 
 
-def caution(checked: Checked) -> Iterator[Block]:
+def caution(subject: Subject) -> Iterator[Block]:
     """Opens each section that retells the session, since a reader may start there."""
-    result = checked.result
+    result = subject.result
     if not result.intact:
-        read = count_of(len(checked.links), "record")
+        read = count_of(len(subject.reading.links), "record")
         yield Notice(BAD, f"Do not rely on this. It is what the altered evidence claims, in the {read} that were read.")
     elif not result:
-        yield Notice(BAD if checked.exit_code else WARN, f"The evidence is {result.verdict}. This is what it claims.")
-    if result.intact and checked.unread:
-        yield Notice(WARN, f"This leaves out {unread_text(checked.unread)}.")
+        yield Notice(BAD if subject.exit_code else WARN, f"The evidence is {result.verdict}. This is what it claims.")
+    if result.intact and subject.unread:
+        yield Notice(WARN, f"This leaves out {unread_text(subject.unread)}.")
 
 
-def verdict_of(checked: Checked) -> Answer:
-    result = checked.result
+def verdict_of(subject: Subject) -> Answer:
+    result = subject.result
     if result:
         reason = "The record is intact, and signed by a key that the maker of this report trusts."
         if result.unreadable:
             reason += f" Only part of it can be read: {len(result.unreadable):,} of {result.records:,} records cannot."
         if result.signed_records < result.records:
             reason += f" Records from {result.signed_records} on are not signed yet."
-        reasons = {each.reason for each in checked.analysis.unread}
+        reasons = {each.reason for each in subject.reading.unread}
         removals = [each for each in ERASURE_REASONS if each in reasons]
         word = f"Verified, content {removals[0]}" if removals else "Verified"
         word = "Verified excerpt" if "excerpt" in reasons else word
@@ -75,14 +74,14 @@ def verdict_of(checked: Checked) -> Answer:
         return Answer(
             "Verdict", WARN, "Unvouched", f"The record is consistent, but it {why}. Anyone could have made it."
         )
-    failure = sentence(checked.mask(result.last_failure))
+    failure = sentence(subject.reading.mask(result.last_failure))
     if result.verdict == "rejected":
         return Answer("Verdict", BAD, "Rejected", f"The record does not meet what was demanded of it. {failure}")
     return Answer("Verdict", BAD, "Tampered", f"This is not what was recorded. Do not rely on it. {failure}")
 
 
-def answers_of(checked: Checked) -> list[Answer]:
-    result, passed = checked.result, passing_tone(checked.result)
+def answers_of(subject: Subject) -> list[Answer]:
+    result, passed = subject.result, passing_tone(subject.result)
     questions = "Is it intact?", "Is it complete?", "Who vouches for it?"
     if not result.intact:
         where = "A check failed." if result.bad_record is None else f"The check fails at record {result.bad_record}."
@@ -128,24 +127,24 @@ def grade_of(result: Result) -> tuple[Answer, list[Grade]]:
     return Answer("Grade", tone, f"{result.grade} {GRADES[result.grade]}", meaning), ladder
 
 
-def findings_of(checked: Checked) -> Iterator[Rich]:
-    result, incidents = checked.result, checked.analysis.incidents
+def findings_of(subject: Subject) -> Iterator[Rich]:
+    result, incidents = subject.result, subject.analysis.incidents
     if not result.intact:
-        yield _point("The evidence fails its checks.", sentence(checked.mask(result.failure)))
+        yield _point("The evidence fails its checks.", sentence(subject.reading.mask(result.failure)))
         yield _point("Nothing else.", "Any activity in this report is only what the altered evidence claims.")
         return
     if result:
         last = result.signed_records - 1
-        but = ", but for what is withheld" if checked.unread and result.withheld else ""
+        but = ", but for what is withheld" if subject.unread and result.withheld else ""
         signed = f"Records 0 to {last} are exactly as the key's holder signed them{but}."
         yield _point("The record is unchanged.", signed)
     else:
         yield _point("The record agrees with itself.", "Its hashes hold, as they would in a careful forgery.")
     if result.proven_time:
         yield _point(f"It existed by {moment(result.proven_time)}.", f"{witness_of(result)} has signed to that.")
-    calls = [event for event in checked.events if event.kind == "tool.call"]
-    failed = sum(bool(ending.data.get("error")) for ending in checked.endings.values())
-    shows = "The readable part shows" if checked.unread else "It shows"
+    calls = [event for event in subject.reading.events if event.kind == "tool.call"]
+    failed = sum(bool(call.result and call.result.data.get("error")) for call in calls)
+    shows = "The readable part shows" if subject.unread else "It shows"
     outcome = {0: "None is shown to fail.", 1: "One failed or was refused."}.get(failed)
     outcome = outcome or f"{failed:,} failed or were refused."
     yield _point(f"{shows} {count_of(len(calls), 'tool call')}.", outcome if calls else "")
@@ -154,13 +153,13 @@ def findings_of(checked: Checked) -> Iterator[Rich]:
         levels = ", ".join(f"{counts[level]:,} {level}" for level in reversed(SEVERITIES) if counts[level])
         levels = levels if len(incidents) > 1 else incidents[0].severity
         label = Text(f"{count_of(len(incidents), 'incident')} ({levels})", BAD if counts["high"] else WARN)
-        yield [label, " " + sentence(one_line(checked.mask(incidents[0].title), 200))]
-    elif not checked.unread:
+        yield [label, " " + sentence(one_line(subject.reading.mask(incidents[0].title), 200))]
+    elif not subject.unread:
         yield _point("No incident was found.", "No call was seen to be steered by outside text, or to leak a secret.")
-    if checked.unread:
-        score = checked.analysis.risk.score
+    if subject.unread:
+        score = subject.analysis.risk.score
         least = f" What can be read makes it at least {level_of(score)}." if score else ""
-        yield [Text("Risk unknown", WARN), f" Not read: {unread_text(checked.unread)}.{least}"]
+        yield [Text("Risk unknown", WARN), f" Not read: {unread_text(subject.unread)}.{least}"]
 
 
 def witness_of(result: Result) -> str:
@@ -172,8 +171,8 @@ def witness_of(result: Result) -> str:
     return "A party other than the signer"
 
 
-def limits_of(checked: Checked) -> Iterator[Rich]:
-    result = checked.result
+def limits_of(subject: Subject) -> Iterator[Rich]:
+    result = subject.result
     if not result.intact:
         yield _point(
             "What the agent did.", "What was changed, and what stood there before, cannot be recovered from it."
@@ -191,7 +190,7 @@ def limits_of(checked: Checked) -> Iterator[Rich]:
         yield _point("That it was made at the time.", "Until it was witnessed, the signer could have rewritten it.")
     if result.signed_records < result.records:
         yield _point(f"That records from {result.signed_records} on are unchanged.", "They are not signed yet.")
-    if checked.unread:
+    if subject.unread:
         yield _point("What is withheld or cannot be read.", "It could change the picture, and hide an incident.")
     if result.sealed_by and result.withheld:
         yield _point("That the signer chose what is withheld.", "The signer's archive sealed this, and chose that.")
@@ -201,8 +200,8 @@ def limits_of(checked: Checked) -> Iterator[Rich]:
         yield _point("That nothing is missing.", "The transcript is the same client's record, not an independent one.")
     else:
         yield _point("That nothing is missing.", "The agent may have done things that were never recorded.")
-    if checked.sub_sessions:
-        count = count_of(len(checked.sub_sessions), "other session")
+    if subject.sub_sessions:
+        count = count_of(len(subject.sub_sessions), "other session")
         yield _point("What its sub-agents did.", f"That, and any incident of theirs, is in {count}.")
     yield _point("What happened later.", f"It speaks through record {result.records - 1}, and of this session only.")
     yield _point("Intent, or that no harm was done.", "Incidents are traced by matching values, which can miss or err.")

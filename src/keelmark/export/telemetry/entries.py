@@ -12,7 +12,7 @@ from zlib import crc32
 from keelmark.catalogue.phrases import argument_name, describe_event, marks_of, one_line, with_marks
 from keelmark.catalogue.times import microseconds_of
 from keelmark.events.event import Event, Json, object_field, text_field
-from keelmark.export.checked import Checked
+from keelmark.export.subject import Subject
 from keelmark.export.telemetry.json_text import json_text
 from keelmark.forensics.results import Flag, Flow, Incident, Place, worst
 from keelmark.session.unread import Unread
@@ -52,18 +52,18 @@ class Alert(NamedTuple):
 class Entries:
     """Making it traces the whole session. The entry of any event can then be had, in any order."""
 
-    def __init__(self, checked: Checked) -> None:
-        self.checked = checked
-        self._mask_session = lru_cache(checked.mask)  # The one part of a place that comes unmasked.
-        result = checked.result
+    def __init__(self, subject: Subject) -> None:
+        self.subject = subject
+        self._mask_session = lru_cache(subject.reading.mask)  # The one part of a place that comes unmasked.
+        result = subject.result
         self._verdict = {
-            "session": checked.session,
-            "source": checked.source,
+            "session": subject.session,
+            "source": subject.source,
             "verdict": result.verdict,
             "verified": bool(result),
             "grade": result.grade,
         }
-        if unread := checked.analysis.unread:
+        if unread := subject.reading.unread:
             self._verdict |= {"risk": "unknown", "unread": ",".join(dict.fromkeys(each.reason for each in unread))}
         if result.signer:
             self._verdict["signer"] = result.signer
@@ -73,15 +73,15 @@ class Entries:
         self._numbers: dict[Event, int] = {}  # One record can hold several events of a kind.
         self._events: dict[tuple[int | None, str, str], Event] = {}
         met: dict[tuple[int, str], int] = {}
-        for event in checked.events:
+        for event in subject.reading.events:
             seq, kind = event.seq, event.kind
             self._numbers[event] = met[seq, kind] = met.get((seq, kind), 0) + 1
             self._events.setdefault((seq, kind, text_field(event.data, "call_id")), event)
         self._flows: dict[Event | None, list[Flow]] = defaultdict(list)
-        for flow in checked.analysis.each_flow():
+        for flow in subject.analysis.each_flow():
             self._flows[self._event_at(flow.use)].append(flow)
         self._flags: dict[Event | None, list[Flag]] = defaultdict(list)
-        for flag in checked.analysis.flags:
+        for flag in subject.analysis.flags:
             self._flags[self._event_at(flag.place)].append(flag)
 
     def _event_at(self, place: Place) -> Event | None:
@@ -104,25 +104,25 @@ class Entries:
         if "erasure" in data:
             erasure = object_field(data, "erasure")
             fields |= _erasure_fields(*(text_field(erasure, name) for name in ("by", "place", "time")))
-        time = microseconds_of(event.time) or microseconds_of(self.checked.links[seq].time)
+        time = microseconds_of(event.time) or microseconds_of(self.subject.reading.links[seq].time)
         return Entry(event, f"{fields['hash']}-{event.kind}-{self._numbers[event]}", time, fields, severity)
 
     def alerts(self) -> Iterator[Alert]:
         met: Counter[str] = Counter()
-        for incident in self.checked.analysis.incidents:
+        for incident in self.subject.analysis.incidents:
             fields = self._incident(incident)
             met[fields["hash"]] += 1
             name = f"{fields['hash']}-incident-{met[fields['hash']]}"
-            title, reasons = self.checked.mask([incident.title, " ".join(incident.reasons)])
+            title, reasons = self.subject.reading.mask([incident.title, " ".join(incident.reasons)])
             yield Alert(name, microseconds_of(incident.time), incident.kind, incident.severity, title, reasons, fields)
-        if self.checked.result.verdict == "tampered":
+        if self.subject.result.verdict == "tampered":
             yield self._tampering()
-        elif self.checked.links:
-            yield from map(self._not_read, self.checked.analysis.unread)
+        elif self.subject.reading.links:
+            yield from map(self._not_read, self.subject.reading.unread)
 
     def _not_read(self, unread: Unread) -> Alert:
         """Without it, a search for alerts would take an erased session for a clean one."""
-        links = self.checked.links
+        links = self.subject.reading.links
         fields = self._fields(len(links) - 1, "unread", [])
         fields |= {"flows": [], **_erasure_fields(unread.by, unread.place, unread.time)}
         name = f"{links[0].hash}-unread-{crc32(unread.text.encode(errors='replace')):08x}"
@@ -141,17 +141,23 @@ class Entries:
 
     def _tampering(self) -> Alert:
         """It stands at the last record that could be read, so that even an export with no events raises an alarm."""
-        checked, result = self.checked, self.checked.result
-        fields = self._fields(len(checked.links) - 1, "tampering", []) if checked.links else dict(self._verdict)
+        subject, result = self.subject, self.subject.result
+        fields = (
+            self._fields(len(subject.reading.links) - 1, "tampering", [])
+            if subject.reading.links
+            else dict(self._verdict)
+        )
         fields |= {"kind": "tampering", "flows": [], "bad_record": result.bad_record}
-        if bundle := checked.bundle:  # It may be too damaged to name its session.
+        if bundle := subject.bundle:  # It may be too damaged to name its session.
             fields |= {"bundle": bundle.name, "bundle_sha256": bundle.sha256}
-        name = f"{bundle.sha256 if bundle else fields.get('hash', checked.session)}-tampering"
+        name = f"{bundle.sha256 if bundle else fields.get('hash', subject.session)}-tampering"
         title = "The evidence has been tampered with"
-        return Alert(name, microseconds_of(now()), "tampering", "high", title, checked.mask(result.failure), fields)
+        return Alert(
+            name, microseconds_of(now()), "tampering", "high", title, subject.reading.mask(result.failure), fields
+        )
 
     def _fields(self, seq: int, kind: str, records: list[int]) -> Json:
-        link = self.checked.links[seq]
+        link = self.subject.reading.links[seq]
         return {
             "seq": seq,
             "hash": link.hash,
@@ -159,7 +165,7 @@ class Entries:
             "kind": kind,
             "records": records,
             **self._verdict,
-            "signed": seq < self.checked.result.signed_records,
+            "signed": seq < self.subject.result.signed_records,
         }
 
     def _flow(self, flow: Flow) -> Json:
@@ -209,9 +215,9 @@ def content_of(event: Event) -> Json:
     return {"content": text}
 
 
-def outcome_of(event: Event, checked: Checked) -> bool | None:
+def outcome_of(event: Event) -> bool | None:
     """Whether it succeeded. None where the question does not arise, or no result says."""
-    ending = checked.endings.get(event) if event.kind == "tool.call" else event
+    ending = event.result if event.kind == "tool.call" else event
     if ending is None or ending.kind not in ("tool.result", "llm.response"):
         return None
     if ending.data.get("may_not_have_run") or (ending is not event and ending.data.get("pairing") == "guessed"):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from keelmark.export.checked import Checked
+from keelmark.export.subject import Subject
 from keelmark.export.telemetry import otlp, siem
 from keelmark.export.telemetry.json_text import Blocks
 
@@ -16,11 +16,11 @@ def usual_encoding(path: Path | None, endpoint: str | None) -> str:
     return "protobuf" if endpoint or (path and path.suffix.lower() in _PROTOBUF_SUFFIXES) else "json"
 
 
-def encode(checked: Checked, form: str, encoding: str = "json", path: Path | None = None) -> Blocks:
+def encode(subject: Subject, form: str, encoding: str = "json", path: Path | None = None) -> Blocks:
     if form == "ecs":
-        return siem.ecs_lines(checked)
+        return siem.ecs_lines(subject)
     if form == "ocsf":
-        return siem.ocsf_lines(checked)
+        return siem.ocsf_lines(subject)
     if encoding == "protobuf":
-        return otlp.protobuf_requests(checked)
-    return otlp.json_document(checked) if path and path.suffix.lower() == ".json" else otlp.json_requests(checked)
+        return otlp.protobuf_requests(subject)
+    return otlp.json_document(subject) if path and path.suffix.lower() == ".json" else otlp.json_requests(subject)

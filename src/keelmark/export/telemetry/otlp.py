@@ -8,7 +8,7 @@ from typing import Any
 
 from keelmark import __version__
 from keelmark.events.event import Json
-from keelmark.export.checked import Checked
+from keelmark.export.subject import Subject
 from keelmark.export.telemetry.json_text import Blocks, json_bytes, json_text, well_formed
 from keelmark.export.telemetry.spans import Span, spans_of, trace_id
 from keelmark.proof.errors import KeelmarkError
@@ -19,24 +19,24 @@ _ERROR = 2
 _SCOPE = {"name": "keelmark", "version": __version__}
 
 
-def json_requests(checked: Checked) -> Blocks:
+def json_requests(subject: Subject) -> Blocks:
     """One request on each line, as the Collector's file exporter writes them."""
-    opening, closing = _json_envelope(checked)
-    for batch in _batches(_json_spans(checked)):
+    opening, closing = _json_envelope(subject)
+    for batch in _batches(_json_spans(subject)):
         yield len(batch), opening + b",".join(batch) + closing
 
 
-def json_document(checked: Checked) -> Blocks:
+def json_document(subject: Subject) -> Blocks:
     """One request that holds every span."""
-    opening, closing = _json_envelope(checked)
+    opening, closing = _json_envelope(subject)
     yield 0, opening
-    for number, batch in enumerate(_batches(_json_spans(checked))):
+    for number, batch in enumerate(_batches(_json_spans(subject))):
         yield len(batch), (b"," if number else b"") + b",".join(batch)
     yield 0, closing
 
 
-def _resource(checked: Checked) -> Json:
-    return {"service.name": checked.source or "keelmark"}
+def _resource(subject: Subject) -> Json:
+    return {"service.name": subject.source or "keelmark"}
 
 
 def _batches(spans: Iterable[Any], size_of: Callable[[Any], int] = len) -> Iterator[list[Any]]:
@@ -53,15 +53,15 @@ def _batches(spans: Iterable[Any], size_of: Callable[[Any], int] = len) -> Itera
         yield batch
 
 
-def _json_envelope(checked: Checked) -> tuple[bytes, bytes]:
-    resource = json_bytes({"attributes": _json_attributes(_resource(checked))})
+def _json_envelope(subject: Subject) -> tuple[bytes, bytes]:
+    resource = json_bytes({"attributes": _json_attributes(_resource(subject))})
     opening = b'{"resourceSpans":[{"resource":%b,"scopeSpans":[{"scope":%b,"spans":[' % (resource, json_bytes(_SCOPE))
     return opening, b"]}]}]}\n"
 
 
-def _json_spans(checked: Checked) -> Iterator[bytes]:
-    trace = trace_id(checked).hex()
-    for span in spans_of(checked):
+def _json_spans(subject: Subject) -> Iterator[bytes]:
+    trace = trace_id(subject).hex()
+    for span in spans_of(subject):
         fields = {
             "traceId": trace,
             "spanId": span.id.hex(),
@@ -121,17 +121,17 @@ def require_protobuf() -> None:
         raise KeelmarkError(f"OTLP protobuf needs an extra: {advice}") from None
 
 
-def protobuf_requests(checked: Checked) -> Blocks:
+def protobuf_requests(subject: Subject) -> Blocks:
     """Each is an ExportTraceServiceRequest, and so are any number of them joined together."""
     from opentelemetry.proto.trace.v1.trace_pb2 import Span as SpanMessage
     from opentelemetry.proto.trace.v1.trace_pb2 import TracesData
 
-    trace = trace_id(checked)
-    messages = (_fill_span(SpanMessage(trace_id=trace), span) for span in spans_of(checked))
+    trace = trace_id(subject)
+    messages = (_fill_span(SpanMessage(trace_id=trace), span) for span in spans_of(subject))
     for batch in _batches(messages, SpanMessage.ByteSize):
         request = TracesData()
         resource = request.resource_spans.add()
-        _fill_attributes(resource.resource.attributes, _resource(checked))
+        _fill_attributes(resource.resource.attributes, _resource(subject))
         resource.scope_spans.add(scope=_SCOPE).spans.extend(batch)
         yield len(batch), request.SerializeToString()
 

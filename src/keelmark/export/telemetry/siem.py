@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from keelmark import __version__
 from keelmark.events.event import Json, object_field, text_field
-from keelmark.export.checked import Checked
+from keelmark.export.subject import Subject
 from keelmark.export.telemetry.entries import (
     MAX_CONTENT_CHARS,
     Alert,
@@ -21,21 +21,21 @@ from keelmark.forensics import actions
 from keelmark.proof.line import format_time
 
 
-def ecs_lines(checked: Checked) -> Blocks:
-    return _lines(checked, _ecs_events, _ecs_alert)
+def ecs_lines(subject: Subject) -> Blocks:
+    return _lines(subject, _ecs_events, _ecs_alert)
 
 
-def ocsf_lines(checked: Checked) -> Blocks:
-    return _lines(checked, _ocsf_events, _ocsf_alert)
+def ocsf_lines(subject: Subject) -> Blocks:
+    return _lines(subject, _ocsf_events, _ocsf_alert)
 
 
 def _lines(
-    checked: Checked, event_records: Callable[[Entry, Checked], list[Json]], alert_record: Callable[[Alert], Json]
+    subject: Subject, event_records: Callable[[Entry, Subject], list[Json]], alert_record: Callable[[Alert], Json]
 ) -> Blocks:
     """The events come in order, and then the alerts."""
-    entries = Entries(checked)
-    for event in checked.events:
-        for record in event_records(entries.of(event), checked):
+    entries = Entries(subject)
+    for event in subject.reading.events:
+        for record in event_records(entries.of(event), subject):
             yield 1, json_bytes(record) + b"\n"
     for alert in entries.alerts():
         yield 1, json_bytes(alert_record(alert)) + b"\n"
@@ -68,14 +68,14 @@ _ECS_ARGUMENTS = {
 }
 
 
-def _ecs_events(entry: Entry, checked: Checked) -> list[Json]:
+def _ecs_events(entry: Entry, subject: Subject) -> list[Json]:
     event = entry.event
     fields = entry.fields | content_of(event)
     document = _ecs_document(
         entry.id, entry.microseconds, summary_of(event), fields, *_ECS_CLASSES.get(event.kind, _ECS_OTHER_CLASS)
     )
     if event.kind in ("tool.call", "tool.result", "llm.response"):
-        document["event"]["outcome"] = _ECS_OUTCOMES[outcome_of(event, checked)]
+        document["event"]["outcome"] = _ECS_OUTCOMES[outcome_of(event)]
     if event.kind == "tool.call":
         arguments = object_field(event.data, "input")
         for name, (group, field) in _ECS_ARGUMENTS.items():
@@ -161,15 +161,15 @@ _ACTIVITIES = {
 }  # fmt: skip
 
 
-def _ocsf_events(entry: Entry, checked: Checked) -> list[Json]:
-    activity = _ocsf_activity(entry, checked)
+def _ocsf_events(entry: Entry, subject: Subject) -> list[Json]:
+    activity = _ocsf_activity(entry, subject)
     return [activity, _flag_finding(entry, entry.severity)] if entry.severity else [activity]
 
 
-def _ocsf_activity(entry: Entry, checked: Checked) -> Json:
+def _ocsf_activity(entry: Entry, subject: Subject) -> Json:
     event, fields = entry.event, entry.fields
     tool = fields.get("tool") if event.kind.startswith("tool.") else None
-    api: Json = {"operation": tool or event.kind, "service": {"name": checked.source}}
+    api: Json = {"operation": tool or event.kind, "service": {"name": subject.source}}
     if "call_id" in fields:
         api["request"] = {"uid": fields["call_id"]}
     return {
@@ -177,10 +177,10 @@ def _ocsf_activity(entry: Entry, checked: Checked) -> Json:
         "time": entry.microseconds // 1000,
         "message": summary_of(event),
         **_OCSF_SEVERITIES[entry.severity],
-        **_OCSF_STATUSES[outcome_of(event, checked)],
+        **_OCSF_STATUSES[outcome_of(event)],
         "api": api,
-        "actor": {"session": {"uid": checked.session}, "invoked_by": fields.get("agent") or checked.source},
-        "src_endpoint": {"svc_name": checked.source},
+        "actor": {"session": {"uid": subject.session}, "invoked_by": fields.get("agent") or subject.source},
+        "src_endpoint": {"svc_name": subject.source},
         "metadata": _ocsf_metadata(entry.id, fields),
         "unmapped": {"keelmark": fields | content_of(event)},
     }

@@ -7,14 +7,14 @@ from collections.abc import Iterator
 from hashlib import sha256
 from typing import NamedTuple
 
+from keelmark.agents.clients import AGENTS
 from keelmark.events.event import Event, Json, object_field, text_field
-from keelmark.export.checked import Checked
+from keelmark.export.subject import Subject
 from keelmark.export.telemetry.entries import EVENT_MARKS, Alert, Entries, Entry, content_of, summary_of
 from keelmark.export.telemetry.json_text import json_text
 
 INTERNAL, CLIENT = 1, 3
 
-_PROVIDERS = {"claude-code": "anthropic", "codex": "openai", "gemini": "gcp.gemini"}
 # Anthropic counts cached input apart, and the conventions count it in.
 _INPUT_TOKENS = "input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens", "prompt_tokens", "input"
 _OUTPUT_TOKENS = "output_tokens", "completion_tokens", "output"
@@ -31,42 +31,41 @@ class Span(NamedTuple):
     error: str = ""
 
 
-def trace_id(checked: Checked) -> bytes:
-    return _id_of(f"trace {checked.session}", 16)
+def trace_id(subject: Subject) -> bytes:
+    return _id_of(f"trace {subject.session}", 16)
 
 
 def _id_of(name: str, size: int = 8) -> bytes:
     return sha256(name.encode(errors="backslashreplace")).digest()[:size]
 
 
-def spans_of(checked: Checked) -> Iterator[Span]:
+def spans_of(subject: Subject) -> Iterator[Span]:
     """In the order in which they began, and then the agents that enclose them."""
-    return _Trace(checked).spans()
+    return _Trace(subject).spans()
 
 
 class _Trace:
-    def __init__(self, checked: Checked) -> None:
-        self._checked = checked
+    def __init__(self, subject: Subject) -> None:
+        self._subject = subject
+        self._provider = (AGENTS[subject.source].provider or None) if subject.source in AGENTS else None
         self._agents: dict[str, Span] = {}  # The main agent's name is empty.
         self._unanswered: dict[str, list[Json]] = defaultdict(list)  # By agent: messages since its last reply.
         self._requests: dict[tuple[str, str], Entry] = {}
         self._system_prompt = ""
 
     def spans(self) -> Iterator[Span]:
-        source = Entries(self._checked)
-        entries = {entry.event: entry for entry in map(source.of, self._checked.events) if _is_activity(entry)}
-        endings = self._checked.endings
-        ended = set(endings.values())
+        source = Entries(self._subject)
+        entries = {entry.event: entry for entry in map(source.of, self._subject.reading.events) if _is_activity(entry)}
         for event, entry in entries.items():
             if event.kind == "tool.call":
-                yield self._tool(entry, entries[endings[event]] if event in endings else None)
+                yield self._tool(entry, entries[event.result] if event.result else None)
             elif event.kind == "llm.response":
                 yield self._chat(entry)
             elif event.kind == "llm.request":
                 if earlier := self._requests.get(_exchange(event)):
                     yield self._plain(earlier)
                 self._requests[_exchange(event)] = entry
-            elif event not in ended:
+            elif not (event.call and event.call.result is event):  # A call's span holds its result.
                 self._remember(event)
                 yield self._plain(entry)
         yield from map(self._plain, self._requests.values())
@@ -109,7 +108,7 @@ class _Trace:
         usage, system = object_field(data, "usage"), self._system_prompt
         attributes = {
             "gen_ai.operation.name": "chat",
-            "gen_ai.provider.name": text_field(asked, "provider") or _PROVIDERS.get(self._checked.source),
+            "gen_ai.provider.name": text_field(asked, "provider") or self._provider,
             "gen_ai.request.model": model or None,
             "gen_ai.response.model": text_field(data, "model") or None,
             "gen_ai.response.id": text_field(data, "response_id") or text_field(data, "reply_id") or None,
@@ -137,31 +136,31 @@ class _Trace:
             parent = self._enclose(agent, entry.fields, start, end)
             if agent_type := text_field(entry.event.data, "agent_type"):
                 self._agents[agent].attributes["gen_ai.agent.name"] = agent_type
-        attributes["gen_ai.conversation.id"] = self._checked.session
+        attributes["gen_ai.conversation.id"] = self._subject.session
         return Span(_id_of(entry.id), parent, name, kind, start, end, attributes | _prefixed(entry.fields), error)
 
     def _alert(self, alert: Alert) -> Span:
         about = {"severity": alert.severity, "title": alert.title, "reason": alert.description}
         time = alert.microseconds
         root = self._agents[""].id if self._agents else self._enclose("", alert.fields, time, time)
-        attributes = {"gen_ai.conversation.id": self._checked.session} | _prefixed(alert.fields | about)
+        attributes = {"gen_ai.conversation.id": self._subject.session} | _prefixed(alert.fields | about)
         return Span(_id_of(alert.id), root, alert.fields["kind"], INTERNAL, time, time, attributes, alert.title)
 
     def _enclose(self, agent: str, fields: Json, start: int, end: int) -> bytes:
         """Widens an agent's span, and returns its id. It cites the agent's first record."""
         span = self._agents.get(agent)
         if span is None:
-            checked = self._checked
+            subject = self._subject
             attributes = {
                 "gen_ai.operation.name": "invoke_agent",
-                "gen_ai.provider.name": _PROVIDERS.get(checked.source),
+                "gen_ai.provider.name": self._provider,
                 "gen_ai.agent.id": agent or None,
-                "gen_ai.agent.name": agent or checked.source,
-                "gen_ai.conversation.id": checked.session,
+                "gen_ai.agent.name": agent or subject.source,
+                "gen_ai.conversation.id": subject.session,
             }
             own = ("flags", "tool", "call_id", "role", "model", "records", *EVENT_MARKS)
             cited = {name: value for name, value in fields.items() if name not in own} | {"kind": "agent", "flows": []}
-            parent, name = self._agents[""].id if agent else b"", f"invoke_agent {agent or checked.source}".strip()
+            parent, name = self._agents[""].id if agent else b"", f"invoke_agent {agent or subject.source}".strip()
             span = Span(_id_of(f"agent {agent}"), parent, name, INTERNAL, start, end, attributes | _prefixed(cited))
         self._agents[agent] = Span(*span[:4], min(span.start, start), max(span.end, end), span.attributes)
         return span.id

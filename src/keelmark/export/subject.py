@@ -1,0 +1,91 @@
+"""What a report or an export is about: one reading of a session, with its verdict and its analysis."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import NamedTuple
+
+from keelmark.catalogue.investigation import Investigation, analyse
+from keelmark.events.event import Json, text_field
+from keelmark.proof.errors import KeelmarkError, UnreadableError
+from keelmark.session import InBundle, Location, Reading, read
+from keelmark.verify.manifest import MANIFEST_MEMBER
+from keelmark.verify.result import Result
+from keelmark.verify.trust import Trust
+
+
+class BundleFile(NamedTuple):
+    name: str
+    sha256: str
+    member: str = ""  # What the digest is of, if the bundle is unzipped: its manifest, which lists all the others.
+
+
+@dataclass(frozen=True)
+class Subject:
+    reading: Reading
+    result: Result  # The reading's verdict, under `trust`.
+    trust: Trust
+    analysis: Investigation
+    bundle: BundleFile | None
+
+    @cached_property
+    def session(self) -> str:
+        return self.reading.mask(self.result.session or "")
+
+    @property
+    def source(self) -> str:
+        return self.result.source or self.reading.source
+
+    @property
+    def exit_code(self) -> int:
+        """An unknown signer does not fail a command that only presents. What it writes says so."""
+        return int(self.result.exit_code == 1)
+
+    @property
+    def unread(self) -> list[Json]:
+        return [each.to_json() for each in self.reading.unread]
+
+    @cached_property
+    def sub_sessions(self) -> list[str]:
+        """The ids of the sub-agents that were recorded as sessions of their own. Their events are not here."""
+        named = (text_field(event.data, "session") for event in self.reading.events if event.kind == "agent.start")
+        return [*dict.fromkeys(filter(None, named))]
+
+
+def read_subject(
+    location: Location,
+    trust: Trust,
+    min_grade: str | None = None,
+    *,
+    include_secrets: bool = False,
+    follow: bool = False,
+) -> Subject:
+    """Tampered evidence is read as far as its chain holds. Raises UnreadableError if nothing can be checked."""
+    bundle = _bundle_file(location)
+    reading = read(location, trust, min_grade, include_secrets=include_secrets, keep_links=True)
+    result = reading.verdict
+    assert result is not None
+    if result.intact is None:
+        raise UnreadableError(f"nothing could be checked: {result.failure}")
+    if result.intact and not result.records:
+        raise KeelmarkError("the session has no records yet, so there is nothing to present")
+    if bundle != _bundle_file(location):
+        raise KeelmarkError("the evidence changed while it was being read; try again")
+    return Subject(reading, result, trust, analyse(reading, follow=follow), bundle)
+
+
+def _bundle_file(location: Location) -> BundleFile | None:
+    if not isinstance(location, InBundle):
+        return None
+    path = hashed = Path(os.path.abspath(location.path))
+    if path.is_dir():
+        hashed = next((each for each in path.rglob(MANIFEST_MEMBER) if each.is_file()), path)
+        if hashed == path:  # The verifier says that it is missing.
+            return BundleFile(path.name, "")
+    with open(hashed, "rb") as file:
+        digest = hashlib.file_digest(file, "sha256").hexdigest()
+    return BundleFile(path.name, digest, "" if hashed == path else str(hashed.relative_to(path)))
