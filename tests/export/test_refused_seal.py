@@ -9,6 +9,7 @@ import pytest
 from keelmark.api import verify
 from keelmark.capture.settle import settle
 from keelmark.export.bundle import seal
+from keelmark.proof.chain import Chain
 from keelmark.proof.errors import KeelmarkError
 from keelmark.store.log import rotate_key
 from support.bundles import members_of
@@ -61,6 +62,27 @@ def test_a_refused_seal_changes_no_file(behind, reason):
     done = keelmark("seal", "last", *options, status=None)
     assert done.returncode and reason in done.stderr
     assert snapshot() == before
+
+
+@pytest.mark.parametrize("reason", ["segment", "signing key", "damaged"])
+def test_a_refused_seal_of_a_signed_session_changes_no_file(behind, reason):
+    settle(behind)
+    test_a_refused_seal_changes_no_file(behind, reason)
+
+
+def test_a_signed_session_is_sealed_in_one_pass_over_its_chain(behind, monkeypatch):
+    settle(behind)
+    checked, add = [], Chain.add
+    monkeypatch.setattr(Chain, "add", lambda chain, line: checked.append(line) or add(chain, line))
+    sealed = seal(behind, Path("out.zip"))
+    assert len(checked) == sealed.records == behind.size() and sealed.masked_records == 2
+
+
+def test_a_signed_session_is_still_brought_up_to_date(behind, home):
+    settle(behind)
+    grow(next(home.rglob(f"{behind.id}.jsonl")), prompt_row(behind.id, "One more thing."))
+    seal(behind, Path("out.zip"))
+    assert b"One more thing." in dict(members_of("out.zip"))["records.jsonl"]
 
 
 def test_a_transcript_that_cannot_be_read_does_not_stop_the_seal(behind, monkeypatch):

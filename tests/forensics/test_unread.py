@@ -15,7 +15,7 @@ from keelmark.catalogue.catalogue import Filter, find_sessions, list_sessions
 from keelmark.catalogue.investigation import analyse
 from keelmark.catalogue.search import Filters, search
 from keelmark.session import InStore, read
-from keelmark.session.evidence import Evidence
+from keelmark.session.reader import Timelines
 from keelmark.store.erasure.erase import erase
 from keelmark.store.erasure.plan import Request
 from keelmark.store.store import Session
@@ -182,14 +182,15 @@ def test_a_server_with_no_index_reads_each_session_once_and_forgets_what_is_eras
 @pytest.mark.parametrize("ask", ["list", "search"])
 def test_an_erasure_in_the_middle_of_indexing_fails_nothing_and_leaves_nothing(store, monkeypatch, ask):
     session, waiting = steered(store), [True]
-    unread = Evidence.unread
+    reading_of = Timelines.reading
 
-    def erase_once_read(evidence, events):
+    def erase_once_read(*arguments):
+        reading = reading_of(*arguments)
         if waiting and waiting.pop():
             erase(session, Request(values=[DROP]))
-        return unread(evidence, events)
+        return reading
 
-    monkeypatch.setattr(Evidence, "unread", erase_once_read)
+    monkeypatch.setattr(Timelines, "reading", erase_once_read)
     if ask == "list":
         assert [each["risk_level"] for each in list_sessions(store)] == ["unknown"]
     else:

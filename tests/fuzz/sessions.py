@@ -4,7 +4,7 @@ import gzip
 import json
 import re
 from contextlib import contextmanager, suppress
-from functools import cache, cached_property
+from functools import cache
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -25,6 +25,7 @@ from keelmark.catalogue.search import Filters, search
 from keelmark.export.bundle import seal
 from keelmark.export.subject import read_subject
 from keelmark.export.telemetry.formats import encode
+from keelmark.formats import registry
 from keelmark.formats.sdk.deltas import Requests
 from keelmark.masking.masker import Masker
 from keelmark.proof.chain import Chain
@@ -32,13 +33,11 @@ from keelmark.proof.errors import KeelmarkError
 from keelmark.proof.head import session_hash
 from keelmark.proof.line import build_stamp, encode_payload
 from keelmark.proof.record import Record, withhold
-from keelmark.session import InStore
-from keelmark.session.evidence import Evidence, Ledger, StoredSession
+from keelmark.session import InStore, read
+from keelmark.session.contents import Contents, survey_of
 from keelmark.store.check import StoreCheck
-from keelmark.store.secrets.survey import Survey
 from keelmark.store.store import Store
 from keelmark.verify.erasures import check_erasures
-from keelmark.verify.examine import Examination
 from keelmark.verify.render import render_json, render_text
 from keelmark.verify.result import Result
 from keelmark.verify.trust import Trust
@@ -75,7 +74,7 @@ def entries_in(data):
                 yield source, kind, meta, (payload or str(fields["text"])).encode(errors="replace")
 
 
-class InMemory(Evidence):
+class InMemory:
     """A row's `meta` may say that it is withheld, or a copy. No writer would, but a bundle's sealer can."""
 
     id = "fuzzed"
@@ -90,22 +89,18 @@ class InMemory(Evidence):
             self.lines.append(withhold(line, ascii(fields["withheld"])[1:-1]) if "withheld" in fields else line)
             prev = Record(line, seq).leaf
 
-    def _verify_with(self, trust, min_grade, examine):
-        return self.verify()
+    def open(self):
+        return Contents(self.id, lambda: self.lines, survey_of(Masker(), lambda: self.lines))
 
-    def verify(self, trust=None, min_grade=None):
-        exam, result = Examination(self.id), Result()
+    def verify(self, trust=None, min_grade=None, examine=registry.examine):
+        exam, result = examine(self.id), Result()
         grade(result, exam, exam.run(lambda: self.lines, []), [], len(self.lines))
         vouch(result, Trust(), LOG.key, [], [], None)
         render_text(result).encode(), render_json(result).encode()
+        return result
 
-    @cached_property
-    def _survey(self):
-        return Survey(Masker(), lambda: self.lines).learn().locate()
-
-    @contextmanager
-    def _ledger(self):
-        yield Ledger(lambda: self.lines, [], lambda stand_ins: None)
+    def unmasked_events(self):
+        return read(self).unmasked_events
 
 
 @contextmanager
@@ -117,9 +112,9 @@ def never_refused():
         raise AssertionError(f"refused: {error}") from error
 
 
-def _read_every_way(evidence):
-    evidence.verify()
-    analysis = analyse(evidence)
+def _read_every_way(location):
+    location.verify()
+    analysis = analyse(read(location))
     json.dumps([each.to_json() for each in (*analysis.events, *analysis.flows(), *analysis.incidents)])
     _ = analysis.graph, analysis.risk, session_name(analysis.events)
     for event in analysis.events:
@@ -130,19 +125,21 @@ def _read_every_way(evidence):
 
 
 def check_session(data):
-    evidence = InMemory(data)
+    location = InMemory(data)
     with never_refused():
-        assert not _read_every_way(evidence).damage
-    requests = Requests(evidence.unmasked_records())
+        assert not _read_every_way(location).damage
+    requests = Requests(location.open().records(include_secrets=True))
     for seq in requests:
         requests.rebuild(seq)
 
 
 def check_withholding(data):
-    evidence = InMemory(data, forged=True)
-    _read_every_way(evidence)
-    evidence.events()
-    check_erasures(evidence.stand_ins.withheld, evidence.stand_ins.erasures, len(evidence.lines))
+    location = InMemory(data, forged=True)
+    _read_every_way(location)
+    contents = location.open()
+    stand_ins = contents.new_stand_ins()
+    list(contents.unmasked_records(stand_ins))
+    check_erasures(stand_ins.withheld, stand_ins.erasures, len(location.lines))
 
 
 def withholding_seeds():
@@ -206,7 +203,9 @@ def session_seeds(source):
     if source == "claude-code":
         store = Store(scratch / "store")
         made = poisoned(store), Agent(store).prompt("Look.").call("env", f"TOKEN={token()}").finish()
-        sessions += [[each for each in StoredSession(one).unmasked_records() if each.copy_of is None] for one in made]
+        sessions += [
+            [each for each in InStore(one).open().records(include_secrets=True) if each.copy_of is None] for one in made
+        ]
     for records in sessions:
         for record in records:
             record.parse_body()

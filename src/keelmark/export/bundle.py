@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import errno
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from itertools import islice
 from pathlib import Path
 from tempfile import TemporaryFile
 from typing import NamedTuple
 
 from keelmark import __version__
+from keelmark.agents.clients import AGENTS
 from keelmark.anchor.services import configured_services
-from keelmark.capture.settle import catch_up
+from keelmark.capture.settle import catch_up, source_of
+from keelmark.capture.transcripts.copier import Copier
 from keelmark.export.anchors import anchor_members
 from keelmark.export.verifier import generate_verifier
 from keelmark.export.withholding import Withholding
@@ -30,6 +32,7 @@ from keelmark.store.heads import add_head, current_head
 from keelmark.store.log import SignedHead, StoreLog
 from keelmark.store.secrets.cover import NO_COPY, Cover, cover_as_it_is, cover_session
 from keelmark.store.secrets.memory import known_secrets
+from keelmark.store.segments import is_torn
 from keelmark.store.store import Records, Session, now
 from keelmark.verify.erasures import check_erasures, is_erasure
 from keelmark.verify.manifest import MANIFEST_MEMBER, RECORDS_MEMBER, Manifest
@@ -65,6 +68,16 @@ class Provenance(NamedTuple):
     handovers: dict[int, bytes]  # By the number of the key that each began, oldest first.
 
 
+class _SealRequest(NamedTuple):
+    excerpt: Seqs | None
+    mask: Sequence[str]
+    secrets: bool  # Whether they are masked.
+    with_log: bool
+
+    def fits(self, size: int) -> bool:
+        return self.excerpt is None or bool(self.excerpt and self.excerpt.ranges[-1][0] < size)
+
+
 class _Signed(NamedTuple):
     log: StoreLog
     last: SignedHead
@@ -95,7 +108,7 @@ def seal(
             _check_sealable(session, request)
             archive = held.enter_context(_new_bundle(path))
             try:
-                signed = _sign(session, request, held)
+                signed = _already_signed(session, request, held) or _sign(session, request, held)
             except OSError as error:
                 if error.errno not in _UNWRITABLE:
                     raise
@@ -109,7 +122,34 @@ def seal(
     return Sealed(manifest, counts, withholding.masked_records, statements, signed.shortfall)
 
 
+def _already_signed(session: Session, request: _SealRequest, locks: ExitStack) -> _Signed | None:
+    """A session that needs no new record, signature or anchor is sealed with no change to the store."""
+    log = StoreLog(session.store)
+    last = log.last_head(session.hash)
+    if not last or last.origin is not log.current or request.mask or configured_services(session.store):
+        return None
+    with ExitStack() as lock:
+        lock.enter_context(session.masking_lock())
+        if last.head.size != session.size() or _has_more_to_take_in(session):
+            return None
+        cover = cover_as_it_is(session, last.head.size, secrets=request.secrets)
+        if NO_COPY in cover.chosen.values():
+            return None
+        locks.push(lock.pop_all())
+    return _Signed(log, last, cover, anchor_members(session, log, last, with_log=request.with_log, submit=False), "")
+
+
+def _has_more_to_take_in(session: Session) -> bool:
+    if session.spooled() or is_torn(session.folder):
+        return True
+    agent = AGENTS.get(source_of(session))
+    with suppress(UnreadableError, OSError):  # Catching up says what is wrong.
+        return agent is not None and not Copier(session, agent).has_nothing_new()
+    return True
+
+
 def _sign(session: Session, request: _SealRequest, locks: ExitStack) -> _Signed:
+    _check_records(session)
     with TemporaryFile(dir=session.folder) as probe:  # So that a full store is not left half brought up to date.
         probe.write(bytes(_PROBE_BYTES))
     shortfall = ""
@@ -203,30 +243,17 @@ def _readme() -> bytes:
     return template.format(version=__version__, limits=LIMITS_NOTICE).encode()
 
 
-class _SealRequest(NamedTuple):
-    excerpt: Seqs | None
-    mask: Sequence[str]
-    secrets: bool  # Whether they are masked.
-    with_log: bool
-
-    def fits(self, size: int) -> bool:
-        return self.excerpt is None or bool(self.excerpt and self.excerpt.ranges[-1][0] < size)
-
-
 def _check_sealable(session: Session, request: _SealRequest) -> None:
-    """Raises what signing and sealing would, before anything is written. It takes no lock, which could create a file.
+    """Raises for a request, a log or a setting that cannot be used. It takes no lock, which could create a file.
 
     Call it inside `known_secrets`, which keeps what is learned here, and saves it only after a success.
     """
     if any(value and value in session.id for value in request.mask):
         raise KeelmarkError("a value to mask is part of the session's id, which every bundle must state")
     size = session.size()
-    try:
-        _check_signed(session, request.with_log)
-    except TamperedError:
-        if session.size() == size:
-            raise
-        _check_signed(session, request.with_log)  # An erasure ran meanwhile, and its record was not among those read.
+    _check_log(session, request.with_log)
+    if not size or not request.fits(size):
+        _check_records(session)  # If records were cut off, that is the reason to give.
     if not size and (request.excerpt or not session.spooled()):
         raise KeelmarkError(f"the session {session.id} has no records yet")
     if not request.fits(size):
@@ -240,9 +267,19 @@ def _check_sealable(session: Session, request: _SealRequest) -> None:
     configured_services(session.store)
 
 
-def _check_signed(session: Session, with_log: bool) -> None:
-    log = StoreLog(session.store)
-    last = log.last_head(session.hash)
+def _check_records(session: Session) -> None:
+    """Writing the bundle checks them too, but by then the store may have been changed."""
+    size = session.size()
+    try:
+        _follow_chain(session)
+    except TamperedError:
+        if session.size() == size:
+            raise
+        _follow_chain(session)  # An erasure ran meanwhile, and its record was not among those read.
+
+
+def _follow_chain(session: Session) -> None:
+    last = StoreLog(session.store).last_head(session.hash)
     chain, withheld, erasures = Chain(session.hash), {}, []
     for record in follow_heads(chain, session.lines(), [last.head] if last else []):
         if record.withheld:
@@ -250,6 +287,11 @@ def _check_signed(session: Session, with_log: bool) -> None:
         elif is_erasure(record):
             erasures.append(record)
     check_erasures(withheld, erasures, chain.tree.size)
+
+
+def _check_log(session: Session, with_log: bool) -> None:
+    log = StoreLog(session.store)
+    last = log.last_head(session.hash)
     if log.origins:
         log.current.signer()
         log.current.consistency(log.current.checkpoint.size)

@@ -46,8 +46,7 @@ class Place(NamedTuple):
     tool: str | None = None
     agent: str = ""
     records: tuple[int, ...] = ()
-    path: RISK_LEVELS = {"low": 1, "medium": 30, "high": 70}  # The least score of each.
-FieldPath = ()
+    path: FieldPath = ()
     start: int = 0
     end: int = 0
     text: str = ""
