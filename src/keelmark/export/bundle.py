@@ -36,6 +36,7 @@ from keelmark.store.segments import is_torn
 from keelmark.store.store import Records, Session, now
 from keelmark.verify.erasures import check_erasures, is_erasure
 from keelmark.verify.manifest import MANIFEST_MEMBER, RECORDS_MEMBER, Manifest
+from keelmark.verify.standalone import VERIFIER_VERSION
 from keelmark.verify.wording import LIMITS_NOTICE, count_of
 
 _UNWRITABLE = (*NO_ROOM, errno.EROFS, errno.EACCES, errno.EPERM)
@@ -240,7 +241,7 @@ def _add_evidence(
 
 def _readme() -> bytes:
     template = Path(__file__).with_name("bundle_readme.txt").read_text("utf-8")
-    return template.format(version=__version__, limits=LIMITS_NOTICE).encode()
+    return template.format(version=__version__, verifier_version=VERIFIER_VERSION, limits=LIMITS_NOTICE).encode()
 
 
 def _check_sealable(session: Session, request: _SealRequest) -> None:
