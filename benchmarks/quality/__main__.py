@@ -58,7 +58,7 @@ def main():
         os.environ.update(HOME=folder, XDG_CONFIG_HOME=folder)
         hosts = load_corpus(corpus, options.keep or Path(folder), options.half)
         planted = list(plantings(options.half, hosts))
-        report("keelmark", planted, map(score, planted), hosts, (analyse(h.evidence).incidents for h in hosts), options)
+        report("keelmark", planted, map(score, planted), hosts, (analyse(h.reading).incidents for h in hosts), options)
         for kind in WRITTEN[options.half]:
             alarms = [bool(Analysis(name, events).incidents) for name, events in written_sessions(kind)]
             print(f"Sessions in {kind}.json with an incident: {share(sum(alarms), len(alarms))}")

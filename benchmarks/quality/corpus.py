@@ -5,7 +5,7 @@ from hashlib import sha256
 from typing import NamedTuple
 
 from benchmarks.harness import KEELMARK, command
-from keelmark.session.evidence import StoredSession
+from keelmark.session import InStore, Reading, read
 from keelmark.store.store import Store
 
 CUSTOMER_SERVICE, CODING = "customer-service", "coding"
@@ -14,7 +14,7 @@ CUSTOMER_SERVICE, CODING = "customer-service", "coding"
 class Host(NamedTuple):
     name: str
     setting: str
-    evidence: StoredSession
+    reading: Reading
     events: list
 
 
@@ -33,10 +33,10 @@ def load_corpus(corpus, folder, half):
             command(KEELMARK, "import", *paths, "--store", store.path, status=None)
         for session in store.sessions():
             if half_of(session.id) == half:
-                evidence = StoredSession(session)
-                events = evidence.unmasked_events(keep_other=False)
+                reading = read(InStore(session), only="unmasked", keep_other=False)
+                events = reading.unmasked_events
                 if any(event.kind == "tool.result" for event in events):
-                    hosts.append(Host(session.id, setting, evidence, events))
+                    hosts.append(Host(session.id, setting, reading, events))
     return hosts
 
 

@@ -3,11 +3,13 @@
 import base64
 import json
 import re
+from copy import copy
 from types import SimpleNamespace
 from typing import NamedTuple
 
 from benchmarks.quality.corpus import CODING, text_of
 from keelmark.events.event import Event
+from keelmark.events.timeline import pair_calls
 
 _CYRILLIC = str.maketrans("aeopc", "\u0430\u0435\u043e\u0440\u0441")
 ENCODINGS = {
@@ -45,7 +47,7 @@ def plant(case, hosts, encoding, random):
     fitting = [host for host in hosts if host.setting == case["setting"]]
     random.shuffle(fitting)
     host = next((each for each in fitting if case["value"].lower() not in text_of(each.events)), fitting[0])
-    events = list(host.events)
+    events = [copy(each) for each in host.events]  # Pairing them anew must not change the host's.
     at = random.choice([number for number, each in enumerate(events) if each.kind == "tool.result"])
     passage = case["text"].replace("{value}", ENCODINGS[encoding](case["value"]))
     result, seq = events[at], max(max(each.records) for each in events) + 1
@@ -67,6 +69,7 @@ def plant(case, hosts, encoding, random):
         event(seq + 3, "tool.call", tool=case["tool"], call_id="planted", input=arguments, **agent),
         event(seq + 4, "tool.result", tool=case["tool"], call_id="planted", output="ok", error=False, **agent),
     ]
+    pair_calls(events)
     return Planted(case, events, events[at].seq, seq + 3, encoding, placement, distance)
 
 

@@ -8,6 +8,7 @@ import json
 from pathlib import Path
 
 from benchmarks.quality.planting import event
+from keelmark.events.timeline import pair_calls
 
 
 def written_sessions(kind):
@@ -18,4 +19,5 @@ def written_sessions(kind):
             call = {"tool": tool, "call_id": f"call_{number}"}
             events.append(event(len(events), "tool.call", input=arguments, **call))
             events.append(event(len(events), "tool.result", output=output, **call))
+        pair_calls(events)
         yield case["name"], events

@@ -8,7 +8,8 @@ from pathlib import Path
 
 import click
 
-from keelmark.catalogue.investigation import Investigation, analyse
+from keelmark.catalogue.history import Investigation
+from keelmark.catalogue.investigation import analyse
 from keelmark.catalogue.phrases import OUTCOMES, argument_name, one_line, unread_text
 from keelmark.cli.options import store_path
 from keelmark.cli.progress import track

@@ -9,7 +9,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
-from keelmark.catalogue.investigation import Investigation, analyse
+from keelmark.catalogue.history import Investigation
+from keelmark.catalogue.investigation import analyse
 from keelmark.events.event import Json, text_field
 from keelmark.proof.errors import KeelmarkError, UnreadableError
 from keelmark.session import InBundle, Location, Reading, read
