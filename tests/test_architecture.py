@@ -44,6 +44,9 @@ LAZY = {
     "keelmark.store.spool": "the hook",
     "keelmark.capture.sdk.signing": "a recorded program loads cryptography and re2 only when a session closes",
     "keelmark.capture.sdk.session": "each framework is optional",
+    "keelmark.witness.database": "psycopg is an extra",
+    "keelmark.cli.commands.team": "most of its subcommands need an extra",
+    "keelmark.team.upload": "zstd is in the standard library only from Python 3.14",
     "keelmark.capture.importers.otel": "protobuf is an extra",
 }
 

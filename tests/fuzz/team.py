@@ -26,7 +26,7 @@ from keelmark.team.archive.intake import Intake, Sender
 from keelmark.team.archive.listing import find_session
 from keelmark.team.archive.overview import list_alerts, list_machines, list_tokens
 from keelmark.team.archive.reading import ArchivedSession
-from keelmark.team.archive.sealing import ArchivedEvidence
+from keelmark.team.archive.sealing import InArchive
 from keelmark.team.archive.settings import Settings
 from keelmark.team.archive.tokens import create_token
 from keelmark.team.push.destination import Destination
@@ -136,7 +136,7 @@ def check_session(data):
         with archive.database.open() as db:
             key = find_session(db, None, session.id).key
         assert not any(each.problem for each in erase(archive, "a test", [key], Request(values=["example"])))
-        assert ArchivedEvidence(ArchivedSession(archive, key)).verify(Trust()).intact
+        assert InArchive(ArchivedSession(archive, key)).verify(Trust()).intact
     assert list_alerts(archive) == alerts
 
 
