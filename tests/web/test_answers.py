@@ -9,10 +9,10 @@ import pytest
 
 import keelmark
 from keelmark.proof.record import Record
-from keelmark.session.evidence import StoredSession
-from keelmark.session.glimpse import Opening
+from keelmark.session import InStore
+from keelmark.session.following import Follower
+from keelmark.session.reader import read_opening
 from keelmark.web import watching
-from keelmark.web.follower import Follower
 from keelmark.web.snapshot import LONG_RECORDS
 from support import cli
 from support.anchoring import sealed
@@ -23,7 +23,9 @@ from support.replay import Api, edit_by_hand, long_session
 
 
 def everything_said(api, key):
-    answers = [api.state(key), api.get("session/graph", key=key), api.get("sessions"), api.get("incidents")]
+    answers = [api.state(key), api.get("session/graph", key=key)]
+    status = 404 if "only" in api.get("about") else 200  # Nothing spans the one session of a bundle.
+    answers += api.get("sessions", status), api.get("incidents", status)
     for row in api.rows(key, all=1):
         event = api.get("session/event", key=key, all=1, ref=row["ref"], whole=1)
         answers += row, event, [api.get("session/record", key=key, seq=seq) for seq in event["records"]]
@@ -56,7 +58,7 @@ def test_the_opening_masks_a_value_that_only_a_later_record_gives_away(store, re
         assert (store.path / "secrets.cache").exists()
     else:
         (store.path / "secrets.cache").unlink(missing_ok=True)
-    outputs = [event.data.get("output") for event in Opening(StoredSession(session), 10).events()]
+    outputs = [event.data.get("output") for event in read_opening(InStore(session), InStore(session).open(), 10).events]
     assert f"try {'*' * 14}" in outputs
 
 
@@ -112,8 +114,7 @@ def test_erased_text_leaves_a_long_session_before_it_is_read_again(store, api, m
     session = long_session(store, LONG_RECORDS // 2 + 5, first="the private remark")
     assert "private remark" in json.dumps(api.rows(session.id))
     seen, reading = api.state(session.id)["version"], threading.Event()
-    verify = Follower.verify
-    monkeypatch.setattr(Follower, "verify", lambda *given: reading.wait(60) and verify(*given))
+    monkeypatch.setattr(watching, "Follower", lambda *given: reading.wait(60) and Follower(*given))
     monkeypatch.setattr(watching, "_WATCHED_SECONDS", 600)
     cli.keelmark("erase", session.id, "--value", "private remark", "--yes")
     try:
@@ -169,7 +170,7 @@ def test_a_broken_rules_file_costs_only_the_analysis(store, api, home):
 
 
 def test_a_fault_in_laying_out_a_session_is_reported_and_leaves_no_request_waiting(store, api, monkeypatch):
-    monkeypatch.setattr("keelmark.web.snapshot.Reading.conversation", None)
+    monkeypatch.setattr("keelmark.web.snapshot.Layout.conversation", None)
     state = api.state(poisoned(store).id)
     assert "internal error" in state["error"] and state["rows"] == 0
 

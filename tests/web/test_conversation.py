@@ -5,6 +5,7 @@ from types import SimpleNamespace
 import pytest
 
 from keelmark.events.event import Event, Sighting
+from keelmark.events.timeline import pair_calls
 from keelmark.web.conversation import Conversation
 from keelmark.web.diffs import diff_of
 from keelmark.web.rows import brief, in_full
@@ -25,8 +26,13 @@ def result(seq, call_id, output="", **data):
     return event(seq, "tool.result", call_id=call_id, output=output, **data)
 
 
+def laid_out(events, **options):
+    pair_calls(events)
+    return Conversation(events, **options)
+
+
 def summary(events, *names):
-    return [tuple(brief(row).get(name) for name in names) for row in Conversation(events).rows]
+    return [tuple(brief(row).get(name) for name in names) for row in laid_out(events).rows]
 
 
 def test_a_call_shows_its_argument_duration_and_outcome():
@@ -63,7 +69,7 @@ def test_parallel_sub_agents_nest_under_their_own_callers():
 
 def test_every_event_of_one_record_has_a_link_of_its_own():
     events = [event(3, "llm.request"), event(3, "llm.response", text="Both."), call(3, "a"), call(3, "b")]
-    usual, everything = Conversation(events), Conversation(events, everything=True)
+    usual, everything = laid_out(events), laid_out(events, everything=True)
     assert [usual.ref(index) for index in range(3)] == ["3", "3.2", "3.3"]
     assert [everything.ref(index) for index in range(4)] == ["3.4", "3", "3.2", "3.3"]
     for conversation in (usual, everything):
@@ -90,7 +96,7 @@ def test_edits_read_as_diffs(tool, arguments, diff):
 
 
 def test_values_reach_the_page_as_text_and_long_ones_on_request():
-    [row] = Conversation(
+    [row] = laid_out(
         [call(1, "a", account=10**30, limit=float("inf"), none=None), result(2, "a", "x" * 50_000)]
     ).rows
     shown = in_full(row, whole=False)

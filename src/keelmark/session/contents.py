@@ -75,11 +75,11 @@ class Contents:
         return record.with_body(survey.masked_body(record, seq, _NO_SALT))
 
 
-def survey_of(masker: Masker, lines: Lines, archived: Archived | None = None) -> Survey:
+def survey_of(masker: Masker, lines: Lines, statements: Lines = tuple) -> Survey:
     """An archive's later statements lie outside the records, and may give a secret away too."""
     survey = Survey(masker, lines).learn()
     with suppress(TamperedError):  # Whoever reads the records is told.
-        for line in archived.statements() if archived else ():
+        for line in statements():
             statement = Record(line, 0)
             statement.parse_body()
             masker.learn(statement.payload())

@@ -17,7 +17,7 @@ from keelmark.proof.errors import KeelmarkError, TamperedError, UnreadableError
 from keelmark.proof.head import Head, session_hash
 from keelmark.proof.line import SALT_BYTES
 from keelmark.proof.record import Record
-from keelmark.session.unread import LOST, Unread, damaged, mark_guessed_pairs, mark_withholding, unread_in
+from keelmark.session.unread import LOST, Unread, damaged, mark_withholding, unread_in
 from keelmark.verify.erasures import Archived, check_erasures
 from keelmark.verify.folder import is_unpacked_bundle
 from keelmark.verify.stand_ins import StandIns
@@ -194,7 +194,6 @@ class Evidence(ABC):
         """Of a timeline that has been given this evidence's records."""
         events, self.source = timeline.events(), timeline.reader.source_name
         mark_withholding(events, self.stand_ins, self.mask)
-        mark_guessed_pairs(events)
         return events
 
     def unread(self, events: Iterable[Event]) -> list[Unread]:

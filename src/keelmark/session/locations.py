@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Protocol
 
+from keelmark.formats import registry
 from keelmark.masking.masker import Masker
 from keelmark.proof.errors import KeelmarkError, TamperedError, UnreadableError
 from keelmark.proof.head import Head
@@ -17,12 +18,13 @@ from keelmark.store.check import StoreCheck
 from keelmark.store.log import StoreLog
 from keelmark.store.lookup import find_session
 from keelmark.store.secrets.memory import survey_session
+from keelmark.store.secrets.survey import Survey
 from keelmark.store.store import Session, Store
 from keelmark.verify.bundle import Bundle, verify_bundle
 from keelmark.verify.erasures import check_erasures
-from keelmark.verify.examine import Examination, Examine
+from keelmark.verify.examine import Examine
 from keelmark.verify.folder import is_unpacked_bundle
-from keelmark.verify.manifest import Manifest
+from keelmark.verify.manifest import STATEMENTS_MEMBER, Manifest
 from keelmark.verify.result import Result
 from keelmark.verify.stand_ins import StandIns
 from keelmark.verify.trust import Trust
@@ -37,7 +39,7 @@ class Location(Protocol):
     def open(self) -> Contents:
         """Take the records that are there now, and search them for secrets."""
 
-    def verify(self, trust: Trust, min_grade: str | None = None, examine: Examine = Examination) -> Result:
+    def verify(self, trust: Trust, min_grade: str | None = None, examine: Examine = registry.examine) -> Result:
         """Give the verdict alone. The pass over the records is made by `examine`."""
 
 
@@ -52,7 +54,7 @@ class InStore:
     def id(self) -> str:
         return self.session.id
 
-    def verify(self, trust: Trust, min_grade: str | None = None, examine: Examine = Examination) -> Result:
+    def verify(self, trust: Trust, min_grade: str | None = None, examine: Examine = registry.examine) -> Result:
         return (self.check or StoreCheck(self.session.store, trust, min_grade)).check(self.session, examine)
 
     def open(self) -> Contents:
@@ -91,7 +93,7 @@ class InBundle:
         with ExitStack() as cleanup:
             return self._open_any(cleanup).manifest
 
-    def verify(self, trust: Trust, min_grade: str | None = None, examine: Examine = Examination) -> Result:
+    def verify(self, trust: Trust, min_grade: str | None = None, examine: Examine = registry.examine) -> Result:
         with suppress(TamperedError, UnreadableError):  # The verifier says why.
             _ = self.manifest  # The bundle that is verified must be the one that is opened afterwards.
         return verify_bundle(self.path, trust, min_grade, examine)
@@ -104,8 +106,12 @@ class InBundle:
             bundle.check_withheld(stand_ins.withheld)
 
         archived = bundle.archived and bundle.archived._replace(statements=self._statements)
-        survey = survey_of(Masker(), self._lines, archived)
-        return Contents(self.id, self._lines, survey, bundle.heads, bundle.handovers, authorise, archived)
+        return Contents(self.id, self._lines, self._survey, bundle.heads, bundle.handovers, authorise, archived)
+
+    @cached_property
+    def _survey(self) -> Survey:
+        has_statements = STATEMENTS_MEMBER in self.manifest.members
+        return survey_of(Masker(), self._lines, self._statements if has_statements else tuple)
 
     def _lines(self) -> Iterator[bytes]:
         with ExitStack() as cleanup:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from functools import cached_property
 from itertools import islice
@@ -10,6 +10,7 @@ from typing import Literal, NamedTuple, TypeVar
 
 from keelmark.events.event import Event
 from keelmark.events.timeline import Timeline
+from keelmark.formats.registry import SOURCES
 from keelmark.masking.masker import Masker
 from keelmark.proof.errors import KeelmarkError, TamperedError, UnreadableError, explain
 from keelmark.proof.head import Head
@@ -17,7 +18,7 @@ from keelmark.proof.record import Record
 from keelmark.session.contents import Contents, survey_of
 from keelmark.session.locations import Location
 from keelmark.session.reading import Link, Reading
-from keelmark.session.unread import mark_guessed_pairs, mark_withholding
+from keelmark.session.unread import mark_withholding
 from keelmark.store.secrets.survey import Lines
 from keelmark.verify.completeness import Completeness
 from keelmark.verify.erasures import Archived
@@ -27,7 +28,6 @@ from keelmark.verify.stand_ins import StandIns
 from keelmark.verify.trust import Trust
 
 View = Literal["masked", "unmasked"]
-Keep = Callable[[list[Event]], Sequence[Event]]
 Pass = TypeVar("Pass", bound="VerifyingPass")
 
 
@@ -58,18 +58,18 @@ def read(
     options = Options(only, include_secrets, keep_other, keep_links)
     if trust is None:
         return _read_unverified(location, options)
-    verdict, examination = examine_with(VerifyingPass, location, trust, min_grade, options)
-    return examination.timelines.reading(verdict) if examination else read_beside(verdict, location, options)
+    verdict, shared = verify_with(lambda name: VerifyingPass(name, location, options), location, trust, min_grade)
+    return shared.timelines.reading(verdict) if shared else read_beside(verdict, location, options)
 
 
-def examine_with(
-    kind: type[Pass], location: Location, trust: Trust, min_grade: str | None, options: Options
+def verify_with(
+    new_pass: Callable[[str], Pass], location: Location, trust: Trust, min_grade: str | None = None
 ) -> tuple[Result, Pass | None]:
     """Give the verdict and, if the session is intact, the pass that it rests on."""
     latest: list[Pass] = []  # A store's verifier starts again if an erasure overtakes it.
 
     def examine(session_id: str) -> Examination:
-        latest[:] = [kind(session_id, location, options)]
+        latest[:] = [new_pass(session_id)]
         return latest[0]
 
     verdict = location.verify(trust, min_grade, examine)
@@ -109,7 +109,7 @@ def _read_unverified(location: Location, options: Options) -> Reading:
 
 
 def _read_contents(location: Location, contents: Contents, options: Options) -> Reading:
-    unmasked, stand_ins = Timeline(contents.id, keep_other=options.keep_other), contents.new_stand_ins()
+    unmasked, stand_ins = Timeline(contents.id, SOURCES, keep_other=options.keep_other), contents.new_stand_ins()
     timelines = Timelines(location, contents, stand_ins, unmasked, options)
     is_needed = options.only != "masked" or not timelines.masked
     try:
@@ -134,7 +134,7 @@ class Timelines:
         self._location, self._contents, self._stand_ins, self._options = location, contents, stand_ins, options
         self._unmasked = unmasked
         is_masked = contents.survey.has_masking and not options.include_secrets and options.only != "unmasked"
-        self.masked = Timeline(contents.id, keep_other=options.keep_other) if is_masked else None
+        self.masked = Timeline(contents.id, SOURCES, keep_other=options.keep_other) if is_masked else None
         self._links: list[Link] = []
 
     def add(self, record: Record) -> None:
@@ -147,13 +147,12 @@ class Timelines:
             except TamperedError:  # It would be taken for damage to the record itself.
                 raise KeelmarkError(f"record {record.seq} cannot be read once it is masked; please report it") from None
 
-    def reading(self, verdict: Result | None = None, keep: Keep = tuple) -> Reading:
-        """Later records change a timeline's events, so a caller that will add more has `keep` copy them."""
+    def reading(self, verdict: Result | None = None) -> Reading:
         options, shown = self._options, self.masked or self._unmasked
         timelines = {"masked": shown, "unmasked": self._unmasked}
         if options.only:
             timelines = {options.only: timelines[options.only]}
-        events = {timeline: keep(self._events_of(timeline)) for timeline in set(timelines.values())}
+        events = {timeline: tuple(self._events_of(timeline)) for timeline in set(timelines.values())}
         return Reading(
             self._location,
             self._contents,
@@ -169,7 +168,6 @@ class Timelines:
     def _events_of(self, timeline: Timeline) -> list[Event]:
         events, masker = timeline.events(), self._contents.survey.masker
         mark_withholding(events, self._stand_ins, dict if self._options.include_secrets else masker.value)
-        mark_guessed_pairs(events)
         return events
 
 
@@ -177,7 +175,7 @@ class VerifyingPass(Examination):
     """The verifier's pass, made to fill the timelines too, so that the events are of the very records it checked."""
 
     def __init__(self, session_id: str, location: Location, options: Options) -> None:
-        unmasked = Timeline(session_id, keep_other=options.keep_other)
+        unmasked = Timeline(session_id, SOURCES, keep_other=options.keep_other)
         super().__init__(unmasked.reader, unmasked.see)
         self._location, self._unmasked, self._options = location, unmasked, options
 

@@ -9,7 +9,6 @@ from itertools import islice
 from typing import NamedTuple, TypeVar
 
 from keelmark.events.event import Event
-from keelmark.events.pairing import results_of_calls
 from keelmark.masking.masker import Masker
 from keelmark.proof.errors import TamperedError
 from keelmark.proof.head import session_hash
@@ -60,11 +59,6 @@ class Reading:
     def unmasked_events(self) -> Sequence[Event]:
         """The events to analyse. Whatever is printed or stored from these goes through `mask`."""
         return self._events["unmasked"]
-
-    @cached_property
-    def results(self) -> Mapping[Event, Event]:
-        """For each call in `events` that was answered, its first result."""
-        return results_of_calls(self.events)
 
     @cached_property
     def unread(self) -> Sequence[Unread]:

@@ -9,7 +9,6 @@ from typing import NamedTuple
 
 from keelmark.events.bookkeeping import ERASURE_REASONS
 from keelmark.events.event import Event, Json, text_field
-from keelmark.events.pairing import calls_answered
 from keelmark.proof.seqs import Seqs
 from keelmark.verify.erasures import Erasure
 from keelmark.verify.stand_ins import StandIns
@@ -101,22 +100,3 @@ def mark_withholding(events: Sequence[Event], stand_ins: StandIns, mask: Callabl
                 event.data["later_statement"] = True
             if seq in erasures:
                 event.data["erasure"] = erasures[seq]
-
-
-def mark_guessed_pairs(events: Sequence[Event]) -> None:
-    """Where calls with one id were waiting together, only their order says which result answers which."""
-    ids = [text_field(event.data, "call_id") for event in events if event.kind == "tool.call"]
-    if len(set(ids)) == len(ids):
-        return
-    answered = calls_answered(events)
-    latest: dict[str, Event] = {}
-    overtaking: set[Event] = set()  # Calls that were made before an earlier one with their id was answered.
-    for event in events:
-        call_id = text_field(event.data, "call_id")
-        if event.kind == "tool.call":
-            latest[call_id] = event
-        elif call := answered.get(event):
-            if call is not latest[call_id]:
-                overtaking.add(latest[call_id])
-            if latest[call_id] in overtaking:
-                event.data |= {"pairing": "guessed", "tool": text_field(call.data, "tool")}

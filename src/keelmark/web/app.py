@@ -15,17 +15,76 @@ from starlette.routing import BaseRoute, Mount, Route
 from starlette.staticfiles import StaticFiles
 from starlette.types import Lifespan, Scope
 
+from keelmark.catalogue.catalogue import ORDERS, RISK_LEVELS, Filter
+from keelmark.events.event import Json
 from keelmark.proof.errors import KeelmarkError, TamperedError, explain
-from keelmark.web import store_routes
-from keelmark.web.backend import Action, Host, Refusal
-from keelmark.web.download import bundle
-from keelmark.web.responses import json_response, text_of, with_security_headers
-from keelmark.web.session_routes import SessionRoutes
+from keelmark.web.backend import Action, Collection, Host, Listing, Refusal
+from keelmark.web.responses import json_response, number_of, text_of, with_security_headers
+from keelmark.web.session_routes import SessionRoutes, download
 from keelmark.web.watching import Watches
 
 STATIC = Path(__file__).with_name("static")
 
-_SESSION_ROUTES = ("state", "rows", "locate", "event", "why", "find", "record", "graph")
+MAX_PAGE = 500
+MAX_HITS = 100
+
+
+def _sessions(collection: Collection, request: Request) -> Json:
+    where = Filter(
+        source=text_of(request, "source"),
+        text=text_of(request, "text"),
+        risk=text_of(request, "risk", RISK_LEVELS),
+        integrity=text_of(request, "integrity", ("intact", "damaged")),
+        since=text_of(request, "since"),
+        until=text_of(request, "until"),
+    )
+    order, descending = text_of(request, "order", ORDERS) or "active", not text_of(request, "ascending")
+    offset, limit = number_of(request, "start"), number_of(request, "count", 50, MAX_PAGE) or 1
+    page = collection.sessions(Listing(where, order, descending, offset, limit, not text_of(request, "cached")))
+    return {"sessions": page.sessions, "total": page.total, "sources": page.sources}
+
+
+def _search(collection: Collection, request: Request) -> Json:
+    found = collection.search(text_of(request, "text"), MAX_HITS)
+    return {
+        "hits": [hit._asdict() for hit in found.hits],
+        "more": found.has_more,
+        "unread": collection.unread(found)._asdict(),
+    }
+
+
+def _incidents(collection: Collection, request: Request) -> Json:
+    return _page(collection.incidents(), request) | {"unread": collection.unread()._asdict()}
+
+
+def _anomalies(collection: Collection, request: Request) -> Json:
+    return _page(collection.anomalies(), request) | {"unread": collection.unread()._asdict()}
+
+
+def _page(items: list[Json], request: Request) -> Json:
+    start = number_of(request, "start")
+    return {"items": items[start : start + number_of(request, "count", 50, MAX_PAGE)], "total": len(items)}
+
+
+_COLLECTION_ROUTES: dict[Action, Callable[[Collection, Request], Json]] = {
+    "list": _sessions,
+    "search": _search,
+    "incidents": _incidents,
+    "anomalies": _anomalies,
+}
+_SESSION_ROUTES = {
+    f"/api/session/{answer.__name__}": answer
+    for answer in (
+        SessionRoutes.state,
+        SessionRoutes.rows,
+        SessionRoutes.locate,
+        SessionRoutes.event,
+        SessionRoutes.why,
+        SessionRoutes.find,
+        SessionRoutes.record,
+        SessionRoutes.graph,
+    )
+}
 ACTIONS: dict[str, Action] = {
     "/": "enter",
     "/api/about": "enter",
@@ -33,7 +92,7 @@ ACTIONS: dict[str, Action] = {
     "/api/search": "search",
     "/api/incidents": "incidents",
     "/api/anomalies": "anomalies",
-    **{f"/api/session/{name}": "view" for name in _SESSION_ROUTES},
+    **dict.fromkeys(_SESSION_ROUTES, "view"),
     "/api/session/bundle": "export",
 }
 
@@ -43,19 +102,19 @@ def create_app(host: Host, routes: Sequence[BaseRoute] = (), lifespan: Lifespan[
     watches = Watches()
 
     def endpoint(path: str, action: Action) -> Callable[[Request], Response]:
-        name = path.rpartition("/")[2]
-
         def answer(request: Request) -> Response:
             key = text_of(request, "key") if action in ("view", "export") else None
             backend = host.admit(request, action, key)
-            if path == "/":
-                return FileResponse(STATIC / "index.html")
+            if action == "enter":
+                return FileResponse(STATIC / "index.html") if path == "/" else json_response(backend.about())
             if key is None:
-                return json_response(getattr(store_routes, name)(backend, request))
+                if not isinstance(backend, Collection):
+                    raise Refusal(404, "a bundle holds one session, so nothing here spans sessions")
+                return json_response(_COLLECTION_ROUTES[action](backend, request))
             recording = backend.open(key)
             if action == "export":
-                return bundle(recording, request)
-            return json_response(getattr(SessionRoutes(recording, watches.of(recording), request), name)())
+                return download(recording, request)
+            return json_response(_SESSION_ROUTES[path](SessionRoutes(recording, watches.of(recording), request)))
 
         return answer
 

@@ -8,16 +8,17 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from itertools import islice
 from pathlib import Path
-from typing import Literal, NamedTuple, Protocol
+from typing import Literal, NamedTuple, Protocol, runtime_checkable
 
 from starlette.requests import Request
 
 from keelmark.catalogue.catalogue import Filter, Page
 from keelmark.catalogue.search import Found
 from keelmark.events.event import Json
+from keelmark.forensics.analysis import Analysis
 from keelmark.proof.errors import KeelmarkError
+from keelmark.session import Location, Reading
 from keelmark.verify.trust import Trust
-from keelmark.web.reader import Reader
 
 Action = Literal["enter", "list", "search", "incidents", "anomalies", "view", "export"]
 
@@ -53,8 +54,10 @@ class Recording(Protocol):
 
     def stamp(self) -> Stamp: ...
 
-    def reader(self) -> Reader:
-        """A new one each time."""
+    def location(self) -> Location:
+        """A new one each time, since a location may keep to what it first found."""
+
+    def analyse(self, reading: Reading) -> Analysis: ...
 
     def trust(self) -> Trust: ...
 
@@ -82,12 +85,7 @@ class NotRead(NamedTuple):
 
 
 class Backend(Protocol):
-    """The sessions that one person may see.
-
-    Summaries, hits, incidents and anomalies have the catalogue's shapes. A summary may add `key`,
-    where that is not its id, and `labels`, a list of texts such as the machine and its owner. In
-    the others, `session` is the key.
-    """
+    """The sessions that one person may see. One that has more than a single session is a `Collection` too."""
 
     def about(self) -> Json:
         """`title`, and any of these:
@@ -97,6 +95,19 @@ class Backend(Protocol):
         `progress`, a line on work that other requests are waiting for.
         `pages`, each `{title, name}` for a `Table` at `api/pages/<name>`, or `{title, href}` for any other.
         """
+
+    def open(self, key: str) -> Recording:
+        """Called on every request about a session. Raises Refusal(404) for one that this person may not see."""
+
+
+@runtime_checkable
+class Collection(Protocol):
+    """The answers that span sessions.
+
+    Summaries, hits, incidents and anomalies have the catalogue's shapes. A summary may add `key`,
+    where that is not its id, and `labels`, a list of texts such as the machine and its owner. In
+    the others, `session` is the key.
+    """
 
     def sessions(self, listing: Listing) -> Page: ...
 
@@ -108,9 +119,6 @@ class Backend(Protocol):
 
     def unread(self, found: Found | None = None) -> NotRead:
         """What the incidents and anomalies that were just asked for leave out, or else the search that `found` this."""
-
-    def open(self, key: str) -> Recording:
-        """Called on every request about a session. Raises Refusal(404) for one that this person may not see."""
 
 
 class Host(Protocol):

@@ -7,7 +7,6 @@ from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 
 from keelmark.events.event import Event, text_field
-from keelmark.events.pairing import results_of_calls
 
 MAX_DEPTH = 4
 _ANY_ID = 8  # An agent's id must be this long before finding it in a result means anything.
@@ -17,14 +16,17 @@ _RECENT_CALLS = 50  # A sub-agent's caller is looked for among this many.
 class Row:
     """`event` is the row's own. `joined` are a call's approvals, or the rest of a run of withheld records."""
 
-    __slots__ = ("children", "depth", "event", "joined", "result")
+    __slots__ = ("children", "depth", "event", "joined")
 
     def __init__(self, event: Event) -> None:
         self.event = event
-        self.result: Event | None = None
         self.joined: list[Event] = []
         self.children: list[Row] | None = None
         self.depth = 0
+
+    @property
+    def result(self) -> Event | None:
+        return self.event.result
 
     @property
     def events(self) -> tuple[Event, ...]:
@@ -55,7 +57,7 @@ class Conversation:
 
     def __init__(self, events: Sequence[Event], *, everything: bool = False) -> None:
         shown = events if everything else filter(_says_something, events)
-        self.rows = list(_flatten(_nest(_pair(shown, results_of_calls(events)))))
+        self.rows = list(_flatten(_nest(_join(shown))))
 
     @cached_property
     def _by_record(self) -> dict[int, list[int]]:
@@ -102,13 +104,12 @@ def _says_something(event: Event) -> bool:
     return event.kind != "llm.request"
 
 
-def _pair(events: Iterable[Event], results: dict[Event, Event]) -> Iterator[Row]:
+def _join(events: Iterable[Event]) -> Iterator[Row]:
     waiting: dict[str, Row] = {}
-    paired = set(results.values())
     row = None
     for event in events:
         call_id = text_field(event.data, "call_id")
-        if event in paired:
+        if event.call and event.call.result is event:
             waiting.pop(call_id, None)
         elif event.kind == "approval" and call_id in waiting:
             waiting[call_id].joined.append(event)
@@ -117,7 +118,7 @@ def _pair(events: Iterable[Event], results: dict[Event, Event]) -> Iterator[Row]
         else:
             row = Row(event)
             if event.kind == "tool.call":
-                row.result, waiting[call_id] = results.get(event), row
+                waiting[call_id] = row
             yield row
 
 

@@ -23,7 +23,8 @@ def diff_of(tool: str, arguments: Any) -> list[Line]:
     for edit in [arguments, *objects_in(arguments.get("edits"))]:
         for old, new in _PAIRS:
             if old in edit and new in edit:
-                lines += [("@", "")] * bool(lines)
+                if lines:
+                    lines.append(("@", ""))
                 lines += _compare(text_field(edit, old), text_field(edit, new))
     if not lines and "write" in tool.lower() and ("file_path" in arguments or "path" in arguments):
         return [("+", line) for line in _lines(text_field(arguments, "content"))]

@@ -5,10 +5,12 @@ from __future__ import annotations
 import os
 import secrets
 import shutil
+import signal
+import socket
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from functools import lru_cache
 from glob import escape, glob
 from hashlib import sha256
@@ -18,13 +20,17 @@ from typing import Any
 from starlette.requests import Request
 
 from keelmark.catalogue import catalogue, search
+from keelmark.catalogue.investigation import analyse
 from keelmark.catalogue.phrases import unread_text
 from keelmark.catalogue.search import Found
 from keelmark.events.event import Json
+from keelmark.export.bundle import seal
+from keelmark.forensics.analysis import Analysis
 from keelmark.forensics.anomalies import find_anomalies
 from keelmark.masking.settings import settings_stamp
 from keelmark.proof.errors import KeelmarkError
-from keelmark.session.evidence import SealedBundle
+from keelmark.serving import listen, run_app
+from keelmark.session import InBundle, InStore, Location, Reading
 from keelmark.store.anchor_memory import AnchorMemory
 from keelmark.store.log import StoreLog
 from keelmark.store.lookup import find_session
@@ -33,9 +39,10 @@ from keelmark.store.stamps import file_stamp, folder_stamp
 from keelmark.store.store import Session, Store
 from keelmark.verify.api import user_roots, user_trust_file
 from keelmark.verify.trust import Trust
+from keelmark.web.app import create_app
 from keelmark.web.backend import Action, Backend, Listing, NotRead, Recording, Refusal, Stamp
-from keelmark.web.follower import Follower
-from keelmark.web.reader import Reader
+
+DEFAULT_PORT = 8470
 
 _LOOPBACK_NAMES = ("127.0.0.1", "localhost", "[::1]")
 
@@ -58,6 +65,27 @@ class LocalHost:
         if not secrets.compare_digest(given.encode(errors="replace"), self.token.encode()):
             raise Refusal(401, "open the link that keelmark serve printed; its token changes with every start")
         return self._backend
+
+
+class LocalServer:
+    """It takes connections from the moment it is made, so `url` can be handed out before `run`."""
+
+    def __init__(self, backend: Backend, port: int | None) -> None:
+        self._host = LocalHost(backend)
+        self._socket, address = _listen(port)
+        self.url = f"{address}/?token={self._host.token}"
+
+    def run(self) -> None:
+        # uvicorn raises the signal again once it has closed. Python's own handler would wait for a long read.
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+        run_app(create_app(self._host), self._socket, grace=1, lifespan="off")
+
+
+def _listen(port: int | None) -> tuple[socket.socket, str]:
+    with suppress(KeelmarkError):
+        if port is None:
+            return listen("127.0.0.1", DEFAULT_PORT)
+    return listen("127.0.0.1", port or 0)
 
 
 def _file_stamps(paths: Iterable[str | Path]) -> str:
@@ -96,12 +124,13 @@ class _StoredRecording:
         masking = _masking_stamp(self._session.store, self.key, records, second)
         return Stamp(records + masking, proofs + _anchors_stamp(log, second))
 
-    def reader(self) -> Reader:
-        return Follower(self._session)
+    def location(self) -> Location:
+        return InStore(self._session)
+
+    def analyse(self, reading: Reading) -> Analysis:
+        return analyse(reading)
 
     def write_bundle(self, path: Path, only: Iterable[int] | None) -> None:
-        from keelmark.export.bundle import seal
-
         seal(self._session, path, only=only)
 
 
@@ -118,8 +147,11 @@ class _BundleRecording:
             _file_stamps(_trust_files()),
         )
 
-    def reader(self) -> Reader:
-        return Reader(SealedBundle(self._path))
+    def location(self) -> Location:
+        return InBundle(self._path)
+
+    def analyse(self, reading: Reading) -> Analysis:
+        return analyse(reading)
 
     def write_bundle(self, path: Path, only: Iterable[int] | None) -> None:
         if os.path.isdir(self._path):
@@ -206,21 +238,6 @@ class BundleBackend:
 
     def about(self) -> Json:
         return {"title": self._title, "only": self._recording.key}
-
-    def sessions(self, listing: Listing) -> catalogue.Page:
-        return catalogue.Page([], 0, {})
-
-    def search(self, text: str, limit: int) -> Found:
-        return Found([], False, {})
-
-    def incidents(self) -> list[Json]:
-        return []
-
-    def anomalies(self) -> list[Json]:
-        return []
-
-    def unread(self, found: Found | None = None) -> NotRead:
-        return NotRead.of({})
 
     def open(self, key: str) -> Recording:
         if key != self._recording.key:

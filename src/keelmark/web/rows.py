@@ -63,7 +63,8 @@ def _line(text: str) -> str:
 def _speech(event: Event) -> Json:
     data = event.data
     label = _ROLES.get(text_field(data, "role"), "Sub-agent" if data.get("agent") else "Agent")
-    label += "?" * is_doubted_prompt(event)
+    if is_doubted_prompt(event):
+        label += "?"
     text = "\n".join(filter(None, (as_text(data.get("error") or None), text_field(data, "text")))).strip()
     if not text:
         thinking = text_field(data, "thinking")
@@ -195,8 +196,10 @@ def _is_plain_block(block: Any) -> bool:
 
 
 def _cut_diff(diff: list[Line], lines: int, chars: int) -> list[Line]:
-    kept = [(sign, text[:chars] + "…" * (len(text) > chars)) for sign, text in diff[:lines]]
-    return kept + [("@", f"{len(diff) - lines:,} more lines")] * (len(diff) > lines)
+    kept = [(sign, text[:chars] + "…" if len(text) > chars else text) for sign, text in diff[:lines]]
+    if len(diff) > lines:
+        kept.append(("@", f"{len(diff) - lines:,} more lines"))
+    return kept
 
 
 def holds(row: Row, words: str) -> bool:

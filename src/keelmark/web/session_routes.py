@@ -2,19 +2,25 @@
 
 from __future__ import annotations
 
+import os
 import re
 from collections import defaultdict
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from itertools import islice
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import BinaryIO
 
 from starlette.requests import Request
+from starlette.responses import Response, StreamingResponse
 
 from keelmark.events.event import Json
 from keelmark.forensics.analysis import Analysis
 from keelmark.forensics.documents import Document
 from keelmark.forensics.hops import excerpt
 from keelmark.forensics.results import Place, describe
-from keelmark.session.glimpse import record_at
+from keelmark.proof.seqs import Seqs
 from keelmark.web.backend import Recording, Refusal
 from keelmark.web.conversation import Row
 from keelmark.web.responses import number_of, text_of
@@ -24,6 +30,7 @@ from keelmark.web.watching import Watch
 
 MAX_ROWS = 200
 _PATIENCE = 0.6  # Seconds that a poll waits for work in progress.
+_CHUNK_BYTES = 1 << 20
 _KINDS = ("prompt", "failed", "notable")
 
 _Documents = dict[tuple[str, int | None], list[Document]]
@@ -41,9 +48,7 @@ class SessionRoutes:
     def state(self) -> Json:
         """All but the rows. If the page has `seen` this version, only whether a newer one is on its way."""
         seen = text_of(self._request, "seen")
-        self._watch.wait(lambda now: now.version != seen and now.is_worth_serving, _PATIENCE)
-        # In this order, so that an old snapshot is never passed off as checked.
-        busy, checking, snapshot = self._watch.busy, self._watch.checking, self._watch.snapshot
+        snapshot, busy, checking = self._watch.wait(lambda now: now.version != seen and now.is_worth_serving, _PATIENCE)
         status = {"version": snapshot.version, "busy": busy, "checking": checking}
         if snapshot.version in ("", seen):
             return status
@@ -52,11 +57,11 @@ class SessionRoutes:
 
     def rows(self) -> Json:
         start, count = number_of(self._request, "start"), number_of(self._request, "count", 50, MAX_ROWS)
-        snapshot = self._watch.wait(lambda now: now.is_worth_serving)
+        snapshot = self._watch.first_rows()
         if start + count > len(snapshot.sheet(self._everything).conversation.rows) and text_of(self._request, "whole"):
             snapshot = self._watch.whole()
         rows = snapshot.sheet(self._everything).rows(start, count)
-        self._watch.first_screen.set()
+        self._watch.note_first_screen()
         return {"rows": rows}
 
     def locate(self) -> Json:
@@ -73,8 +78,8 @@ class SessionRoutes:
     def why(self) -> Json:
         """Where each value in a call came from."""
         row = self._row()
-        analysis, call_id = self._analysis(row.event.seq), row.event.data.get("call_id")
-        with self._watch.tracing:
+        call_id = row.event.data.get("call_id")
+        with self._analysis(row.event.seq) as analysis:
             flows = (flow for flow in analysis.each_flow(row.event.seq) if flow.use.call_id == call_id)
             documents = _documents_by_record(analysis)
             return {
@@ -93,7 +98,8 @@ class SessionRoutes:
     def find(self) -> Json:
         """The next row that holds a text or is of a kind, going on from the other end when there is none."""
         words, kind = text_of(self._request, "text").lower(), text_of(self._request, "kind", _KINDS)
-        sheet = (self._watch.analysed() if kind == "notable" else self._watch.whole()).sheet(self._everything)
+        snapshot = self._watch.analysed(self._recording) if kind == "notable" else self._watch.whole()
+        sheet = snapshot.sheet(self._everything)
         rows, step = sheet.conversation.rows, -1 if text_of(self._request, "back") else 1
         start = number_of(self._request, "start")
         for index in ((start + step * offset) % len(rows) for offset in range(len(rows))):
@@ -102,15 +108,14 @@ class SessionRoutes:
         return {"index": None}
 
     def record(self) -> Json:
-        seq, reading = number_of(self._request, "seq"), self._watch.whole().reading
-        if not reading or not any(seq in event.records for event in reading.events):
+        seq, layout = number_of(self._request, "seq"), self._watch.whole().layout
+        if not layout or not any(seq in event.records for event in layout.reading.events):
             raise Refusal(404, f"no event of this session shows record {seq}")
-        stored, shown = record_at(reading.evidence, seq)
-        line = reading.evidence.mask(shown.line[:-1].decode(errors="replace"))  # The file may have changed since.
-        digest = stored.line[: -1 - len(stored.body)][-65:-1].decode()
+        stored, shown = layout.reading.record_at(seq)
+        line = layout.reading.mask(shown.line[:-1].decode(errors="replace"))  # The file may have changed since.
         header = {name: getattr(stored, name) for name in ("seq", "time", "source", "kind", "prev", "withheld")}
         return header | {
-            "digest": digest,
+            "digest": stored.digest,
             "hash": stored.leaf.hex(),
             "masked": line.encode() != stored.line[:-1],
             "line": line[:MAX_FIELD_CHARS],
@@ -118,19 +123,20 @@ class SessionRoutes:
         }
 
     def graph(self) -> Json:
-        analysis = self._analysis()
-        with self._watch.tracing:
+        with self._analysis() as analysis:
             return analysis.graph.to_json()
 
     def _snapshot_with_row(self) -> Snapshot:
-        snapshot = self._watch.wait(lambda now: now.is_worth_serving)
+        snapshot = self._watch.first_rows()
         return self._watch.whole() if self._find(snapshot, self._everything) is None else snapshot
 
-    def _analysis(self, seq: int = 0) -> Analysis:
-        snapshot = self._watch.analysed(seq)
-        if not snapshot.analysis:
+    @contextmanager
+    def _analysis(self, seq: int = 0) -> Iterator[Analysis]:
+        snapshot = self._watch.analysed(self._recording, seq)
+        if not snapshot.analysed:
             raise Refusal(409, snapshot.error or "the session is being read again; try again shortly")
-        return snapshot.analysis
+        with snapshot.analysed.lock:
+            yield snapshot.analysed.analysis
 
     def _find(self, snapshot: Snapshot, everything: bool) -> int | None:
         ref = re.fullmatch(r"([0-9]{1,15})(?:\.([0-9]{1,6}))?", text_of(self._request, "ref"))
@@ -174,3 +180,32 @@ def _cited(place: Place, documents: _Documents) -> Json:
             if place.text in around and around != place.text:
                 break
     return place.to_json() | {"text": place.text[:MAX_MARKED_CHARS], "who": describe(place), "excerpt": around}
+
+
+def download(recording: Recording, request: Request) -> Response:
+    """Answer with the session's bundle, or an excerpt of it."""
+    only = None
+    if listed := request.query_params.get("only"):
+        if not recording.can_excerpt:
+            raise Refusal(400, "only the store that recorded a session can sign an excerpt of it")
+        try:
+            only = Seqs.parse(listed)
+        except ValueError as error:
+            raise Refusal(400, str(error)) from None
+    # The file has lost its name before any of it is sent, so no copy stays behind however the download ends.
+    with TemporaryDirectory(prefix="keelmark-") as folder:
+        path = Path(folder, "bundle.zip")
+        recording.write_bundle(path, only)
+        file = path.open("rb")
+    name = re.sub(r"^\W|[^\w.-]", "_", recording.key[:100], flags=re.ASCII) + (".excerpt" if only else "")
+    headers = {
+        "Content-Disposition": f'attachment; filename="{name}.keelmark.zip"',
+        "Content-Length": str(os.fstat(file.fileno()).st_size),
+    }
+    return StreamingResponse(_chunks(file), headers=headers, media_type="application/zip")
+
+
+def _chunks(file: BinaryIO) -> Iterator[bytes]:
+    with file:
+        while chunk := file.read(_CHUNK_BYTES):
+            yield chunk

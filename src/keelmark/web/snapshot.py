@@ -3,20 +3,23 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from functools import cached_property
+from hashlib import sha256
+from typing import NamedTuple
 
 from keelmark.catalogue.phrases import one_line, session_name
-from keelmark.events.event import Event, Json, text_field
+from keelmark.events.event import Json, text_field
 from keelmark.forensics.analysis import Analysis
 from keelmark.forensics.results import Place, rank
-from keelmark.session.evidence import Evidence
-from keelmark.session.unread import Unread
+from keelmark.session.reading import Reading
 from keelmark.verify.anchor_report import since_when
 from keelmark.verify.render import three_answers
 from keelmark.verify.result import GRADES, Result
 from keelmark.verify.wording import LIMITS_NOTICE
+from keelmark.web.backend import Stamp
 from keelmark.web.conversation import Conversation
 from keelmark.web.rows import brief
 
@@ -28,19 +31,17 @@ MAX_MARKED_CHARS = 2000
 
 
 @dataclass
-class Reading:
-    """The masked events of one version of a ledger, or of its opening."""
+class Layout:
+    """A reading of a session, or of its opening, laid out in rows."""
 
-    evidence: Evidence
-    events: list[Event]
-    is_whole: bool
-    unread: Sequence[Unread] = ()  # Known once it is whole.
+    reading: Reading
+    is_whole: bool = True
     _conversations: dict[bool, Conversation] = field(default_factory=dict)
 
     @cached_property
     def records(self) -> int:
         """How many the events go up to."""
-        return max((max(event.records) for event in self.events), default=-1) + 1
+        return max((max(event.records) for event in self.reading.events), default=-1) + 1
 
     @property
     def is_long(self) -> bool:
@@ -49,69 +50,90 @@ class Reading:
 
     def conversation(self, everything: bool) -> Conversation:
         if everything not in self._conversations:
-            self._conversations[everything] = Conversation(self.events, everything=everything)
+            self._conversations[everything] = Conversation(self.reading.events, everything=everything)
         return self._conversations[everything]
 
     @cached_property
     def facts(self) -> Json:
-        times = [event.time for event in self.events if event.kind not in ("other", "gap")]
+        times = [event.time for event in self.reading.events if event.kind not in ("other", "gap")]
 
         def first(name: str) -> str:
-            own = (event.data for event in self.events if event.kind != "other" and "agent" not in event.data)
+            own = (event.data for event in self.reading.events if event.kind != "other" and "agent" not in event.data)
             return one_line(next(filter(None, (text_field(data, name) for data in own)), ""), NAME_CHARS)
 
         return {
-            "id": self.evidence.id,
-            "source": self.evidence.source,
-            "name": one_line(session_name(self.events), NAME_CHARS),
+            "id": self.reading.id,
+            "source": self.reading.source,
+            "name": one_line(session_name(self.reading.events), NAME_CHARS),
             "project": first("cwd"),
             "model": first("model"),
             "started": min(times, default=None),
             "active": max(times, default=None),
-            "calls": sum(event.kind == "tool.call" for event in self.events),
+            "calls": sum(event.kind == "tool.call" for event in self.reading.events),
         }
 
 
-@dataclass
-class Snapshot:
-    """Once published, it never changes. `analysis` has its incidents and flags worked out."""
+class Analysed(NamedTuple):
+    analysis: Analysis  # Its incidents and flags are worked out.
+    records: int  # How many it covers.
+    lock: AbstractContextManager[object]  # An analysis works the rest out lazily, and is not made for threads.
 
-    version: str = ""
-    reading: Reading | None = None
-    result: Result | None = None
-    analysis: Analysis | None = None
-    analysed_records: int = 0
-    is_analysis_behind: bool = False  # That of a long session follows its reading.
+
+@dataclass(frozen=True)
+class Snapshot:
+    stamp: Stamp | None = None  # Of the files, when they were read.
+    layout: Layout | None = None
+    verdict: Result | None = None
+    analysed: Analysed | None = None
     error: str = ""
     erased: bool = False  # The page must drop what it has, though the whole is not read again yet.
     _sheets: dict[bool, Sheet] = field(default_factory=dict, init=False)
 
+    @cached_property
+    def version(self) -> str:
+        """It depends only on what was read, so that several servers agree on it."""
+        is_whole = self.layout.is_whole if self.layout else None
+        state = self.stamp, is_whole, self.erased, self.is_analysis_behind, self.analysed_records, self.error
+        return sha256(ascii(state).encode()).hexdigest()[:16] if self.stamp else ""
+
+    @property
+    def analysed_records(self) -> int:
+        return self.analysed.records if self.analysed else 0
+
+    @property
+    def is_analysis_behind(self) -> bool:
+        """The analysis of a long session follows its reading."""
+        return bool(
+            self.layout and self.layout.is_whole and self.analysed_records < self.layout.records and not self.error
+        )
+
     @property
     def is_worth_serving(self) -> bool:
-        """While more is being read. A short session's next version is worth the wait."""
-        return bool(self.reading and (self.reading.is_long or not self.reading.is_whole))
+        """Whether to serve it while more is being read. A short session's next version is worth the wait."""
+        return bool(self.layout and (self.layout.is_long or not self.layout.is_whole))
 
     def sheet(self, everything: bool) -> Sheet:
         if everything not in self._sheets:
-            conversation = self.reading.conversation(everything) if self.reading else Conversation([])
+            conversation = self.layout.conversation(everything) if self.layout else Conversation([])
             self._sheets[everything] = Sheet(conversation, self)
         return self._sheets[everything]
 
     def to_json(self, everything: bool) -> Json:
-        reading, sheet = self.reading, self.sheet(everything)
+        layout, sheet = self.layout, self.sheet(everything)
+        whole = layout.reading if layout and layout.is_whole else None
         return {
             "version": self.version,
             "error": self.error,
-            "facts": reading.facts if reading else None,
-            "whole": bool(reading and reading.is_whole),
+            "facts": layout.facts if layout else None,
+            "whole": bool(whole),
             "erased": self.erased,
-            "damage": reading.evidence.damage if reading else "",
-            "unread": [each.to_json() for each in reading.unread[:MAX_LISTED]] if reading else [],
+            "damage": layout.reading.damage if layout else "",
+            "unread": [each.to_json() for each in whole.unread[:MAX_LISTED]] if whole else [],
             "rows": len(sheet.conversation.rows),
             "strip": sheet.strip,
             "anchored_rows": sheet.anchored_rows,
-            "verdict": None if self.result is None else _verdict(self.result, reading),
-            "findings": _findings(self.analysis) if self.analysis else None,
+            "verdict": None if self.verdict is None else _verdict(self.verdict, whole),
+            "findings": _findings(self.analysed.analysis) if self.analysed else None,
             "analysed_up_to": self.analysed_records - 1 if self.is_analysis_behind else None,
         }
 
@@ -121,7 +143,7 @@ def _verdict(result: Result, reading: Reading | None) -> Json:
     lists = {name: value for name, value in shown.items() if isinstance(value, list)}
     shown |= {name: value[:MAX_LISTED] for name, value in lists.items()}
     for name in ("gaps", "pending", "blind_spots"):  # They can quote a record.
-        shown[name] = reading.evidence.mask(shown[name]) if reading else []
+        shown[name] = reading.mask(shown[name]) if reading else []
     counts = {name: len(value) for name, value in lists.items()}
     answers = [dict(zip(("question", "tone", "answer"), each)) for each in _answers(result)]
     wording = {"failure": result.failure, "answers": answers, "grades": GRADES, "notice": LIMITS_NOTICE}
@@ -158,17 +180,17 @@ class Sheet:
         self.conversation = conversation
         self.notes: dict[int, list[Json]] = defaultdict(list)
         self.anchored_rows = 0  # How many rows, from the top, rest only on anchored records.
-        if snapshot.reading and snapshot.reading.is_whole and snapshot.result is not None:
-            self._note_verdict(snapshot.result, snapshot.reading.evidence)
-        if snapshot.analysis:
-            self._note_analysis(snapshot.analysis)
+        if snapshot.layout and snapshot.verdict is not None:
+            self._note_verdict(snapshot.verdict, snapshot.layout.reading)
+        if snapshot.analysed:
+            self._note_analysis(snapshot.analysed.analysis)
 
-    def _note_verdict(self, result: Result, evidence: Evidence) -> None:
+    def _note_verdict(self, result: Result, reading: Reading) -> None:
         for kind, findings in (("gap", result.gaps), ("pending", result.pending)):
             for finding in findings:
                 index = None if finding.seq is None else self.conversation.find(finding.seq, finding.call_id)
                 if index is not None and self.conversation.rows[index].style != "gap":
-                    self.notes[index].append({"kind": kind, "text": evidence.mask(finding.reason)[:500]})
+                    self.notes[index].append({"kind": kind, "text": reading.mask(finding.reason)[:500]})
         if anchored := result.anchored_records:
             rows = self.conversation.rows
             later = (index for index, row in enumerate(rows) if row.records[-1] >= anchored)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import gc
 import logging
 import threading
 import time
@@ -10,17 +9,14 @@ from collections import OrderedDict
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
-from hashlib import sha256
-from typing import Any
+from typing import NamedTuple
 
 from keelmark.proof.errors import KeelmarkError, explain
-from keelmark.session.evidence import Evidence
-from keelmark.session.glimpse import Opening, has_lost_text
-from keelmark.verify.result import Result
-from keelmark.verify.trust import Trust
+from keelmark.session.following import Follower
+from keelmark.session.locations import Location
+from keelmark.session.reader import read_opening
 from keelmark.web.backend import Recording, Stamp
-from keelmark.web.reader import Reader
-from keelmark.web.snapshot import LONG_RECORDS, Reading, Snapshot
+from keelmark.web.snapshot import Analysed, Layout, Snapshot
 
 OPENING_RECORDS = 300
 KEPT_SESSIONS, KEPT_EVENTS = 32, 300_000
@@ -30,184 +26,181 @@ _FIRST_SCREEN_SECONDS = 0.5  # How long the long read holds back, so that the op
 _WATCHED_SECONDS = 5.0
 _RETRY_SECONDS = 5.0
 
-_Changes = dict[str, Any]  # To the fields of a snapshot.
+
+class Status(NamedTuple):
+    snapshot: Snapshot
+    busy: bool  # A newer snapshot is on its way.
+    checking: bool  # The snapshot's verdict may be out of date.
 
 
 class Watch:
-    """One session. A long one is published in steps: its opening, its verdict, its events, its incidents.
+    """One session. A long one is published in steps: its opening, then its verdict and events, then its incidents.
 
     One thread at a time updates it from its files, and another analyses a long one, so that neither waits.
+    `_changed` guards all of its state.
     """
 
     def __init__(self) -> None:
         self.snapshot = Snapshot()
-        self.checking = False  # If so, the snapshot's verdict may be out of date.
-        self.first_screen = threading.Event()
-        self.tracing = threading.Lock()  # An analysis works things out lazily, and is not made for threads.
-        self._reader: Reader | None = None  # Of the snapshot's reading, once that is whole.
-        self._stamp = Stamp("", "")
-        self._step: tuple[Stamp, str] | None = None  # The last that an update published.
-        self._updating = self._analysing = self._has_analysed = False
-        self._generation = 0  # An analysis from an earlier one is outdated, and may quote what has been erased.
-        self._asked = self._published = self._rested = 0.0  # Times. No analysis starts before the last.
         self._changed = threading.Condition()
-        self._publishing = threading.Lock()
-
-    @property
-    def busy(self) -> bool:
-        """Whether a newer snapshot is on its way."""
-        return self._updating or self._analysing
+        self._follower: Follower | None = None  # The one that the snapshot's reading came from, once that is whole.
+        self._stamp = Stamp("", "")  # That of the latest update, which may still be running.
+        self._updating = self._analysing = self._has_first_screen = False
+        self._asked_at = self._published_at = self._rested_at = 0.0
 
     def refresh(self, recording: Recording) -> None:
+        """Start whatever work is due."""
         stamp, now = recording.stamp(), time.monotonic()  # Taken first, so that a change meanwhile is read next time.
         with self._changed:
-            was_watched, self._asked = now - self._asked < _WATCHED_SECONDS, now
-            retry = bool(self.snapshot.error) and now - self._published > _RETRY_SECONDS
+            was_watched, self._asked_at = now - self._asked_at < _WATCHED_SECONDS, now
+            retry = bool(self.snapshot.error) and now - self._published_at > _RETRY_SECONDS
             if self._updating or (stamp == self._stamp and not retry):
-                self._analyse_if_due()
+                self._analyse_if_due(recording)
                 return
-            read = retry or not self._reader or stamp.records != self._stamp.records
-            if read and not was_watched:  # It may hold what has been erased since, and nobody has it on screen.
-                self._wipe(Snapshot())
-                self.first_screen.clear()
-            self._updating, self.checking, self._stamp = True, True, stamp
-            threading.Thread(target=self._update, args=(recording, read), daemon=True).start()
+            records_changed = not self._follower or stamp.records != self._stamp.records
+            if records_changed and not was_watched:  # It may hold what has been erased, and nobody has it on screen.
+                self.snapshot, self._has_first_screen, self._rested_at = Snapshot(), False, 0
+            self._updating, self._stamp = True, stamp
+            threading.Thread(target=self._update, args=(recording, records_changed), daemon=True).start()
 
-    def wait(self, enough: Callable[[Snapshot], object], seconds: float | None = None) -> Snapshot:
-        """Until the snapshot is `enough`, or the work in progress is over, even if the next update has begun."""
+    def wait(self, enough: Callable[[Snapshot], object], seconds: float | None = None) -> Status:
+        """Wait until the snapshot is `enough`, or the work in progress is over, even if the next update has begun."""
         with self._changed:
             stamp = self._stamp
-            self._changed.wait_for(lambda: not self.busy or self._stamp != stamp or enough(self.snapshot), seconds)
-            return self.snapshot
+            self._changed.wait_for(lambda: not self._is_busy or self._stamp != stamp or enough(self.snapshot), seconds)
+            return Status(self.snapshot, self._is_busy, self._updating)
+
+    def first_rows(self) -> Snapshot:
+        """Any that can be served: an opening will do."""
+        return self.wait(lambda now: now.is_worth_serving).snapshot
 
     def whole(self) -> Snapshot:
         """A short session as it is now. A long one that is being read again is served as it was."""
-        self.first_screen.set()
-        return self.wait(lambda now: now.reading and now.reading.is_long)
+        self.note_first_screen()
+        return self.wait(lambda now: now.layout and now.layout.is_long).snapshot
 
-    def analysed(self, seq: int = 0) -> Snapshot:
+    def analysed(self, recording: Recording, seq: int = 0) -> Snapshot:
         """As `whole`, with an analysis that reaches record `seq`, unless it has an error."""
         self.whole()
         with self._changed:
-            while (now := self.snapshot).is_analysis_behind and now.analysed_records <= seq and not now.error:
-                self._rested = 0
-                self._analyse_if_due()
+            while (now := self.snapshot).is_analysis_behind and now.analysed_records <= seq:
+                self._rested_at = 0
+                self._analyse_if_due(recording)
                 self._changed.wait()
             return now
 
-    def _wipe(self, blank: Snapshot) -> None:
+    def note_first_screen(self) -> None:
+        """The page has its first rows, so the long read need not hold back any more."""
         with self._changed:
-            self.snapshot, self._generation, self._rested = blank, self._generation + 1, 0
+            self._has_first_screen = True
             self._changed.notify_all()
 
-    def _next_snapshot(self, changes: _Changes) -> Snapshot:
-        """The version depends only on what was read, so that several servers agree on it."""
-        snapshot = replace(self.snapshot, **changes)
+    @property
+    def _is_busy(self) -> bool:
+        return self._updating or self._analysing
+
+    def _update(self, recording: Recording, records_changed: bool) -> None:
+        follower: Follower | None
+        try:
+            follower = self._caught_up(recording, records_changed) or self._read_afresh(recording)
+            snapshot = self._snapshot_of(follower, recording)
+        except Exception as error:
+            follower, snapshot = None, Snapshot(self._stamp, error=_explain(error))
+            with suppress(Exception):  # A mistake in the user's rules for masking must not cost the verdict.
+                snapshot = replace(snapshot, verdict=recording.location().verify(recording.trust()))
+        with self._changed:
+            # An analysis of another follower's reading may quote what has been erased, or is now known to be secret.
+            if follower and follower is self._follower and not (snapshot.analysed or snapshot.error):
+                snapshot = replace(snapshot, analysed=self.snapshot.analysed)
+            self._follower, self._updating = follower, False
+            self._publish(snapshot)
+            self._analyse_if_due(recording)
+
+    def _caught_up(self, recording: Recording, records_changed: bool) -> Follower | None:
+        if not (follower := self._follower):
+            return None
+        go_on = follower.catch_up if records_changed else follower.verify_again
+        return follower if go_on(recording.trust()) else None
+
+    def _read_afresh(self, recording: Recording) -> Follower:
+        with self._changed:
+            self._follower, self._rested_at = None, 0
+        location = recording.location()
+        with suppress(KeelmarkError):  # The full read says what is wrong, and keeps what comes before it.
+            self._publish_opening(location)
+        follower = Follower(location, recording.trust())
+        if follower.reading.unopened:
+            raise KeelmarkError(follower.reading.unopened)
+        return follower
+
+    def _publish_opening(self, location: Location) -> None:
+        """A long session is otherwise served as it was for as long as it takes to read it again."""
+        shown = self.snapshot.layout
+        if shown and not shown.is_long:
+            return
+        contents = location.open()
+        if shown and not shown.reading.has_lost_text(contents):
+            return
+        if shown:
+            with self._changed:
+                self._publish(Snapshot(self._stamp, erased=True))
+        if contents.survey.size >= OPENING_RECORDS:
+            layout = Layout(read_opening(location, contents, OPENING_RECORDS), is_whole=False)
+            with self._changed:
+                self._publish(Snapshot(self._stamp, layout, erased=bool(shown)))
+                self._changed.wait_for(lambda: self._has_first_screen, _FIRST_SCREEN_SECONDS)
+
+    def _snapshot_of(self, follower: Follower, recording: Recording) -> Snapshot:
+        reading, layout = follower.reading, self.snapshot.layout
+        if not (layout and layout.reading.events is reading.events and follower is self._follower):
+            layout = Layout(reading)
+        layout.conversation(everything=False)  # This is the slow part of publishing, so it is done before the lock.
+        snapshot = Snapshot(self._stamp, layout, reading.verdict)
+        if layout.is_long or (layout is self.snapshot.layout and self.snapshot.analysed):
+            return snapshot
+        return _with_analysis(snapshot, _analyse(recording, layout))
+
+    def _publish(self, snapshot: Snapshot) -> None:
+        """The caller holds `_changed`."""
         try:
             _ = snapshot.sheet(everything=False).strip  # Laid out here, and not by each request that is waiting.
         except Exception as error:
-            snapshot = replace(snapshot, **_failure(error))
-        state = self._step, snapshot.is_analysis_behind, snapshot.analysed_records, snapshot.error
-        snapshot.version = sha256(ascii(state).encode()).hexdigest()[:16]
-        return snapshot
+            self._follower, snapshot = None, Snapshot(snapshot.stamp, verdict=snapshot.verdict, error=_explain(error))
+        self.snapshot, self._published_at = snapshot, time.monotonic()
+        self._changed.notify_all()
 
-    def _publish(self, step: str, changes: _Changes, reader: Reader | None = None) -> None:
-        with self._publishing:
-            self._step = self._stamp, step
-            snapshot = self._next_snapshot(changes)
-            with self._changed:
-                self.snapshot, self._reader, self._published = snapshot, reader, time.monotonic()
-                self._generation += "analysis" in changes
-                self._updating, self.checking = step != "done", self.checking and "result" not in changes
-                self._analyse_if_due()
-                self._changed.notify_all()
-
-    def _update(self, recording: Recording, read: bool) -> None:
-        """`read` says that the records may have changed, and not only what their verdict rests on."""
-        found: _Changes = {"result": None, "erased": False}
-        reader = self._reader
-        try:
-            if reader:
-                found["result"] = reader.catch_up(recording.trust()) if read else reader.verify_again(recording.trust())
-            if reader is None or found["result"] is None:
-                reader, read = recording.reader(), True
-                found |= _NO_ANALYSIS  # It may be of other records, or quote a value that is now known to be secret.
-                found["result"] = self._read_afresh(reader, recording.trust())
-            if read:
-                events = reader.events()
-                reading = Reading(reader.evidence, events, is_whole=True, unread=reader.evidence.unread(events))
-                found |= {"reading": reading, "error": "", "is_analysis_behind": True}
-                if not reading.is_long:
-                    found |= _analyse(reader, reading)
-        except Exception as error:
-            reader, found = None, found | _failure(error)
-            with suppress(Exception):  # A mistake in the user's rules for masking must not cost the verdict.
-                found["result"] = recording.reader().evidence.verify(recording.trust())
-        self._publish("done", found, reader)
-
-    def _read_afresh(self, reader: Reader, trust: Trust) -> Result:
-        shown = self.snapshot.reading
-        self._reader, self._rested = None, 0
-        with suppress(KeelmarkError):  # The full read says what is wrong, and keeps what comes before it.
-            # A long session is otherwise served as it was for as long as it takes to read it again.
-            if shown and shown.is_long and has_lost_text(shown.evidence, reader.evidence):
-                self._wipe(Snapshot(self.snapshot.version, erased=True))
-            if not self.snapshot.reading:
-                self._publish_opening(reader.evidence)
-        result = reader.verify(trust)
-        # The events can take longer. Meanwhile only a bad verdict may stand beside the rows of an earlier reading.
-        if (shown := self.snapshot.reading) and (not shown.is_whole or (shown.is_long and not result.intact)):
-            self._publish("verdict", {"result": result})
-        return result
-
-    def _publish_opening(self, evidence: Evidence) -> None:
-        opening = Opening(evidence, OPENING_RECORDS)
-        if not opening.is_all:
-            self._publish("opening", {"reading": Reading(opening, opening.events(), is_whole=False)})
-            self.first_screen.wait(_FIRST_SCREEN_SECONDS)
-            if evidence.size > LONG_RECORDS:
-                gc.collect()  # Make room, by freeing the analyses of sessions that are no longer kept.
-
-    def _analyse_if_due(self) -> None:
+    def _analyse_if_due(self, recording: Recording) -> None:
         """The caller holds `_changed`."""
-        is_due = self.snapshot.is_analysis_behind and time.monotonic() >= self._rested
-        if is_due and self._reader and not self._analysing:
-            self._analysing, given = True, (self._reader, self.snapshot.reading, self._generation)
+        is_due = self.snapshot.is_analysis_behind and time.monotonic() >= self._rested_at
+        if is_due and self._follower and not self._analysing:
+            self._analysing, given = True, (recording, self.snapshot.layout, self._follower)
             threading.Thread(target=self._analyse_apart, args=given, daemon=True).start()
 
-    def _analyse_apart(self, reader: Reader, reading: Reading, generation: int) -> None:
-        if self._has_analysed:
-            gc.collect()  # Earlier analyses are large and have cycles, and a server seldom looks for those.
-        self._has_analysed = True
-        found = _analyse(reader, reading)
-        rest = ANALYSIS_REST * time.thread_time()
-        with self._publishing:
-            found["is_analysis_behind"] = self.snapshot.reading is not reading and bool(self.snapshot.reading)
-            snapshot = self._next_snapshot(found) if generation == self._generation else None
-            with self._changed:
-                if snapshot and generation == self._generation:
-                    self.snapshot, self._published = snapshot, time.monotonic()
-                    if reader is self._reader:
-                        self._rested = self._published + rest
-                self._analysing = False
-                self._analyse_if_due()
-                self._changed.notify_all()
+    def _analyse_apart(self, recording: Recording, layout: Layout, follower: Follower) -> None:
+        outcome = _analyse(recording, layout)
+        with self._changed:
+            if follower is self._follower and self.snapshot.layout:
+                self._rested_at = time.monotonic() + ANALYSIS_REST * time.thread_time()
+                self._publish(_with_analysis(self.snapshot, outcome))
+            self._analysing = False
+            self._analyse_if_due(recording)
+            self._changed.notify_all()
 
 
-_NO_ANALYSIS: _Changes = {"analysis": None, "analysed_records": 0, "is_analysis_behind": False}
-
-
-def _analyse(reader: Reader, reading: Reading) -> _Changes:
+def _analyse(recording: Recording, layout: Layout) -> Analysed | str:
+    """Returns the reason if it fails."""
     try:
-        analysis = reader.analyse(reading.events)
-        _ = analysis.risk
+        analysis = recording.analyse(layout.reading)
+        _ = analysis.risk  # It works out the incidents and the flags.
     except Exception as error:
-        return _NO_ANALYSIS | {"error": _explain(error)}
-    return {"analysis": analysis, "analysed_records": reading.records, "is_analysis_behind": False}
+        return _explain(error)
+    return Analysed(analysis, layout.records, threading.Lock())
 
 
-def _failure(error: Exception) -> _Changes:
-    return _NO_ANALYSIS | {"reading": None, "error": _explain(error)}
+def _with_analysis(snapshot: Snapshot, outcome: Analysed | str) -> Snapshot:
+    if isinstance(outcome, str):
+        return replace(snapshot, analysed=None, error=outcome)
+    return replace(snapshot, analysed=outcome)
 
 
 def _explain(error: Exception) -> str:
@@ -218,7 +211,7 @@ def _explain(error: Exception) -> str:
 
 
 class Watches:
-    """Those that were looked at last."""
+    """The watches of the sessions that were looked at last."""
 
     def __init__(self) -> None:
         self._watches: OrderedDict[str, Watch] = OrderedDict()
@@ -234,4 +227,4 @@ class Watches:
         return watch
 
     def _events(self) -> int:
-        return sum(len(reading.events) for each in self._watches.values() if (reading := each.snapshot.reading))
+        return sum(len(layout.reading.events) for each in self._watches.values() if (layout := each.snapshot.layout))

@@ -13,11 +13,10 @@ from keelmark.cli.options import json_option, open_store, store_option, store_pa
 from keelmark.cli.session_names import session_argument
 from keelmark.cli.terminal import say
 from keelmark.proof.errors import TamperedError
-from keelmark.session.evidence import SealedBundle, open_evidence
+from keelmark.session import InBundle, locate
 from keelmark.verify.api import load_trust
 from keelmark.verify.trust import Trust
-from keelmark.web.local import BundleBackend, StoreBackend
-from keelmark.web.server import DEFAULT_PORT, LocalServer
+from keelmark.web.local import DEFAULT_PORT, BundleBackend, LocalServer, StoreBackend
 
 
 @click.command("serve")
@@ -37,15 +36,15 @@ def command(target: str | None, port: int | None, trust: Trust, as_json: bool) -
     options = click.get_current_context().params
     is_given = any(options[name] for name in ("keys", "policy_file", "tsa_ca", "sigstore_root"))
     current_trust = (lambda: trust) if is_given else load_trust  # The user's own can change while this runs.
-    evidence = open_evidence(target, store_path()) if target else None
-    if isinstance(evidence, SealedBundle):
+    location = locate(target, store_path()) if target else None
+    if isinstance(location, InBundle):
         with suppress(TamperedError):  # The page says so. A file that is no bundle at all is refused here.
-            _ = evidence.id
-        server = LocalServer(BundleBackend(evidence.path, current_trust), port)
+            _ = location.id
+        server = LocalServer(BundleBackend(location.path, current_trust), port)
         url = server.url
     else:
         server = LocalServer(StoreBackend(open_store(), current_trust), port)
-        url = server.url + (f"#/session/{quote(evidence.id, safe='', errors='replace')}" if evidence else "")
+        url = server.url + (f"#/session/{quote(location.id, safe='', errors='replace')}" if location else "")
     if as_json:
         say(json.dumps({"url": url}))
     else:

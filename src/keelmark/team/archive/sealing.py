@@ -13,6 +13,7 @@ from sqlalchemy import select
 
 from keelmark.export.anchors import members_of
 from keelmark.export.bundle import Provenance, write_bundle
+from keelmark.formats import registry
 from keelmark.masking.masker import Masker
 from keelmark.proof.checkpoint import Checkpoint, TlogProof
 from keelmark.proof.custody import CUSTODY_MEMBER
@@ -35,7 +36,7 @@ from keelmark.team.archive.tables import Cosignature, Log, LogEntry
 from keelmark.verify.anchors import Anchored
 from keelmark.verify.bundle import verify_bundle
 from keelmark.verify.erasures import Archived
-from keelmark.verify.examine import Examination, Examine
+from keelmark.verify.examine import Examine
 from keelmark.verify.result import Result
 from keelmark.verify.trust import Trust
 from keelmark.verify.verdict import CheckFailed, checking, grade
@@ -138,12 +139,16 @@ class InArchive:
         return self.session.id
 
     def open(self) -> Contents:
+        return self._contents
+
+    @cached_property
+    def _contents(self) -> Contents:
         """No withholding is left to authorise: the machine signed each upload, and the archive each erasure."""
         session, archived = self.session, archived_view(self.session)
-        survey = survey_of(Masker(), session.masked_lines, archived)
+        survey = survey_of(Masker(), session.masked_lines, archived.statements)
         return Contents(session.id, session.masked_lines, survey, session.heads(), archived=archived)
 
-    def verify(self, trust: Trust, min_grade: str | None = None, examine: Examine = Examination) -> Result:
+    def verify(self, trust: Trust, min_grade: str | None = None, examine: Examine = registry.examine) -> Result:
         """Say exactly what the bundle would to someone who trusts the archive, and the key that it holds."""
         result = Result()
         result.session = self.id
@@ -157,7 +162,7 @@ class InArchive:
 class GradedInArchive(InArchive):
     """It is verified only up to D2, which needs no bundle. A higher grade depends on whom the reader trusts."""
 
-    def verify(self, trust: Trust, min_grade: str | None = None, examine: Examine = Examination) -> Result:
+    def verify(self, trust: Trust, min_grade: str | None = None, examine: Examine = registry.examine) -> Result:
         """Raises TamperedError, where another location would give a bad verdict."""
         session, result, exam = self.session, Result(), examine(self.id)
         found = exam.run(session.masked_lines, session.heads(), archived=archived_view(session))

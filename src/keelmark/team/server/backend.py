@@ -9,16 +9,17 @@ from starlette.requests import Request
 
 from keelmark.catalogue.catalogue import Page
 from keelmark.catalogue.search import Found
-from keelmark.events.event import Event, Json
+from keelmark.events.event import Json
 from keelmark.forensics.analysis import Analysis
 from keelmark.proof.seqs import Seqs
+from keelmark.session import Location, Reading
 from keelmark.store.erasure.policy import parse_period, time_ago
 from keelmark.team.archive.archive import Archive
 from keelmark.team.archive.history import MachineHistory, last_erasure
 from keelmark.team.archive.listing import find_session, list_findings, list_sessions, search_events, unread_sessions
 from keelmark.team.archive.owners import Scope
 from keelmark.team.archive.reading import ArchivedSession
-from keelmark.team.archive.sealing import ArchivedEvidence, seal_archived
+from keelmark.team.archive.sealing import InArchive, seal_archived
 from keelmark.team.archive.tables import Recorded
 from keelmark.team.roles import READ, READ_ALL
 from keelmark.team.server.access import Caller, Gate
@@ -26,7 +27,6 @@ from keelmark.team.server.pages import PAGES
 from keelmark.team.server.upkeep import Upkeep
 from keelmark.verify.trust import Trust
 from keelmark.web.backend import LISTED_UNREAD, Action, Backend, Listing, NotRead, Recording, Stamp
-from keelmark.web.reader import Reader
 from keelmark.web.responses import text_of
 
 
@@ -106,14 +106,6 @@ class _TeamBackend:
         seal_archived(session, path, only, include_secrets=secrets)
 
 
-class _TeamReader(Reader):
-    evidence: ArchivedEvidence
-
-    def analyse(self, shown: list[Event]) -> Analysis:
-        session, events = self.evidence.session, self._unmasked_events() if self.evidence.has_masking else shown
-        return MachineHistory(session.archive, session.row.machine, None).analyse(self.evidence, events)
-
-
 class _TeamRecording:
     can_excerpt = True
 
@@ -128,8 +120,11 @@ class _TeamRecording:
         erasure = last_erasure(self._archive, row.machine)  # Its analysis may quote the machine's other sessions.
         return Stamp(f"{row.readable} {row.erased} {row.masked} {row.owner} {erasure}", f"{row.signed} {row.epoch}")
 
-    def reader(self) -> Reader:
-        return _TeamReader(ArchivedEvidence(ArchivedSession(self._archive, self.key)))
+    def location(self) -> Location:
+        return InArchive(ArchivedSession(self._archive, self.key))
+
+    def analyse(self, reading: Reading) -> Analysis:
+        return MachineHistory(self._archive, self._row.machine, None).analyse(reading, self._row)
 
     def trust(self) -> Trust:
         return Trust.given([str(self._archive.key.key)], None)
