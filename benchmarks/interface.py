@@ -11,7 +11,7 @@ import keelmark
 from benchmarks.coding_session import CodingSession
 from benchmarks.forensics import calls_of, record
 from benchmarks.harness import KEELMARK, PEERS, command, interleaved, timed
-from keelmark.session.evidence import StoredSession
+from keelmark.session import InStore, read
 from keelmark.store.log import StoreLog
 from keelmark.store.store import Store
 from keelmark.web.app import ACTIONS
@@ -68,7 +68,7 @@ def at_size(bench, scale):
     os.chdir(folder)
     os.environ.update(HOME=str(folder), ATTESTROOT_HOME=str(folder / "attestroot"))
     coding, store, authority = CodingSession(folder, scale).play(CALLS * scale), Store(), Authority(folder / "tsa")
-    call = next(each for each in StoredSession(coding.record_in(store)).events() if each.kind == "tool.call")
+    call = next(each for each in read(InStore(coding.record_in(store))).events if each.kind == "tool.call")
     for number in range(SESSIONS * scale):
         record(store.path, calls_of(20, 0, number))
     command(PEERS / "attestroot", "init", status=None)

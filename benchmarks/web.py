@@ -16,7 +16,7 @@ from benchmarks.coding_session import CodingSession
 from benchmarks.harness import KEELMARK, PEERS, command, timed
 from benchmarks.wakeprint_trace import steps_of, write_trace
 from keelmark.capture.hook import record_event
-from keelmark.session.evidence import StoredSession
+from keelmark.session import InStore, read
 from keelmark.store.store import Store
 from support.browser import launch, served, watched_page
 from support.cli import eventually
@@ -132,7 +132,7 @@ def sealed(session):
 
 def beside_wakeprint(bench, browser, session):
     root = bench.folder / "wakeprint"
-    write_trace(root, "coding", [step[1:] for step in steps_of(StoredSession(session).events())])
+    write_trace(root, "coding", [step[1:] for step in steps_of(read(InStore(session)).events)])
     rounds = []
     for _ in range(ROUNDS):
         with our_page(browser, session.store) as page:

@@ -7,7 +7,7 @@ import pytest
 
 from keelmark.catalogue.catalogue import all_incidents
 from keelmark.catalogue.investigation import analyse
-from keelmark.session.evidence import StoredSession
+from keelmark.session import InStore, read
 from support.cli import keelmark, keelmark_json
 from support.planted import noise
 from support.stories import (
@@ -73,7 +73,7 @@ def test_another_file_or_a_later_write_is_no_link(store):
     record(store, ticket(POISON), call("write_file", {"path": "other.md", "content": NOTE}))
     reader = record(store, user("Go."), READ, mail(DROP))
     record(store, ticket(POISON), WRITE)
-    assert flow_of(analyse(StoredSession(reader)), DROP).origin.session == reader.id
+    assert flow_of(analyse(read(InStore(reader))), DROP).origin.session == reader.id
 
 
 def test_linked_sessions_are_sealed_side_by_side(store):

@@ -10,7 +10,7 @@ import pytest
 from keelmark import Recorder
 from keelmark.capture.example_agent import ScriptedAgent
 from keelmark.catalogue.investigation import analyse
-from keelmark.session.evidence import StoredSession
+from keelmark.session import InStore, read
 from support.agent_samples import Sample
 from support.claude_samples import place_transcripts, replay, sample_hooks
 from support.cli import eventually, keelmark, keelmark_json
@@ -131,7 +131,7 @@ def test_a_coding_agent_s_sub_agent_passes_a_value_up(store, tmp_path):
 def assert_clean_and_well_cited(store, sessions):
     checked = 0
     for session in sessions:
-        analysis = analyse(StoredSession(session), follow=False)
+        analysis = analyse(read(InStore(session)), follow=False)
         checked += check_citations(store, [flow.to_json() for flow in analysis.flows()])
         assert [incident.title for incident in analysis.incidents] == []
         assert analysis.graph.edges or not analysis.calls

@@ -5,7 +5,7 @@ from types import SimpleNamespace
 import pytest
 
 from keelmark.events.event import Event, Sighting
-from keelmark.events.pairing import results_of_calls
+from keelmark.events.timeline import pair_calls
 from keelmark.forensics.analysis import Analysis
 from keelmark.web.conversation import Conversation
 
@@ -29,6 +29,7 @@ def event(seq, letter):
 )
 def test_every_reader_pairs_alike(letters, expected):
     events = [event(seq, letter) for seq, letter in enumerate(letters)]
-    assert {call.seq: result.seq for call, result in results_of_calls(events).items()} == expected
+    pair_calls(events)
+    assert {call.seq: call.result.seq for call in events if call.result} == expected
     assert {call.event.seq: call.result.event.seq for call in Analysis("s", events).calls if call.result} == expected
     assert {row.event.seq: row.result.seq for row in Conversation(events).rows if row.result} == expected

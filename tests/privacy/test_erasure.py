@@ -14,7 +14,7 @@ import keelmark as api
 from keelmark.catalogue.search import Filters, search, shard_of
 from keelmark.export.bundle import seal
 from keelmark.proof.line import encode_payload
-from keelmark.session.evidence import StoredSession
+from keelmark.session import InStore, read
 from keelmark.store import segments
 from keelmark.store.erasure.erase import Eraser, erase, finish_erasures
 from keelmark.store.erasure.plan import Request
@@ -41,7 +41,7 @@ def agent(store, home):
 
 
 def seq_of(session, kind, text):
-    return next(each.seq for each in StoredSession(session).events() if each.kind == kind and text in str(each.data))
+    return next(each.seq for each in read(InStore(session)).events if each.kind == kind and text in str(each.data))
 
 
 def test_a_value_leaves_every_file_and_does_not_come_back(store, agent):
@@ -89,7 +89,7 @@ def test_values_can_be_erased_one_after_another_from_one_record(store):
     for value in (NAME, "4111111111111111", "Tromsø", "erased"):
         erase(session, Request(values=[value]))
         assert check(session).verdict == "verified"
-    first = next(StoredSession(session).records())
+    first = next(InStore(session).open().records())
     first.parse_body()
     assert first.value == {"name": "*" * 9, "card": "*" * 14, "city": "*" * 11, "rest": "stays"}
 
@@ -230,9 +230,9 @@ def erase_beside(store, command):
         finally:
             Path("stop").touch()
         count = int(writer.communicate()[0])
-    result, evidence = check(session), StoredSession(session)
+    result, reading = check(session), read(InStore(session))
     assert result.intact and not result.gaps and not session.spooled()
-    ticks = [json.dumps(event.data) for event in evidence.events() if '"number"' in json.dumps(event.data)]
+    ticks = [json.dumps(event.data) for event in reading.events if '"number"' in json.dumps(event.data)]
     assert len(ticks) == count and "owner-0-x" not in ticks[0] and "owner-4-x" in ticks[4]
 
 

@@ -10,7 +10,7 @@ import keelmark as api
 from keelmark.capture.settle import settle
 from keelmark.export.bundle import seal
 from keelmark.masking.settings import settings_path
-from keelmark.session.evidence import SealedBundle, StoredSession
+from keelmark.session import InBundle, InStore, read
 from keelmark.store.erasure.erase import erase
 from keelmark.store.erasure.plan import Request
 from support import claude_samples
@@ -36,11 +36,13 @@ def test_a_real_session_keeps_its_grade_when_masked_and_loses_the_value_when_era
     settings_path().parent.mkdir(parents=True, exist_ok=True)
     settings_path().write_text(f"[rules]\nword = '{word}'")
     session = play(agent, store, home)
-    calls = [event.data for event in StoredSession(session).unmasked_events() if event.kind.startswith("tool.")]
+    calls = [event.data for event in read(InStore(session)).unmasked_events if event.kind.startswith("tool.")]
     assert word in str(calls)
     seal(session, OUT)
     assert api.verify(OUT).grade == check(session).grade == "D2" and word.encode() not in bundle_bytes(OUT)
-    assert len(SealedBundle(str(OUT)).events(keep_other=False)) == len(StoredSession(session).events(keep_other=False))
+    assert len(read(InBundle(str(OUT)), keep_other=False).events) == len(
+        read(InStore(session), keep_other=False).events
+    )
 
     erase(session, Request(values=[word]))
     settle(session)

@@ -19,7 +19,7 @@ from keelmark.masking.settings import settings_path
 from keelmark.masking.strings import strings_in
 from keelmark.proof.line import build_stamp, encode_payload
 from keelmark.proof.record import withhold
-from keelmark.session.evidence import SealedBundle, StoredSession
+from keelmark.session import InBundle, InStore, read
 from keelmark.store.heads import add_head
 from keelmark.store.secrets.copies import Copies
 from keelmark.store.secrets.cover import Cover
@@ -88,7 +88,7 @@ def test_a_chosen_value_is_a_later_statement_and_leaves_later_bundles_alone(sess
 
 
 def test_an_excerpt_shows_only_its_records_and_masks_them(session):
-    event = next(each for each in StoredSession(session).events() if "DEBUG" in str(each.data))
+    event = next(each for each in read(InStore(session)).events if "DEBUG" in str(each.data))
     report = keelmark_json("seal", session.id, "-o", OUT, "--only", ",".join(map(str, event.records)))
     content, result = bundle_bytes(OUT), api.verify(OUT)
     assert b"DEBUG=1" in content and not any(text in content for text in (b"cart.py", b"Deploy", token().encode()))
@@ -197,9 +197,9 @@ def all_output(session):
     sealed = seal(session, OUT)
     assert api.verify(OUT).verdict == "verified" and sealed.masked
     output = bundle_bytes(OUT).decode() + repr(search(session.store, "", Filters()))
-    for evidence in (StoredSession(session), SealedBundle(str(OUT))):
-        output += json.dumps([event.to_json() for event in evidence.events()])
-        output += "".join(record.line.decode() for record in evidence.records())
+    for reading in (read(InStore(session)), read(InBundle(str(OUT)))):
+        output += json.dumps([event.to_json() for event in reading.events])
+        output += "".join(record.line.decode() for record in reading.records())
     return output
 
 
@@ -240,7 +240,7 @@ def test_a_secret_is_masked_across_stream_chunks_wherever_they_are_cut(store, sh
         pieces = [text[start:end] for start, end in pairwise(edges)]
         append(session, "".join(f"data: {json.dumps(CHUNKS[shape](piece))}\n\n" for piece in pieces).encode())
     seal(session, OUT)
-    for record in SealedBundle(str(OUT), include_secrets=True).records():
+    for record in InBundle(str(OUT)).open().records(include_secrets=True):
         record.parse_body()
         chunks = [json.loads(chunk[6:]) for chunk in record.payload().decode().split("\n\n")[:-1]]
         joined = "".join([*strings_in(chunk)][-1] for chunk in chunks)
@@ -256,7 +256,7 @@ def test_a_secret_is_masked_in_binary_content_and_across_the_chunks_of_a_file(st
             appender.append([appender.entry("file", encode_payload(piece)[0], meta)], durable=False)
     seal(session, OUT)
     pieces = []
-    for record in SealedBundle(str(OUT), include_secrets=True).records():
+    for record in InBundle(str(OUT)).open().records(include_secrets=True):
         record.parse_body()
         pieces += [record.payload()] * (record.copy_of is None)
     assert b"".join(pieces) == data.replace(token().encode(), b"*" * 40) * (len(data) - 1)

@@ -8,7 +8,7 @@ from itertools import count
 from keelmark.agents.clients import AGENTS
 from keelmark.capture.hook import record_event
 from keelmark.capture.settle import settle
-from keelmark.session.evidence import StoredSession
+from keelmark.session import InStore, read
 from support.ledgers import check
 from support.outside import shared
 
@@ -75,7 +75,7 @@ class Sample:
 
 
 def events_of(session, kind):
-    return [event for event in StoredSession(session).events() if event.kind == kind]
+    return [event for event in read(InStore(session)).events if event.kind == kind]
 
 
 def data_of(session, kind):

@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 
 from keelmark.capture.importers.run import Import
-from keelmark.session.evidence import StoredSession
+from keelmark.session import InStore, read
 from keelmark.store.check import StoreCheck
 
 TRACE = "5b8efff798038103d269b633813fc60c"
@@ -79,7 +79,7 @@ def take_in(store, *paths, source=None, into=None):
 
 
 def events(store, session_id, *kinds):
-    found = StoredSession(store.session(session_id)).events(keep_other="other" in kinds)
+    found = read(InStore(store.session(session_id)), keep_other="other" in kinds).events
     return [event.to_json() for event in found if not kinds or event.kind in kinds]
 
 

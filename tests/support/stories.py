@@ -4,7 +4,7 @@ import json
 
 from keelmark import Recorder
 from keelmark.catalogue.investigation import analyse
-from keelmark.session.evidence import StoredSession
+from keelmark.session import InStore, read
 from keelmark.store.heads import add_heads
 
 DROP = "drop.box@collect.example"
@@ -72,7 +72,7 @@ def misspell_thanks(data):
 
 def analysed(store, *steps, **options):
     """Every flow of every story is checked against the records on the way."""
-    analysis = analyse(StoredSession(record(store, *steps, **options)))
+    analysis = analyse(read(InStore(record(store, *steps, **options))))
     check_citations(store, [flow.to_json() for flow in analysis.flows()])
     return analysis
 
@@ -108,7 +108,7 @@ def check_citations(store, flows):
                 continue
             if place["session"] not in sessions:
                 session = store.session(place["session"])
-                sessions[place["session"]] = list(session.lines()), StoredSession(session).unmasked_events()
+                sessions[place["session"]] = list(session.lines()), read(InStore(session)).unmasked_events
             lines, events = sessions[place["session"]]
             found = [
                 _field(each.data, place) for each in events if (each.seq, each.kind) == (place["seq"], place["kind"])
