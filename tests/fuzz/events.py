@@ -6,6 +6,7 @@ from fuzz.sessions import InMemory, never_refused
 
 from keelmark.events.event import EVENT_KINDS
 from keelmark.events.timeline import Timeline, read_events
+from keelmark.formats.registry import SOURCES, examine
 from keelmark.proof.record import Record
 from keelmark.verify.examine import Examination
 
@@ -20,11 +21,11 @@ _TEXT_FIELDS = {
 
 def check_events(data):
     """Events are canonical, and sharing one pass changes neither them nor what the verifier finds."""
-    session, timeline = InMemory(data), Timeline(InMemory.id)
+    session, timeline = InMemory(data), Timeline(InMemory.id, SOURCES)
     with never_refused():
-        found = Examination(session.id, timeline).run(lambda: session.lines, [])
-        assert found == Examination(session.id).run(lambda: session.lines, [])
-        alone = read_events(session.id, (Record(line, 0) for line in session.lines))
+        found = Examination(timeline.reader, timeline.see).run(lambda: session.lines, [])
+        assert found == examine(session.id).run(lambda: session.lines, [])
+        alone = read_events(session.id, (Record(line, 0) for line in session.lines), SOURCES)
     assert json.dumps([each.to_json() for each in timeline.events()]) == json.dumps([each.to_json() for each in alone])
     for event in alone:
         assert event.kind in EVENT_KINDS

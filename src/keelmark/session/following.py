@@ -41,9 +41,12 @@ class Follower:
             self.reading = read(location, trust)
             return
         verdict, first = verify_with(lambda _: _ResumablePass(location), location, trust)
-        self.reading = first.timelines.reading(verdict) if first else read_beside(verdict, location, Options())
+        if not first:
+            self.reading = read_beside(verdict, location, Options())
+            return
+        self.reading = first.timelines.reading(verdict, going_on=first.is_live)
         # Letting go of the pass frees much memory. Should an ended session be resumed after all, it is read again.
-        if first and first.is_live and verdict.records and not _has_ended(self.reading.events):
+        if first.is_live and verdict.records and not _has_ended(self.reading.events):
             self._pass = first
 
     def catch_up(self, trust: Trust) -> Reading | None:
@@ -51,8 +54,10 @@ class Follower:
         going, self._pass = self._pass, None  # One that fails is left midway.
         with suppress(_StartAgainError):
             if going and (verdict := self.reading.location.verify(trust, examine=lambda _: going)).intact:
-                has_grown = verdict.records != self.reading.size
-                self.reading = going.timelines.reading(verdict) if has_grown else replace(self.reading, verdict=verdict)
+                if verdict.records == self.reading.size:
+                    self.reading = replace(self.reading, verdict=verdict)
+                else:
+                    self.reading = going.timelines.reading(verdict, going_on=True)
                 self._pass = going
                 return self.reading
         return None

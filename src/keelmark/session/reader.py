@@ -147,12 +147,13 @@ class Timelines:
             except TamperedError:  # It would be taken for damage to the record itself.
                 raise KeelmarkError(f"record {record.seq} cannot be read once it is masked; please report it") from None
 
-    def reading(self, verdict: Result | None = None) -> Reading:
+    def reading(self, verdict: Result | None = None, *, going_on: bool = False) -> Reading:
+        """With `going_on`, more records may be added afterwards. That takes a copy of every event."""
         options, shown = self._options, self.masked or self._unmasked
         timelines = {"masked": shown, "unmasked": self._unmasked}
         if options.only:
             timelines = {options.only: timelines[options.only]}
-        events = {timeline: tuple(self._events_of(timeline)) for timeline in set(timelines.values())}
+        events = {timeline: tuple(self._marked(timeline.events(going_on=going_on))) for timeline in set(timelines.values())}
         return Reading(
             self._location,
             self._contents,
@@ -165,8 +166,8 @@ class Timelines:
             verdict,
         )
 
-    def _events_of(self, timeline: Timeline) -> list[Event]:
-        events, masker = timeline.events(), self._contents.survey.masker
+    def _marked(self, events: list[Event]) -> list[Event]:
+        masker = self._contents.survey.masker
         mark_withholding(events, self._stand_ins, dict if self._options.include_secrets else masker.value)
         return events
 
