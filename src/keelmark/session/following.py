@@ -21,7 +21,7 @@ from keelmark.session.locations import InStore, Location
 from keelmark.session.reader import Options, VerifyingPass, read, read_beside, verify_with
 from keelmark.session.reading import Reading
 from keelmark.store.layout import LIVE_FILE
-from keelmark.store.secrets.memory import masking_stamp
+from keelmark.store.secrets.memory import masking_stamp, survey_session
 from keelmark.store.secrets.survey import Lines
 from keelmark.store.segments import list_segments
 from keelmark.store.stamps import file_stamp
@@ -123,7 +123,9 @@ class _ResumablePass(VerifyingPass):
             raise _StartAgainError
         segments = _segment_stamps(self._session.folder)
         lines = list(islice(self._new_lines(segments), MAX_NEW_RECORDS + 1))
-        if len(lines) > MAX_NEW_RECORDS or (lines and not self.contents.survey.extend(lines)):
+        if len(lines) > MAX_NEW_RECORDS:
+            raise _StartAgainError
+        if lines and not self.contents.survey.extend(lines, survey_session(self._session).masker.values):
             raise _StartAgainError
         found = self.resume(lines)
         if not self.is_live:

@@ -15,7 +15,8 @@ from starlette.routing import BaseRoute, Mount, Route
 from starlette.staticfiles import StaticFiles
 from starlette.types import Lifespan, Scope
 
-from keelmark.catalogue.catalogue import ORDERS, RISK_LEVELS, Filter
+from keelmark.catalogue.listing import RISK_LEVELS, Filter
+from keelmark.catalogue.tables import ORDERS
 from keelmark.events.event import Json
 from keelmark.proof.errors import KeelmarkError, TamperedError, explain
 from keelmark.web.backend import Action, Collection, Host, Listing, Refusal

@@ -12,8 +12,8 @@ from typing import Literal, NamedTuple, Protocol, runtime_checkable
 
 from starlette.requests import Request
 
-from keelmark.catalogue.catalogue import Filter, Page
-from keelmark.catalogue.search import Found
+from keelmark.catalogue.fulltext import Found
+from keelmark.catalogue.listing import Filter, Page
 from keelmark.events.event import Json
 from keelmark.forensics.analysis import Analysis
 from keelmark.proof.errors import KeelmarkError
@@ -66,7 +66,7 @@ class Recording(Protocol):
 
 class Listing(NamedTuple):
     where: Filter
-    order: str  # One of `catalogue.ORDERS`.
+    order: str  # One of `catalogue.tables.ORDERS`.
     descending: bool
     offset: int
     limit: int

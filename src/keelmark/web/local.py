@@ -20,9 +20,10 @@ from typing import Any
 from starlette.requests import Request
 
 from keelmark.catalogue import catalogue, search
+from keelmark.catalogue.fulltext import Filters, Found
 from keelmark.catalogue.investigation import analyse
+from keelmark.catalogue.listing import Page
 from keelmark.catalogue.phrases import unread_text
-from keelmark.catalogue.search import Found
 from keelmark.events.event import Json
 from keelmark.export.bundle import seal
 from keelmark.forensics.analysis import Analysis
@@ -179,7 +180,7 @@ class StoreBackend:
         finally:
             self._progress = ""
 
-    def sessions(self, listing: Listing) -> catalogue.Page:
+    def sessions(self, listing: Listing) -> Page:
         where, order, descending, offset, limit, refresh = listing
         with self._cataloguing if refresh else nullcontext():
             page = catalogue.find_sessions(
@@ -200,7 +201,7 @@ class StoreBackend:
         if not self._store.exists():
             return Found([], False, {})
         with self._indexing:
-            return search.search(self._store, text, search.Filters(), limit, self._track)
+            return search.search(self._store, text, Filters(), limit, self._track)
 
     def incidents(self) -> list[Json]:
         with self._cataloguing:

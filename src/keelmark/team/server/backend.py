@@ -7,8 +7,8 @@ from pathlib import Path
 
 from starlette.requests import Request
 
-from keelmark.catalogue.catalogue import Page
-from keelmark.catalogue.search import Found
+from keelmark.catalogue.fulltext import Found
+from keelmark.catalogue.listing import Page
 from keelmark.events.event import Json
 from keelmark.forensics.analysis import Analysis
 from keelmark.proof.seqs import Seqs
