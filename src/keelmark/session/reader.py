@@ -153,9 +153,7 @@ class Timelines:
         timelines = {"masked": shown, "unmasked": self._unmasked}
         if options.only:
             timelines = {options.only: timelines[options.only]}
-        events = {
-            timeline: tuple(self._marked(timeline.events(going_on=going_on))) for timeline in set(timelines.values())
-        }
+        events = {timeline: tuple(self._marked(timeline.events())) for timeline in set(timelines.values())}
         return Reading(
             self._location,
             self._contents,

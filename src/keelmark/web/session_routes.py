@@ -17,8 +17,7 @@ from starlette.responses import Response, StreamingResponse
 
 from keelmark.events.event import Json
 from keelmark.forensics.analysis import Analysis
-from keelmark.forensics.documents import Document
-from keelmark.forensics.hops import excerpt
+from keelmark.forensics.documents import Document, excerpt
 from keelmark.forensics.results import Place, describe
 from keelmark.proof.seqs import Seqs
 from keelmark.web.backend import Recording, Refusal
