@@ -36,6 +36,7 @@ _WITHHELD_BODIES = {f',"withheld":"{reason}"}}'.encode(): reason for reason in W
 _BODY_START = re.compile(r',"salt":"[0-9a-f]{32}","(meta|json|text|base64)":')
 _PAYLOAD_KEY = re.compile(r',"(json|text|base64)":')
 _FIRST_LINK = re.compile(rb'\{"v":1,"seq":0,[^{]*?,"prev":"([0-9a-f]{64})"')
+_SOURCE = re.compile(rb',"source":"([a-z0-9.-]*)"')
 _KIND = re.compile(rb',"kind":"([a-z0-9.-]*)"')
 _STAMP_BYTES = 200  # So much of a line reaches past its kind and the name `copy_of`, and never into its body.
 
@@ -161,11 +162,16 @@ def is_withheld(line: bytes) -> bool:
     return split > 0 and line[split:-1] in _WITHHELD_BODIES
 
 
-# The next four look at a line without checking it, to pick out the few that are worth reading as a Record.
+# The next functions look at a line without checking it, to pick out the few that are worth reading as a Record.
 
 
 def is_copy(line: bytes) -> bool:
     return b'"copy_of"' in line[:_STAMP_BYTES]
+
+
+def source_of(line: bytes) -> str:
+    found = _SOURCE.search(line, 0, _STAMP_BYTES)
+    return found[1].decode() if found else ""
 
 
 def kind_of(line: bytes) -> str:

@@ -1,14 +1,13 @@
-"""`keelmark.verify(path)`, and the trust that an installed keelmark uses when given none."""
+"""The trust that an installed keelmark uses when it is given none."""
 
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 
 from keelmark.folders import config_path
 from keelmark.proof.errors import KeelmarkError
-from keelmark.verify.result import Result
 from keelmark.verify.trust import Trust
 
 StrPath = str | os.PathLike[str]
@@ -49,26 +48,3 @@ def trust_if_readable() -> Trust:
     with suppress(KeelmarkError):
         return load_trust()
     return Trust()
-
-
-def verify(
-    path: StrPath,
-    *,
-    key: str | Iterable[str] = (),
-    trust: StrPath | None = None,
-    tsa_ca: StrPath | Iterable[StrPath] = (),
-    sigstore_root: StrPath | Iterable[StrPath] = (),
-    min_grade: str | None = None,
-) -> Result:
-    """Check a bundle, as `keelmark verify` does. The result is true only if the verdict is `verified`.
-
-    A bad bundle is a result, not an exception. Any other bad argument raises KeelmarkError.
-    """
-    from keelmark.verify.bundle import verify_bundle  # Whatever signs or lists loads this module too, for its trust.
-
-    given = load_trust(_one_or_more(key), trust, _one_or_more(tsa_ca), _one_or_more(sigstore_root))
-    return verify_bundle(os.fspath(path), given, min_grade)
-
-
-def _one_or_more(value: StrPath | Iterable[StrPath]) -> list[str]:
-    return [os.fspath(each) for each in ([value] if isinstance(value, (str, os.PathLike)) else value)]
