@@ -44,10 +44,12 @@ def listen(host: str, port: int) -> tuple[socket.socket, str]:
 
 
 def _is_a_fault(record: logging.LogRecord) -> bool:
-    """It is no fault that a request was cut short, whether by a stop or by the application."""
+    """It is no fault that a request was cut short, whether by a stop, by the application or by a malformed body."""
     error = record.exc_info[1] if record.exc_info else None
     was_cut_short = isinstance(error, (asyncio.CancelledError, BrokenOffError))
-    return not was_cut_short and "graceful shutdown" not in str(record.msg)
+    # uvicorn answers a malformed body with status 400, even where the application answers too.
+    was_answered_twice = "can't handle event type Response" in str(error)
+    return not (was_cut_short or was_answered_twice or "graceful shutdown" in str(record.msg))
 
 
 def create_server(app: ASGIApp, *, grace: int, **settings: Any) -> uvicorn.Server:
@@ -55,7 +57,7 @@ def create_server(app: ASGIApp, *, grace: int, **settings: Any) -> uvicorn.Serve
 
     Only a proxy on loopback is believed about a client's address.
     """
-    usual = {
+    usual: dict[str, Any] = {
         "loop": "asyncio",
         "http": "h11",
         "h11_max_incomplete_event_size": MAX_HEADER_BYTES,
@@ -68,7 +70,8 @@ def create_server(app: ASGIApp, *, grace: int, **settings: Any) -> uvicorn.Serve
         "backlog": MAX_CONNECTIONS,
         "timeout_graceful_shutdown": grace,
     }
-    logging.getLogger("uvicorn.error").addFilter(_is_a_fault)
+    for logger in ("uvicorn.error", "asyncio"):
+        logging.getLogger(logger).addFilter(_is_a_fault)
     return uvicorn.Server(uvicorn.Config(app, **(usual | settings)))
 
 

@@ -203,6 +203,14 @@ def test_a_request_with_two_lengths_is_refused_since_the_server_might_read_it_di
     assert got.startswith(b"HTTP/1.1 400") and b"not valid HTTP" in got and seen == []
 
 
+@pytest.mark.parametrize("path", [b"/mcp", b"/other"])
+def test_a_malformed_chunk_is_refused_and_leaves_no_traceback(path):
+    with proxied(answer) as (url, seen):
+        head = b"POST %b HTTP/1.1\r\nHost: localhost\r\nTransfer-Encoding: chunked\r\n\r\n" % path
+        assert raw_answer(url, head + b"zz\r\n\r\n").endswith(b"Invalid HTTP request received.")
+    assert seen == []
+
+
 def test_an_offer_to_upgrade_is_declined_and_any_methods_body_is_recorded(store):
     with proxied(answer) as (url, seen), connect(url) as connection:
         for method in ("POST", "DELETE"):

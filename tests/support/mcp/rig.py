@@ -10,6 +10,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 from keelmark.events.timeline import read_events
+from keelmark.formats.registry import SOURCES
 from support.cli import KEELMARK, eventually
 from support.ledgers import records
 from support.outside import tool
@@ -132,7 +133,7 @@ def payloads(store, sender):
 
 
 def events(store, *kinds):
-    found = [event for session in store.sessions() for event in read_events(session.id, records(session))]
+    found = [event for session in store.sessions() for event in read_events(session.id, records(session), SOURCES)]
     return [event.to_json() for event in found if not kinds or event.kind in kinds]
 
 

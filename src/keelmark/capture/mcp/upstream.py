@@ -76,6 +76,7 @@ class Upstream:
         # Given in these forms, the target is not normalised and the headers gain no default.
         extensions = {"target": target.encode(), "timeout": httpx2.Timeout(None, connect=CONNECT_SECONDS).as_dict()}
         request = httpx2.Request(method, self.origin, headers=headers, stream=_Body(body), extensions=extensions)
+        request.method = method  # The library would put it in capitals.
         response = await self._client.send(request, stream=True)
         if not 200 <= response.status_code < 600:
             await response.aclose()
