@@ -12,6 +12,8 @@ from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 from keelmark.events.event import Event
 from keelmark.events.timeline import Timeline
+from keelmark.formats import registry
+from keelmark.formats.registry import SOURCES
 from keelmark.proof.chain import Chain, follow_heads
 from keelmark.proof.errors import KeelmarkError, TamperedError, UnreadableError
 from keelmark.proof.head import Head, session_hash
@@ -70,27 +72,7 @@ class Evidence(ABC):
     def _survey(self) -> Survey: ...
 
     def verify(self, trust: Trust, min_grade: str | None = None) -> Result:
-        from keelmark.verify.examine import Examination
-
-        return self._verify_with(trust, min_grade, Examination)
-
-    def read_verified(
-        self, trust: Trust, min_grade: str | None = None, timeline: Callable[[str], Timeline] = Timeline
-    ) -> Result:
-        """As `verify`. If the evidence is intact, the next call for its events gets those of this very pass."""
-        from keelmark.session.shared_pass import SharedPass
-
-        with suppress(TamperedError, UnreadableError, OSError):  # The verifier says why.
-            _ = self._survey
-        passes: list[SharedPass] = []
-
-        def examine(session_id: str) -> SharedPass:
-            passes.append(SharedPass(session_id, self, timeline(session_id)))
-            return passes[-1]
-
-        result = self._verify_with(trust, min_grade, examine)
-        self._verified = passes[-1].timeline if passes and result.intact and result.records else None
-        return result
+        return self._verify_with(trust, min_grade, registry.examine)
 
     def _learn_statements(self, survey: Survey) -> Survey:
         """An archive's later statements lie outside the records, and may give a secret away too."""
@@ -180,7 +162,7 @@ class Evidence(ABC):
         return False
 
     def _read_once(self, records: Iterator[Record], keep_other: bool) -> Timeline:
-        timeline, watch = Timeline(self.id, keep_other=keep_other), self.watch
+        timeline, watch = Timeline(self.id, SOURCES, keep_other=keep_other), self.watch
         try:
             for record in records:
                 timeline.add(record)
