@@ -13,14 +13,14 @@ from keelmark.catalogue.catalogue import list_sessions
 from keelmark.export.bundle import seal
 from keelmark.masking.settings import settings_path
 from keelmark.proof.line import encode_payload
-from keelmark.session.evidence import StoredSession
+from keelmark.session import InStore, read
 from keelmark.store.checked_json import write_checked
 from keelmark.store.erasure.erase import erase
 from keelmark.store.erasure.plan import Request
 from keelmark.store.heads import add_head, add_heads
 from keelmark.store.looking_back import look_back
 from keelmark.store.secrets import memory
-from keelmark.store.secrets.memory import Memory, known_secrets
+from keelmark.store.secrets.memory import Memory, known_secrets, survey_session
 from keelmark.store.secrets.register import KEPT_SECRETS, SECRETS_CACHE
 from keelmark.store.store import Session
 from support.cli import keelmark
@@ -40,7 +40,7 @@ def user(store, password=PASSWORD):
 
 
 def shown(session):
-    return json.dumps([event.to_json() for event in StoredSession(session).events()])
+    return json.dumps([event.to_json() for event in read(InStore(session)).events])
 
 
 def is_masked(session, password=PASSWORD):
@@ -166,8 +166,8 @@ def test_two_processes_that_learn_side_by_side_lose_nothing(store):
         each.look()
         each.learn([giver(store, password).session.id])
         each.search(session.id for session in sessions)
-    first.register.save()
-    second.register.save()
+    first.cache.save()
+    second.cache.save()
     assert is_masked(sessions[0]) and is_masked(sessions[1], other)
 
 
@@ -230,10 +230,17 @@ def test_a_damaged_session_stops_no_other_and_is_read_once_it_is_restored(store)
 def test_a_session_that_is_being_followed_is_surveyed_again_for_another_sessions_value(store):
     giver(store).finish()
     append(session := store.session("s"), "first")
-    evidence = StoredSession(session)
-    size = evidence.size
+    survey = survey_session(session)
     append(session, f"try {PASSWORD}")
-    assert not evidence.survey_more(list(session.lines(size)))
+    assert not survey.extend(list(session.lines(survey.size)), survey_session(session).masker.values)
+
+
+def test_a_value_is_found_in_an_older_record_that_spells_it_with_escapes(store):
+    appender, spelled = store.session("s").appender("test"), "".join(f"\\u{ord(each):04x}" for each in PASSWORD)
+    appender.append([appender.entry("note", encode_payload(f'{{"said":"try {spelled}"}}'.encode())[0])])
+    assert not survey_session(store.session("s")).spans
+    giver(store).finish()
+    assert list(survey_session(store.session("s")).spans) == [0]
 
 
 REPLY = b"\x00\x01\x02 in a framing of its own: " + noise(30).encode() + b" for jo@example.test\xff"
@@ -250,7 +257,7 @@ def test_a_reply_that_cannot_be_decoded_leaves_only_on_request(store, history):
     trace = b64encode(REPLY[:48])
     assert seal(session, OUT).masked == {"unsearchable record": 1} and trace not in bundle_bytes(OUT)
     assert api.verify(OUT).intact and bool(api.verify(OUT).statements) == (history != "new")
-    assert not any(trace in record.line for record in StoredSession(session).records())
+    assert not any(trace in record.line for record in InStore(session).open().records())
     seal(session, OUT, include_secrets=True)
     assert trace in bundle_bytes(OUT)
 

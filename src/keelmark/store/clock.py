@@ -54,7 +54,7 @@ def _boot() -> str:
 
 
 class _Step(NamedTuple):
-    """From one reading to the next."""
+    """What happened between one reading and the next."""
 
     sure: float
     jump: float  # Zero for a long one.
@@ -67,13 +67,13 @@ def _step(earlier: Reading, later: Reading) -> _Step:
         sure = later.uptime - earlier.uptime
     else:  # Old records say nothing of the uptime, so a likely gap after them is believed.
         is_likely = not earlier.boot and (not later.boot or shown <= max(LONGEST_JUMP, later.uptime))
-        sure = max(0, shown) * is_likely
+        sure = max(0, shown) if is_likely else 0
     jump = shown - sure if abs(shown - sure) <= LONGEST_JUMP and earlier.boot else 0
     return _Step(sure, jump, sure if same_boot else sure + max(0, jump))
 
 
 def ages_of(readings: Sequence[Reading]) -> list[float]:
-    """For each reading, the seconds that have surely passed between it and the last one."""
+    """Return, for each reading, the seconds that have surely passed between it and the last one."""
     steps = [_step(*pair) for pair in pairwise(readings)]
     sure = list(accumulate((step.sure for step in steps), initial=0.0))
     jumps = list(accumulate((step.jump for step in steps), initial=0.0))

@@ -21,8 +21,6 @@ def _environment(*also: bytes) -> dict[bytes, bytes]:
 
 
 def _command(job: str, arguments: tuple[str, ...]) -> list[str]:
-    if "." in job:
-        return [sys.executable, "-P", "-m", job, *arguments]
     return [sys.executable, "-P", "-m", "keelmark.jobs", job, *arguments]
 
 

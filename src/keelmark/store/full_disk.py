@@ -30,7 +30,7 @@ def note_if_full(store: str, error: Exception) -> None:
 
 
 def full_since(store: str) -> int:
-    """In nanoseconds. 0 if nothing has been missed since the sessions were last brought up to date."""
+    """Return when the disk became full, in nanoseconds, or 0 if all that was missed has been taken in since."""
     try:
         status = posix.stat(f"{store}/{MARK_FILE}")
     except OSError:

@@ -40,8 +40,8 @@ def add_heads(
         log, proposed = StoreLog(store), []
         lasts = ((session, _head_of(log.last_head(session.hash))) for session in sessions)
         behind = [(session, last) for session, last in lasts if not _is_signed(session, last, covered)]
-        memory = _memory_for(store, behind, hurried) if behind and covered is None else None
-        proposals = parallel_map(partial(_propose, covered, memory), behind)
+        known = _secrets_for(store, behind, hurried) if behind and covered is None else None
+        proposals = parallel_map(partial(_propose, covered, known), behind)
         for (session, last), head in zip(behind, proposals, strict=True):
             if isinstance(head, Exception):
                 refused[session.id] = head
@@ -52,8 +52,8 @@ def add_heads(
         proposed = [each for each in proposed if each[0].id not in unsynced]
         if not proposed:
             return refused
-        if memory:
-            memory.register.save()
+        if known:
+            known.cache.save()
         # Ledgers were read without the lock, so a head is good only if no other got in before it.
         with StoreLog.locked(store) as log:
             heads, sessions = {}, []
@@ -97,18 +97,18 @@ def _is_signed(session: Session, last: Head | None, covered: int | None) -> bool
     return False
 
 
-def _memory_for(store: Store, behind: list[tuple[Session, Head | None]], hurried: bool) -> Memory:
+def _secrets_for(store: Store, behind: list[tuple[Session, Head | None]], hurried: bool) -> Memory:
     """All of the sessions are read before any gets its copies, since one may give away what another holds."""
-    memory = Memory(store, to_sign=True, hurried=hurried)
-    memory.learn(session.folder.name for session, _ in behind)
-    memory.search(session.folder.name for session, last in behind if last is None)
-    return memory
+    known = Memory(store, to_sign=True, hurried=hurried)
+    known.learn(session.folder.name for session, _ in behind)
+    known.search(session.folder.name for session, last in behind if last is None)
+    return known
 
 
-def _propose(covered: int | None, memory: Memory | None, work: tuple[Session, Head | None]) -> Head | Exception | None:
+def _propose(covered: int | None, known: Memory | None, work: tuple[Session, Head | None]) -> Head | Exception | None:
     """A failure is returned, since one session must not stop the signing of the others."""
     try:
-        return _next_head(*work, covered, memory)
+        return _next_head(*work, covered, known)
     except BadRecordError as error:  # Which cannot be pickled.
         return TamperedError(str(error))
     except (KeelmarkError, OSError) as error:
@@ -117,7 +117,7 @@ def _propose(covered: int | None, memory: Memory | None, work: tuple[Session, He
         return KeelmarkError(describe(error))
 
 
-def _next_head(session: Session, last: Head | None, covered: int | None, memory: Memory | None) -> Head | None:
+def _next_head(session: Session, last: Head | None, covered: int | None, known: Memory | None) -> Head | None:
     """Raises TamperedError unless the ledger extends `last`."""
     start = last.size if last else 0
     chain = _resume(session, last) if last else None
@@ -126,9 +126,9 @@ def _next_head(session: Session, last: Head | None, covered: int | None, memory:
     _follow(session, chain, heads, covered)
     if chain.tree.size == start:
         return None
-    if memory:  # Only now, so that nothing is appended to a ledger that is damaged.
+    if known:  # Only now, so that nothing is appended to a ledger that is damaged.
         with session.masking_lock():
-            covered = cover_turn(session, memory, start)
+            covered = cover_turn(session, known, start)
         if covered > chain.tree.size:
             _follow(session, chain, [], covered)
     if chain.tree.size >= MIN_CACHED_RECORDS:

@@ -96,7 +96,7 @@ class StoreLog:
         return standing[: min(copies, default=None)]
 
     def handovers(self) -> list[Handover]:
-        """Oldest first."""
+        """Return the handovers between the standing origins, oldest first."""
         return [origin.handover for origin in reversed(self.standing()) if origin.handover]
 
     def heads_of(self, session: bytes) -> Iterator[SignedHead]:

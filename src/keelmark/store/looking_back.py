@@ -18,22 +18,22 @@ _LEAST_REST = 5.0  # Seconds. A shorter one is not taken.
 
 
 def look_back(store: Store) -> None:
-    """For a detached process that has nothing else left to do. What it skips, the next reader does."""
+    """Search older sessions for new secrets in the background, so that a list or a search need not wait."""
     if (store.path / INDEX_FOLDER).is_dir() and not rest_left(store):
-        with suppress(KeelmarkError, OSError), job_lock(store, "secrets"), known_secrets(store) as memory:
-            timed_marks(memory)
+        with suppress(KeelmarkError, OSError), job_lock(store, "secrets"), known_secrets(store) as known:
+            timed_marks(known)
 
 
-def timed_marks(memory: Memory) -> dict[str, str]:
-    """As `Memory.marks`. If that takes long, the background rests afterwards."""
-    started, marks = time.monotonic(), memory.marks()
+def timed_marks(known: Memory) -> dict[str, str]:
+    """Return every session's mark. If that takes long, the background rests afterwards."""
+    started, marks = time.monotonic(), known.marks()
     if (rest := _REST_FACTOR * (time.monotonic() - started)) >= _LEAST_REST:
-        write_checked(job_file(memory.store, REST_FILE), [time.time(), rest], durable=False)
+        write_checked(job_file(known.store, REST_FILE), [time.time(), rest], durable=False)
     return marks
 
 
 def rest_left(store: Store) -> float:
-    """In seconds."""
+    """Return the seconds for which the background still rests."""
     with suppress(OSError, ValueError):
         started, seconds = read_checked(job_file(store, REST_FILE))
         if 0 <= (rested := time.time() - started) < seconds:

@@ -10,7 +10,6 @@ from contextlib import suppress
 from hashlib import sha256
 from pathlib import Path
 from typing import Protocol
-from zlib import crc32
 
 from keelmark.folders import store_folder
 from keelmark.proof.errors import UnreadableError
@@ -24,18 +23,12 @@ from keelmark.store.segments import last_line, read_lines, written_for
 
 FORMAT_LINE = b"keelmark store v1\n"
 INDEX_FOLDER = "index"  # All that is derived and spans sessions.
-SEARCH_PARTS = [f"search-{number:02}" for number in range(16)]  # Files there. An erasure spares all but its own.
 POLICY_LEDGER = "keelmark-policy"
 WORK_PATIENCE = 600  # Seconds. Another process may be importing a very large transcript.
 
 # Nobody gives a copy such a name, so listing a large store need not open these folders.
 _GENERATED_ID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}|@?[0-9a-f]{24,}|mcp-[0-9a-f]{12}")
 _own_folders: set[str] = set()  # Those that this process has found to be no copies.
-
-
-def search_part(folder: str) -> str:
-    """The part of the search index that holds the session in the folder of this name."""
-    return SEARCH_PARTS[crc32(os.fsencode(folder)) % len(SEARCH_PARTS)]
 
 
 def now() -> str:
@@ -90,7 +83,7 @@ class Store:
         return self.session_in(folder.name)
 
     def session_in(self, name: str) -> Session:
-        """By the name of its folder. One whose id file is lost goes by that name."""
+        """Return the session in the folder of this name. One whose id file is lost goes by that name."""
         session = Session(self, name, name)
         if name.startswith("@"):
             with suppress(OSError):
@@ -102,7 +95,7 @@ class Store:
         return self.session(POLICY_LEDGER)
 
     def folder_names(self) -> list[str]:
-        """Of the sessions. A stray, such as a sync tool's copy of a folder, is not among them."""
+        """List the sessions' folders. A stray, such as a sync tool's copy of a folder, is not among them."""
         if not (self.sessions_folder).is_dir():
             return []
         with os.scandir(self.sessions_folder) as entries:

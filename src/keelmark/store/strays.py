@@ -54,7 +54,7 @@ class Strays:
 
 
 def strays_in(store: Store) -> list[Path]:
-    """All but an operating system's own litter, which holds nothing and would only come back."""
+    """List every stray but an operating system's own litter, which holds nothing and would only come back."""
     log = store.path / "log"
     found = _at_top(store) + _among_sessions(store)
     for name in sorted([*store.folder_names(), POLICY_LEDGER]):
@@ -68,7 +68,7 @@ def strays_in(store: Store) -> list[Path]:
 
 
 def stray_notice(store: Store) -> str:
-    """For the user. Empty if there are no strays."""
+    """Name the strays for the user. The text is empty if there are none."""
     if not (names := [str(path.relative_to(store.path)) for path in strays_in(store)]):
         return ""
     more = f" and {len(names) - NAMES_SHOWN:,} more" if names[NAMES_SHOWN:] else ""
@@ -100,5 +100,5 @@ def _at_top(store: Store) -> list[Path]:
 
 
 def _is_named_after(name: str, folder: str) -> bool:
-    """For a stray with no ledger to say whose it is. `FOLDER-2` could be named after another session."""
+    """The name decides for a stray that has no ledger. `FOLDER-2` could be named after another session."""
     return folder in name and bool(re.fullmatch(rf"(Copy of |\._)?{re.escape(folder)}([ .(~].*|-[A-Z].*)?", name))

@@ -37,9 +37,9 @@ def _names(line: str, key: Key) -> bool:
 
 
 def trust_key(key: Key, label: str = "") -> bool:
-    """A signer's key, or a witness's."""
+    """Add a signer's or a witness's key to the trust file. Returns False if it was there already."""
     line = f"witness {key.name}/{key.id.hex()} {key}" if key.algorithm == COSIGNER_KEY else f"log {key}"
-    added = [f"# {printable(label)}"] * bool(label) + [line]
+    added = [f"# {printable(label)}", line] if label else [line]
     return edit_trust_file(lambda lines: lines if any(_names(line, key) for line in lines) else lines + added)
 
 

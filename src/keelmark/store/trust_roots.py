@@ -46,7 +46,7 @@ def trusted_roots() -> list[tuple[Root, Path]]:
 
 
 def trust_root(root: Root) -> bool:
-    """False if it was trusted already."""
+    """Add a root to those that the user trusts. Returns False if it was trusted already."""
     if root.path.exists():
         return False
     make_folders(str(root.path.parent))

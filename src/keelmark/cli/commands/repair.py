@@ -36,7 +36,7 @@ def command(restored_backup: bool, is_copy: bool, yes: bool, as_json: bool) -> N
         say("{id}: {reason}. {intact} records are intact; {signed} were signed.".format(**each), err=as_json)
     if plan.log_damage:
         say(f"The log will be set aside: {plan.log_damage}.", err=as_json)
-    if reason := "; ".join(filter(None, (plan.new_key_reason, "it is a copy" * is_copy))):
+    if reason := "; ".join(filter(None, (plan.new_key_reason, "it is a copy" if is_copy else ""))):
         say(f"The store will move to a new key, because {reason}.", err=as_json)
     if needed := bool(sessions or reason):
         confirm("Record these losses and carry on?" if sessions or plan.new_key_reason else "Carry on?", yes)

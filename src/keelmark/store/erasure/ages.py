@@ -36,7 +36,7 @@ _PRECISION = 1000  # Thinning makes nothing younger by more than this part of it
 
 
 class Ages:
-    """With `trusting`, they are as they would be once a person had vouched for the clock."""
+    """The ages of records. With `trusting`, they are as they would be once a person had vouched for the clock."""
 
     def __init__(self, store: Store, *, trusting: bool = False) -> None:
         self._store, self._trusting = store, trusting

@@ -117,7 +117,7 @@ class Eraser:
 
 
 def erase(session: Session, request: Request) -> Outcome:
-    """From this one session, with no preview."""
+    """Erase from this one session, with no preview."""
     return Eraser(session.store).erase(session, request)
 
 

@@ -54,7 +54,7 @@ def uncounted_time(store: Store) -> float:
 
 
 def start_expiry(store: Store) -> None:
-    """For a writer that must not be kept waiting. Never raises."""
+    """Start the expiry job if it is due, for a writer that must not be kept waiting. This never raises."""
     with suppress(OSError):
         if store.policy_ledger().folder.is_dir() and not _is_paused(store):
             _pause(store, _LONGEST_PAUSE)  # So that a burst of sessions starts one process.

@@ -25,7 +25,7 @@ class Intent(NamedTuple):
     by: str = ""
 
     def payload(self) -> bytes:
-        """Of the erasure record."""
+        """Return the payload of the erasure record."""
         return json.dumps(self.to_json(), separators=(",", ":")).encode()
 
     def to_json(self) -> dict[str, object]:

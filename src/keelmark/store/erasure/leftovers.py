@@ -97,7 +97,7 @@ class StrayCopies:
             sync_folder(str(stray.parent))
 
     def _cut_down(self, path: Path) -> bool:
-        """True if the file stays."""
+        """Take from a file all that must go. Returns True if the file stays."""
         if not _OWN_NAME.search(path.name) and not self._holds_erased(path) and not self._has_records(path):
             return True
         unique = b"".join(
@@ -123,7 +123,7 @@ def _is_compressed(path: Path) -> bool:
 
 
 def _lines_of(path: Path) -> Iterator[tuple[bytes, Record | None]]:
-    """As far as they can be read, each with its record if it is one."""
+    """Yield a file's lines as far as they can be read, each with its record if it is one."""
     with open(path, "rb") as file, suppress(KeelmarkError):
         for line in segment_lines(path) if _is_compressed(path) else file:
             try:

@@ -27,7 +27,7 @@ KEPT_KINDS = (ERASURE_KIND, "copy", "import")
 
 
 class Request(NamedTuple):
-    """With nothing set, it is for the whole session."""
+    """What to erase from a session. With nothing set, that is all of it."""
 
     only: Seqs | None = None
     values: Sequence[str] = ()
@@ -53,7 +53,7 @@ def masker_for(texts: Iterable[str], *, whole: bool) -> Masker:
 
 
 def read_originals(session: Records) -> Iterator[Record]:
-    """As they now read. The chain is not checked."""
+    """Yield the original records as they now read. The chain is not checked."""
     records = StandIns(session.lines, []).apply(Record(line, seq) for seq, line in enumerate(session.lines()))
     return (record for record in records if record.copy_of is None)
 

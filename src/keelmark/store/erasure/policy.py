@@ -32,7 +32,7 @@ class BlockedError(KeelmarkError):
 
 
 def parse_period(text: str) -> int | None:
-    """In seconds. There is no `m`, which some would read as minutes and some as months."""
+    """Return a period in seconds. There is no `m`, which some would read as minutes and some as months."""
     if text.lower() == "none":
         return None
     found = re.fullmatch(r"([0-9]{1,9}) ?(y(?:ears?)?|w(?:eeks?)?|d(?:ays?)?|h(?:ours?)?|s(?:econds?)?)", text.lower())
@@ -48,7 +48,7 @@ def format_period(seconds: int | None) -> str:
 
 
 def about(seconds: float) -> str:
-    """In words, rounded up."""
+    """Put a length of time in words, rounded up."""
     unit, size = ("day", 86400) if seconds > 86400 else ("hour", 3600) if seconds > 3600 else ("second", 1)
     return count_of(ceil(seconds / size), unit)
 
@@ -120,7 +120,7 @@ class Policy:
             )
 
     def hold_to_release(self, session: str | None, hold_id: str = "", reason: str = "") -> Json:
-        """By its id, or else by its session. Of several on one session, the reason may tell which."""
+        """Find a hold by its id, or else by its session. Of several on one session, the reason may tell which."""
         if hold_id:
             found = [hold for hold in self.holds if hold["id"] == hold_id and session in (None, hold["session"])]
             what = f"with the id {hold_id}" + (f" on the session {session}" if session else "")
@@ -174,7 +174,7 @@ def set_retention(store: Store, minimum: int | None, maximum: int | None) -> Non
 
 
 def place_hold(store: Store, session_id: str | None, reason: str = "") -> str:
-    """Returns its id. Any other hold on the session stays."""
+    """Place a hold, and return its id. Any other hold on the session stays."""
     with policy_lock(store):
         Policy.load(store)
         _record(store, "hold", {"id": (hold_id := new_hold_id()), "session": session_id, "reason": reason})

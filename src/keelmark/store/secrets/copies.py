@@ -29,7 +29,7 @@ def records_at(session: Records, seqs: set[int]) -> Iterator[Record]:
 
 
 class Copies:
-    """What a survey calls for. To append, the caller holds the session's masking lock."""
+    """The masked copies that a survey calls for. To append, the caller holds the session's masking lock."""
 
     def __init__(self, session: Records, survey: Survey, within: set[int] | None = None) -> None:
         self.chosen: dict[int, int] = {}  # By original: the copy to show in its place.
@@ -58,7 +58,7 @@ class Copies:
                     self.chosen[original] = record.seq
 
     def append_missing(self, kind: str, appender: Appender) -> int:
-        """Returns how many copies it added."""
+        """Append the copies that are wanted and not yet there, and return their number."""
         missing = {seq for seq, original in self.wanted.items() if original not in self.chosen}
         batch: dict[int, Entry] = {}
         size = 0

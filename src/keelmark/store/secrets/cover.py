@@ -26,7 +26,7 @@ _ROUNDS = 3  # The last one makes writers wait.
 
 
 class Cover(NamedTuple):
-    """For the first `size` records. `chosen` maps each record to hide to the copy that stands in for it."""
+    """How a session is shown up to `size`. `chosen` maps each record to hide to the copy that stands in for it."""
 
     size: int
     chosen: dict[int, int]
@@ -37,26 +37,26 @@ class Cover(NamedTuple):
 
 
 class _UnderLock(Appender):
-    """For a caller that already holds the ledger's lock."""
+    """An appender for a caller that already holds the ledger's lock."""
 
     def locked(self) -> Any:
         return nullcontext()
 
 
-def cover_turn(session: Session, memory: Memory, signed: int) -> int:
+def cover_turn(session: Session, known: Memory, signed: int) -> int:
     """Make the copies for what follows the first `signed` records. Returns the size that may be signed.
 
     The caller holds the session's masking lock.
     """
-    return _Covering(session, memory, since=signed).make_copies(signed, {}).size
+    return _Covering(session, known, since=signed).make_copies(signed, {}).size
 
 
 def cover_session(session: Session, values: Sequence[str] = (), *, secrets: bool = True) -> Cover:
     """Make whatever copies a bundle needs. The caller holds the session's masking lock."""
     if not secrets:
         return _Covering(session, None, values).make_copies(0, {})
-    with known_secrets(session.store) as memory:
-        covering = _Covering(session, memory, values)
+    with known_secrets(session.store) as known:
+        covering = _Covering(session, known, values)
         if values or covering.intent:  # An erasure changes which copies stand in.
             return covering.make_copies(0, {})
         start, chosen = covering.recall()
@@ -67,9 +67,9 @@ def cover_session(session: Session, values: Sequence[str] = (), *, secrets: bool
 
 
 def cover_as_it_is(session: Session, size: int, values: Sequence[str] = (), *, secrets: bool = True) -> Cover:
-    """For the first `size` records, with the copies that are among them. It adds none, and needs no lock."""
-    with known_secrets(session.store) if secrets else nullcontext() as memory:
-        covering = _Covering(session, memory, values)
+    """Choose among the copies that the first `size` records already have. This adds none, and needs no lock."""
+    with known_secrets(session.store) if secrets else nullcontext() as known:
+        covering = _Covering(session, known, values)
         copies = covering.find_copies(0)
     found = {original: copies.chosen.get(original, size) for original in copies.wanted.values() if original < size}
     return covering.cover(size, {original: copy if copy < size else NO_COPY for original, copy in found.items()})
@@ -80,29 +80,29 @@ def _lines(session: Session, start: int, intent: Intent | None) -> Iterable[byte
 
 
 class _Covering:
-    """Hides `values` and, given a `memory`, the secrets in the records from `since` on."""
+    """Hides `values` and, given a `known`, the secrets in the records from `since` on."""
 
-    def __init__(self, session: Session, memory: Memory | None, values: Sequence[str] = (), since: int = 0) -> None:
+    def __init__(self, session: Session, known: Memory | None, values: Sequence[str] = (), since: int = 0) -> None:
         self.intent, self.bytes_read = read_intent(session), 0
-        self._session, self._memory, self._values, self._since = session, memory, values, since
+        self._session, self._known, self._values, self._since = session, known, values, since
         self._on_request: set[int] = set()
         self._unsearchable: set[int] = set()  # Records that are hidden whole.
         self._mark = ""  # Of the secrets that the copies so far were made for.
         self._survey = Survey(Masker(detects=False), list)  # The latest.
 
     def find_copies(self, start: int) -> Copies:
-        """From `start` on, or for all records if the session has turned out to hold another secret."""
-        session, memory = self._session, self._memory
-        if memory:
-            notes = memory.notes_on(session, self._since)
-            if self._mark not in ("", mark := memory.mark(notes)):
+        """Find the copies from `start` on, or for all records if the session has turned out to hold another secret."""
+        session, known = self._session, self._known
+        if known:
+            notes = known.notes_on(session, self._since)
+            if self._mark not in ("", mark := known.mark(notes)):
                 start = self._since
             self._mark = mark
-        masker = memory.masker_for(notes) if memory else Masker(detects=False)
+        masker = known.masker_for(notes) if known else Masker(detects=False)
         masker.choose(self._values)
         masker.met |= self._survey.masker.met
         self._survey = survey = Survey(masker, partial(_lines, session, start, self.intent), start)
-        if memory:
+        if known:
             survey.limit(notes.size, notes.holders, are_all=not self._values)
         copies = Copies(session, survey.locate())
         self.bytes_read += survey.bytes_read

@@ -22,7 +22,7 @@ from keelmark.proof.errors import KeelmarkError, TamperedError, UnreadableError
 from keelmark.proof.line import header_of, seq_of
 from keelmark.store.layout import LIVE_FILE, SEGMENT_SUFFIX
 from keelmark.store.pool import parallel_map
-from keelmark.store.secrets.register import Notes, Register, Values, read_kept
+from keelmark.store.secrets.register import SecretsCache, SessionNotes, Values, read_kept
 from keelmark.store.secrets.survey import Survey
 from keelmark.store.segments import last_line
 from keelmark.store.store import POLICY_LEDGER, Session, Store
@@ -35,7 +35,7 @@ _PACKING = 8  # A segment holds about so many times its size.
 
 Answer = TypeVar("Answer")
 
-_in_use: ContextVar[Memory | None] = ContextVar("memory", default=None)
+_in_use: ContextVar[Memory | None] = ContextVar("known_secrets", default=None)
 
 
 class Memory:
@@ -43,17 +43,17 @@ class Memory:
 
     def __init__(self, store: Store, *, to_sign: bool = False, hurried: bool = False) -> None:
         self.store, self._to_sign, self._hurried = store, to_sign, hurried
-        self.settings, self.register = Settings(), Register(store, settings_stamp())
+        self.settings, self.cache = Settings(), SecretsCache(store, settings_stamp())
         self._searchers: dict[range, Masker] = {}
         self._has_looked = False
         try:
             self.settings = load_settings()
-            self.register.add(self.masker_of(read_kept(store.path)).values)
+            self.cache.add(self.masker_of(read_kept(store.path)).values)
         except (KeelmarkError, OSError) as error:
             if not to_sign:
                 raise
             store.note_error(str(error))
-            self.register = Register(store, None)
+            self.cache = SecretsCache(store, None)
 
     def __getstate__(self) -> dict[str, object]:
         """A worker makes its own searchers."""
@@ -68,33 +68,33 @@ class Memory:
         finally:
             _in_use.reset(token)
 
-    def notes_on(self, session: Session, since: int = 0) -> Notes:
-        """Its records from `since` on have been searched for every value that was recorded before them."""
+    def notes_on(self, session: Session, since: int = 0) -> SessionNotes:
+        """Return a session's notes, once its records from `since` on have been searched for every earlier value."""
         name = session.folder.name
         if self._is_behind(name):
             self._take(name, self._learned(session))
             self._has_looked = False
         self.look(but=name)
-        notes = self.register.notes[name]
+        notes = self.cache.notes[name]
         if wanted := self._unsought(notes, since):
-            self.register.note(name, self._searched(session, notes, wanted, since))
-        return self.register.notes[name]
+            self.cache.note(name, self._searched(session, notes, wanted, since))
+        return self.cache.notes[name]
 
-    def masker_for(self, notes: Notes) -> Masker:
-        """It knows the values that the session holds, and no others."""
-        return self.masker_of(notes.given | {value: self.register.values[value] for value in sorted(notes.held)})
+    def masker_for(self, notes: SessionNotes) -> Masker:
+        """Return a masker that knows the values that the session holds, and no others."""
+        return self.masker_of(notes.given | {value: self.cache.values[value] for value in sorted(notes.held)})
 
     def masker_for_store(self) -> Masker:
-        """It knows every value, for text that belongs to no one session."""
+        """Return a masker that knows every value, for text that belongs to no one session."""
         self.look()
-        return self.masker_of(self.register.values)
+        return self.masker_of(self.cache.values)
 
     def marks(self) -> dict[str, str]:
-        """By folder, for each session with anything to hide: text that differs whenever that does."""
+        """Give the folder of each session with anything to hide a text that differs whenever that does."""
         self.search(self._names())
-        return {name: self.mark(notes) for name, notes in self.register.notes.items() if notes.holders}
+        return {name: self.mark(notes) for name, notes in self.cache.notes.items() if notes.holders}
 
-    def mark(self, notes: Notes) -> str:
+    def mark(self, notes: SessionNotes) -> str:
         values = sorted(notes.held.union(notes.given))
         # The checksum is short, so that no secret can be guessed from it.
         return f"{len(values)} {crc32(b' '.join(values)) & 0xFFFF}"
@@ -104,8 +104,8 @@ class Memory:
         if self._has_looked:
             return
         self._has_looked, names = True, self._names()
-        for gone in self.register.notes.keys() - {but, *names}:
-            self.register.note(gone, None)
+        for gone in self.cache.notes.keys() - {but, *names}:
+            self.cache.note(gone, None)
         behind = [name for name in names if name != but and self._is_behind(name)]
         self.learn(self._most_recent(behind) if self._hurried else behind)
 
@@ -116,13 +116,13 @@ class Memory:
     def search(self, names: Iterable[str]) -> None:
         """Search these sessions for every value."""
         self.look()
-        notes = self.register.notes
+        notes = self.cache.notes
         wanted = {name: each for name in names if name in notes and (each := self._unsought(notes[name], 0))}
         # Making a searcher costs more than looking for a few values again.
         newer = max((each for each in wanted.values() if each.start), key=len, default=range(0))
         ranges = {name: newer if each.start else each for name, each in wanted.items()}
         for name, found in self._each(partial(self._searched_whole, ranges), list(wanted)):
-            self.register.note(name, found)
+            self.cache.note(name, found)
 
     def _names(self) -> list[str]:
         return self.store.folder_names() + ([POLICY_LEDGER] if self.store.policy_ledger().folder.is_dir() else [])
@@ -141,10 +141,10 @@ class Memory:
         return file_stamp(f"{self.store.sessions_folder}/{name}/{LIVE_FILE}")
 
     def _is_behind(self, name: str) -> bool:
-        return name not in self.register.notes or self.register.notes[name].stamp != self._stamp(name)
+        return name not in self.cache.notes or self.cache.notes[name].stamp != self._stamp(name)
 
     def _most_recent(self, names: list[str]) -> list[str]:
-        """As many as fit in a hurry. A later reader takes the rest."""
+        """Choose as many sessions as can be read in a hurry. A later reader takes the rest."""
         changed = {}
         for name in names:
             with suppress(OSError):
@@ -152,7 +152,7 @@ class Memory:
         chosen, left = [], HURRIED_BYTES
         for name in sorted(changed, key=lambda name: changed[name].st_ctime_ns, reverse=True):
             size = max(changed[name].st_size, _LEAST_BYTES)
-            if size <= left and name not in self.register.notes:
+            if size <= left and name not in self.cache.notes:
                 with suppress(OSError), os.scandir(self.store.sessions_folder / name) as files:
                     size += _PACKING * sum(file.stat().st_size for file in files if file.name.endswith(SEGMENT_SUFFIX))
             if size <= left:
@@ -165,21 +165,27 @@ class Memory:
         masker.recall(values)
         return masker
 
-    def _learned(self, session: Session) -> tuple[Notes, Values]:
-        """Also returns those of its values that are hidden wherever they are."""
-        stamp, notes = self._stamp(session.folder.name), self.register.notes.get(session.folder.name, Notes())
+    def _learned(self, session: Session) -> tuple[SessionNotes, Values]:
+        """Run the rules over a session's new records. Returns its notes, and the values that spread from it."""
+        stamp, notes = self._stamp(session.folder.name), self.cache.notes.get(session.folder.name, SessionNotes())
         if notes.size and notes.last != header_checksum(session, notes.size - 1):
-            notes = Notes()
+            notes = SessionNotes()
         masker = self.masker_of(notes.given if notes.size else self._kept_in(session))
         survey = Survey(masker, partial(session.lines, notes.size), notes.size).learn()
         if notes.size and survey.starts_midway:
             survey = Survey(masker, session.lines).learn()
         if survey.size < session.size():  # It is damaged, and may be restored with no change to its live file.
             stamp = ""
-        if notes.searched == notes.size and not survey.has_originals:  # Copies hold nothing new.
+        if notes.searched == notes.size and survey.has_only_copies:  # Copies hold nothing new.
             notes = notes._replace(searched=survey.size)
-        last, holders = header_checksum(session, survey.size - 1), notes.holders | survey.holders
-        notes = notes._replace(stamp=stamp, size=survey.size, last=last, given=masker.values, holders=holders)
+        notes = notes._replace(
+            stamp=stamp,
+            size=survey.size,
+            last=header_checksum(session, survey.size - 1),
+            given=masker.values,
+            holders=notes.holders | survey.holders,
+            disguised=notes.disguised | survey.disguised,
+        )
         return notes, masker.spreading()
 
     def _kept_in(self, session: Session) -> Values:
@@ -190,40 +196,45 @@ class Memory:
             if not self._to_sign:
                 raise
             self.store.note_error(str(error))
-            self.register.rules = None
+            self.cache.rules = None
             return {}
 
-    def _take(self, name: str, learned: tuple[Notes, Values]) -> None:
-        self.register.note(name, learned[0])
-        self.register.add(learned[1])
+    def _take(self, name: str, learned: tuple[SessionNotes, Values]) -> None:
+        self.cache.note(name, learned[0])
+        self.cache.add(learned[1])
 
-    def _unsought(self, notes: Notes, since: int) -> range:
+    def _unsought(self, notes: SessionNotes, since: int) -> range:
         """The numbers of the values that the session must be searched for."""
-        count = len(self.register.values)
+        count = len(self.cache.values)
         return range(0 if notes.searched < notes.size else notes.sought if since < notes.size else count, count)
 
     def _searcher_for(self, wanted: range) -> Masker:
         """The newest values are recalled apart, so that a process which signs often can reuse its index of the rest."""
-        values = list(islice(self.register.values.items(), wanted.start, wanted.stop))
+        values = list(islice(self.cache.values.items(), wanted.start, wanted.stop))
         settled = len(values) - len(values) % _NEWEST_VALUES
         searcher = self.masker_of(dict(values[:settled]), detects=False)
         searcher.recall(dict(values[settled:]))
         return searcher
 
-    def _searched_whole(self, wanted: dict[str, range], session: Session) -> Notes:
+    def _searched_whole(self, wanted: dict[str, range], session: Session) -> SessionNotes:
         name = session.folder.name
-        return self._searched(session, self.register.notes[name], wanted[name], 0)
+        return self._searched(session, self.cache.notes[name], wanted[name], 0)
 
-    def _searched(self, session: Session, notes: Notes, wanted: range, since: int) -> Notes:
+    def _searched(self, session: Session, notes: SessionNotes, wanted: range, since: int) -> SessionNotes:
         if wanted not in self._searchers:
             self._searchers = {each: masker for each, masker in self._searchers.items() if each.stop == wanted.stop}
             self._searchers[wanted] = self._searcher_for(wanted)
         searcher = self._searchers[wanted]
         searcher.met.clear()
+
+        def search_from(start: int) -> Survey:
+            survey = Survey(searcher, partial(session.lines, start), start).limit(notes.size)
+            return survey.locate(lambda line: seq_of(line) in notes.disguised)
+
         start = min(since, notes.searched) if notes.sought < wanted.stop else notes.searched
-        survey = Survey(searcher, partial(session.lines, start), start).limit(notes.size).locate()
+        survey = search_from(start)
         if start and survey.starts_midway:
-            start, survey = 0, Survey(searcher, session.lines).limit(notes.size).locate()
+            start, survey = 0, search_from(0)
         notes = notes._replace(held=notes.held | searcher.met, holders=notes.holders.union(survey.spans))
         if survey.is_cut_short:  # What lies past the damage must be searched once it is restored.
             return notes
@@ -242,26 +253,26 @@ def header_checksum(session: Session, seq: int) -> int:
 @contextmanager
 def known_secrets(store: Store) -> Iterator[Memory]:
     """Work on many sessions goes inside one of these, so that the whole store is looked at only once."""
-    memory = _in_use.get()
-    if memory and memory.store.path == store.path:
-        yield memory
+    known = _in_use.get()
+    if known and known.store.path == store.path:
+        yield known
         return
-    with (memory := Memory(store)).in_use():
-        yield memory
-    memory.register.save()
+    with (known := Memory(store)).in_use():
+        yield known
+    known.cache.save()
 
 
 def survey_session(session: Session) -> Survey:
     """Every secret in a session, whichever session gave it away."""
-    with known_secrets(session.store) as memory:
-        notes = memory.notes_on(session)
-    survey = Survey(memory.masker_for(notes), session.lines).limit(notes.size, notes.holders, are_all=True)
+    with known_secrets(session.store) as known:
+        notes = known.notes_on(session)
+    survey = Survey(known.masker_for(notes), session.lines).limit(notes.size, notes.holders, are_all=True)
     survey.present_values = lambda: survey_session(session).masker.values
     return survey
 
 
 def masking_stamp(session: Session) -> str:
     """Differs whenever the session's records could be masked differently. Empty if they cannot be masked."""
-    with suppress(KeelmarkError, OSError), known_secrets(session.store) as memory:
-        return f"{settings_stamp()} {memory.mark(memory.notes_on(session))}"
+    with suppress(KeelmarkError, OSError), known_secrets(session.store) as known:
+        return f"{settings_stamp()} {known.mark(known.notes_on(session))}"
     return ""

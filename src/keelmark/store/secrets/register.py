@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Collection, Iterable
 from contextlib import suppress
-from functools import cache
+from functools import lru_cache
 from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -24,8 +24,8 @@ _SAVING_PATIENCE = 0.5  # Seconds. What is not saved is only worked out again.
 Values = dict[bytes, str]  # Each with its kind.
 
 
-class Notes(NamedTuple):
-    """Of one session. The rules have read its first `size` records."""
+class SessionNotes(NamedTuple):
+    """What is known of one session. The rules have read its first `size` records."""
 
     stamp: str = ""  # Of its live file, just before.
     size: int = 0
@@ -33,6 +33,7 @@ class Notes(NamedTuple):
     given: Values = {}  # noqa: RUF012  What the rules found.
     held: frozenset[bytes] = frozenset()  # The store's values that it has, whole or in part.
     holders: frozenset[int] = frozenset()  # The records with anything to hide.
+    disguised: frozenset[int] = frozenset()  # The records that must be decoded before they are searched.
     searched: int = 0  # So many records have been searched
     sought: int = 0  # for so many of the store's values.
 
@@ -48,12 +49,12 @@ def from_hex(values: dict[str, str]) -> Values:
     return {bytes.fromhex(value): kind for value, kind in values.items()}
 
 
-class Register:
+class SecretsCache:
     """A snapshot of the file. One that is missing or damaged, or was made under other `rules`, counts as empty."""
 
     def __init__(self, store: Store, rules: str | None) -> None:
         self.values: Values = {}  # In the order in which they became known.
-        self.notes: dict[str, Notes] = {}  # By the name of the session's folder.
+        self.notes: dict[str, SessionNotes] = {}  # By the name of the session's folder.
         self.rules = rules  # With None it takes any file, and is never saved.
         self._store = store
         self._epoch = ""  # Each erasure starts a new one.
@@ -67,17 +68,18 @@ class Register:
     def _take(self, fields: dict[str, Any]) -> None:
         self.values = from_hex(fields["values"])
         listed = list(self.values)
-        for name, (stamp, size, last, given, held, holders, *progress) in fields["sessions"].items():
-            values = frozenset(listed[number] for number in held)
-            self.notes[name] = Notes(stamp, size, last, from_hex(given), values, frozenset(holders), *progress)
+        for name, row in fields["sessions"].items():
+            stamp, size, last, given, held, holders, disguised, searched, sought = row
+            values, records = frozenset(listed[number] for number in held), (frozenset(holders), frozenset(disguised))
+            self.notes[name] = SessionNotes(stamp, size, last, from_hex(given), values, *records, searched, sought)
 
     def add(self, values: Values) -> None:
         for value, kind in values.items():
             if self.values.get(value, "password") in VAGUE_KINDS:
                 self.values[value] = kind
 
-    def note(self, name: str, notes: Notes | None) -> None:
-        """None forgets the session, but not its values."""
+    def note(self, name: str, notes: SessionNotes | None) -> None:
+        """Keep a session's notes. With None the session is forgotten, but not its values."""
         if notes != self.notes.get(name):
             self._changed.add(name)
             if notes:
@@ -89,8 +91,8 @@ class Register:
         """Add what has changed to the file, which others may have written meanwhile. A failure does no harm."""
         if not self._changed or self.rules is None:
             return
-        with suppress(OSError), register_lock(self._store, _SAVING_PATIENCE):
-            present = Register(self._store, self.rules)
+        with suppress(OSError), cache_lock(self._store, _SAVING_PATIENCE):
+            present = SecretsCache(self._store, self.rules)
             if present._epoch == self._epoch:  # Or else this may hold what has just been erased.
                 present.add(self.values)
                 for name, notes in self._renumbered(self._changed, present.values).items():
@@ -99,7 +101,7 @@ class Register:
         self._changed.clear()
 
     def erase(self, values: Collection[bytes]) -> None:
-        """Under the lock. On return they are gone from the disk, and no earlier snapshot can bring them back."""
+        """Remove values from the disk, so that no earlier snapshot can bring them back. The caller holds the lock."""
         remaining = {value: kind for value, kind in self.values.items() if value not in values}
         for name, notes in self._renumbered(self.notes, remaining).items():
             if notes:
@@ -109,10 +111,10 @@ class Register:
         for unfinished in self._store.path.glob(".secrets.*.tmp"):
             unfinished.unlink()
 
-    def _renumbered(self, names: Iterable[str], order: Values) -> dict[str, Notes | None]:
+    def _renumbered(self, names: Iterable[str], order: Values) -> dict[str, SessionNotes | None]:
         """The notes of these sessions, with `sought` counted in another list of values."""
 
-        @cache
+        @lru_cache(None)
         def sought_in_order(count: int) -> int:
             sought = set(islice(self.values, count))
             return next((number for number, value in enumerate(order) if value not in sought), len(order))
@@ -125,7 +127,17 @@ class Register:
     def _write(self, *, durable: bool) -> None:
         numbers = {value: number for number, value in enumerate(self.values)}
         sessions = {
-            name: (*each[:3], in_hex(each.given), [numbers[value] for value in each.held], [*each.holders], *each[6:])
+            name: (
+                each.stamp,
+                each.size,
+                each.last,
+                in_hex(each.given),
+                [numbers[value] for value in each.held],
+                list(each.holders),
+                list(each.disguised),
+                each.searched,
+                each.sought,
+            )
             for name, each in self.notes.items()
         }
         fields = {"rules": self.rules, "epoch": self._epoch, "values": in_hex(self.values), "sessions": sessions}
@@ -152,5 +164,5 @@ def write_kept(folder: Path, values: Values) -> None:
         (folder / KEPT_SECRETS).unlink(missing_ok=True)
 
 
-def register_lock(store: Store, patience: float) -> FileLock:
+def cache_lock(store: Store, patience: float) -> FileLock:
     return FileLock(str(store.path / "secrets.lock"), patience)

@@ -15,6 +15,7 @@ from keelmark.masking.masker import Masker
 from keelmark.masking.overwrite import is_hidden, overwrite
 from keelmark.masking.span import MAX_VALUE_BYTES, Span
 from keelmark.masking.strings import strings_in
+from keelmark.masking.wrappers import is_disguised
 from keelmark.proof.errors import KeelmarkError, TamperedError
 from keelmark.proof.line import build_body, encode_payload
 from keelmark.proof.record import Record, is_copy, is_withheld, kind_of
@@ -59,10 +60,10 @@ class Survey:
         self.masker = masker
         self.size = self._start = start  # The first reading sets the size, and later ones keep to it.
         self.holders: set[int] = set()  # Records that are known to hold something to hide.
+        self.disguised: set[int] = set()  # Records in which a value could be spelled in a way that hides it.
         self.copies: dict[int, list[int]] = defaultdict(list)  # The readable ones, by original.
         self.withheld: set[int] = set()
         self.starts_midway = False  # A record continues a piece of a file that was not among those read.
-        self.has_originals = False  # Not all of the records are copies.
         self.bytes_read = 0
         self.is_cut_short = False  # The last reading met damage.
         self.present_values: Callable[[], dict[bytes, str]] = dict  # Those that the session is known to hold by now.
@@ -85,7 +86,13 @@ class Survey:
                 texts.append(json.dumps(record.meta).encode())
             if sum(map(self.masker.learn, texts)) or self._is_unsearchable(record):
                 self.holders.add(record.seq)
+            if is_disguised(record.line):
+                self.disguised.add(record.seq)
         return self
+
+    @property
+    def has_only_copies(self) -> bool:
+        return self.size - self._start == sum(map(len, self.copies.values()))
 
     @property
     def has_masking(self) -> bool:
@@ -104,30 +111,32 @@ class Survey:
         self.size = more.size
         return True
 
-    def locate(self) -> Survey:
+    def locate(self, may_be_disguised: Callable[[bytes], bool] = is_disguised) -> Survey:
         """Find the `spans` now, and not when they are first asked for."""
-        _ = self.spans
+        if self._spans is None:
+            self._spans = self._find_spans(may_be_disguised)
         return self
 
     @property
     def spans(self) -> dict[int, list[Span]]:
-        """By record. The list is empty for one that holds a value only in its meta."""
+        """The places to hide, by record. The list is empty for one that holds a value only in its meta."""
         if self._spans is None:  # Before Python 3.12, `cached_property` would make every other survey wait.
-            self._spans = self._find_spans()
+            self._spans = self._find_spans(is_disguised)
         return self._spans
 
     def read_as(self) -> dict[int, int]:
-        """For each original with something to hide: the record that readers get, a copy if it is withheld."""
+        """Map each original with something to hide to the record that readers get, a copy if it is withheld."""
         spans = self.spans
         originals = {copy: original for original, copies in self.copies.items() for copy in copies}
         found = ((originals.get(seq, seq), seq) for seq in sorted(spans))
         return {original: seq for original, seq in found if seq == original or self.copies[original][0] == seq}
 
-    def _find_spans(self) -> dict[int, list[Span]]:
+    def _find_spans(self, may_be_disguised: Callable[[bytes], bool]) -> dict[int, list[Span]]:
         found: dict[int, list[Span]] = {}
         if self._has_size and not self.holders and (self._knows_all_holders or not self.masker.values):
             return found
-        for record, payload, seams in self._read(None if self._knows_all_holders else self.masker.worth_masking()):
+        is_suspect = None if self._knows_all_holders else self.masker.worth_masking(may_be_disguised)
+        for record, payload, seams in self._read(is_suspect):
             spans = self._spans_in(record, payload)
             for seq, offset, tail in seams:
                 cut = len(tail)
@@ -188,7 +197,6 @@ class Survey:
             for seq, line in enumerate(lines, self._start):
                 read = seq + 1
                 self.bytes_read += len(line)
-                self.has_originals = self.has_originals or not is_copy(line)
                 if is_withheld(line):
                     self.withheld.add(seq)
                     if _may_be_unsearchable(line):
@@ -209,7 +217,7 @@ class Survey:
         return any(map(self.masker.spans, (text.encode("utf-8", "surrogatepass") for text in strings_in(record.meta))))
 
     def masked_meta(self, record: Record) -> dict[str, Any]:
-        """Only its text is masked. Its numbers are offsets, which readers need."""
+        """Mask the text in a record's meta. Its numbers are offsets, which readers need."""
 
         def masked(value: Any) -> Any:
             if isinstance(value, dict):
