@@ -6,13 +6,12 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Protocol
 
-from keelmark.catalogue.investigation import StoreHistory, analysis_of
+from keelmark.catalogue.investigation import StoreHistory
 from keelmark.cli.erasure_report import print_doubt, print_longer_values, print_outcomes, print_preview, print_problems
-from keelmark.cli.progress import track
 from keelmark.cli.terminal import confirm, print_json, say
 from keelmark.events.event import Json
-from keelmark.export.erasure_preview import describe, longer_values, without_values
-from keelmark.session.evidence import StoredSession
+from keelmark.forensics.erasure_preview import describe, longer_values, without_values
+from keelmark.session import InStore
 from keelmark.store.erasure.outcome import Outcome
 from keelmark.store.erasure.plan import Plan
 from keelmark.store.erasure.policy import Policy, check_periods, format_period, parse_period
@@ -20,13 +19,9 @@ from keelmark.store.store import Session, Store, now
 
 
 def describe_stored(store: Store) -> Callable[[Session, Plan], Json]:
-    history = StoreHistory(store, None, track)
-
-    def describe_one(session: Session, plan: Plan) -> Json:
-        evidence = StoredSession(session)
-        return describe(plan, evidence, lambda: analysis_of(evidence, None, history.without(session)))
-
-    return describe_one
+    """A preview does not wait for the catalogue. It follows a value into other sessions as far as that knows them."""
+    history = StoreHistory(store, None, refresh=False)
+    return lambda session, plan: describe(plan, InStore(session), history.analyse)
 
 
 def confirm_and_erase(
