@@ -24,7 +24,7 @@ _KEPT = 20  # Of the machines and paths that it has had.
 _NETWORK_DISKS = ("nfs", "cifs", "smb", "afs", "ceph", "lustre", "gpfs", "beegfs", "fuse", "9p", "virtiofs")
 
 
-class Place(NamedTuple):
+class StorePlace(NamedTuple):
     path: str
     inode: int  # Of the log's folder. Renaming keeps it, and copying does not.
     machine: str  # Empty where the system has no id, as in most containers.
@@ -33,15 +33,15 @@ class Place(NamedTuple):
     usual_paths: list[str]  # At which it has been a home's default store, latest first.
 
 
-def last_place(store: Store) -> Place | None:
+def last_place(store: Store) -> StorePlace | None:
     with suppress(OSError, ValueError, TypeError):
-        place = Place(*read_checked(store.path / PLACE_FILE))
+        place = StorePlace(*read_checked(store.path / PLACE_FILE))
         if list(map(type, place)) == [str, int, str, str, list, list]:
             return place._replace(usual_paths=list(map(str, place.usual_paths)))
     return None
 
 
-def present_place(store: Store, last: Place | None) -> Place:
+def present_place(store: Store, last: StorePlace | None) -> StorePlace:
     def with_earlier(present: str, earlier: list[str]) -> list[str]:
         return [present, *(each for each in earlier if each != present)][:_KEPT] if present else earlier
 
@@ -49,14 +49,14 @@ def present_place(store: Store, last: Place | None) -> Place:
     host = "" if sys.platform == "darwin" else os.uname().nodename  # A Mac's changes with the network.
     machines = with_earlier(machine, last.machines if last else [])
     usual_paths = with_earlier(path if _is_usual(path) else "", last.usual_paths if last else [])
-    return Place(path, os.stat(f"{path}/log").st_ino, machine, host, machines, usual_paths)
+    return StorePlace(path, os.stat(f"{path}/log").st_ino, machine, host, machines, usual_paths)
 
 
-def keep_place(store: Store, place: Place) -> None:
+def keep_place(store: Store, place: StorePlace) -> None:
     write_checked(store.path / PLACE_FILE, place)
 
 
-def is_copy(last: Place, here: Place) -> bool:
+def is_copy(last: StorePlace, here: StorePlace) -> bool:
     """Whether the store at `last` may still be in use, apart from this one."""
     is_other_machine = bool(last.machine and here.machine) and last.machine != here.machine
     if last.inode != here.inode:
@@ -78,7 +78,7 @@ def _is_usual(path: str) -> bool:
     return path == os.path.realpath(usual_store_folder())
 
 
-def _holds_another_store(path: str, here: Place) -> bool:
+def _holds_another_store(path: str, here: StorePlace) -> bool:
     try:
         return not os.path.samefile(f"{path}/log", f"{here.path}/log")
     except (OSError, ValueError) as error:
