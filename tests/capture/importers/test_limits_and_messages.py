@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 
-from keelmark.capture.importers import attestroot_bundle, documents, limits, otlp_protobuf
+from keelmark.capture.importers import attestroot, documents, otel
 from keelmark.capture.importers.piped import as_path
 from keelmark.capture.importers.run import Import
 from keelmark.proof.errors import UnreadableError
@@ -28,11 +28,11 @@ CHAT = json.dumps({"id": "conversation", "messages": [MESSAGE]}, ensure_ascii=Fa
 
 @pytest.fixture
 def small_limits(monkeypatch):
-    for module in (limits, otlp_protobuf):
+    for module in (documents, otel):
         monkeypatch.setattr(module, "MAX_DOCUMENT_BYTES", LIMIT)
-    for module in (documents, attestroot_bundle):
+    for module in (documents, attestroot):
         monkeypatch.setattr(module, "UNMEASURED_BYTES", 1 << 20)
-    monkeypatch.setattr(attestroot_bundle, "MAX_BUNDLE_BYTES", LIMIT)
+    monkeypatch.setattr(attestroot, "MAX_BUNDLE_BYTES", LIMIT)
 
 
 def imported(store, data, name="input"):
@@ -84,13 +84,13 @@ def test_a_large_document_within_the_limit_is_read_whole(store, small_limits):
 
 
 def test_measuring_does_not_depend_on_where_chunks_end(monkeypatch):
-    monkeypatch.setattr(limits, "MAX_DOCUMENT_BYTES", 40)
+    monkeypatch.setattr(documents, "MAX_DOCUMENT_BYTES", 40)
     fits, rng = b'{"a":1}\n' * 9 + b"{\n" + b" 1\n" * 11 + b"}\n" + b'{"a":1}\n' * 9, random.Random(1)
     for size in (1, *(rng.randrange(2, 12) for _ in range(20))):
-        assert b"".join(limits.measured(fits[at : at + size] for at in range(0, len(fits), size))) == fits
+        assert b"".join(documents.measured(fits[at : at + size] for at in range(0, len(fits), size))) == fits
         over = fits + b"[\n" + b" 1\n" * 30
         with pytest.raises(UnreadableError, match="line 32 starts"):
-            list(limits.measured(over[at : at + size] for at in range(0, len(over), size)))
+            list(documents.measured(over[at : at + size] for at in range(0, len(over), size)))
 
 
 def test_an_endless_pipe_is_refused(small_limits):

@@ -4,7 +4,7 @@ from base64 import b64encode
 from google.protobuf.json_format import ParseDict
 from opentelemetry.proto.logs.v1.logs_pb2 import LogsData
 
-from keelmark.capture.importers import splitter
+from keelmark.capture.importers import writer
 from support.foreign_files import (
     TRACE,
     any_value,
@@ -84,7 +84,7 @@ def test_traces_without_an_agent_are_left_out_and_counted(store):
 
 
 def test_plain_spans_that_left_the_buffer_are_fetched_when_their_trace_turns_out_to_matter(store, monkeypatch):
-    monkeypatch.setattr(splitter, "BUFFER_BYTES", 1)
+    monkeypatch.setattr(writer, "BUFFER_BYTES", 1)
     report = import_spans(store, span(1), span(2), tool_span(3, "find", "c1", {}, "ok"))
     assert (report.new, report.warnings, gap_kinds(store, SESSION)) == ([SESSION], [], [])
     assert sum(json.loads(line)["kind"] == "span" for line in store.session(SESSION).lines()) == 3

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from keelmark.capture.conformance.suite import FIXTURES
-from keelmark.capture.importers import input_file, splitter
+from keelmark.capture.importers import input_file, writer
 from keelmark.capture.importers.run import Import
 from keelmark.proof.record import Record
 from keelmark.store.store import Store
@@ -138,7 +138,7 @@ def test_a_file_that_grew_from_anywhere_ends_up_as_if_imported_whole(tmp_path, s
 
 
 def test_only_the_new_part_is_added_after_a_commitment_to_the_whole_file(store, monkeypatch):
-    monkeypatch.setattr(splitter, "BUFFER_BYTES", 1500)
+    monkeypatch.setattr(writer, "BUFFER_BYTES", 1500)
     take_in(store, write_lines("file", *commands(1, 2, 3, 4)))
     size = store.session(SESSION).size()
     assert take_in(store, write_lines("file", *commands(1, 2, 3, 4, 5))).updated == [SESSION]

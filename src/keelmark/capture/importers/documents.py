@@ -1,17 +1,51 @@
-"""Reads JSON documents from a file that has one on each line, or indented ones back to back."""
+"""Reads JSON documents from a file that has one on each line, or indented ones back to back, within a size limit."""
 
 from __future__ import annotations
 
 import json
+import re
 from codecs import BOM_UTF8
-from collections.abc import Callable, Iterator
-from itertools import count
+from collections.abc import Callable, Iterable, Iterator
+from itertools import accumulate, count
 from typing import Any, BinaryIO, NamedTuple
 
-import orjson
-
-from keelmark.capture.importers.limits import UNMEASURED_BYTES, check_documents
 from keelmark.capture.json_faults import misencoded_line
+from keelmark.proof.errors import UnreadableError
+
+MAX_DOCUMENT_BYTES = 1 << 30  # One document is parsed whole. A file of many has no limit.
+UNMEASURED_BYTES = 16 << 20  # So much may be held before the input is measured.
+READ_BYTES = 1 << 20
+
+_AT_MARGIN = re.compile(rb"(?s).*\n(?=[^\s}\]])")  # Up to the last line that can start a document.
+
+
+def chunks_of(stream: BinaryIO) -> Iterator[bytes]:
+    return iter(lambda: stream.read(READ_BYTES), b"")
+
+
+def measured(chunks: Iterable[bytes]) -> Iterator[bytes]:
+    """Passes the chunks on in constant memory, and raises at the first in which a document grows past the limit."""
+    lines, start, size, last = 0, 1, 0, b""
+    for chunk in chunks:
+        size += len(chunk)
+        if last == b"\n" or b"\n" in chunk:
+            if before := _AT_MARGIN.match(text := last + chunk):
+                start, size = lines + text.count(b"\n", len(last), before.end()) + 1, len(text) - before.end()
+            lines += chunk.count(b"\n")
+        if size > MAX_DOCUMENT_BYTES:
+            raise UnreadableError(f"line {start} starts a document of over 1 GiB; split the file")
+        last = chunk[-1:]
+        yield chunk
+
+
+def check_documents(stream: BinaryIO) -> None:
+    for _ in measured(chunks_of(stream)):
+        pass
+
+
+def is_longer(stream: BinaryIO, limit: int) -> bool:
+    return any(size > limit for size in accumulate(map(len, chunks_of(stream))))
+
 
 Parser = Callable[[bytes], Any]
 
@@ -43,20 +77,16 @@ def parse_object(data: bytes) -> dict[str, Any]:
     return value if isinstance(value, dict) else {}
 
 
-def parse_quickly(data: bytes) -> Any:
+def parse_document(data: bytes) -> Any:
     """NaN and Infinity become text, as OTLP JSON has them."""
-    try:
-        return orjson.loads(data)
-    except orjson.JSONDecodeError:
-        return parse_exactly(data, str)
+    return parse_exactly(data, str)
 
 
 def serialise(value: Any) -> bytes:
-    """Not with orjson, whose writer overruns its buffer on some lists of numbers."""
     return _to_json(value).encode(errors="backslashreplace")  # Which is also how JSON spells a lone surrogate.
 
 
-def read_documents(from_start: Callable[[], BinaryIO], parse: Parser = parse_quickly) -> Iterator[Document]:
+def read_documents(from_start: Callable[[], BinaryIO], parse: Parser = parse_document) -> Iterator[Document]:
     """An array of objects, as `jq --slurp` makes, gives each of them."""
     for document in _framed_documents(from_start, parse):
         if line := 0 if document.value is None else misencoded_line(document.data, document.line):

@@ -6,13 +6,11 @@ from codecs import BOM_UTF8
 
 from keelmark.agents.client import Agent
 from keelmark.agents.clients import AGENTS
-from keelmark.capture.importers.agent_logs import GeminiTelemetryImporter, HookLogImporter
 from keelmark.capture.importers.attestroot import AttestrootImporter
-from keelmark.capture.importers.chat import ChatImporter
 from keelmark.capture.importers.documents import parse_object
 from keelmark.capture.importers.importer import Importer
 from keelmark.capture.importers.input_file import InputFile
-from keelmark.capture.importers.numbat import NumbatImporter
+from keelmark.capture.importers.logs import ChatImporter, GeminiTelemetryImporter, HookLogImporter, NumbatImporter
 from keelmark.capture.importers.otel import OtelImporter
 from keelmark.capture.importers.wakeprint import WakeprintImporter
 from keelmark.capture.json_faults import json_fault

@@ -28,7 +28,7 @@ class Piece(NamedTuple):
     stands_alone: bool = True
 
 
-class Check(NamedTuple):
+class SourceCheck(NamedTuple):
     """The outcome of one of a format's own integrity rules."""
 
     name: str
@@ -75,6 +75,6 @@ def text_in(data: bytes, field: str) -> str:
     return found[1].decode() if found else ""
 
 
-def check_piece(session: str, checks: list[Check], **facts: Any) -> Piece:
+def check_piece(session: str, checks: list[SourceCheck], **facts: Any) -> Piece:
     result = {"ok": all(check.ok for check in checks), "checks": [check._asdict() for check in checks], **facts}
     return Piece(session, "check", json.dumps(result, separators=(",", ":")).encode(), "check")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gzip
 import io
 import os
 import zlib
@@ -11,8 +12,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from keelmark.capture.importers.documents import Document, Parser, parse_quickly, read_documents
-from keelmark.capture.importers.limits import READ_BYTES
+from keelmark.capture.importers.documents import READ_BYTES, Document, Parser, parse_document, read_documents
 from keelmark.capture.json_faults import json_fault
 from keelmark.capture.transcripts.files import hash_range
 from keelmark.proof.errors import UnreadableError
@@ -54,7 +54,7 @@ class InputFile:
         packed = os.pread(self.raw.fileno(), 2, 0) == b"\x1f\x8b"
         return io.BufferedReader(_Inflated(stored, self.size) if packed else stored, OPENING_BYTES)
 
-    def documents(self, parse: Parser = parse_quickly) -> Iterator[Document]:
+    def documents(self, parse: Parser = parse_document) -> Iterator[Document]:
         for document in read_documents(self.stream, parse):
             self.misencoded = self.misencoded or document.misencoded
             if document.value is None and document.line not in self.faults and len(self.faults) < MAX_FAULTS:
@@ -99,8 +99,6 @@ class _Stored(io.RawIOBase):
 
 class _Inflated(io.RawIOBase):
     def __init__(self, stored: _Stored, size: int) -> None:
-        import gzip
-
         self._gzip = gzip.GzipFile(fileobj=io.BufferedReader(stored, READ_BYTES), mode="rb")
         self._packed, self._unpacked = size, 0
 

@@ -5,19 +5,21 @@ from __future__ import annotations
 import hashlib
 import re
 import sys
+import tempfile
 from contextlib import ExitStack
 from pathlib import Path
 
-from keelmark.capture.importers.limits import chunks_of, measured
+from keelmark.capture.importers.documents import chunks_of, measured
 from keelmark.proof.errors import UnreadableError
 
 
 def as_path(name: str, cleanup: ExitStack) -> Path:
-    """`-` is standard input, and /dev/fd/N is a shell's <(command). A private copy lasts until `cleanup` ends."""
+    """`-` is standard input, and /dev/fd/N is a shell's <(command). A private copy lasts until `cleanup` ends.
+
+    An import commits to a file's digest before it reads the file, so piped input is saved first.
+    """
     if not re.fullmatch(r"-|/dev/stdin|/dev/fd/[0-9]+", name):
         return Path(name)
-    import tempfile
-
     source = sys.stdin.buffer if name == "-" else cleanup.enter_context(open(name, "rb"))  # noqa: SIM115
     if source.isatty():
         raise UnreadableError("standard input is a terminal; pipe a file into keelmark, or name one")

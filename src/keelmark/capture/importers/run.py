@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import gc
 import os
 from collections import defaultdict
 from collections.abc import Iterable
@@ -11,12 +10,12 @@ from pathlib import Path
 from typing import Any
 
 from keelmark.agents.clients import AGENTS
-from keelmark.capture.importers.erased import Erased
 from keelmark.capture.importers.formats import Format, recognise
 from keelmark.capture.importers.importer import Importer
 from keelmark.capture.importers.input_file import InputFile
-from keelmark.capture.importers.splitter import Splitter
-from keelmark.capture.importers.wakeprint_trace import ANCHORS_FOLDER
+from keelmark.capture.importers.wakeprint import ANCHORS_FOLDER
+from keelmark.capture.importers.writer import ErasedKeys, Splitter
+from keelmark.capture.sync import Intake
 from keelmark.capture.tally import Report, Tally
 from keelmark.proof.errors import KeelmarkError, UnreadableError, explain
 from keelmark.store.failures import describe
@@ -54,13 +53,11 @@ class Import:
             self._store.create()
             # What a session lacks is decided before it is appended, so two imports must not overlap.
             with FileLock(str(self._store.path / "import.lock"), WORK_PATIENCE):
-                erased = Erased(self._store, self._into)
+                erased = ErasedKeys(self._store, self._into)
                 for importer, path in self._track(files, "Importing"):
                     self._take_in(importer, path, erased)
             self._tally.finish()
         for name, transcripts in self._transcripts.items():
-            from keelmark.capture.sync import Intake  # Most imports do without the copier.
-
             Intake(self._store, self._track, self._report).import_paths(AGENTS[name], transcripts)
         return self._report
 
@@ -110,15 +107,13 @@ class Import:
             self._report.errors.append(" ".join([f"there is nothing to import under {folder}.", *skipped[:1]]))
         return found
 
-    def _take_in(self, importer: Importer, path: Path, erased: Erased) -> None:
+    def _take_in(self, importer: Importer, path: Path, erased: ErasedKeys) -> None:
         try:
             with InputFile(path) as file:
                 splitter = Splitter(self._tally, importer, file, self._into, erased)
-                gc.disable()  # Parsed JSON has no cycles, and looking for them in a large document takes half the time.
                 try:
                     splitter.run()
                 finally:
-                    gc.enable()
                     self._report.warnings += splitter.warnings()
                     self._report.checks += [{"path": str(path), **check} for check in splitter.checks]
         except (KeelmarkError, OSError) as error:
