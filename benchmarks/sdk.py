@@ -11,7 +11,7 @@ from functools import partial
 
 from benchmarks.harness import KEELMARK, PEERS, PROJECT, command, disk_bytes, interleaved, timed
 from keelmark import Recorder
-from keelmark.capture.sdk.clients import Exchange
+from keelmark.capture.sdk.clients import ModelExchange
 from keelmark.store.store import Store
 from support.node import run_node
 
@@ -175,7 +175,7 @@ def long_chats(bench):
         with recorder.session(id="chat") as s:
             for _ in range(turns):
                 history += json.dumps({"role": "user", "content": prose(rng)}).encode()
-                exchange = Exchange(s, b'{"model":"m","messages":[%b]}' % history, {})
+                exchange = ModelExchange(s, b'{"model":"m","messages":[%b]}' % history, {})
                 reply = json.dumps({"role": "assistant", "content": prose(rng)}).encode()
                 exchange.chunks.append(b'{"choices":[{"message":%b}]}' % reply)
                 exchange.finish()

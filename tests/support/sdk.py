@@ -4,6 +4,7 @@ import subprocess
 import sys
 
 from keelmark.events.timeline import read_events
+from keelmark.formats.registry import SOURCES
 from keelmark.formats.sdk.deltas import Requests
 from keelmark.store.store import Store
 from support.ledgers import check, records
@@ -15,7 +16,7 @@ def stored(session):
 
 
 def events(session, *kinds):
-    found = [event.to_json() for event in read_events(stored(session).id, records(stored(session)))]
+    found = [event.to_json() for event in read_events(stored(session).id, records(stored(session)), SOURCES)]
     return [event for event in found if not kinds or event["kind"] in kinds]
 
 

@@ -1,4 +1,5 @@
 import json
+import re
 from pathlib import Path
 
 import pytest
@@ -47,4 +48,4 @@ def test_nesting_that_python_cannot_follow_is_refused_with_the_cause():
     deep = "[" * 1015 + "]" * 1015
     Path("chat.json").write_text(f'{{"messages": [{{"role": "user", "content": "Hello"}}], "extra": {deep}}}')
     done = keelmark("import", "chat.json", status=None)
-    assert done.returncode == 0 or "chat.json: it holds JSON that is nested too deeply" in done.stderr
+    assert done.returncode == 0 or re.search(r"chat\.json.* is nested too deeply", done.stderr)

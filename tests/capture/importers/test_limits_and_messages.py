@@ -100,7 +100,7 @@ def test_an_endless_pipe_is_refused(small_limits):
 
 def test_a_zip_member_and_a_zstd_frame_are_refused_by_their_stated_sizes(store, monkeypatch):
     assert "manifest.json is over the limit" in imported(store, zipped()).errors[0]
-    monkeypatch.setattr("keelmark.capture.transcripts.files.MAX_EXPANDED_BYTES", 1000)
+    monkeypatch.setattr("keelmark.agents.files.MAX_EXPANDED_BYTES", 1000)
     monkeypatch.setattr("tempfile.TemporaryFile", None)
     rows = zstd.compress(prompt_row("s", "hello").encode() * 100)
     assert "it expands to over" in imported(store, rows, "s.jsonl.zst").errors[0]

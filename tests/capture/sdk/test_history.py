@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from keelmark.capture.sdk.clients import Exchange
+from keelmark.capture.sdk.clients import ModelExchange
 from support.cli import keelmark
 from support.node import run_node
 from support.sdk import fields, intact, ledger_bytes, sent_bodies
@@ -29,7 +29,7 @@ def send(request, recorder):
     def in_python(bodies):
         with recorder.session(id="chat") as s:
             for body in bodies:
-                Exchange(s, body.encode(), {}).finish()
+                ModelExchange(s, body.encode(), {}).finish()
 
     def in_node(bodies):
         Path("bodies.json").write_text(json.dumps(bodies))
@@ -96,7 +96,7 @@ def test_a_request_that_cannot_be_rebuilt_says_why(recorder):
     history = [{"role": "user", "content": "x" * 200}, {"role": "user", "content": "still readable"}]
     with recorder.session(id="chat") as s:
         for count in (1, 2):
-            Exchange(s, json.dumps({"messages": history[:count]}).encode(), {}).finish()
+            ModelExchange(s, json.dumps({"messages": history[:count]}).encode(), {}).finish()
     assert "record 0 is not a model request" in keelmark("request", "chat", 0, status=2).stderr
     keelmark("erase", "chat", "--only", 1, "--yes")
     assert "repeats part of a request that is withheld" in keelmark("request", "chat", status=2).stderr

@@ -13,10 +13,10 @@ from keelmark.capture.importers.documents import UNMEASURED_BYTES, parse_exactly
 from keelmark.capture.importers.importer import Importer, Piece, SourceCheck, check_piece
 from keelmark.capture.importers.input_file import InputFile
 from keelmark.events.event import Json, objects_in, text_field
-from keelmark.formats.imports.message_parts import first_text
-from keelmark.proof.ed25519 import ed25519_verifies
+from keelmark.formats.imports.dialogue import first_text
 from keelmark.proof.errors import UnreadableError
 from keelmark.proof.merkle import Tree, leaf_hash
+from keelmark.proof.signatures import ed25519_verifies
 
 MANIFEST, LEAVES, INDEX = "manifest.json", "leaves.jsonl", "ledger/events.jsonl"
 TRANSCRIPT, RAW_FOLDER = "transcript/transcript.jsonl", "ledger/raw/"

@@ -54,7 +54,7 @@ _SPACE = b" \t\r\n"
 _OPENER_BYTES = 5  # The first line of an indented document: `{` or `[{`, perhaps after a BOM.
 
 
-class Document(NamedTuple):
+class JsonDocument(NamedTuple):
     line: int  # Where it starts, from 1.
     data: bytes  # As it is in the file.
     value: Any  # None if it is not JSON.
@@ -86,7 +86,7 @@ def serialise(value: Any) -> bytes:
     return _to_json(value).encode(errors="backslashreplace")  # Which is also how JSON spells a lone surrogate.
 
 
-def read_documents(from_start: Callable[[], BinaryIO], parse: Parser = parse_document) -> Iterator[Document]:
+def read_documents(from_start: Callable[[], BinaryIO], parse: Parser = parse_document) -> Iterator[JsonDocument]:
     """An array of objects, as `jq --slurp` makes, gives each of them."""
     for document in _framed_documents(from_start, parse):
         if line := 0 if document.value is None else misencoded_line(document.data, document.line):
@@ -94,12 +94,12 @@ def read_documents(from_start: Callable[[], BinaryIO], parse: Parser = parse_doc
         listed = parse_exactly(document.data) if isinstance(document.value, list) else None
         if listed and all(isinstance(item, dict) for item in listed):
             for item in listed:
-                yield Document(document.line, serialise(item), item, reserialised=True, misencoded=line)
+                yield JsonDocument(document.line, serialise(item), item, reserialised=True, misencoded=line)
         else:
             yield document
 
 
-def _framed_documents(from_start: Callable[[], BinaryIO], parse: Parser) -> Iterator[Document]:
+def _framed_documents(from_start: Callable[[], BinaryIO], parse: Parser) -> Iterator[JsonDocument]:
     """An indented document opens and closes at the left margin, so damage costs only the document that it is in."""
     held: list[bytes] = []
     start = held_bytes = 0
@@ -126,17 +126,17 @@ def _framed_documents(from_start: Callable[[], BinaryIO], parse: Parser) -> Iter
         if value is None and bare[0] in b"{[":
             held, start, held_bytes = [line], number, len(line)
         else:
-            yield Document(number, line, value)
+            yield JsonDocument(number, line, value)
     if held:
         yield from _held_documents(start, held, parse, last=True)
 
 
-def _held_documents(start: int, lines: list[bytes], parse: Parser, *, last: bool) -> Iterator[Document]:
+def _held_documents(start: int, lines: list[bytes], parse: Parser, *, last: bool) -> Iterator[JsonDocument]:
     data = b"".join(lines)
     value = parse(data)
     if value is not None or len(lines[0].strip()) <= _OPENER_BYTES:
-        yield Document(start, data, value, value is None and last and (len(lines) > 1 or not data.endswith(b"\n")))
+        yield JsonDocument(start, data, value, value is None and last and (len(lines) > 1 or not data.endswith(b"\n")))
         return
     for number, line in enumerate(lines, start):  # A damaged line, and whatever happened to be indented after it.
         if line.strip():
-            yield Document(number, line, parse(line), not line.endswith(b"\n"))
+            yield JsonDocument(number, line, parse(line), not line.endswith(b"\n"))

@@ -8,7 +8,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from keelmark.capture.importers.documents import Document
+from keelmark.capture.importers.documents import JsonDocument
 from keelmark.capture.importers.input_file import InputFile
 from keelmark.proof.line import MAX_PAYLOAD_BYTES
 
@@ -54,14 +54,14 @@ class Importer(ABC):
         return f"{self.name}-unassigned"
 
 
-def verbatim(session: str, kind: str, document: Document, key: str, *, stands_alone: bool = True) -> Piece:
+def verbatim(session: str, kind: str, document: JsonDocument, key: str, *, stands_alone: bool = True) -> Piece:
     meta = b'{"line":%d,"newline":true}' if document.data.endswith(b"\n") else b'{"line":%d}'
     if document.reserialised:
         meta = b'{"line":%d,"reserialised":"json"}'
     return Piece(session, kind, document.data.removesuffix(b"\n"), key, meta % document.line, stands_alone)
 
 
-def unreadable(session: str, document: Document) -> Iterator[Piece]:
+def unreadable(session: str, document: JsonDocument) -> Iterator[Piece]:
     """A last line with no newline may still be being written, so it is a fragment and not yet a gap."""
     data, meta = document.data, b'{"line":%d}' % document.line
     for at in range(0, len(data), MAX_PAYLOAD_BYTES):

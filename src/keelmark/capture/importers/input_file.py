@@ -12,7 +12,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from keelmark.capture.importers.documents import READ_BYTES, Document, Parser, parse_document, read_documents
+from keelmark.capture.importers.documents import READ_BYTES, JsonDocument, Parser, parse_document, read_documents
 from keelmark.capture.json_faults import json_fault
 from keelmark.capture.transcripts.files import hash_range
 from keelmark.proof.errors import UnreadableError
@@ -54,7 +54,7 @@ class InputFile:
         packed = os.pread(self.raw.fileno(), 2, 0) == b"\x1f\x8b"
         return io.BufferedReader(_Inflated(stored, self.size) if packed else stored, OPENING_BYTES)
 
-    def documents(self, parse: Parser = parse_document) -> Iterator[Document]:
+    def documents(self, parse: Parser = parse_document) -> Iterator[JsonDocument]:
         for document in read_documents(self.stream, parse):
             self.misencoded = self.misencoded or document.misencoded
             if document.value is None and document.line not in self.faults and len(self.faults) < MAX_FAULTS:

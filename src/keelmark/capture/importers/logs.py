@@ -10,11 +10,11 @@ from itertools import groupby
 from typing import Any
 
 from keelmark.agents.client import Agent
-from keelmark.capture.importers.documents import Document
+from keelmark.capture.importers.documents import JsonDocument
 from keelmark.capture.importers.importer import Importer, Piece, text_in, unreadable, verbatim
 from keelmark.capture.importers.input_file import InputFile
 from keelmark.events.event import Json, object_field, objects_in, text_field
-from keelmark.formats.imports.message_parts import first_text
+from keelmark.formats.imports.dialogue import first_text
 
 
 class GeminiTelemetryImporter(Importer):
@@ -127,13 +127,13 @@ class ChatImporter(Importer):
             yield verbatim(f"chat-{name}", "row", document, "conversation")
 
 
-def _with_arrays_whole(documents: Iterator[Document]) -> Iterator[Document]:
+def _with_arrays_whole(documents: Iterator[JsonDocument]) -> Iterator[JsonDocument]:
     """An array comes as its items, which all have its line. Those that are messages make one conversation."""
     for line, group in groupby(documents, lambda document: document.line):
         items = list(group)
         if items[0].reserialised and any(_is_message(item.value) for item in items):
             data = b'{"messages":[%b]}' % b",".join(item.data for item in items)
-            yield Document(line, data, {"messages": [item.value for item in items]}, reserialised=True)
+            yield JsonDocument(line, data, {"messages": [item.value for item in items]}, reserialised=True)
         else:
             yield from items
 

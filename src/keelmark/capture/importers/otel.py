@@ -13,7 +13,7 @@ from keelmark.capture.importers.documents import MAX_DOCUMENT_BYTES, is_longer, 
 from keelmark.capture.importers.importer import Importer, Piece, text_in, unreadable, verbatim
 from keelmark.capture.importers.input_file import InputFile
 from keelmark.events.event import Json, objects_in
-from keelmark.formats.imports.otel_spans import OtelNote, otel_id, otel_ids
+from keelmark.formats.imports.otel_spans import OtelNote, hex_id, trace_and_span
 from keelmark.proof.errors import UnreadableError
 
 # Field 1 (a group), and in it field 1 (the resource) with its attributes, or field 2 (a scope) with its name.
@@ -133,7 +133,7 @@ class OtelImporter(Importer):
             elif _is_request(value):
                 yield from self._request_pieces(value, b'{"line":%d,"reserialised":"json"}' % document.line)
             elif not any(name in value for name in _METRICS):
-                trace = otel_id(text_in(document.data, "traceId") or text_in(document.data, "trace_id"))
+                trace = hex_id(text_in(document.data, "traceId") or text_in(document.data, "trace_id"))
                 yield from unreadable(self._session(trace), document)
 
     def _session(self, trace: str) -> str:
@@ -148,7 +148,7 @@ class OtelImporter(Importer):
                         yield self._piece(kind, item, serialise({**context, kind: item}), meta)
 
     def _piece(self, kind: str, item: Json, payload: bytes, meta: bytes) -> Piece:
-        trace, span = otel_ids(item)
+        trace, span = trace_and_span(item)
         key = span if kind == "span" else f"{span} {OtelNote(0, item).time}"
         return Piece(self._session(trace), kind, payload, key, meta, bool(_GEN_AI.search(payload)))
 

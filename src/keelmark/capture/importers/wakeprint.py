@@ -15,7 +15,7 @@ from decimal import Decimal
 from json.encoder import encode_basestring
 from typing import Any, BinaryIO, cast
 
-from keelmark.capture.importers.documents import Document, parse_exactly, parse_object, read_documents
+from keelmark.capture.importers.documents import JsonDocument, parse_exactly, parse_object, read_documents
 from keelmark.capture.importers.importer import Importer, Piece, SourceCheck, check_piece, unreadable, verbatim
 from keelmark.capture.importers.input_file import InputFile, check_inflation
 from keelmark.events.event import Json, objects_in, text_field
@@ -32,7 +32,7 @@ def hash_holds(event: Json) -> bool:
     fields = {name: value for name, value in event.items() if name != "hash"}
     try:
         digests = (hashlib.sha256(form(fields).encode()).hexdigest() for form in (_older_form, _form))
-        return event.get("hash") in digests
+        return any(digest == event.get("hash") for digest in digests)
     except (ValueError, RecursionError):
         return False
 
@@ -72,7 +72,7 @@ class WakeprintTrace:
         }
         self._broken = ""
 
-    def read(self, documents: Iterable[Document]) -> Iterator[Piece]:
+    def read(self, documents: Iterable[JsonDocument]) -> Iterator[Piece]:
         for document in documents:
             event = document.value
             if not isinstance(event, dict):

@@ -17,7 +17,7 @@ from keelmark.proof.line import encode_payload
 MAX_ERROR_CHARS = 2000
 
 
-class Exchange:
+class ModelExchange:
     """Records one request to a model, and exactly one response to it, however it ends."""
 
     def __init__(self, session: SessionState, body: bytes, about: dict[str, Any]) -> None:
@@ -164,7 +164,7 @@ def _recording_class(kind: type, library: Any) -> Any:
     return type(kind.__name__, (_Recording, kind), members)
 
 
-def _begin(owner: Owner, request: Any) -> Exchange | None:
+def _begin(owner: Owner, request: Any) -> ModelExchange | None:
     session = None
     try:
         url = request.url
@@ -177,7 +177,7 @@ def _begin(owner: Owner, request: Any) -> Exchange | None:
         body = _content(request) if is_model else None
         if body is None:
             about["body"] = "omitted"
-        exchange = Exchange(session, body or b"", about)
+        exchange = ModelExchange(session, body or b"", about)
         if body is None:
             exchange.meta["body"] = "omitted"
         exchange.credentials = partial(keys_in_request, request)
@@ -197,7 +197,7 @@ def _content(message: Any) -> bytes | None:
     return content
 
 
-def _observe(exchange: Exchange, response: Any, tap: type[_Tap]) -> Any:
+def _observe(exchange: ModelExchange, response: Any, tap: type[_Tap]) -> Any:
     exchange.meta["status"] = response.status_code
     content = _content(response)
     if "body" in exchange.meta:
@@ -229,7 +229,7 @@ def _decompress(response_type: Any, encoding: str, raw: bytes) -> bytes:
 class _Tap:
     """Passes a response's bytes on as they arrive, and keeps them."""
 
-    def __init__(self, stream: Any, exchange: Exchange, has_events: bool) -> None:
+    def __init__(self, stream: Any, exchange: ModelExchange, has_events: bool) -> None:
         self._stream, self._exchange, self._has_events = stream, exchange, has_events
 
     def _pieces(self, chunk: bytes) -> tuple[bytes, ...]:

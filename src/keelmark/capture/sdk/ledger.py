@@ -13,7 +13,14 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from keelmark.capture.sdk.values import encode
-from keelmark.proof.line import JSON_MEMBER, MAX_JSON_PARTS, MAX_PAYLOAD_BYTES, encode_payload, has_too_many_parts
+from keelmark.proof.line import (
+    JSON_MEMBER,
+    MAX_JSON_PARTS,
+    MAX_PAYLOAD_BYTES,
+    build_members,
+    encode_payload,
+    has_too_many_parts,
+)
 from keelmark.store.append import DamagedTailError, Entry
 from keelmark.store.layout import note_error
 from keelmark.store.resident import ResidentAppender, Unwritten
@@ -58,7 +65,7 @@ class SdkLedger:
     def record(self, kind: str, member: bytes, meta: bytes = b"") -> bool:
         """True if the record will survive `kill -9`. `member` and `meta` are as `Appender.entry` takes them."""
         if len(member) > MAX_JSON_PARTS:
-            if len(members := b'"meta":%b,%b' % (meta, member) if meta else member) > MAX_PAYLOAD_BYTES:
+            if len(members := build_members(meta, member)) > MAX_PAYLOAD_BYTES:
                 return self._record_oversized(members)
             if member.startswith(JSON_MEMBER) and has_too_many_parts(member.decode("latin-1")):
                 as_text = encode_payload(member.removeprefix(JSON_MEMBER))[0]  # Which readers accept.

@@ -6,15 +6,16 @@ from copy import copy
 
 from keelmark.agents.clients import AGENTS
 from keelmark.events.event import HOOK, Json, Sighting, gap_sighting, object_field, text_field
-from keelmark.formats.imports.dialogue import Moment, imported_sighting, time_of_text
+from keelmark.formats.imports.dialogue import Moment, first_present, imported_sighting, time_of_text
 from keelmark.formats.imports.file_source import FileSource, file_capabilities
-from keelmark.formats.imports.message_parts import first_present
 from keelmark.formats.imports.numbat import Numbat
 from keelmark.formats.imports.otel import Otel
 from keelmark.proof.record import Record
 
 
 class Attestroot(FileSource):
+    """Reads attestroot bundles. What a bundle holds is read by the source that it came from."""
+
     name = "attestroot"
     capabilities = file_capabilities(
         ("own_key", "The bundle was checked against the key inside it, which says nothing of who sealed it."),

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from keelmark.events.event import Json, Sighting, text_field
-from keelmark.formats.imports.dialogue import Moment
+from keelmark.formats.imports.dialogue import Moment, parts_of_messages
 from keelmark.formats.imports.file_source import FileSource, file_capabilities
-from keelmark.formats.imports.message_parts import parts_of_messages
 from keelmark.proof.record import Record
 
 
 class Chat(FileSource):
+    """Reads conversations saved as lists of chat messages, as evaluation and fine-tuning files have them."""
+
     name = "chat"
     capabilities = file_capabilities(
         ("messages_only", "It holds the final list of messages: no times, retries, or messages that were dropped."),

@@ -17,6 +17,8 @@ _TELEMETRY_DECISIONS = {
 
 
 class GeminiTelemetry(FileSource):
+    """Reads Gemini CLI's telemetry file: log records, spans and metrics as its OpenTelemetry SDK holds them."""
+
     name = "gemini-telemetry"
     capabilities = file_capabilities(
         ("approvals", "The log says `accept` whether a person or a rule allowed a call."),

@@ -5,9 +5,15 @@ from __future__ import annotations
 from hashlib import sha256
 
 from keelmark.events.event import Json, Sighting, text_field
-from keelmark.formats.imports.dialogue import Moment, imported_sighting, time_of_text
+from keelmark.formats.imports.dialogue import (
+    Moment,
+    first_present,
+    first_text,
+    imported_sighting,
+    structure_in,
+    time_of_text,
+)
 from keelmark.formats.imports.file_source import FileSource, file_capabilities
-from keelmark.formats.imports.message_parts import first_present, first_text, structure_in
 from keelmark.proof.record import Record
 
 _NUMBAT_CALLS = ("tool.call", "command.exec", "file.read", "file.write", "file.delete", "network.indicator")
@@ -17,6 +23,8 @@ _NUMBAT_ENVELOPE = ("schema_version", "record_type", "run_id", "endpoint", "kind
 
 
 class Numbat(FileSource):
+    """Reads the record stream of Numbat, an endpoint monitor."""
+
     name = "numbat"
     capabilities = file_capabilities(
         ("content_cut", "By default Numbat redacts content, cuts it to 200 characters, and keeps no tool output."),

@@ -6,11 +6,9 @@ A span is exported when it ends, after its children and apart from its logs, so 
 from __future__ import annotations
 
 from keelmark.events.event import Json, Sighting, object_field
-from keelmark.formats.imports.dialogue import DialogueCall, Moment
+from keelmark.formats.imports.dialogue import DialogueCall, Moment, first_text
 from keelmark.formats.imports.file_source import FileSource, file_capabilities
-from keelmark.formats.imports.message_parts import first_text
-from keelmark.formats.imports.otel_dialects import OTEL_CONTENT_NOTES, OtelModelCall, otel_role, otel_tool
-from keelmark.formats.imports.otel_spans import OtelNote, OtelSpan
+from keelmark.formats.imports.otel_spans import CONTENT_NOTES, OtelModelCall, OtelNote, OtelSpan, role_of, tool_run_of
 from keelmark.proof.record import Record
 
 
@@ -67,7 +65,7 @@ class Otel(FileSource):
                     at, "dropped_attributes", f"A limit dropped attributes of a log record: {log.dropped}."
                 )
             twin = seen.setdefault((log.ids, log.time, log.name, repr(log.body)), log)
-            if log.name not in OTEL_CONTENT_NOTES or (twin is not log and twin.attributes == log.attributes):
+            if log.name not in CONTENT_NOTES or (twin is not log and twin.attributes == log.attributes):
                 self.dialogue.add(at, "other", {"type": "log", "name": log.name, "body": log.body})
                 continue
             key = log.ids if log.ids[1] else ("", str(log.seq))
@@ -97,7 +95,7 @@ class Otel(FileSource):
                     self.dialogue.gap(at, f"dropped_{noun}s", f"A limit dropped {noun}s of {span.name!r}: {count}.")
 
     def _start(self, span: OtelSpan, at: Moment) -> None:
-        role = otel_role(span.attributes)
+        role = role_of(span.attributes)
         if span.ids[1] and not span.parent:
             conversation = first_text(span.attributes, "gen_ai.conversation.id", "session.id")
             self.dialogue.add(
@@ -108,9 +106,9 @@ class Otel(FileSource):
             parts = [(Moment(seq, at.time), part) for seq, part in call.inputs()]
             self.dialogue.request(at, parts, call.tools(), call.request())
         elif role == "tool":
-            self._running[span.seq] = self.dialogue.run(at, *otel_tool(span)[:3])
+            self._running[span.seq] = self.dialogue.run(at, *tool_run_of(span)[:3])
         elif role == "agent":
-            self.dialogue.add(at, "agent.start", _otel_agent(span))
+            self.dialogue.add(at, "agent.start", _describe_agent(span))
         else:
             self.dialogue.add(at, "other", {"type": "span", "name": span.name, "attributes": span.attributes})
 
@@ -124,12 +122,12 @@ class Otel(FileSource):
                 reason = f"{', '.join(running.cut)} of {span.name!r} is broken JSON, most likely cut by a length limit."
                 self.dialogue.gap(at, "truncated_value", reason)
         elif running and span.attributes.get("keelmark.unanswered") is not True:  # Our export of a call with no result.
-            self.dialogue.ended(at, running, otel_tool(span)[3], bool(span.error))
-        elif otel_role(span.attributes) == "agent":
-            self.dialogue.add(at, "agent.end", _otel_agent(span))
+            self.dialogue.ended(at, running, tool_run_of(span)[3], bool(span.error))
+        elif role_of(span.attributes) == "agent":
+            self.dialogue.add(at, "agent.end", _describe_agent(span))
         if span.ids[1] and not span.parent:
             self.dialogue.add(at, "session.end", {"reason": span.error})
 
 
-def _otel_agent(span: OtelSpan) -> Json:
+def _describe_agent(span: OtelSpan) -> Json:
     return {"agent_type": first_text(span.attributes, "gen_ai.agent.name", "agent.name") or span.name}

@@ -6,9 +6,15 @@ from collections import defaultdict
 from typing import Any
 
 from keelmark.events.event import Json, Sighting, object_field, text_field
-from keelmark.formats.imports.dialogue import DialogueCall, Moment, time_of_epoch
+from keelmark.formats.imports.dialogue import (
+    DialogueCall,
+    Moment,
+    first_present,
+    parts_of_messages,
+    parts_of_said,
+    time_of_epoch,
+)
 from keelmark.formats.imports.file_source import FileSource, file_capabilities
-from keelmark.formats.imports.message_parts import first_present, parts_of_messages, parts_of_said
 from keelmark.formats.sdk.messages import said_in_reply
 from keelmark.proof.record import Record
 

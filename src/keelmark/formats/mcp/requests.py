@@ -1,4 +1,4 @@
-"""The MCP requests that await an answer, and the calls that go on over several exchanges."""
+"""Keeps what a reader of MCP traffic must remember: the open requests, and the tools that were listed."""
 
 from __future__ import annotations
 
@@ -7,15 +7,15 @@ from hashlib import sha256
 from json import dumps
 from typing import Any
 
-from keelmark.events.event import Json, object_field, text_field
+from keelmark.events.event import Json, object_field, objects_in, text_field
 
 
-def _mcp_number(meta: Json, name: str) -> int:
+def _number(meta: Json, name: str) -> int:
     value = meta.get(name)
     return value if type(value) is int else 0
 
 
-def _mcp_id(value: Any) -> Hashable:
+def _id_key(value: Any) -> Hashable:
     """1 and "1" are different ids, and true is not 1."""
     return value if type(value) in (int, float, str) else (repr(value),)
 
@@ -26,8 +26,8 @@ class McpRequest:
     def __init__(self, meta: Json, message: Json, call_id: str) -> None:
         params = object_field(message, "params")
         self.sender = "server" if meta.get("from") == "server" else "client"
-        self.channel, self.exchange = _mcp_number(meta, "channel"), _mcp_number(meta, "exchange")
-        self.id = _mcp_id(message["id"])
+        self.channel, self.exchange = _number(meta, "channel"), _number(meta, "exchange")
+        self.id = _id_key(message["id"])
         self.method = text_field(message, "method")
         self.task_id = text_field(params, "taskId")
         self.has_cursor = params.get("cursor") is not None
@@ -46,6 +46,8 @@ class McpRequest:
 
 
 class McpRequests:
+    """The requests that await an answer, and the calls that go on over several exchanges."""
+
     def __init__(self) -> None:
         # By (sender, channel, id), then by exchange. Clients with no session all count their ids from 1.
         self._open: dict[Hashable, dict[int, list[McpRequest]]] = {}
@@ -103,16 +105,16 @@ class McpRequests:
         self._tasks[call.channel, task_id] = call
 
     def task(self, meta: Json, task_id: str) -> McpRequest | None:
-        return self._tasks.get((_mcp_number(meta, "channel"), task_id))
+        return self._tasks.get((_number(meta, "channel"), task_id))
 
     def take_task(self, meta: Json, task_id: str) -> McpRequest | None:
-        return self._tasks.pop((_mcp_number(meta, "channel"), task_id), None)
+        return self._tasks.pop((_number(meta, "channel"), task_id), None)
 
     def take_exchange(self, meta: Json) -> list[McpRequest]:
-        return self._take(list(self._by_exchange.get(_mcp_number(meta, "exchange"), [])))
+        return self._take(list(self._by_exchange.get(_number(meta, "exchange"), [])))
 
     def take_channel(self, meta: Json) -> list[McpRequest]:
-        channel = _mcp_number(meta, "channel")
+        channel = _number(meta, "channel")
         return self._take([request for request in self._all_open() if request.channel == channel])
 
     def take_all(self) -> list[McpRequest]:
@@ -125,8 +127,8 @@ class McpRequests:
         return [request for exchanges in self._open.values() for same in exchanges.values() for request in same]
 
     def _find(self, sender: str, meta: Json, rpc_id: Any, anywhere: bool) -> McpRequest | None:
-        exchanges = self._open.get((sender, _mcp_number(meta, "channel"), _mcp_id(rpc_id)), {})
-        same = exchanges.get(_mcp_number(meta, "exchange"))
+        exchanges = self._open.get((sender, _number(meta, "channel"), _id_key(rpc_id)), {})
+        same = exchanges.get(_number(meta, "exchange"))
         if not same and anywhere:
             same = [request for each in exchanges.values() for request in each]
         if same and len(same) > 1:
@@ -148,3 +150,38 @@ class McpRequests:
                     del table[request.exchange]
         if not self._open.get(key):
             self._open.pop(key, None)
+
+
+class McpTools:
+    """The tools that a server has described so far, so that a change to one stands out."""
+
+    def __init__(self) -> None:
+        self._known: dict[str, Json] = {}  # The latest description of every tool, also of one since removed.
+        self._offered: dict[Hashable, set[str]] = {}  # By channel: the names in its last whole listing.
+        self._listing: dict[Hashable, set[str]] = {}  # By channel: the names in the pages so far.
+
+    def see(self, result: Json, channel: Hashable, *, first_page: bool) -> Json:
+        """What one page of `tools/list` adds: `tools` that are new or different, and `changes`. Empty if nothing."""
+        if first_page:
+            self._listing[channel] = set()
+        listing, offered = self._listing.get(channel), self._offered.get(channel)
+        tools: list[Json] = []
+        changes: list[Json] = []
+        for tool in objects_in(result.get("tools")):
+            name = text_field(tool, "name")
+            before, self._known[name] = self._known.get(name), tool
+            if before != tool:
+                tools.append(tool)
+            if before not in (None, tool):
+                changes.append({"tool": name, "change": "changed", "before": before})
+            elif offered is not None and name not in offered:
+                changes.append({"tool": name, "change": "added", "before": None})
+            if listing is not None:
+                listing.add(name)
+        if listing is not None and not result.get("nextCursor"):
+            for name in sorted((offered or set()) - listing):
+                changes.append({"tool": name, "change": "removed", "before": self._known[name]})
+            self._offered[channel] = self._listing.pop(channel)
+        if changes:
+            return {"changes": changes, "tools": tools}
+        return {"tools": tools} if tools else {}

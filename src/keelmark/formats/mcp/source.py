@@ -7,19 +7,18 @@ from typing import Any
 
 from keelmark.events.event import Json, Sighting, gap_sighting, object_field, objects_in, text_field
 from keelmark.events.source import Capabilities, Source
-from keelmark.formats.mcp.requests import McpRequest, McpRequests
-from keelmark.formats.mcp.tools import McpTools
+from keelmark.formats.mcp.requests import McpRequest, McpRequests, McpTools
 from keelmark.proof.record import Record, parse_padded_json
 
-_MCP_CALLS = ("tools/call", "resources/read", "prompts/get")  # Each brings outside content to the model.
-_MCP_QUESTIONS = ("sampling/createMessage", "elicitation/create")
-_MCP_AGENT_CALL_IDS = ("claudecode/toolUseId", "callId")
-_MCP_SERVER_INFO = "io.modelcontextprotocol/serverInfo"
+_CALL_METHODS = ("tools/call", "resources/read", "prompts/get")  # Each brings outside content to the model.
+_QUESTION_METHODS = ("sampling/createMessage", "elicitation/create")
+_AGENT_CALL_IDS = ("claudecode/toolUseId", "callId")
+_SERVER_INFO = "io.modelcontextprotocol/serverInfo"
 
-_MCP_NOT_A_NUMBER = re.compile(rb'"[^"\\]*(?:\\.[^"\\]*)*"?|(NaN|-?Infinity)')
-_MCP_MESSAGE_START = re.compile(rb"(?:\xef\xbb\xbf)?\s*(?:\[\s*)?\{")
+_NOT_A_NUMBER = re.compile(rb'"[^"\\]*(?:\\.[^"\\]*)*"?|(NaN|-?Infinity)')
+_MESSAGE_START = re.compile(rb"(?:\xef\xbb\xbf)?\s*(?:\[\s*)?\{")
 
-_McpEvents = list[tuple[str, Json]]
+_Events = list[tuple[str, Json]]
 
 
 class Mcp(Source):
@@ -43,7 +42,7 @@ class Mcp(Source):
         self._tools = McpTools()
 
     def read(self, record: Record) -> list[Sighting]:
-        value = _mcp_value(record)
+        value = _parse_frame(record)
         fields = value if isinstance(value, dict) else {}
         if record.kind == "frame":
             events = self._read_frame(record, value)
@@ -51,19 +50,19 @@ class Mcp(Source):
             self._server = text_field(fields, "name")
             events = [("session.start", dict(fields))]
         elif record.kind == "end":
-            events = _mcp_abandoned(self._requests.take_all(), "unanswered", "The session ended first.")
+            events = _abandoned(self._requests.take_all(), "unanswered", "The session ended first.")
             events.append(("session.end", dict(fields)))
         elif record.kind == "http":
             events = self._read_exchange(fields)
         else:
             return super().read(record)
-        if not events and _MCP_MESSAGE_START.match(record.payload()):
+        if not events and _MESSAGE_START.match(record.payload()):
             reason = "A frame looks like a message but cannot be read as JSON. It is kept as it came."
             return [gap_sighting(record, "unreadable_frame", reason)]
         return [Sighting(record, "proxy", kind, data) for kind, data in events or [("other", {"type": "not JSON-RPC"})]]
 
-    def _read_frame(self, record: Record, value: Any) -> _McpEvents:
-        events: _McpEvents = []
+    def _read_frame(self, record: Record, value: Any) -> _Events:
+        events: _Events = []
         for place, message in enumerate([value] if isinstance(value, dict) else objects_in(value)):
             method = text_field(message, "method")
             if not method:
@@ -73,16 +72,16 @@ class Mcp(Source):
                 found = self._read_request(McpRequest(record.meta, message, call_id), message)
             else:
                 found = self._read_notification(record.meta, method, object_field(message, "params"))
-            events += found or [("other", _mcp_other(record.meta, method or "response", message))]
+            events += found or [("other", _as_other(record.meta, method or "response", message))]
         return events
 
-    def _read_request(self, request: McpRequest, message: Json) -> _McpEvents:
+    def _read_request(self, request: McpRequest, message: Json) -> _Events:
         params = object_field(message, "params")
         self._requests.open(request)
         if request.sender == "server":
-            return _mcp_question(request.method, params)
-        answers = [event for each in object_field(params, "inputResponses").values() for event in _mcp_answer(each)]
-        if request.method not in _MCP_CALLS:
+            return _question_events(request.method, params)
+        answers = [event for each in object_field(params, "inputResponses").values() for event in _answer_events(each)]
+        if request.method not in _CALL_METHODS:
             return answers
         request.tool = text_field(params, "name") if request.method == "tools/call" else request.method
         if self._requests.resume(request, params):
@@ -95,33 +94,37 @@ class Mcp(Source):
             "server": self._server,
             "rpc_id": message["id"],
         }
-        for name in _MCP_AGENT_CALL_IDS:
+        for name in _AGENT_CALL_IDS:
             if agent_call_id := text_field(object_field(params, "_meta"), name):
                 call["agent_call_id"] = agent_call_id
         return [*answers, ("tool.call", call)]
 
-    def _read_notification(self, meta: Json, method: str, params: Json) -> _McpEvents:
+    def _read_notification(self, meta: Json, method: str, params: Json) -> _Events:
         if method == "notifications/cancelled":
             request = self._requests.cancel(meta, params.get("requestId"))
             reason = text_field(params, "reason") or "The client cancelled it."
-            return _mcp_abandoned([request] if request else [], "cancelled", reason)
+            return _abandoned([request] if request else [], "cancelled", reason)
         if method.startswith("notifications/tasks") and meta.get("from") == "server":
             return self._read_task(meta, params)
         return []
 
-    def _read_response(self, meta: Json, message: Json) -> _McpEvents:
+    def _read_response(self, meta: Json, message: Json) -> _Events:
         request = self._requests.answer(meta, message.get("id"))
-        return [_mcp_marked(request, *event) for event in self._read_answer(meta, request, message)] if request else []
+        return (
+            [_marked_if_guessed(request, *event) for event in self._read_answer(meta, request, message)]
+            if request
+            else []
+        )
 
-    def _read_answer(self, meta: Json, request: McpRequest, message: Json) -> _McpEvents:
+    def _read_answer(self, meta: Json, request: McpRequest, message: Json) -> _Events:
         result = object_field(message, "result")
         if request.sender == "server":
-            return _mcp_answer(result) if request.method in _MCP_QUESTIONS else []
+            return _answer_events(result) if request.method in _QUESTION_METHODS else []
         if request.tool is not None:
             return self._read_outcome(request, message)
         if request.method == "tasks/result":
             call = self._requests.take_task(meta, request.task_id)
-            return [_mcp_result(call, message)] if call else []
+            return [_tool_result(call, message)] if call else []
         if request.method in ("tasks/get", "tasks/cancel"):
             return self._read_task(meta, {"taskId": request.task_id, **result})
         if request.method == "tools/list" and result:
@@ -129,33 +132,33 @@ class Mcp(Source):
             return [("config", {"server": self._server, "outside": True, **news})] if news else []
         if request.method in ("initialize", "server/discover") and result:
             about = {
-                "server_info": result.get("serverInfo") or object_field(result, "_meta").get(_MCP_SERVER_INFO),
+                "server_info": result.get("serverInfo") or object_field(result, "_meta").get(_SERVER_INFO),
                 "protocol": result.get("protocolVersion") or result.get("supportedVersions"),
                 "server_instructions": text_field(result, "instructions"),
             }
             return [("config", {"server": self._server, "outside": True, **about})]
         return []
 
-    def _read_outcome(self, call: McpRequest, message: Json) -> _McpEvents:
+    def _read_outcome(self, call: McpRequest, message: Json) -> _Events:
         """A call ends here, or goes on as a retry with more input, or as a task."""
         result = object_field(message, "result")
         if result.get("resultType") == "input_required":
             self._requests.await_retry(call, result.get("requestState"))
-            return _mcp_questions(result)
+            return _questions_in(result)
         task = result if result.get("resultType") == "task" else object_field(result, "task")
         if text_field(task, "taskId") and "content" not in result:
             self._requests.await_task(call, task["taskId"])
             return self._read_task({"channel": call.channel}, task)
-        return [_mcp_result(call, message)]
+        return [_tool_result(call, message)]
 
-    def _read_task(self, meta: Json, task: Json) -> _McpEvents:
+    def _read_task(self, meta: Json, task: Json) -> _Events:
         """Since 2026-07-28 a task's state holds its outcome. Before, that came from `tasks/result`."""
         status, task_id = task.get("status"), text_field(task, "taskId")
         if status == "cancelled" or "result" in task or "error" in task:
             call = self._requests.take_task(meta, task_id)
             if call and status == "cancelled":
-                return _mcp_abandoned([call], "cancelled", "Its task was cancelled.")
-            return [_mcp_result(call, task)] if call else []
+                return _abandoned([call], "cancelled", "Its task was cancelled.")
+            return [_tool_result(call, task)] if call else []
         call = self._requests.task(meta, task_id)
         if call is None:
             return []
@@ -163,36 +166,36 @@ class Mcp(Source):
             call.failure = text_field(task, "statusMessage") or "Its task failed."
         asked = {name: each for name, each in object_field(task, "inputRequests").items() if name not in call.asked}
         call.asked += tuple(asked)  # Every poll repeats them.
-        return _mcp_questions({"inputRequests": asked})
+        return _questions_in({"inputRequests": asked})
 
-    def _read_exchange(self, fields: Json) -> _McpEvents:
+    def _read_exchange(self, fields: Json) -> _Events:
         """Within an MCP session a broken stream can be resumed. Without one, hanging up is how a client cancels."""
         status, ended, events = fields.get("status"), fields.get("ended"), []
         if fields.get("closes_channel"):
-            events = _mcp_abandoned(self._requests.take_channel(fields), "unanswered", "Its MCP session ended first.")
+            events = _abandoned(self._requests.take_channel(fields), "unanswered", "Its MCP session ended first.")
         elif type(status) is int and status >= 300:
-            events = _mcp_abandoned(self._requests.take_exchange(fields), "unanswered", f"HTTP status {status}.")
+            events = _abandoned(self._requests.take_exchange(fields), "unanswered", f"HTTP status {status}.")
         elif ended == "client_left" and not fields.get("channel"):
-            events = _mcp_abandoned(self._requests.take_exchange(fields), "cancelled", "The client disconnected.")
+            events = _abandoned(self._requests.take_exchange(fields), "cancelled", "The client disconnected.")
         elif ended == "upstream_failed" and not (fields.get("channel") and status):
-            events = _mcp_abandoned(self._requests.take_exchange(fields), "unanswered", "The connection failed.")
+            events = _abandoned(self._requests.take_exchange(fields), "unanswered", "The connection failed.")
         return [*events, ("other", {**fields, "type": "http"})]
 
 
-def _mcp_value(record: Record) -> Any:
+def _parse_frame(record: Record) -> Any:
     """Python peers write and accept NaN and Infinity, which JSON lacks. They are read as text."""
     value = record.json()
     if value is None and (b"NaN" in (payload := record.payload()) or b"Infinity" in payload):
-        return parse_padded_json(_MCP_NOT_A_NUMBER.sub(lambda m: b'"%b"' % m[1] if m[1] else m[0], payload))
+        return parse_padded_json(_NOT_A_NUMBER.sub(lambda m: b'"%b"' % m[1] if m[1] else m[0], payload))
     return value
 
 
-def _mcp_other(meta: Json, kind: str, message: Json) -> Json:
+def _as_other(meta: Json, kind: str, message: Json) -> Json:
     shown: Json = {name: message[name] for name in ("id", "params", "result", "error") if name in message}
     return {"type": kind, "from": meta.get("from"), **shown}
 
 
-def _mcp_result(call: McpRequest, message: Json) -> tuple[str, Json]:
+def _tool_result(call: McpRequest, message: Json) -> tuple[str, Json]:
     result, failure = object_field(message, "result"), message.get("error")
     content = next((result[name] for name in ("content", "contents", "messages") if name in result), None)
     data = {
@@ -205,33 +208,33 @@ def _mcp_result(call: McpRequest, message: Json) -> tuple[str, Json]:
         data["structured"] = result["structuredContent"]
     if call.cancelled:
         data["late"] = True
-    return _mcp_marked(call, "tool.result", data)
+    return _marked_if_guessed(call, "tool.result", data)
 
 
-def _mcp_marked(request: McpRequest, kind: str, data: Json) -> tuple[str, Json]:
+def _marked_if_guessed(request: McpRequest, kind: str, data: Json) -> tuple[str, Json]:
     return kind, {**data, "pairing": "guessed"} if request.guessed else data
 
 
-def _mcp_abandoned(requests: list[McpRequest], how: str, reason: str) -> _McpEvents:
+def _abandoned(requests: list[McpRequest], how: str, reason: str) -> _Events:
     """The results of calls that got none."""
-    events: _McpEvents = []
+    events: _Events = []
     for call in requests:
         if call.tool is not None:
             data = {"tool": call.tool, "call_id": call.call_id, "output": call.failure, "error": True}
             data |= {} if call.failure else {how: True, "reason": reason}
-            events.append(_mcp_marked(call, "tool.result", data))
+            events.append(_marked_if_guessed(call, "tool.result", data))
     return events
 
 
-def _mcp_questions(result: Json) -> _McpEvents:
+def _questions_in(result: Json) -> _Events:
     asked = objects_in(list(object_field(result, "inputRequests").values()))
-    return [event for each in asked for event in _mcp_question(each.get("method"), object_field(each, "params"))]
+    return [event for each in asked for event in _question_events(each.get("method"), object_field(each, "params"))]
 
 
-def _mcp_question(method: Any, params: Json) -> _McpEvents:
+def _question_events(method: Any, params: Json) -> _Events:
     """A server may ask the client's model (sampling) or its user (elicitation)."""
     if method == "sampling/createMessage":
-        text = "\n".join(_mcp_text(each.get("content")) for each in objects_in(params.get("messages")))
+        text = "\n".join(_text_of(each.get("content")) for each in objects_in(params.get("messages")))
         return [("llm.request", {"text": text, "system_prompt": text_field(params, "systemPrompt"), "outside": True})]
     if method == "elicitation/create":
         asked = {"decision": "requested", "text": text_field(params, "message"), "outside": True}
@@ -239,15 +242,15 @@ def _mcp_question(method: Any, params: Json) -> _McpEvents:
     return []
 
 
-def _mcp_answer(answer: Any) -> _McpEvents:
+def _answer_events(answer: Any) -> _Events:
     if isinstance(answer, dict) and "action" in answer:
         decision = "granted" if answer["action"] == "accept" else "denied"
         return [("approval", {"decision": decision, "input": answer.get("content")})]
     if isinstance(answer, dict) and "role" in answer:
-        return [("llm.response", {"text": _mcp_text(answer.get("content")), "model": text_field(answer, "model")})]
+        return [("llm.response", {"text": _text_of(answer.get("content")), "model": text_field(answer, "model")})]
     return []
 
 
-def _mcp_text(content: Any) -> str:
+def _text_of(content: Any) -> str:
     blocks = objects_in(content if isinstance(content, list) else [content])
     return "\n".join(text_field(block, "text") or f"[{text_field(block, 'type')}]" for block in blocks)

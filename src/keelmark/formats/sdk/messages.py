@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 from keelmark.events.event import Json, object_field, objects_in, parsed_if_json, text_field
 
-_SAID_TEXT_TYPES = ("text", "input_text", "output_text", "summary_text", "reasoning_text")
-_SAID_ITEM_FIELDS = ("type", "id", "call_id", "status")
+_TEXT_TYPES = ("text", "input_text", "output_text", "summary_text", "reasoning_text")
+_ITEM_FIELDS = ("type", "id", "call_id", "status")
 
 
 class Said(NamedTuple):
@@ -40,7 +40,7 @@ def said_in(item: Json, role: str = "assistant") -> Iterator[Said]:
 
 def _said_in_call_item(item: Json, kind: str, call_id: str) -> Iterator[Said]:
     outcomes = [name for name in ("output", "outputs", "results", "result", "error") if item.get(name)]
-    rest = {name: value for name, value in item.items() if name not in (*_SAID_ITEM_FIELDS, *outcomes)}
+    rest = {name: value for name, value in item.items() if name not in (*_ITEM_FIELDS, *outcomes)}
     arguments = parsed_if_json(item.get("arguments", item.get("input", item.get("action", rest))))
     yield Said("call", text_field(item, "name") or kind[: -len("_call")], arguments, call_id)
     if outcomes:  # The provider ran the tool.
@@ -96,7 +96,7 @@ def plain_text(content: Any) -> str:
     texts = []
     for block in objects_in(content):
         kind, source = text_field(block, "type"), object_field(block, "source")
-        if kind in _SAID_TEXT_TYPES or kind == "refusal":
+        if kind in _TEXT_TYPES or kind == "refusal":
             texts.append(text_field(block, "text") or text_field(block, "refusal"))
         elif source.get("type") == "text":
             texts.append(text_field(source, "data"))

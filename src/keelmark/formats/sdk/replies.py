@@ -19,19 +19,19 @@ _REPLY_JSON_START = re.compile(rb'(?:\xef\xbb\xbf)?\s*(?:\[\s*)?\{\s*(?:"|\Z)')
 _REPLY_NEXT_OBJECT = re.compile(rb'\}\s*\{\s*"\w+"\s*:')
 
 
-class SdkReply(NamedTuple):
+class ModelReply(NamedTuple):
     body: Json  # As the call returns it without streaming.
     whole: bool
     streamed: bool = False
 
 
-def read_reply(record: Record) -> SdkReply | None:
+def read_reply(record: Record) -> ModelReply | None:
     """None if the reply's text cannot be put together, so that a secret in it could not be found."""
     meta, value = record.meta, record.json()
     if value is None and (payload := record.payload()).strip():
         if joined := join_stream(payload):
             body, ended = joined
-            return SdkReply(
+            return ModelReply(
                 body, ended or bool(stop_reason(body) and not meta.get("cut") and "error" not in meta), True
             )
         status = meta.get("status")
@@ -40,7 +40,7 @@ def read_reply(record: Record) -> SdkReply | None:
         if _REPLY_BINARY.search(payload) or not (is_error_page or is_one_object):
             return None
     whole = not meta.get("cut") and not (meta.get("stream") and value is None)
-    return SdkReply(value if isinstance(value, dict) else {}, whole)
+    return ModelReply(value if isinstance(value, dict) else {}, whole)
 
 
 def is_unreadable_reply(record: Record) -> bool:

@@ -3,18 +3,19 @@
 from __future__ import annotations
 
 import re
+from urllib.parse import unquote
 
 from keelmark.events.event import Json, Sighting, gap_sighting, object_field, objects_in, text_field
 from keelmark.events.source import Capabilities, Source
 from keelmark.formats.sdk.calls import CODE_VIEW, MODEL_VIEW, SdkCalls, content_mark, describe_failure
 from keelmark.formats.sdk.messages import Said, plain_text, said_in, said_in_reply, stop_reason
-from keelmark.formats.sdk.replies import UNREADABLE_REPLY, SdkReply, read_reply
+from keelmark.formats.sdk.replies import UNREADABLE_REPLY, ModelReply, read_reply
 from keelmark.proof.record import Record, parse_padded_json
 
-_SDK_PLAIN_KINDS = ("session.start", "session.end", "config", "agent.start", "agent.end")
-_SDK_TOOL_OPENING = re.compile(rb'(\{"call_id":.{0,2000}?),"(input|output)":')
-_SDK_MODEL_IN_URL = re.compile(r"/model/(.+)/invoke[a-z-]*/?$|/models/([^/]+):\w*[rR]awPredict$")  # Bedrock, Vertex.
-_SDK_SYSTEM_ROLES = ("system", "developer")
+_PLAIN_KINDS = ("session.start", "session.end", "config", "agent.start", "agent.end")
+_TOOL_OPENING = re.compile(rb'(\{"call_id":.{0,2000}?),"(input|output)":')
+_MODEL_IN_URL = re.compile(r"/model/(.+)/invoke[a-z-]*/?$|/models/([^/]+):\w*[rR]awPredict$")  # Bedrock, Vertex.
+_SYSTEM_ROLES = ("system", "developer")
 
 
 class Sdk(Source):
@@ -59,7 +60,7 @@ class Sdk(Source):
             return [self._read_log(record, text_field(fields, "type"), object_field(fields, "data"))]
         if kind == "config":
             self._settings.update(fields)
-        if kind in _SDK_PLAIN_KINDS:
+        if kind in _PLAIN_KINDS:
             return [Sighting(record, CODE_VIEW, kind, dict(fields))]
         return super().read(record)
 
@@ -76,15 +77,13 @@ class Sdk(Source):
     def _read_request(self, record: Record, body: Json) -> list[Sighting]:
         """Reads only what is stored. Whatever the request repeats has had its event."""
         call, url = text_field(record.meta, "call"), text_field(record.meta, "url")
-        if "model" not in body and (named := _SDK_MODEL_IN_URL.search(url)):
-            from urllib.parse import unquote
-
+        if "model" not in body and (named := _MODEL_IN_URL.search(url)):
             body = {**body, "model": unquote(named[1] or named[2])}
         given = body.get("messages", body.get("input", body.get("prompt")))
         items = [{"role": "user", "content": given}] if isinstance(given, str) else objects_in(given)
         said = [each for item in items for each in said_in(item) if each.kind != "thinking"]
-        system = [each.value for each in said if each.kind == "text" and each.name in _SDK_SYSTEM_ROLES]
-        said = [each for each in said if each.kind != "text" or each.name not in _SDK_SYSTEM_ROLES]
+        system = [each.value for each in said if each.kind == "text" and each.name in _SYSTEM_ROLES]
+        said = [each for each in said if each.kind != "text" or each.name not in _SYSTEM_ROLES]
 
         mark = self._unanswered[call] = content_mark([(each.kind, each.call_id or each.value) for each in said[-1:]])
         via, twin = text_field(record.meta, "via"), ""
@@ -123,7 +122,7 @@ class Sdk(Source):
     def _read_response(self, record: Record) -> list[Sighting]:
         meta, call = record.meta, text_field(record.meta, "call")
         found = read_reply(record)
-        reply, whole, streamed = found or SdkReply({}, not meta.get("cut"))
+        reply, whole, streamed = found or ModelReply({}, not meta.get("cut"))
         said = list(said_in_reply(reply))
         data = _describe_reply(record, reply, said)
         if streamed or meta.get("stream"):
@@ -173,7 +172,7 @@ def _changed_settings(record: Record, body: Json, system: list[str], known: Json
 
 def _crowded_fields(record: Record) -> Json:
     """A tool's record with too many values to parse. Its input or output is given as text."""
-    found = _SDK_TOOL_OPENING.match(record.payload()) if record.kind.startswith("tool.") else None
+    found = _TOOL_OPENING.match(record.payload()) if record.kind.startswith("tool.") else None
     opening = parse_padded_json(found[1] + b"}") if found else None
     if not found or not isinstance(opening, dict):
         return {}

@@ -64,7 +64,7 @@ def join_stream(payload: bytes) -> tuple[Json, bool] | None:
     elif any("completion" in event for event in events):
         reply = {**events[-1], "content": "".join([text_field(event, "completion") for event in events])}
         ended = bool(reply.get("stop_reason"))
-    elif any("choices" in event for event in events) or all(map(_is_stream_aside, events)):
+    elif any("choices" in event for event in events) or all(map(_is_aside, events)):
         reply, ended = _join_chat(events), "[DONE]" in types
     else:
         return None
@@ -74,11 +74,11 @@ def join_stream(payload: bytes) -> tuple[Json, bool] | None:
     return reply, ended
 
 
-def _is_stream_aside(event: Json) -> bool:
+def _is_aside(event: Json) -> bool:
     return not event or event.get("type") in _STREAM_ASIDES or bool(event.get("error"))
 
 
-def _stream_event(data: str, *, last: bool) -> Json:
+def _parse_event(data: str, *, last: bool) -> Json:
     """Raises ValueError unless `data` is a JSON object, or the start of one at the end of a stream."""
     event = {"type": data} if data == "[DONE]" else parsed_if_json(data or "{}")
     if isinstance(event, dict):
@@ -98,7 +98,7 @@ def _server_sent_events(payload: bytes) -> Iterator[Json]:
         if any(name not in _STREAM_FIELDS for name, _, _ in lines):
             raise ValueError("not server-sent events")
         data = "\n".join([value for name, _, value in lines if name == "data"]).strip()
-        if event := _stream_event(data, last=last):
+        if event := _parse_event(data, last=last):
             yield event
 
 
@@ -109,7 +109,7 @@ def _framed_events(payload: bytes, frames: list[Frame]) -> Iterator[Json]:
         chunk = frame_chunk(payload, frame)
         data = (chunk[1] if chunk else payload[frame.payload_start : frame.payload_end]).decode(errors="replace")
         failure = frame_header(payload, frame, b":exception-type") or frame_header(payload, frame, b":error-code")
-        event = _stream_event(data.strip(), last=frame.payload_end == len(payload))
+        event = _parse_event(data.strip(), last=frame.payload_end == len(payload))
         if failure:
             said = text_field(event, "message") or text_field(event, "Message")
             yield {"error": {"type": failure, "message": said or frame_header(payload, frame, b":error-message")}}
@@ -119,7 +119,7 @@ def _framed_events(payload: bytes, frames: list[Frame]) -> Iterator[Json]:
             yield event
 
 
-def _stream_index(value: Json, name: str = "index") -> int:
+def _index_of(value: Json, name: str = "index") -> int:
     index = value.get(name)
     return index if isinstance(index, int) else 0
 
@@ -132,13 +132,13 @@ def _join_chat(events: list[Json]) -> Json:
     for event in events:
         reply.update({name: event[name] for name in ("id", "model", "usage") if event.get(name)})
         for choice in objects_in(event.get("choices")):
-            index, delta = _stream_index(choice), object_field(choice, "delta") or {"content": choice.get("text")}
+            index, delta = _index_of(choice), object_field(choice, "delta") or {"content": choice.get("text")}
             reasons[index] = choice.get("finish_reason") or reasons.get(index)
             for name, piece in delta.items():
                 if isinstance(piece, str):
                     texts[index][name].append(piece)
             for call in objects_in(delta.get("tool_calls")):
-                calls[index][_stream_index(call)].append(call)
+                calls[index][_index_of(call)].append(call)
     reply["choices"] = []
     for index in sorted(reasons):
         message: Json = {name: "".join(pieces) for name, pieces in texts[index].items()}
@@ -163,11 +163,11 @@ def _join_message(events: list[Json]) -> Json:
         if kind == "message_start":
             reply = object_field(event, "message")
         elif kind == "content_block_start":
-            blocks[_stream_index(event)] = object_field(event, "content_block")
+            blocks[_index_of(event)] = object_field(event, "content_block")
         elif kind == "content_block_delta":
             for name in ("text", "thinking", "partial_json"):
                 if text_field(delta, name):
-                    pieces[_stream_index(event), name].append(delta[name])
+                    pieces[_index_of(event), name].append(delta[name])
         elif kind == "message_delta":
             counts = {name: count for name, count in object_field(event, "usage").items() if count is not None}
             reply.update(delta, usage={**object_field(reply, "usage"), **counts})
@@ -182,7 +182,7 @@ def _join_responses(events: list[Json]) -> Json:
     items: dict[int, Json] = {}
     pieces: dict[int, list[str]] = defaultdict(list)
     for event in events:
-        kind, index = text_field(event, "type"), _stream_index(event, "output_index")
+        kind, index = text_field(event, "type"), _index_of(event, "output_index")
         reply = object_field(event, "response") or reply
         if kind in ("response.output_item.added", "response.output_item.done"):
             items[index] = object_field(event, "item")

@@ -6,7 +6,7 @@ from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from keelmark.capture.sdk.clients import Exchange
+from keelmark.capture.sdk.clients import ModelExchange
 from keelmark.capture.sdk.context import Owner
 from keelmark.capture.sdk.tools import ToolCall
 from keelmark.capture.sdk.values import encode
@@ -19,7 +19,7 @@ class Observer:
 
     def __init__(self, owner: Owner, framework: str) -> None:
         self._owner, self._framework = owner, framework
-        self._exchanges: dict[Hashable, Exchange] = {}
+        self._exchanges: dict[Hashable, ModelExchange] = {}
         self._tools: dict[Hashable, ToolCall] = {}
 
     def __deepcopy__(self, memo: object) -> Observer:
@@ -42,7 +42,7 @@ class Observer:
     def model_asked(self, key: Hashable, request: dict[str, Any]) -> None:
         self.model_stopped(key)
         if session := self._owner.session_for("a model call"):
-            exchange = Exchange(session, encode(request), {"via": self._framework})
+            exchange = ModelExchange(session, encode(request), {"via": self._framework})
             exchange.meta["via"] = self._framework
             exchange.stay_open()
             _keep(self._exchanges, key, exchange)
