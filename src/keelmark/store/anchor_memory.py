@@ -1,7 +1,4 @@
-"""The largest checkpoint of each origin that was anchored from this machine.
-
-It is kept outside the store, so that replacing the store with a rewrite or an old backup does not replace it.
-"""
+"""Remembers, outside a store, what was anchored from it."""
 
 from __future__ import annotations
 
@@ -29,6 +26,11 @@ def state_name(text: str) -> str:
 
 
 class AnchorMemory:
+    """The largest checkpoint of each origin that was anchored from this machine.
+
+    It is kept outside the store, so that replacing the store with a rewrite or an old backup does not replace it.
+    """
+
     def __init__(self, store: Store) -> None:
         folders = [Path(state_path("stores", state_name(name))) for name in names_of(store)]
         self.folder = next(filter(Path.is_dir, folders), folders[0])

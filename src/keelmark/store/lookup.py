@@ -11,13 +11,12 @@ from keelmark.events.bookkeeping import OWN_SOURCE
 from keelmark.events.event import text_field
 from keelmark.proof.errors import KeelmarkError
 from keelmark.proof.line import format_time
-from keelmark.proof.record import Record
+from keelmark.proof.record import Record, source_of
 from keelmark.store.layout import LIVE_FILE
 from keelmark.store.segments import last_line, written_for
 from keelmark.store.store import Session, Store
 
 _CLOCK_SLACK = 60 * 10**9  # Nanoseconds by which a file system's clock may be behind.
-_OWN = f'"source":"{OWN_SOURCE}"'.encode()
 
 
 def find_session(store: Store, name: str) -> Session:
@@ -86,7 +85,7 @@ def last_active(session: Session) -> str:
         reach = 64
         while record.source == OWN_SOURCE and reach < 16 * (session.size() + 64):  # Masked copies and erasures.
             lines = session.lines(max(0, session.size() - reach))
-            last = deque((line for line in lines if _OWN not in line[:120]), maxlen=1)
+            last = deque((line for line in lines if source_of(line) != OWN_SOURCE), maxlen=1)
             record, reach = Record(last[0], 0) if last else record, reach * 16
         if record.kind != "copy":
             return record.time

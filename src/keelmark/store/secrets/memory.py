@@ -1,8 +1,4 @@
-"""Which secrets a store knows, and which sessions hold them. A value that one session gives away is hidden in all.
-
-There are two steps, and neither is done twice. The rules *learn* values from each record. Then a session is *searched*
-for the store's values, when someone needs to know what it holds.
-"""
+"""Which secrets a store knows, and which sessions hold them. What one session gives away is hidden in all."""
 
 from __future__ import annotations
 
@@ -39,7 +35,11 @@ _in_use: ContextVar[Memory | None] = ContextVar("known_secrets", default=None)
 
 
 class Memory:
-    """The secrets of a whole store. With `to_sign`, neither a mistake in the user's rules nor a damaged file raises."""
+    """The secrets of a whole store, found in two steps, neither of which is done twice.
+
+    The rules *learn* values from each record. Then a session is *searched* for the store's values, when someone needs
+    to know what it holds. With `to_sign`, neither a mistake in the user's rules nor a damaged file raises.
+    """
 
     def __init__(self, store: Store, *, to_sign: bool = False, hurried: bool = False) -> None:
         self.store, self._to_sign, self._hurried = store, to_sign, hurried
@@ -266,9 +266,7 @@ def survey_session(session: Session) -> Survey:
     """Every secret in a session, whichever session gave it away."""
     with known_secrets(session.store) as known:
         notes = known.notes_on(session)
-    survey = Survey(known.masker_for(notes), session.lines).limit(notes.size, notes.holders, are_all=True)
-    survey.present_values = lambda: survey_session(session).masker.values
-    return survey
+    return Survey(known.masker_for(notes), session.lines).limit(notes.size, notes.holders, are_all=True)
 
 
 def masking_stamp(session: Session) -> str:

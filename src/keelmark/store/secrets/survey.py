@@ -66,7 +66,6 @@ class Survey:
         self.starts_midway = False  # A record continues a piece of a file that was not among those read.
         self.bytes_read = 0
         self.is_cut_short = False  # The last reading met damage.
-        self.present_values: Callable[[], dict[bytes, str]] = dict  # Those that the session is known to hold by now.
         self._spans: dict[int, list[Span]] | None = None
         self._lines = lines
         self._withheld_headers: dict[int, Record] = {}
@@ -98,10 +97,13 @@ class Survey:
     def has_masking(self) -> bool:
         return bool(self.masker.values or self.holders)
 
-    def extend(self, lines: list[bytes], held: dict[bytes, str] | None = None) -> bool:
-        """Cover the next records too. False if they could change how earlier ones are masked, or withhold any."""
+    def extend(self, lines: list[bytes], held: dict[bytes, str]) -> bool:
+        """Cover the next records too. False if they could change how earlier ones are masked, or withhold any.
+
+        `held` are the values that the session is known to hold by now, whichever session gave them away.
+        """
         masker = Masker()  # Its own, for others may be masking with this survey's.
-        masker.recall(self.masker.values | (self.present_values() if held is None else held))
+        masker.recall(self.masker.values | held)
         more = Survey(masker, lambda: lines, self.size).learn()
         if more.withheld or more.starts_midway or masker.values.keys() != self.masker.values.keys():
             return False
