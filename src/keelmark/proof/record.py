@@ -179,12 +179,6 @@ def kind_of(line: bytes) -> str:
     return found[1].decode() if found else ""
 
 
-def second_of(line: bytes) -> str:
-    """The time that a line states, without its fraction."""
-    start = line.find(b'"time":"') + len('"time":"')
-    return line[start : start + len("2000-01-01T00:00:00")].decode("latin-1")
-
-
 def first_link(opening: bytes) -> bytes:
     """The hash of the session id that a ledger's first line links to. Empty if `opening` is not of record 0."""
     found = _FIRST_LINK.match(opening)

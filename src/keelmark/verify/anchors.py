@@ -4,15 +4,13 @@ from __future__ import annotations
 
 import math
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import count
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from keelmark.proof.checkpoint import Checkpoint
 from keelmark.proof.errors import TamperedError, UnreadableError, UntrustedError
 from keelmark.proof.head import Head
 from keelmark.proof.note import Key, Note, cosigned_at
-from keelmark.proof.record import second_of
 from keelmark.proof.rfc3161 import Timestamp
 from keelmark.proof.sigstore import RekorEntry
 from keelmark.verify.findings import Anchor, Cap
@@ -73,7 +71,6 @@ class Anchoring:
         self._trust = trust
         self._sealers = {key.public for key in sealer_keys}
         self._proofs: list[_Proof] = []
-        self._times: list[str] = []
         for each in anchored:
             try:
                 self._check_cosignatures(each)
@@ -144,18 +141,6 @@ class Anchoring:
     def _pass_over(self, anchored: Anchored, kind: str, name: str, reason: str) -> None:
         self.listed.append(Anchor(kind, name, anchored.head.size, False, None, reason))
 
-    def watch(self, lines: Callable[[], Iterable[bytes]]) -> Callable[[], Iterable[bytes]]:
-        readings = count()
-        return lambda: self._watch(lines()) if self._proofs and next(readings) == 0 else lines()
-
-    def _watch(self, lines: Iterable[bytes]) -> Iterator[bytes]:
-        for seq, line in enumerate(lines):
-            self.note_time(seq, second_of(line))
-            yield line
-
-    def note_time(self, seq: int, stated: str) -> None:
-        self._times[seq:] = [stated]
-
     def cosigners(self, signer: Key, size: int) -> set[Key]:
         """The trusted witnesses that saw the signer's own log commit to the first `size` records."""
         covering = (each for each in self._proofs if each.anchored.key == signer and each.anchored.head.size >= size)
@@ -175,9 +160,8 @@ class Anchoring:
                 return proof.seconds or math.inf
         return None
 
-    def judge(self, result: Result, times: Sequence[str] = ()) -> None:
+    def judge(self, result: Result, times: Sequence[str]) -> None:
         """Lift a result that has been graded up to D2. `times` has the second that each record states."""
-        times = times or self._times
         sizes = sorted({proof.anchored.head.size for proof in self._proofs})
         proven = {size: moment for size in sizes if (moment := self._proven(size)) is not None}
         result.anchors, result.anchored_records = self.listed, max(proven, default=0)

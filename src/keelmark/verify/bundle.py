@@ -20,7 +20,7 @@ from keelmark.verify.anchors import Anchoring
 from keelmark.verify.archive import Archive
 from keelmark.verify.bundle_anchors import DisclosedLog, open_anchored, sealer_keys
 from keelmark.verify.erasures import Archived, parse_archive_erasures
-from keelmark.verify.examine import Examination, Examine
+from keelmark.verify.examine import Examine
 from keelmark.verify.folder import Folder
 from keelmark.verify.manifest import ERASURES_MEMBER, MANIFEST_MEMBER, RECORDS_MEMBER, STATEMENTS_MEMBER, Manifest
 from keelmark.verify.result import Result
@@ -133,7 +133,8 @@ class Bundle:
             raise BadRecordError(seq, "its withholding is not what the signed manifest states")
 
 
-def verify_bundle(path: str, trust: Trust, min_grade: str | None = None, examine: Examine = Examination) -> Result:
+def verify_bundle(path: str, trust: Trust, min_grade: str | None, examine: Examine) -> Result:
+    """Takes each step of the checklist. `examine` makes the pass over the records, with the caller's readers."""
     check_grade_name(min_grade)
     result = Result()
     with suppress(CheckFailed), ExitStack() as cleanup:

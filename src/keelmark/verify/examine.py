@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable, Iterable
-from typing import Any
 
 from keelmark.events.event import Sighting
 from keelmark.events.source import SessionReader
@@ -24,13 +23,7 @@ class Examination:
     `see` is called with each record once it has been checked and compared, so that a caller need not parse it again.
     """
 
-    archived: Archived | None = None
-
-    def __init__(self, reader: SessionReader | str, see: See | Any = None) -> None:
-        if isinstance(reader, str):
-            from keelmark.events.reader import SessionReader as Own
-
-            reader, see = (see.reader, lambda *seen, to=see: to.see(*seen)) if see else (Own(reader), None)
+    def __init__(self, reader: SessionReader, see: See | None = None) -> None:
         self.chain = Chain(session_hash(reader.session_id))
         self.reader = reader
         self.times: list[str] = []  # The second that each record states, to be compared with its anchors.
@@ -45,7 +38,7 @@ class Examination:
         archived: Archived | None = None,
     ) -> Completeness:
         """Raises TamperedError at the first bad record. The caller decides what may be withheld."""
-        self.stand_ins = StandIns(lines, heads, copies, archived or self.archived)
+        self.stand_ins = StandIns(lines, heads, copies, archived)
         return self.read(self.stand_ins.apply(follow_heads(self.chain, lines(), heads)))
 
     def resume(self, lines: Iterable[bytes]) -> Completeness:
