@@ -3,12 +3,24 @@
 import os
 import time
 from fcntl import LOCK_EX, LOCK_NB, LOCK_UN, flock
+from functools import lru_cache
 from hashlib import sha256
 
 from keelmark.proof.line import format_time
 from keelmark.store.append import Appender, Entry
 from keelmark.store.layout import LIVE_FILE, make_folders, sync_folder
 from keelmark.store.lock import FileLock
+
+
+def time_now() -> str:
+    """The same as `format_time` gives. A busy writer works the date out only once a second."""
+    seconds, rest = divmod(time.time_ns(), 1_000_000_000)
+    return f"{_whole_second(seconds)}.{rest // 1000:06}Z"
+
+
+@lru_cache(maxsize=1)
+def _whole_second(seconds: int) -> str:
+    return format_time(seconds * 1_000_000_000).partition(".")[0]
 
 
 class ResidentAppender(Appender):

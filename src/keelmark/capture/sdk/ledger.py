@@ -23,7 +23,7 @@ from keelmark.proof.line import (
 )
 from keelmark.store.append import DamagedTailError, Entry
 from keelmark.store.layout import note_error
-from keelmark.store.resident import ResidentAppender, Unwritten
+from keelmark.store.resident import ResidentAppender, Unwritten, time_now
 from keelmark.store.spool import mark_loss, spool, write_spooled
 
 
@@ -71,7 +71,7 @@ class SdkLedger:
                 as_text = encode_payload(member.removeprefix(JSON_MEMBER))[0]  # Which readers accept.
                 return self.record(kind, as_text, meta)
         with self._mutex:
-            entry = self._appender.entry(kind, member, meta)
+            entry = self._appender.entry(kind, member, meta, time_now())
             if self._writing:
                 return self._record_meanwhile(entry)
             self._writing = True

@@ -53,8 +53,31 @@ _RUN_CONTEXTS = ("RunContext", "RunContextWrapper", "ToolContext", "ToolRuntime"
 
 def encode(value: object) -> bytes:
     """A lone surrogate becomes the escape that JSON has for it."""
-    text = encode_basestring(value) if type(value) is str else _Walk().encode(value)
-    return text.encode("utf-8", "backslashreplace")
+    return (_scalar(value) or _flat_object(value) or _Walk().encode(value)).encode("utf-8", "backslashreplace")
+
+
+def _scalar(value: Any) -> str:
+    """The JSON of a plain string, number, boolean or None. Empty for anything else."""
+    kind = type(value)
+    if kind is str:
+        return encode_basestring(value)
+    if kind is int and value.bit_length() <= MAX_INTEGER_BITS:
+        return str(value)
+    if kind is float:
+        return repr(value) if math.isfinite(value) else f'"{json.dumps(value)}"'
+    return _CONSTANTS[value] if kind is bool or value is None else ""
+
+
+def _flat_object(value: Any) -> str:
+    """The JSON of a dict of scalars, as most tools' arguments are, which needs no walk. Empty for anything else."""
+    if type(value) is not dict:
+        return ""
+    members = []
+    for name, each in value.copy().items():  # Another thread may be changing it.
+        if type(name) is not str or not (text := _scalar(each)):
+            return ""
+        members.append(f"{encode_basestring(name)}:{text}")
+    return "{" + ",".join(members) + "}"
 
 
 def describe(value: object) -> str:
@@ -80,15 +103,8 @@ class _Walk:
         self._left = MAX_VALUES
 
     def encode(self, value: Any) -> str:
-        kind = type(value)
-        if kind is str:
-            return encode_basestring(value)
-        if kind is int and value.bit_length() <= MAX_INTEGER_BITS:
-            return str(value)
-        if kind is bool or value is None:
-            return _CONSTANTS[value]
-        if kind is float:
-            return repr(value) if math.isfinite(value) else f'"{json.dumps(value)}"'
+        if text := _scalar(value):
+            return text
         if id(value) in self._within:
             return '"<cycle>"'
         if len(self._within) >= MAX_DEPTH:
