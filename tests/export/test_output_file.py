@@ -5,8 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from keelmark.export.output_file import write_whole
-from keelmark.export.zip_writer import write_zip
+from keelmark.export.output_file import write_whole, write_zip
 from keelmark.proof.errors import KeelmarkError
 
 

@@ -1,7 +1,8 @@
-"""Words flows, flags and incidents for the terminal. It works on their JSON, which is what the index keeps."""
+"""Words flows, flags, incidents and verdicts for the terminal. It works on their JSON, which is what the index keeps."""
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterable
 from itertools import groupby, pairwise
 from pathlib import Path
@@ -16,9 +17,11 @@ from keelmark.cli.progress import track
 from keelmark.cli.terminal import line_width, say, shorten
 from keelmark.cli.unread import say_unread
 from keelmark.events.event import Json
+from keelmark.export.subject import Subject
 from keelmark.forensics.flags import load_rules
 from keelmark.forensics.results import Place, Risk, describe, level_of
-from keelmark.session import Location, read
+from keelmark.proof.errors import KeelmarkError
+from keelmark.session import Location, locate, read
 from keelmark.session.evidence import Evidence, open_evidence
 
 COLOURS = {"high": "red", "medium": "yellow"}
@@ -143,3 +146,29 @@ def print_incident(number: int, incident: Json) -> None:
     if any(one["session"] == after["session"] and one["seq"] > after["seq"] for one, after in pairwise(order)):
         say("   Numbers go by arrival, not by time: a transcript's lines arrive when the turn ends.")
     say()
+
+
+def locate_evidence(target: str, output: Path | None) -> Location:
+    if output and output.exists() and os.path.exists(target) and output.samefile(target):
+        raise KeelmarkError(f"{output} is the evidence itself; choose another --output")
+    return locate(target, store_path())
+
+
+def say_verdict(subject: Subject) -> int:
+    """Warns of anything short of `verified`, and of what was left out. Returns the exit status."""
+    result = subject.result
+    if not result:
+        colour = "red" if subject.exit_code else "yellow"
+        say(
+            f"{result.verdict.upper()}: {subject.reading.mask(result.last_failure)}. The output says so.",
+            colour,
+            err=True,
+        )
+    if result.intact and subject.unread:
+        say(f"The risk is unknown. Not read: {unread_text(subject.unread)}. The output says so.", "yellow", err=True)
+    if others := subject.sub_sessions:
+        listed = shorten(" ".join(others), 500)
+        say(f"Its sub-agents are not included. Run this on their sessions too: {listed}", "yellow", err=True)
+    if subject.reading.include_secrets:
+        say("Secrets were NOT masked.", "yellow", err=True)
+    return subject.exit_code

@@ -10,15 +10,14 @@ from pathlib import Path
 from tempfile import TemporaryFile
 from typing import NamedTuple
 
-from keelmark import __version__
 from keelmark.agents.clients import AGENTS
 from keelmark.anchor.services import configured_services
 from keelmark.capture.settle import catch_up, source_of
 from keelmark.capture.transcripts.copier import Copier
 from keelmark.export.anchors import anchor_members
+from keelmark.export.output_file import ZipWriter, write_zip
 from keelmark.export.verifier import generate_verifier
 from keelmark.export.withholding import Withholding
-from keelmark.export.zip_writer import ZipWriter, write_zip
 from keelmark.masking.masker import Masker
 from keelmark.proof.chain import Chain, follow_heads
 from keelmark.proof.checkpoint import TlogProof
@@ -241,7 +240,7 @@ def _add_evidence(
 
 def _readme() -> bytes:
     template = Path(__file__).with_name("bundle_readme.txt").read_text("utf-8")
-    return template.format(version=__version__, verifier_version=VERIFIER_VERSION, limits=LIMITS_NOTICE).encode()
+    return template.format(verifier_version=VERIFIER_VERSION, limits=LIMITS_NOTICE).encode()
 
 
 def _check_sealable(session: Session, request: _SealRequest) -> None:

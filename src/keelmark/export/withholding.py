@@ -16,7 +16,9 @@ MAX_LISTED_BYTES = 16 << 20  # Past this, a verifier finds the copies among the 
 
 
 class Withholding:
-    def __init__(self, cover: Cover, excerpt: Seqs | None) -> None:
+    def __init__(self, cover: Cover, excerpt: Seqs | None, *, checks_erasures: bool = True) -> None:
+        """An archive need not check erasures: it did so as each upload came, and signed its own."""
+        self._checks_erasures = checks_erasures
         self.cover = cover
         self.shown: dict[int, int] = {}  # By withheld original: the copy that stands in for it.
         self._excerpt = excerpt
@@ -47,7 +49,8 @@ class Withholding:
             if reason:
                 self._reasons[seq] = reason
             yield withhold(record.line, reason) if reason else record.line
-        self.check_authority(erased, erasures)
+        if self._checks_erasures:
+            self.check_authority(erased, erasures)
 
     def check_authority(self, withheld: dict[int, str], erasures: list[Record]) -> None:
         """Of the records that came with no body."""

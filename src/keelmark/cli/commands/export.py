@@ -7,9 +7,8 @@ from pathlib import Path
 
 import click
 
-from keelmark.cli.findings import follow_option, warn_of_damage
+from keelmark.cli.findings import follow_option, locate_evidence, say_verdict, warn_of_damage
 from keelmark.cli.options import clear_output, json_option, replace_option, store_option, trust_options
-from keelmark.cli.presenting import locate_evidence, say_verdict
 from keelmark.cli.privacy_options import secrets_option
 from keelmark.cli.session_names import session_argument
 from keelmark.cli.terminal import print_json, say, write

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from functools import partial
+from collections import defaultdict
 from pathlib import Path
 
 import click
@@ -32,9 +32,10 @@ from keelmark.cli.session_names import session_argument
 from keelmark.cli.terminal import print_json, say
 from keelmark.cli.unread import say_unread
 from keelmark.events.event import Json
-from keelmark.export.incident_excerpt import seal_incidents
-from keelmark.forensics.results import SEVERITIES, rank
-from keelmark.session import locate
+from keelmark.export.bundle import seal
+from keelmark.forensics.results import SEVERITIES, Incident, rank
+from keelmark.proof.errors import KeelmarkError
+from keelmark.session import InStore, Location, locate
 from keelmark.verify.result import EXIT_CODES
 from keelmark.verify.wording import count_of
 
@@ -140,8 +141,29 @@ def _of_session(
     summary = f"{calls}. The records {checked}. {risk_sentence(risk, is_known=not unread)}.{hint}"
     _print(incidents, as_json, summary, is_all=not unread)
     if excerpt:
-        for path, records in seal_incidents(location, found, excerpt, partial(clear_output, yes=yes, bundle=True)):
+        for path, records in _seal_cited(location, found, excerpt, yes):
             say(f"Sealed the {records} cited records into {path}.", err=as_json)
         if not incidents:
             say(f"Nothing was cited, so {excerpt} was not written.", err=True)
     return incidents, unread, status
+
+
+def _seal_cited(location: Location, incidents: list[Incident], path: Path, yes: bool) -> list[tuple[Path, int]]:
+    """Returns each file with its number of readable records. Linked sessions get bundles of their own beside `path`."""
+    if not isinstance(location, InStore):
+        raise KeelmarkError(
+            "only the store that recorded a session can sign an excerpt of it; pass on the whole bundle"
+        )
+    cited: dict[str, set[int]] = defaultdict(set)
+    for incident in incidents:
+        for session, seqs in incident.cited().items():
+            cited[session].update(seqs)
+    targets = {
+        session: path.with_stem(f"{path.stem}.linked-{number}") if number else path
+        for number, session in enumerate(sorted(cited, key=lambda each: each != location.id))
+    }
+    for target in targets.values():  # None is written unless all may be.
+        clear_output(target, yes, bundle=True)
+    for session, target in targets.items():
+        seal(location.session.store.session(session), target, only=cited[session])
+    return [(target, len(cited[session])) for session, target in targets.items()]

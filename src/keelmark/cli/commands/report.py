@@ -8,8 +8,8 @@ from pathlib import Path
 import click
 
 from keelmark.cli.commands.verify import min_grade_option
+from keelmark.cli.findings import locate_evidence, say_verdict
 from keelmark.cli.options import clear_output, json_option, replace_option, store_option, trust_options
-from keelmark.cli.presenting import locate_evidence, say_verdict
 from keelmark.cli.privacy_options import secrets_option
 from keelmark.cli.session_names import session_argument
 from keelmark.cli.terminal import print_json, say
