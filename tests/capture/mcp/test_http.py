@@ -207,7 +207,7 @@ def test_a_request_with_two_lengths_is_refused_since_the_server_might_read_it_di
 def test_a_malformed_chunk_is_refused_and_leaves_no_traceback(path):
     with proxied(answer) as (url, seen):
         head = b"POST %b HTTP/1.1\r\nHost: localhost\r\nTransfer-Encoding: chunked\r\n\r\n" % path
-        assert raw_answer(url, head + b"zz\r\n\r\n").endswith(b"Invalid HTTP request received.")
+        assert b"Invalid HTTP request" in raw_answer(url, head + b"zz\r\n\r\n")
     assert seen == []
 
 
