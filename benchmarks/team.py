@@ -3,6 +3,7 @@
 It runs on SQLite and files, and then on PostgreSQL and S3 if `scripts/install-tools postgresql minio` has.
 """
 
+import json
 import os
 import random
 import statistics
@@ -16,12 +17,13 @@ from sqlalchemy import func, insert, select, text
 
 from benchmarks.coding_session import CodingSession
 from benchmarks.harness import KEELMARK, PROJECT, command, timed
-from keelmark.catalogue.search_update import SearchRow
+from keelmark.catalogue.fulltext import EventRow, add_events, with_words
+from keelmark.catalogue.rows import Gist, save_gist
 from keelmark.store.check import StoreCheck
 from keelmark.store.store import Store
 from keelmark.team.archive import tables
-from keelmark.team.archive.archive import Archive
-from keelmark.team.archive.search import add_events, with_words
+from keelmark.team.archive.database import SharedIndex
+from keelmark.team.archive.opening import open_archive
 from keelmark.team.archive.settings import Settings, save_settings
 from keelmark.team.push.client import HttpChannel, UnreachableError
 from keelmark.team.push.run import push_through
@@ -73,7 +75,7 @@ def verify_all(stores):
 
 def open_team(running, data, settings, port=0):
     save_settings(data, **settings)
-    archive = running.enter_context(closing(Archive(Settings.load(data))))
+    archive = running.enter_context(closing(open_archive(Settings.load(data))))
     server = running.enter_context(team_command(data, port=port))
     return Team(archive, server.url), server
 
@@ -162,38 +164,27 @@ def growing(bench, team):
 
 def multiply(archive):
     """Copy the rows of the sessions that were really pushed. Each copy gets five events, of random passages."""
-    chance, names = random.Random(1), ("Machine", "Recorded", "Listed", "Summary", "Event")
+    chance = random.Random(1)
     with archive.database.change() as db:
-        read = {
-            name: [dict(row) for row in db.execute(select(getattr(tables, name).__table__)).mappings()]
-            for name in names
-        }
-        machine = next(each for each in read["Machine"] if not each["is_ledger"])
-        words = " ".join(each["text"] for each in read["Event"]).split()
+        index = SharedIndex(db)
+        [(first, summary)] = index.run("SELECT key, summary FROM summaries LIMIT 1")
+        [session] = [row._asdict() for row in index.run("SELECT * FROM sessions WHERE key = :key", key=first)]
+        [machine] = [row._asdict() for row in index.run("SELECT * FROM machines WHERE id = :id", id=session["machine"])]
+        words = " ".join(passage for (passage,) in index.run("SELECT text FROM events")).split()
         machines = [machine | {"id": f"{n:032x}", "name": f"host-{n}", "owner": f"{n}@x.test"} for n in range(MACHINES)]
         db.connection().execute(insert(tables.Machine), machines)
-        session = next(each for each in read["Recorded"] if each["key"] == read["Listed"][0]["key"])
-        for start in range(0, SESSIONS, 1000):
-            rows, events = {name: [] for name in names[1:-1]}, []
-            for number in range(start, start + 1000):
-                key = {"key": f"{chance.getrandbits(128):032x}"}
-                place, title = (
-                    key | {"machine": f"{number % MACHINES:032x}"},
-                    " ".join(chance.choices(words, k=8)).lower(),
-                )
-                when = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(1.79e9 + number * 60))
-                figures = {"started": when, "active": when, "risk": chance.choice([0] * 20 + [40, 80]), "name": title}
-                rows["Recorded"].append(session | place | {"hash": key["key"]})
-                rows["Listed"].append(read["Listed"][0] | place | figures | {"words": f"{key['key']}\n{title}"})
-                rows["Summary"].append(read["Summary"][0] | key)
-                starts = [chance.randrange(len(words) - 15) for _ in range(5)]
-                passages = [
-                    SearchRow(seq, "message", "", " ".join(words[at : at + 15])) for seq, at in enumerate(starts)
-                ]
-                events += with_words(key["key"], place["machine"], [(each, 0) for each in passages])
-            for name, each in rows.items():
-                db.connection().execute(insert(getattr(tables, name)), each)
-            add_events(db, events)
+        for number in range(SESSIONS):
+            key, machine = f"{chance.getrandbits(128):032x}", machines[number % MACHINES]
+            place = {"key": key, "hash": key, "machine": machine["id"], "owner": machine["owner"]}
+            db.connection().execute(insert(tables.Recorded), session | place)
+            seconds = 1_790_000_000 + number * 60
+            when = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(seconds))
+            figures = {"id": key, "started": when, "active": when, "risk": chance.choice([0] * 20 + [40, 80])}
+            save_gist(index, key, Gist(json.loads(summary) | figures | {"name": " ".join(chance.choices(words, k=8))}))
+            starts = [chance.randrange(len(words) - 15) for _ in range(5)]
+            passages = [" ".join(words[at : at + 15]) for at in starts]
+            rows = [EventRow("sdk", seq, seconds * 10**6, "message", "", each) for seq, each in enumerate(passages)]
+            add_events(index, key, with_words(key, rows, machine["id"]))
     if archive.database.is_postgres:
         with archive.database.engine.connect().execution_options(isolation_level="AUTOCOMMIT") as connection:
             connection.execute(text("VACUUM ANALYZE"))  # As autovacuum would have, while they arrived.

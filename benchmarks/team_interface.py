@@ -9,7 +9,7 @@ from benchmarks.coding_session import CodingSession
 from benchmarks.forensics import calls_of, record
 from benchmarks.interface import CALLS, SESSIONS, commands, fetch
 from benchmarks.team import open_team, wait_for_index
-from keelmark.session.evidence import StoredSession
+from keelmark.session import InStore, read
 from keelmark.store.log import StoreLog
 from keelmark.store.store import Store
 from keelmark.team.archive.alerts import Notice
@@ -41,7 +41,7 @@ def at_size(bench, scale):
     os.chdir(folder)
     os.environ["HOME"] = str(folder)
     coding, store, port = CodingSession(folder, scale).play(CALLS * scale), Store(), free_port()
-    call = next(each for each in StoredSession(coding.record_in(store)).events() if each.kind == "tool.call")
+    call = next(each for each in read(InStore(coding.record_in(store))).events if each.kind == "tool.call")
     for number in range(SESSIONS * scale):
         record(store.path, calls_of(20, 0, number))
     with ExitStack() as running:

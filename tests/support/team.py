@@ -17,8 +17,8 @@ import keelmark as api
 from keelmark.serving import listen
 from keelmark.store.heads import add_head
 from keelmark.store.log import StoreLog
-from keelmark.team.archive.archive import Archive
 from keelmark.team.archive.indexing import Indexer
+from keelmark.team.archive.opening import open_archive
 from keelmark.team.archive.overview import list_alerts, list_machines
 from keelmark.team.archive.settings import Settings, save_settings
 from keelmark.team.archive.tokens import create_token
@@ -122,7 +122,7 @@ def team_thread(data, place=None, **settings):
     """It does no upkeep, so a test decides when sessions are indexed."""
     listener, url = place or listen("127.0.0.1", 0)
     save_settings(data, **settings)
-    with closing(Archive(Settings.load(data))) as archive:
+    with closing(open_archive(Settings.load(data))) as archive:
         team = Team(archive, url)
         team.app = create_team_app(archive, url)
         server = uvicorn.Server(uvicorn.Config(team.app, lifespan="off", log_config=None, log_level="error"))

@@ -7,6 +7,7 @@ from keelmark import verify
 from keelmark.capture.example_agent import record_poisoned_ticket
 from keelmark.store.store import Store
 from keelmark.team.archive.decisions import apply_decision
+from keelmark.team.archive.inspection import replay_decisions
 from keelmark.team.archive.ledger_reading import read_ledger
 from keelmark.team.roles import ROLES
 from support import planted
@@ -99,7 +100,7 @@ def test_replaying_the_ledger_never_brings_a_revoked_token_back(team):
     token = team.token("admin", "gone@example.test")
     with team.archive.database.change() as db:  # By a server that was lost before it stored its ledger.
         apply_decision(db, "revoke", "2027", {"id": token.split("_")[1]})
-    team.archive.replay_decisions()
+    replay_decisions(team.archive)
     assert "was revoked" in team.ask("GET", "/api/about", token).text
 
 

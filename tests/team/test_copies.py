@@ -20,8 +20,9 @@ from keelmark.store.check import StoreCheck
 from keelmark.store.log import StoreLog
 from keelmark.store.repair import plan_repair, repair
 from keelmark.store.store import Store
-from keelmark.team.archive.archive import Archive
 from keelmark.team.archive.inspection import rebuild
+from keelmark.team.archive.intake import store_ledger
+from keelmark.team.archive.opening import open_archive
 from keelmark.team.archive.settings import Settings
 from keelmark.team.push.audit import audit_archive
 from keelmark.team.push.client import HttpChannel
@@ -119,10 +120,10 @@ def test_copies_of_an_image_that_never_pushed_claim_only_their_own_keys(store, h
             team.push(notes(store, "nightly", 1).store)
         before = team.get("machines"), sorted((each["key"], each["owner"]) for each in team.sessions())
         assert {each["owner"] for each in team.sessions(text="nightly")} >= {"a", "b"}
-        team.archive.ledger.flush()
+        store_ledger(team.archive)
     for path in data.glob("catalogue.sqlite*"):
         path.unlink()
-    with closing(Archive(Settings.load(data), rebuilding=True)) as archive:
+    with closing(open_archive(Settings.load(data), rebuilding=True)) as archive:
         assert rebuild(archive, "a test").problems == []
     with team_thread(data) as team:
         assert (team.get("machines"), sorted((each["key"], each["owner"]) for each in team.sessions())) == before

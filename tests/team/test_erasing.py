@@ -14,9 +14,9 @@ from keelmark.store.erasure.erase import erase
 from keelmark.store.erasure.plan import Request
 from keelmark.store.store import Store
 from keelmark.team.archive import erasure
-from keelmark.team.archive.archive import Archive
-from keelmark.team.archive.inspection import check_storage, rebuild
+from keelmark.team.archive.inspection import check_storage, rebuild, replay_decisions
 from keelmark.team.archive.objects import UnavailableError
+from keelmark.team.archive.opening import open_archive
 from keelmark.team.archive.reading import ArchivedSession
 from keelmark.team.archive.statements import read_statements
 from keelmark.team.archive.tables import ClockReading, Erased
@@ -77,7 +77,7 @@ def test_statements_come_back_with_a_rebuilt_catalogue(team, session, tmp_path):
     (fresh := tmp_path / "fresh").mkdir()
     for name in ("objects", "archive.key"):
         (fresh / name).symlink_to(team.data / name)
-    with closing(Archive(replace(team.archive.settings, data=fresh), rebuilding=True)) as rebuilt:
+    with closing(open_archive(replace(team.archive.settings, data=fresh), rebuilding=True)) as rebuilt:
         assert rebuild(rebuilt, "a test").problems == []
         assert (
             read_statements(ArchivedSession(rebuilt, key)) == read_statements(ArchivedSession(team.archive, key)) != {}
@@ -168,7 +168,7 @@ def test_holds_stack_beside_one_from_before_they_had_ids(team, session):
     assert [each["reason"] for each in new["holds"]] == ["old", "new"]
     assert "2 holds" in team.post("hold", 400, session=key, release=True)["error"]
     assert len(keelmark_json("team", "hold", "--release", "--id", new["holds"][0]["id"], "--data", team.data)) == 1
-    team.archive.replay_decisions()
+    replay_decisions(team.archive)
     assert "under a hold" in team.post("erase", 409, session=key)["error"]
     assert team.post("hold", id=new["id"], release=True)["holds"] == []
 

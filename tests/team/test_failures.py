@@ -10,8 +10,8 @@ import pytest
 from keelmark import outbound
 from keelmark.store.place import PLACE_FILE
 from keelmark.store.store import Store
-from keelmark.team.archive.archive import Archive
 from keelmark.team.archive.inspection import check_storage
+from keelmark.team.archive.opening import open_archive
 from keelmark.team.archive.settings import Settings, save_settings
 from keelmark.team.push import parts, pusher
 from keelmark.team.push.client import HttpChannel, UnreachableError
@@ -25,7 +25,7 @@ from support.team import Team, notes, team_command
 def cluster(services, tmp_path):
     """Two server processes that share nothing on disk but the key."""
     save_settings(tmp_path / "one", **services)
-    with closing(Archive(Settings.load(tmp_path / "one"))) as archive, ExitStack() as running:
+    with closing(open_archive(Settings.load(tmp_path / "one"))) as archive, ExitStack() as running:
         shutil.copytree(tmp_path / "one", tmp_path / "two")
         with ThreadPoolExecutor() as pool:
             servers = list(pool.map(lambda name: running.enter_context(team_command(tmp_path / name)), ["one", "two"]))

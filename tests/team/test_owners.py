@@ -7,8 +7,8 @@ import pytest
 
 from keelmark.store.repair import plan_repair, repair
 from keelmark.store.store import Store
-from keelmark.team.archive.archive import Archive
 from keelmark.team.archive.inspection import rebuild
+from keelmark.team.archive.opening import open_archive
 from keelmark.team.archive.settings import Settings
 from support.cli import keelmark, keelmark_json
 from support.planted import Agent
@@ -85,7 +85,7 @@ def test_an_admins_correction_takes_only_what_it_names_and_outlasts_a_rebuild(st
         assert [each["owner"] for each in team.get("ledger") if each["kind"] == "owner"] == [SAM, AL]
     for path in data.glob("catalogue.sqlite*"):
         path.unlink()
-    with closing(Archive(Settings.load(data), rebuilding=True)) as archive:
+    with closing(open_archive(Settings.load(data), rebuilding=True)) as archive:
         rebuild(archive, "a test")
     with team_thread(data) as team:
         assert [readable_by(team, each) for each in (JO, SAM, AL)] == [set(), {old, later}, {new}]

@@ -16,10 +16,10 @@ from keelmark.store.erasure.plan import Request
 from keelmark.store.log import rotate_key
 from keelmark.store.repair import plan_repair, repair
 from keelmark.team.archive import erasure, indexing
-from keelmark.team.archive.archive import Archive
 from keelmark.team.archive.holds import load_policy, place_hold
 from keelmark.team.archive.inspection import check_storage, rebuild
 from keelmark.team.archive.objects import UnavailableError, object_name
+from keelmark.team.archive.opening import open_archive
 from keelmark.team.archive.settings import Settings
 from support.planted import Agent, bundle_bytes, token
 from support.team import notes, team_thread
@@ -179,7 +179,7 @@ def test_object_lock_forbids_deleting_and_erasing_and_tampering_with_names_is_re
         assert team.alerts() == ["storage"] * 3 and team.verified(session).withheld == {}
 
         fresh = replace(team.archive.settings, database="")
-        with closing(Archive(fresh, rebuilding=True)) as rebuilt:
+        with closing(open_archive(fresh, rebuilding=True)) as rebuilt:
             assert len(rebuild(rebuilt, "a test").problems) == 3
             assert len(erasure.all_sessions(rebuilt)) == 2
 
@@ -220,9 +220,9 @@ def test_a_hold_is_a_legal_hold_on_every_object_of_the_session_and_on_no_other(s
 def test_a_bucket_without_object_lock_or_without_a_period_is_refused(s3, tmp_path):
     settings = Settings(tmp_path / "archive", bucket=s3.new_bucket(locked=False), s3_endpoint=s3.url)
     with pytest.raises(KeelmarkError, match="say how long nobody may delete"):
-        Archive(settings)
+        open_archive(settings)
     with pytest.raises(KeelmarkError, match="has no Object Lock"):
-        Archive(replace(settings, lock="1d"))
+        open_archive(replace(settings, lock="1d"))
 
 
 def test_a_file_that_was_changed_or_removed_is_reported_and_never_shown_as_verified(team, store):
@@ -257,11 +257,11 @@ def test_the_catalogue_is_rebuilt_from_the_bucket_and_the_key_alone(services, em
 
     fresh, settings = tmp_path / "fresh", services | {"database": empty_database()}
     with pytest.raises(KeelmarkError, match="its key is not at"):
-        Archive(Settings(fresh, **settings))
+        open_archive(Settings(fresh, **settings))
     shutil.copy(team.data / "archive.key", fresh)
     with pytest.raises(KeelmarkError, match=r"the database is empty.*team rebuild"):
-        Archive(Settings(fresh, **settings))
-    with closing(Archive(Settings(fresh, **settings), rebuilding=True)) as archive:
+        open_archive(Settings(fresh, **settings))
+    with closing(open_archive(Settings(fresh, **settings), rebuilding=True)) as archive:
         assert rebuild(archive, "a test").problems == []
     with team_thread(fresh, **settings) as team:
         team.token = tokens
@@ -273,7 +273,7 @@ def test_a_folder_that_moves_to_postgresql_and_s3_keeps_its_tokens_but_neither_m
     team.push(notes(store, "s", 1).store)
     settings = team.archive.settings
     with pytest.raises(KeelmarkError, match="the storage has none; name the right --bucket"):
-        Archive(replace(settings, **services | {"database": ""}))
+        open_archive(replace(settings, **services | {"database": ""}))
     with team_thread(team.data, **services) as moved:
         assert moved.push(store, team.token("writer")).records == 1
 

@@ -26,7 +26,9 @@ def describe_event(event: Event, *, full: bool = False) -> tuple[str, str]:
     """A short label, and the event's content as text."""
     data, kind = event.data, event.kind
     if kind == "message":
-        return (text_field(data, "role") or "message") + "?" * is_doubted_prompt(event), text_field(data, "text")
+        return (text_field(data, "role") or "message") + ("?" if is_doubted_prompt(event) else ""), text_field(
+            data, "text"
+        )
     if kind == "llm.response" and data.get("error"):
         return "failed", " ".join(filter(None, (as_text(data["error"]), text_field(data, "text"))))
     if kind == "llm.response":

@@ -63,7 +63,8 @@ class Exposures:
                 signed = last.head.size if (last := log.last_head(session.hash)) else 0
                 with session.masking_lock():
                     chosen = cover_session(session).chosen if signed else {}
-                late += [session] * any(original < signed <= copy for original, copy in chosen.items())
+                if any(original < signed <= copy for original, copy in chosen.items()):
+                    late.append(session)
             except (KeelmarkError, OSError):  # Pushing that session says what is wrong with it.
                 del self._state["covered"][session.folder.name]
         for refused in add_heads(self._store, late):
@@ -118,7 +119,7 @@ def warnings_of(exposures: list[Exposure]) -> list[str]:
         lines.append(
             f"Rotate each such secret; `keelmark show {session} --full` shows it as asterisks. A push has the archive "
             f"hide it, but it stays there until an admin runs `keelmark team erase {session} --only {records}`"
-            f"{', and likewise for the others' * (len(exposures) > 1)}. Then run `keelmark push --rotated`."
+            f"{', and likewise for the others' if len(exposures) > 1 else ''}. Then run `keelmark push --rotated`."
         )
     return lines
 

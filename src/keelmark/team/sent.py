@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from keelmark.masking.overwrite import overwrite
 from keelmark.proof.errors import KeelmarkError
-from keelmark.proof.record import Record
+from keelmark.proof.record import Record, is_copy
 from keelmark.store.log import StoreLog
 from keelmark.store.secrets.copies import FOR_SECRETS
 from keelmark.store.secrets.survey import Survey, stored_payload
@@ -75,7 +75,7 @@ def _as_sent(lines: Iterable[bytes], sizes: dict[int, int]) -> dict[int, Record]
     """For each original in `sizes`: the last copy that was made for secrets by then, or else itself."""
     sent = {}
     for seq, line in enumerate(lines):
-        if seq in sizes or b'"copy_of"' in line[:160]:
+        if seq in sizes or is_copy(line):
             with suppress(KeelmarkError):
                 record = Record(line, seq)
                 if record.copy_of is None:

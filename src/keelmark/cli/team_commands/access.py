@@ -8,9 +8,15 @@ from typing import Any
 import click
 
 from keelmark.cli.options import yes_option
-from keelmark.cli.team_commands.opening import open_archive, operator, print_items, storage_options, team_options
+from keelmark.cli.team_commands.opening import operator, print_items, storage_options, using_archive
+from keelmark.cli.team_commands.without_archive import team_options
 from keelmark.cli.terminal import confirm, print_json, say
 from keelmark.proof.errors import explain
+from keelmark.team.archive.intake import store_ledger
+from keelmark.team.archive.ledger_reading import details, read_ledger
+from keelmark.team.archive.objects import UnavailableError
+from keelmark.team.archive.overview import dismiss_alert, list_alerts, list_machines, list_tokens
+from keelmark.team.archive.tokens import bind_machine, create_token, reassign, revoke_token
 from keelmark.team.roles import ROLES
 from keelmark.verify.wording import count_of
 
@@ -31,9 +37,7 @@ def token(data: Path, role: str, owner: str, label: str, as_json: bool, **given:
     Example:
       export KEELMARK_TOKEN=$(keelmark team token --data ./archive --role writer --owner jo@example.com)
     """
-    with open_archive(data, create=True, **given) as archive:
-        from keelmark.team.archive.tokens import create_token
-
+    with using_archive(data, create=True, **given) as archive:
         made = create_token(archive, operator(), role, owner, label)
     if as_json:
         print_json({"token": made, "id": made.split("_")[1], "role": role, "owner": owner})
@@ -50,9 +54,7 @@ def tokens(data: Path, as_json: bool) -> None:
     Example:
       keelmark team tokens --data ./archive
     """
-    with open_archive(data) as archive:
-        from keelmark.team.archive.overview import list_tokens
-
+    with using_archive(data) as archive:
         columns = ("id", "role", "owner", "created", "revoked", "label")
         print_items(list_tokens(archive), columns, "There are no tokens.", as_json)
 
@@ -67,9 +69,7 @@ def revoke(name: str, data: Path, as_json: bool) -> None:
     Example:
       keelmark team revoke ID --data ./archive
     """
-    with open_archive(data) as archive:
-        from keelmark.team.archive.tokens import revoke_token
-
+    with using_archive(data) as archive:
         revoked = revoke_token(archive, operator(), name)
     if as_json:
         print_json({"revoked": revoked.id})
@@ -86,9 +86,7 @@ def machines(data: Path, quiet: bool, as_json: bool) -> None:
     Example:
       keelmark team machines --quiet --data ./archive
     """
-    with open_archive(data) as archive:
-        from keelmark.team.archive.overview import list_machines
-
+    with using_archive(data) as archive:
         found = [each for each in list_machines(archive) if each["state"] == "quiet" or not quiet]
     columns: tuple[str, ...] = ("id", "name", "state", "last_push", "sessions", "alerts", "token", "owner")
     columns += ("follows",) * any(each["follows"] for each in found)
@@ -106,9 +104,7 @@ def bind(machine: str, token_name: str, data: Path, as_json: bool) -> None:
     Example:
       keelmark team bind MACHINE --token ID --data ./archive
     """
-    with open_archive(data) as archive:
-        from keelmark.team.archive.tokens import bind_machine
-
+    with using_archive(data) as archive:
         bound = bind_machine(archive, operator(), machine, token_name)
     if as_json:
         print_json({"bound": bound.id})
@@ -131,9 +127,7 @@ def owner(email: str, yes: bool, data: Path, as_json: bool, **chosen: Any) -> No
     Example:
       keelmark team owner jo@example.com --machine MACHINE --from jo@exmaple.com --data ./archive
     """
-    with open_archive(data) as archive:
-        from keelmark.team.archive.reassigning import reassign
-
+    with using_archive(data) as archive:
         moved = reassign(archive, operator(), email, dry_run=True, **chosen)
         for name, count in moved["from"].items():
             say(f"From {name or 'nobody'} to {moved['owner'] or 'nobody'}: {count_of(count, 'session')}.", err=as_json)
@@ -156,9 +150,7 @@ def alerts(data: Path, dismiss: tuple[str, ...], everything: bool, as_json: bool
     Example:
       keelmark team alerts --data ./archive
     """
-    with open_archive(data) as archive:
-        from keelmark.team.archive.overview import dismiss_alert, list_alerts
-
+    with using_archive(data) as archive:
         for each in dismiss:
             dismiss_alert(archive, operator(), each)
         found = [each for each in list_alerts(archive) if everything or not each["dismissed"]]
@@ -177,12 +169,9 @@ def ledger(data: Path, since: str, as_json: bool) -> None:
     Example:
       keelmark team ledger --since 2027-01 --data ./archive
     """
-    with open_archive(data) as archive:
-        from keelmark.team.archive.ledger_reading import details, read_ledger
-        from keelmark.team.archive.objects import UnavailableError
-
+    with using_archive(data) as archive:
         try:
-            archive.ledger.flush()
+            store_ledger(archive)
         except (OSError, UnavailableError) as error:  # Such as on a read-only or full disk.
             archive.ledger.has_news = False
             say(f"Warning: the newest entries may be missing: {explain(error)}", "yellow", err=True)

@@ -1,4 +1,4 @@
-"""What the subcommands of `keelmark team` share."""
+"""What the subcommands of `keelmark team` that open an archive share."""
 
 from __future__ import annotations
 
@@ -7,35 +7,18 @@ import os
 import socket
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
-from importlib.util import find_spec
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
-from keelmark.cli.options import Function, json_option, store_option
+from keelmark.cli.options import Function
+from keelmark.cli.team_commands.without_archive import load_settings
 from keelmark.cli.terminal import print_json, print_table, say
-from keelmark.proof.errors import KeelmarkError
-
-if TYPE_CHECKING:
-    from keelmark.team.archive.archive import Archive
-    from keelmark.team.archive.settings import Settings
-
-_EXTRA = ("alembic", "authlib", "boto3", "joserfc", "psycopg", "sqlalchemy")
-
-_data_option = click.option(
-    "--data",
-    required=True,
-    metavar="DIR",
-    envvar="KEELMARK_TEAM_DATA",
-    type=click.Path(file_okay=False, path_type=Path),
-    help="Holds the archive's key and settings and, by default, everything else.",
-)
-
-
-def team_options(function: Function) -> Function:
-    """Passes `data` and `as_json`."""
-    return _data_option(json_option(store_option(function)))
+from keelmark.team.archive.archive import Archive
+from keelmark.team.archive.intake import store_ledger
+from keelmark.team.archive.opening import open_archive
+from keelmark.team.archive.settings import save_settings
 
 
 def storage_options(function: Function) -> Function:
@@ -50,31 +33,17 @@ def storage_options(function: Function) -> Function:
     return function
 
 
-def load_settings(data: Path, *, create: bool = False, **given: Any) -> Settings:
-    from keelmark.team.archive.settings import Settings
-
-    settings = Settings.load(data, **given)
-    if not (create or settings.key_path.exists()):
-        raise KeelmarkError(f"there is no archive at {data}; `keelmark team serve --data {data}` starts one")
-    return settings
-
-
 @contextmanager
-def open_archive(data: Path, *, create: bool = False, rebuilding: bool = False, **given: Any) -> Iterator[Archive]:
+def using_archive(data: Path, *, create: bool = False, rebuilding: bool = False, **given: Any) -> Iterator[Archive]:
     """Whatever the command adds to the archive's ledger is put in storage before it ends, even if it then fails."""
-    if not all(map(find_spec, _EXTRA)):
-        raise KeelmarkError("running an archive needs the `team` extra: pip install 'keelmark[team]'")
     settings = load_settings(data, create=create, **given)
-    from keelmark.team.archive.archive import Archive
-    from keelmark.team.archive.settings import save_settings
-
-    with closing(Archive(settings, rebuilding=rebuilding)) as archive:
+    with closing(open_archive(settings, rebuilding=rebuilding)) as archive:
         try:
             yield archive
             save_settings(data, **given)
         finally:
             if archive.ledger.has_news:
-                archive.ledger.flush()
+                store_ledger(archive)
 
 
 def operator() -> str:

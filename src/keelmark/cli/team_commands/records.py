@@ -3,31 +3,37 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
+from keelmark.catalogue.listing import Filter, risk_text
+from keelmark.catalogue.phrases import unread_text
+from keelmark.cli import erasing
+from keelmark.cli.erasing import confirm_and_erase
 from keelmark.cli.options import clear_output, replace_option, yes_option
 from keelmark.cli.privacy_options import asks_for_change, hold_options, only_option, retention_options, substring_option
-from keelmark.cli.team_commands.opening import open_archive, operator, print_items, team_options
+from keelmark.cli.team_commands.opening import operator, print_items, using_archive
+from keelmark.cli.team_commands.without_archive import team_options
 from keelmark.cli.terminal import print_json, read_values, say
 from keelmark.proof.seqs import Seqs
-
-if TYPE_CHECKING:
-    from keelmark.team.archive.archive import Archive
+from keelmark.store.erasure.plan import Request
+from keelmark.team.archive import erasure
+from keelmark.team.archive.archive import Archive
+from keelmark.team.archive.erasure import BEYOND_REACH, Retention
+from keelmark.team.archive.holds import load_policy, place_hold, release_hold
+from keelmark.team.archive.listing import find_session, list_sessions
+from keelmark.team.archive.owners import Scope
+from keelmark.team.archive.reading import ArchivedSession
+from keelmark.team.archive.sealing import seal_archived
 
 
 def _key_of(archive: Archive, name: str) -> str:
-    from keelmark.team.archive.listing import find_session
-
     with archive.database.open() as db:
         return find_session(db, None, name).key
 
 
 def _as_row(session: dict[str, Any]) -> dict[str, Any]:
-    from keelmark.catalogue.listing import risk_text
-    from keelmark.catalogue.phrases import unread_text
-
     unread = unread_text(session.get("unread", []))
     return session | {
         "machine": ", ".join(session["labels"]),
@@ -47,11 +53,7 @@ def list_(text: str | None, data: Path, limit: int, as_json: bool) -> None:
     Example:
       keelmark team list -n 20 --data ./archive
     """
-    with open_archive(data) as archive:
-        from keelmark.catalogue.listing import Filter
-        from keelmark.team.archive.listing import list_sessions
-        from keelmark.team.archive.owners import Scope
-
+    with using_archive(data) as archive:
         archive.record(operator(), "list", what="sessions")
         with archive.database.open() as db:
             found = list_sessions(db, Scope(), Filter(text=text), "active", True, 0, limit).sessions
@@ -75,10 +77,7 @@ def export(
     Example:
       keelmark team export SESSION -o evidence.zip --data ./archive
     """
-    with open_archive(data) as archive:
-        from keelmark.team.archive.reading import ArchivedSession
-        from keelmark.team.archive.sealing import seal_archived
-
+    with using_archive(data) as archive:
         session = ArchivedSession(archive, _key_of(archive, name))
         path = output or Path(f"{session.key}.keelmark.zip")
         clear_output(path, yes, bundle=True, archived=session)
@@ -120,11 +119,7 @@ def erase(
         raise click.UsageError("Name one session, or give --value alone to erase it from every session.")
     if substring and not values:
         raise click.UsageError("--substring goes with --value.")
-    with open_archive(data) as archive:
-        from keelmark.cli.erasing import confirm_and_erase
-        from keelmark.store.erasure.plan import Request
-        from keelmark.team.archive import erasure
-
+    with using_archive(data) as archive:
         request = Request(only, read_values(values), substring)
         return confirm_and_erase(
             erasure.preview(archive, operator(), None if name is None else _key_of(archive, name), request),
@@ -153,9 +148,7 @@ def hold(
       keelmark team hold SESSION --reason "case 2027-14" --data ./archive
     """
     is_change = asks_for_change(name, everything, reason, release, hold_id)
-    with open_archive(data) as archive:
-        from keelmark.team.archive.holds import load_policy, place_hold, release_hold
-
+    with using_archive(data) as archive:
         key = None if name is None else _key_of(archive, name)
         if release:
             say(f"Released the hold {release_hold(archive, operator(), key, reason, hold_id)['id']}.", err=as_json)
@@ -182,10 +175,7 @@ def retain(
     Example:
       keelmark team retain --min 180d --max 2y --data ./archive
     """
-    with open_archive(data) as archive:
-        from keelmark.cli import erasing
-        from keelmark.team.archive.erasure import BEYOND_REACH, Retention
-
+    with using_archive(data) as archive:
         return erasing.retain(
             Retention(archive, operator()),
             (minimum, maximum),

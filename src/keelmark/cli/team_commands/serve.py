@@ -1,4 +1,4 @@
-"""`keelmark team serve`, `key` and `hooks`."""
+"""`keelmark team serve`."""
 
 from __future__ import annotations
 
@@ -9,10 +9,13 @@ from typing import Any
 
 import click
 
-from keelmark.cli.options import json_option, store_option
-from keelmark.cli.team_commands.opening import load_settings, open_archive, storage_options, team_options
+from keelmark.cli.team_commands.opening import storage_options, using_archive
+from keelmark.cli.team_commands.without_archive import team_options
 from keelmark.cli.terminal import print_json, say
 from keelmark.proof.errors import KeelmarkError
+from keelmark.serving import listen
+from keelmark.team.archive.settings import save_settings
+from keelmark.team.server.app import create_team_app, serve
 
 
 @click.command("serve")
@@ -48,11 +51,7 @@ def serve_(
         raise click.UsageError("--group takes a group and a role, as in --group security=auditor.")
     given["roles"] = dict(group.rpartition("=")[::2] for group in groups)
     _check_certificate(tls_cert, tls_key)
-    with open_archive(data, create=True, **given) as archive:
-        from keelmark.serving import listen
-        from keelmark.team.archive.settings import save_settings
-        from keelmark.team.server.app import create_team_app, serve
-
+    with using_archive(data, create=True, **given) as archive:
         archive.objects.check()
         listener, url = listen(host, port)
         url = url.replace("http:", "https:") if tls_cert else url
@@ -76,40 +75,4 @@ def _check_certificate(certificate: str | None, private_key: str | None) -> None
         raise KeelmarkError("--tls-cert and --tls-key must be a PEM certificate and its unencrypted key") from None
 
 
-@click.command(short_help="Print the key that the archive cosigns with.")
-@team_options
-def key(data: Path, as_json: bool) -> None:
-    """Print the key that the archive cosigns with, to hand to those who will trust it.
-
-    \b
-    Example:
-      keelmark team key --data ./archive
-    """
-    from keelmark.witness.key import WitnessKey
-
-    vkey = str(WitnessKey.load(load_settings(data).key_path).key)
-    if as_json:
-        print_json({"key": vkey})
-    else:
-        say(vkey)
-
-
-@click.command()
-@click.option("--agent", required=True, type=click.Choice(["claude-code", "codex"]))
-@json_option
-@store_option
-def hooks(agent: str, as_json: bool) -> None:
-    """Print hooks for an agent's managed settings. They record into the default store of whoever runs the agent.
-
-    They name this installation of keelmark, so run it from where keelmark will be on each machine.
-
-    \b
-    Example:
-      keelmark team hooks --agent claude-code > /etc/claude-code/managed-settings.d/keelmark.json
-    """
-    from keelmark.team.managed_hooks import managed_hooks
-
-    print_json(managed_hooks(agent))
-
-
-COMMANDS = [serve_, key, hooks]
+COMMANDS = [serve_]

@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
-from keelmark.cli.team_commands.opening import open_archive, operator, storage_options, team_options
+from keelmark.cli.team_commands.opening import operator, storage_options, using_archive
+from keelmark.cli.team_commands.without_archive import team_options
 from keelmark.cli.terminal import print_json, say
-
-if TYPE_CHECKING:
-    from keelmark.team.archive.inspection import Inspection
+from keelmark.team.archive import inspection
+from keelmark.team.archive.inspection import Inspection, check_storage
 
 
 @click.command(short_help="Compare the storage with the catalogue.")
@@ -24,9 +24,7 @@ def check(data: Path, quick: bool, as_json: bool) -> int:
     Example:
       keelmark team check --data ./archive
     """
-    with open_archive(data) as archive:
-        from keelmark.team.archive.inspection import check_storage
-
+    with using_archive(data) as archive:
         return _report(check_storage(archive, deep=not quick), as_json)
 
 
@@ -43,9 +41,7 @@ def rebuild(data: Path, as_json: bool, **given: Any) -> int:
     Example:
       keelmark team rebuild --data ./archive --database postgresql://keelmark@db/fresh
     """
-    with open_archive(data, rebuilding=True, **given) as archive:
-        from keelmark.team.archive import inspection
-
+    with using_archive(data, rebuilding=True, **given) as archive:
         return _report(inspection.rebuild(archive, operator()), as_json)
 
 

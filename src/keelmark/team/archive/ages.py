@@ -5,7 +5,7 @@ from __future__ import annotations
 from bisect import bisect_left, bisect_right
 from datetime import datetime
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from sqlalchemy import func, or_, select
 
@@ -13,10 +13,8 @@ from keelmark.proof.line import format_time
 from keelmark.store.clock import Reading, ages_of, doubt_about, read_clock
 from keelmark.store.erasure.policy import time_ago
 from keelmark.store.store import now
+from keelmark.team.archive.archive import Archive
 from keelmark.team.archive.tables import ClockReading, StoredPart
-
-if TYPE_CHECKING:
-    from keelmark.team.archive.archive import Archive
 
 READING_SERVES = 3600  # Seconds for which uploads are timed from one reading, while the clock runs evenly.
 _SLACK = 600  # From the reading to the receipt, which an upload gets once it has been checked.

@@ -14,8 +14,9 @@ from keelmark.catalogue.tables import storable
 from keelmark.proof.errors import KeelmarkError
 from keelmark.store.layout import make_folders
 from keelmark.team.archive.alerts import Notice
+from keelmark.team.archive.bucket import Bucket
 from keelmark.team.archive.database import Database
-from keelmark.team.archive.decisions import ITSELF, NOT_REPLAYED, apply_decision
+from keelmark.team.archive.decisions import ITSELF, apply_decision
 from keelmark.team.archive.ledger import Ledger
 from keelmark.team.archive.objects import Files, Objects
 from keelmark.team.archive.settings import Settings
@@ -24,7 +25,7 @@ from keelmark.witness.key import WitnessKey
 
 
 class Archive:
-    """Safe to share between threads."""
+    """`opening.open_archive` makes one and brings it up to date. It is safe to share between threads."""
 
     def __init__(self, settings: Settings, *, rebuilding: bool = False) -> None:
         """The first opening creates the key and the tables."""
@@ -35,18 +36,12 @@ class Archive:
             self.objects.check()
         self.database = Database(settings.data, settings.database)
         self.database.migrate()
-        is_new = not self.setting("key")
+        self.is_new = not self.setting("key")
         self.key = self._open_key(settings.key_path, rebuilding)
-        self.ledger = Ledger(self, settings.data)
+        self.ledger = Ledger(settings.data)
         with self.database.open() as db:
             if db.scalar(select(StoredObject.size).limit(1)) and self._is_storage_empty():
                 raise KeelmarkError("the database lists uploads, and the storage has none; name the right --bucket")
-        if is_new and not rebuilding and self.ledger.store.exists():
-            self.replay_decisions()  # The folder has moved to other storage, and keeps its tokens.
-        if self.setting("owners_unchecked"):
-            from keelmark.team.archive.reassigning import restore_owners  # Slow to import, and needed once.
-
-            restore_owners(self)
 
     def _is_storage_empty(self) -> bool:
         return next(self.objects.everything(), None) is None
@@ -76,7 +71,7 @@ class Archive:
             WitnessKey().save(path)
         vkey = str(WitnessKey.load(path).key)
         with self.database.change() as db:
-            db.add_all([Setting(name="key", value=vkey), Setting(name="rebuilding", value="yes" * rebuilding)])
+            db.add_all([Setting(name="key", value=vkey), Setting(name="rebuilding", value="yes" if rebuilding else "")])
         return vkey
 
     def setting(self, name: str) -> str:
@@ -90,17 +85,6 @@ class Archive:
         when = self.ledger.append(kind, entry)
         with self.database.change() as db:
             apply_decision(db, kind, when, entry)
-
-    def replay_decisions(self) -> None:
-        from keelmark.team.archive.ledger_reading import read_ledger  # Slow to import.
-
-        with self.database.exclusive():
-            self.ledger.flush()
-            entries = [each for each in read_ledger(self) if each["kind"] not in NOT_REPLAYED]
-            with self.database.change() as db:
-                # Servers' clocks differ, and a revocation must never come before its token.
-                for entry in sorted(entries, key=lambda each: each["kind"] != "token"):
-                    apply_decision(db, entry["kind"], entry["time"], entry)
 
     def alert(self, notice: Notice, *, again: bool = True) -> None:
         """With `again`, one that was dismissed comes back."""
@@ -121,6 +105,4 @@ def _open_objects(settings: Settings) -> Objects:
         if settings.lock:
             raise KeelmarkError("only a bucket can be locked; name one with --bucket, or see `keelmark team retain`")
         return Files(settings.data / "objects")
-    from keelmark.team.archive.bucket import Bucket  # Slow to import.
-
     return Bucket(settings)

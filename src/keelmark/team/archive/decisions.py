@@ -4,16 +4,17 @@ from __future__ import annotations
 
 import json
 import time
+from collections.abc import Sequence
 
-from sqlalchemy import delete, select, update
+from sqlalchemy import delete, or_, select, update
 
 from keelmark.catalogue.fulltext import forget_events
 from keelmark.catalogue.rows import Gist, forget_findings, save_gist, waiting_summary
+from keelmark.catalogue.tables import in_batches
 from keelmark.events.event import Json
 from keelmark.proof.seqs import Seqs
 from keelmark.store.store import now
 from keelmark.team.archive.database import SharedIndex, Transaction
-from keelmark.team.archive.owners import set_owner
 from keelmark.team.archive.tables import (
     Alert,
     Erased,
@@ -104,3 +105,18 @@ def _erase(db: Transaction, key: str, reason: str, records: Seqs, after: int | N
     db.execute(again.where(Recorded.machine == session.machine, Recorded.claimed_until > 0))
     db.execute(again.where(Recorded.key.in_(quoting)))
     forget_findings(index, db.scalars(quoting).all())
+
+
+def set_owner(db: Transaction, machine: str, hashes: Sequence[str], owner: str) -> None:
+    """Of every version of these sessions."""
+    moved: list[str] = []
+    for some in in_batches(hashes):
+        others = update(Recorded).where(Recorded.machine == machine, Recorded.hash.in_(some), Recorded.owner != owner)
+        moved += db.scalars(others.values(owner=owner).returning(Recorded.key))
+    # Values are traced only between the sessions of one owner, and a finding quotes both.
+    for keys in in_batches(moved):
+        tracing = select(Reliance.session).where(or_(Reliance.session.in_(keys), Reliance.other.in_(keys)))
+        forget_findings(SharedIndex(db), db.scalars(tracing.distinct()).all())
+    if moved:
+        indexed = Recorded.machine == machine, or_(Recorded.indexed > 0, Recorded.due > 0)
+        db.execute(update(Recorded).where(*indexed).values(due=time.time(), rest_until=0, claimed_until=0))

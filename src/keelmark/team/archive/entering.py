@@ -10,7 +10,7 @@ import json
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from sqlalchemy import func, insert, select
 
@@ -28,6 +28,7 @@ from keelmark.proof.record import Record
 from keelmark.store.log import COPIES
 from keelmark.store.store import POLICY_LEDGER
 from keelmark.team.archive.alerts import Notice
+from keelmark.team.archive.archive import Archive
 from keelmark.team.archive.claims import handover_of
 from keelmark.team.archive.database import SharedIndex, Transaction
 from keelmark.team.archive.held_logs import extend_log, prover_of, rewritten, tree_of
@@ -46,9 +47,6 @@ from keelmark.team.upload import (
     unpack,
 )
 from keelmark.verify.wording import count_of
-
-if TYPE_CHECKING:
-    from keelmark.team.archive.archive import Archive
 
 MAX_NAME_CHARS = 100
 MAX_NOTICES = 10

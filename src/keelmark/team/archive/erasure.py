@@ -30,6 +30,7 @@ from keelmark.team.archive.archive import Archive
 from keelmark.team.archive.decisions import ITSELF
 from keelmark.team.archive.history import MachineHistory
 from keelmark.team.archive.holds import Place, family, holds_on, holds_on_object, load_policy, set_retention
+from keelmark.team.archive.intake import store_ledger
 from keelmark.team.archive.objects import object_name
 from keelmark.team.archive.reading import ArchivedSession
 from keelmark.team.archive.receipt import Kept, genuine_versions
@@ -208,7 +209,7 @@ class _Eraser:
             how = {"reason": request.reason, "scope": request.scope, "after": session.size(), "id": erasure_id}
             archive.record(self._by, "erase", session=key, records=str(records), **how)
         if going:
-            archive.ledger.flush()  # The record of it is in storage before anything is destroyed.
+            store_ledger(archive)  # The record of it is in storage before anything is destroyed.
         _finish(archive, key, going, request.until or 0)
         return outcome, sweep(archive, session.row.machine, [session.row.hash]) if records else []
 

@@ -4,20 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from sqlalchemy import select
 
 from keelmark.catalogue.tables import in_batches
 from keelmark.events.event import Json
 from keelmark.store.erasure.policy import Policy, check_periods, hold_of, new_hold_id
+from keelmark.team.archive.archive import Archive
 from keelmark.team.archive.database import Transaction
 from keelmark.team.archive.objects import object_name
 from keelmark.team.archive.owners import lineage
 from keelmark.team.archive.tables import Hold, Log, Machine, Recorded, StoredObject, StoredPart
-
-if TYPE_CHECKING:
-    from keelmark.team.archive.archive import Archive
 
 HOLDS_AT_ONCE = 8  # Each is a request to the bucket.
 

@@ -10,7 +10,9 @@ from sqlalchemy import select, update
 from keelmark.proof.errors import KeelmarkError
 from keelmark.team.archive.alerts import Notice
 from keelmark.team.archive.archive import Archive
-from keelmark.team.archive.intake import enter_object
+from keelmark.team.archive.decisions import NOT_REPLAYED, apply_decision
+from keelmark.team.archive.intake import enter_object, store_ledger
+from keelmark.team.archive.ledger_reading import read_ledger
 from keelmark.team.archive.objects import MissingObjectError, UnavailableError, Version, object_name, parse_object_name
 from keelmark.team.archive.tables import Machine, Setting, StoredObject
 from keelmark.team.upload import digest_of
@@ -101,10 +103,20 @@ def _check_object(archive: Archive, found: Inspection, place: tuple[str, int]) -
         found.note(name, "is missing")
 
 
+def replay_decisions(archive: Archive) -> None:
+    with archive.database.exclusive():
+        store_ledger(archive)
+        entries = [each for each in read_ledger(archive) if each["kind"] not in NOT_REPLAYED]
+        with archive.database.change() as db:
+            # Servers' clocks differ, and a revocation must never come before its token.
+            for entry in sorted(entries, key=lambda each: each["kind"] != "token"):
+                apply_decision(db, entry["kind"], entry["time"], entry)
+
+
 def rebuild(archive: Archive, by: str) -> Inspection:
     """Enter every object, and then replay the ledgers. It carries on where an earlier run, or a backup, stopped."""
     found = check_storage(archive)
-    archive.replay_decisions()
+    replay_decisions(archive)
     with archive.database.change() as db:
         db.execute(update(Setting).where(Setting.name == "rebuilding").values(value=""))
     archive.record(by, "rebuild", objects=found.objects, entered=found.entered, problems=len(found.problems))

@@ -8,7 +8,7 @@ from __future__ import annotations
 import time
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from sqlalchemy import select
 from sqlalchemy.exc import IntegrityError
@@ -17,10 +17,12 @@ from sqlalchemy.orm.exc import StaleDataError
 from keelmark.anchor.protocol import is_signed
 from keelmark.proof.errors import TamperedError, UnreadableError
 from keelmark.proof.note import Note
+from keelmark.store.repair import plan_repair, repair
 from keelmark.store.store import now
 from keelmark.team.archive import claims
 from keelmark.team.archive.ages import note_time
 from keelmark.team.archive.alerts import Notice
+from keelmark.team.archive.archive import Archive
 from keelmark.team.archive.database import Transaction
 from keelmark.team.archive.entering import Entering
 from keelmark.team.archive.held_logs import held_log
@@ -30,6 +32,8 @@ from keelmark.team.archive.owners import keep_earlier_owners, lineage
 from keelmark.team.archive.receipt import Kept, Receipt, genuine_versions
 from keelmark.team.archive.sweeping import sweep
 from keelmark.team.archive.tables import Log, Machine, Recorded, Setting, StoredObject
+from keelmark.team.push.destination import Destination
+from keelmark.team.push.run import push_through
 from keelmark.team.upload import (
     DENIED,
     FORGED,
@@ -46,9 +50,6 @@ from keelmark.team.upload import (
     is_for_another,
     split_sections,
 )
-
-if TYPE_CHECKING:
-    from keelmark.team.archive.archive import Archive
 
 _ATTEMPTS = 5
 
@@ -290,3 +291,26 @@ def enter_object(archive: Archive, machine_id: str, number: int, versions: Seque
                     _commit(archive, db, entering, kept, version, was_held=False)
         return True
     return False
+
+
+def store_ledger(archive: Archive) -> None:
+    """Sign what is new in the archive's ledger, and put it in storage: the archive pushes it to itself."""
+    ledger = archive.ledger
+    ledger.has_news = False
+    if not ledger.store.exists():
+        return
+    # Nothing secret is written there, and a token's hash must not be taken for one.
+    destination = Destination("", name=f"archive on {ledger.host}", include_secrets=True)
+    try:
+        try:
+            is_sound = not push_through(ledger.store, Intake(archive, Sender()), destination).is_damaged
+        except UploadError as refusal:
+            if refusal.code != REWRITTEN:
+                raise
+            is_sound = False
+        if not is_sound:  # That has raised an alert, and the ledger must go on.
+            repair(ledger.store, plan_repair(ledger.store, restored_backup=True))
+            push_through(ledger.store, Intake(archive, Sender()), destination)
+    except BaseException:
+        ledger.has_news = True
+        raise

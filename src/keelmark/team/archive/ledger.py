@@ -8,26 +8,25 @@ from __future__ import annotations
 import json
 import socket
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from keelmark.events.bookkeeping import OWN_SOURCE
 from keelmark.events.event import Json
 from keelmark.proof.line import encode_payload
 from keelmark.store.store import Store, now
 from keelmark.team.archive.objects import UnavailableError
-from keelmark.team.upload import REWRITTEN, UploadError, digest_of
-
-if TYPE_CHECKING:
-    from keelmark.team.archive.archive import Archive
+from keelmark.team.upload import digest_of
 
 
 class Ledger:
-    """It has one session for each day."""
+    """The archive's own record of who saw and changed what. It is a keelmark store, with one session for each day.
 
-    def __init__(self, archive: Archive, data: Path) -> None:
-        self._archive, self._host = archive, socket.gethostname()
+    Each place that runs the archive has its own store and key, so processes need share no disk.
+    """
+
+    def __init__(self, data: Path) -> None:
+        self.host = socket.gethostname()
         # A data folder that is copied elsewhere must not go on with the same log.
-        self.store = Store(data / "ledgers" / digest_of(f"{self._host} {data}".encode(errors="replace"))[:12])
+        self.store = Store(data / "ledgers" / digest_of(f"{self.host} {data}".encode(errors="replace"))[:12])
         self.has_news = False
 
     def append(self, kind: str, entry: Json) -> str:
@@ -43,31 +42,3 @@ class Ledger:
             ) from None
         self.has_news = True
         return when
-
-    def flush(self) -> None:
-        """Sign what is new, and put it in the archive's storage."""
-        # Slow to import, and most commands only read.
-        from keelmark.store.repair import plan_repair, repair
-        from keelmark.team.archive.intake import Intake, Sender
-        from keelmark.team.push.destination import Destination
-        from keelmark.team.push.run import push_through
-
-        self.has_news = False
-        if not self.store.exists():
-            return
-        # Nothing secret is written here, and a token's hash must not be taken for one.
-        destination = Destination("", name=f"archive on {self._host}", include_secrets=True)
-        try:
-            try:
-                pushed = push_through(self.store, Intake(self._archive, Sender()), destination)
-                is_sound = not pushed.is_damaged
-            except UploadError as refusal:
-                if refusal.code != REWRITTEN:
-                    raise
-                is_sound = False
-            if not is_sound:  # That has raised an alert, and the ledger must go on.
-                repair(self.store, plan_repair(self.store, restored_backup=True))
-                push_through(self.store, Intake(self._archive, Sender()), destination)
-        except BaseException:
-            self.has_news = True
-            raise

@@ -4,17 +4,14 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterable, Iterator
-from typing import TYPE_CHECKING
 
 from sqlalchemy import select
 
 from keelmark.events.event import Json
 from keelmark.proof.record import Record
+from keelmark.team.archive.archive import Archive
 from keelmark.team.archive.reading import ArchivedSession
 from keelmark.team.archive.tables import Machine, Recorded
-
-if TYPE_CHECKING:
-    from keelmark.team.archive.archive import Archive
 
 _NOT_DETAILS = ("time", "kind", "ledger", "by", "session", "sha256", "evidence", "hashes")
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import TYPE_CHECKING
 
 from keelmark.masking.masker import Masker
 from keelmark.proof.errors import TamperedError, UnreadableError
@@ -12,13 +11,11 @@ from keelmark.proof.record import Record
 from keelmark.proof.seqs import Seqs
 from keelmark.store.secrets.cover import NO_COPY
 from keelmark.store.secrets.survey import Survey
+from keelmark.team.archive.archive import Archive
 from keelmark.team.archive.database import NotFoundError
 from keelmark.team.archive.reading import ArchivedSession
 from keelmark.team.masked import differences, shown_records
 from keelmark.team.upload import Masked
-
-if TYPE_CHECKING:
-    from keelmark.team.archive.archive import Archive
 
 
 def needed_copies(archive: Archive, key: str, named: Sequence[Masked], copies: dict[int, Record]) -> dict[int, int]:

@@ -2,21 +2,18 @@
 
 from __future__ import annotations
 
-import time
 from collections.abc import Sequence
 from itertools import product
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
-from sqlalchemy import or_, select, update
+from sqlalchemy import select
 
-from keelmark.catalogue.rows import forget_findings
 from keelmark.catalogue.tables import Keys, in_batches, storable
 from keelmark.proof.head import Head
-from keelmark.team.archive.database import SharedIndex, Transaction
-from keelmark.team.archive.tables import Log, LogEntry, Machine, Recorded, Reliance
-
-if TYPE_CHECKING:
-    from keelmark.team.archive.archive import Archive
+from keelmark.team.archive.archive import Archive
+from keelmark.team.archive.database import Transaction
+from keelmark.team.archive.decisions import ITSELF
+from keelmark.team.archive.tables import Log, LogEntry, Machine, Recorded
 
 
 class Scope(NamedTuple):
@@ -50,21 +47,6 @@ def lineage(db: Transaction, machine: str) -> list[str]:
     return line
 
 
-def set_owner(db: Transaction, machine: str, hashes: Sequence[str], owner: str) -> None:
-    """Of every version of these sessions."""
-    moved: list[str] = []
-    for some in in_batches(hashes):
-        others = update(Recorded).where(Recorded.machine == machine, Recorded.hash.in_(some), Recorded.owner != owner)
-        moved += db.scalars(others.values(owner=owner).returning(Recorded.key))
-    # Values are traced only between the sessions of one owner, and a finding quotes both.
-    for keys in in_batches(moved):
-        tracing = select(Reliance.session).where(or_(Reliance.session.in_(keys), Reliance.other.in_(keys)))
-        forget_findings(SharedIndex(db), db.scalars(tracing.distinct()).all())
-    if moved:
-        indexed = Recorded.machine == machine, or_(Recorded.indexed > 0, Recorded.due > 0)
-        db.execute(update(Recorded).where(*indexed).values(due=time.time(), rest_until=0, claimed_until=0))
-
-
 def record_owner(archive: Archive, by: str, machine: str, hashes: Sequence[str], owner: str) -> None:
     """The entries name each session, so that replaying them cannot take one that arrived later."""
     for some in in_batches(hashes):
@@ -84,4 +66,4 @@ def keep_earlier_owners(archive: Archive, machine: str, first_heads: Sequence[He
                 if heads[hashed].start or heads[hashed].root == Head.parse(entry).root:  # Not just the same id.
                     owners[hashed] = owner
     for owner in set(owners.values()) - {sender}:
-        record_owner(archive, "the archive", machine, [each for each in owners if owners[each] == owner], owner)
+        record_owner(archive, ITSELF, machine, [each for each in owners if owners[each] == owner], owner)

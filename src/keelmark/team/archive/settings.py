@@ -8,6 +8,8 @@ from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any
 
+import tomlkit
+
 from keelmark.proof.errors import KeelmarkError
 from keelmark.store.layout import make_folders, write_file
 from keelmark.store.small_file import read_small
@@ -63,8 +65,6 @@ class Settings:
 def save_settings(data: Path, **given: Any) -> None:
     """So that every later command on this folder finds the same archive. Only its owner can read the file."""
     if given := {name: value for name, value in given.items() if value}:
-        import tomlkit
-
         make_folders(folder := os.path.realpath(data))
         path = Path(folder, SETTINGS_FILE)
         document = tomlkit.parse(path.read_text("utf-8-sig") if path.exists() else "")

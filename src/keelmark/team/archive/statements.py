@@ -14,7 +14,6 @@ from contextlib import suppress
 from functools import cache, cached_property
 from hashlib import sha256
 from itertools import chain, islice
-from typing import TYPE_CHECKING
 
 from sqlalchemy import func, select
 from sqlalchemy.exc import IntegrityError
@@ -29,6 +28,7 @@ from keelmark.store.erasure.plan import Plan
 from keelmark.store.secrets.copies import ON_REQUEST
 from keelmark.store.secrets.survey import Survey
 from keelmark.store.store import now
+from keelmark.team.archive.archive import Archive
 from keelmark.team.archive.decisions import note_erasure
 from keelmark.team.archive.ledger_reading import read_ledger
 from keelmark.team.archive.objects import object_name
@@ -38,9 +38,6 @@ from keelmark.team.archive.tables import Erased, Setting, StoredObject, StoredPa
 from keelmark.team.upload import pack, unpack
 from keelmark.verify.erasures import Archived, Erasure
 from keelmark.verify.manifest import ERASURES_MEMBER, STATEMENTS_MEMBER
-
-if TYPE_CHECKING:
-    from keelmark.team.archive.archive import Archive
 
 _NONE = "none"  # Ends the id of an erasure that left no statement. Of two with one number, it sorts last.
 _FILLED = "erasures"  # A setting: the table has those from before it existed.
@@ -190,7 +187,7 @@ def without_secrets(statements: Iterable[bytes], masker: Masker) -> list[bytes]:
 
 
 def _copy_line(seq: int, original: int, prev: bytes, body: bytes) -> bytes:
-    stamp = b'%b,"copy_of":%d' % (build_stamp(now(), OWN_SOURCE, ON_REQUEST), original)
+    stamp = build_stamp(now(), OWN_SOURCE, ON_REQUEST, copy_of=original)
     return build_header(seq, stamp, prev.hex().encode(), sha256(body).hexdigest().encode()) + body + b"\n"
 
 

@@ -9,21 +9,18 @@ import json
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from functools import cache
-from typing import TYPE_CHECKING
 
 from sqlalchemy import select, update
 
 from keelmark.catalogue.tables import in_batches
 from keelmark.proof.record import Record
 from keelmark.proof.seqs import Seqs
+from keelmark.team.archive.archive import Archive
 from keelmark.team.archive.decisions import ITSELF
 from keelmark.team.archive.holds import family
 from keelmark.team.archive.reading import ArchivedSession
 from keelmark.team.archive.statements import hides_as_much, next_id, read_statements
 from keelmark.team.archive.tables import Recorded
-
-if TYPE_CHECKING:
-    from keelmark.team.archive.archive import Archive
 
 
 def sweep(archive: Archive, machine: str, hashes: Sequence[str]) -> list[str]:

@@ -1,15 +1,19 @@
-"""Tokens, and the machines that are bound to them. The archive keeps only a token's hash."""
+"""Tokens, the machines that are bound to them, and changes of owner. The archive keeps only a token's hash."""
 
 from __future__ import annotations
 
 import secrets
 
+from sqlalchemy import select
+
 from keelmark.catalogue.tables import storable
+from keelmark.events.event import Json
 from keelmark.proof.errors import KeelmarkError
 from keelmark.team.archive.archive import Archive
 from keelmark.team.archive.database import NotFoundError, Transaction
-from keelmark.team.archive.listing import find_machine
-from keelmark.team.archive.tables import Machine, Token
+from keelmark.team.archive.listing import find_machine, find_session
+from keelmark.team.archive.owners import record_owner
+from keelmark.team.archive.tables import Machine, Recorded, Token
 from keelmark.team.roles import PUSH, ROLES, owner_name
 from keelmark.team.upload import TOKEN_PREFIX, digest_of, token_id
 
@@ -55,3 +59,25 @@ def bind_machine(archive: Archive, by: str, machine_name: str, token_name: str) 
         raise KeelmarkError("that token cannot push; make one with `keelmark team token --role writer`")
     archive.record(by, "bind", machine=machine.id, token=token.id, owner=token.owner)
     return machine
+
+
+def reassign(
+    archive: Archive, by: str, owner: str, session: str = "", machine: str = "", was: str = "", dry_run: bool = False
+) -> Json:
+    """One session, or a machine's. With `was`, only those of that owner. Returns how many each owner loses."""
+    if bool(session) == bool(machine):
+        raise KeelmarkError("name either one session or one machine")
+    owner = owner_name(owner)
+    with archive.database.open() as db:
+        tests = [Recorded.owner != owner, *([Recorded.owner == owner_name(was)] if was else [])]
+        if session:
+            found = find_session(db, None, session)
+            machine, tests = found.machine, [*tests, Recorded.hash == found.hash]
+        machine = find_machine(db, machine).id
+        moving = dict(
+            db.execute(select(Recorded.hash, Recorded.owner).where(Recorded.machine == machine, *tests)).all()
+        )
+    if not dry_run:
+        record_owner(archive, by, machine, sorted(moving), owner)
+    owners = list(moving.values())
+    return {"owner": owner, "from": {each: owners.count(each) for each in sorted(set(owners))}, "dry_run": dry_run}

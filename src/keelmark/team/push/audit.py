@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from keelmark.anchor.audit_report import Report, check_cosigned
+from keelmark.anchor.audit_report import AuditReport, check_cosigned
 from keelmark.outbound import shown_url
 from keelmark.proof.errors import KeelmarkError, TamperedError
 from keelmark.proof.note import Note
@@ -29,13 +29,13 @@ def forgotten_heads(origin: Origin, status: Status) -> str:
         origin.anchors.newest(anchor_tag(status.archive)),
         checkpoint_size(held.cosigned) if held else 0,
     )
-    return f"it cosigned {count_of(cosigned, 'head')}, and now admits to {admitted:,}" * (admitted < cosigned)
+    return f"it cosigned {count_of(cosigned, 'head')}, and now admits to {admitted:,}" if admitted < cosigned else ""
 
 
-def audit_archive(store: Store, channel: Channel, destination: Destination) -> Report:
+def audit_archive(store: Store, channel: Channel, destination: Destination) -> AuditReport:
     """It shows that the archive stands by the heads. That it still has the records is for `team check` to show."""
     url = shown_url(destination.url)
-    report, step = Report(f"the archive {url}", url, destination.key or None), "receipts"
+    report, step = AuditReport(f"the archive {url}", url, destination.key or None), "receipts"
     try:
         standing = pushed_origins(StoreLog(store))[:MAX_ORIGINS]
         receipts = sum(len(each.anchors.by_service.get(anchor_tag(destination.key), ())) for each in standing)

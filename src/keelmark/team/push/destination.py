@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import os
 import re
-from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
 from hashlib import sha256
-from ipaddress import ip_address
 from urllib.parse import urlsplit
 
 from keelmark.anchor.services import check_url
+from keelmark.outbound import is_loopback
 from keelmark.proof.errors import KeelmarkError
 from keelmark.store.store import Store
 from keelmark.store.user_config import config_file, edit_settings, read_settings
@@ -45,10 +44,7 @@ class Destination:
 def is_unprotected(url: str) -> bool:
     """Whether it is plain HTTP to somewhere other than this machine."""
     parts = urlsplit(url)
-    with suppress(ValueError):
-        if parts.hostname == "localhost" or ip_address(parts.hostname or "").is_loopback:
-            return False
-    return parts.scheme != "https"
+    return not is_loopback(parts.hostname or "") and parts.scheme != "https"
 
 
 def configured_destination(store: Store) -> Destination | None:

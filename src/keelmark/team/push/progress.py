@@ -24,6 +24,6 @@ def observe_push(store: Store) -> list[Observation]:
     url, failure = shown_url(destination.url), Backoff(store, JOB).error(destination.url)
     if waiting <= 0 and not failure:
         return [Observation("push", OK, f"Every head has reached {url}.")]
-    text = f"Not yet at {url}: {count_of(waiting, 'head')}. " * (waiting > 0)
-    text += f"The last try failed: {failure}. " * bool(failure)
+    text = f"Not yet at {url}: {count_of(waiting, 'head')}. " if waiting > 0 else ""
+    text += f"The last try failed: {failure}. " if failure else ""
     return [Observation("push", WARNING, f"{text}Run `keelmark push`.")]

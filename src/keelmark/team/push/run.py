@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import os
-import sys
 import time
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 
 from keelmark.proof.errors import KeelmarkError, TamperedError, explain
-from keelmark.store.background import Backoff, job_file, run_job
+from keelmark.store.background import Backoff, job_file
 from keelmark.store.heads import add_heads
 from keelmark.store.layout import LIVE_FILE, make_folders, write_file
 from keelmark.store.lock import FileLock
@@ -102,7 +101,3 @@ def push_what_is_due(store: Store) -> float | None:
             store.note_error(f"pushing failed: {problem}")
         backoff.record(destination.url, problem)
     return backoff.wait(destination.url) if backoff.error(destination.url) else rest or None
-
-
-if __name__ == "__main__":
-    run_job(Store(sys.argv[1]), JOB, push_what_is_due)

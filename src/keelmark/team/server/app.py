@@ -19,6 +19,7 @@ from keelmark.anchor.services import check_url
 from keelmark.serving import log_event, run_app
 from keelmark.team.archive.archive import Archive
 from keelmark.team.archive.database import NotFoundError
+from keelmark.team.archive.intake import store_ledger
 from keelmark.team.archive.objects import UnavailableError
 from keelmark.team.archive.overview import quiet_since
 from keelmark.team.roles import ADMINISTER, MONITOR, PUSH
@@ -57,7 +58,7 @@ def create_team_app(archive: Archive, url: str) -> Starlette:
 
     def order(path: str, request: Request, caller: Caller) -> Response:
         answer = ORDERS[path](Order(archive, caller.name, request))
-        archive.ledger.flush()
+        store_ledger(archive)
         return json_response(answer)
 
     routes: list[tuple[str, str, str | None, Callable[..., Any]]] = [

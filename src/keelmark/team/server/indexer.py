@@ -5,7 +5,6 @@ The server writes its settings to the process, and then a byte after each push. 
 
 from __future__ import annotations
 
-import gc
 import json
 import os
 import subprocess
@@ -16,7 +15,8 @@ from dataclasses import asdict
 from pathlib import Path
 
 from keelmark.serving import log_event
-from keelmark.team.archive.archive import Archive
+from keelmark.team.archive.indexing import Indexer
+from keelmark.team.archive.opening import open_archive
 from keelmark.team.archive.settings import Settings
 
 POLL_SECONDS = 0.5  # For sessions that have rested, or that another server took.
@@ -46,8 +46,6 @@ class IndexerProcess:
 
 
 def _serve() -> None:
-    from keelmark.team.archive.indexing import Indexer
-
     fields, news, indexer = json.loads(sys.stdin.buffer.readline() or sys.exit()), threading.Event(), None
 
     def listen() -> None:
@@ -58,7 +56,7 @@ def _serve() -> None:
     threading.Thread(target=listen, daemon=True).start()
     while True:
         try:
-            indexer = indexer or Indexer(Archive(Settings(**fields | {"data": Path(fields["data"])})))
+            indexer = indexer or Indexer(open_archive(Settings(**fields | {"data": Path(fields["data"])})))
             news.clear()
             if not indexer.index_next():
                 news.wait(POLL_SECONDS)
@@ -69,5 +67,4 @@ def _serve() -> None:
 
 if __name__ == "__main__":
     os.nice(5)
-    gc.set_threshold(50_000)
     _serve()

@@ -19,7 +19,7 @@ from joserfc.jws import JWSRegistry
 
 from keelmark.anchor.services import check_url
 from keelmark.catalogue.tables import storable
-from keelmark.outbound import UnavailableError, check_proxies, without_credentials
+from keelmark.outbound import Client, UnavailableError, check_proxies, without_credentials
 from keelmark.proof.errors import KeelmarkError
 from keelmark.serving import log_event
 from keelmark.team.archive.settings import Settings
@@ -83,11 +83,7 @@ class Provider:
             if type(role) is not str or role not in ROLES:
                 raise KeelmarkError(f"there is no role {role!r}; use one of {', '.join(ROLES)}")
         self._settings, self._callback = settings, url + CALLBACK_PATH
-        self._options: dict[str, Any] = {
-            "timeout": _TIMEOUT,
-            "transport": transport,
-            "verify": httpx2.create_ssl_context(),
-        }
+        self._options: dict[str, Any] = {"transport": transport or Client(_TIMEOUT)}
 
     def _get(self, url: str) -> Any:
         with httpx2.Client(**self._options) as client:
@@ -107,7 +103,7 @@ class Provider:
     def _client(self) -> Any:
         settings = self._settings
         # Google, Entra and Keycloak refuse a sign-in that asks for a scope which they lack.
-        usual = "openid email" + " groups" * ("groups" in (self._metadata.get("scopes_supported") or ()))
+        usual = "openid email groups" if "groups" in (self._metadata.get("scopes_supported") or ()) else "openid email"
         return OAuth2Client(
             settings.oidc_client_id,
             settings.oidc_client_secret or None,

@@ -11,6 +11,7 @@ from keelmark.store.erasure.policy import format_period
 from keelmark.team.archive import overview
 from keelmark.team.archive.archive import Archive
 from keelmark.team.archive.holds import load_policy
+from keelmark.team.archive.intake import store_ledger
 from keelmark.team.archive.ledger_reading import details, latest_entries
 from keelmark.team.roles import ADMINISTER, READ, READ_ALL
 from keelmark.team.server.access import Caller
@@ -99,7 +100,7 @@ def _button(text: str, path: str, **parameters: str) -> Cell:
 
 
 def _recent_entries(archive: Archive, caller: Caller) -> list[Json]:
-    archive.ledger.flush()
+    store_ledger(archive)
     return latest_entries(archive, MAX_LEDGER_ENTRIES)
 
 

@@ -18,6 +18,7 @@ from keelmark.team.archive.decisions import ITSELF
 from keelmark.team.archive.tables import Person
 from keelmark.team.roles import READ
 from keelmark.team.server.access import COOKIE, SIGN_IN_PATH, SIGN_IN_SECONDS, Caller, Gate
+from keelmark.team.server.oidc import Provider
 from keelmark.web.backend import Refusal
 
 _ATTEMPT_COOKIE = "keelmark_attempt"
@@ -30,8 +31,6 @@ class SignInRoutes:
         self._page = Template(Path(__file__).with_name("sign_in.html").read_text("utf-8"))
         self._provider = None
         if archive.settings.oidc_issuer:
-            from keelmark.team.server.oidc import Provider  # Slow to import.
-
             self._provider = Provider(archive.settings, url)
         roles = archive.settings.roles if self._provider else {}
         if json.loads(archive.setting("groups") or "{}") != roles:

@@ -22,6 +22,7 @@ from keelmark.team.archive.erasure import expire
 from keelmark.team.archive.holds import load_policy
 from keelmark.team.archive.indexing import forget_old_events
 from keelmark.team.archive.inspection import check_storage
+from keelmark.team.archive.intake import store_ledger
 from keelmark.team.archive.tables import Recorded, Setting
 from keelmark.team.server.indexer import IndexerProcess
 
@@ -79,7 +80,7 @@ class Upkeep:
 
     def _store_ledger(self) -> None:
         if self._archive.ledger.has_news:
-            self._archive.ledger.flush()
+            store_ledger(self._archive)
 
     def tend(self) -> None:
         forget_old_events(self._archive)

@@ -1,50 +1,33 @@
-"""Changes who owns sessions: at an admin's word, or back to whoever pushed them in a catalogue from before owners."""
+"""Opens an archive, and does what a move to other storage, or an upgrade, has left to be done."""
 
 from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 from sqlalchemy import delete, func, select
 
-from keelmark.events.event import Json
-from keelmark.proof.errors import KeelmarkError, TamperedError
+from keelmark.proof.errors import TamperedError
+from keelmark.team.archive.archive import Archive
+from keelmark.team.archive.decisions import set_owner
+from keelmark.team.archive.inspection import replay_decisions
 from keelmark.team.archive.ledger_reading import read_ledger
-from keelmark.team.archive.listing import find_machine, find_session
 from keelmark.team.archive.objects import object_name
-from keelmark.team.archive.owners import record_owner, set_owner
 from keelmark.team.archive.receipt import genuine_versions
+from keelmark.team.archive.settings import Settings
 from keelmark.team.archive.tables import Machine, Recorded, Setting, StoredPart
-from keelmark.team.roles import owner_name
-
-if TYPE_CHECKING:
-    from keelmark.team.archive.archive import Archive
 
 
-def reassign(
-    archive: Archive, by: str, owner: str, session: str = "", machine: str = "", was: str = "", dry_run: bool = False
-) -> Json:
-    """One session, or a machine's. With `was`, only those of that owner. Returns how many each owner loses."""
-    if bool(session) == bool(machine):
-        raise KeelmarkError("name either one session or one machine")
-    owner = owner_name(owner)
-    with archive.database.open() as db:
-        tests = [Recorded.owner != owner, *([Recorded.owner == owner_name(was)] if was else [])]
-        if session:
-            found = find_session(db, None, session)
-            machine, tests = found.machine, [*tests, Recorded.hash == found.hash]
-        machine = find_machine(db, machine).id
-        moving = dict(
-            db.execute(select(Recorded.hash, Recorded.owner).where(Recorded.machine == machine, *tests)).all()
-        )
-    if not dry_run:
-        record_owner(archive, by, machine, sorted(moving), owner)
-    owners = list(moving.values())
-    return {"owner": owner, "from": {each: owners.count(each) for each in sorted(set(owners))}, "dry_run": dry_run}
+def open_archive(settings: Settings, *, rebuilding: bool = False) -> Archive:
+    archive = Archive(settings, rebuilding=rebuilding)
+    if archive.is_new and not rebuilding and archive.ledger.store.exists():
+        replay_decisions(archive)  # The folder has moved to other storage, and keeps its tokens.
+    if archive.setting("owners_unchecked"):
+        _restore_owners(archive)
+    return archive
 
 
-def restore_owners(archive: Archive) -> None:
+def _restore_owners(archive: Archive) -> None:
     """Moving a machine to another token used to take its past sessions along. The receipts say whose they were."""
     with archive.database.exclusive():
         if not archive.setting("owners_unchecked"):  # Another process has just done it.

@@ -1,0 +1,74 @@
+"""`keelmark team key` and `hooks`, which open no archive and so need no extra, and the options that all share."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from keelmark.agents.clients import AGENTS
+from keelmark.cli.options import Function, json_option, store_option
+from keelmark.cli.terminal import print_json, say
+from keelmark.proof.errors import KeelmarkError
+from keelmark.team.archive.settings import Settings
+from keelmark.team.managed_hooks import managed_hooks
+from keelmark.witness.key import WitnessKey
+
+_data_option = click.option(
+    "--data",
+    required=True,
+    metavar="DIR",
+    envvar="KEELMARK_TEAM_DATA",
+    type=click.Path(file_okay=False, path_type=Path),
+    help="Holds the archive's key and settings and, by default, everything else.",
+)
+
+
+def team_options(function: Function) -> Function:
+    """Passes `data` and `as_json`."""
+    return _data_option(json_option(store_option(function)))
+
+
+def load_settings(data: Path, *, create: bool = False, **given: Any) -> Settings:
+    settings = Settings.load(data, **given)
+    if not (create or settings.key_path.exists()):
+        raise KeelmarkError(f"there is no archive at {data}; `keelmark team serve --data {data}` starts one")
+    return settings
+
+
+@click.command(short_help="Print the key that the archive cosigns with.")
+@team_options
+def key(data: Path, as_json: bool) -> None:
+    """Print the key that the archive cosigns with, to hand to those who will trust it.
+
+    \b
+    Example:
+      keelmark team key --data ./archive
+    """
+    vkey = str(WitnessKey.load(load_settings(data).key_path).key)
+    if as_json:
+        print_json({"key": vkey})
+    else:
+        say(vkey)
+
+
+@click.command()
+@click.option(
+    "--agent", required=True, type=click.Choice([name for name, agent in AGENTS.items() if agent.managed_settings])
+)
+@json_option
+@store_option
+def hooks(agent: str, as_json: bool) -> None:
+    """Print hooks for an agent's managed settings. They record into the default store of whoever runs the agent.
+
+    They name this installation of keelmark, so run it from where keelmark will be on each machine.
+
+    \b
+    Example:
+      keelmark team hooks --agent claude-code > /etc/claude-code/managed-settings.d/keelmark.json
+    """
+    print_json(managed_hooks(agent))
+
+
+COMMANDS = [key, hooks]
