@@ -10,18 +10,10 @@ from collections.abc import Callable
 
 from keelmark.catalogue.cataloguing import TABLES, log_stamp, update_catalogue
 from keelmark.catalogue.database import Answer, SqliteIndex, index_path, with_index
-from keelmark.catalogue.listing import (
-    RISK_LEVELS,
-    Filter,
-    Page,
-    Paging,
-    level_of,
-    select_findings,
-    select_page,
-    select_unread,
-)
+from keelmark.catalogue.listing import Filter, Page, Paging, select_findings, select_page, select_unread
 from keelmark.catalogue.tables import ORDERS
 from keelmark.events.event import Json
+from keelmark.forensics.results import RISK_LEVELS, level_of
 from keelmark.store.store import Store
 from keelmark.store.tracking import Track, untracked
 

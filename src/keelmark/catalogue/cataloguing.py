@@ -22,7 +22,7 @@ from keelmark.store.check import StoreCheck
 from keelmark.store.log import SignedHead
 from keelmark.store.lookup import last_active
 from keelmark.store.pool import parallel_map
-from keelmark.store.secrets.memory import known_secrets
+from keelmark.store.secrets.memory import Memory, known_secrets
 from keelmark.store.stamps import file_stamp, folder_stamp
 from keelmark.store.store import Session, Store
 from keelmark.store.tracking import Track
@@ -96,23 +96,27 @@ def update_catalogue(store: Store, index: SqliteIndex, skip: str, track: Track) 
     with known_secrets(
         store
     ) as secrets:  # A fault in the user's files is reported once, not as damage to each session.
-        _Update(store, index, skip, track).run(stamps, state, secrets.marks())
+        _Refresh(secrets, index, skip, track).run(stamps, state)
 
 
 class _Summariser:
     """Reads sessions, and leaves the catalogue alone. Given one, it follows values into the sessions that it names."""
 
-    def __init__(self, store: Store, index: SqliteIndex | None = None, check: StoreCheck | None = None) -> None:
-        self._store, self._index = store, index
+    def __init__(self, secrets: Memory, index: SqliteIndex | None = None, check: StoreCheck | None = None) -> None:
+        store = secrets.store
+        self._secrets, self._index = secrets, index
         self._rules, self._trust = load_rules(), load_trust()
         self.check = check or StoreCheck(store, self._trust)
         self._history = index and IndexedHistory(store, self._rules, lambda question, _: question(index))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _Summariser, (self._store, self._index)  # A worker checks the log for itself.
+        return _Summariser, (self._secrets, self._index)  # A worker checks the log for itself.
 
     def __call__(self, folder: str) -> Gist:
-        session = self._store.session_in(folder)
+        with self._secrets.in_use():
+            return self._gist_of(self._secrets.store.session_in(folder))
+
+    def _gist_of(self, session: Session) -> Gist:
         reading = read(InStore(session, self.check), self._trust, only="unmasked")
         result = reading.verdict
         assert result is not None
@@ -128,21 +132,22 @@ class _Summariser:
         return Gist(summary)
 
 
-class _Update:
-    def __init__(self, store: Store, index: SqliteIndex, skip: str, track: Track) -> None:
-        self._store, self._index, self._skip, self._track = store, index, skip, track
-        self._summariser = _Summariser(store)
+class _Refresh:
+    def __init__(self, secrets: Memory, index: SqliteIndex, skip: str, track: Track) -> None:
+        self._secrets, self._index, self._skip, self._track = secrets, index, skip, track
+        self._masking = secrets.marks()
+        self._summariser = _Summariser(secrets)
         self._check = self._summariser.check
         self._present: dict[str, Session] = {}
         self._stamps: dict[str, _Stamps] = {}
 
-    def run(self, stamps: dict[str, str], state: dict[str, str], secrets: dict[str, str]) -> None:
+    def run(self, stamps: dict[str, str], state: dict[str, str]) -> None:
         index, check = self._index, self._check
         self._present = {session.folder.name: session for session in check.sessions if session.folder.name in stamps}
         shared = f"{len(check.log.origins)} {check.log_error} {state['settings']}"
         for name, session in self._present.items():
             heads = _heads_stamp(check.heads.get(session.hash, []), state["trust"])
-            self._stamps[name] = _Stamps(stamps[name], f"{heads} {shared} {secrets.get(name, '')}")
+            self._stamps[name] = _Stamps(stamps[name], f"{heads} {shared} {self._masking.get(name, '')}")
         known = {key: _Stamps(*both) for key, *both in index.run("SELECT key, records, context FROM stamps")}
         changed = [name for name in self._present if known.get(name) != self._stamps[name]]
         self._list_missing(known.keys() - self._present.keys())
@@ -150,7 +155,7 @@ class _Update:
         # Those that read what another session stored are analysed again, now that all the writes are known.
         readers = {key for (key,) in index.run("SELECT key FROM stamps WHERE records = :follow", follow=_FOLLOW)}
         if readers := readers & self._present.keys():
-            self._read(readers, "Following values between sessions", _Summariser(self._store, index, check))
+            self._read(readers, "Following values between sessions", _Summariser(self._secrets, index, check))
         if self._skip in changed:
             index.run("UPDATE stamps SET records = :follow WHERE key = :key", follow=_FOLLOW, key=self._skip)
         for name, stamp in state.items():

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 from keelmark.catalogue.tables import EVERY_SESSION, ORDERS, Index, Keys, in_batches, number_list, storable
 from keelmark.events.event import Json
+from keelmark.forensics.results import RISK_LEVELS, level_of
 
-RISK_LEVELS = {"low": 1, "medium": 30, "high": 70}  # The least score of each.
 UNKNOWN_RANK = RISK_LEVELS["high"]  # The least `risk` of a session that was not all read, so that no filter hides it.
 MAX_WRITERS = 3  # Of one value to files of one name.
 
@@ -42,10 +42,6 @@ class Paging(NamedTuple):
     descending: bool = True
     offset: int = 0
     limit: int | None = None
-
-
-def level_of(score: int) -> str:
-    return next((level for level, least in reversed(RISK_LEVELS.items()) if score >= least), "none")
 
 
 def risk_text(score: int, *, is_known: bool) -> str:

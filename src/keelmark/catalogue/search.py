@@ -35,7 +35,7 @@ from keelmark.session.locations import InStore
 from keelmark.session.reader import read
 from keelmark.session.unread import unopened
 from keelmark.store.pool import parallel_map
-from keelmark.store.secrets.memory import known_secrets
+from keelmark.store.secrets.memory import Memory, known_secrets
 from keelmark.store.store import INDEX_FOLDER, Session, Store
 from keelmark.store.tracking import Track, untracked
 
@@ -51,7 +51,7 @@ _TABLES = [
 ]
 
 
-class _Stamps(NamedTuple):
+class _IndexedAs(NamedTuple):
     """A session is read again when either of these differs."""
 
     records: str
@@ -60,7 +60,7 @@ class _Stamps(NamedTuple):
 
 class _Shard(NamedTuple):
     name: str
-    stamps: dict[str, _Stamps]  # Of the sessions that belong in it, by folder.
+    stamps: dict[str, _IndexedAs]  # Of the sessions that belong in it, by folder.
 
 
 def shard_of(folder: str) -> str:
@@ -83,7 +83,7 @@ def search(store: Store, text: str, filters: Filters, limit: int | None = None, 
                 behind.append(shard)
                 records += sum(_size(store.session_in(folder)) for folder in answer)
         if behind:
-            work = partial(_update_and_ask, store, look)
+            work = partial(_update_and_ask, known, look)
             updated = parallel_map(work, behind, 1) if records >= MIN_SHARED_RECORDS else map(work, behind)
             answers += [answer for _, answer in zip(track(behind, "Indexing"), updated, strict=True)]
     hits = [hit for answer in answers for hit in answer.hits]
@@ -101,12 +101,12 @@ def _delete_released_shards(store: Store) -> None:
 
 
 def _shards(store: Store, stamps: dict[str, str], secrets: dict[str, str]) -> list[_Shard]:
-    by_name: dict[str, dict[str, _Stamps]] = defaultdict(dict)
+    by_name: dict[str, dict[str, _IndexedAs]] = defaultdict(dict)
     for path in (store.path / INDEX_FOLDER).glob("search@?.sqlite"):  # All of its sessions may be gone.
         by_name[path.stem] = {}
     settings = settings_stamp()
     for folder, stamp in stamps.items():
-        by_name[shard_of(folder)][folder] = _Stamps(stamp, f"{settings} {secrets.get(folder, '')}")
+        by_name[shard_of(folder)][folder] = _IndexedAs(stamp, f"{settings} {secrets.get(folder, '')}")
     return [_Shard(name, by_name[name]) for name in sorted(by_name)]
 
 
@@ -134,16 +134,17 @@ def _ask(look: partial[Found], shard: _Shard, index: SqliteIndex) -> Found | lis
 
 
 def _changed(index: SqliteIndex, shard: _Shard) -> list[str]:
-    known = {key: _Stamps(*both) for key, *both in index.run("SELECT key, records, masking FROM sessions")}
+    known = {key: _IndexedAs(*both) for key, *both in index.run("SELECT key, records, masking FROM sessions")}
     return sorted(folder for folder in known | shard.stamps if known.get(folder) != shard.stamps.get(folder))
 
 
-def _update_and_ask(store: Store, look: partial[Found], shard: _Shard) -> Found:
+def _update_and_ask(secrets: Memory, look: partial[Found], shard: _Shard) -> Found:
     def work(index: SqliteIndex) -> Found:
-        _update(store, index, shard)
+        _update(secrets.store, index, shard)
         return look(index)
 
-    return with_index(store, shard.name, _TABLES, work)
+    with secrets.in_use():
+        return with_index(secrets.store, shard.name, _TABLES, work)
 
 
 def _update(store: Store, index: SqliteIndex, shard: _Shard) -> None:

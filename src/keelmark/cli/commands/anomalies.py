@@ -7,15 +7,16 @@ from itertools import groupby
 import click
 
 from keelmark.catalogue.catalogue import all_profiles, unread_sessions
+from keelmark.catalogue.history import investigate
 from keelmark.catalogue.phrases import unread_text
-from keelmark.cli.findings import COLOURS, open_analysis, unread_of, warn_of_damage
-from keelmark.cli.options import json_option, open_store, say_if_blank, store_option
+from keelmark.cli.findings import COLOURS, unread_of, warn_of_damage
+from keelmark.cli.options import json_option, open_store, say_if_blank, store_option, store_path
 from keelmark.cli.progress import track
 from keelmark.cli.session_names import session_argument
 from keelmark.cli.terminal import print_json, say
 from keelmark.cli.unread import say_unread
 from keelmark.forensics.anomalies import MIN_HISTORY, TOO_LITTLE, find_anomalies, profile_of
-from keelmark.session.evidence import SealedBundle
+from keelmark.session import InBundle, locate, read
 
 
 @click.command("anomalies")
@@ -39,10 +40,11 @@ def command(name: str | None, as_json: bool) -> int:
     status, only = 0, None
     profiles = all_profiles(store, track) if store.exists() or not name else []
     if name:
-        evidence, analysis = open_analysis(name, follow=False)
-        status, only, unread = warn_of_damage(analysis), evidence.id, unread_of(analysis)
-        if isinstance(evidence, SealedBundle):  # It is compared with all that the store has, but for itself.
-            profiles = [*(each for each in profiles if each[0] != only), (only, profile_of(analysis, evidence.source))]
+        reading = read(locate(name, store_path()), only="unmasked")
+        analysis = investigate(reading, None)
+        status, only, unread = warn_of_damage(analysis), reading.id, unread_of(analysis)
+        if isinstance(reading.location, InBundle):  # It is compared with all that the store has, but for itself.
+            profiles = [*(each for each in profiles if each[0] != only), (only, profile_of(analysis, reading.source))]
     else:
         unread = {each["id"]: unread_text(each["unread"]) for each in unread_sessions(store)}
     anomalies = find_anomalies(profiles, only)

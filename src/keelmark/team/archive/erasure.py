@@ -16,7 +16,7 @@ from math import inf
 from sqlalchemy import ColumnElement, select, update
 
 from keelmark.events.event import Json
-from keelmark.export.erasure_preview import describe
+from keelmark.forensics.erasure_preview import describe
 from keelmark.proof.errors import KeelmarkError, TamperedError
 from keelmark.proof.head import session_hash
 from keelmark.proof.seqs import Seqs
@@ -34,7 +34,7 @@ from keelmark.team.archive.intake import store_ledger
 from keelmark.team.archive.objects import object_name
 from keelmark.team.archive.reading import ArchivedSession
 from keelmark.team.archive.receipt import Kept, genuine_versions
-from keelmark.team.archive.sealing import ArchivedEvidence
+from keelmark.team.archive.sealing import InArchive
 from keelmark.team.archive.statements import Restated, add_statements, next_id, parts_with, prune_statements
 from keelmark.team.archive.sweeping import sweep
 from keelmark.team.archive.tables import Machine, Recorded, StoredObject, StoredPart
@@ -166,8 +166,9 @@ class _Eraser:
             return outcome
         try:
             restated, plan, outcome = self._plan(session, request)
-            evidence, history = ArchivedEvidence(session), MachineHistory(self._archive, session.row.machine, None)
-            outcome = outcome._replace(details=describe(plan, evidence, lambda: history.analyse(evidence, None)))
+            history = MachineHistory(self._archive, session.row.machine, None)
+            details = describe(plan, InArchive(session), lambda reading: history.analyse(reading, session.row))
+            outcome = outcome._replace(details=details)
             self._check(session, holds, plan, restated.records(plan))
         except (BlockedError, TamperedError) as error:
             return outcome.refused(error, _REPAIR)

@@ -10,11 +10,11 @@ from typing import Any
 from starlette.requests import Request
 
 from keelmark.events.event import Json
-from keelmark.export.erasure_preview import longer_values
+from keelmark.forensics.erasure_preview import longer_values
 from keelmark.proof.seqs import Seqs
 from keelmark.store.erasure.plan import Request as ErasureRequest
 from keelmark.store.erasure.policy import check_periods, parse_period
-from keelmark.team.archive import erasure, holds, overview, reassigning, tokens
+from keelmark.team.archive import erasure, holds, overview, tokens
 from keelmark.team.archive.archive import Archive
 from keelmark.team.archive.listing import find_session
 from keelmark.verify.wording import count_of
@@ -56,7 +56,7 @@ class Order:
 
     def change_owner(self) -> Json:
         chosen = self._take(owner=str, session="", machine="", **{"from": ""}, dry_run=False)
-        return reassigning.reassign(self._archive, self._by, *chosen)
+        return tokens.reassign(self._archive, self._by, *chosen)
 
     def sign_out_person(self) -> Json:
         (subject,) = self._take(subject=str)
