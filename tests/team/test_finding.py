@@ -9,7 +9,7 @@ from sqlalchemy import delete, update
 from keelmark.forensics.anomalies import MIN_HISTORY
 from keelmark.store.store import Store
 from keelmark.team.archive.holds import set_retention
-from keelmark.team.archive.tables import Machine, Recorded, Row, Setting
+from keelmark.team.archive.tables import Machine, Recorded, Setting, TableRow
 from keelmark.team.server.upkeep import Upkeep
 from support.planted import Agent
 from support.stories import DROP, POISON, call, mail, record, ticket, user
@@ -45,7 +45,7 @@ def test_search_and_listing_give_the_same_answers_in_both_databases(any_team, st
     derived = ("listing", "summaries", "findings", "links", "event")
     with team.archive.database.engine.connect() as connection:
         options = {"include_name": lambda name, kind, _: kind != "table" or not name.startswith(derived)}
-        assert compare_metadata(MigrationContext.configure(connection, opts=options), Row.metadata) == []
+        assert compare_metadata(MigrationContext.configure(connection, opts=options), TableRow.metadata) == []
 
 
 def test_a_servers_upkeep_thins_the_search_index_and_expires_and_checks_in_turn(tmp_path, store):

@@ -4,13 +4,11 @@ import random
 
 from keelmark.catalogue import words
 from keelmark.catalogue.catalogue import all_incidents, find_sessions
-from keelmark.catalogue.fulltext import Filters
+from keelmark.catalogue.fulltext import EventRow, Filters, add_events, find_events, with_words
 from keelmark.catalogue.listing import Filter
 from keelmark.catalogue.search import search
 from keelmark.catalogue.tables import ORDERS
-from keelmark.proof.line import encode_payload
-from keelmark.store.heads import add_head
-from keelmark.store.store import Store
+from keelmark.team.archive.database import SharedIndex
 from keelmark.team.archive.listing import list_findings, list_sessions, search_events
 from keelmark.team.archive.owners import Scope
 from support.planted import Agent
@@ -123,11 +121,11 @@ def test_an_event_with_more_words_than_the_index_takes_is_still_searched(any_tea
     assert [len(any_team.hits(text)) for text in ("word0 word99", "word100")] == [1, 0]
 
 
-def test_events_of_the_same_moment_are_all_found_with_their_own_time(any_team, tmp_path):
-    moment, stores = "2026-01-02T03:04:05.000000Z", [Store(tmp_path / name) for name in "ab"]
-    for store in stores:
-        appender = (session := store.session("s")).appender("sdk")
-        appender.append([appender.entry("note", encode_payload(b'"parcel"')[0], when=moment) for _ in range(3)])
-        add_head(session)
-        any_team.push(store)
-    assert [hit["time"] for hit in any_team.hits("parcel")] == [moment] * 6
+def test_events_of_the_same_moment_are_all_found_with_their_own_time(any_team):
+    rows = [EventRow("sdk", seq, 5, "message", "", "parcel") for seq in range(3)]
+    with any_team.archive.database.change() as db:
+        for key in "ab":
+            add_events(SharedIndex(db), key, with_words(key, rows))
+        hits, _ = find_events(SharedIndex(db), "parcel", Filters(), None)
+    assert [f"{hit.session}{hit.seq}" for hit in hits] == ["b2", "b1", "b0", "a2", "a1", "a0"]
+    assert {hit.time for hit in hits} == {"1970-01-01T00:00:00.000005Z"}

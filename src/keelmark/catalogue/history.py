@@ -74,7 +74,7 @@ def _masked_in_place(mask: Callable[[str], str], text: str) -> str:
     return "".join(letters)
 
 
-class History(ABC):
+class SessionHistory(ABC):
     """The sessions that a value may be traced into. Each is read when it is first needed."""
 
     def __init__(self, rules: Rules | None) -> None:
@@ -104,9 +104,9 @@ class History(ABC):
 
 
 class _OtherSessions:
-    """A history, as one session's analysis sees it."""
+    """This is a history, as one session's analysis sees it."""
 
-    def __init__(self, history: History, reader: str) -> None:
+    def __init__(self, history: SessionHistory, reader: str) -> None:
         self._history, self._reader = history, reader
         self.damaged = history.damaged
 
@@ -117,7 +117,7 @@ class _OtherSessions:
         return map(self._history.load, self._history.writers(link, before, self._reader))
 
 
-class IndexedHistory(History):
+class IndexedHistory(SessionHistory):
     """A store's sessions. `ask` puts a question to the catalogue, for the session in the folder that it is given."""
 
     def __init__(

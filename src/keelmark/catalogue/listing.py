@@ -61,7 +61,7 @@ def select_page(
     columns = dict.fromkeys((paging.order, "active", "key"))
     order = ", ".join(f"{name} {'DESC' if paging.descending else 'ASC'}" for name in columns)
     page = f"SELECT {', '.join(columns)} {matching} ORDER BY {order} LIMIT :limit OFFSET :offset"
-    query = f"SELECT key, summary FROM ({page}) AS page JOIN summaries USING (key) ORDER BY {order}"
+    query = f"SELECT key, (SELECT summary FROM summaries WHERE key = page.key) FROM ({page}) AS page ORDER BY {order}"
     rows = dict(index.run(query, limit=paging.limit or _NO_LIMIT, offset=paging.offset, **values))
     by_source = f"SELECT source, count(*) FROM listing WHERE {within.test('key')} GROUP BY source"
     sources = dict(index.run(by_source, **within.values))

@@ -20,7 +20,7 @@ from keelmark.proof.seqs import Seqs
 from keelmark.store.erasure.plan import Request
 from keelmark.team.archive import erasure
 from keelmark.team.archive.archive import Archive
-from keelmark.team.archive.erasure import BEYOND_REACH, Retention
+from keelmark.team.archive.erasure import BEYOND_REACH, ArchiveRetention
 from keelmark.team.archive.holds import load_policy, place_hold, release_hold
 from keelmark.team.archive.listing import find_session, list_sessions
 from keelmark.team.archive.owners import Scope
@@ -177,7 +177,7 @@ def retain(
     """
     with using_archive(data) as archive:
         return erasing.retain(
-            Retention(archive, operator()),
+            ArchiveRetention(archive, operator()),
             (minimum, maximum),
             command="keelmark team retain",
             beyond_reach=BEYOND_REACH,

@@ -41,7 +41,7 @@ def _seconds(time: str) -> float:
     return datetime.fromisoformat(time).timestamp()
 
 
-class Ages:
+class UploadAges:
     """With `trusting`, they are as they would be once a person had vouched for the clock."""
 
     def __init__(self, archive: Archive, *, trusting: bool = False) -> None:

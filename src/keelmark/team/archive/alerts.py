@@ -7,7 +7,7 @@ from typing import NamedTuple
 from keelmark.team.upload import digest_of
 
 
-class Notice(NamedTuple):
+class Concern(NamedTuple):
     """Those with the same kind, machine and `about` are one alert, however often it happens."""
 
     kind: str  # rewritten, forged, wrong_token, damaged, repaired, masked or storage.

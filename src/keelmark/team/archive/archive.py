@@ -13,14 +13,14 @@ from sqlalchemy.exc import IntegrityError
 from keelmark.catalogue.tables import storable
 from keelmark.proof.errors import KeelmarkError
 from keelmark.store.layout import make_folders
-from keelmark.team.archive.alerts import Notice
+from keelmark.team.archive.alerts import Concern
 from keelmark.team.archive.bucket import Bucket
 from keelmark.team.archive.database import Database
 from keelmark.team.archive.decisions import ITSELF, apply_decision
-from keelmark.team.archive.ledger import Ledger
+from keelmark.team.archive.ledger import OwnLedger
 from keelmark.team.archive.objects import Files, Objects
 from keelmark.team.archive.settings import Settings
-from keelmark.team.archive.tables import Alert, Setting, StoredObject
+from keelmark.team.archive.tables import RaisedAlert, Setting, StoredObject
 from keelmark.witness.key import WitnessKey
 
 
@@ -38,7 +38,7 @@ class Archive:
         self.database.migrate()
         self.is_new = not self.setting("key")
         self.key = self._open_key(settings.key_path, rebuilding)
-        self.ledger = Ledger(settings.data)
+        self.ledger = OwnLedger(settings.data)
         with self.database.open() as db:
             if db.scalar(select(StoredObject.size).limit(1)) and self._is_storage_empty():
                 raise KeelmarkError("the database lists uploads, and the storage has none; name the right --bucket")
@@ -86,15 +86,15 @@ class Archive:
         with self.database.change() as db:
             apply_decision(db, kind, when, entry)
 
-    def alert(self, notice: Notice, *, again: bool = True) -> None:
+    def alert(self, concern: Concern, *, again: bool = True) -> None:
         """With `again`, one that was dismissed comes back."""
         with self.database.open() as db:
-            known = db.get(Alert, notice.id)
+            known = db.get(RaisedAlert, concern.id)
         if known is None or (again and known.dismissed):
-            kind, severity, machine, reason, _, evidence = notice
+            kind, severity, machine, reason, _, evidence = concern
             fields = {"severity": severity, "machine": machine, "reason": reason, "evidence": evidence[:2000]}
             with suppress(IntegrityError):  # Another process raised it just now.
-                self.record(ITSELF, "alert", id=notice.id, alert=kind, **fields)
+                self.record(ITSELF, "alert", id=concern.id, alert=kind, **fields)
 
     def close(self) -> None:
         self.database.engine.dispose()

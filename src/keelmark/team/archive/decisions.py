@@ -16,11 +16,11 @@ from keelmark.proof.seqs import Seqs
 from keelmark.store.store import now
 from keelmark.team.archive.database import SharedIndex, Transaction
 from keelmark.team.archive.tables import (
-    Alert,
     Erased,
     Hold,
     Machine,
     Person,
+    RaisedAlert,
     Recorded,
     Reliance,
     Setting,
@@ -62,9 +62,9 @@ def apply_decision(db: Transaction, kind: str, when: str, entry: Json) -> None:
         db.execute(delete(Hold).where(Hold.session == entry["session"], Hold.id == entry.get("id", "")))
     elif kind == "alert":
         fields = {name: entry[name] for name in ("id", "severity", "machine", "reason", "evidence")}
-        db.merge(Alert(**fields, kind=entry["alert"], time=when, dismissed=""))
+        db.merge(RaisedAlert(**fields, kind=entry["alert"], time=when, dismissed=""))
     elif kind == "dismiss":
-        db.execute(update(Alert).where(Alert.id == entry["id"]).values(dismissed=when))
+        db.execute(update(RaisedAlert).where(RaisedAlert.id == entry["id"]).values(dismissed=when))
     elif kind == "erase":
         note_erasure(db, when, entry)
         _erase(db, entry["session"], entry["reason"], Seqs.parse(entry["records"]), entry.get("after"))

@@ -27,7 +27,7 @@ from keelmark.proof.note import Note, cosigned_at
 from keelmark.proof.record import Record
 from keelmark.store.log import COPIES
 from keelmark.store.store import POLICY_LEDGER
-from keelmark.team.archive.alerts import Notice
+from keelmark.team.archive.alerts import Concern
 from keelmark.team.archive.archive import Archive
 from keelmark.team.archive.claims import handover_of
 from keelmark.team.archive.database import SharedIndex, Transaction
@@ -49,7 +49,7 @@ from keelmark.team.upload import (
 from keelmark.verify.wording import count_of
 
 MAX_NAME_CHARS = 100
-MAX_NOTICES = 10
+MAX_CONCERNS = 10
 _CLOSED = -1  # The epoch of a session that a repair wrote off.
 
 
@@ -59,7 +59,7 @@ class Entering:
     def __init__(self, db: Transaction, upload: Upload, receipt: Receipt, archive: Archive) -> None:
         self._db, self._upload, self._statement, self._receipt = db, upload, upload.statement, receipt
         self._archive = archive
-        self.notices: list[Notice] = []
+        self.concerns: list[Concern] = []
         self.checkpoint: Note | None = None  # Set if the archive now has every head of it, and so can cosign.
         self.first_heads: list[Head] = []  # Of the sessions that are new to a machine which follows another.
         self.machine_id = receipt.machine
@@ -139,34 +139,34 @@ class Entering:
                 f"This machine says that it is {held.machine}, and {how}. The two are kept apart. "
                 f"It gives the reason: {storable(handover.reason)[:200]}."
             )
-            self.notices.append(Notice("repaired", "medium", self._machine.id, text, about=handover.new.name))
+            self.concerns.append(Concern("repaired", "medium", self._machine.id, text, about=handover.new.name))
         elif handover.checkpoint:
             at = Checkpoint.parse(handover.checkpoint)
             if 0 < at.size <= held.size and prover_of(self._db, held.origin).tree(0, at.size).root() != at.root:
                 text = f"The history was rewritten in {self._machine.id}, which says that it is a copy of this machine."
-                self.notices.append(Notice("rewritten", "high", held.machine, text, about=held.origin))
+                self.concerns.append(Concern("rewritten", "high", held.machine, text, about=held.origin))
 
     def _follow_handover(self, handover: Handover, held: Log) -> None:
         """Whatever a repair wrote off stays in the archive. Those sessions go on as new versions beside it."""
         machine, said = self._machine, f"It gives the reason: {storable(handover.reason)[:200]}"
 
-        def notice(severity: str, what: str) -> None:
-            self.notices.append(Notice("repaired", severity, machine.id, f"{what} {said}.", about=handover.new.name))
+        def concern(severity: str, what: str) -> None:
+            self.concerns.append(Concern("repaired", severity, machine.id, f"{what} {said}.", about=handover.new.name))
 
         lost = [each for each in self._find_sessions(set(handover.lost)) if each.signed > handover.lost[each.hash]]
         if handover.checkpoint != Checkpoint(held.origin, held.size, tree_of(held.size, held.peaks).root()).text():
-            notice("medium", "The machine changed its key, and does not carry on from the log that the archive holds.")
+            concern("medium", "The machine changed its key, and does not carry on from the log that the archive holds.")
             machine.epoch += 1
             for session in self._db.scalars(select(Recorded).where(Recorded.wanted_from == machine.id)):
                 session.wanted_from = None
         elif missing := sum(each.signed - max(each.stored, handover.lost[each.hash]) for each in lost):
-            notice(
+            concern(
                 "medium", f"The machine wrote off {count_of(missing, 'signed record')} that never reached the archive."
             )
         elif kept := sum(each.stored > handover.lost[each.hash] for each in lost):
-            notice("low", f"The machine wrote off records that the archive still holds, in {kept:,} of its sessions.")
+            concern("low", f"The machine wrote off records that the archive still holds, in {kept:,} of its sessions.")
         elif not handover.endorsed:
-            notice("low", "The machine changed its key without a signature by the old one.")
+            concern("low", "The machine changed its key without a signature by the old one.")
         for session in lost:
             session.epoch, session.wanted_from = _CLOSED, None
 
@@ -253,12 +253,14 @@ class Entering:
 
     def _note_late_masking(self, session: Recorded, late: int) -> None:
         """It is how a secret is taken off the screen, but an agent could use it to hide what it did."""
-        if late and len(self.notices) < MAX_NOTICES and not self._machine.is_ledger:
+        if late and len(self.concerns) < MAX_CONCERNS and not self._machine.is_ledger:
             text = (
                 f"The machine now says that {count_of(late, 'record')} which it had already pushed, of the session "
                 f"{session.key}, held a secret. `keelmark team export --include-secrets` still shows what was sent."
             )
-            self.notices.append(Notice("masked", "low", session.machine, text, about=f"{session.key} {session.stored}"))
+            self.concerns.append(
+                Concern("masked", "low", session.machine, text, about=f"{session.key} {session.stored}")
+            )
 
     def _note_damage(self, hashed: str, reason: str) -> None:
         session = self.sessions.get(hashed)
@@ -267,9 +269,9 @@ class Entering:
         name = storable(json.loads(session.id)) if session and session.id else f"@{hashed[:16]}"
         held = f"The archive has {session.stored:,} of its {session.signed:,} signed records. " if session else ""
         text = f"The machine's copy of the session {name} is damaged. {held}It says: {reason}"
-        if len(self.notices) >= MAX_NOTICES:
+        if len(self.concerns) >= MAX_CONCERNS:
             hashed, text = "", f"The machine reports {len(self._statement.damaged):,} damaged sessions at once."
-        self.notices[MAX_NOTICES:] = [Notice("damaged", "high", self._machine.id, text, about=hashed)]
+        self.concerns[MAX_CONCERNS:] = [Concern("damaged", "high", self._machine.id, text, about=hashed)]
 
     def enter(self, kept: Kept, version: str) -> None:
         """Makes the rows, once the object is stored."""

@@ -25,7 +25,7 @@ from keelmark.store.erasure.outcome import Outcome, copies_first
 from keelmark.store.erasure.plan import Plan, Request
 from keelmark.store.erasure.policy import BlockedError, Policy
 from keelmark.store.store import POLICY_LEDGER
-from keelmark.team.archive.ages import Ages, note_time
+from keelmark.team.archive.ages import UploadAges, note_time
 from keelmark.team.archive.archive import Archive
 from keelmark.team.archive.decisions import ITSELF
 from keelmark.team.archive.history import MachineHistory
@@ -61,7 +61,7 @@ def all_sessions(archive: Archive, *tests: ColumnElement[bool]) -> Sequence[str]
 
 def preview(archive: Archive, by: str, key: str | None, request: Request) -> list[Outcome]:
     """Of one session and the copies that its relatives hold or, with None, of every session."""
-    eraser = _Eraser(archive, by, Ages(archive))
+    eraser = _Eraser(archive, by, UploadAges(archive))
     if key is None:
         outcomes = [eraser.preview(each, request) for each in all_sessions(archive)]
     else:
@@ -86,9 +86,9 @@ def _note_shown(archive: Archive, by: str, outcomes: list[Outcome]) -> None:
         archive.record(by, "search", sessions=shown)
 
 
-def carry_out(archive: Archive, by: str, previewed: Iterable[Outcome], ages: Ages | None = None) -> list[Outcome]:
+def carry_out(archive: Archive, by: str, previewed: Iterable[Outcome], ages: UploadAges | None = None) -> list[Outcome]:
     """One session's failure does not stop the others."""
-    outcomes = copies_first(_Eraser(archive, by, ages or Ages(archive)).carry_out, previewed)
+    outcomes = copies_first(_Eraser(archive, by, ages or UploadAges(archive)).carry_out, previewed)
     if not all(each.is_empty for each in outcomes):
         archive.database.scrub()
     return outcomes
@@ -102,7 +102,7 @@ def erase(archive: Archive, by: str, keys: Sequence[str], request: Request) -> l
 def expire(archive: Archive) -> list[Outcome]:
     """Finish erasures that were cut off, and expire what is due."""
     note_time(archive)
-    ages = Ages(archive)
+    ages = UploadAges(archive)
     with archive.database.open() as db:
         ends = dict.fromkeys(db.scalars(select(Recorded.key).where(Recorded.erasing.is_not(None))), 0)
     ends |= ages.older_than(load_policy(archive).maximum)
@@ -110,7 +110,7 @@ def expire(archive: Archive) -> list[Outcome]:
     return [each for each in carry_out(archive, ITSELF, asked, ages) if not each.is_empty]
 
 
-class Retention:
+class ArchiveRetention:
     """As one admin sees and changes it."""
 
     def __init__(self, archive: Archive, by: str) -> None:
@@ -121,7 +121,7 @@ class Retention:
 
     def preview(self, policy: Policy, *, trusting: bool) -> list[Outcome]:
         """What Object Lock keeps for now is listed too, since it expires unasked once the lock ends."""
-        ages = Ages(self._archive, trusting=trusting)
+        ages = UploadAges(self._archive, trusting=trusting)
         eraser = _Eraser(self._archive, self._by, ages)
         outcomes = [eraser.preview(key, Request(until=end)) for key, end in ages.older_than(policy.maximum).items()]
         _note_shown(self._archive, self._by, outcomes)
@@ -138,11 +138,11 @@ class Retention:
         return expire(self._archive)
 
     def doubt(self, maximum: int) -> float:
-        return Ages(self._archive).doubt(maximum)
+        return UploadAges(self._archive).doubt(maximum)
 
 
 class _Eraser:
-    def __init__(self, archive: Archive, by: str, ages: Ages) -> None:
+    def __init__(self, archive: Archive, by: str, ages: UploadAges) -> None:
         self._archive, self._by, self._ages = archive, by, ages
 
     def _open(self, key: str, request: Request) -> tuple[ArchivedSession, list[Json], bool]:

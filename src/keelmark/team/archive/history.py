@@ -6,12 +6,10 @@ It stays within one machine and one owner, so it shows nobody a session that the
 from __future__ import annotations
 
 import time
-from typing import Any
 
 from sqlalchemy import delete, func, insert, select, update
 
-from keelmark.catalogue.history import History, Investigation, _OtherSessions
-from keelmark.catalogue.investigation import analysis_of
+from keelmark.catalogue.history import Investigation, SessionHistory
 from keelmark.catalogue.listing import select_readers, select_writers
 from keelmark.catalogue.tables import Keys, in_batches
 from keelmark.forensics.flags import Rules
@@ -31,7 +29,7 @@ def last_erasure(archive: Archive, machine: str) -> str:
         return db.scalar(select(func.max(Recorded.erased_at)).where(Recorded.machine == machine)) or ""
 
 
-class MachineHistory(History):
+class MachineHistory(SessionHistory):
     """It serves one analysis, and remembers what it was asked and which sessions it read."""
 
     def __init__(self, archive: Archive, machine: str, rules: Rules | None) -> None:
@@ -42,10 +40,7 @@ class MachineHistory(History):
         self._owner = self._erasure = ""
         self.read: set[str] = set()
 
-    def analyse(self, reading: Any, row: Any) -> Investigation:
-        if not isinstance(reading, Reading):
-            self._owner = reading.session.row.owner
-            return analysis_of(reading, self._rules, _OtherSessions(self, reading.session.key), row)
+    def analyse(self, reading: Reading, row: Recorded) -> Investigation:
         self._owner = row.owner
         return self._investigate(reading, row.key)
 

@@ -28,7 +28,7 @@ from keelmark.forensics.flags import load_rules
 from keelmark.proof.errors import TamperedError, UnreadableError
 from keelmark.session import read
 from keelmark.store.erasure.policy import parse_period
-from keelmark.team.archive.alerts import Notice
+from keelmark.team.archive.alerts import Concern
 from keelmark.team.archive.archive import Archive
 from keelmark.team.archive.database import SharedIndex, Transaction
 from keelmark.team.archive.history import MachineHistory, index_readers_again, save_reliances
@@ -116,7 +116,7 @@ class Indexer:
         except (TamperedError, UnreadableError) as error:
             gist, events = Gist(summary_of(Result(), str(error)) | self._known_of(session)), []
             text = f"The archive's copy of the session {key} cannot be read: {error}."
-            self._archive.alert(Notice("storage", "high", row.machine, text, about=key))
+            self._archive.alert(Concern("storage", "high", row.machine, text, about=key))
         gist = gist._replace(anomalies=self._anomalies(key, gist))
         self._save_events(row, claim, events)
         rest_until = time.time() + REST_FACTOR * (time.thread_time() - started)

@@ -8,7 +8,7 @@ from itertools import groupby
 from sqlalchemy import select, update
 
 from keelmark.proof.errors import KeelmarkError
-from keelmark.team.archive.alerts import Notice
+from keelmark.team.archive.alerts import Concern
 from keelmark.team.archive.archive import Archive
 from keelmark.team.archive.decisions import NOT_REPLAYED, apply_decision
 from keelmark.team.archive.intake import enter_object, store_ledger
@@ -22,12 +22,12 @@ from keelmark.team.upload import digest_of
 class Inspection:
     objects: int = 0
     entered: int = 0  # That the catalogue lacked.
-    problems: list[Notice] = field(default_factory=list)
+    problems: list[Concern] = field(default_factory=list)
 
     def note(self, name: str, what: str, about: str = "") -> None:
         machine = (parse_object_name(name) or [""])[0]
         self.problems.append(
-            Notice("storage", "high", str(machine), f"The object {name} {what}.", f"{name} {about or what}")
+            Concern("storage", "high", str(machine), f"The object {name} {what}.", f"{name} {about or what}")
         )
 
 

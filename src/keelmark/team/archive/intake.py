@@ -21,7 +21,7 @@ from keelmark.store.repair import plan_repair, repair
 from keelmark.store.store import now
 from keelmark.team.archive import claims
 from keelmark.team.archive.ages import note_time
-from keelmark.team.archive.alerts import Notice
+from keelmark.team.archive.alerts import Concern
 from keelmark.team.archive.archive import Archive
 from keelmark.team.archive.database import Transaction
 from keelmark.team.archive.entering import Entering
@@ -93,7 +93,7 @@ class Intake:
     def _check_token(self, machine: Machine | None) -> None:
         if machine and machine.token != self._sender.token:
             text = f"The token {self._sender.token} tried to push this machine, which is bound to {machine.token}."
-            self._archive.alert(Notice("wrong_token", "medium", machine.id, text, about=self._sender.token))
+            self._archive.alert(Concern("wrong_token", "medium", machine.id, text, about=self._sender.token))
             raise UploadError(
                 DENIED,
                 "this store's key is bound to the token that first pushed it. Use that one, or ask an admin to run "
@@ -119,7 +119,7 @@ class Intake:
             return self._status_of(self._take(upload))
         except TamperedError as error:
             text = f"The token {self._sender.token} sent a forged upload: {error}."
-            self._archive.alert(Notice("forged", "high", "", text, about=self._sender.token))
+            self._archive.alert(Concern("forged", "high", "", text, about=self._sender.token))
             raise UploadError(FORGED, f"the upload is not what its key signed: {error}") from None
         except UnreadableError as error:
             raise UploadError(MALFORMED, f"the upload is malformed: {error}") from None
@@ -172,7 +172,7 @@ class Intake:
             raise UnreadableError("it was made for another archive")
         if is_for_another(statement.checkpoint, self._sender.token):
             text = f"The token {self._sender.token} sent an upload that was made for another token."
-            self._archive.alert(Notice("wrong_token", "medium", "", text, about=self._sender.token))
+            self._archive.alert(Concern("wrong_token", "medium", "", text, about=self._sender.token))
             raise UploadError(DENIED, "the upload was made for another token")
 
     def _attempt(self, upload: Upload) -> str | None:
@@ -206,7 +206,7 @@ class Intake:
                 return machine_id
         if not catch_up(archive, machine_id, receipt.number):
             text = f"The object {name} was not written by this archive, and stands in the way of this machine's pushes."
-            archive.alert(Notice("storage", "high", machine_id, text, about=name))
+            archive.alert(Concern("storage", "high", machine_id, text, about=name))
             raise UnavailableError("the archive's storage has been tampered with; its admin has an alert")
         return None
 
@@ -217,10 +217,10 @@ class Intake:
             evidence = (
                 statement.checkpoint and Note.parse(statement.checkpoint.encode()).only(statement.key).encode().decode()
             )
-            self._archive.alert(Notice("rewritten", "high", machine, text, statement.key.name, evidence))
+            self._archive.alert(Concern("rewritten", "high", machine, text, statement.key.name, evidence))
         elif refusal.code == FORGED:
             text = f"A push was refused, as its records are not those that were signed: {refusal}."
-            self._archive.alert(Notice("damaged", "high", machine, text, about=refusal.session))
+            self._archive.alert(Concern("damaged", "high", machine, text, about=refusal.session))
 
 
 def _held(log: Log) -> HeldLog:
@@ -238,8 +238,8 @@ def _protection(archive: Archive, db: Transaction, entering: Entering) -> tuple[
 def _commit(archive: Archive, db: Transaction, entering: Entering, kept: Kept, version: str, *, was_held: bool) -> bool:
     """False if a rival upload has its number, which only storage that ignores conditional writes lets happen."""
     place = kept.receipt.machine, kept.receipt.number
-    for notice in entering.notices:  # First, so that a crash cannot lose one.
-        archive.alert(notice, again=False)
+    for concern in entering.concerns:  # First, so that a crash cannot lose one.
+        archive.alert(concern, again=False)
     with archive.database.writing():
         try:
             entering.enter(kept, version)

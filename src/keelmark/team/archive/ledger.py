@@ -17,7 +17,7 @@ from keelmark.team.archive.objects import UnavailableError
 from keelmark.team.upload import digest_of
 
 
-class Ledger:
+class OwnLedger:
     """The archive's own record of who saw and changed what. It is a keelmark store, with one session for each day.
 
     Each place that runs the archive has its own store and key, so processes need share no disk.

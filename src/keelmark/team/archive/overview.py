@@ -10,12 +10,12 @@ from keelmark.events.event import Json
 from keelmark.store.erasure.policy import parse_period, time_ago
 from keelmark.team.archive.archive import Archive
 from keelmark.team.archive.database import NotFoundError
-from keelmark.team.archive.tables import Alert, Log, Machine, Person, Recorded, Row, Token
+from keelmark.team.archive.tables import Log, Machine, Person, RaisedAlert, Recorded, TableRow, Token
 
 MAX_ALERTS = 1000
 
 
-def _fields(row: Row, *names: str) -> Json:
+def _fields(row: TableRow, *names: str) -> Json:
     return {name: getattr(row, name) for name in names}
 
 
@@ -27,9 +27,9 @@ def quiet_since(archive: Archive) -> str:
 def list_machines(archive: Archive, owner: str | None = None) -> list[Json]:
     """Those with alerts come first, and then those that have gone quiet. One whose token was revoked is retired."""
     alerts = (
-        select(Alert.machine, func.count().label("open"))
-        .where(Alert.dismissed == "")
-        .group_by(Alert.machine)
+        select(RaisedAlert.machine, func.count().label("open"))
+        .where(RaisedAlert.dismissed == "")
+        .group_by(RaisedAlert.machine)
         .subquery()
     )
     names = ("id", "name", "owner", "token", "sessions", "records", "last_push")
@@ -74,16 +74,16 @@ def sign_out_person(archive: Archive, by: str, subject: str) -> None:
 
 def list_alerts(archive: Archive) -> list[Json]:
     """Open ones first, and then the newest."""
-    query = select(Alert, Machine.name).outerjoin(Machine, Machine.id == Alert.machine)
+    query = select(RaisedAlert, Machine.name).outerjoin(Machine, Machine.id == RaisedAlert.machine)
     names = ("id", "time", "kind", "severity", "machine", "reason", "evidence", "dismissed")
     with archive.database.open() as db:
-        found = db.execute(query.order_by(Alert.dismissed != "", Alert.time.desc()).limit(MAX_ALERTS))
+        found = db.execute(query.order_by(RaisedAlert.dismissed != "", RaisedAlert.time.desc()).limit(MAX_ALERTS))
         return [_fields(alert, *names) | {"machine_name": name or ""} for alert, name in found]
 
 
 def dismiss_alert(archive: Archive, by: str, alert_id: str) -> None:
     with archive.database.open() as db:
-        if db.get(Alert, storable(alert_id)) is None:
+        if db.get(RaisedAlert, storable(alert_id)) is None:
             raise NotFoundError("there is no such alert; `keelmark team alerts` lists their ids")
     archive.record(by, "dismiss", id=alert_id)
 

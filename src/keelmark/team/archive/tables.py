@@ -15,7 +15,7 @@ Number = Annotated[int, mapped_column(primary_key=True, autoincrement=False)]
 Indexed = Annotated[str, mapped_column(index=True)]
 
 
-class Row(DeclarativeBase):
+class TableRow(DeclarativeBase):
     type_annotation_map: ClassVar[dict[Any, Any]] = {
         str: Text,
         int: BigInteger().with_variant(Integer, "sqlite"),
@@ -26,7 +26,7 @@ class Row(DeclarativeBase):
 # What was pushed. Replaying the objects fills these.
 
 
-class Machine(Row):
+class Machine(TableRow):
     """One store, through all its keys. Its id is from the first."""
 
     __tablename__ = "machines"
@@ -46,7 +46,7 @@ class Machine(Row):
     __mapper_args__ = {"version_id_col": uploads, "version_id_generator": False}  # noqa: RUF012
 
 
-class Log(Row):
+class Log(TableRow):
     __tablename__ = "logs"
     origin: Mapped[Name]
     machine: Mapped[Indexed]
@@ -60,7 +60,7 @@ class Log(Row):
     cosigned: Mapped[str]
 
 
-class LogEntry(Row):
+class LogEntry(TableRow):
     __tablename__ = "heads"
     origin: Mapped[Name]
     position: Mapped[Number]
@@ -71,7 +71,7 @@ class LogEntry(Row):
     __table_args__ = (Index("ix_heads_session", "session", "size"),)
 
 
-class Cosignature(Row):
+class Cosignature(TableRow):
     __tablename__ = "cosignatures"
     origin: Mapped[Name]
     size: Mapped[Number]
@@ -79,7 +79,7 @@ class Cosignature(Row):
     note: Mapped[str]
 
 
-class Recorded(Row):
+class Recorded(TableRow):
     """One version of one machine's session. A repair on the machine can start another."""
 
     __tablename__ = "sessions"
@@ -113,7 +113,7 @@ class Recorded(Row):
     )
 
 
-class StoredObject(Row):
+class StoredObject(TableRow):
     __tablename__ = "objects"
     machine: Mapped[Name]
     number: Mapped[Number]
@@ -122,7 +122,7 @@ class StoredObject(Row):
     size: Mapped[int]
 
 
-class StoredPart(Row):
+class StoredPart(TableRow):
     __tablename__ = "parts"
     session: Mapped[Name]
     start: Mapped[Number]
@@ -136,7 +136,7 @@ class StoredPart(Row):
     __table_args__ = (Index("ix_parts_object", "machine", "number"),)
 
 
-class Waiting(Row):
+class Waiting(TableRow):
     """An unsigned upload of a retired key's heads. These are not rebuilt: the machine sends them again."""
 
     __tablename__ = "waiting"
@@ -151,7 +151,7 @@ class Waiting(Row):
 # What was worked out from the records. The rest of that is in the tables that `keelmark.catalogue.tables` defines.
 
 
-class Reliance(Row):
+class Reliance(TableRow):
     """The findings of `session` may quote `other`."""
 
     __tablename__ = "reliances"
@@ -162,13 +162,13 @@ class Reliance(Row):
 # What was decided. Replaying the archive's own ledgers fills these.
 
 
-class Setting(Row):
+class Setting(TableRow):
     __tablename__ = "settings"
     name: Mapped[Name]
     value: Mapped[str]
 
 
-class Token(Row):
+class Token(TableRow):
     __tablename__ = "tokens"
     id: Mapped[Name]
     sha256: Mapped[str] = mapped_column(unique=True)
@@ -179,7 +179,7 @@ class Token(Row):
     revoked: Mapped[str]
 
 
-class Person(Row):
+class Person(TableRow):
     __tablename__ = "people"
     subject: Mapped[Name]
     name: Mapped[str]
@@ -187,7 +187,7 @@ class Person(Row):
     since: Mapped[str]
 
 
-class Hold(Row):
+class Hold(TableRow):
     __tablename__ = "holds"
     session: Mapped[Name]  # Empty for the whole archive.
     id: Mapped[str] = mapped_column(primary_key=True, default="")
@@ -196,7 +196,7 @@ class Hold(Row):
     since: Mapped[str]
 
 
-class Erased(Row):
+class Erased(TableRow):
     """One erasure or expiry that the archive made."""
 
     __tablename__ = "erasures"
@@ -209,7 +209,7 @@ class Erased(Row):
     records: Mapped[str]
 
 
-class ClockReading(Row):
+class ClockReading(TableRow):
     """What a server's clocks showed, so that a wrong one expires nothing. These are not rebuilt."""
 
     __tablename__ = "clock_readings"
@@ -220,7 +220,7 @@ class ClockReading(Row):
     is_trusted: Mapped[bool]
 
 
-class Alert(Row):
+class RaisedAlert(TableRow):
     __tablename__ = "alerts"
     id: Mapped[Name]
     kind: Mapped[str]
@@ -232,7 +232,7 @@ class Alert(Row):
     dismissed: Mapped[str]
 
 
-class SignIn(Row):
+class SignIn(TableRow):
     """A browser's cookie. These are not rebuilt: people sign in again."""
 
     __tablename__ = "sign_ins"

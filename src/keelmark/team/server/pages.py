@@ -20,7 +20,7 @@ from keelmark.web.backend import Cell, Table
 MAX_LEDGER_ENTRIES = 500
 
 
-class Page(NamedTuple):
+class TeamPage(NamedTuple):
     permission: str
     items: Callable[[Archive, Caller], list[Json]]
     columns: tuple[str, ...]
@@ -110,14 +110,14 @@ def _retention(archive: Archive) -> str:
 
 
 PAGES = {
-    "machines": Page(
+    "machines": TeamPage(
         READ,
         lambda archive, caller: overview.list_machines(archive, None if caller.may(READ_ALL) else caller.owner),
         ("Machine", "Owner", "State", "Last push", "Alerts", "Sessions", "Records", "Key", "Follows"),
         _machine,
         lambda archive: f"A machine is quiet after {archive.settings.quiet_after} without a push.",
     ),
-    "people": Page(
+    "people": TeamPage(
         READ_ALL,
         lambda archive, caller: overview.list_people(archive),
         ("Person", "Role", "Machines", "Sessions", "Last push"),
@@ -125,7 +125,7 @@ PAGES = {
         lambda archive: "A role follows from the groups that the person had when they last signed in.",
         lambda item: _button("Sign out", "people/sign-out", subject=item["subject"]) if item["subject"] else None,
     ),
-    "alerts": Page(
+    "alerts": TeamPage(
         READ_ALL,
         lambda archive, caller: overview.list_alerts(archive),
         ("Time", "Severity", "Kind", "Machine", "What happened"),
@@ -133,21 +133,21 @@ PAGES = {
         lambda archive: "Pushes that were refused, repairs, and changes to the storage that the archive did not make.",
         lambda item: None if item["dismissed"] else _button("Dismiss", "alerts/dismiss", id=item["id"]),
     ),
-    "holds": Page(
+    "holds": TeamPage(
         READ_ALL,
         lambda archive, caller: load_policy(archive).holds,
         ("Id", "Since", "Session", "By", "Reason"),
         _hold,
         _retention,
     ),
-    "ledger": Page(
+    "ledger": TeamPage(
         READ_ALL,
         _recent_entries,
         ("Time", "Who", "What", "Session", "Details"),
         _entry,
         lambda archive: f"The last {MAX_LEDGER_ENTRIES} views, exports and changes. `keelmark team ledger` gives all.",
     ),
-    "tokens": Page(
+    "tokens": TeamPage(
         ADMINISTER,
         lambda archive, caller: overview.list_tokens(archive),
         ("Id", "Role", "Owner", "Label", "Created", "Revoked"),

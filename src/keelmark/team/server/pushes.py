@@ -17,7 +17,7 @@ from keelmark.serving import log_event
 from keelmark.team.archive.archive import Archive
 from keelmark.team.archive.intake import Intake, Sender
 from keelmark.team.archive.overview import quiet_since
-from keelmark.team.archive.tables import Alert, Machine, Recorded, Token
+from keelmark.team.archive.tables import Machine, RaisedAlert, Recorded, Token
 from keelmark.team.server.access import Caller
 from keelmark.team.upload import BUSY, MALFORMED, MAX_ORIGINS, MAX_UPLOAD_BYTES, STATUSES, TOO_LARGE, UploadError
 from keelmark.web.responses import json_response
@@ -94,7 +94,7 @@ class PushRoutes:
             machines, sessions, records = db.execute(totals.where(~Machine.is_ledger)).one()
             pushing = select(func.count()).select_from(Machine).join(Token, Token.id == Machine.token)
             quiet = db.scalar(pushing.where(Token.revoked == "", Machine.last_push < quiet_since(self._archive)))
-            alerts = db.scalar(select(func.count()).select_from(Alert).where(Alert.dismissed == ""))
+            alerts = db.scalar(select(func.count()).select_from(RaisedAlert).where(RaisedAlert.dismissed == ""))
             backlog = db.scalar(select(func.count()).select_from(Recorded).where(Recorded.due > 0))
         outcomes = {f'{{outcome="{name}"}}': count for name, count in self._outcomes.items()}
         figures: dict[str, tuple[str, Mapping[str, float | None]]] = {

@@ -15,8 +15,8 @@ from keelmark.proof.errors import KeelmarkError
 from keelmark.serving import log_event
 from keelmark.store.clock import LONGEST_JUMP
 from keelmark.store.erasure.policy import about, parse_period
-from keelmark.team.archive.ages import Ages
-from keelmark.team.archive.alerts import Notice
+from keelmark.team.archive.ages import UploadAges
+from keelmark.team.archive.alerts import Concern
 from keelmark.team.archive.archive import Archive
 from keelmark.team.archive.erasure import expire
 from keelmark.team.archive.holds import load_policy
@@ -88,12 +88,12 @@ class Upkeep:
             for outcome in expire(self._archive):
                 log_event({"event": "expiry", **outcome.to_json()})
             maximum = load_policy(self._archive).maximum
-            if maximum and (doubt := Ages(self._archive).doubt(maximum)) > LONGEST_JUMP:
+            if maximum and (doubt := UploadAges(self._archive).doubt(maximum)) > LONGEST_JUMP:
                 text = (
                     f"The clock jumped by {about(doubt)} that nothing vouches for, so some content has not expired. "
                     "If the date is right, run `keelmark team retain --trust-clock`."
                 )
-                self._archive.alert(Notice("clock", "low", "", text, about=about(doubt)), again=False)
+                self._archive.alert(Concern("clock", "low", "", text, about=about(doubt)), again=False)
         if self._check_every and self._take_turn("checked", self._check_every):
             found = check_storage(self._archive)
             log_event({"event": "check", "objects": found.objects, "problems": len(found.problems)})
