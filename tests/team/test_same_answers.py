@@ -23,7 +23,7 @@ QUERIES = {
     "=>": 1,
     "?": 1,
     "✅": 1,
-    "_": 1,
+    "_c": 1,
     "!?": 0,
     "rm -rf": 1,
     "rm -r": 0,
@@ -72,7 +72,7 @@ def record_sessions(store):
 def queries():
     chance = random.Random(0)
     parts = [*"\"'*():-&|!_\\ ", "conn", "refused", "the", "AND", "京", "word1"]
-    return [*QUERIES, "", *("".join(chance.choices(parts, k=chance.randint(1, 4))) for _ in range(40))]
+    return [*QUERIES, "", "_", *("".join(chance.choices(parts, k=chance.randint(1, 4))) for _ in range(40))]
 
 
 def answers(find, listed, incidents):
