@@ -13,7 +13,7 @@ from support.cli import keelmark, keelmark_json
 from support.outside import PROJECT
 
 
-def faults(source, fixtures=FIXTURES):
+def faults(source, fixtures=None):
     (report,) = check_sources([source], fixtures)
     assert report.ok == (not report.faults)
     return "\n".join(report.faults)

@@ -12,8 +12,8 @@ from pathlib import Path
 import pytest
 
 from keelmark.agents.clients import AGENTS
-from keelmark.capture import conformance
 from keelmark.capture.backlog import take_in_backlog
+from keelmark.capture.conformance.suite import fixtures_of
 from keelmark.capture.hook import record_event
 from keelmark.capture.settle import settle
 from keelmark.capture.sync import Intake
@@ -62,7 +62,7 @@ def filling(step, *, inodes):
 
 def example(agent, home):
     """The hooks of the agent's live fixture, with its transcript put in place."""
-    ledger = Path(conformance.__file__).with_name("fixtures") / agent / "live/ledger.jsonl"
+    ledger = fixtures_of(agent) / "live/ledger.jsonl"
     found = [Record(line, 0) for line in ledger.read_bytes().splitlines(True)]
     for record in found:
         record.parse_body()

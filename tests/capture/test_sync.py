@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from keelmark.agents.clients import AGENTS
-from keelmark.capture import conformance
+from keelmark.capture.conformance.suite import fixtures_of
 from keelmark.capture.settle import settle
 from keelmark.capture.sync import Intake
 from keelmark.capture.transcripts import writer
@@ -220,9 +220,7 @@ def test_a_compressed_rollout_that_cannot_be_read_is_an_error_that_says_so(spoil
 
 
 def test_no_agent_takes_another_agents_file_for_its_own():
-    files = [
-        path for name in AGENTS for path in (Path(conformance.__file__).parent / "fixtures" / name).glob("*/input/*")
-    ]
+    files = [path for name in AGENTS for path in fixtures_of(name).glob("*/input/*")]
     for name, agent in AGENTS.items():
         for path in (path for path in files if path.parts[-4] != name):
             with pytest.raises(UnreadableError, match=f"is not a {agent.title}"):

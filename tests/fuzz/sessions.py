@@ -12,7 +12,7 @@ from fuzz.proofs import LOG, body_of, line_of
 
 from keelmark import verify
 from keelmark.capture.conformance.fixture import Fixture
-from keelmark.capture.conformance.suite import FIXTURES
+from keelmark.capture.conformance.suite import FIXTURES, fixtures_of
 from keelmark.capture.hook import record_event
 from keelmark.capture.importers.formats import IMPORTERS, recognise
 from keelmark.capture.importers.input_file import InputFile
@@ -26,6 +26,7 @@ from keelmark.export.bundle import seal
 from keelmark.export.subject import read_subject
 from keelmark.export.telemetry.formats import encode
 from keelmark.formats import registry
+from keelmark.formats.registry import SOURCES
 from keelmark.formats.sdk.deltas import Requests
 from keelmark.masking.masker import Masker
 from keelmark.proof.chain import Chain
@@ -198,7 +199,7 @@ def _model_calls(dialect):
 def session_seeds(source):
     scratch = Path(f"seeds-{source}").absolute()
     scratch.mkdir()
-    cases = [Fixture(case, scratch) for case in sorted(FIXTURES.glob(f"{source}/*/"))]
+    cases = [Fixture(case, scratch) for case in sorted(fixtures_of(source).glob("*/"))]
     sessions = [outcome.records for case in cases for outcome in case.sessions]
     if source == "claude-code":
         store = Store(scratch / "store")
@@ -235,7 +236,7 @@ def check_pieces(data):
 
 
 def import_seeds():
-    files = sorted(FIXTURES.glob("*/*/input/*"))
+    files = sorted(file for name in SOURCES for file in fixtures_of(name).glob("*/input/*"))
     return [gzip.decompress(path.read_bytes()) if path.suffix == ".gz" else path.read_bytes() for path in files]
 
 

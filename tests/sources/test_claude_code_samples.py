@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from keelmark.session.evidence import StoredSession
+from keelmark.session import InStore, read
 from support.claude_samples import INSTALLED_EVENTS, place_transcripts, replay, sample_hooks
 from support.cli import keelmark, keelmark_json
 from support.ledgers import check, gap_kinds, records
@@ -46,7 +46,7 @@ def test_each_scenario_has_its_grade_and_each_call_once(name, events, store, hom
         result = check(session)
         assert (result.verdict, result.grade, result.gaps) == ("verified", "D1" if name == "sigkill" else "D2", [])
         assert "broken_link" not in [spot.kind for spot in result.blind_spots]
-        found = [event.data for event in StoredSession(session).events() if event.kind == "tool.call"]
+        found = [event.data for event in read(InStore(session)).events if event.kind == "tool.call"]
         calls += [call["call_id"] for call in found if "inherited_from" not in call]
     expected = json.loads(shared(f"samples/claude-code/{name}/compare.json").read_text())
     assert len(calls) == len(set(calls)) == expected["ids_in_transcript"]["tool_use"]

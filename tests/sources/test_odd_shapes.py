@@ -2,13 +2,12 @@
 
 import json
 import random
-from pathlib import Path
 
 import pytest
 
-from keelmark.capture import conformance
+from keelmark.capture.conformance.suite import fixtures_of
 from keelmark.proof.line import encode_payload
-from keelmark.session.evidence import StoredSession
+from keelmark.session import InStore, read
 from support.agent_samples import Sample
 from support.ledgers import check, records
 
@@ -37,14 +36,14 @@ def read_spoiled(store, source, rows, rounds):
         ]
         appender.append(entries, durable=False)
         result = check(session)
-        assert result.intact and json.dumps([event.to_json() for event in StoredSession(session).events()])
+        assert result.intact and json.dumps([event.to_json() for event in read(InStore(session)).events])
         gaps |= {gap.kind for gap in result.gaps}
     return gaps
 
 
 @pytest.mark.parametrize("source", ["claude-code", "codex", "gemini", "cursor"])
 def test_our_fixtures_with_odd_values(source, store):
-    ledger = min((Path(conformance.__file__).parent / "fixtures" / source).glob("*/ledger.jsonl"))
+    ledger = min(fixtures_of(source).glob("*/ledger.jsonl"))
     rows = [json.loads(line) for line in ledger.read_bytes().splitlines()]
     rows = [(row["kind"], row.get("meta", {}), row.get("json")) for row in rows]
     assert "unreadable_hook" in read_spoiled(store, source, rows, ROUNDS)

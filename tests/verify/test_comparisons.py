@@ -1,12 +1,13 @@
 import pytest
 
+from keelmark.agents.claude_code.repairs import is_attempt_at
+from keelmark.agents.clients import AGENTS
 from keelmark.formats.registry import SOURCES, source_named
-from keelmark.verify.comparisons.claude_attempts import is_attempt_at
-from keelmark.verify.completeness import COMPARISONS
 
 
 def test_every_source_that_can_be_complete_is_compared():
-    assert {name for name in SOURCES if source_named(name).capabilities.has_ground_truth} == set(COMPARISONS)
+    compared = {name for name, agent in AGENTS.items() if agent.compared and agent.compared.rules}
+    assert {name for name in SOURCES if source_named(name).capabilities.has_ground_truth} == compared
 
 
 @pytest.mark.parametrize(

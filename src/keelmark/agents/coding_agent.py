@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from typing import Any
 
+from keelmark.agents.rules import Rules
 from keelmark.events.bookkeeping import IMPORTED_PREFIX
 from keelmark.events.event import (
     HOOK,
@@ -25,6 +26,11 @@ _MILLISECOND_TIME = re.compile(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d\.\d{3}Z", re.ASC
 
 
 class CodingAgent(Source):
+    """A subclass reads its agent's rows, and any hooks that are not as most agents send them."""
+
+    rules: type[Rules] | None = None  # How its two views are compared, if they can be.
+    call_id_field = "tool_use_id"  # In a hook.
+
     def read(self, record: Record) -> list[Sighting]:
         if record.kind not in ("hook", "line"):
             return super().read(record)
@@ -59,7 +65,24 @@ class CodingAgent(Source):
         return file.partition(SUBAGENT_PREFIX)[2].partition(".")[0]
 
     def read_hook(self, record: Record, name: str, hook: Json) -> list[Sighting]:
-        raise NotImplementedError
+        if name == "PreToolUse":
+            return [self.hooked_call(record, hook)]
+        if name == "PostToolUse":
+            return [self.hooked_result(record, hook, hook.get("tool_response"))]
+        if name == "PostToolUseFailure":
+            return [self.hooked_result(record, hook, hook.get("error"), error=True)]
+        if name == "UserPromptSubmit":
+            role = "agent" if text_field(hook, "agent_id") else "user"
+            return [prompt_sighting(record, HOOK, text_field(hook, "prompt"), role)]
+        return _read_lifecycle_hook(record, name, hook)
+
+    def hooked_call(self, record: Record, hook: Json) -> Sighting:
+        call_id, tool = text_field(hook, self.call_id_field), text_field(hook, "tool_name")
+        return call_sighting(record, HOOK, call_id, tool, hook.get("tool_input"))
+
+    def hooked_result(self, record: Record, hook: Json, output: Any, **more: Any) -> Sighting:
+        named = {"tool": text_field(hook, "tool_name"), "call_id": text_field(hook, self.call_id_field)}
+        return result_sighting(record, HOOK, {**named, "output": output, **more})
 
     def read_row(self, record: Record, file: str, row: Json) -> list[Sighting]:
         """Sightings get the row's `timestamp`, unless they are given a time of their own."""
@@ -89,6 +112,16 @@ def text_blocks(content: Any) -> list[str]:
     return [part["text"] for part in parts if isinstance(part, dict) and isinstance(part.get("text"), str)]
 
 
+def call_sighting(record: Record, view: str, call_id: str, tool: str, given: Any) -> Sighting:
+    data = {"tool": tool, "call_id": call_id, "input": given}
+    return Sighting(record, view, "tool.call", data, ("call", call_id), view != HOOK)
+
+
+def result_sighting(record: Record, view: str, data: Json) -> Sighting:
+    """`data` has the `call_id` and the `output`."""
+    return Sighting(record, view, "tool.result", data, ("result", data["call_id"]), view != HOOK)
+
+
 def prompt_sighting(record: Record, view: str, text: str, role: str = "user", *, exact: bool = True) -> Sighting:
     return Sighting(record, view, "message", {"role": role, "text": text}, ("prompt", text.strip()), exact)
 
@@ -102,8 +135,7 @@ def start_sighting(record: Record, reason: str, cwd: str) -> Sighting:
     return Sighting(record, HOOK, "session.start", {"reason": reason, "cwd": cwd})
 
 
-def read_lifecycle_hook(record: Record, name: str, hook: Json) -> list[Sighting]:
-    """The hooks that Claude Code and Codex send alike."""
+def _read_lifecycle_hook(record: Record, name: str, hook: Json) -> list[Sighting]:
     if name == "SessionStart" and hook.get("source") != "compact":
         return [start_sighting(record, text_field(hook, "source"), text_field(hook, "cwd"))]
     if name == "SessionEnd":
@@ -112,7 +144,7 @@ def read_lifecycle_hook(record: Record, name: str, hook: Json) -> list[Sighting]
         decision = "requested" if name == "PermissionRequest" else "denied"
         asked = {"decision": decision, "tool": text_field(hook, "tool_name"), "input": hook.get("tool_input")}
         return [Sighting(record, HOOK, "approval", asked)]
-    # Claude Code ends a compaction with a SubagentStop that has no type and no start.
+    # A client may end a compaction with a SubagentStop that has no type and no start.
     if name in ("SubagentStart", "SubagentStop") and hook.get("agent_type") != "":
         kind = "agent.start" if name == "SubagentStart" else "agent.end"
         return [Sighting(record, HOOK, kind, {"agent_type": text_field(hook, "agent_type")})]

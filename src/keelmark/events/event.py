@@ -6,7 +6,8 @@ import re
 from collections.abc import Hashable
 from typing import Any
 
-from keelmark.proof.record import Record, parse_strict_json
+from keelmark.proof.record import Record
+from keelmark.proof.spelling import parse_strict_json
 
 EVENT_KINDS = (
     "session.start", "session.end", "config", "message", "llm.request", "llm.response", "tool.call",
@@ -27,11 +28,11 @@ class Sighting:
     """One record's view of an event. Sightings with equal keys are the same event, seen twice.
 
     `exact` says that the content is as the model sent or received it, so both views must agree
-    on it. `detail` is the client's own form of a result, where it differs from the model's.
-    `also` cites further records. One that `revises` is a later version of the latest event with its key.
+    on it. `also` cites further records. One that `revises` is a later version of the latest event with its key.
+    Only the comparing of calls reads `match`, the key of a call that has no id, and the reader's `facts` about it.
     """
 
-    __slots__ = ("also", "data", "detail", "exact", "key", "kind", "revises", "seq", "time", "view")
+    __slots__ = ("also", "data", "exact", "facts", "key", "kind", "match", "revises", "seq", "time", "view")
 
     def __init__(
         self, record: Record, view: str, kind: str, data: Json, key: Hashable = None, exact: bool = True
@@ -43,7 +44,8 @@ class Sighting:
         self.data = data
         self.key = key
         self.exact = exact
-        self.detail: Any = None
+        self.match = b""
+        self.facts: tuple[str, ...] = ()
         self.also: tuple[int, ...] = ()
         self.revises = False
 

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from collections import defaultdict, deque
+from collections import defaultdict
 from collections.abc import Hashable, Iterable, Sequence
 from hashlib import sha256
 
 from keelmark.events.event import HOOK, Event, Sighting, object_field, text_field
-from keelmark.events.reader import SessionReader
-from keelmark.events.source import Source, Sources
+from keelmark.events.source import SessionReader, Source, Sources
 from keelmark.proof.record import Record
 
 # The events that share a key, and for each way of seeing them, how many have been seen in that way.
@@ -18,7 +17,7 @@ _Namesakes = tuple[list[Event], dict[str, int]]
 class Timeline:
     """Takes records in ledger order. `keep_other=False` leaves out the events of kind `other`."""
 
-    def __init__(self, session_id: str, sources: Sources | None = None, *, keep_other: bool = True) -> None:
+    def __init__(self, session_id: str, sources: Sources, *, keep_other: bool = True) -> None:
         self.reader = SessionReader(session_id, sources)
         self._keep_other = keep_other
         self._first_hook = -1
@@ -111,11 +110,12 @@ class Timeline:
         positions[way] = position + 1
         return events[position] if position < count else None
 
-    def events(self) -> list[Event]:
-        """Return the events so far, which never change afterwards. A live source's session may then go on."""
+    def events(self, *, going_on: bool = False) -> list[Event]:
+        """Return the events. With `going_on` they are copies, so that a live session can take more records."""
         for sighting in self.reader.finish():
             self._merge(sighting)
-        events = _in_order([event.copy() for event in self._events if event.records])
+        events = _in_order([event.copy() if going_on else event for event in self._events if event.records])
+        pair_calls(events)
         tools: dict[str, str] = {}
         for event in events:
             data = event.data
@@ -126,8 +126,6 @@ class Timeline:
                 data.setdefault("error", False)
         if self._first_hook >= 0:
             self._mark_unhooked(events)
-        pair_calls(events)
-        _mark_guessed_pairs(events)
         return events
 
     def _mark_unhooked(self, events: list[Event]) -> None:
@@ -146,43 +144,47 @@ class Timeline:
 def pair_calls(events: Sequence[Event]) -> None:
     """Set each result's `call` and each call's `result`. Some sources use an id again, and some have none.
 
-    Of the calls with a result's id, those of the latest turn are answered in order, and the last takes any more.
+    Of the calls with a result's id, and with its tool if any of them has that, those of the latest turn are answered
+    in order, and the last takes any more. Where several waited together, the pairing is marked as a guess.
     """
-    latest: dict[str, tuple[int, Event]] = {}  # By id: the last call, and its turn.
-    waiting: dict[str, deque[Event]] = {}
+    queues: dict[tuple[str, ...], _Waiting] = {}  # By id, and by id and tool.
     turn = 0
     for event in events:
         event.call = event.result = None
-        if event.kind == "tool.call":
-            call_id = text_field(event.data, "call_id")
-            if call_id in waiting and latest[call_id][0] == turn:
-                waiting[call_id].append(event)
-            else:
-                waiting[call_id] = deque([event])
-            latest[call_id] = turn, event
-        elif event.kind == "tool.result" and (call_id := text_field(event.data, "call_id")) in latest:
-            calls = waiting.get(call_id)
-            event.call = calls.popleft() if calls else latest[call_id][1]
-            event.call.result = event.call.result or event
-            if not calls:
-                waiting.pop(call_id, None)
-        elif event.kind in ("message", "llm.request", "llm.response"):
+        if event.kind in ("message", "llm.request", "llm.response"):
             turn += 1
+        elif event.kind in ("tool.call", "tool.result"):
+            call_id, tool = text_field(event.data, "call_id"), text_field(event.data, "tool")
+            if event.kind == "tool.call":
+                for key in (call_id,), (call_id, tool):
+                    if key not in queues or queues[key].turn != turn:
+                        queues[key] = _Waiting(turn)
+                    queues[key].calls.append(event)
+            elif queue := queues.get((call_id,)):
+                same_tool = queues.get((call_id, tool))
+                (same_tool if same_tool and same_tool.turn == queue.turn else queue).answer(event)
 
 
-def _mark_guessed_pairs(events: list[Event]) -> None:
-    """Where calls with one id were waiting together, only their order says which result answers which."""
-    latest: dict[str, Event] = {}
-    overtaking: set[Event] = set()  # Calls that were made before an earlier one with their id was answered.
-    for event in events:
-        if event.kind == "tool.call":
-            latest[text_field(event.data, "call_id")] = event
-        elif event.call:
-            last = latest[text_field(event.data, "call_id")]
-            if event.call is not last:
-                overtaking.add(last)
-            if last in overtaking:
-                event.data |= {"pairing": "guessed", "tool": text_field(event.call.data, "tool")}
+class _Waiting:
+    """Calls of one turn that a result cannot tell apart."""
+
+    __slots__ = ("calls", "next", "overtaking", "turn")
+
+    def __init__(self, turn: int) -> None:
+        self.turn, self.next = turn, 0
+        self.calls: list[Event] = []
+        self.overtaking: Event | None = None  # The last call, if it was made before an earlier one was answered.
+
+    def answer(self, result: Event) -> None:
+        last = self.calls[-1]
+        while self.calls[self.next].result and self.calls[self.next] is not last:
+            self.next += 1
+        call = result.call = self.calls[self.next]
+        call.result = call.result or result
+        if call is not last:
+            self.overtaking = last
+        if self.overtaking is last:
+            result.data |= {"pairing": "guessed", "tool": text_field(call.data, "tool")}
 
 
 def _in_order(events: list[Event]) -> list[Event]:
@@ -241,7 +243,7 @@ def _extend_reply(reply: Event, row: Sighting, hooked: Event | None) -> None:
 
 
 def read_events(
-    session_id: str, records: Iterable[Record], sources: Sources | None = None, *, keep_other: bool = True
+    session_id: str, records: Iterable[Record], sources: Sources, *, keep_other: bool = True
 ) -> list[Event]:
     timeline = Timeline(session_id, sources, keep_other=keep_other)
     for record in records:

@@ -6,21 +6,16 @@ from collections import Counter
 from collections.abc import Hashable
 from typing import NamedTuple
 
+from keelmark.agents.coding_agent import CodingAgent
+from keelmark.agents.rules import EXPLAINED, GAP, PENDING
 from keelmark.events.bookkeeping import IMPORTED_PREFIX, MAIN_FILE
-from keelmark.events.event import HOOK, TRANSCRIPT, Sighting, object_field, text_field
+from keelmark.events.event import HOOK, TRANSCRIPT, Json, Sighting, object_field, text_field
 from keelmark.events.fingerprint import fingerprint
 from keelmark.events.source import SessionReader
-from keelmark.proof.lazy import load_class
 from keelmark.proof.record import Record
-from keelmark.verify.comparisons.comparison import DIFFERENCES, EXPLAINED, GAP, PENDING, Comparison
+from keelmark.verify.comparisons.engine import Comparison
 from keelmark.verify.findings import Finding
 from keelmark.verify.wording import count_of
-
-COMPARISONS = {
-    "claude-code": "keelmark.verify.comparisons.claude_code:ClaudeCalls",
-    "codex": "keelmark.verify.comparisons.codex:CodexCalls",
-    "gemini": "keelmark.verify.comparisons.gemini:GeminiCalls",
-}
 
 
 class Completeness(NamedTuple):
@@ -56,22 +51,29 @@ class CrossCheck:
         self._last_hook = self._last_end = self._settled = -1
 
     def add(self, record: Record, sightings: list[Sighting]) -> None:
-        comparison = self._comparisons.get(record.source)
-        if comparison is None and record.source in COMPARISONS:
-            comparison = self._comparisons[record.source] = load_class(COMPARISONS[record.source])()
+        comparison = self._comparison_of(record.source)
+        value = record.json() if comparison and record.kind in ("hook", "line") else None
+        raw = value if isinstance(value, dict) else {}
         if record.kind == "hook":
             self._last_hook = record.seq
             if comparison:
-                comparison.live = True
+                comparison.rules.live = True
         elif record.kind in ("line", "file"):
             self._files.add(file := text_field(record.meta, "file"))
-            if comparison and record.kind == "line" and not file.startswith(IMPORTED_PREFIX):
-                comparison.see_row(file, record)
+            if comparison and not file.startswith(IMPORTED_PREFIX):
+                comparison.rules.see_row(file, raw, record.seq)
         elif record.kind == "copy" and isinstance(record.value, dict):
             self._see_copy(record)
-        self._see(sightings, comparison)
+        self._see(sightings, comparison, raw)
 
-    def _see(self, sightings: list[Sighting], comparison: Comparison | None) -> None:
+    def _comparison_of(self, name: str) -> Comparison | None:
+        if name not in self._comparisons:
+            source = self._reader.sources.get(name)
+            if isinstance(source, CodingAgent) and source.rules:
+                self._comparisons[name] = Comparison(source.rules())
+        return self._comparisons.get(name)
+
+    def _see(self, sightings: list[Sighting], comparison: Comparison | None, raw: Json) -> None:
         for sighting in sightings:
             kind, data = sighting.kind, sighting.data
             if kind == "gap":
@@ -86,11 +88,11 @@ class CrossCheck:
                 elif kind == "tool.call":
                     self._single_calls += 1
             elif kind in ("tool.call", "tool.result"):
-                comparison.see(sighting)
+                comparison.see(sighting, raw)
                 if "output_file" in data or "agent_file" in data:
                     self._want_file(sighting)
             elif kind in ("message", "llm.response"):
-                comparison.see(sighting)
+                comparison.rules.see_words(sighting, raw)
                 if data["text"] or kind == "message":
                     self._see_words(sighting, data["text"].strip())
 
@@ -134,7 +136,7 @@ class CrossCheck:
 
     def finish(self) -> Completeness:
         source = self._reader.source
-        self._see(self._reader.finish(), None)
+        self._see(self._reader.finish(), None, {})
         live = self._last_hook >= 0
         end_seen = live and self._last_end == self._last_hook
         ended = end_seen and self._settled == self._last_hook
@@ -163,10 +165,7 @@ class CrossCheck:
     def _compare(self, found: dict[str, list[Finding]], ended: bool) -> None:
         for comparison in self._comparisons.values():
             for each in comparison.differences(ended=ended, settled=self._settled):
-                reason = f"The {each.tool or 'tool'} call {each.call_id} {DIFFERENCES[each.kind]}."
-                found[each.weight].append(Finding(each.kind, reason, each.call_id, each.seq))
-            for weight, finding in comparison.other_differences(self._settled):
-                found[weight].append(finding)
+                found[each.weight].append(Finding(each.kind, each.reason, each.call_id, each.seq))
         for prompt, seq in self._row_prompts.items():
             if prompt not in self._hooked_prompts:
                 reason = "A prompt is in the transcript, but no hook saw those words."

@@ -2,7 +2,7 @@
 
 import pytest
 
-from keelmark.capture.conformance.suite import FIXTURES
+from keelmark.capture.conformance.suite import FIXTURES, fixtures_of
 from keelmark.store.erasure.erase import erase
 from keelmark.store.erasure.plan import Request
 from support.cli import keelmark
@@ -18,6 +18,11 @@ VALUES = {
 }
 
 
+def input_of(case):
+    source, name = case.split("/")
+    return fixtures_of(source) / name / "input"
+
+
 def erase_everywhere(store, request):
     for session in store.sessions():
         erase(session, request)
@@ -30,10 +35,10 @@ def holds(store, value):
 @pytest.mark.parametrize("whole", [False, True])
 @pytest.mark.parametrize("case", VALUES)
 def test_the_same_file_again_brings_nothing_back_and_says_so(store, case, whole):
-    sessions = take_in(store, FIXTURES / case / "input").new
+    sessions = take_in(store, input_of(case)).new
     assert holds(store, VALUES[case])
     erase_everywhere(store, Request(values=[] if whole else [VALUES[case]]))
-    report = take_in(store, FIXTURES / case / "input")
+    report = take_in(store, input_of(case))
     assert (report.new, report.updated, holds(store, VALUES[case])) == ([], [], False)
     assert "so that erased content does not come back" in report.warnings[0]
     assert all(verdict(store, session).intact for session in sessions)

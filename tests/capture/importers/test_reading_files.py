@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from keelmark.capture.conformance.suite import FIXTURES
+from keelmark.capture.conformance.suite import FIXTURES, fixtures_of
 from keelmark.capture.importers import input_file, writer
 from keelmark.capture.importers.run import Import
 from keelmark.proof.record import Record
@@ -26,7 +26,7 @@ FILES = {
     "wakeprint": FIXTURES / "wakeprint/refund/input/trace.jsonl",
     "chat": FIXTURES / "chat/reused-id/input/conversations.jsonl",
     "attestroot": FIXTURES / "attestroot/missed-call/input/cart-fix.arbundle.gz",
-    "claude-code": FIXTURES / "claude-code/imported/input/transcript.jsonl",
+    "claude-code": fixtures_of("claude-code") / "imported/input/transcript.jsonl",
 }
 LINE_BASED = ("otel", "numbat", "wakeprint", "chat")
 SESSION = "numbat-codex-s1"

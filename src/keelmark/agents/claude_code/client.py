@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from keelmark.agents.claude_code.reader import ClaudeCode
+from keelmark.agents.claude_code.reader import ClaudeCode, ShownClaudeCode
 from keelmark.agents.client import Agent, Installation
 from keelmark.agents.coding_agent import SUBAGENT_PREFIX
 from keelmark.agents.files import opening_rows, regular_files_under
@@ -24,7 +24,7 @@ class Client(Agent):
     title = "Claude Code"
     programs = ("claude",)
     provider = "anthropic"
-    reader = ClaudeCode
+    reader = ShownClaudeCode
     compared = ClaudeCode
     home_name = ".claude"
     # PostToolBatch has every result as the model received it, so PostToolUse would only add delay.

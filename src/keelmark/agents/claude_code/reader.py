@@ -5,11 +5,13 @@ from __future__ import annotations
 import re
 from typing import Any
 
+from keelmark.agents.claude_code.rules import ClaudeRules
 from keelmark.agents.coding_agent import (
     INSIDE_TOOLS,
     CodingAgent,
-    read_lifecycle_hook,
+    call_sighting,
     reply_sighting,
+    result_sighting,
     text_blocks,
 )
 from keelmark.events.event import HOOK, TRANSCRIPT, Json, Sighting, object_field, objects_in, text_field
@@ -28,7 +30,10 @@ _CLAUDE_COMMAND = re.compile(
 
 
 class ClaudeCode(CodingAgent):
+    """Reads what is compared: calls, results, messages and replies."""
+
     name = "claude-code"
+    rules = ClaudeRules
     capabilities = Capabilities(
         live_capture=True,
         has_ground_truth=True,
@@ -47,38 +52,28 @@ class ClaudeCode(CodingAgent):
         self._own_rows_began = self._names_sources = False
 
     def read_hook(self, record: Record, name: str, hook: Json) -> list[Sighting]:
-        if name == "PreToolUse":
-            sightings = [_hooked_call(record, hook, exact=False)]
-        elif name == "PostToolBatch":
-            sightings = []
-            for call in objects_in(hook.get("tool_calls")):
-                result = _hooked_result(record, call, call.get("tool_response"), exact=True)
-                sightings += _hooked_call(record, call, exact=True), result
-        elif name == "PostToolUse":
-            sightings = [_hooked_result(record, hook, hook.get("tool_response"), exact=False)]
-            sightings[0].detail = _comparable_detail(hook.get("tool_response"))
-        elif name == "PostToolUseFailure":
-            sightings = [_hooked_result(record, hook, hook.get("error"), exact=False)]
-            sightings[0].data["error"] = True
-        elif name == "UserPromptSubmit":
+        if name == "UserPromptSubmit":
             self._prompts.add(_as_typed(text_field(hook, "prompt")))
-            sightings = [_user_message(record, HOOK, text_field(hook, "prompt"))]
-        else:
+            return [_user_message(record, HOOK, text_field(hook, "prompt"))]
+        if name != "PostToolBatch":
             self._forked |= name == "SessionStart" and hook.get("source") == "fork"
-            sightings = read_lifecycle_hook(record, name, hook)
-        if name in ("UserPromptSubmit", "Stop") and sightings:
-            sightings[0].detail = text_field(hook, "prompt_id")
+            return super().read_hook(record, name, hook)
+        sightings: list[Sighting] = []
+        for call in objects_in(hook.get("tool_calls")):
+            sightings += self.hooked_call(record, call), self.hooked_result(record, call, call.get("tool_response"))
+        for sighting in sightings:
+            sighting.exact = True
         return sightings
 
     def read_row(self, record: Record, file: str, row: Json) -> list[Sighting]:
-        kind = text_field(row, "type")
+        kind, attachment = row.get("type"), object_field(row, "attachment")
+        if kind == "attachment" and attachment.get("type") == "queued_command":  # Typed while the agent was working.
+            queued = _user_message(record, TRANSCRIPT, _text_of(attachment.get("prompt")))
+            queued.exact = False
+            return [queued]
         if kind == "assistant":
-            sightings = self._read_reply(record, row)
-        elif kind == "user":
-            sightings = self._read_user_row(record, row)
-        else:
-            sightings = _read_minor_row(record, kind, row)
-        return sightings or [Sighting(record, TRANSCRIPT, "other", {"type": kind})]
+            return self._read_reply(record, row)
+        return self._read_user_row(record, row) if kind == "user" else []
 
     def agent_of(self, file: str, row: Json) -> str:
         return text_field(row, "agentId")
@@ -94,9 +89,8 @@ class ClaudeCode(CodingAgent):
         reply["reply_id"], reply["model"], reply["usage"] = text_field(message, "id"), model, message.get("usage")
         for block in blocks:
             if block.get("type") == "tool_use":
-                call_id = text_field(block, "id")
-                call = {"tool": text_field(block, "name"), "call_id": call_id, "input": block.get("input")}
-                sightings.append(Sighting(record, TRANSCRIPT, "tool.call", call, ("call", call_id)))
+                call_id, tool = text_field(block, "id"), text_field(block, "name")
+                sightings.append(call_sighting(record, TRANSCRIPT, call_id, tool, block.get("input")))
             elif block.get("type") == "thinking":
                 reply["thinking"] = text_field(block, "thinking")
         if model == "<synthetic>":  # The client wrote it, after an error or a resume.
@@ -114,7 +108,6 @@ class ClaudeCode(CodingAgent):
         if not text:
             return sightings
         message = _user_message(record, TRANSCRIPT, text)
-        message.detail = text_field(row, "promptId")
         if row.get("isCompactSummary"):
             message.data["role"] = "summary"
         elif row.get("isMeta") or row.get("rowSource") == "harness" or sightings:
@@ -159,21 +152,16 @@ class ClaudeCode(CodingAgent):
         side_file = opening.startswith("<persisted-output>") and _CLAUDE_SIDE_FILE.search(opening)
         if side_file and side_file[1] == self.session_id:
             data["output_file"] = side_file[2]
-        result = Sighting(record, TRANSCRIPT, "tool.result", data, ("result", call_id))
-        result.detail = _comparable_detail(row.get("toolUseResult"))
-        return result
+        return result_sighting(record, TRANSCRIPT, data)
 
 
-def _hooked_call(record: Record, call: Json, *, exact: bool) -> Sighting:
-    call_id = text_field(call, "tool_use_id")
-    data = {"tool": text_field(call, "tool_name"), "call_id": call_id, "input": call.get("tool_input")}
-    return Sighting(record, HOOK, "tool.call", data, ("call", call_id), exact)
+class ShownClaudeCode(ClaudeCode):
+    """Also reads what is only shown: settings, titles, compactions and rewritten inputs."""
 
-
-def _hooked_result(record: Record, call: Json, output: Any, *, exact: bool) -> Sighting:
-    call_id = text_field(call, "tool_use_id")
-    data = {"tool": text_field(call, "tool_name"), "call_id": call_id, "output": output}
-    return Sighting(record, HOOK, "tool.result", data, ("result", call_id), exact)
+    def read_row(self, record: Record, file: str, row: Json) -> list[Sighting]:
+        kind = text_field(row, "type")
+        sightings = super().read_row(record, file, row) or _read_minor_row(record, kind, row)
+        return sightings or [Sighting(record, TRANSCRIPT, "other", {"type": kind})]
 
 
 def _user_message(record: Record, view: str, text: str) -> Sighting:
@@ -207,10 +195,6 @@ def _read_minor_row(record: Record, kind: str, row: Json) -> list[Sighting]:
 
 def _read_attachment(record: Record, attachment: Json) -> list[Sighting]:
     kind = text_field(attachment, "type")
-    if kind == "queued_command":  # Typed while the agent was working.
-        queued = _user_message(record, TRANSCRIPT, _text_of(attachment.get("prompt")))
-        queued.exact = False
-        return [queued]
     if kind == "instructions":
         return [Sighting(record, TRANSCRIPT, "config", {"instructions": attachment.get("files")})]
     if kind == "hook_success" and attachment.get("hookEvent") == "PreToolUse":
@@ -224,8 +208,3 @@ def _read_attachment(record: Record, attachment: Json) -> list[Sighting]:
 
 def _text_of(content: Any) -> str:
     return "\n".join(text_blocks(content))
-
-
-def _comparable_detail(detail: Any) -> Any:
-    """The transcript leaves out the earlier content of a large file."""
-    return {**detail, "originalFile": None} if isinstance(detail, dict) and "originalFile" in detail else detail

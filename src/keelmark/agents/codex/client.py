@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from keelmark.agents.client import Agent, Installation
-from keelmark.agents.codex.reader import Codex
+from keelmark.agents.codex.reader import Codex, ShownCodex
 from keelmark.agents.coding_agent import SUBAGENT_PREFIX
 from keelmark.agents.files import open_transcript, opening_rows
 from keelmark.events.bookkeeping import MAIN_FILE
@@ -29,7 +29,7 @@ class Client(Agent):
     title = "Codex"
     programs = ("codex",)
     provider = "openai"
-    reader = Codex
+    reader = ShownCodex
     compared = Codex
     home_name = ".codex"
     settings_name = "hooks.json"

@@ -11,24 +11,24 @@ import re
 import shlex
 from typing import Any
 
+from keelmark.agents.codex.content import CODEX_NESTED_ID, codex_item
+from keelmark.agents.codex.rules import CodexRules
 from keelmark.agents.codex.script import typed_by
 from keelmark.agents.coding_agent import (
     INSIDE_TOOLS,
     SUBAGENT_PREFIX,
     CodingAgent,
+    call_sighting,
     prompt_sighting,
-    read_lifecycle_hook,
     reply_sighting,
+    result_sighting,
     text_blocks,
 )
 from keelmark.events.event import HOOK, TRANSCRIPT, Json, Sighting, object_field, parsed_if_json, text_field
 from keelmark.events.source import Capabilities
 from keelmark.proof.record import Record
 
-CODEX_NESTED_ID = "exec-"  # How the id of a call that a script made begins.
-
 _CODEX_HOSTED = {"web_search_call": "action", "image_generation_call": "revised_prompt"}
-_CODEX_OLD_ITEMS = {"exec_command_end": "CommandExecution", "patch_apply_end": "FileChange"}
 _CODEX_CONTEXT = re.compile(r"<[a-z_]+>\n|# AGENTS\.md instructions")
 _CODEX_IMAGE_TAG = re.compile(r"</?image\b[^>]*>")
 _CODEX_ORDERED_ID = re.compile(r"[0-9a-f]{8}-[0-9a-f]{4}-7")
@@ -51,7 +51,10 @@ class _Rollout:
 
 
 class Codex(CodingAgent):
+    """Reads what is compared: calls, results, messages and replies."""
+
     name = "codex"
+    rules = CodexRules
     capabilities = Capabilities(
         live_capture=True,
         has_ground_truth=True,
@@ -67,27 +70,9 @@ class Codex(CodingAgent):
     def __init__(self, session_id: str) -> None:
         super().__init__(session_id)
         self._rollouts: dict[str, _Rollout] = {}
-        self._attempts: dict[str, Any] = {}  # The inputs of calls that have not returned.
 
     def read_hook(self, record: Record, name: str, hook: Json) -> list[Sighting]:
-        if name in ("PreToolUse", "PostToolUse"):
-            return self._read_tool_hook(record, name, hook)
-        if name == "UserPromptSubmit":
-            role = "agent" if text_field(hook, "agent_id") else "user"
-            return [prompt_sighting(record, HOOK, text_field(hook, "prompt"), role)]
-        return read_lifecycle_hook(record, name, hook)
-
-    def _read_tool_hook(self, record: Record, name: str, hook: Json) -> list[Sighting]:
-        call_id, tool, given = text_field(hook, "tool_use_id"), text_field(hook, "tool_name"), hook.get("tool_input")
-        detail = {"input": given, "parent": text_field(hook, "parent_tool_use_id")}
-        if name == "PreToolUse":
-            self._attempts[call_id] = given
-            return [_codex_call(record, HOOK, call_id, tool, given, detail)]
-        result = _codex_result(record, HOOK, {"tool": tool, "call_id": call_id}, hook.get("tool_response"), detail)
-        if self._attempts.pop(call_id, given) == given:
-            return [result]
-        rewrite = {"decision": "rewritten", "call_id": call_id, "input": given}
-        return [Sighting(record, HOOK, "approval", rewrite), result]
+        return [] if name == "PostToolUseFailure" else super().read_hook(record, name, hook)  # It has no such hook.
 
     def read_row(self, record: Record, file: str, row: Json) -> list[Sighting]:
         rollout = self._rollouts.get(file) or self._rollouts.setdefault(file, _Rollout())
@@ -98,12 +83,7 @@ class Codex(CodingAgent):
         kind = text_field(payload, "type")
         if type(ordinal) is int and 0 < ordinal < rollout.own_from:
             return [Sighting(record, TRANSCRIPT, "other", {"type": kind or layer, "inherited_from": rollout.parent})]
-        if layer == "response_item":
-            sightings = _read_response_item(record, rollout, kind, payload)
-        elif layer == "event_msg":
-            sightings = _read_codex_event(record, rollout, kind, payload)
-        else:
-            sightings = _read_codex_setting(record, rollout, layer, payload)
+        sightings = self.read_payload(record, rollout, layer, payload)
         for sighting in sightings:
             if rollout.inherited_from:
                 sighting.data["inherited_from"] = rollout.inherited_from
@@ -111,23 +91,71 @@ class Codex(CodingAgent):
                 sighting.data["role"] = "agent"
         return sightings or [Sighting(record, TRANSCRIPT, "other", {"type": kind or layer})]
 
+    def read_payload(self, record: Record, rollout: _Rollout, layer: str, payload: Json) -> list[Sighting]:
+        if layer == "response_item":
+            return _read_response_item(record, rollout, text_field(payload, "type"), payload)
+        if layer == "event_msg":
+            return _read_codex_event(record, rollout, text_field(payload, "type"), payload)
+        if layer == "turn_context":
+            rollout.sandboxed = object_field(payload, "sandbox_policy").get("type") != "danger-full-access"
+        elif layer == "session_meta" and not rollout.thread:  # A fork repeats its parent's header after its own.
+            rollout.thread, rollout.parent = text_field(payload, "id"), text_field(payload, "forked_from_id")
+            rollout.has_items = payload.get("history_mode") == "paginated"
+            if type(start := payload.get("subagent_history_start_ordinal")) is int:
+                rollout.own_from = start
+        return []
 
-def _read_codex_setting(record: Record, rollout: _Rollout, layer: str, payload: Json) -> list[Sighting]:
+
+class ShownCodex(Codex):
+    """Also reads what is only shown: settings, titles, reasoning, compactions, failures and rewritten inputs."""
+
+    def __init__(self, session_id: str) -> None:
+        super().__init__(session_id)
+        self._attempts: dict[str, Any] = {}  # The inputs of calls that have not returned.
+
+    def read_hook(self, record: Record, name: str, hook: Json) -> list[Sighting]:
+        sightings = super().read_hook(record, name, hook)
+        call_id, given = text_field(hook, "tool_use_id"), hook.get("tool_input")
+        if name == "PreToolUse":
+            self._attempts[call_id] = given
+        elif name == "PostToolUse" and self._attempts.pop(call_id, given) != given:
+            rewrite = {"decision": "rewritten", "call_id": call_id, "input": given}
+            sightings.insert(0, Sighting(record, HOOK, "approval", rewrite))
+        return sightings
+
+    def read_payload(self, record: Record, rollout: _Rollout, layer: str, payload: Json) -> list[Sighting]:
+        is_header = layer == "session_meta" and not rollout.thread
+        sightings = super().read_payload(record, rollout, layer, payload)
+        if is_header:
+            return [Sighting(record, TRANSCRIPT, "config", _codex_config(payload))]
+        for result in sightings:
+            is_answer = result.kind == "tool.result" and result.exact
+            if is_answer and _CODEX_FAILED.match("".join(text_blocks(result.data["output"])[:1])):
+                result.data["error"] = True
+        return sightings or _read_codex_minor_row(record, layer, payload)
+
+
+def _codex_config(header: Json) -> Json:
+    prompt = text_field(object_field(header, "base_instructions"), "text") or text_field(header, "instructions")
+    config = {"system_prompt": prompt, "cwd": text_field(header, "cwd"), "version": text_field(header, "cli_version")}
+    if parent := text_field(header, "forked_from_id"):
+        config["forked_from"] = parent
+    return config
+
+
+def _read_codex_minor_row(record: Record, layer: str, payload: Json) -> list[Sighting]:
+    kind = text_field(payload, "type")
     if layer == "compacted":
         return [Sighting(record, TRANSCRIPT, "compaction", {"summary": text_field(payload, "message")}, "compaction")]
-    if layer == "turn_context":
-        rollout.sandboxed = object_field(payload, "sandbox_policy").get("type") != "danger-full-access"
-    if layer != "session_meta" or rollout.thread:  # A fork repeats its parent's header after its own.
-        return []
-    rollout.thread, rollout.parent = text_field(payload, "id"), text_field(payload, "forked_from_id")
-    rollout.has_items = payload.get("history_mode") == "paginated"
-    if type(start := payload.get("subagent_history_start_ordinal")) is int:
-        rollout.own_from = start
-    prompt = text_field(object_field(payload, "base_instructions"), "text") or text_field(payload, "instructions")
-    config = {"system_prompt": prompt, "cwd": text_field(payload, "cwd"), "version": text_field(payload, "cli_version")}
-    if rollout.parent:
-        config["forked_from"] = rollout.parent
-    return [Sighting(record, TRANSCRIPT, "config", config)]
+    if (layer, kind) == ("event_msg", "thread_name_updated"):
+        return [Sighting(record, TRANSCRIPT, "other", {"type": kind, "title": text_field(payload, "thread_name")})]
+    if (layer, kind) == ("response_item", "additional_tools"):
+        return [Sighting(record, TRANSCRIPT, "config", {"tools": payload.get("tools")})]
+    if (layer, kind) == ("response_item", "reasoning"):
+        thinking = text_blocks(payload.get("summary")) + text_blocks(payload.get("content"))
+        if thinking:
+            return [Sighting(record, TRANSCRIPT, "llm.response", {"text": "", "thinking": "\n".join(thinking)})]
+    return []
 
 
 def _read_response_item(record: Record, rollout: _Rollout, kind: str, item: Json) -> list[Sighting]:
@@ -135,22 +163,11 @@ def _read_response_item(record: Record, rollout: _Rollout, kind: str, item: Json
     if kind == "message":
         return [_read_codex_message(record, rollout, item)]
     if kind == "agent_message":
-        data = {
-            "role": "agent",
-            "text": "\n".join(text_blocks(item.get("content"))),
-            "from": text_field(item, "author"),
-        }
-        return [Sighting(record, TRANSCRIPT, "message", data)]
-    if kind == "reasoning" and (thinking := text_blocks(item.get("summary")) + text_blocks(item.get("content"))):
-        return [Sighting(record, TRANSCRIPT, "llm.response", {"text": "", "thinking": "\n".join(thinking)})]
-    if kind == "additional_tools":
-        return [Sighting(record, TRANSCRIPT, "config", {"tools": item.get("tools")})]
+        text, author = "\n".join(text_blocks(item.get("content"))), text_field(item, "author")
+        return [Sighting(record, TRANSCRIPT, "message", {"role": "agent", "text": text, "from": author})]
     if kind.endswith("_output"):
         output = item.get("output", item.get("tools"))
-        result = _codex_result(record, TRANSCRIPT, {"call_id": call_id}, output, None)
-        if _CODEX_FAILED.match("".join(text_blocks(output)[:1])):
-            result.data["error"] = True
-        return [result]
+        return [result_sighting(record, TRANSCRIPT, {"call_id": call_id, "output": output})]
     if not kind.endswith("_call"):
         return []
     rollout.asked.add(call_id)
@@ -160,12 +177,13 @@ def _read_response_item(record: Record, rollout: _Rollout, kind: str, item: Json
     if kind == "function_call":
         given = parsed_if_json(given)
     tool = "__".join(filter(None, (text_field(item, "namespace"), text_field(item, "name")))) or kind[:-5]
-    calls = [_codex_call(record, TRANSCRIPT, call_id, tool, given, None)]
+    calls = [call_sighting(record, TRANSCRIPT, call_id, tool, given)]
     if tool == "exec" and isinstance(given, str):
         for number, typed in enumerate(typed_by(given), 1):
-            calls.append(_codex_call(record, TRANSCRIPT, f"{call_id}:{number}", "write_stdin", typed, None))
+            calls.append(call_sighting(record, TRANSCRIPT, f"{call_id}:{number}", "write_stdin", typed))
             calls[-1].data["in_script"] = call_id
-        calls[0].detail = {"has_items": rollout.has_items, "sandboxed": rollout.sandboxed}
+        setting = {"has_items": rollout.has_items, "sandboxed": rollout.sandboxed}
+        calls[0].facts = tuple(fact for fact, holds in setting.items() if holds)
     return calls
 
 
@@ -194,16 +212,12 @@ def _codex_said(record: Record, rollout: _Rollout, role: str, text: str, *, exac
 
 
 def _read_codex_event(record: Record, rollout: _Rollout, kind: str, event: Json) -> list[Sighting]:
-    if kind == "item_completed":
-        item = object_field(event, "item")
-        return _read_codex_item(record, rollout, text_field(item, "type"), text_field(item, "id"), item)
-    if kind in _CODEX_OLD_ITEMS:
-        return _read_codex_item(record, rollout, _CODEX_OLD_ITEMS[kind], text_field(event, "call_id"), event)
+    item_kind, call_id, item = codex_item(event)
+    if item:
+        return _read_codex_item(record, rollout, item_kind, call_id, item)
     if kind in ("user_message", "agent_message"):
         role = "user" if kind == "user_message" else "assistant"
         return [_codex_said(record, rollout, role, text_field(event, "message"))]
-    if kind == "thread_name_updated":
-        return [Sighting(record, TRANSCRIPT, "other", {"type": kind, "title": text_field(event, "thread_name")})]
     if kind == "task_started":
         # An older fork opens with its parent's turns under new times. Their ids still sort before the fork's own.
         turn = text_field(event, "turn_id")
@@ -234,8 +248,8 @@ def _read_codex_item(record: Record, rollout: _Rollout, kind: str, call_id: str,
         tool, given, output = kind, {name: item[name] for name in item if name not in ("type", "id")}, None
     else:
         return []
-    call = _codex_call(record, TRANSCRIPT, call_id, tool, given, {"item": kind})
-    result = _codex_result(record, TRANSCRIPT, outcome, output, {**item, "type": kind})
+    call = call_sighting(record, TRANSCRIPT, call_id, tool, given)
+    result = result_sighting(record, TRANSCRIPT, {**outcome, "output": output})
     call.exact = result.exact = False
     if kind == "SubAgentActivity" and item.get("kind") == "started":
         result.data["agent_file"] = f"{SUBAGENT_PREFIX}{text_field(item, 'agent_thread_id')}.jsonl"
@@ -247,17 +261,3 @@ def _read_codex_item(record: Record, rollout: _Rollout, kind: str, call_id: str,
 def _shell_text(command: Any) -> str:
     words = [str(word) for word in command] if isinstance(command, list) else [str(command)]
     return words[2] if len(words) == 3 and words[1] in ("-lc", "-c") else shlex.join(words)
-
-
-def _codex_call(record: Record, view: str, call_id: str, tool: str, given: Any, detail: Any) -> Sighting:
-    data = {"tool": tool, "call_id": call_id, "input": given}
-    sighting = Sighting(record, view, "tool.call", data, ("call", call_id), view != HOOK)
-    sighting.detail = detail
-    return sighting
-
-
-def _codex_result(record: Record, view: str, data: Json, output: Any, detail: Any) -> Sighting:
-    data["output"] = output
-    sighting = Sighting(record, view, "tool.result", data, ("result", data["call_id"]), view != HOOK)
-    sighting.detail = detail
-    return sighting

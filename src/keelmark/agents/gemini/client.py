@@ -9,7 +9,7 @@ from typing import Any
 from keelmark.agents.client import HOOK_TIMEOUT_SECONDS, Agent, Installation
 from keelmark.agents.coding_agent import SUBAGENT_PREFIX
 from keelmark.agents.files import document_header, opening_rows, regular_files_under
-from keelmark.agents.gemini.reader import Gemini
+from keelmark.agents.gemini.reader import Gemini, ShownGemini
 from keelmark.events.bookkeeping import MAIN_FILE
 from keelmark.events.event import object_field, text_field
 from keelmark.proof.errors import UnreadableError
@@ -22,7 +22,7 @@ class Client(Agent):
     title = "Gemini CLI"
     programs = ("gemini",)
     provider = "gcp.gemini"
-    reader = Gemini
+    reader = ShownGemini
     compared = Gemini
     home_name = ".gemini"
     # The model's hooks and PreCompress fire on every request, and see nothing that the record lacks.

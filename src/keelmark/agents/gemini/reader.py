@@ -19,6 +19,7 @@ from keelmark.agents.coding_agent import (
     stated_time,
     text_blocks,
 )
+from keelmark.agents.gemini.rules import GeminiRules
 from keelmark.events.bookkeeping import IMPORTED_PREFIX
 from keelmark.events.event import HOOK, TRANSCRIPT, Json, Sighting, object_field, objects_in, text_field
 from keelmark.events.fingerprint import fingerprint
@@ -44,7 +45,10 @@ class _Journal:
 
 
 class Gemini(CodingAgent):
+    """Reads what is compared: calls, results, messages and replies."""
+
     name = "gemini"
+    rules = GeminiRules
     capabilities = Capabilities(
         live_capture=True,
         has_ground_truth=True,
@@ -76,10 +80,6 @@ class Gemini(CodingAgent):
             return [end]
         if name == "BeforeAgent":
             return [prompt_sighting(record, HOOK, text_field(hook, "prompt"))]
-        if name == "Notification" and hook.get("notification_type") == "ToolPermission":
-            return [Sighting(record, HOOK, "approval", {"decision": "requested", "input": hook.get("details")})]
-        if name == "PreCompress" and hook.get("trigger") == "manual":  # "auto" fires on every turn, to no effect.
-            return [Sighting(record, HOOK, "compaction", {"trigger": "manual"})]
         return []
 
     def _read_tool_hook(self, record: Record, name: str, hook: Json) -> Sighting:
@@ -96,7 +96,7 @@ class Gemini(CodingAgent):
             call_id = running.popleft() if running else call_id
             data = {"tool": tool, "call_id": call_id, "output": output, "error": bool(error)}
             sighting = Sighting(record, HOOK, "tool.result", data, ("result", content, bool(error)), exact=False)
-        sighting.detail = {"content": content}
+        sighting.match = content
         return sighting
 
     def read_row(self, record: Record, file: str, row: Json) -> list[Sighting]:
@@ -107,10 +107,25 @@ class Gemini(CodingAgent):
             if SUBAGENT_PREFIX in file and found and found[0].data.get("role") == "user":
                 found[0].data["role"] = "agent"
             sightings += found
+        return sightings
+
+
+class ShownGemini(Gemini):
+    """Also reads what is only shown: requests for approval, compactions and titles."""
+
+    def read_hook(self, record: Record, name: str, hook: Json) -> list[Sighting]:
+        sightings = super().read_hook(record, name, hook)
+        if name == "Notification" and hook.get("notification_type") == "ToolPermission":
+            return [Sighting(record, HOOK, "approval", {"decision": "requested", "input": hook.get("details")})]
+        if name == "PreCompress" and hook.get("trigger") == "manual":  # "auto" fires on every turn, to no effect.
+            return [Sighting(record, HOOK, "compaction", {"trigger": "manual"})]
+        return sightings
+
+    def read_row(self, record: Record, file: str, row: Json) -> list[Sighting]:
         other = {"type": text_field(row, "type") or next(iter(row), "")[:40]}
-        if text_field(settings, "summary") and SUBAGENT_PREFIX not in file:
-            other["title"] = settings["summary"]
-        return sightings or [Sighting(record, TRANSCRIPT, "other", other)]
+        if (title := text_field(object_field(row, "$set") or row, "summary")) and SUBAGENT_PREFIX not in file:
+            other["title"] = title
+        return super().read_row(record, file, row) or [Sighting(record, TRANSCRIPT, "other", other)]
 
 
 def _gemini_call_key(tool: str, given: Any) -> bytes:
@@ -165,7 +180,7 @@ def _read_gemini_call(record: Record, journal: _Journal, call: Json) -> list[Sig
     if not latest:
         data = {"tool": tool, "call_id": call_id, "input": given}
         sightings.append(Sighting(record, TRANSCRIPT, "tool.call", data, ("call", content)))
-        sightings[0].detail = {"content": content}
+        sightings[0].match = content
     elif latest != content:  # Another hook rewrote it, or the user edited it at the prompt.
         rewrite = {"decision": "rewritten", "call_id": call_id, "input": given}
         sightings.append(Sighting(record, TRANSCRIPT, "approval", rewrite))
@@ -193,7 +208,9 @@ def _gemini_result(record: Record, journal: _Journal, call_id: str, sent: Json, 
     denied = error and isinstance(output, str) and any(words in output[:200] for words in _GEMINI_DENIED)
     # A call that is refused before it runs has no display of its own, only its error.
     ran = not error or (call.get("status") == "error" and call.get("resultDisplay", output) != output)
-    result.detail = {"content": content, "ran": ran, "denied": denied}
+    result.match, result.facts = content, ("ran",) if ran else ()
+    if denied:
+        result.facts += ("denied",)
     if not denied or known:
         return [result]
     return [Sighting(record, TRANSCRIPT, "approval", {"decision": "denied", "call_id": call_id}), result]

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from keelmark.agents.clients import AGENTS
 from keelmark.capture.conformance.claims import fixture_faults, manifest_faults
 from keelmark.capture.conformance.fixture import Fixture
 from keelmark.events.source import Source
@@ -23,11 +24,16 @@ class SourceReport:
     faults: list[str] = field(default_factory=list)
 
 
-def check_sources(sources: Iterable[type[Source]], fixtures: Path = FIXTURES) -> Iterator[SourceReport]:
-    """Uses scratch stores only. `fixtures` has a folder for each source, and in that one for each case."""
+def fixtures_of(source: str) -> Path:
+    """Return the folder of a source's cases. An agent keeps its own."""
+    return AGENTS[source].fixtures if source in AGENTS else FIXTURES / source
+
+
+def check_sources(sources: Iterable[type[Source]], fixtures: Path | None = None) -> Iterator[SourceReport]:
+    """Uses scratch stores only. Other `fixtures` have a folder for each source, and in that one for each case."""
     for source in sources:
         with TemporaryDirectory(prefix="keelmark-") as scratch:
-            yield _check_source(source, fixtures / source.name, Path(scratch))
+            yield _check_source(source, fixtures / source.name if fixtures else fixtures_of(source.name), Path(scratch))
 
 
 def _check_source(source: type[Source], folder: Path, scratch: Path) -> SourceReport:

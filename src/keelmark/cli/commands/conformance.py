@@ -7,7 +7,7 @@ from pathlib import Path
 
 import click
 
-from keelmark.capture.conformance.suite import FIXTURES, check_sources
+from keelmark.capture.conformance.suite import check_sources
 from keelmark.capture.conformance.table import sources_page
 from keelmark.cli.options import json_option, store_option
 from keelmark.cli.terminal import print_json, say
@@ -20,14 +20,13 @@ from keelmark.verify.wording import count_of
 @click.option(
     "--fixtures",
     metavar="DIR",
-    default=FIXTURES,
     type=click.Path(exists=True, file_okay=False, path_type=Path),
     help="Run the fixtures in DIR/SOURCE/CASE, not those that come with keelmark.",
 )
 @click.option("--table", is_flag=True, help="Print what each source can see, as Markdown, and run nothing.")
 @json_option
 @store_option
-def command(names: tuple[str, ...], fixtures: Path, table: bool, as_json: bool) -> int:
+def command(names: tuple[str, ...], fixtures: Path | None, table: bool, as_json: bool) -> int:
     """Run every source's fixtures in scratch stores, and fail a source whose manifest claims more than they show.
 
     \b

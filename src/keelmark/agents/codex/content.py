@@ -8,9 +8,12 @@ from collections import Counter
 from typing import Any
 
 from keelmark.agents.coding_agent import text_blocks
-from keelmark.events.event import object_field, text_field
+from keelmark.events.event import Json, object_field, text_field
 from keelmark.events.fingerprint import fingerprint
 
+CODEX_NESTED_ID = "exec-"  # How the id of a call that a script made begins.
+
+_CODEX_OLD_ITEMS = {"exec_command_end": "CommandExecution", "patch_apply_end": "FileChange"}
 _CODEX_TEXT_FIELDS = {"Bash": "command", "exec_command": "cmd", "shell_command": "command", "apply_patch": "command"}
 _CODEX_HEADER = re.compile(r"(?:Chunk ID|Exit code|Wall time): (?:[^\n]*\n){1,5}?Output:\n")
 _CODEX_CUTS = (" truncated…", " omitted ...\n")
@@ -19,6 +22,14 @@ _CODEX_TAIL_CHARS = 1000
 _PATCH_FILE = re.compile(r"\*\*\* (?:Add|Update|Delete) File: (.*)")
 _MASKED_RUN = re.compile(r"\*{5,}")
 _NOT_A_WORD = re.compile(r"[^A-Za-z0-9]+")
+
+
+def codex_item(event: Json) -> tuple[str, str, Json]:
+    """Return the kind, the id and the fields of the item in an event. Older clients had an event for each kind."""
+    if old_kind := _CODEX_OLD_ITEMS.get(text_field(event, "type")):
+        return old_kind, text_field(event, "call_id"), event
+    item = object_field(event, "item") if event.get("type") == "item_completed" else {}
+    return text_field(item, "type"), text_field(item, "id"), item
 
 
 def codex_tool_key(tool: str) -> str:
