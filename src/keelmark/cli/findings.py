@@ -1,4 +1,4 @@
-"""Words flows, flags, incidents and verdicts for the terminal. It works on their JSON, which is what the index keeps."""
+"""Words flows, flags, incidents and verdicts for the terminal, mostly from their JSON, which the catalogue keeps."""
 
 from __future__ import annotations
 

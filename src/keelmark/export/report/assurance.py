@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from keelmark.catalogue.phrases import one_line, unread_text
 from keelmark.events.bookkeeping import ERASURE_REASONS
@@ -228,7 +228,7 @@ def _erasures(subject: Subject, full: bool) -> Iterator[Step]:
     yield from (("", "", note.content, "") for note in notes)
 
 
-def _step(name: str, links: list[Link], what: str) -> Step:
+def _step(name: str, links: Sequence[Link], what: str) -> Step:
     first, last = links[0].time, links[-1].time
     return name, first, what + (f" The last was at {moment(last)}." if last[:19] != first[:19] else ""), _MACHINE
 

@@ -1,4 +1,4 @@
-"""Gathers findings into incidents, one for each passage that steered the agent, ranks them, and tells each hop by hop."""
+"""Gathers findings into incidents, one for each passage that steered the agent, and tells each hop by hop."""
 
 from __future__ import annotations
 
