@@ -50,6 +50,3 @@ def check_cosigned(report: AuditReport, standing: list[Origin], origin: Origin, 
             raise
         if not any(check.name == "repaired" for check in report.checks):
             report.passed("repaired", f"`keelmark repair` retired a key ({repairs[-1]}), and {error}")
-
-
-Report = AuditReport
