@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import cached_property
 from itertools import islice
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from sqlalchemy import select
 
@@ -22,21 +22,14 @@ from keelmark.proof.head import Head, session_hash
 from keelmark.proof.record import Record, is_withheld, withhold
 from keelmark.proof.seqs import Seqs
 from keelmark.store.secrets.cover import Cover
+from keelmark.team.archive.archive import Archive
 from keelmark.team.archive.database import NotFoundError
 from keelmark.team.archive.objects import object_name
 from keelmark.team.archive.tables import LogEntry, Recorded, StoredObject, StoredPart
 from keelmark.team.upload import unpack
 
-if TYPE_CHECKING:
-    from keelmark.team.archive.archive import Archive
-
 CACHED_BYTES = 32 << 20  # Of packed records. Most readers go through a session more than once.
 READS_AHEAD = 8
-
-
-class ArchiveWithholding(Withholding):
-    def check_authority(self, withheld: dict[int, str], erasures: list[Record]) -> None:
-        """Nothing is left to check: the machine signed each upload as it came, and the archive each erasure."""
 
 
 class ArchivedSession:
@@ -80,7 +73,8 @@ class ArchivedSession:
     def withholding(self, only: Seqs | None = None, *, include_secrets: bool = False) -> Withholding:
         """The machine may have sent a secret as it was: on purpose, or before a later record gave it away."""
         chosen = {} if include_secrets else dict(json.loads(self.row.masked))
-        return ArchiveWithholding(Cover(self.size(), chosen, set(), {}, None), only)
+        # No erasure is left to check: the machine signed each upload as it came, and the archive each erasure.
+        return Withholding(Cover(self.size(), chosen, set(), {}, None), only, checks_erasures=False)
 
     def masked_lines(self) -> Iterator[bytes]:
         if self.row.masked == "[]":

@@ -1,9 +1,9 @@
-"""Seals an archived session into a bundle that verifies with its machine's key, and opens it as evidence."""
+"""Seals an archived session into a bundle that verifies with its machine's key, and makes it a location to read."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache, cached_property
 from pathlib import Path
@@ -25,9 +25,7 @@ from keelmark.proof.note import Key, Note
 from keelmark.proof.seqs import Seqs
 from keelmark.proof.spelling import HASH_BYTES
 from keelmark.session.contents import Contents, survey_of
-from keelmark.session.evidence import Evidence, Ledger
 from keelmark.store.anchor_choice import thin_out
-from keelmark.store.secrets.survey import Survey
 from keelmark.team.archive.database import Transaction
 from keelmark.team.archive.masking import uncopied
 from keelmark.team.archive.reading import ArchivedSession
@@ -172,38 +170,3 @@ class GradedInArchive(InArchive):
         result.session = session.id
         grade(result, exam, found, [Handover.open(Note.parse(note.encode())) for note in notes], session.size())
         return result
-
-
-class ArchivedEvidence(Evidence):
-    def __init__(self, session: ArchivedSession) -> None:
-        self.session = session
-
-    @property
-    def id(self) -> str:
-        return self.session.id
-
-    def _verify_with(self, trust: Trust, min_grade: str | None, examine: Examine) -> Result:
-        """Exactly what the bundle would say to someone who trusts the archive, and the key that it holds."""
-        result = Result()
-        result.session = self.id
-        with TemporaryDirectory(prefix="keelmark-") as folder, suppress(CheckFailed):
-            with checking(result, "records"):
-                trust.policy.logs.append(seal_archived(self.session, Path(folder, "bundle.zip")))
-            return verify_bundle(f"{folder}/bundle.zip", trust, min_grade, examine)
-        return result
-
-    @cached_property
-    def heads(self) -> list[Head]:
-        return self.session.heads()
-
-    @cached_property
-    def _survey(self) -> Survey:
-        return self._learn_statements(Survey(Masker(), self.session.masked_lines).learn())
-
-    @cached_property
-    def _archived(self) -> Archived:
-        return archived_view(self.session)
-
-    @contextmanager
-    def _ledger(self) -> Iterator[Ledger]:
-        yield Ledger(self.session.masked_lines, self.heads, lambda stand_ins: None, self._archived)
