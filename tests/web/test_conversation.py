@@ -96,9 +96,7 @@ def test_edits_read_as_diffs(tool, arguments, diff):
 
 
 def test_values_reach_the_page_as_text_and_long_ones_on_request():
-    [row] = laid_out(
-        [call(1, "a", account=10**30, limit=float("inf"), none=None), result(2, "a", "x" * 50_000)]
-    ).rows
+    [row] = laid_out([call(1, "a", account=10**30, limit=float("inf"), none=None), result(2, "a", "x" * 50_000)]).rows
     shown = in_full(row, whole=False)
     assert [field["text"] for field in shown["arguments"]] == [str(10**30), "Infinity", "null"]
     assert [(len(field["text"]), field["rest"]) for field in shown["content"]] == [(20_000, 30_000)]

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from keelmark.capture.conformance.fixture import Fixture
-from keelmark.capture.conformance.suite import FIXTURES
+from keelmark.capture.conformance.suite import fixtures_of
 from keelmark.events.timeline import Timeline
 from keelmark.formats.registry import SOURCES, source_named
 from keelmark.proof.line import encode_payload
@@ -51,7 +51,7 @@ def assert_as_if_fresh(reading, trust):
 
 @pytest.mark.parametrize("source", [name for name in SOURCES if source_named(name).capabilities.live_capture])
 def test_every_live_source_can_be_followed_piece_by_piece(store, source):
-    cases = [Fixture(case, Path.cwd()) for case in sorted(FIXTURES.glob(f"{source}/*/"))]
+    cases = [Fixture(case, Path.cwd()) for case in sorted(fixtures_of(source).glob("*/"))]
     caught_up = 0
     for outcome in (each for case in cases for each in case.sessions):
         lines, session = [record.line for record in outcome.records], store.session(outcome.result.session)
@@ -118,7 +118,7 @@ def test_the_rows_are_of_the_very_records_that_the_verdict_is_on(store):
 
 @pytest.mark.parametrize("source", SOURCES)
 def test_two_timelines_that_share_their_records_do_not_disturb_each_other(source):
-    for case in sorted(FIXTURES.glob(f"{source}/*/")):
+    for case in sorted(fixtures_of(source).glob("*/")):
         for outcome in Fixture(case, Path.cwd()).sessions:
             alone, *sharing = (Timeline(outcome.result.session, SOURCES) for _ in range(3))
             for seq, record in enumerate(outcome.records):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
 from itertools import islice
@@ -153,7 +153,7 @@ class Timelines:
         timelines = {"masked": shown, "unmasked": self._unmasked}
         if options.only:
             timelines = {options.only: timelines[options.only]}
-        events = {timeline: tuple(self._marked(timeline.events())) for timeline in set(timelines.values())}
+        events = {timeline: self._marked(timeline.events(going_on=going_on)) for timeline in set(timelines.values())}
         return Reading(
             self._location,
             self._contents,
@@ -166,10 +166,10 @@ class Timelines:
             verdict,
         )
 
-    def _marked(self, events: list[Event]) -> list[Event]:
+    def _marked(self, events: list[Event]) -> Sequence[Event]:
         masker = self._contents.survey.masker
         mark_withholding(events, self._stand_ins, dict if self._options.include_secrets else masker.value)
-        return events
+        return tuple(events)
 
 
 class VerifyingPass(Examination):
