@@ -13,8 +13,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from keelmark.proof.errors import BadRecordError, TamperedError
-from keelmark.proof.line import OPENING_BYTES
-from keelmark.proof.line import seq_of as seq_of
+from keelmark.proof.line import OPENING_BYTES, seq_of
 from keelmark.proof.record import first_link, split_lines
 from keelmark.store.append import Appender, after_last_newline
 from keelmark.store.layout import LIVE_FILE, SEGMENT_SUFFIX, write_file
