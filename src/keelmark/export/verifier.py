@@ -14,7 +14,6 @@ from itertools import pairwise
 from pathlib import Path
 
 from keelmark.agents.clients import AGENTS
-from keelmark.verify import completeness
 from keelmark.verify.standalone import VERIFIER_VERSION, run_verifier
 
 _SOURCE = Path(__file__).parents[2]
@@ -151,8 +150,8 @@ class _Selection:
 @cache
 def generate_verifier() -> bytes:
     readers = {name: agent.compared for name, agent in sorted(AGENTS.items()) if agent.compared}
-    named = [tuple(place.split(":")) for place in getattr(completeness, "COMPARISONS", {}).values()]
-    selection = _Selection([(each.__module__, each.__name__) for each in (run_verifier, *readers.values())] + named)
+    entry_points = [(reader.__module__, reader.__name__) for reader in readers.values()]
+    selection = _Selection([(run_verifier.__module__, run_verifier.__name__), *entry_points])
     modules = selection.in_order()
     frame = (_SOURCE / "keelmark/verify/standalone_frame.txt").read_text("utf-8")
 
