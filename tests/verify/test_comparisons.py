@@ -1,6 +1,6 @@
 import pytest
 
-from keelmark.agents.claude_code.repairs import is_attempt_at
+from keelmark.agents.claude_code.rules import is_attempt_at
 from keelmark.agents.clients import AGENTS
 from keelmark.formats.registry import SOURCES, source_named
 

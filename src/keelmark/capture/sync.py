@@ -102,7 +102,7 @@ class Intake:
             self._at_rest.discard(name)
             self._note(self._store.session(name), outcome)
 
-    def _note(self, session: Session, outcome: _Outcome) -> None:
+    def _note(self, session: Session, outcome: _Copying) -> None:
         self._tally.note(session, outcome.size_before)
         self._report.warnings += outcome.warnings
         if outcome.failure:
@@ -139,14 +139,14 @@ class _Found:
         return True
 
 
-class _Outcome(NamedTuple):
+class _Copying(NamedTuple):
     size_before: int
     warnings: list[str]
     failure: str
 
 
 class _Update(NamedTuple):
-    outcome: _Outcome
+    outcome: _Copying
     was_at_rest: bool
     source: str
     known_paths: list[str]  # The transcripts that the session accounts for as they are now.
@@ -173,15 +173,15 @@ def _bring_up_to_date(session: Session) -> _Update:
             source, progress = source_of(session), Progress.cached(session)
         copies = [path for path, seen in progress.other_paths.items() if fingerprint_of(path) == seen]
     except Exception as error:
-        return _Update(_Outcome(size, [], describe(error)), False, "", [])
-    return _Update(_Outcome(size, [], ""), at_rest, source, [*progress.paths.values(), *copies])
+        return _Update(_Copying(size, [], describe(error)), False, "", [])
+    return _Update(_Copying(size, [], ""), at_rest, source, [*progress.paths.values(), *copies])
 
 
-def _copy_batch(agent_name: str, batch: list[tuple[Session, list[Path]]]) -> list[_Outcome]:
+def _copy_batch(agent_name: str, batch: list[tuple[Session, list[Path]]]) -> list[_Copying]:
     return list(side_by_side(lambda each: _copy_into(each[0], AGENTS[agent_name], each[1]), batch))
 
 
-def _copy_into(session: Session, agent: Agent, paths: list[Path]) -> _Outcome:
+def _copy_into(session: Session, agent: Agent, paths: list[Path]) -> _Copying:
     size, warnings, failure = 0, [], ""
     for path in paths:
         try:
@@ -204,7 +204,7 @@ def _copy_into(session: Session, agent: Agent, paths: list[Path]) -> _Outcome:
                 if os.listdir(session.folder) == ["work.lock"]:
                     (session.folder / "work.lock").unlink()
                     session.folder.rmdir()
-    return _Outcome(size, warnings, failure)
+    return _Copying(size, warnings, failure)
 
 
 def _last_record_at_rest(session: Session) -> Record | None:

@@ -27,11 +27,11 @@ def test_the_import_lines_run(home, tmp_path):
 
 def test_the_example_source_conforms_once_added_as_the_page_says(tmp_path, monkeypatch):
     package = shutil.copytree(PROJECT / "src/keelmark", tmp_path / "src/keelmark")
-    page = (PROJECT / "docs/adding-a-source.md").read_text()
+    page = (PROJECT / "docs/adding-a-source.md").read_text().partition("## A format of file")[2]
     for name, code in re.findall(r"```python\n# (\S+)\n(.*?)```", page, re.DOTALL):
         Path(name).write_text(code)
-    with open(package / "events/registry.py", "a") as registry:
-        registry.write("SOURCES['acme'] = 'keelmark.formats.imports.acme:Acme'\n")
+    with open(package / "formats/registry.py", "a") as registry:
+        registry.write("from keelmark.formats.imports.acme import Acme\nSOURCES['acme'] = Acme\n")
     formats, last = package / "capture/importers/formats.py", "    ChatImporter(),\n"
     listed = formats.read_text().replace(last, last + "    AcmeImporter(),\n")
     formats.write_text(

@@ -23,7 +23,7 @@ from keelmark.verify.result import Result
 LEDGER, INPUT, EXPECTED = "ledger.jsonl", "input", "expected.json"
 
 
-class Outcome(NamedTuple):
+class PlayedSession(NamedTuple):
     """One session of a fixture."""
 
     records: list[Record]
@@ -50,7 +50,7 @@ class Fixture:
         store.create()
         return store
 
-    def replay(self, without: Collection[int] = ()) -> list[Outcome]:
+    def replay(self, without: Collection[int] = ()) -> list[PlayedSession]:
         """A record that is left out gives way to an empty one, as others refer to records by their position."""
         session = self._new_store().session(str(self.expected.get("session", self.name)))
         appender, entries = session.appender(""), []
@@ -62,23 +62,23 @@ class Fixture:
                 entries.append(appender.entry("fragment", encode_payload(b"")[0]) if position in without else kept)
         appender.append(entries, durable=False)
         add_head(session)
-        return _outcomes(session.store)
+        return sessions_in(session.store)
 
-    def _import(self) -> list[Outcome]:
+    def _import(self) -> list[PlayedSession]:
         store = self._new_store()
         first, again = (Import(store).run([self._folder / INPUT]) for _ in range(2))
         for problem in first.errors + first.skipped:
             raise KeelmarkError(problem)
         if again.new or again.updated:
             raise KeelmarkError("importing it a second time added records")
-        return _outcomes(store)
+        return sessions_in(store)
 
 
-def _outcomes(store: Store) -> list[Outcome]:
+def sessions_in(store: Store) -> list[PlayedSession]:
     check = StoreCheck(store)
-    return [_outcome(session, check.check(session)) for session in store.sessions()]
+    return [_played(session, check.check(session)) for session in store.sessions()]
 
 
-def _outcome(session: Session, result: Result) -> Outcome:
+def _played(session: Session, result: Result) -> PlayedSession:
     records = [Record(line, position) for position, line in enumerate(session.lines())]
-    return Outcome(records, read_events(session.id, records, SOURCES), result)
+    return PlayedSession(records, read_events(session.id, records, SOURCES), result)

@@ -144,7 +144,7 @@ def plan_hooks(agent: Agent, store: Store, *, uninstall: bool = False) -> Config
     if edited == settings:
         return ConfigChange(path, before, before)
     text = before.decode()
-    after = _BOM * text.startswith(_BOM) + with_value(text.removeprefix(_BOM), edited)
+    after = (_BOM if text.startswith(_BOM) else "") + with_value(text.removeprefix(_BOM), edited)
     return ConfigChange(path, before, after.encode(errors="backslashreplace"))
 
 

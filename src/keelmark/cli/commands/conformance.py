@@ -7,8 +7,7 @@ from pathlib import Path
 
 import click
 
-from keelmark.capture.conformance.suite import check_sources
-from keelmark.capture.conformance.table import sources_page
+from keelmark.capture.conformance.suite import check_sources, sources_page
 from keelmark.cli.options import json_option, store_option
 from keelmark.cli.terminal import print_json, say
 from keelmark.formats.registry import SOURCES, source_named
