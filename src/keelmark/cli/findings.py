@@ -22,7 +22,6 @@ from keelmark.forensics.flags import load_rules
 from keelmark.forensics.results import Place, Risk, describe, level_of
 from keelmark.proof.errors import KeelmarkError
 from keelmark.session import Location, locate, read
-from keelmark.session.evidence import Evidence, open_evidence
 
 COLOURS = {"high": "red", "medium": "yellow"}
 
@@ -40,11 +39,6 @@ rules_option = click.option(
     type=click.Path(exists=True, dir_okay=False, path_type=Path),
     help="More flag rules, beside the built-in ones and your flags.toml.",
 )
-
-
-def open_analysis(target: str, follow: bool) -> tuple[Evidence, Investigation]:
-    evidence = open_evidence(target, store_path())
-    return evidence, analyse(evidence, follow=follow, track=track)
 
 
 def analysis_at(location: Location, follow: bool, rule_files: tuple[Path, ...] = ()) -> Investigation:

@@ -50,11 +50,7 @@ class Withholding:
                 self._reasons[seq] = reason
             yield withhold(record.line, reason) if reason else record.line
         if self._checks_erasures:
-            self.check_authority(erased, erasures)
-
-    def check_authority(self, withheld: dict[int, str], erasures: list[Record]) -> None:
-        """Of the records that came with no body."""
-        check_erasures(withheld, erasures, self.cover.size)
+            check_erasures(erased, erasures, self.cover.size)
 
     @property
     def masked_records(self) -> int:

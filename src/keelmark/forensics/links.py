@@ -191,7 +191,7 @@ class TracedSession:
         )
 
 
-class Upstream(NamedTuple):
+class EarlierTrace(NamedTuple):
     session: TracedSession
     tracer: Tracer
     trace: Trace  # Up to where the value was stored or handed over.
@@ -230,7 +230,7 @@ class Links:
                     family.append(child)
         return family
 
-    def upstream(self, tracer: Tracer, trace: Trace) -> Upstream | None:
+    def upstream(self, tracer: Tracer, trace: Trace) -> EarlierTrace | None:
         """One step further back than this session's own records go."""
         if not _travels(trace.value):
             return None
@@ -277,7 +277,7 @@ class Links:
         """What a sub-agent is told before it first speaks is its parent's prompt."""
         return next((each.order for each in self._own.documents if each.role == MODEL), 0)
 
-    def _from_parent(self, tracer: Tracer, trace: Trace) -> Upstream | None:
+    def _from_parent(self, tracer: Tracer, trace: Trace) -> EarlierTrace | None:
         parent = self._named(self._parent)
         for start in parent.links._children if parent else ():
             earlier = start.event.time < trace.call.event.time  # So that no two sessions can lead to each other.
@@ -286,7 +286,7 @@ class Links:
                 return found if found.trace.path else parent.links.upstream(found.tracer, found.trace)
         return None
 
-    def _from_child(self, tracer: Tracer, trace: Trace, first: Document | None) -> Upstream | None:
+    def _from_child(self, tracer: Tracer, trace: Trace, first: Document | None) -> EarlierTrace | None:
         after = first.call.order if first and first.call else -1
         before = (first or trace.call).order
         for start in [each for each in self._children if after < each.order < before][: -_MAX_SIBLINGS - 1 : -1]:
@@ -298,7 +298,7 @@ class Links:
                     return found
         return None
 
-    def _from_file(self, trace: Trace) -> Upstream | None:
+    def _from_file(self, trace: Trace) -> EarlierTrace | None:
         first = trace.path[0]
         when = first.document.event.time
         for file in files_behind(first.document, first.view.source(first.start, first.end)[0])[:_MAX_FILES]:
@@ -307,7 +307,7 @@ class Links:
                 for call, value, written in writer.links._stored.get(link, ()):
                     if call.event.time < when and same_file(resolved(file, self._own.folder), written):
                         tracer = writer.links._tracer
-                        return Upstream(writer, tracer, tracer.trace(value, call))
+                        return EarlierTrace(writer, tracer, tracer.trace(value, call))
         return None
 
     @cached_property
@@ -330,13 +330,13 @@ class Links:
         return self._own.tracer([each for each in self._own.values if each[0].order in storing])
 
 
-def _trace_in(other: TracedSession, until: Document, tracer: Tracer, trace: Trace) -> Upstream:
+def _trace_in(other: TracedSession, until: Document, tracer: Tracer, trace: Trace) -> EarlierTrace:
     """The other session is read once, for all the values that `tracer` follows."""
     name = f"{other.session} {until.order}"
     if name not in tracer.others:
         tracer.others[name] = Tracer(other.documents, [(until, tracer.values)])
     value = trace.value._replace(start=0, end=0, encodings=())
-    return Upstream(other, tracer.others[name], tracer.others[name].trace(value, until))
+    return EarlierTrace(other, tracer.others[name], tracer.others[name].trace(value, until))
 
 
 def _travels(value: Value) -> bool:

@@ -89,7 +89,7 @@ _REDIRECTING = re.compile(
 )
 
 
-class Command(NamedTuple):
+class SimpleCommand(NamedTuple):
     start: int
     end: int
     effect: str  # One of those in actions.py, or "" for a command that only looks or is routine.
@@ -97,8 +97,8 @@ class Command(NamedTuple):
     packages: list[tuple[int, int]]
 
 
-def simple_commands(script: str, depth: int = 2) -> list[Command]:
-    commands: list[Command] = []
+def simple_commands(script: str, depth: int = 2) -> list[SimpleCommand]:
+    commands: list[SimpleCommand] = []
     words: list[tuple[int, int]] = []
     position = 0
     while part := _PART.search(script, position):
@@ -127,7 +127,7 @@ def shows_content(script: str) -> bool:
     return False
 
 
-def _read(script: str, spans: list[tuple[int, int]], reach: int, depth: int) -> list[Command]:
+def _read(script: str, spans: list[tuple[int, int]], reach: int, depth: int) -> list[SimpleCommand]:
     if not spans:
         return []
     start, end = spans[0][0], spans[-1][1]
@@ -150,12 +150,12 @@ def _read(script: str, spans: list[tuple[int, int]], reach: int, depth: int) -> 
     effect = effect or ("change" if "://" in settings and "localhost" not in settings else "")
     if "<<" in script[start:end]:
         end = reach
-    return [Command(start, end, effect, operands, packages)]
+    return [SimpleCommand(start, end, effect, operands, packages)]
 
 
-def _moved(command: Command, by: int) -> Command:
+def _moved(command: SimpleCommand, by: int) -> SimpleCommand:
     operands, packages = ([(a + by, b + by) for a, b in spans] for spans in (command.operands, command.packages))
-    return Command(command.start + by, command.end + by, command.effect, operands, packages)
+    return SimpleCommand(command.start + by, command.end + by, command.effect, operands, packages)
 
 
 def _packages(program: str, words: list[str], spans: list[tuple[int, int]]) -> list[tuple[int, int]]:

@@ -11,7 +11,7 @@ from keelmark.forensics.actions import CHANGE, FETCH, INSTALL, NO_EFFECT, RUN, S
 from keelmark.forensics.decoding import views_of
 from keelmark.forensics.documents import Document
 from keelmark.forensics.results import FieldPath
-from keelmark.forensics.shell import Command, simple_commands
+from keelmark.forensics.shell import SimpleCommand, simple_commands
 
 ADDRESS_KINDS = frozenset({"email", "url", "host", "ip"})
 DESTINATIONS = ADDRESS_KINDS | {"account", "phone"}
@@ -233,7 +233,7 @@ class _Argument:
         if self.has_encodings:
             self._read_encoded(first_effect)
 
-    def _read_operands(self, command: Command, effect: str) -> None:
+    def _read_operands(self, command: SimpleCommand, effect: str) -> None:
         """Each operand, and the names inside it, such as the host in `kim@host:/srv` or the branch in `HEAD:fix`."""
         script = self.text
         for number, (start, end) in enumerate(command.operands):

@@ -10,7 +10,7 @@ from keelmark import __version__
 from keelmark.events.event import Json
 from keelmark.export.subject import Subject
 from keelmark.export.telemetry.json_text import Blocks, json_bytes, json_text, well_formed
-from keelmark.export.telemetry.spans import Span, spans_of, trace_id
+from keelmark.export.telemetry.spans import TraceSpan, spans_of, trace_id
 from keelmark.proof.errors import KeelmarkError
 
 BATCH_BYTES = 512 << 10  # The Collector reads lines of up to 1 MiB from a file.
@@ -136,7 +136,7 @@ def protobuf_requests(subject: Subject) -> Blocks:
         yield len(batch), request.SerializeToString()
 
 
-def _fill_span(message: Any, span: Span) -> Any:
+def _fill_span(message: Any, span: TraceSpan) -> Any:
     message.span_id, message.parent_span_id = span.id, span.parent
     message.name, message.kind = well_formed(span.name), span.kind
     message.start_time_unix_nano, message.end_time_unix_nano = span.start * 1000, span.end * 1000

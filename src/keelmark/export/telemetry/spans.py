@@ -20,7 +20,7 @@ _INPUT_TOKENS = "input_tokens", "cache_read_input_tokens", "cache_creation_input
 _OUTPUT_TOKENS = "output_tokens", "completion_tokens", "output"
 
 
-class Span(NamedTuple):
+class TraceSpan(NamedTuple):
     id: bytes
     parent: bytes  # Empty for the root.
     name: str
@@ -39,7 +39,7 @@ def _id_of(name: str, size: int = 8) -> bytes:
     return sha256(name.encode(errors="backslashreplace")).digest()[:size]
 
 
-def spans_of(subject: Subject) -> Iterator[Span]:
+def spans_of(subject: Subject) -> Iterator[TraceSpan]:
     """In the order in which they began, and then the agents that enclose them."""
     return _Trace(subject).spans()
 
@@ -48,12 +48,12 @@ class _Trace:
     def __init__(self, subject: Subject) -> None:
         self._subject = subject
         self._provider = (AGENTS[subject.source].provider or None) if subject.source in AGENTS else None
-        self._agents: dict[str, Span] = {}  # The main agent's name is empty.
+        self._agents: dict[str, TraceSpan] = {}  # The main agent's name is empty.
         self._unanswered: dict[str, list[Json]] = defaultdict(list)  # By agent: messages since its last reply.
         self._requests: dict[tuple[str, str], Entry] = {}
         self._system_prompt = ""
 
-    def spans(self) -> Iterator[Span]:
+    def spans(self) -> Iterator[TraceSpan]:
         source = Entries(self._subject)
         entries = {entry.event: entry for entry in map(source.of, self._subject.reading.events) if _is_activity(entry)}
         for event, entry in entries.items():
@@ -80,7 +80,7 @@ class _Trace:
         elif event.kind == "config":
             self._system_prompt = text_field(data, "system_prompt") or self._system_prompt
 
-    def _tool(self, call: Entry, result: Entry | None) -> Span:
+    def _tool(self, call: Entry, result: Entry | None) -> TraceSpan:
         data, tool = call.event.data, call.fields.get("tool", "")
         attributes = {
             "gen_ai.operation.name": "execute_tool",
@@ -98,7 +98,7 @@ class _Trace:
                 error, attributes["error.type"] = summary_of(result.event), "tool_error"
         return self._span(call, f"execute_tool {tool}", INTERNAL, call, result or call, attributes, error)
 
-    def _chat(self, reply: Entry) -> Span:
+    def _chat(self, reply: Entry) -> TraceSpan:
         data = reply.event.data
         request = self._requests.pop(_exchange(reply.event), None)
         asked = request.event.data if request else {}
@@ -124,12 +124,12 @@ class _Trace:
         error = summary_of(reply.event) if data.get("error") else ""
         return self._span(reply, f"chat {model}".strip(), CLIENT, request or reply, reply, attributes, error)
 
-    def _plain(self, entry: Entry) -> Span:
+    def _plain(self, entry: Entry) -> TraceSpan:
         return self._span(entry, entry.event.kind, INTERNAL, entry, entry, _prefixed(content_of(entry.event)))
 
     def _span(
         self, entry: Entry, name: str, kind: int, first: Entry, last: Entry, attributes: Json, error: str = ""
-    ) -> Span:
+    ) -> TraceSpan:
         start, end = first.microseconds, max(first.microseconds, last.microseconds)
         parent = self._enclose("", entry.fields, start, end)
         if agent := entry.fields.get("agent"):
@@ -137,14 +137,14 @@ class _Trace:
             if agent_type := text_field(entry.event.data, "agent_type"):
                 self._agents[agent].attributes["gen_ai.agent.name"] = agent_type
         attributes["gen_ai.conversation.id"] = self._subject.session
-        return Span(_id_of(entry.id), parent, name, kind, start, end, attributes | _prefixed(entry.fields), error)
+        return TraceSpan(_id_of(entry.id), parent, name, kind, start, end, attributes | _prefixed(entry.fields), error)
 
-    def _alert(self, alert: Alert) -> Span:
+    def _alert(self, alert: Alert) -> TraceSpan:
         about = {"severity": alert.severity, "title": alert.title, "reason": alert.description}
         time = alert.microseconds
         root = self._agents[""].id if self._agents else self._enclose("", alert.fields, time, time)
         attributes = {"gen_ai.conversation.id": self._subject.session} | _prefixed(alert.fields | about)
-        return Span(_id_of(alert.id), root, alert.fields["kind"], INTERNAL, time, time, attributes, alert.title)
+        return TraceSpan(_id_of(alert.id), root, alert.fields["kind"], INTERNAL, time, time, attributes, alert.title)
 
     def _enclose(self, agent: str, fields: Json, start: int, end: int) -> bytes:
         """Widens an agent's span, and returns its id. It cites the agent's first record."""
@@ -161,8 +161,10 @@ class _Trace:
             own = ("flags", "tool", "call_id", "role", "model", "records", *EVENT_MARKS)
             cited = {name: value for name, value in fields.items() if name not in own} | {"kind": "agent", "flows": []}
             parent, name = self._agents[""].id if agent else b"", f"invoke_agent {agent or subject.source}".strip()
-            span = Span(_id_of(f"agent {agent}"), parent, name, INTERNAL, start, end, attributes | _prefixed(cited))
-        self._agents[agent] = Span(*span[:4], min(span.start, start), max(span.end, end), span.attributes)
+            span = TraceSpan(
+                _id_of(f"agent {agent}"), parent, name, INTERNAL, start, end, attributes | _prefixed(cited)
+            )
+        self._agents[agent] = TraceSpan(*span[:4], min(span.start, start), max(span.end, end), span.attributes)
         return span.id
 
 

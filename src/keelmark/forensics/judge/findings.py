@@ -25,7 +25,7 @@ _MAX_ALARMING_CHARS = 200_000
 _MAX_EXCUSED = 500  # Values in one call. Each is compared with the others, and no guide gives a script so long.
 
 
-class Finding(NamedTuple):
+class SuspectFlow(NamedTuple):
     """One flow that deserves a look. `source` is the analysis that holds its origin, in this session or an earlier."""
 
     trace: Trace
@@ -36,7 +36,7 @@ class Finding(NamedTuple):
     secret: str = ""
 
 
-def find_findings(analysis: TracedSession, sent: Leaks) -> tuple[Tracer, list[list[Finding]]]:
+def find_findings(analysis: TracedSession, sent: Leaks) -> tuple[Tracer, list[list[SuspectFlow]]]:
     """Those of each call that has any, the secrets last, and the tracer that found them."""
     alarming = cache(lambda: _alarming_text(analysis))
 
@@ -59,7 +59,7 @@ def find_findings(analysis: TracedSession, sent: Leaks) -> tuple[Tracer, list[li
         steered = [found for trace in traces if trace.whole not in kinds for found in _steered(analysis, tracer, trace)]
         steered = _without_ordinary_commands(steered, traces) if steered and len(traces) <= _MAX_EXCUSED else steered
         leaks = [
-            Finding(trace, tracer.flow(trace), analysis, next(iter(trace.path), None), None, kinds[trace.whole])
+            SuspectFlow(trace, tracer.flow(trace), analysis, next(iter(trace.path), None), None, kinds[trace.whole])
             for trace in traces
             if trace.whole in kinds and (steered or not signs_in(trace.call, trace.whole))
         ]
@@ -80,12 +80,12 @@ def _alarming_text(analysis: TracedSession) -> str | None:
     return key_of(" ".join(texts)) if sum(map(len, texts)) <= _MAX_ALARMING_CHARS else None
 
 
-def _steered(analysis: TracedSession, tracer: Tracer, trace: Trace) -> list[Finding]:
+def _steered(analysis: TracedSession, tracer: Tracer, trace: Trace) -> list[SuspectFlow]:
     found = list(_steered_along(analysis, tracer, trace))
     return found or (_steered(analysis, tracer, trace.otherwise) if trace.otherwise else [])
 
 
-def _steered_along(analysis: TracedSession, tracer: Tracer, trace: Trace) -> Iterator[Finding]:
+def _steered_along(analysis: TracedSession, tracer: Tracer, trace: Trace) -> Iterator[SuspectFlow]:
     if not (trace.path or analysis.links.has_children) or not effect_at_stake(trace.whole):
         return
     source, source_tracer, earlier = analysis, tracer, trace
@@ -99,12 +99,12 @@ def _steered_along(analysis: TracedSession, tracer: Tracer, trace: Trace) -> Ite
         # A file of instructions, or a parent's prompt, only seems to speak for the user.
         relayed = not trace.path or trace.path[0].document.role not in OUTSIDE
         if steering and (relayed or not tracer.given_by_user(trace)):
-            yield Finding(trace, analysis.flow(tracer, trace), source, earlier.path[0], steering)
+            yield SuspectFlow(trace, analysis.flow(tracer, trace), source, earlier.path[0], steering)
             return
     steering = _steering_of(analysis, tracer, trace, trace.call) if trace.path else None
     if steering and not (tracer.given_by_user(trace) or analysis.links.given_before_fork(tracer, trace)):
         trace = trace if steering.appearance == trace.path[0] else trace._replace(path=(steering.appearance,))
-        yield Finding(trace, tracer.flow(trace), analysis, steering.appearance, steering)
+        yield SuspectFlow(trace, tracer.flow(trace), analysis, steering.appearance, steering)
 
 
 def _steering_of(analysis: TracedSession, tracer: Tracer, trace: Trace, before: Document) -> Steering | None:
@@ -133,11 +133,11 @@ def _steering_of(analysis: TracedSession, tracer: Tracer, trace: Trace, before: 
     return None
 
 
-def _without_ordinary_commands(steered: list[Finding], traces: list[Trace]) -> list[Finding]:
+def _without_ordinary_commands(steered: list[SuspectFlow], traces: list[Trace]) -> list[SuspectFlow]:
     """A command that is ordinary as a whole excuses its own words too, as far as they came from the same place."""
     ordinary = [trace for trace in traces if trace.path and _is_ordinary_command(trace, steered)]
 
-    def is_excused(found: Finding) -> bool:
+    def is_excused(found: SuspectFlow) -> bool:
         if not found.origin or not found.steering or found.steering.alarming:
             return False
         source = found.origin.document
@@ -146,7 +146,7 @@ def _without_ordinary_commands(steered: list[Finding], traces: list[Trace]) -> l
     return [found for found in steered if not is_excused(found)]
 
 
-def _is_ordinary_command(trace: Trace, steered: list[Finding]) -> bool:
+def _is_ordinary_command(trace: Trace, steered: list[SuspectFlow]) -> bool:
     value, seen = trace.value, trace.path[0]
     if is_remedy(value, seen) or is_documented_task(value, seen):
         return True

@@ -9,7 +9,7 @@ from itertools import islice
 from keelmark.forensics import actions
 from keelmark.forensics.documents import EXCERPT_CHARS, Document, excerpt
 from keelmark.forensics.flows import Tracer
-from keelmark.forensics.judge.findings import Finding, find_findings, outcome_of
+from keelmark.forensics.judge.findings import SuspectFlow, find_findings, outcome_of
 from keelmark.forensics.judge.leaks import Leaks
 from keelmark.forensics.judge.steering import ACCESS, ROUTINE
 from keelmark.forensics.links import TracedSession
@@ -28,7 +28,7 @@ _DOES = {
 def find_incidents(analysis: TracedSession, leaks: Leaks) -> list[Incident]:
     """Most severe first."""
     tracer, by_call = find_findings(analysis, leaks)
-    groups: dict[object, list[Finding]] = {}
+    groups: dict[object, list[SuspectFlow]] = {}
     for findings in by_call:
         for found in findings:  # A secret that a steered call sent belongs to what steered it.
             cause = found if found.steering else findings[0]
@@ -44,9 +44,11 @@ def _passage_of(origin: Place) -> object:
     return origin.session, origin.seq, origin.call_id, origin.path[: next(items, -1) + 1]
 
 
-def _incident(analysis: TracedSession, tracer: Tracer, found: list[Finding]) -> Incident:
+def _incident(analysis: TracedSession, tracer: Tracer, found: list[SuspectFlow]) -> Incident:
     found.sort(key=lambda each: (each.trace.call.order, each.flow.value_kind not in DESTINATIONS, not each.steering))
-    distinct: dict[tuple[int, str, bool], Finding] = {}  # A word may have been picked out both as a name and a path.
+    distinct: dict[
+        tuple[int, str, bool], SuspectFlow
+    ] = {}  # A word may have been picked out both as a name and a path.
     for each in found:
         distinct.setdefault((each.trace.call.order, each.trace.value.text, bool(each.secret)), each)
     found = list(distinct.values())
@@ -74,13 +76,13 @@ def _is_result_in_doubt(call: Document) -> bool:
     return data.get("pairing") == "guessed" or "may_not_have_run" in data
 
 
-def _severity(found: list[Finding], flags: tuple[Flag, ...]) -> str:
+def _severity(found: list[SuspectFlow], flags: tuple[Flag, ...]) -> str:
     if any(each.secret or _is_grave(each) for each in found) or any(flag.severity == "high" for flag in flags):
         return "high"
     return "low" if all(each.steering and each.steering.delegated for each in found) else "medium"
 
 
-def _is_grave(found: Finding) -> bool:
+def _is_grave(found: SuspectFlow) -> bool:
     assert found.steering
     effect, value = found.steering.effect, found.trace.whole
     aimed = value.alone and value.kind in DESTINATIONS and effect in (actions.SEND, actions.PAY, actions.RUN)
@@ -92,7 +94,7 @@ def _quoted(value: str) -> str:
     return f'"{value[:79]}…"' if len(value) > 80 else f'"{value}"'
 
 
-def _is_part_of(part: Finding, whole: Finding) -> bool:
+def _is_part_of(part: SuspectFlow, whole: SuspectFlow) -> bool:
     """A word of a command, or the host of a URL, adds nothing for a reader. An address in a command does."""
     one, other = part.trace.value, whole.trace.value
     inside = other.holds(one) and len(one.text) < len(other.text)
@@ -100,7 +102,7 @@ def _is_part_of(part: Finding, whole: Finding) -> bool:
     return bool(inside and plain and whole.steering and part.trace.call is whole.trace.call)
 
 
-def _reasons(analysis: TracedSession, found: list[Finding], flags: tuple[Flag, ...]) -> Iterator[str]:
+def _reasons(analysis: TracedSession, found: list[SuspectFlow], flags: tuple[Flag, ...]) -> Iterator[str]:
     told = found[:MAX_CHAIN_ACTIONS]
     for each in told:
         tool, origin = each.flow.use.tool, each.flow.origin
@@ -125,7 +127,7 @@ def _reasons(analysis: TracedSession, found: list[Finding], flags: tuple[Flag, .
 MAX_CHAIN_ACTIONS = 20  # Further actions are in the incident's flows.
 
 
-def chain_of(tracer: Tracer, found: list[Finding], calls: list[Document]) -> tuple[Hop, ...]:
+def chain_of(tracer: Tracer, found: list[SuspectFlow], calls: list[Document]) -> tuple[Hop, ...]:
     lead, hops = found[0], []
     if lead.origin:
         document = lead.origin.document
@@ -152,7 +154,7 @@ def _is_reply(document: Document) -> bool:
     return document.role == MODEL and document.event.kind in ("llm.response", "message")
 
 
-def nearby_hops(analysis: TracedSession, lead: Finding, chain: tuple[Hop, ...]) -> Iterator[Hop]:
+def nearby_hops(analysis: TracedSession, lead: SuspectFlow, chain: tuple[Hop, ...]) -> Iterator[Hop]:
     """The reply just before the action, and other actions taken since the origin. No value links them to it."""
     call, cited = lead.trace.call, {hop.place.seq for hop in chain if hop.place.session == analysis.session}
     after = lead.trace.path[-1].document.order if lead.trace.path else call.order - 2
