@@ -61,18 +61,28 @@ def cover_session(session: Session, values: Sequence[str] = (), *, secrets: bool
             return covering.make_copies(0, {})
         start, chosen = covering.recall()
         cover = covering.make_copies(start, chosen)
-        if cover.chosen and (cover.size != start if start else covering.bytes_read >= MIN_REMEMBERED_BYTES):
-            covering.remember(cover)
+        covering.remember(cover, start)
         return cover
+
+
+def cover_if_complete(session: Session, size: int, *, secrets: bool = True) -> Cover | None:
+    """Return the cover of a session that has `size` records and lacks no copy. The caller holds its masking lock."""
+    with known_secrets(session.store) if secrets else nullcontext() as known:
+        covering = _Covering(session, known)
+        uses_cache = secrets and not covering.intent
+        start, chosen = covering.recall() if uses_cache else (0, {})
+        cover = covering.without_new_copies(size, start, chosen)
+    if NO_COPY in cover.chosen.values() or session.size() != size:
+        return None
+    if uses_cache:
+        covering.remember(cover, start)
+    return cover
 
 
 def cover_as_it_is(session: Session, size: int, values: Sequence[str] = (), *, secrets: bool = True) -> Cover:
     """Choose among the copies that the first `size` records already have. This adds none, and needs no lock."""
     with known_secrets(session.store) if secrets else nullcontext() as known:
-        covering = _Covering(session, known, values)
-        copies = covering.find_copies(0)
-    found = {original: copies.chosen.get(original, size) for original in copies.wanted.values() if original < size}
-    return covering.cover(size, {original: copy if copy < size else NO_COPY for original, copy in found.items()})
+        return _Covering(session, known, values).without_new_copies(size, 0, {})
 
 
 def _lines(session: Session, start: int, intent: Intent | None) -> Iterable[bytes]:
@@ -131,6 +141,13 @@ class _Covering:
                 break
         return self.cover(size, chosen)
 
+    def without_new_copies(self, size: int, start: int, chosen: dict[int, int]) -> Cover:
+        """Cover the first `size` records with the copies among them. `chosen` are those for the first `start`."""
+        copies = self.find_copies(start)
+        chosen = chosen | {original: copies.chosen.get(original, size) for original in copies.wanted.values()}
+        found = {original: copy if copy < size else NO_COPY for original, copy in chosen.items() if original < size}
+        return self.cover(size, found)
+
     def cover(self, size: int, chosen: dict[int, int]) -> Cover:
         masker = self._survey.masker
         masking = RULES_VERSION if masker.detects and not masker.settings.allowed else ""
@@ -146,7 +163,10 @@ class _Covering:
                 return fields["size"], dict(fields["chosen"])
         return 0, {}
 
-    def remember(self, cover: Cover) -> None:
+    def remember(self, cover: Cover, recalled: int) -> None:
+        """Keep the cover for `recall`, unless that knows it already, or working it out again would cost less."""
+        if not cover.chosen or (cover.size == recalled if recalled else self.bytes_read < MIN_REMEMBERED_BYTES):
+            return
         fields = {"stamp": self._stamp(cover.size), "size": cover.size, "mark": self._mark}
         fields |= {"chosen": list(cover.chosen.items()), "unsearchable": list(self._unsearchable)}
         with suppress(OSError):
