@@ -11,13 +11,9 @@ from collections.abc import Callable
 from keelmark.catalogue.cataloguing import TABLES, log_stamp, update_catalogue
 from keelmark.catalogue.database import Answer, SqliteIndex, index_path, with_index
 from keelmark.catalogue.listing import Filter, Page, Paging, select_findings, select_page, select_unread
-from keelmark.catalogue.tables import ORDERS
 from keelmark.events.event import Json
-from keelmark.forensics.results import RISK_LEVELS, level_of
 from keelmark.store.store import Store
 from keelmark.store.tracking import Track, untracked
-
-__all__ = ["ORDERS", "RISK_LEVELS", "Filter", "Page", "level_of"]
 
 _NAME = "catalogue"
 

@@ -13,8 +13,6 @@ from keelmark.session.reading import Reading
 from keelmark.store.store import Store
 from keelmark.store.tracking import Track, untracked
 
-__all__ = ["Investigation", "StoreHistory", "analyse"]
-
 
 def analyse(
     reading: Reading, *, rules: Rules | None = None, follow: bool = True, track: Track = untracked

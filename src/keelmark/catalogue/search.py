@@ -39,8 +39,6 @@ from keelmark.store.secrets.memory import Memory, known_secrets
 from keelmark.store.store import INDEX_FOLDER, Session, Store
 from keelmark.store.tracking import Track, untracked
 
-__all__ = ["Filters", "Found", "search", "shard_of"]
-
 MIN_SHARED_RECORDS = 5000  # Fewer do not repay starting other processes.
 
 _EVENTS_PER_COMMIT = 50_000

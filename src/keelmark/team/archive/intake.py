@@ -19,10 +19,10 @@ from keelmark.proof.errors import TamperedError, UnreadableError
 from keelmark.proof.note import Note
 from keelmark.store.repair import plan_repair, repair
 from keelmark.store.store import now
-from keelmark.team.archive import claims
 from keelmark.team.archive.ages import note_time
 from keelmark.team.archive.alerts import Concern
 from keelmark.team.archive.archive import Archive
+from keelmark.team.archive.claims import keep_waiting, machine_of, stop_waiting, vouched_for, waiting_logs
 from keelmark.team.archive.database import Transaction
 from keelmark.team.archive.entering import Entering
 from keelmark.team.archive.held_logs import held_log
@@ -73,7 +73,7 @@ class Intake:
         with self._archive.database.open() as db:
             logs = {each.origin: each for each in db.scalars(select(Log).where(Log.origin.in_(origins)))}
             machine = next((db.get_one(Machine, logs[name].machine) for name in origins if name in logs), None)
-            others = claims.waiting_logs(db, self._sender.token, origins[1:]) if origins[1:] else {}
+            others = waiting_logs(db, self._sender.token, origins[1:]) if origins[1:] else {}
             line = lineage(db, machine.id) if machine and machine.follows else []
             others |= {name: _held(each) for name, each in logs.items() if each.machine in line}
         self._check_token(machine)
@@ -131,14 +131,14 @@ class Intake:
     def _keep_waiting(self, upload: Upload) -> Status:
         try:
             with self._archive.database.change() as db:
-                held = claims.keep_waiting(db, self._sender.token, upload)
+                held = keep_waiting(db, self._sender.token, upload)
         except IntegrityError:
             raise UploadError(STALE, "the same heads have just arrived") from None
         return Status(str(self._archive.key.key), {upload.statement.key.name: held}, {}, {})
 
     def _take_waiting(self, signed: Upload) -> None:
         with self._archive.database.open() as db:
-            uploads = claims.vouched_for(db, self._sender.token, signed.statement)
+            uploads = vouched_for(db, self._sender.token, signed.statement)
         for upload in uploads:
             try:
                 self._take(upload)
@@ -147,7 +147,7 @@ class Intake:
                     raise
         if uploads:
             with self._archive.database.change() as db:
-                claims.stop_waiting(db, self._sender.token, [each.statement.key.name for each in uploads])
+                stop_waiting(db, self._sender.token, [each.statement.key.name for each in uploads])
 
     def _take(self, upload: Upload) -> str:
         """Returns the machine's id."""
@@ -179,7 +179,7 @@ class Intake:
         """Returns the machine's id, or None if the catalogue was behind and the upload must be checked again."""
         archive = self._archive
         with archive.database.open() as db:
-            machine_id, bound = claims.machine_of(db, upload.statement)
+            machine_id, bound = machine_of(db, upload.statement)
             machine = db.get(Machine, machine_id)
             db.expire_all()  # Every other row must be read after the machine's count, or it could be older than that.
             self._check_token(machine or db.get(Machine, bound))

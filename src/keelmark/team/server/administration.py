@@ -14,9 +14,12 @@ from keelmark.forensics.erasure_preview import longer_values
 from keelmark.proof.seqs import Seqs
 from keelmark.store.erasure.plan import Request as ErasureRequest
 from keelmark.store.erasure.policy import check_periods, parse_period
-from keelmark.team.archive import erasure, holds, overview, tokens
+from keelmark.team.archive import erasure
 from keelmark.team.archive.archive import Archive
+from keelmark.team.archive.holds import load_policy, place_hold, release_hold
 from keelmark.team.archive.listing import find_session
+from keelmark.team.archive.overview import dismiss_alert, sign_out_person
+from keelmark.team.archive.tokens import bind_machine, create_token, reassign, revoke_token
 from keelmark.verify.wording import count_of
 from keelmark.web.backend import Refusal
 
@@ -46,26 +49,26 @@ class Order:
             return find_session(db, None, name).key
 
     def create_token(self) -> Json:
-        return {"token": tokens.create_token(self._archive, self._by, *self._take(role=str, owner="", label=""))}
+        return {"token": create_token(self._archive, self._by, *self._take(role=str, owner="", label=""))}
 
     def revoke_token(self) -> Json:
-        return {"revoked": tokens.revoke_token(self._archive, self._by, *self._take(id=str)).id}
+        return {"revoked": revoke_token(self._archive, self._by, *self._take(id=str)).id}
 
     def bind_machine(self) -> Json:
-        return {"bound": tokens.bind_machine(self._archive, self._by, *self._take(machine=str, token=str)).id}
+        return {"bound": bind_machine(self._archive, self._by, *self._take(machine=str, token=str)).id}
 
     def change_owner(self) -> Json:
         chosen = self._take(owner=str, session="", machine="", **{"from": ""}, dry_run=False)
-        return tokens.reassign(self._archive, self._by, *chosen)
+        return reassign(self._archive, self._by, *chosen)
 
     def sign_out_person(self) -> Json:
         (subject,) = self._take(subject=str)
-        overview.sign_out_person(self._archive, self._by, subject)
+        sign_out_person(self._archive, self._by, subject)
         return {"signed_out": subject}
 
     def dismiss_alert(self) -> Json:
         (alert,) = self._take(id=str)
-        overview.dismiss_alert(self._archive, self._by, alert)
+        dismiss_alert(self._archive, self._by, alert)
         return {"dismissed": alert}
 
     def hold(self) -> Json:
@@ -76,10 +79,10 @@ class Order:
             raise Refusal(400, "name one session, or set all")
         key = self._key_of(name) if name else None
         if release:
-            hold_id = holds.release_hold(self._archive, self._by, key, reason, hold_id)["id"]
+            hold_id = release_hold(self._archive, self._by, key, reason, hold_id)["id"]
         else:
-            hold_id = holds.place_hold(self._archive, self._by, key, reason)
-        return {"id": hold_id, "holds": holds.load_policy(self._archive).holds}
+            hold_id = place_hold(self._archive, self._by, key, reason)
+        return {"id": hold_id, "holds": load_policy(self._archive).holds}
 
     def retain(self) -> Json:
         *periods, trust_clock, dry_run, yes = self._take(

@@ -8,11 +8,11 @@ from urllib.parse import urlencode
 
 from keelmark.events.event import Json
 from keelmark.store.erasure.policy import format_period
-from keelmark.team.archive import overview
 from keelmark.team.archive.archive import Archive
 from keelmark.team.archive.holds import load_policy
 from keelmark.team.archive.intake import store_ledger
 from keelmark.team.archive.ledger_reading import details, latest_entries
+from keelmark.team.archive.overview import list_alerts, list_machines, list_people, list_tokens
 from keelmark.team.roles import ADMINISTER, READ, READ_ALL
 from keelmark.team.server.access import Caller
 from keelmark.web.backend import Cell, Table
@@ -112,14 +112,14 @@ def _retention(archive: Archive) -> str:
 PAGES = {
     "machines": TeamPage(
         READ,
-        lambda archive, caller: overview.list_machines(archive, None if caller.may(READ_ALL) else caller.owner),
+        lambda archive, caller: list_machines(archive, None if caller.may(READ_ALL) else caller.owner),
         ("Machine", "Owner", "State", "Last push", "Alerts", "Sessions", "Records", "Key", "Follows"),
         _machine,
         lambda archive: f"A machine is quiet after {archive.settings.quiet_after} without a push.",
     ),
     "people": TeamPage(
         READ_ALL,
-        lambda archive, caller: overview.list_people(archive),
+        lambda archive, caller: list_people(archive),
         ("Person", "Role", "Machines", "Sessions", "Last push"),
         _person,
         lambda archive: "A role follows from the groups that the person had when they last signed in.",
@@ -127,7 +127,7 @@ PAGES = {
     ),
     "alerts": TeamPage(
         READ_ALL,
-        lambda archive, caller: overview.list_alerts(archive),
+        lambda archive, caller: list_alerts(archive),
         ("Time", "Severity", "Kind", "Machine", "What happened"),
         _alert,
         lambda archive: "Pushes that were refused, repairs, and changes to the storage that the archive did not make.",
@@ -149,7 +149,7 @@ PAGES = {
     ),
     "tokens": TeamPage(
         ADMINISTER,
-        lambda archive, caller: overview.list_tokens(archive),
+        lambda archive, caller: list_tokens(archive),
         ("Id", "Role", "Owner", "Label", "Created", "Revoked"),
         _token,
         lambda archive: "`keelmark team token` makes one. The archive keeps only its hash.",
