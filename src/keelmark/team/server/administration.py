@@ -90,7 +90,7 @@ class Order:
         )
         minimum, maximum = map(parse_period, periods)
         check_periods(minimum, maximum)
-        retention = erasure.Retention(self._archive, self._by)
+        retention = erasure.ArchiveRetention(self._archive, self._by)
         old = retention.policy()
         new = replace(old, minimum=minimum, maximum=maximum)
         outcomes = retention.preview(new, trusting=trust_clock) if dry_run or not yes else []
