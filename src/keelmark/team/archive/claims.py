@@ -1,7 +1,7 @@
 """Which machine an upload belongs to. Only a statement that a key has signed can claim that key for a token.
 
-A retired key can sign nothing, and its checkpoints are public. So its heads wait, apart from every machine and for one
-token only, until that token brings a statement by a key that the retired one handed over to.
+A retired key can sign nothing, and its checkpoints are public. So its heads wait, apart from every machine and for
+one token only, until that token brings a statement by a key that the retired one handed over to.
 """
 
 from __future__ import annotations
