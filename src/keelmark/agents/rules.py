@@ -18,21 +18,23 @@ NO_DIFFERENCE, IN_FLIGHT = "", "in_flight"
 class ComparedCall:
     """What the two views hold of one call. Its content is kept only as fingerprints, called forms."""
 
-    __slots__ = ("forms", "hook_seq", "id", "keys", "seq", "tool")
+    __slots__ = ("earlier", "forms", "hook_seq", "id", "keys", "seq", "tool")
 
     def __init__(self, call_id: str, seq: int) -> None:
         self.id, self.seq, self.tool = call_id, seq, ""
         self.hook_seq = -1  # The last hook that saw it.
         self.keys = b"", b""  # Where calls are matched by content: its first key, and its last.
-        self.forms: dict[str, list[bytes]] = {}  # By step or other fact, less immediate repeats.
+        self.forms: dict[str, bytes] = {}  # By step or other fact: its last form, if it has any.
+        self.earlier: dict[str, list[bytes]] = {}  # Where an id recurs: the forms before that, less immediate repeats.
 
     def __contains__(self, fact: str) -> bool:
         return fact in self.forms
 
     def add(self, fact: str, form: bytes = b"") -> None:
-        forms = self.forms.setdefault(fact, [])
-        if form and form not in forms[-1:]:
-            forms.append(form)
+        last = self.forms.get(fact, b"")
+        if form and last and form != last:
+            self.earlier.setdefault(fact, []).append(last)
+        self.forms[fact] = form or last
 
     def note(self, **facts: object) -> None:
         """Add the facts that are true."""
@@ -42,15 +44,21 @@ class ComparedCall:
 
     def set(self, fact: str, holds: object) -> None:
         """Add a fact or take it away, where the latest sighting decides."""
-        self.forms.pop(fact, None)
-        self.note(**{fact: holds})
+        if holds:
+            self.add(fact)
+        else:
+            self.forms.pop(fact, None)
 
     def last(self, fact: str) -> bytes:
-        return (self.forms.get(fact) or [b""])[-1]
+        return self.forms.get(fact, b"")
+
+    def every(self, fact: str) -> list[bytes]:
+        return [*self.earlier.get(fact, ()), self.forms[fact]] if self.forms.get(fact) else []
 
     def differs(self, one: str, other: str) -> bool:
         """Say whether two steps both have forms, and not the same ones."""
-        return bool(self.forms.get(one) and self.forms.get(other)) and self.forms[one] != self.forms[other]
+        first, second = self.forms.get(one), self.forms.get(other)
+        return bool(first and second) and (first != second or self.earlier.get(one) != self.earlier.get(other))
 
 
 class Explanation(NamedTuple):

@@ -51,7 +51,7 @@ class CrossCheck:
         self._last_hook = self._last_end = self._settled = -1
 
     def add(self, record: Record, sightings: list[Sighting]) -> None:
-        comparison = self._comparison_of(record.source)
+        comparison = self._comparisons.get(record.source) or self._new_comparison(record.source)
         value = record.json() if comparison and record.kind in ("hook", "line") else None
         raw = value if isinstance(value, dict) else {}
         if record.kind == "hook":
@@ -66,11 +66,10 @@ class CrossCheck:
             self._see_copy(record)
         self._see(sightings, comparison, raw)
 
-    def _comparison_of(self, name: str) -> Comparison | None:
-        if name not in self._comparisons:
-            source = self._reader.sources.get(name)
-            if isinstance(source, CodingAgent) and source.rules:
-                self._comparisons[name] = Comparison(source.rules())
+    def _new_comparison(self, name: str) -> Comparison | None:
+        source = self._reader.sources.get(name)
+        if isinstance(source, CodingAgent) and source.rules:
+            self._comparisons[name] = Comparison(source.rules())
         return self._comparisons.get(name)
 
     def _see(self, sightings: list[Sighting], comparison: Comparison | None, raw: Json) -> None:

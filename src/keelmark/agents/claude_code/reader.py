@@ -66,14 +66,17 @@ class ClaudeCode(CodingAgent):
         return sightings
 
     def read_row(self, record: Record, file: str, row: Json) -> list[Sighting]:
-        kind, attachment = row.get("type"), object_field(row, "attachment")
+        kind = row.get("type")
+        if kind == "assistant":
+            return self._read_reply(record, row)
+        if kind == "user":
+            return self._read_user_row(record, row)
+        attachment = object_field(row, "attachment")
         if kind == "attachment" and attachment.get("type") == "queued_command":  # Typed while the agent was working.
             queued = _user_message(record, TRANSCRIPT, _text_of(attachment.get("prompt")))
             queued.exact = False
             return [queued]
-        if kind == "assistant":
-            return self._read_reply(record, row)
-        return self._read_user_row(record, row) if kind == "user" else []
+        return []
 
     def agent_of(self, file: str, row: Json) -> str:
         return text_field(row, "agentId")

@@ -151,20 +151,23 @@ class ClaudeRules(Rules):
         if sighting.view != HOOK:
             call.set("inherited", "inherited_from" in sighting.data)
             self._reply_of[call.id] = self._latest_reply.get(sighting.data.get("agent", ""), ("", -1))[1]
-        attempts = self._attempts.pop(call.id, [])
-        if left := [each for each in attempts if len(attempts) > MAX_OPEN_ATTEMPTS or not is_attempt_at(each, asked)]:
-            self._attempts[call.id] = left
+        if 0 < len(self._attempts.get(call.id, ())) <= MAX_OPEN_ATTEMPTS:
+            left = [each for each in self._attempts.pop(call.id) if not is_attempt_at(each, asked)]
+            if left:
+                self._attempts[call.id] = left
 
     def _see_answer(self, call: ComparedCall, result: Json, own_form: Any) -> None:
         call.add(ANSWER, fingerprint(result["output"]))
-        call.note(failed=result["error"])
+        if result["error"]:
+            call.add("failed")
         call.set("refused", "may_not_have_run" in result)
         self._asked.pop(call.id, None)
         if "post" in call and own_form is not None:
-            call.note(post_compared=True, output_differs=_claude_post_form(own_form) not in call.forms["post"])
+            call.note(post_compared=True, output_differs=_claude_post_form(own_form) not in call.every("post"))
 
     def judge(self, call: ComparedCall) -> dict[str, object]:
-        known, attempts = call.forms.get(REQUEST) or call.forms.get("batch"), self._attempts.get(call.id, [])
+        attempts = self._attempts.get(call.id, [])
+        known = attempts and (call.every(REQUEST) or call.every("batch"))
         # An attempt that came after its call was over can only be compared exactly.
         stray = known and (len(attempts) > MAX_OPEN_ATTEMPTS or any(fingerprint(one) not in known for one in attempts))
         failure_denied = "failure_hook" in call and ANSWER in call and "failed" not in call
@@ -217,7 +220,7 @@ class ClaudeRules(Rules):
 
 def _claude_differs(call: ComparedCall, one: str, other: str) -> bool:
     """A resumed transcript repeats earlier rows, so no repeat counts, however late it comes."""
-    return call.differs(one, other) and [*dict.fromkeys(call.forms[one])] != [*dict.fromkeys(call.forms[other])]
+    return call.differs(one, other) and [*dict.fromkeys(call.every(one))] != [*dict.fromkeys(call.every(other))]
 
 
 def _claude_post_form(result: Any) -> bytes:

@@ -198,7 +198,7 @@ class CodexRules(Rules):
         hook_tool = self._hook_tools.get(call.id, "")
         hook_key = codex_tool_key(hook_tool)
         same_tool = codex_tool_key(call.tool).endswith(hook_key) or len(hook_key) > _CODEX_LONG_NAME
-        attempts, asked = call.forms.get(ATTEMPT), call.forms.get("asked")
+        attempts, asked = call.every(ATTEMPT), call.every("asked")
         request_differs = attempts and ((attempts != asked or not same_tool) if asked else len(attempts) > 1)
         hooked = call.last("patch") if "changed_files" in call else call.last(RETURN) or call.last(ATTEMPT)
         # A script's call leaves no item if it was blocked, if the sandbox refused it, or if its kind has none.

@@ -80,8 +80,8 @@ class Comparison:
     def differences(self, *, ended: bool, settled: int) -> Iterator[Difference]:
         """Hooks before record `settled` have had their rows copied."""
         for call in self._matched_by_content() if self.rules.by_content else self._calls.values():
-            judged = {"ended": ended, **self.rules.judge(call)}
-            facts = {*call.forms, *(fact for fact, holds in judged.items() if holds)}
+            facts = {fact for fact, holds in self.rules.judge(call).items() if holds}
+            facts.update(call.forms, ["ended"] if ended else [])
             weight, kind = self._weigh(call, facts, settled)
             if kind:
                 reason = f"The {call.tool or 'tool'} call {call.id} {DIFFERENCES[kind]}."
@@ -131,7 +131,7 @@ class Comparison:
                 unmatched[key, hook.last(RETURN)].append(hook)
         matched = {}
         for call in self._calls.values():
-            candidates = (unmatched.get((call.keys[1], form)) for form in sorted(call.forms.get(ANSWER, [])))
+            candidates = (unmatched.get((call.keys[1], form)) for form in sorted(call.every(ANSWER)))
             if same := next(filter(None, candidates), None):
                 matched[call.id] = same.pop()
         spare: dict[bytes, list[ComparedCall]] = defaultdict(list)
@@ -147,9 +147,9 @@ def _gaps_of(call: ComparedCall, facts: set[str]) -> list[str]:
     checks = {
         "input_differs": "input_differs" in facts,
         "output_differs": "output_differs" in facts,
-        "call_not_in_transcript": REQUEST not in call,
-        "result_not_in_transcript": RETURN in call and ANSWER not in call,
-        "attempt_not_hooked": ATTEMPT not in call,
+        "call_not_in_transcript": REQUEST not in facts,
+        "result_not_in_transcript": RETURN in facts and ANSWER not in facts,
+        "attempt_not_hooked": ATTEMPT not in facts,
         "result_not_hooked": not call.last(RETURN),  # A result counts only in a form that can be compared.
     }
     return [gap for gap, found in checks.items() if found]
@@ -158,7 +158,8 @@ def _gaps_of(call: ComparedCall, facts: set[str]) -> list[str]:
 def _joined(call: ComparedCall, hooks: list[ComparedCall]) -> ComparedCall:
     """The originals stay as they are, since a live session is matched again when it has grown."""
     joined = ComparedCall(call.id, call.seq)
-    joined.tool, joined.keys, joined.forms = call.tool, call.keys, dict(call.forms)
+    joined.tool, joined.keys = call.tool, call.keys
+    joined.forms, joined.earlier = dict(call.forms), call.earlier
     for hook in hooks:
         joined.hook_seq = hook.seq
         joined.forms.update(hook.forms)
