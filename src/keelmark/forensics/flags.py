@@ -30,7 +30,7 @@ _SHORTHANDS = {" ": r"(?:\s+)", "…": r'(?:[^.!?\n\x00"。]|\.[^\s\x00"])*?'}
 _PIECE = re.compile(r"(?s)\\Q.*?\\E|\\.|\[\^?\]?(?:\[:\^?\w+:\]|\\.|[^\]])*+\]?|[ …]")
 
 
-class Rule(NamedTuple):
+class FlagRule(NamedTuple):
     name: str
     category: str
     severity: str
@@ -41,7 +41,7 @@ class Rule(NamedTuple):
 class Match(NamedTuple):
     """A span of the document's text."""
 
-    rule: Rule
+    rule: FlagRule
     start: int
     end: int
 
@@ -62,7 +62,7 @@ def to_bytes(text: str) -> bytes:
 
 
 class Rules:
-    def __init__(self, rules: list[Rule]) -> None:
+    def __init__(self, rules: list[FlagRule]) -> None:
         self.rules = rules
         self._roles = {role for rule in rules for role in rule.roles}
 
@@ -90,7 +90,7 @@ class Rules:
         return sorted(found, key=lambda match: match.start)
 
 
-def _spans(rule: Rule, data: bytes) -> Iterator[tuple[int, int]]:
+def _spans(rule: FlagRule, data: bytes) -> Iterator[tuple[int, int]]:
     for _, match in zip(range(MAX_MATCHES), compile_pattern(rule.pattern).finditer(data)):
         text = match[0].decode(errors="replace")
         start = len(data[: match.start()].decode(errors="replace")) + len(text) - len(text.lstrip("\0\n"))
@@ -110,7 +110,7 @@ def load_rules(*files: Path) -> Rules:
 
 @lru_cache(maxsize=4)
 def _rules_from(files: tuple[tuple[Path, bytes], ...]) -> Rules:
-    rules: dict[str, Rule] = {}
+    rules: dict[str, FlagRule] = {}
     for path, content in files:
         try:
             fields = tomllib.loads(content.decode("utf-8-sig"))
@@ -136,7 +136,7 @@ def _unusable(path: Path, problem: str) -> KeelmarkError:
     return KeelmarkError(f"{path} cannot be used: {problem}. Correct it, or move it away")
 
 
-def _rule(name: str, fields: Any, *, check: bool) -> Rule:
+def _rule(name: str, fields: Any, *, check: bool) -> FlagRule:
     known = isinstance(fields, dict) and set(fields) <= {"category", "severity", "in", "patterns"}
     _expect(known, f"the rule `{name}` may have only patterns, severity, category and in")
     severity = str(fields.get("severity", "medium")).lower()
@@ -153,7 +153,9 @@ def _rule(name: str, fields: Any, *, check: bool) -> Rule:
         except re2.error as error:
             raise ValueError(f"a pattern of `{name}` is not re2 ({error.args[0].decode(errors='replace')})") from None
     roles = frozenset(role for scope in scopes for role in _SCOPES[scope])
-    return Rule(name, str(fields.get("category", name)), severity, roles, "|".join(f"(?:{each})" for each in patterns))
+    return FlagRule(
+        name, str(fields.get("category", name)), severity, roles, "|".join(f"(?:{each})" for each in patterns)
+    )
 
 
 def _expanded(pattern: str) -> str:
