@@ -17,8 +17,7 @@ from keelmark.proof.line import (
     encode_payload,
     has_too_many_parts,
 )
-from keelmark.proof.spelling import parse_base64, scan_strict_json
-from keelmark.proof.spelling import parse_strict_json as parse_strict_json
+from keelmark.proof.spelling import parse_base64, parse_strict_json, scan_strict_json
 
 WITHHOLDING_REASONS = ("erased", "expired", "secret", "masked", "excerpt")
 MAX_META_CHARS = 1 << 20

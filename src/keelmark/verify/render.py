@@ -26,7 +26,9 @@ def render_text(result: Result, *, checks: bool = True) -> str:
     if result.intact:
         for cap in result.caps:
             lines += [f"Not {cap.grade}: {cap.reason}", f"        What would lift it: {cap.lift}"]
-        lines += [""] * bool(result.caps) + anchor_lines(result) + _withheld(result)
+        if result.caps:
+            lines.append("")
+        lines += anchor_lines(result) + _withheld(result)
         lines += _findings("Gaps", result.gaps) + _findings("Pending", result.pending)
         lines += _findings("Blind spots", result.blind_spots)
         lines += _section(
