@@ -70,6 +70,20 @@ def test_a_refused_seal_of_a_signed_session_changes_no_file(behind, reason):
     test_a_refused_seal_changes_no_file(behind, reason)
 
 
+def test_a_refused_seal_leaves_no_cache_of_the_copies(behind, monkeypatch):
+    def refuse(*_):
+        raise KeelmarkError("refused late")
+
+    settle(behind)
+    monkeypatch.setattr("keelmark.store.secrets.cover.MIN_REMEMBERED_BYTES", 0)
+    with monkeypatch.context() as patch, pytest.raises(KeelmarkError, match="refused late"):
+        patch.setattr(Chain, "add", refuse)
+        seal(behind, Path("out.zip"))
+    assert not (behind.folder / "secrets.cache").exists()
+    seal(behind, Path("out.zip"))
+    assert (behind.folder / "secrets.cache").exists()
+
+
 def test_a_signed_session_is_sealed_in_one_pass_over_its_chain(behind, monkeypatch):
     settle(behind)
     checked, add = [], Chain.add

@@ -29,7 +29,7 @@ from keelmark.store.erasure.intent import read_intent
 from keelmark.store.full_disk import NO_ROOM
 from keelmark.store.heads import add_head, current_head
 from keelmark.store.log import SignedHead, StoreLog
-from keelmark.store.secrets.cover import NO_COPY, Cover, cover_as_it_is, cover_session
+from keelmark.store.secrets.cover import NO_COPY, Cover, cover_as_it_is, cover_if_complete, cover_session
 from keelmark.store.secrets.memory import known_secrets
 from keelmark.store.segments import is_torn
 from keelmark.store.store import Records, Session, now
@@ -132,8 +132,8 @@ def _already_signed(session: Session, request: _SealRequest, locks: ExitStack) -
         lock.enter_context(session.masking_lock())
         if last.head.size != session.size() or _has_more_to_take_in(session):
             return None
-        cover = cover_as_it_is(session, last.head.size, secrets=request.secrets)
-        if NO_COPY in cover.chosen.values():
+        cover = lock.enter_context(cover_if_complete(session, last.head.size, secrets=request.secrets))
+        if cover is None:
             return None
         locks.push(lock.pop_all())
     return _Signed(log, last, cover, anchor_members(session, log, last, with_log=request.with_log, submit=False), "")

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
-from contextlib import nullcontext, suppress
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext, suppress
 from functools import partial
 from hashlib import sha256
 from typing import Any, NamedTuple
@@ -65,18 +65,23 @@ def cover_session(session: Session, values: Sequence[str] = (), *, secrets: bool
         return cover
 
 
-def cover_if_complete(session: Session, size: int, *, secrets: bool = True) -> Cover | None:
-    """Return the cover of a session that has `size` records and lacks no copy. The caller holds its masking lock."""
+@contextmanager
+def cover_if_complete(session: Session, size: int, *, secrets: bool = True) -> Iterator[Cover | None]:
+    """Give the cover of a session that has `size` records and lacks no copy. The caller holds its masking lock.
+
+    The cover is remembered only once the caller has succeeded, so that a refusal changes no file.
+    """
     with known_secrets(session.store) if secrets else nullcontext() as known:
         covering = _Covering(session, known)
         uses_cache = secrets and not covering.intent
         start, chosen = covering.recall() if uses_cache else (0, {})
         cover = covering.without_new_copies(size, start, chosen)
     if NO_COPY in cover.chosen.values() or session.size() != size:
-        return None
+        yield None
+        return
+    yield cover
     if uses_cache:
         covering.remember(cover, start)
-    return cover
 
 
 def cover_as_it_is(session: Session, size: int, values: Sequence[str] = (), *, secrets: bool = True) -> Cover:
