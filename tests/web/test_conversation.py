@@ -7,8 +7,7 @@ import pytest
 from keelmark.events.event import Event, Sighting
 from keelmark.events.timeline import pair_calls
 from keelmark.web.conversation import Conversation
-from keelmark.web.diffs import diff_of
-from keelmark.web.rows import brief, in_full
+from keelmark.web.rows import brief, diff_of, in_full
 from support.foreign_files import take_in
 from support.outside import shared
 

@@ -15,9 +15,10 @@ from starlette.routing import BaseRoute, Mount, Route
 from starlette.staticfiles import StaticFiles
 from starlette.types import Lifespan, Scope
 
-from keelmark.catalogue.listing import RISK_LEVELS, Filter
+from keelmark.catalogue.listing import Filter
 from keelmark.catalogue.tables import ORDERS
 from keelmark.events.event import Json
+from keelmark.forensics.results import RISK_LEVELS
 from keelmark.proof.errors import KeelmarkError, TamperedError, explain
 from keelmark.web.backend import Action, Collection, Host, Listing, Refusal
 from keelmark.web.responses import json_response, number_of, text_of, with_security_headers

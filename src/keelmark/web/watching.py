@@ -27,7 +27,7 @@ _WATCHED_SECONDS = 5.0
 _RETRY_SECONDS = 5.0
 
 
-class Status(NamedTuple):
+class WatchState(NamedTuple):
     snapshot: Snapshot
     busy: bool  # A newer snapshot is on its way.
     checking: bool  # The snapshot's verdict may be out of date.
@@ -63,12 +63,12 @@ class Watch:
             self._updating, self._stamp = True, stamp
             threading.Thread(target=self._update, args=(recording, records_changed), daemon=True).start()
 
-    def wait(self, enough: Callable[[Snapshot], object], seconds: float | None = None) -> Status:
+    def wait(self, enough: Callable[[Snapshot], object], seconds: float | None = None) -> WatchState:
         """Wait until the snapshot is `enough`, or the work in progress is over, even if the next update has begun."""
         with self._changed:
             stamp = self._stamp
             self._changed.wait_for(lambda: not self._is_busy or self._stamp != stamp or enough(self.snapshot), seconds)
-            return Status(self.snapshot, self._is_busy, self._updating)
+            return WatchState(self.snapshot, self._is_busy, self._updating)
 
     def first_rows(self) -> Snapshot:
         """Any that can be served: an opening will do."""
