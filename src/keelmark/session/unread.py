@@ -85,7 +85,7 @@ def _amount(records: int, overwritten: int) -> str:
 
 
 def mark_withholding(events: Sequence[Event], stand_ins: StandIns, mask: Callable[[Json], Json]) -> None:
-    """Adds `later_statement`, with `stated_by` for an archive's, and `erasure`."""
+    """Mark the events that are not as they were recorded, with `later_statement`, `stated_by` and `erasure`."""
     if not stand_ins.withheld:
         return
     restated, erasures = set(stand_ins.restated), dict[int, Json]()
