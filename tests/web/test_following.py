@@ -317,3 +317,4 @@ def test_an_edit_turns_the_badge_while_a_long_session_is_still_being_analysed(st
         cli.eventually(lambda: verdict() == "tampered")
     finally:
         go_on.set()
+    assert api.state(session.id)["verdict"]["verdict"] == "tampered"  # The earlier analysis has finished by then.
