@@ -49,7 +49,7 @@ def test_answers_come_in_order_from_other_processes(printed):
     [
         "print(all(parallel_map(work_on, range(31))))",
         "pool._allowed = False; print(all(parallel_map(work_on, range(100))))",
-        "pool.ProcessPoolExecutor = lambda *_: os.stat(''); print(all(parallel_map(work_on, range(100))))",
+        "pool.futures.ProcessPoolExecutor = lambda *_: os.stat(''); print(all(parallel_map(work_on, range(100))))",
     ],
     ids=["small work", "inside an agent", "a system without semaphores"],
 )

@@ -10,7 +10,8 @@ import sys
 import threading
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Future, ProcessPoolExecutor
+from concurrent import futures  # Not the pool by name: that fails when the SDK first signs while Python exits.
+from concurrent.futures import Future
 from contextlib import ExitStack, suppress
 from multiprocessing.connection import Connection
 from typing import Any, TypeVar
@@ -69,7 +70,7 @@ def _hand_out(work: bytes, batches: list[Sequence[Any]], count: int, cleanup: Ex
     with suppress(OSError, RuntimeError):
         listening, holding = map(cleanup.enter_context, multiprocessing.Pipe(duplex=False))
         context = multiprocessing.get_context(_start_method())
-        pool = ProcessPoolExecutor(count, context, _start_worker, (work, listening, holding))
+        pool = futures.ProcessPoolExecutor(count, context, _start_worker, (work, listening, holding))
         cleanup.callback(pool.shutdown, cancel_futures=True)
         cleanup.callback(holding.close)
         signals = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])  # Workers inherit this: Ctrl-C is ours.

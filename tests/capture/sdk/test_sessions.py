@@ -171,6 +171,20 @@ def test_many_sessions_that_are_never_closed_are_signed_at_exit(store):
     assert [log.last_head(each.hash).head.size for each in store.sessions()] == [1] * 40
 
 
+def test_the_sdk_can_first_be_imported_while_the_program_exits(store):
+    script = """
+import atexit, threading
+@atexit.register
+def record():
+    from keelmark import Recorder
+    Recorder().session(id="late").close()
+    print(Recorder().flush())
+"""
+    done = run_python(script)
+    assert (done.stdout, done.stderr) == ("True\n", "")
+    assert StoreLog(store).last_head(stored("late").hash).head.size == 2
+
+
 @pytest.mark.parametrize("leave", ["sys.exit", "os._exit"])
 def test_a_signal_handler_can_close_the_session_in_the_middle_of_a_write(leave):
     script = f"""

@@ -26,16 +26,15 @@ from keelmark.store.layout import note_error
 from keelmark.store.resident import ResidentAppender, Unwritten, time_now
 from keelmark.store.spool import mark_loss, spool, write_spooled
 
+LOCK_PATIENCE = 0.25  # Seconds. After that, events wait in the spool instead of the agent waiting.
+
+_MISSED_CALL = b"At least one call ran outside every session, and was not recorded. It may have been this session's."
+
 
 def warn(message: str) -> None:
     """The recorder logs its own failures, instead of raising them into the agent."""
     with suppress(Exception):  # A handler may write to the disk that is full.
         logging.getLogger("keelmark").warning("keelmark: %s", message)
-
-
-LOCK_PATIENCE = 0.25  # Seconds. After that, events wait in the spool instead of the agent waiting.
-
-_MISSED_CALL = b"At least one call ran outside every session, and was not recorded. It may have been this session's."
 
 
 class SdkLedger:

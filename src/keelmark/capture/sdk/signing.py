@@ -3,10 +3,6 @@
 from __future__ import annotations
 
 import atexit
-
-# The code that signs imports these two, and Python refuses their first import once it has begun to exit.
-import concurrent.futures.process
-import concurrent.futures.thread  # noqa: F401
 import os
 import threading
 import time
