@@ -118,6 +118,7 @@ def test_only_the_first_copy_under_the_originals_first_head_counts(store, monkey
         add_head(agent.session)
     copy = [add_copy(agent.session, 2) for _ in range(1 + (case == "second"))][-1]
     session = agent.finish()
+    monkeypatch.setattr(bundle, "_already_signed", lambda *_: None)
     monkeypatch.setattr(bundle, "cover_session", lambda *_, **__: Cover(session.size(), {2: copy}, set(), {}, None))
     # A sealer who wants the copy to count offers every head.
     monkeypatch.setattr(Withholding, "first_heads", lambda _, heads: (list(heads), 0))
@@ -313,6 +314,7 @@ def test_a_secret_that_is_given_away_during_sealing_is_masked_in_earlier_records
     monkeypatch.setattr(bundle, "add_head", lambda _: None)
     if moment == "before the survey":
         monkeypatch.setattr(bundle, "cover_session", write_first(bundle.cover_session, late))
+        monkeypatch.setattr(bundle, "cover_if_complete", write_first(bundle.cover_if_complete, late))
     else:
         append(session, token())
         monkeypatch.setattr(Copies, "append_missing", write_first(Copies.append_missing, late))
