@@ -10,7 +10,7 @@ from keelmark.store.store import Store, now
 from keelmark.team.archive.archive import Archive
 from keelmark.team.archive.claims import machine_of
 from keelmark.team.archive.entering import Entering
-from keelmark.team.archive.intake import Intake, Sender
+from keelmark.team.archive.intake import PushIntake, Sender
 from keelmark.team.archive.receipt import Kept, Receipt
 from keelmark.team.archive.settings import Settings
 from keelmark.team.push.destination import Destination
@@ -19,7 +19,7 @@ from keelmark.team.upload import Upload, join_sections, split_sections, unpack
 from support.planted import Agent, token
 
 
-class Intercepted(Intake):
+class Intercepted(PushIntake):
     def send(self, upload):
         self.upload = upload
         raise KeelmarkError("kept as a seed")

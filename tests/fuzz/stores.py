@@ -29,7 +29,7 @@ from keelmark.proof.seqs import Seqs
 from keelmark.store.anchor_memory import AnchorMemory
 from keelmark.store.background import Backoff
 from keelmark.store.erasure import erase
-from keelmark.store.erasure.plan import Request
+from keelmark.store.erasure.plan import ErasureTarget
 from keelmark.store.heads import add_head
 from keelmark.store.log import StoreLog
 from keelmark.store.segments import zstd
@@ -115,7 +115,7 @@ def sample():
         with mock.patch("uuid.uuid4", lambda: "agent"):  # So that a number always picks the same file.
             agent = Agent(store, home)
         agent.prompt(f"Use {ORPHAN}").call("cat a", f"DB_PASSWORD={ORPHAN}").end_turn()
-        erase.erase(agent.session, Request(values=["DB_PASSWORD"]))
+        erase.erase(agent.session, ErasureTarget(values=["DB_PASSWORD"]))
         run("keys", "rotate")
         with mock.patch("keelmark.store.heads.MIN_CACHED_RECORDS", 0):
             agent.call("cat b", f"{token()} APP_PASSWORD={PASSWORD}").call("echo", PASSWORD).end_turn()
@@ -127,7 +127,7 @@ def sample():
         anchor_and_trust(store, home.with_name("damaged-authority"))
         run("hold", ODD_ID), run("retain", "--max", "9y"), run("list"), run("search", "cat")
         with mock.patch.object(erase, "_complete"):
-            erase.erase(cut_off, Request(only=Seqs.of([1])))
+            erase.erase(cut_off, ErasureTarget(only=Seqs.of([1])))
         spool(*note(odd, "Spooled"))
         (odd.folder / "lease").write_bytes(b"00")
         AnchorMemory(store).add(StoreLog(store).current.note)

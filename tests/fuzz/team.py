@@ -16,13 +16,13 @@ from joserfc.jwk import KeySet, OKPKey
 
 from keelmark.capture.hook import record_event
 from keelmark.proof.line import encode_payload
-from keelmark.store.erasure.plan import Request
+from keelmark.store.erasure.plan import ErasureTarget
 from keelmark.store.store import Store
 from keelmark.team.archive.archive import Archive
 from keelmark.team.archive.erasure import erase
 from keelmark.team.archive.holds import load_policy
 from keelmark.team.archive.indexing import Indexer
-from keelmark.team.archive.intake import Intake, Sender
+from keelmark.team.archive.intake import PushIntake, Sender
 from keelmark.team.archive.listing import find_session
 from keelmark.team.archive.overview import list_alerts, list_machines, list_tokens
 from keelmark.team.archive.reading import ArchivedSession
@@ -43,7 +43,7 @@ ISSUER, PROVIDER_KEY = "https://id.test", OKPKey.generate_key(parameters={"kid":
 
 
 def push_and_index(archive, store, owner="jo@x.test"):
-    pushed = push_through(store, Intake(archive, Sender("", owner)), Destination("", include_secrets=True))
+    pushed = push_through(store, PushIntake(archive, Sender("", owner)), Destination("", include_secrets=True))
     indexer = Indexer(archive)
     while indexer.index_next(impatient=True):
         pass
@@ -135,7 +135,7 @@ def check_session(data):
         push_and_index(archive, store)
         with archive.database.open() as db:
             key = find_session(db, None, session.id).key
-        assert not any(each.problem for each in erase(archive, "a test", [key], Request(values=["example"])))
+        assert not any(each.problem for each in erase(archive, "a test", [key], ErasureTarget(values=["example"])))
         assert InArchive(ArchivedSession(archive, key)).verify(Trust()).intact
     assert list_alerts(archive) == alerts
 

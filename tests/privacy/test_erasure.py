@@ -17,8 +17,8 @@ from keelmark.proof.line import encode_payload
 from keelmark.session import InStore, read
 from keelmark.store import segments
 from keelmark.store.erasure.erase import Eraser, erase, finish_erasures
-from keelmark.store.erasure.plan import Request
-from keelmark.store.erasure.policy import Policy
+from keelmark.store.erasure.plan import ErasureTarget
+from keelmark.store.erasure.policy import RetentionPolicy
 from keelmark.store.spool import spool
 from keelmark.store.store import Store
 from support.cli import eventually, keelmark, keelmark_json
@@ -69,14 +69,14 @@ def test_a_value_leaves_every_file_and_does_not_come_back(store, agent):
 
 def test_a_plan_is_made_again_if_the_session_grew_after_the_preview(store, agent):
     eraser = Eraser(store)
-    previewed = eraser.preview(agent.session, Request(values=[NAME]), Policy())
+    previewed = eraser.preview(agent.session, ErasureTarget(values=[NAME]), RetentionPolicy())
     agent.prompt(f"and tell {NAME}")
     eraser.carry_out([previewed])
     assert files_holding(store, NAME) == []
 
 
 def test_erasing_a_detected_secret_keeps_d2(store, agent):
-    erase(agent.session, Request(values=[token()]))
+    erase(agent.session, ErasureTarget(values=[token()]))
     result = check(agent.session)
     assert files_holding(store, token()) == [] and (result.grade, len(result.masked)) == ("D2", 2)
     seal(agent.session, OUT)
@@ -87,7 +87,7 @@ def test_values_can_be_erased_one_after_another_from_one_record(store):
     session = store.session("s")
     append(session, {"name": NAME, "card": 4111111111111111, "city": "Tromsø", "rest": "stays"})
     for value in (NAME, "4111111111111111", "Tromsø", "erased"):
-        erase(session, Request(values=[value]))
+        erase(session, ErasureTarget(values=[value]))
         assert check(session).verdict == "verified"
     first = next(InStore(session).open().records())
     first.parse_body()
@@ -132,7 +132,7 @@ def test_a_secret_stays_masked_once_the_record_that_gave_it_away_is_erased(store
     keelmark("erase", session.id, "--only", seq_of(session, "tool.call", ".env"), "--yes")
     seal(session, OUT)
     assert password not in keelmark("show", session.id).stdout and password.encode() not in bundle_bytes(OUT)
-    erase(session, Request())
+    erase(session, ErasureTarget())
     assert files_holding(store, password) == []
 
 
@@ -159,7 +159,7 @@ def test_only_the_segments_that_hold_the_value_are_rewritten(store, monkeypatch)
         append(session, "before", text, "after")
         segments.rotate(session.appender("keelmark"))
     before = {path: path.stat().st_ino for _, path in segments.list_segments(session.folder)}
-    erase(session, Request(values=[NAME]))
+    erase(session, ErasureTarget(values=[NAME]))
     assert [path.stat().st_ino != number for path, number in before.items()] == [False, True, False, False]
 
 
@@ -186,7 +186,7 @@ def killed_at(step, store_path, request):
         os._exit(1)
 
 
-@pytest.mark.parametrize("asked", [Request(values=[NAME]), Request()], ids=["value", "session"])
+@pytest.mark.parametrize("asked", [ErasureTarget(values=[NAME]), ErasureTarget()], ids=["value", "session"])
 def test_an_erasure_killed_at_any_point_verifies_and_is_finished_later(store, agent, tmp_path, asked, monkeypatch):
     monkeypatch.setattr("keelmark.store.secrets.cover.MIN_REMEMBERED_BYTES", 0)
     seal(agent.session, OUT)
@@ -226,7 +226,7 @@ def erase_beside(store, command):
         try:
             session = eventually(lambda: next((each for each in store.sessions() if each.size() > 60), None))
             for number in range(4):
-                assert erase(session, Request(values=[f"owner-{number}-x"])).masked
+                assert erase(session, ErasureTarget(values=[f"owner-{number}-x"])).masked
         finally:
             Path("stop").touch()
         count = int(writer.communicate()[0])
@@ -243,7 +243,7 @@ def test_erasing_beside_a_live_python_writer_loses_no_record(store):
 def test_repair_keeps_an_erased_session_verifiable_even_if_the_erasure_record_was_lost(store):
     session = store.session("s")
     append(session, "a", NAME, "b")
-    erase(session, Request(values=[NAME]))
+    erase(session, ErasureTarget(values=[NAME]))
     append(session, "c")
     assert "othing" in keelmark("repair", "--yes").stdout
     (session.folder / "ledger.jsonl").write_bytes(b"")

@@ -9,7 +9,7 @@ from keelmark.proof.errors import KeelmarkError
 from keelmark.session import InBundle, InStore, locate, locations, read
 from keelmark.session.reader import read_opening
 from keelmark.store.erasure.erase import erase
-from keelmark.store.erasure.plan import Request
+from keelmark.store.erasure.plan import ErasureTarget
 from keelmark.store.secrets.register import SECRETS_CACHE
 from keelmark.verify.api import load_trust
 from keelmark.verify.trust import Trust
@@ -78,17 +78,17 @@ def test_what_is_appended_after_the_survey_is_not_read(agent, monkeypatch, trust
 def test_an_erasure_after_the_survey_reveals_no_secret(agent, monkeypatch):
     with monkeypatch.context() as cut_off, pytest.raises(ZeroDivisionError):
         cut_off.setattr("keelmark.store.erasure.erase._rewrite_segments", lambda *_: 1 / 0)
-        erase(agent.session, Request(values=["jo@example.test"]))
+        erase(agent.session, ErasureTarget(values=["jo@example.test"]))
     reading = read(InStore(agent.session))
     assert PASSWORD not in shown(reading)
-    erase(agent.session, Request(values=["jo@example.test"]))
+    erase(agent.session, ErasureTarget(values=["jo@example.test"]))
     text = b"".join(record.line for record in reading.records()).decode()
     assert "DB_PASSWORD" in text and PASSWORD not in text and "jo@" not in text
 
 
 @pytest.mark.parametrize("trust", [None, Trust()])
 def test_an_erasure_that_overtakes_a_reader_is_not_taken_for_tampering(agent, monkeypatch, trust):
-    after_the_first_survey(monkeypatch, lambda: erase(agent.session, Request(values=["jo@example.test"])))
+    after_the_first_survey(monkeypatch, lambda: erase(agent.session, ErasureTarget(values=["jo@example.test"])))
     reading = read(InStore(agent.session), trust)
     assert "jo@" not in (text := shown(reading)) and PASSWORD not in text and "DB_PASSWORD" in text
     assert not reading.damage and (trust is None or reading.verdict.intact)

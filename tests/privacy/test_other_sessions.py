@@ -16,11 +16,11 @@ from keelmark.proof.line import encode_payload
 from keelmark.session import InStore, read
 from keelmark.store.checked_json import write_checked
 from keelmark.store.erasure.erase import erase
-from keelmark.store.erasure.plan import Request
+from keelmark.store.erasure.plan import ErasureTarget
 from keelmark.store.heads import add_head, add_heads
 from keelmark.store.looking_back import look_back
 from keelmark.store.secrets import memory
-from keelmark.store.secrets.memory import Memory, known_secrets, survey_session
+from keelmark.store.secrets.memory import KnownSecrets, known_secrets, survey_session
 from keelmark.store.secrets.register import KEPT_SECRETS, SECRETS_CACHE
 from keelmark.store.store import Session
 from support.cli import keelmark
@@ -161,7 +161,7 @@ def test_an_agents_own_process_reads_only_a_little_of_other_sessions(store, read
 def test_two_processes_that_learn_side_by_side_lose_nothing(store):
     other = noise(24, 1)
     sessions = [user(store).finish(), user(store, other).finish()]
-    first, second = Memory(store), Memory(store)
+    first, second = KnownSecrets(store), KnownSecrets(store)
     for each, password in ((first, PASSWORD), (second, other)):
         each.look()
         each.learn([giver(store, password).session.id])
@@ -171,14 +171,16 @@ def test_two_processes_that_learn_side_by_side_lose_nothing(store):
     assert is_masked(sessions[0]) and is_masked(sessions[1], other)
 
 
-@pytest.mark.parametrize("asked", [Request(), Request(values=[PASSWORD]), Request(values=["DB_PASSWORD"])])
+@pytest.mark.parametrize(
+    "asked", [ErasureTarget(), ErasureTarget(values=[PASSWORD]), ErasureTarget(values=["DB_PASSWORD"])]
+)
 def test_a_value_stays_known_after_an_erasure_for_as_long_as_a_record_holds_it(store, asked):
     holder, first = user(store).finish(), giver(store).finish()
     erase(first, asked)
     (store.path / SECRETS_CACHE).unlink()
     assert is_masked(holder)
     for session in (holder, first):
-        erase(session, Request(values=[PASSWORD]))
+        erase(session, ErasureTarget(values=[PASSWORD]))
     assert files_holding(store, PASSWORD) == []
 
 
@@ -193,7 +195,7 @@ def test_a_reader_cannot_write_back_what_was_erased_beside_it(store):
     (store.path / SECRETS_CACHE).unlink()
     with known_secrets(store) as known:
         known.marks()
-        erase(session, Request())
+        erase(session, ErasureTarget())
     assert files_holding(store, PASSWORD) == []
 
 
@@ -202,9 +204,9 @@ def test_what_an_earlier_release_kept_beside_a_session_is_known_to_all(store):
     write_checked(first.folder / KEPT_SECRETS, {PASSWORD.encode().hex(): "password"})
     (store.path / SECRETS_CACHE).unlink()
     assert is_masked(second)
-    erase(first, Request())
+    erase(first, ErasureTarget())
     assert is_masked(second) and not (first.folder / KEPT_SECRETS).exists()
-    erase(second, Request())
+    erase(second, ErasureTarget())
     assert files_holding(store, PASSWORD) == []
 
 
@@ -253,7 +255,7 @@ def test_a_reply_that_cannot_be_decoded_leaves_only_on_request(store, history):
     appender.append([appender.entry("llm.response", encode_payload(REPLY)[0], b'{"call":1,"status":200}')])
     add_head(session, None if history == "new" else 1)
     if history == "lost a value":
-        erase(session, Request(values=["jo@example.test"]))
+        erase(session, ErasureTarget(values=["jo@example.test"]))
     trace = b64encode(REPLY[:48])
     assert seal(session, OUT).masked == {"unsearchable record": 1} and trace not in bundle_bytes(OUT)
     assert api.verify(OUT).intact and bool(api.verify(OUT).statements) == (history != "new")
@@ -273,5 +275,5 @@ def test_a_secret_across_the_parts_of_an_oversized_event_does_not_leave(store):
 def test_of_an_erased_value_only_the_piece_that_a_record_still_holds_is_kept(store):
     secret = noise(48)
     holder, first = user(store, secret[:20]).finish(), giver(store, secret).finish()
-    erase(first, Request())
+    erase(first, ErasureTarget())
     assert is_masked(holder, secret[:20]) and files_holding(store, secret[20:]) == []

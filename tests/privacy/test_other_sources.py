@@ -12,7 +12,7 @@ from keelmark.export.bundle import seal
 from keelmark.masking.settings import settings_path
 from keelmark.session import InBundle, InStore, read
 from keelmark.store.erasure.erase import erase
-from keelmark.store.erasure.plan import Request
+from keelmark.store.erasure.plan import ErasureTarget
 from support import claude_samples
 from support.agent_samples import Sample
 from support.cli import keelmark
@@ -44,7 +44,7 @@ def test_a_real_session_keeps_its_grade_when_masked_and_loses_the_value_when_era
         read(InStore(session), keep_other=False).events
     )
 
-    erase(session, Request(values=[word]))
+    erase(session, ErasureTarget(values=[word]))
     settle(session)
     keelmark("sync")
     assert files_holding(store, word) == [] and check(session).grade == "D2"

@@ -8,13 +8,13 @@ import pytest
 
 import keelmark as api
 from keelmark.proof.line import encode_payload
-from keelmark.store.clock import CLOCK_FILE, Reading, ages_of
+from keelmark.store.clock import CLOCK_FILE, ClockTime, ages_of
 from keelmark.store.erasure import ages
-from keelmark.store.erasure.ages import Ages, note_time
+from keelmark.store.erasure.ages import StoreAges, note_time
 from keelmark.store.erasure.erase import Eraser, erase
 from keelmark.store.erasure.expiry import due_to_expire, enforce, uncounted_time
-from keelmark.store.erasure.plan import Request
-from keelmark.store.erasure.policy import BlockedError, Policy, place_hold, set_retention
+from keelmark.store.erasure.plan import ErasureTarget
+from keelmark.store.erasure.policy import BlockedError, RetentionPolicy, place_hold, set_retention
 from keelmark.store.heads import add_head
 from keelmark.store.log import rotate_key
 from support.cli import eventually, keelmark, keelmark_json
@@ -66,7 +66,7 @@ def test_content_past_the_maximum_expires_with_its_copies_unless_it_is_held(stor
     keelmark("hold", "held", "--reason", "case 14")
     assert "no answer" in keelmark("retain", "--max", "1y", status=2).stderr
     assert [each["records"] for each in keelmark_json("retain", "--max", "1y", "--dry-run")["expired"]] == [1]
-    assert Policy.load(store).maximum is None and files_holding(store, "aged 400")
+    assert RetentionPolicy.load(store).maximum is None and files_holding(store, "aged 400")
     assert [each["records"] for each in keelmark_json("retain", "--max", "1y", "--yes")["expired"]] == [1]
     assert [bool(files_holding(store, f"aged {age}")) for age in (400, 100, 500)] == [False, True, True]
     assert set(check(session).withheld.values()) == {"expired"} and enforce(store) == []
@@ -81,7 +81,7 @@ def test_content_past_the_maximum_expires_with_its_copies_unless_it_is_held(stor
 def test_an_expiry_under_way_keeps_to_a_maximum_that_was_raised_meanwhile(store, maximum, count):
     aged(store, s=(400, 100))
     set_retention(store, None, 30 * DAY)
-    due = due_to_expire(store, Policy.load(store), eraser := Eraser(store), Ages(store))
+    due = due_to_expire(store, RetentionPolicy.load(store), eraser := Eraser(store), StoreAges(store))
     set_retention(store, None, maximum)
     assert [each.records for each in eraser.carry_out(due)] == [count] and files_holding(store, "aged 100")
 
@@ -112,7 +112,7 @@ def test_a_wrong_clock_expires_nothing_early_or_late_and_does_not_end_the_minimu
     set_clock(wrong_at == "expiry")
     assert expired(store) == []
     with pytest.raises(BlockedError, match="minimum retention period of 3d"):
-        erase(session, Request())
+        erase(session, ErasureTarget())
     set_clock(False)
     for _ in range(4):
         assert expired(store) == []
@@ -187,7 +187,7 @@ def test_thinning_the_marks_keeps_ages(store, clocks, monkeypatch):
     monkeypatch.setattr(ages, "_THIN_FROM_BYTES", 0)
     note_time(store)
     assert (store.path / CLOCK_FILE).stat().st_size < size / 3
-    assert all(YEAR <= Ages(store).of(each, 0) < YEAR + 1300 for each in store.sessions())
+    assert all(YEAR <= StoreAges(store).of(each, 0) < YEAR + 1300 for each in store.sessions())
 
 
 @pytest.mark.parametrize("seed", range(20))
@@ -195,7 +195,7 @@ def test_no_reading_is_older_than_it_truly_is_while_mistakes_are_put_right_withi
     rng, times, readings, boot, since = random.Random(seed), [0.0], [], 0, 0.0
     for number in range(60):
         error = rng.choice([0, DAY, -DAY, 9 * DAY, -9 * DAY, 4 * YEAR, -4 * YEAR]) * (number % 2)
-        readings.append(Reading(2e9 + times[-1] + error, str(boot), times[-1] - since))
+        readings.append(ClockTime(2e9 + times[-1] + error, str(boot), times[-1] - since))
         times.append(times[-1] + rng.uniform(0, DAY / 3))
         if not error and rng.random() < 0.3:
             boot, since = boot + 1, times[-1]
@@ -233,7 +233,7 @@ def test_holds_from_before_they_had_ids_keep_their_meaning(store):
         fields = json.dumps({"session": session, "reason": reason}).encode()
         appender.append([appender.entry(kind, encode_payload(fields)[0])])
     place_hold(store, None, "4")
-    old, _ = holds = Policy.load(store).holds
+    old, _ = holds = RetentionPolicy.load(store).holds
     assert [each["reason"] for each in holds] == ["3", "4"]
     assert [each["reason"] for each in keelmark_json("hold", "--release", "--id", old["id"])] == ["4"]
 

@@ -21,8 +21,8 @@ from keelmark.proof.line import build_stamp, encode_payload
 from keelmark.proof.record import withhold
 from keelmark.session import InBundle, InStore, read
 from keelmark.store.heads import add_head
-from keelmark.store.secrets.copies import Copies
-from keelmark.store.secrets.cover import Cover
+from keelmark.store.secrets.copies import MaskedCopies
+from keelmark.store.secrets.cover import CopyCoverage
 from keelmark.store.store import now
 from support.cli import keelmark, keelmark_json
 from support.ledgers import append, check, records
@@ -119,7 +119,9 @@ def test_only_the_first_copy_under_the_originals_first_head_counts(store, monkey
     copy = [add_copy(agent.session, 2) for _ in range(1 + (case == "second"))][-1]
     session = agent.finish()
     monkeypatch.setattr(bundle, "_already_signed", lambda *_: None)
-    monkeypatch.setattr(bundle, "cover_session", lambda *_, **__: Cover(session.size(), {2: copy}, set(), {}, None))
+    monkeypatch.setattr(
+        bundle, "cover_session", lambda *_, **__: CopyCoverage(session.size(), {2: copy}, set(), {}, None)
+    )
     # A sealer who wants the copy to count offers every head.
     monkeypatch.setattr(Withholding, "first_heads", lambda _, heads: (list(heads), 0))
     seal(session, OUT)
@@ -317,7 +319,7 @@ def test_a_secret_that_is_given_away_during_sealing_is_masked_in_earlier_records
         monkeypatch.setattr(bundle, "cover_if_complete", write_first(bundle.cover_if_complete, late))
     else:
         append(session, token())
-        monkeypatch.setattr(Copies, "append_missing", write_first(Copies.append_missing, late))
+        monkeypatch.setattr(MaskedCopies, "append_missing", write_first(MaskedCopies.append_missing, late))
     seal(session, OUT, mask=mask)
     assert b"DB_PASSWORD" in bundle_bytes(OUT) and PASSWORD[:18].encode() not in bundle_bytes(OUT)
     assert api.verify(OUT).intact

@@ -8,7 +8,7 @@ from keelmark import Recorder
 from keelmark.catalogue.search import Filters, search, shard_of
 from keelmark.store import pool
 from keelmark.store.erasure.erase import erase
-from keelmark.store.erasure.plan import Request
+from keelmark.store.erasure.plan import ErasureTarget
 from support.cli import keelmark, keelmark_json
 from support.planted import Agent, files_holding, noise
 
@@ -101,6 +101,6 @@ def test_parts_built_side_by_side_give_one_order_and_an_erasure_costs_only_its_o
             session.log("message", role="user", text=f"parcel for owner{number}x")
     assert [hit.session for hit in search(store, "parcel", Filters(), 3).hits] == ["s5", "s4", "s3"]
     before = set(os.listdir(store.path / "index"))
-    erase(store.session("s3"), Request())
+    erase(store.session("s3"), ErasureTarget())
     assert before - set(os.listdir(store.path / "index")) == {f"{shard_of('s3')}.sqlite"} != before
     assert files_holding(store, "owner3x") == [] and len(search(store, "parcel", Filters()).hits) == 5

@@ -11,7 +11,7 @@ from keelmark.proof.seqs import Seqs
 from keelmark.store.anchor_memory import AnchorMemory
 from keelmark.store.erasure.erase import erase, finish_erasures
 from keelmark.store.erasure.intent import INTENT_FILE, Intent, write_intent
-from keelmark.store.erasure.plan import Request
+from keelmark.store.erasure.plan import ErasureTarget
 from keelmark.store.heads import add_head
 from keelmark.store.layout import ID_FILE, LIVE_FILE
 from keelmark.store.log import StoreLog, rotate_key
@@ -38,7 +38,7 @@ def test_a_damaged_note_of_an_erasure_erases_nothing(store):
 
 def test_repairing_the_log_leaves_a_session_with_an_erasure_as_it_is(store):
     session = signed(store, "s", "zero", "a name", "two")
-    erase(session, Request(values=["name"]))
+    erase(session, ErasureTarget(values=["name"]))
     lines = list(session.lines())
     (store.path / "log/1/heads").write_bytes(b"")
     repair(store, plan_repair(store))

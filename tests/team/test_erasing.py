@@ -11,11 +11,11 @@ from sqlalchemy import delete
 
 import keelmark as api
 from keelmark.store.erasure.erase import erase
-from keelmark.store.erasure.plan import Request
+from keelmark.store.erasure.plan import ErasureTarget
 from keelmark.store.store import Store
 from keelmark.team.archive import erasure
 from keelmark.team.archive.inspection import check_storage, rebuild, replay_decisions
-from keelmark.team.archive.objects import UnavailableError
+from keelmark.team.archive.objects import StorageError
 from keelmark.team.archive.opening import open_archive
 from keelmark.team.archive.reading import ArchivedSession
 from keelmark.team.archive.statements import read_statements
@@ -90,7 +90,7 @@ def test_an_erasure_that_is_cut_off_loses_no_statement(team, session, monkeypatc
 
     def destroy(*arguments):
         if next(calls, None) is None:
-            raise UnavailableError("cut off")
+            raise StorageError("cut off")
         real(*arguments)
 
     with monkeypatch.context() as patch:
@@ -106,7 +106,7 @@ def test_an_erasure_that_is_cut_off_loses_no_statement(team, session, monkeypatc
 @pytest.mark.parametrize(("values", "is_readable"), [([JO], True), ([JO, AL], True), ([AL], False)])
 def test_a_copy_that_the_machine_sends_later_brings_nothing_back(team, store, session, values, is_readable):
     team.post("erase", session=session.id, values=[JO])
-    erase(session, Request(values=values))
+    erase(session, ErasureTarget(values=values))
     team.push(store)
     erasure.expire(team.archive)
     assert JO.encode() not in everywhere(team, session) and bool(team.verified(session).unreadable) != is_readable

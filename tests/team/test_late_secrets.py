@@ -6,7 +6,7 @@ import pytest
 from keelmark.store.background import job_file
 from keelmark.store.checked_json import write_checked
 from keelmark.store.erasure.erase import erase
-from keelmark.store.erasure.plan import Request
+from keelmark.store.erasure.plan import ErasureTarget
 from keelmark.store.looking_back import REST_FILE
 from keelmark.store.store import Store
 from keelmark.team.exposure import present_exposures
@@ -93,7 +93,7 @@ def test_erasing_it_on_the_machine_does_not_end_the_warning(team, store, pushed)
     giver = give_away(store)
     team.push(store)
     for session in (pushed, giver):
-        erase(session, Request(values=[PASSWORD]))
+        erase(session, ErasureTarget(values=[PASSWORD]))
     assert pending(store) == {pushed.id: ["password"]}
 
 

@@ -15,7 +15,7 @@ import pytest
 import keelmark as api
 from keelmark.proof.errors import KeelmarkError, TamperedError
 from keelmark.store.erasure.erase import erase
-from keelmark.store.erasure.plan import Request
+from keelmark.store.erasure.plan import ErasureTarget
 from keelmark.store.heads import add_heads
 from keelmark.store.log import StoreLog, rotate_key
 from keelmark.store.repair import plan_repair, repair
@@ -208,8 +208,8 @@ def test_erasing_on_the_machine_neither_stops_pushing_nor_reaches_the_archive(te
     pushed = Agent(store).prompt("Write to dana@customer.example").finish()
     team.push(store)
     unpushed = Agent(store).prompt("Write to lee@customer.example").finish()
-    erase(pushed, Request())
-    erase(unpushed, Request(values=["lee@customer.example"]))
+    erase(pushed, ErasureTarget())
+    erase(unpushed, ErasureTarget(values=["lee@customer.example"]))
     assert not team.push(store).problems and team.alerts() == []
     assert team.verified(pushed).withheld == {} and team.hits("dana")
     assert set(team.verified(unpushed).withheld.values()) == {"erased"} and b"lee@" not in team.stored_records()
@@ -222,7 +222,7 @@ def test_erasing_a_value_beside_a_secret_raises_an_alert_only_if_a_pushed_secret
     team.push(store)
     if has_late_secret:
         agent.call("cat .env", f"DB_PASSWORD={password}").end_turn()
-    erase(agent.session, Request(values=["dana@customer.example"]))
+    erase(agent.session, ErasureTarget(values=["dana@customer.example"]))
     assert not team.push(store).problems and team.verified(agent.session)
     assert team.alerts() == ["masked"] * has_late_secret
     assert bool(team.hits(password)) == bool(team.hits("dana")) == (not has_late_secret)
@@ -235,8 +235,8 @@ def test_no_order_of_honest_steps_beside_a_running_push_stops_it_or_raises_an_al
         lambda agent: agent.call("env", f"GITHUB_TOKEN={token(chance.random())}").end_turn(),
         lambda agent: agent.prompt("Write to dana@customer.example").end_turn(),
         lambda agent: agent.call("sleep 1", "No head follows this yet"),
-        lambda agent: erase(agent.session, Request(values=["dana@customer.example"])),
-        lambda agent: erase(agent.session, Request()),
+        lambda agent: erase(agent.session, ErasureTarget(values=["dana@customer.example"])),
+        lambda agent: erase(agent.session, ErasureTarget()),
         lambda agent: rotate_key(store),
     ]
 

@@ -12,13 +12,13 @@ from botocore.exceptions import ClientError
 
 from keelmark.proof.errors import KeelmarkError
 from keelmark.store.erasure.erase import erase
-from keelmark.store.erasure.plan import Request
+from keelmark.store.erasure.plan import ErasureTarget
 from keelmark.store.log import rotate_key
 from keelmark.store.repair import plan_repair, repair
 from keelmark.team.archive import erasure, indexing
 from keelmark.team.archive.holds import load_policy, place_hold
 from keelmark.team.archive.inspection import check_storage, rebuild
-from keelmark.team.archive.objects import UnavailableError, object_name
+from keelmark.team.archive.objects import StorageError, object_name
 from keelmark.team.archive.opening import open_archive
 from keelmark.team.archive.settings import Settings
 from support.planted import Agent, bundle_bytes, token
@@ -59,7 +59,7 @@ def test_erased_content_is_nowhere_in_the_archive_and_the_bundle_still_verifies(
 def test_a_copy_that_arrives_later_does_not_bring_an_erased_record_back(team, store):
     session, _ = two_sessions(team, store)
     team.post("erase", session=session.id)
-    erase(session, Request(values=[ADDRESS]))
+    erase(session, ErasureTarget(values=[ADDRESS]))
     assert team.push(store).records and b"Write to" not in bundle_bytes(team.download(session.id))
     erasure.expire(team.archive)
     assert b"Write to" not in team.stored_records() and team.verified(session)
@@ -68,13 +68,13 @@ def test_a_copy_that_arrives_later_does_not_bring_an_erased_record_back(team, st
 def test_erasing_a_value_on_the_machine_after_the_archive_did_raises_no_alert(team, store):
     team.push((session := Agent(store).prompt(f"Mail {ADDRESS} GITHUB_TOKEN={token()}").finish()).store)
     team.post("erase", session=session.id, values=[ADDRESS])
-    erase(session, Request(values=[ADDRESS]))
+    erase(session, ErasureTarget(values=[ADDRESS]))
     assert team.push(store).records and team.alerts() == []
 
 
 def test_a_copy_that_arrives_in_the_middle_of_an_erasure_goes_too(team, store, monkeypatch):
     session, _ = two_sessions(team, store)
-    erase(session, Request(values=[ADDRESS]))
+    erase(session, ErasureTarget(values=[ADDRESS]))
     monkeypatch.setattr(erasure, "_check_allowed", lambda *_: team.push(store))
     team.post("erase", session=session.id)
     assert b"Write to" not in team.stored_records() and team.verified(session)
@@ -150,7 +150,7 @@ def test_an_erasure_that_is_cut_off_hides_at_once_and_is_finished_later(team, st
     def cut_off(*arguments, **options):
         if step == "revise":
             real(*arguments, **options)
-        raise UnavailableError("cut off")
+        raise StorageError("cut off")
 
     with monkeypatch.context() as patch:
         patch.setattr(team.archive.objects, step, cut_off)

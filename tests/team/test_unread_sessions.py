@@ -1,6 +1,6 @@
 """The archive's answers across sessions own up to those that it could not read."""
 
-from keelmark.store.erasure.plan import Request
+from keelmark.store.erasure.plan import ErasureTarget
 from keelmark.team.archive.erasure import erase
 from support.cli import eventually
 from support.stories import DROP, POISON, mail, record, ticket, user
@@ -14,7 +14,7 @@ def test_a_session_that_is_not_indexed_or_was_erased_is_named(store, any_team):
     assert any_team.get("incidents")["unread"]["total"] == 2
     [risky] = any_team.sessions(risk="high")
     assert any_team.get("incidents")["unread"] == {"total": 0, "sessions": {}}
-    erase(any_team.archive, "an admin", [risky["key"]], Request(values=[DROP]))
+    erase(any_team.archive, "an admin", [risky["key"]], ErasureTarget(values=[DROP]))
     assert [each["risk_level"] for each in any_team.sessions(risk="high")] == ["unknown"]
     unread = any_team.get("search", text="collect")["unread"]
     assert unread["total"] == 1 and "erased in the team archive by an admin" in unread["sessions"][risky["key"]]

@@ -9,7 +9,7 @@ from sqlalchemy import MetaData, insert
 
 from keelmark.catalogue.listing import Filter, Paging, select_findings, select_page, select_unread, select_writers
 from keelmark.team.archive import database
-from keelmark.team.archive.database import Database, SharedIndex
+from keelmark.team.archive.database import ArchiveDatabase, SharedIndex
 
 BLANK = {str: "", int: 0, bool: False, float: 0, bytes: b""}
 WHEN = "2026-01-02T03:04:05.000000Z"
@@ -28,7 +28,7 @@ ROWS = [
 
 @pytest.mark.parametrize("kind", ["sqlite", "postgresql"])
 def test_names_findings_and_links_are_carried_over(request, tmp_path, kind):
-    opened = Database(tmp_path, request.getfixturevalue("empty_database")() if kind == "postgresql" else "")
+    opened = ArchiveDatabase(tmp_path, request.getfixturevalue("empty_database")() if kind == "postgresql" else "")
     with opened.engine.begin() as connection:
         settings = config.Config(attributes={"connection": connection})
         settings.set_main_option("script_location", str(Path(database.__file__).with_name("migrations")))

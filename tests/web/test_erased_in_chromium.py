@@ -9,7 +9,7 @@ from playwright.sync_api import expect
 from pypdf import PdfReader
 
 from keelmark.store.erasure.erase import erase
-from keelmark.store.erasure.plan import Request
+from keelmark.store.erasure.plan import ErasureTarget
 from keelmark.team.archive import erasure
 from support.browser import served
 from support.cli import keelmark
@@ -48,7 +48,7 @@ def check_session(page, words):
 @pytest.mark.parametrize("values", [[DROP], []], ids=["a value", "the session"])
 def test_a_store_its_bundle_and_its_reports(store, page, values):
     session, words = steered(store), f"erased in the store by {getpass.getuser()} on"
-    erase(session, Request(values=values))
+    erase(session, ErasureTarget(values=values))
     with served() as url:
         check_pages(page, url, words)
     keelmark("seal", session.id, "-o", "after.zip")
@@ -72,7 +72,7 @@ def test_the_archive_names_its_admin_and_not_the_owner(store, page, tmp_path, va
     with team_thread(tmp_path / "archive") as team:
         team.push(store)
         [listed] = team.sessions()
-        erasure.erase(team.archive, "the admin on duty", [listed["key"]], Request(values=values))
+        erasure.erase(team.archive, "the admin on duty", [listed["key"]], ErasureTarget(values=values))
         assert [each["risk_level"] for each in team.get("sessions", risk="high")["sessions"]] == ["unknown"]
         team.index()
         page.set_extra_http_headers({"authorization": f"Bearer {team.token('admin')}"})

@@ -16,7 +16,7 @@ from keelmark.agents.client import Agent
 from keelmark.agents.clients import AGENTS
 from keelmark.capture.install.hooks import hooks_write_to
 from keelmark.capture.settle import catch_up, source_of, take_in_waiting
-from keelmark.capture.tally import MIN_ROTATED_BYTES, Report, Tally
+from keelmark.capture.tally import MIN_ROTATED_BYTES, IntakeReport, Tally
 from keelmark.capture.transcripts.copier import Copier
 from keelmark.capture.transcripts.files import fingerprint_of
 from keelmark.capture.transcripts.progress import Progress
@@ -40,12 +40,12 @@ SESSIONS_PER_WORKER = 100  # Checking fewer does not repay starting a process.
 class Intake:
     """One run of `sync`, or of importing one agent's transcripts. A file or session that fails stops no other."""
 
-    def __init__(self, store: Store, track: Track = untracked, report: Report | None = None) -> None:
-        self._store, self._track, self._report = store, track, report or Report()
+    def __init__(self, store: Store, track: Track = untracked, report: IntakeReport | None = None) -> None:
+        self._store, self._track, self._report = store, track, report or IntakeReport()
         self._tally = Tally(store, self._report)
         self._at_rest: set[str] = set()
 
-    def sync(self, agents: Iterable[Agent] | None = None, *, since: int = 0) -> Report:
+    def sync(self, agents: Iterable[Agent] | None = None, *, since: int = 0) -> IntakeReport:
         """Looks for new sessions of `agents`; by default, of those whose hooks write to this store.
 
         With `since`, in nanoseconds, it takes only the new transcripts that were written to after that.
@@ -75,7 +75,7 @@ class Intake:
             self._report.warnings.append(notice)
         return self._report
 
-    def import_paths(self, agent: Agent, paths: Iterable[Path]) -> Report:
+    def import_paths(self, agent: Agent, paths: Iterable[Path]) -> IntakeReport:
         """Each path is a transcript, or a folder to search for them."""
         found = _Found(agent, self._report.errors, skipped=[])
         for path in map(Path.absolute, paths):

@@ -12,7 +12,7 @@ from keelmark.store.store import Session, Store
 MIN_ROTATED_BYTES = 64 << 10  # Compressing a smaller live file costs more in disk syncs than it saves in space.
 
 
-class Report:
+class IntakeReport:
     """Its attributes are what `--json` prints."""
 
     def __init__(self) -> None:
@@ -28,7 +28,7 @@ class Report:
 
 
 class Tally:
-    def __init__(self, store: Store, report: Report) -> None:
+    def __init__(self, store: Store, report: IntakeReport) -> None:
         self.store, self.report = store, report
         self.failures: dict[str, str] = {}  # By session.
         self._before: dict[str, tuple[Session, int]] = {}

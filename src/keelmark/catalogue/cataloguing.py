@@ -13,6 +13,7 @@ from keelmark.catalogue.history import IndexedHistory, investigate
 from keelmark.catalogue.rows import Gist, forget_gist, gist_of, save_gist, summary_of
 from keelmark.catalogue.tables import catalogue_tables
 from keelmark.events.event import Json
+from keelmark.files import file_stamp
 from keelmark.folders import config_path
 from keelmark.forensics.flags import load_rules
 from keelmark.proof.errors import KeelmarkError
@@ -22,8 +23,8 @@ from keelmark.store.check import StoreCheck
 from keelmark.store.log import SignedHead
 from keelmark.store.lookup import last_active
 from keelmark.store.pool import parallel_map
-from keelmark.store.secrets.memory import Memory, known_secrets
-from keelmark.store.stamps import file_stamp, folder_stamp
+from keelmark.store.secrets.memory import KnownSecrets, known_secrets
+from keelmark.store.stamps import folder_stamp
 from keelmark.store.store import Session, Store
 from keelmark.store.tracking import Track
 from keelmark.verify.api import load_trust
@@ -102,7 +103,9 @@ def update_catalogue(store: Store, index: SqliteIndex, skip: str, track: Track) 
 class _Summariser:
     """Reads sessions, and leaves the catalogue alone. Given one, it follows values into the sessions that it names."""
 
-    def __init__(self, secrets: Memory, index: SqliteIndex | None = None, check: StoreCheck | None = None) -> None:
+    def __init__(
+        self, secrets: KnownSecrets, index: SqliteIndex | None = None, check: StoreCheck | None = None
+    ) -> None:
         store = secrets.store
         self._secrets, self._index = secrets, index
         self._rules, self._trust = load_rules(), load_trust()
@@ -133,7 +136,7 @@ class _Summariser:
 
 
 class _Refresh:
-    def __init__(self, secrets: Memory, index: SqliteIndex, skip: str, track: Track) -> None:
+    def __init__(self, secrets: KnownSecrets, index: SqliteIndex, skip: str, track: Track) -> None:
         self._secrets, self._index, self._skip, self._track = secrets, index, skip, track
         self._masking = secrets.marks()
         self._summariser = _Summariser(secrets)

@@ -13,8 +13,8 @@ from typing import Any, TypeVar
 
 from keelmark import __version__
 from keelmark.catalogue.tables import Values
+from keelmark.files import file_stamp
 from keelmark.store.layout import make_folders
-from keelmark.store.stamps import file_stamp
 from keelmark.store.store import INDEX_FOLDER, Store
 
 Answer = TypeVar("Answer")

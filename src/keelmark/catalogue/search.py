@@ -35,7 +35,7 @@ from keelmark.session.locations import InStore
 from keelmark.session.reader import read
 from keelmark.session.unread import unopened
 from keelmark.store.pool import parallel_map
-from keelmark.store.secrets.memory import Memory, known_secrets
+from keelmark.store.secrets.memory import KnownSecrets, known_secrets
 from keelmark.store.store import INDEX_FOLDER, Session, Store
 from keelmark.store.tracking import Track, untracked
 
@@ -136,7 +136,7 @@ def _changed(index: SqliteIndex, shard: _Shard) -> list[str]:
     return sorted(folder for folder in known | shard.stamps if known.get(folder) != shard.stamps.get(folder))
 
 
-def _update_and_ask(secrets: Memory, look: partial[Found], shard: _Shard) -> Found:
+def _update_and_ask(secrets: KnownSecrets, look: partial[Found], shard: _Shard) -> Found:
     def work(index: SqliteIndex) -> Found:
         _update(secrets.store, index, shard)
         return look(index)

@@ -12,9 +12,9 @@ from keelmark.cli.terminal import confirm, print_json, say
 from keelmark.events.event import Json
 from keelmark.forensics.erasure_preview import describe, longer_values, without_values
 from keelmark.session import InStore
-from keelmark.store.erasure.outcome import Outcome
+from keelmark.store.erasure.outcome import ErasureOutcome
 from keelmark.store.erasure.plan import Plan
-from keelmark.store.erasure.policy import Policy, check_periods, format_period, parse_period
+from keelmark.store.erasure.policy import RetentionPolicy, check_periods, format_period, parse_period
 from keelmark.store.store import Session, Store, now
 
 
@@ -25,8 +25,8 @@ def describe_stored(store: Store) -> Callable[[Session, Plan], Json]:
 
 
 def confirm_and_erase(
-    previewed: list[Outcome],
-    carry_out: Callable[[list[Outcome]], list[Outcome]],
+    previewed: list[ErasureOutcome],
+    carry_out: Callable[[list[ErasureOutcome]], list[ErasureOutcome]],
     *,
     hidden: Sequence[str],
     beyond_reach: str,
@@ -56,16 +56,16 @@ def confirm_and_erase(
 class Retention(Protocol):
     """Of a store or an archive."""
 
-    def policy(self) -> Policy: ...
+    def policy(self) -> RetentionPolicy: ...
 
-    def preview(self, policy: Policy, *, trusting: bool) -> list[Outcome]:
+    def preview(self, policy: RetentionPolicy, *, trusting: bool) -> list[ErasureOutcome]:
         """What would expire at once under it."""
 
-    def change(self, policy: Policy) -> None: ...
+    def change(self, policy: RetentionPolicy) -> None: ...
 
     def trust_clock(self) -> None: ...
 
-    def expire(self) -> list[Outcome]: ...
+    def expire(self) -> list[ErasureOutcome]: ...
 
     def doubt(self, maximum: int) -> float: ...
 

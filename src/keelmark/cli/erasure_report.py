@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from keelmark.cli.terminal import say
 from keelmark.events.event import Json
 from keelmark.proof.seqs import Seqs
-from keelmark.store.erasure.outcome import Outcome
+from keelmark.store.erasure.outcome import ErasureOutcome
 from keelmark.store.erasure.policy import about
 from keelmark.verify.wording import count_of
 
@@ -15,7 +15,7 @@ SESSIONS_SHOWN = 20  # Once it is done. A preview has them all.
 LINES_SHOWN = 25  # Of one kind, for one session.
 
 
-def _heading(outcome: Outcome) -> str:
+def _heading(outcome: ErasureOutcome) -> str:
     parts = [f"the content of {count_of(outcome.records, 'record')}"] if outcome.records else []
     parts += [f"matching text in {count_of(outcome.masked, 'record')}"] if outcome.masked else []
     parts += [count_of(len(outcome.strays), "stray")] if outcome.strays else []
@@ -28,7 +28,7 @@ def _some(lines: list[str], noun: str) -> Iterator[str]:
         yield f"and {len(lines) - LINES_SHOWN:,} more {noun}; --dry-run --json lists them all"
 
 
-def _details(outcome: Outcome) -> Iterator[str]:
+def _details(outcome: ErasureOutcome) -> Iterator[str]:
     details = outcome.details
     if reason := details.get("not_shown"):
         yield f"What goes, and any incident in it, cannot be shown: {reason}."
@@ -49,7 +49,7 @@ def _details(outcome: Outcome) -> Iterator[str]:
         yield f"It takes evidence of a {each['severity'].upper()} incident: {each['title']}"
 
 
-def print_preview(title: str, outcomes: Sequence[Outcome], *, err: bool = False) -> None:
+def print_preview(title: str, outcomes: Sequence[ErasureOutcome], *, err: bool = False) -> None:
     sound = [outcome for outcome in outcomes if not outcome.problem]
     if sound:
         say(title, err=err)
@@ -71,7 +71,7 @@ def print_longer_values(longer: list[Json], *, err: bool = False) -> None:
         say(f"  {line}", err=err)
 
 
-def print_outcomes(title: str, outcomes: Sequence[Outcome], *, err: bool = False) -> None:
+def print_outcomes(title: str, outcomes: Sequence[ErasureOutcome], *, err: bool = False) -> None:
     sound = [outcome for outcome in outcomes if not outcome.problem]
     if sound:
         say(title, err=err)
@@ -91,7 +91,7 @@ def print_doubt(seconds: float, command: str = "keelmark retain") -> None:
         )
 
 
-def print_problems(outcomes: Sequence[Outcome]) -> int:
+def print_problems(outcomes: Sequence[ErasureOutcome]) -> int:
     """Returns the exit status."""
     problems = [outcome for outcome in outcomes if outcome.problem]
     for outcome in problems:

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from keelmark.capture.tally import Report
+from keelmark.capture.tally import IntakeReport
 from keelmark.cli.terminal import print_json, say
 from keelmark.verify.wording import count_of
 
 NAMES_SHOWN = 5
 
 
-def print_sync_report(report: Report, as_json: bool) -> int:
+def print_sync_report(report: IntakeReport, as_json: bool) -> int:
     """Returns the exit status."""
     if as_json:
         print_json(report.to_json())

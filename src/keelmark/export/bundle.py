@@ -29,7 +29,7 @@ from keelmark.store.erasure.intent import read_intent
 from keelmark.store.full_disk import NO_ROOM
 from keelmark.store.heads import add_head, current_head
 from keelmark.store.log import SignedHead, StoreLog
-from keelmark.store.secrets.cover import NO_COPY, Cover, cover_as_it_is, cover_if_complete, cover_session
+from keelmark.store.secrets.cover import NO_COPY, CopyCoverage, cover_as_it_is, cover_if_complete, cover_session
 from keelmark.store.secrets.memory import known_secrets
 from keelmark.store.segments import is_torn
 from keelmark.store.store import Records, Session, now
@@ -81,7 +81,7 @@ class _SealRequest(NamedTuple):
 class _Signed(NamedTuple):
     log: StoreLog
     last: SignedHead
-    cover: Cover
+    cover: CopyCoverage
     anchors: dict[str, bytes]
     shortfall: str
 

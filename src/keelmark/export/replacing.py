@@ -20,7 +20,7 @@ from keelmark.proof.record import Record, is_withheld, split_lines, withhold
 from keelmark.store.layout import make_folders
 from keelmark.store.log import StoreLog
 from keelmark.store.store import Records, Store
-from keelmark.verify.archive import Archive, checksum_comment
+from keelmark.verify.archive import ZippedBundle, checksum_comment
 from keelmark.verify.manifest import MANIFEST_MEMBER, RECORDS_MEMBER, Manifest
 
 _ATTRIBUTE = "user.keelmark.sha256"
@@ -69,14 +69,14 @@ def is_unedited_output(path: Path) -> bool:
 
 def is_bundle(path: Path) -> bool:
     with suppress(KeelmarkError, OSError), open(path, "rb") as file:
-        return MANIFEST_MEMBER in Archive(file).names
+        return MANIFEST_MEMBER in ZippedBundle(file).names
     return False
 
 
 def can_seal_again(path: Path, source: Store | Records) -> bool:
     """Whether a bundle is as it was sealed, and a store or an archived session still holds all that it shows."""
     with suppress(KeelmarkError, OSError), open(path, "rb") as file:
-        archive = Archive(file)
+        archive = ZippedBundle(file)
         custody = Custody.open(Note.parse(archive.read(CUSTODY_MEMBER))) if CUSTODY_MEMBER in archive.names else None
         manifest = Manifest.open(archive.read(MANIFEST_MEMBER), custody)
         if not _has_its_checksum(file) or bool(custody) == isinstance(source, Store):

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from keelmark.proof.head import Head
 from keelmark.proof.record import Record, withhold
 from keelmark.proof.seqs import Seqs
-from keelmark.store.secrets.cover import Cover
+from keelmark.store.secrets.cover import CopyCoverage
 from keelmark.verify.erasures import check_erasures, is_erasure
 from keelmark.verify.stand_ins import COPIES_MEMBER, FirstHeads
 
@@ -16,7 +16,7 @@ MAX_LISTED_BYTES = 16 << 20  # Past this, a verifier finds the copies among the 
 
 
 class Withholding:
-    def __init__(self, cover: Cover, excerpt: Seqs | None, *, checks_erasures: bool = True) -> None:
+    def __init__(self, cover: CopyCoverage, excerpt: Seqs | None, *, checks_erasures: bool = True) -> None:
         """An archive need not check erasures: it did so as each upload came, and signed its own."""
         self._checks_erasures = checks_erasures
         self.cover = cover

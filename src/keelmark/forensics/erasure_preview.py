@@ -18,7 +18,7 @@ from keelmark.proof.errors import UnreadableError
 from keelmark.proof.record import Record
 from keelmark.proof.seqs import Seqs
 from keelmark.session import Location, Reading, read
-from keelmark.store.erasure.outcome import Outcome
+from keelmark.store.erasure.outcome import ErasureOutcome
 from keelmark.store.erasure.plan import Plan, masker_for
 from keelmark.store.erasure.selection import strings_of
 from keelmark.store.secrets.survey import stored_payload
@@ -161,7 +161,7 @@ def _longer_values(plan: Plan, texts: _Texts) -> list[str]:
     return sorted(found)
 
 
-def without_values(outcomes: Sequence[Outcome], values: Sequence[str]) -> list[Outcome]:
+def without_values(outcomes: Sequence[ErasureOutcome], values: Sequence[str]) -> list[ErasureOutcome]:
     """Hides the values that the user kept off the screen."""
     masker = masker_for(values, whole=False)
 
@@ -177,7 +177,7 @@ def without_values(outcomes: Sequence[Outcome], values: Sequence[str]) -> list[O
     return [outcome._replace(details=hide(dict(outcome.details))) for outcome in outcomes]
 
 
-def longer_values(outcomes: Iterable[Outcome]) -> list[Json]:
+def longer_values(outcomes: Iterable[ErasureOutcome]) -> list[Json]:
     """The longer values that are left, each with the number of sessions that have it."""
     counts = Counter(text for outcome in outcomes for text in outcome.details.get("longer_values", ()))
     return [{"text": text, "sessions": count} for text, count in counts.most_common()]

@@ -11,11 +11,11 @@ from typing import Any, NamedTuple
 
 import re2  # type: ignore[import-untyped]
 
+from keelmark.files import read_small
 from keelmark.folders import config_path
 from keelmark.forensics.documents import Document
 from keelmark.forensics.results import DESCRIPTION, MODEL, NOT_THE_USER, OUTSIDE, RESULT, SEVERITIES, USER
 from keelmark.proof.errors import KeelmarkError
-from keelmark.store.small_file import read_small
 
 BUILT_IN_RULES = Path(__file__).with_name("rules.toml")
 MAX_MATCHES = 10  # Of one rule in one reading of one event.

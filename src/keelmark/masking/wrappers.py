@@ -9,7 +9,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from functools import cache
 
-from keelmark.formats.sdk.frames import Frame, event_frames, frame_chunk
+from keelmark.formats.sdk.frames import BedrockFrame, event_frames, frame_chunk
 from keelmark.formats.sdk.streams import stream_texts
 from keelmark.masking.decoding import COLOUR_MARK, EDGE, Joined, Text, decoded, undecorated
 from keelmark.masking.overwrite import overwrite
@@ -127,9 +127,9 @@ def _encoded_texts(text: Text) -> Iterator[Text]:
 class Frames:
     """A reply in Bedrock's binary frames. `events` holds the same as server-sent events."""
 
-    def __init__(self, data: bytes, frames: list[Frame]) -> None:
+    def __init__(self, data: bytes, frames: list[BedrockFrame]) -> None:
         # Each with its frame, its place in `data`, and whether it is in base64 there.
-        self._chunks: list[tuple[bytes, Frame | None, int, bool]] = []
+        self._chunks: list[tuple[bytes, BedrockFrame | None, int, bool]] = []
         for frame in frames:
             start, chunk = frame_chunk(data, frame) or (frame.payload_start, None)
             payload = data[start : frame.payload_end] if chunk is None else chunk

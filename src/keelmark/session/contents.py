@@ -14,7 +14,7 @@ from keelmark.proof.handover import Handover
 from keelmark.proof.head import Head, session_hash
 from keelmark.proof.line import SALT_BYTES
 from keelmark.proof.record import Record
-from keelmark.store.secrets.survey import Lines, Survey
+from keelmark.store.secrets.survey import Lines, SecretSurvey
 from keelmark.verify.erasures import Archived
 from keelmark.verify.stand_ins import StandIns
 
@@ -27,7 +27,7 @@ class Contents:
 
     id: str
     stored_lines: Lines  # By now they may go on past the survey.
-    survey: Survey
+    survey: SecretSurvey
     heads: Sequence[Head] = ()
     handovers: Sequence[Handover] = ()
     authorise: Callable[[StandIns], None] | None = None  # Raises unless what was withheld had authority.
@@ -75,9 +75,9 @@ class Contents:
         return record.with_body(survey.masked_body(record, seq, _NO_SALT))
 
 
-def survey_of(masker: Masker, lines: Lines, statements: Lines = tuple) -> Survey:
+def survey_of(masker: Masker, lines: Lines, statements: Lines = tuple) -> SecretSurvey:
     """An archive's later statements lie outside the records, and may give a secret away too."""
-    survey = Survey(masker, lines).learn()
+    survey = SecretSurvey(masker, lines).learn()
     with suppress(TamperedError):  # Whoever reads the records is told.
         for line in statements():
             statement = Record(line, 0)

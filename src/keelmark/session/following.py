@@ -12,6 +12,7 @@ from itertools import islice
 from pathlib import Path
 
 from keelmark.events.event import Event
+from keelmark.files import file_stamp
 from keelmark.proof.errors import KeelmarkError
 from keelmark.proof.head import Head
 from keelmark.proof.line import seq_of
@@ -24,7 +25,6 @@ from keelmark.store.layout import LIVE_FILE
 from keelmark.store.secrets.memory import masking_stamp, survey_session
 from keelmark.store.secrets.survey import Lines
 from keelmark.store.segments import list_segments
-from keelmark.store.stamps import file_stamp
 from keelmark.verify.completeness import Completeness
 from keelmark.verify.erasures import Archived
 from keelmark.verify.trust import Trust

@@ -18,7 +18,7 @@ from keelmark.store.check import StoreCheck
 from keelmark.store.log import StoreLog
 from keelmark.store.lookup import find_session
 from keelmark.store.secrets.memory import survey_session
-from keelmark.store.secrets.survey import Survey
+from keelmark.store.secrets.survey import SecretSurvey
 from keelmark.store.store import Session, Store
 from keelmark.verify.bundle import Bundle, verify_bundle
 from keelmark.verify.erasures import check_erasures
@@ -109,7 +109,7 @@ class InBundle:
         return Contents(self.id, self._lines, self._survey, bundle.heads, bundle.handovers, authorise, archived)
 
     @cached_property
-    def _survey(self) -> Survey:
+    def _survey(self) -> SecretSurvey:
         has_statements = STATEMENTS_MEMBER in self.manifest.members
         return survey_of(Masker(), self._lines, self._statements if has_statements else tuple)
 

@@ -19,7 +19,7 @@ from keelmark.store.tracking import Track, untracked
 from keelmark.verify.bundle_anchors import sealer_keys
 from keelmark.verify.erasures import check_erasures
 from keelmark.verify.examine import Examine
-from keelmark.verify.findings import Finding
+from keelmark.verify.findings import Caveat
 from keelmark.verify.result import Result
 from keelmark.verify.trust import Trust
 from keelmark.verify.verdict import CheckFailed, checking, grade, vouch
@@ -108,7 +108,7 @@ class StoreCheck:
             result.passed("records", "every digest and link holds, and they give every signed root")
             if waiting := session.spooled():
                 reason = f"{count_of(waiting, 'event')} could not be appended yet. Run `keelmark sync`."
-                found.gaps.append(Finding("events_spooled", reason))
+                found.gaps.append(Caveat("events_spooled", reason))
             grade(result, exam, found, handovers, signed[-1].head.size if signed else 0)
             anchoring.judge(result, exam.times)
             result.signer = str(signer) if signer else None
@@ -155,7 +155,7 @@ class StoreCheck:
         return results
 
 
-def _masked_gaps(session: Session, gaps: list[Finding]) -> list[Finding]:
+def _masked_gaps(session: Session, gaps: list[Caveat]) -> list[Caveat]:
     """A reason may quote its record, such as an error's words."""
     try:
         masker = survey_session(session).masker

@@ -23,7 +23,7 @@ _DRIFT = 60
 Position = tuple[int, int]  # In a store's log: the number of an origin, and a count of its heads.
 
 
-class Reading(NamedTuple):
+class ClockTime(NamedTuple):
     """`boot` is empty for a time that is known only from an old record."""
 
     wall: float
@@ -31,18 +31,18 @@ class Reading(NamedTuple):
     uptime: float = 0
     is_trusted: bool = False  # A person has said that the clock is right, and so were its jumps.
 
-    def is_same_boot(self, earlier: Reading) -> bool:
+    def is_same_boot(self, earlier: ClockTime) -> bool:
         return bool(self.boot) and earlier.boot == self.boot and earlier.uptime <= self.uptime
 
-    def follows_evenly(self, earlier: Reading) -> bool:
+    def follows_evenly(self, earlier: ClockTime) -> bool:
         """Whether the clock has not jumped since, by as much as a second."""
         return self.is_same_boot(earlier) and abs(self.wall - self.uptime - earlier.wall + earlier.uptime) < 1
 
 
-def read_clock(*, is_trusted: bool = False) -> Reading:
+def read_clock(*, is_trusted: bool = False) -> ClockTime:
     # Both count sleep: the first on Linux, the second on macOS.
     uptime = time.clock_gettime(getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC))
-    return Reading(time.time(), _boot(), uptime, is_trusted)
+    return ClockTime(time.time(), _boot(), uptime, is_trusted)
 
 
 @cache
@@ -61,7 +61,7 @@ class _Step(NamedTuple):
     probation: float  # How much of a probation it serves.
 
 
-def _step(earlier: Reading, later: Reading) -> _Step:
+def _step(earlier: ClockTime, later: ClockTime) -> _Step:
     shown = later.wall - earlier.wall
     if same_boot := later.is_same_boot(earlier):
         sure = later.uptime - earlier.uptime
@@ -72,7 +72,7 @@ def _step(earlier: Reading, later: Reading) -> _Step:
     return _Step(sure, jump, sure if same_boot else sure + max(0, jump))
 
 
-def ages_of(readings: Sequence[Reading]) -> list[float]:
+def ages_of(readings: Sequence[ClockTime]) -> list[float]:
     """Return, for each reading, the seconds that have surely passed between it and the last one."""
     steps = [_step(*pair) for pair in pairwise(readings)]
     sure = list(accumulate((step.sure for step in steps), initial=0.0))
@@ -91,20 +91,20 @@ def ages_of(readings: Sequence[Reading]) -> list[float]:
     return list(accumulate(reversed(ages), max))[::-1]
 
 
-def doubt_about(readings: Sequence[Reading], period: int) -> float:
+def doubt_about(readings: Sequence[ClockTime], period: int) -> float:
     """The most seconds that go uncounted, of any reading that would be older than `period` if they counted."""
     trusting = ages_of([*readings[:-1], readings[-1]._replace(is_trusted=True)])
     doubt = max((shown - age for age, shown in zip(ages_of(readings), trusting) if age <= period < shown), default=0)
     return doubt if doubt > _DRIFT else 0
 
 
-def mark_line(position: Position, reading: Reading) -> str:
+def mark_line(position: Position, reading: ClockTime) -> str:
     """The newline comes first, so that a line which was cut off spoils no other."""
     wall, boot, uptime, is_trusted = reading
     return f"\n{position[0]} {position[1]} {wall:.3f} {boot or '-'} {uptime:.3f} {is_trusted:d}"
 
 
-def add_mark(store: Path, position: Position, reading: Reading) -> None:
+def add_mark(store: Path, position: Position, reading: ClockTime) -> None:
     """The heads before `position` were signed by the time of `reading`. The caller holds the log's lock."""
     with open(os.open(store / CLOCK_FILE, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600), "w") as file:
         file.write(mark_line(position, reading))
@@ -118,9 +118,12 @@ def note_signing(store: Path, origin: int, before: int, after: int) -> None:
         add_mark(store, (origin, after), read_clock())
 
 
-def read_marks(path: Path) -> Iterator[tuple[Position, Reading]]:
+def read_marks(path: Path) -> Iterator[tuple[Position, ClockTime]]:
     with suppress(FileNotFoundError), open(path, errors="replace") as file:
         for line in file:
             with suppress(ValueError):
                 origin, size, wall, boot, uptime, is_trusted = line.split()
-                yield (int(origin), int(size)), Reading(float(wall), boot.strip("-"), float(uptime), is_trusted == "1")
+                yield (
+                    (int(origin), int(size)),
+                    ClockTime(float(wall), boot.strip("-"), float(uptime), is_trusted == "1"),
+                )

@@ -19,7 +19,7 @@ from keelmark.store.layout import LIVE_FILE, write_file
 from keelmark.store.log import SignedHead, StoreLog
 from keelmark.store.pool import parallel_map
 from keelmark.store.secrets.cover import cover_turn
-from keelmark.store.secrets.memory import Memory
+from keelmark.store.secrets.memory import KnownSecrets
 from keelmark.store.side_by_side import side_by_side
 from keelmark.store.store import Session, Store
 
@@ -97,15 +97,17 @@ def _is_signed(session: Session, last: Head | None, covered: int | None) -> bool
     return False
 
 
-def _secrets_for(store: Store, behind: list[tuple[Session, Head | None]], hurried: bool) -> Memory:
+def _secrets_for(store: Store, behind: list[tuple[Session, Head | None]], hurried: bool) -> KnownSecrets:
     """All of the sessions are read before any gets its copies, since one may give away what another holds."""
-    known = Memory(store, to_sign=True, hurried=hurried)
+    known = KnownSecrets(store, to_sign=True, hurried=hurried)
     known.learn(session.folder.name for session, _ in behind)
     known.search(session.folder.name for session, last in behind if last is None)
     return known
 
 
-def _propose(covered: int | None, known: Memory | None, work: tuple[Session, Head | None]) -> Head | Exception | None:
+def _propose(
+    covered: int | None, known: KnownSecrets | None, work: tuple[Session, Head | None]
+) -> Head | Exception | None:
     """A failure is returned, since one session must not stop the signing of the others."""
     try:
         return _next_head(*work, covered, known)
@@ -117,7 +119,7 @@ def _propose(covered: int | None, known: Memory | None, work: tuple[Session, Hea
         return KeelmarkError(describe(error))
 
 
-def _next_head(session: Session, last: Head | None, covered: int | None, known: Memory | None) -> Head | None:
+def _next_head(session: Session, last: Head | None, covered: int | None, known: KnownSecrets | None) -> Head | None:
     """Raises TamperedError unless the ledger extends `last`."""
     start = last.size if last else 0
     chain = _resume(session, last) if last else None

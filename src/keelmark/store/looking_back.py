@@ -8,7 +8,7 @@ from contextlib import suppress
 from keelmark.proof.errors import KeelmarkError
 from keelmark.store.background import job_file, job_lock
 from keelmark.store.checked_json import read_checked, write_checked
-from keelmark.store.secrets.memory import Memory, known_secrets
+from keelmark.store.secrets.memory import KnownSecrets, known_secrets
 from keelmark.store.store import INDEX_FOLDER, Store
 
 REST_FILE = "secrets.rest"
@@ -24,7 +24,7 @@ def look_back(store: Store) -> None:
             timed_marks(known)
 
 
-def timed_marks(known: Memory) -> dict[str, str]:
+def timed_marks(known: KnownSecrets) -> dict[str, str]:
     """Return every session's mark. If that takes long, the background rests afterwards."""
     started, marks = time.monotonic(), known.marks()
     if (rest := _REST_FACTOR * (time.monotonic() - started)) >= _LEAST_REST:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 
-from keelmark.files import file_stamp as file_stamp
+from keelmark.files import file_stamp
 from keelmark.store.layout import ID_FILE, LIVE_FILE, SEGMENT_SUFFIX, is_spooled
 
 

@@ -13,7 +13,7 @@ from keelmark.proof.errors import KeelmarkError
 from keelmark.proof.record import Record, is_copy
 from keelmark.store.log import StoreLog
 from keelmark.store.secrets.copies import FOR_SECRETS
-from keelmark.store.secrets.survey import Survey, stored_payload
+from keelmark.store.secrets.survey import SecretSurvey, stored_payload
 from keelmark.store.store import Session
 
 SENT_FILE = "pushes.kept"
@@ -49,7 +49,7 @@ def sendings_of(session: Session, log: StoreLog, archive_tag: str) -> list[Sendi
     return noted + [Sending(0, size, size) for size in sorted(cosigned.values())]
 
 
-def secrets_sent(session: Session, survey: Survey, sendings: list[Sending]) -> dict[int, list[str]]:
+def secrets_sent(session: Session, survey: SecretSurvey, sendings: list[Sending]) -> dict[int, list[str]]:
     """By record: the kind of each secret that was not masked when it left."""
     places, read_as = survey.spans, survey.read_as()
     sizes = {}

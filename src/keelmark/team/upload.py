@@ -165,7 +165,7 @@ class HeldLog(NamedTuple):
     has_custody: bool
 
 
-class Status(NamedTuple):
+class PushStatus(NamedTuple):
     """What the archive has of one store. Sessions are by hash, each as [records held, records signed]."""
 
     archive: str
@@ -174,7 +174,7 @@ class Status(NamedTuple):
     damaged: dict[str, list[int]]  # Those that the machine has said it cannot send.
 
     @classmethod
-    def from_json(cls, fields: dict[str, Any]) -> Status:
+    def from_json(cls, fields: dict[str, Any]) -> PushStatus:
         """Raises one of Python's own errors if it has another shape. A newer archive may add fields."""
         logs = {name: HeldLog(*map(each.get, HeldLog._fields)) for name, each in fields["logs"].items()}
         status = cls(fields["archive"], logs, fields["wanted"], fields["damaged"])

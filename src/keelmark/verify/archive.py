@@ -27,7 +27,7 @@ def checksum_comment(file: BinaryIO) -> bytes:
     return CHECKSUM_PREFIX + digest.hexdigest().encode()
 
 
-class Archive(Packing):
+class ZippedBundle(Packing):
     def __init__(self, file: BinaryIO) -> None:
         self._file = file
         self._directory = ZipDirectory(self._at, file.seek(0, os.SEEK_END))

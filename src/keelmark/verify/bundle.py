@@ -17,11 +17,11 @@ from keelmark.proof.head import Head, session_hash
 from keelmark.proof.note import Note
 from keelmark.proof.record import split_lines
 from keelmark.verify.anchors import Anchoring
-from keelmark.verify.archive import Archive
+from keelmark.verify.archive import ZippedBundle
 from keelmark.verify.bundle_anchors import DisclosedLog, open_anchored, sealer_keys
 from keelmark.verify.erasures import Archived, parse_archive_erasures
 from keelmark.verify.examine import Examine
-from keelmark.verify.folder import Folder
+from keelmark.verify.folder import UnzippedBundle
 from keelmark.verify.manifest import ERASURES_MEMBER, MANIFEST_MEMBER, RECORDS_MEMBER, STATEMENTS_MEMBER, Manifest
 from keelmark.verify.result import Result
 from keelmark.verify.stand_ins import COPIES_MEMBER
@@ -38,7 +38,7 @@ class Bundle:
     def __init__(self, path: str, result: Result, cleanup: ExitStack) -> None:
         with checking(result, "archive"):
             is_folder = os.path.isdir(path)
-            self.archive = Folder(path) if is_folder else Archive(cleanup.enter_context(open(path, "rb")))  # noqa: SIM115
+            self.archive = UnzippedBundle(path) if is_folder else ZippedBundle(cleanup.enter_context(open(path, "rb")))  # noqa: SIM115
         result.ignored = self.archive.ignored
 
         with checking(result, "manifest"):

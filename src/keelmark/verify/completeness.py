@@ -14,7 +14,7 @@ from keelmark.events.fingerprint import fingerprint
 from keelmark.events.source import SessionReader
 from keelmark.proof.record import Record
 from keelmark.verify.comparisons.engine import Comparison
-from keelmark.verify.findings import Finding
+from keelmark.verify.findings import Caveat
 from keelmark.verify.wording import count_of
 
 
@@ -23,9 +23,9 @@ class Completeness(NamedTuple):
     ended: bool
     end_seen: bool  # The last hook is an end event, whether or not the transcript was copied after it.
     tool_calls: int
-    gaps: list[Finding]
-    blind_spots: list[Finding]
-    pending: list[Finding]
+    gaps: list[Caveat]
+    blind_spots: list[Caveat]
+    pending: list[Caveat]
 
 
 class CrossCheck:
@@ -44,9 +44,9 @@ class CrossCheck:
         self._hooked_replies: dict[bytes, int] = {}  # The last of each turn.
         self._row_replies: set[bytes] = set()
         self._files: set[str] = set()
-        self._wanted_files: dict[str, Finding] = {}
-        self._gaps: list[Finding] = []
-        self._notes: list[Finding] = []
+        self._wanted_files: dict[str, Caveat] = {}
+        self._gaps: list[Caveat] = []
+        self._notes: list[Caveat] = []
         self._start_seen = False
         self._last_hook = self._last_end = self._settled = -1
 
@@ -76,7 +76,7 @@ class CrossCheck:
         for sighting in sightings:
             kind, data = sighting.kind, sighting.data
             if kind == "gap":
-                self._gaps.append(Finding(data["gap"], data["reason"], data.get("call_id"), sighting.seq))
+                self._gaps.append(Caveat(data["gap"], data["reason"], data.get("call_id"), sighting.seq))
             elif kind == "session.end" and sighting.view == HOOK:
                 self._last_end = sighting.seq
             elif kind == "session.start" and sighting.view == HOOK:
@@ -112,11 +112,11 @@ class CrossCheck:
     def _want_file(self, result: Sighting) -> None:
         if name := result.data.get("output_file"):
             reason = f"The full output of a call was saved to {name}, which was not copied."
-            self._wanted_files[name] = Finding("side_file_missing", reason, result.data["call_id"], result.seq)
+            self._wanted_files[name] = Caveat("side_file_missing", reason, result.data["call_id"], result.seq)
         else:
             name = result.data["agent_file"]
             reason = f"A subagent's own record, {name}, was not copied. `keelmark sync` looks for it."
-            self._wanted_files[name] = Finding("side_file_missing", reason, seq=result.seq)
+            self._wanted_files[name] = Caveat("side_file_missing", reason, seq=result.seq)
 
     def _see_copy(self, record: Record) -> None:
         """`after` is how many records there were when the copying began."""
@@ -127,9 +127,9 @@ class CrossCheck:
                 reason = f"{name} was deleted after it was copied."
                 if name == MAIN_FILE and not was_ended and self._last_hook >= 0:
                     reason += " The session had not ended, so later rows may be lost."
-                    self._gaps.append(Finding("transcript_deleted", reason, seq=record.seq))
+                    self._gaps.append(Caveat("transcript_deleted", reason, seq=record.seq))
                 else:
-                    self._notes.append(Finding("transcript_deleted", reason, seq=record.seq))
+                    self._notes.append(Caveat("transcript_deleted", reason, seq=record.seq))
         if type(after) is int and after > self._last_end:
             self._settled = self._last_end
 
@@ -140,14 +140,14 @@ class CrossCheck:
         end_seen = live and self._last_end == self._last_hook
         ended = end_seen and self._settled == self._last_hook
         calls = sum(each.count() for each in self._comparisons.values())
-        standing = [Finding(kind, reason) for kind, reason in source.capabilities.blind_spots]
+        standing = [Caveat(kind, reason) for kind, reason in source.capabilities.blind_spots]
         found = {GAP: list(self._gaps), EXPLAINED: standing + self._notes, PENDING: []}
         if live and source.capabilities.has_ground_truth:
             if MAIN_FILE in self._files or self._settled < 0:
                 self._compare(found, ended)
             elif calls or self._hooked_prompts or not self._start_seen:  # An unused session has no transcript.
                 reason = "The agent's own transcript was not found, so the hooks cannot be checked against it."
-                found[GAP].append(Finding("transcript_missing", reason))
+                found[GAP].append(Caveat("transcript_missing", reason))
         missing = [finding for name, finding in self._wanted_files.items() if name not in self._files]
         found[GAP if ended or not live else PENDING] += missing
         return Completeness(
@@ -161,21 +161,21 @@ class CrossCheck:
             by_key[key] = max(by_key[key], count)
         return sum(by_key.values()) + self._single_calls
 
-    def _compare(self, found: dict[str, list[Finding]], ended: bool) -> None:
+    def _compare(self, found: dict[str, list[Caveat]], ended: bool) -> None:
         for comparison in self._comparisons.values():
             for each in comparison.differences(ended=ended, settled=self._settled):
-                found[each.weight].append(Finding(each.kind, each.reason, each.call_id, each.seq))
+                found[each.weight].append(Caveat(each.kind, each.reason, each.call_id, each.seq))
         for prompt, seq in self._row_prompts.items():
             if prompt not in self._hooked_prompts:
                 reason = "A prompt is in the transcript, but no hook saw those words."
-                found[GAP].append(Finding("prompt_not_hooked", reason, seq=seq))
+                found[GAP].append(Caveat("prompt_not_hooked", reason, seq=seq))
         if others := [seq for key, seq in self._row_keys.items() if key not in self._hooked_keys]:
             reason = (
                 f"The transcript has {count_of(len(others), 'message')} that no prompt hook saw, such as the"
                 " client's own notes. Those were not compared, and do not show what the user asked for."
             )
-            found[EXPLAINED].append(Finding("message_not_compared", reason, seq=others[0]))
+            found[EXPLAINED].append(Caveat("message_not_compared", reason, seq=others[0]))
         for reply, seq in self._hooked_replies.items():
             if seq < self._settled and reply not in self._row_replies:
                 reason = "A hook saw a turn's last reply, but the transcript lacks those words."
-                found[GAP].append(Finding("reply_not_in_transcript", reason, seq=seq))
+                found[GAP].append(Caveat("reply_not_in_transcript", reason, seq=seq))

@@ -11,7 +11,7 @@ class Check(NamedTuple):
     reason: str
 
 
-class Finding(NamedTuple):
+class Caveat(NamedTuple):
     """A gap, a blind spot or a pending call. `seq` is the record that shows it."""
 
     kind: str

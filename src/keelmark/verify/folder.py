@@ -22,7 +22,7 @@ def is_unpacked_bundle(path: str) -> bool:
     return False
 
 
-class Folder(Packing):
+class UnzippedBundle(Packing):
     def __init__(self, path: str) -> None:
         if not is_unpacked_bundle(path):
             os.listdir(path)  # It may only be that we have no permission.

@@ -7,7 +7,7 @@ from collections import Counter
 
 from keelmark.proof.seqs import Seqs
 from keelmark.verify.anchor_report import anchor_lines, since_when
-from keelmark.verify.findings import Finding
+from keelmark.verify.findings import Caveat
 from keelmark.verify.result import GRADES, Result
 from keelmark.verify.wording import LIMITS_NOTICE, count_of, printable
 
@@ -93,7 +93,7 @@ def _abridged(seqs: str) -> str:
     return seqs if len(seqs) <= 60 else seqs[:60].rpartition(",")[0] + " and more"
 
 
-def _findings(title: str, findings: list[Finding]) -> list[str]:
+def _findings(title: str, findings: list[Caveat]) -> list[str]:
     places = ("" if finding.seq is None else f" (record {finding.seq})" for finding in findings)
     return _section(title, [f"{each.kind}: {each.reason[:300]}{place}" for each, place in zip(findings, places)])
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from keelmark.verify.erasures import Erasure
-from keelmark.verify.findings import Anchor, Cap, Check, Finding
+from keelmark.verify.findings import Anchor, Cap, Caveat, Check
 
 RUBRIC_VERSION = 1
 GRADES = {"D0": "failed", "D1": "intact", "D2": "complete", "D3": "witnessed", "D4": "timely"}
@@ -34,9 +34,9 @@ class Result:
         self.anchors: list[Anchor] = []
         self.bad_record: int | None = None
         self.checks: list[Check] = []
-        self.gaps: list[Finding] = []
-        self.blind_spots: list[Finding] = []
-        self.pending: list[Finding] = []
+        self.gaps: list[Caveat] = []
+        self.blind_spots: list[Caveat] = []
+        self.pending: list[Caveat] = []
         self.withheld: dict[int, str] = {}
         self.unreadable: list[int] = []  # Withheld, and no copy stands in.
         self.masked: list[int] = []  # Read as masked copies that count.

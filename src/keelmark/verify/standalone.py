@@ -10,7 +10,7 @@ from keelmark.events.source import SessionReader, Sources
 from keelmark.proof.errors import KeelmarkError, explain
 from keelmark.verify.bundle import verify_bundle
 from keelmark.verify.examine import Examination
-from keelmark.verify.findings import Finding
+from keelmark.verify.findings import Caveat
 from keelmark.verify.render import render_json, render_text
 from keelmark.verify.result import EXIT_CODES, GRADES, Result
 from keelmark.verify.trust import Trust
@@ -18,7 +18,7 @@ from keelmark.verify.wording import printable
 
 VERIFIER_VERSION = 2  # Each version has one sequence of bytes, whose SHA-256 is in docs/grades.md.
 
-_NOT_INTERPRETED = Finding(
+_NOT_INTERPRETED = Caveat(
     "source_not_interpreted",
     "verify.py checks that these records are intact, but does not interpret their source, so it gives D1 at most."
     " It counts no calls, and misses gaps that only the content shows. `keelmark verify` gives those too.",

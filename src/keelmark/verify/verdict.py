@@ -12,7 +12,7 @@ from keelmark.proof.head import session_hash
 from keelmark.proof.note import Key
 from keelmark.verify.completeness import Completeness
 from keelmark.verify.examine import Examination
-from keelmark.verify.findings import Cap, Finding
+from keelmark.verify.findings import Cap, Caveat
 from keelmark.verify.result import GRADES, Result
 from keelmark.verify.stand_ins import StandIns
 from keelmark.verify.trust import Trust
@@ -59,10 +59,10 @@ def grade(result: Result, exam: Examination, found: Completeness, handovers: lis
     for handover in handovers:
         if session in handover.lost:
             reason = f"Repaired at {handover.time}: what was signed from record {handover.lost[session]} on was lost."
-            result.gaps.append(Finding("signed_records_lost", reason))
+            result.gaps.append(Caveat("signed_records_lost", reason))
         if not handover.checkpoint:
             reason = f"The store's log was damaged and replaced at {handover.time}. Its heads cannot be checked."
-            result.blind_spots.append(Finding("log_replaced", reason))
+            result.blind_spots.append(Caveat("log_replaced", reason))
     result.caps = [Cap("D2", reason, lift) for reason, lift in _short_of_complete(result, exam, found, signed)]
     result.complete = not result.caps
     result.grade = "D2" if result.complete else "D1"
@@ -78,7 +78,7 @@ def _note_withheld(result: Result, stand_ins: StandIns) -> None:
         if len(gaps) < len(result.gaps):
             count = count_of(len(result.gaps) - len(gaps), "event")
             reason = f"{count} cannot be found in both hooks and transcript. Withheld records may hold the rest."
-            result.blind_spots.append(Finding("not_compared", reason))
+            result.blind_spots.append(Caveat("not_compared", reason))
         result.gaps, result.pending = gaps, []
 
 

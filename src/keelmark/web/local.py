@@ -26,6 +26,7 @@ from keelmark.catalogue.listing import Page
 from keelmark.catalogue.phrases import unread_text
 from keelmark.events.event import Json
 from keelmark.export.bundle import seal
+from keelmark.files import file_stamp
 from keelmark.forensics.analysis import Analysis
 from keelmark.forensics.anomalies import find_anomalies
 from keelmark.masking.settings import settings_stamp
@@ -36,7 +37,7 @@ from keelmark.store.anchor_memory import AnchorMemory
 from keelmark.store.log import StoreLog
 from keelmark.store.lookup import find_session
 from keelmark.store.secrets.memory import masking_stamp
-from keelmark.store.stamps import file_stamp, folder_stamp
+from keelmark.store.stamps import folder_stamp
 from keelmark.store.store import Session, Store
 from keelmark.verify.api import user_roots, user_trust_file
 from keelmark.verify.trust import Trust

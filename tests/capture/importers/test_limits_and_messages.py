@@ -15,9 +15,9 @@ import pytest
 from keelmark.capture.importers import attestroot, documents, otel
 from keelmark.capture.importers.piped import as_path
 from keelmark.capture.importers.run import Import
+from keelmark.files import read_small
 from keelmark.proof.errors import UnreadableError
 from keelmark.store.segments import zstd
-from keelmark.store.small_file import read_small
 from support.cli import keelmark
 from support.transcripts import claude_transcript, prompt_row
 

@@ -16,7 +16,7 @@ from keelmark.capture.importers.input_file import InputFile
 from keelmark.capture.importers.wakeprint import ANCHORS_FOLDER
 from keelmark.capture.importers.writer import ErasedKeys, Splitter
 from keelmark.capture.sync import Intake
-from keelmark.capture.tally import Report, Tally
+from keelmark.capture.tally import IntakeReport, Tally
 from keelmark.proof.errors import KeelmarkError, UnreadableError, explain
 from keelmark.store.failures import describe
 from keelmark.store.layout import MAX_SESSION_ID_CHARS
@@ -25,7 +25,7 @@ from keelmark.store.store import WORK_PATIENCE, Store
 from keelmark.store.tracking import Track, untracked
 
 
-class ImportReport(Report):
+class ImportReport(IntakeReport):
     def __init__(self) -> None:
         super().__init__()
         self.checks: list[dict[str, Any]] = []  # Of files that carry their own proof.

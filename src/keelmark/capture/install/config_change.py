@@ -11,10 +11,10 @@ from difflib import unified_diff
 from pathlib import Path
 
 from keelmark.capture.install.backups import back_up, hide_from_git
+from keelmark.files import read_small
 from keelmark.masking.masker import Masker
 from keelmark.proof.errors import KeelmarkError
 from keelmark.store.layout import make_folders, sync_folder, write_file
-from keelmark.store.small_file import read_small
 
 MAX_CONFIG_BYTES = 256 << 20
 

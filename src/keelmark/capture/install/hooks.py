@@ -18,10 +18,10 @@ from keelmark.capture.install.config_change import ConfigChange, read_config
 from keelmark.capture.install.json_edit import with_value, without_comments
 from keelmark.capture.install.program import keelmark_program
 from keelmark.events.event import object_field, text_field
+from keelmark.files import read_small
 from keelmark.folders import usual_store_folder
 from keelmark.proof.errors import UnreadableError
 from keelmark.proof.record import parse_padded_json
-from keelmark.store.small_file import read_small
 from keelmark.store.store import Store
 
 HOOK_SCRIPT = Path(__file__).absolute().parent.parent / "run_hook.py"

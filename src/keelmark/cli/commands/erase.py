@@ -21,9 +21,9 @@ from keelmark.proof.errors import KeelmarkError
 from keelmark.proof.seqs import Seqs
 from keelmark.store.erasure.erase import BEYOND_REACH, Eraser, finish_erasures
 from keelmark.store.erasure.kin import Kin
-from keelmark.store.erasure.outcome import Outcome
-from keelmark.store.erasure.plan import Request, masker_for
-from keelmark.store.erasure.policy import Policy
+from keelmark.store.erasure.outcome import ErasureOutcome
+from keelmark.store.erasure.plan import ErasureTarget, masker_for
+from keelmark.store.erasure.policy import RetentionPolicy
 from keelmark.store.lookup import find_session
 from keelmark.store.store import Session, Store
 
@@ -65,7 +65,7 @@ def command(
         raise click.UsageError("--substring goes with --value.")
     store = open_store()
     store.require()
-    request = Request(only, read_values(values), substring)
+    request = ErasureTarget(only, read_values(values), substring)
     sessions = [] if name is None else [find_session(store, name)]
     _take_in_missed(store)
     sessions = sessions or store.sessions()
@@ -74,9 +74,9 @@ def command(
     _catch_up(sessions, request)
     kin = None if name is None else Kin(sessions[0], partial(_find, store))
     _catch_up(kin.relatives if kin else [], request)
-    eraser, policy = Eraser(store, describe_stored(store)), Policy.load(store)
+    eraser, policy = Eraser(store, describe_stored(store)), RetentionPolicy.load(store)
 
-    def preview(session: Session, asked: Request) -> Outcome:
+    def preview(session: Session, asked: ErasureTarget) -> ErasureOutcome:
         return eraser.preview(session, asked, policy)
 
     previewed = [preview(session, request) for session in track(sessions, "Reading sessions")]
@@ -104,7 +104,7 @@ def _take_in_missed(store: Store) -> None:
             Intake(store, track).sync(agents)
 
 
-def _catch_up(sessions: list[Session], request: Request) -> None:
+def _catch_up(sessions: list[Session], request: ErasureTarget) -> None:
     masker = masker_for(request.values, whole=not request.substring)
     for session in track(sessions, "Checking sessions"):
         with suppress(KeelmarkError, OSError):  # Rows not copied yet must go too. The preview reports damage.

@@ -8,7 +8,7 @@ from keelmark.cli.options import json_option, open_store, store_option
 from keelmark.cli.privacy_options import asks_for_change, hold_options
 from keelmark.cli.session_names import session_argument
 from keelmark.cli.terminal import print_json, print_table, say
-from keelmark.store.erasure.policy import Policy, place_hold, release_hold
+from keelmark.store.erasure.policy import RetentionPolicy, place_hold, release_hold
 from keelmark.store.lookup import find_session
 from keelmark.store.secrets.memory import known_secrets
 
@@ -35,7 +35,9 @@ def command(name: str | None, everything: bool, reason: str, release: bool, hold
     store.require()
     if is_change:
         # A hold outlives its session's folder, and can still be released.
-        is_exact = name is None or (release and any(hold["session"] == name for hold in Policy.load(store).holds))
+        is_exact = name is None or (
+            release and any(hold["session"] == name for hold in RetentionPolicy.load(store).holds)
+        )
         session_id = name if is_exact else find_session(store, name or "").id
         if release:
             hold = release_hold(store, session_id, reason, hold_id)
@@ -44,7 +46,7 @@ def command(name: str | None, everything: bool, reason: str, release: bool, hold
             hold_id = place_hold(store, session_id, reason)
         what = "the whole store" if session_id is None else f"the session {session_id}"
         say(f"{'Released' if release else 'Placed'} the hold {hold_id} on {what}.", err=as_json)
-    if holds := Policy.load(store).holds:
+    if holds := RetentionPolicy.load(store).holds:
         with known_secrets(store) as known:
             holds = known.masker_for_store().value(holds)
     if as_json:

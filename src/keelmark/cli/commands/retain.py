@@ -7,11 +7,11 @@ import click
 from keelmark.cli.erasing import describe_stored, retain
 from keelmark.cli.options import json_option, open_store, store_option, yes_option
 from keelmark.cli.privacy_options import retention_options
-from keelmark.store.erasure.ages import Ages, note_time
+from keelmark.store.erasure.ages import StoreAges, note_time
 from keelmark.store.erasure.erase import BEYOND_REACH, Eraser
 from keelmark.store.erasure.expiry import due_to_expire, enforce
-from keelmark.store.erasure.outcome import Outcome
-from keelmark.store.erasure.policy import Policy, set_retention
+from keelmark.store.erasure.outcome import ErasureOutcome
+from keelmark.store.erasure.policy import RetentionPolicy, set_retention
 from keelmark.store.store import Store
 
 
@@ -19,24 +19,24 @@ class _Retention:
     def __init__(self, store: Store) -> None:
         self._store = store
 
-    def policy(self) -> Policy:
-        return Policy.load(self._store)
+    def policy(self) -> RetentionPolicy:
+        return RetentionPolicy.load(self._store)
 
-    def preview(self, policy: Policy, *, trusting: bool) -> list[Outcome]:
-        ages = Ages(self._store, trusting=trusting)
+    def preview(self, policy: RetentionPolicy, *, trusting: bool) -> list[ErasureOutcome]:
+        ages = StoreAges(self._store, trusting=trusting)
         return due_to_expire(self._store, policy, Eraser(self._store, describe_stored(self._store), ages), ages)
 
-    def change(self, policy: Policy) -> None:
+    def change(self, policy: RetentionPolicy) -> None:
         set_retention(self._store, policy.minimum, policy.maximum)
 
     def trust_clock(self) -> None:
         note_time(self._store, is_trusted=True)
 
-    def expire(self) -> list[Outcome]:
+    def expire(self) -> list[ErasureOutcome]:
         return enforce(self._store)
 
     def doubt(self, maximum: int) -> float:
-        return Ages(self._store).doubt(maximum)
+        return StoreAges(self._store).doubt(maximum)
 
 
 @click.command("retain")

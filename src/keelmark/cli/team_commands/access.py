@@ -14,7 +14,7 @@ from keelmark.cli.terminal import confirm, print_json, say
 from keelmark.proof.errors import explain
 from keelmark.team.archive.intake import store_ledger
 from keelmark.team.archive.ledger_reading import details, read_ledger
-from keelmark.team.archive.objects import UnavailableError
+from keelmark.team.archive.objects import StorageError
 from keelmark.team.archive.overview import dismiss_alert, list_alerts, list_machines, list_tokens
 from keelmark.team.archive.tokens import bind_machine, create_token, reassign, revoke_token
 from keelmark.team.roles import ROLES
@@ -172,7 +172,7 @@ def ledger(data: Path, since: str, as_json: bool) -> None:
     with using_archive(data) as archive:
         try:
             store_ledger(archive)
-        except (OSError, UnavailableError) as error:  # Such as on a read-only or full disk.
+        except (OSError, StorageError) as error:  # Such as on a read-only or full disk.
             archive.ledger.has_news = False
             say(f"Warning: the newest entries may be missing: {explain(error)}", "yellow", err=True)
         entries = list(read_ledger(archive, since=since))

@@ -17,7 +17,7 @@ from keelmark.cli.team_commands.opening import operator, print_items, using_arch
 from keelmark.cli.team_commands.without_archive import team_options
 from keelmark.cli.terminal import print_json, read_values, say
 from keelmark.proof.seqs import Seqs
-from keelmark.store.erasure.plan import Request
+from keelmark.store.erasure.plan import ErasureTarget
 from keelmark.team.archive import erasure
 from keelmark.team.archive.archive import Archive
 from keelmark.team.archive.erasure import BEYOND_REACH, ArchiveRetention
@@ -120,7 +120,7 @@ def erase(
     if substring and not values:
         raise click.UsageError("--substring goes with --value.")
     with using_archive(data) as archive:
-        request = Request(only, read_values(values), substring)
+        request = ErasureTarget(only, read_values(values), substring)
         return confirm_and_erase(
             erasure.preview(archive, operator(), None if name is None else _key_of(archive, name), request),
             lambda previewed: erasure.carry_out(archive, operator(), previewed),

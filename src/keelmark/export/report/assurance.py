@@ -33,7 +33,7 @@ from keelmark.export.subject import Subject
 from keelmark.formats.registry import source_named
 from keelmark.proof.seqs import Seqs
 from keelmark.session import Link
-from keelmark.verify.findings import Finding
+from keelmark.verify.findings import Caveat
 from keelmark.verify.result import GRADES, Result
 from keelmark.verify.wording import count_of
 
@@ -114,14 +114,14 @@ def missing(subject: Subject, full: bool) -> Iterator[Block]:
         yield Paragraph("None.")
 
 
-def _findings(subject: Subject, findings: list[Finding], full: bool) -> Iterator[Block]:
+def _findings(subject: Subject, findings: list[Caveat], full: bool) -> Iterator[Block]:
     shown, note = first_of(findings, full)
     if shown:
         yield Table([], [28, 72], [_finding(subject, finding) for finding in shown])
     yield from note
 
 
-def _finding(subject: Subject, finding: Finding) -> Row:
+def _finding(subject: Subject, finding: Caveat) -> Row:
     cited = [] if finding.seq is None else [f"record {finding.seq}"]
     if finding.call_id:
         cited.append(f"call {subject.reading.mask(finding.call_id)}")

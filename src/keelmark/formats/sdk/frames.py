@@ -16,7 +16,7 @@ _FRAME_CHUNK = re.compile(rb'"bytes"\s*:\s*"([A-Za-z0-9+/]*)={0,2}(?:"|\Z)')
 _FRAME_TEXT_HEADER = b"%c%b\x07"  # The name's length, the name, and the type "string".
 
 
-class Frame(NamedTuple):
+class BedrockFrame(NamedTuple):
     """Offsets in the stream. In a frame that was cut short, none is past the stream's end."""
 
     start: int
@@ -25,23 +25,23 @@ class Frame(NamedTuple):
     payload_end: int
 
 
-def event_frames(data: bytes) -> list[Frame]:
+def event_frames(data: bytes) -> list[BedrockFrame]:
     """Empty unless `data` starts with a frame. The list ends early at bytes that are no frame."""
-    frames: list[Frame] = []
+    frames: list[BedrockFrame] = []
     start, size = 0, len(data)
     while start + _FRAME_PRELUDE_BYTES <= size:
         length, headers, crc = (int.from_bytes(data[at : at + 4], "big") for at in range(start, start + 12, 4))
         payload, end = start + _FRAME_PRELUDE_BYTES + headers, start + length
         if crc != crc32(data[start : start + 8]) or payload > end - _FRAME_CRC_BYTES:
             return frames
-        frames.append(Frame(start, min(end, size), min(payload, size), min(end - _FRAME_CRC_BYTES, size)))
+        frames.append(BedrockFrame(start, min(end, size), min(payload, size), min(end - _FRAME_CRC_BYTES, size)))
         start = end
     if frames and start < size:
-        frames.append(Frame(start, size, size, size))
+        frames.append(BedrockFrame(start, size, size, size))
     return frames
 
 
-def frame_chunk(data: bytes, frame: Frame) -> tuple[int, bytes] | None:
+def frame_chunk(data: bytes, frame: BedrockFrame) -> tuple[int, bytes] | None:
     """Where the base64 of a payload `{"bytes": …}` starts, and what it holds, as far as it came."""
     found = _FRAME_CHUNK.search(data, frame.payload_start, frame.payload_end)
     if found is None:
@@ -50,7 +50,7 @@ def frame_chunk(data: bytes, frame: Frame) -> tuple[int, bytes] | None:
     return found.start(1), a2b_base64(digits + b"==")
 
 
-def frame_header(data: bytes, frame: Frame, name: bytes) -> str:
+def frame_header(data: bytes, frame: BedrockFrame, name: bytes) -> str:
     """The value of a header that is text, or nothing."""
     headers = data[frame.start + _FRAME_PRELUDE_BYTES : frame.payload_start]
     rest = headers.partition(_FRAME_TEXT_HEADER % (len(name), name))[2]

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from keelmark.events.event import Json, object_field, objects_in, parsed_if_json, text_field
-from keelmark.formats.sdk.frames import Frame, event_frames, frame_chunk, frame_header
+from keelmark.formats.sdk.frames import BedrockFrame, event_frames, frame_chunk, frame_header
 
 _STREAM_DATA = re.compile(rb"(?:\A(?:\xef\xbb\xbf)?|[\r\n])data: ?([^\r\n]*)")
 _STREAM_PIECE = re.compile(
@@ -102,7 +102,7 @@ def _server_sent_events(payload: bytes) -> Iterator[Json]:
             yield event
 
 
-def _framed_events(payload: bytes, frames: list[Frame]) -> Iterator[Json]:
+def _framed_events(payload: bytes, frames: list[BedrockFrame]) -> Iterator[Json]:
     if frames[-1].end < len(payload):
         raise ValueError("bytes that are no frame")
     for frame in frames:

@@ -14,8 +14,8 @@ from keelmark.proof.errors import KeelmarkError
 from keelmark.proof.record import Record
 from keelmark.store.clock import (
     CLOCK_FILE,
+    ClockTime,
     Position,
-    Reading,
     add_mark,
     ages_of,
     doubt_about,
@@ -35,7 +35,7 @@ _THIN_FROM_BYTES = 1 << 20
 _PRECISION = 1000  # Thinning makes nothing younger by more than this part of its age.
 
 
-class Ages:
+class StoreAges:
     """The ages of records. With `trusting`, they are as they would be once a person had vouched for the clock."""
 
     def __init__(self, store: Store, *, trusting: bool = False) -> None:
@@ -46,7 +46,7 @@ class Ages:
         return StoreLog(self._store)
 
     @cached_property
-    def _marks(self) -> list[tuple[Position, Reading]]:
+    def _marks(self) -> list[tuple[Position, ClockTime]]:
         end = _end_of(self._log)
         marks = [*read_marks(self._store.path / CLOCK_FILE), (end, read_clock(is_trusted=self._trusting))]
         first, reading = marks[0]
@@ -54,7 +54,7 @@ class Ages:
         for position, each in self._earlier_marks(first):
             if position <= first:  # None is older than one that was signed before it.
                 latest = max(latest, min(each.wall, reading.wall))
-                earlier.append((position, Reading(latest)))
+                earlier.append((position, ClockTime(latest)))
         return earlier + marks
 
     @cached_property
@@ -70,7 +70,7 @@ class Ages:
             ages.append(age)
         return positions, ages
 
-    def _earlier_marks(self, end: Position) -> list[tuple[Position, Reading]]:
+    def _earlier_marks(self, end: Position) -> list[tuple[Position, ClockTime]]:
         path = self._store.path / EARLIER_FILE
         marks = list(read_marks(path))
         if end > (1, 0) and not path.exists():
@@ -80,7 +80,7 @@ class Ages:
                 write_file(str(path), "".join(mark_line(*mark) for mark in marks).encode())
         return marks
 
-    def _times_of_heads(self, session: Session, end: Position) -> Iterator[tuple[Position, Reading]]:
+    def _times_of_heads(self, session: Session, end: Position) -> Iterator[tuple[Position, ClockTime]]:
         lines, done, latest = session.lines(), 0, ""
         with suppress(KeelmarkError, OSError, ValueError):  # The heads from there on count from the next mark.
             for position, size in self._heads(session):
@@ -88,7 +88,7 @@ class Ages:
                     return
                 latest = max([latest, *(Record(line, 0).time for line in islice(lines, max(0, size - done)))])
                 done = max(done, size)
-                yield position, Reading(datetime.fromisoformat(latest).timestamp())
+                yield position, ClockTime(datetime.fromisoformat(latest).timestamp())
 
     def _heads(self, session: Session) -> list[tuple[Position, int]]:
         """Oldest first, each with its size."""
@@ -136,7 +136,7 @@ def note_time(store: Store, *, is_trusted: bool = False) -> None:
             write_file(str(store.path / CLOCK_FILE), "".join(mark_line(*mark) for mark in marks).encode())
 
 
-def _thinned(marks: list[tuple[Position, Reading]]) -> Iterator[tuple[Position, Reading]]:
+def _thinned(marks: list[tuple[Position, ClockTime]]) -> Iterator[tuple[Position, ClockTime]]:
     """Leaves out a mark where the clock ran evenly from the one before it to the one after."""
     ages, kept = ages_of([reading for _, reading in marks]), 0
     yield marks[0]

@@ -15,12 +15,12 @@ from keelmark.events.event import Json
 from keelmark.proof.errors import KeelmarkError, TamperedError
 from keelmark.proof.line import encode_payload
 from keelmark.proof.record import Record
-from keelmark.store.erasure.ages import Ages
+from keelmark.store.erasure.ages import StoreAges
 from keelmark.store.erasure.intent import INTENT_FILE, Intent, erased_lines, read_intent, write_intent
 from keelmark.store.erasure.leftovers import StrayCopies, delete_derived, mask_error_logs
-from keelmark.store.erasure.outcome import Outcome, copies_first
-from keelmark.store.erasure.plan import Plan, Request, masker_for
-from keelmark.store.erasure.policy import BlockedError, Policy, login_name, policy_lock
+from keelmark.store.erasure.outcome import ErasureOutcome, copies_first
+from keelmark.store.erasure.plan import ErasureTarget, Plan, masker_for
+from keelmark.store.erasure.policy import BlockedError, RetentionPolicy, login_name, policy_lock
 from keelmark.store.heads import add_head
 from keelmark.store.layout import sync_folder
 from keelmark.store.secrets.copies import ON_REQUEST
@@ -41,13 +41,13 @@ class Eraser:
     """Previews erasures in a store, and carries them out. `describe` gives a preview its details."""
 
     def __init__(
-        self, store: Store, describe: Callable[[Session, Plan], Json] | None = None, ages: Ages | None = None
+        self, store: Store, describe: Callable[[Session, Plan], Json] | None = None, ages: StoreAges | None = None
     ) -> None:
         self._store, self._describe = store, describe
-        self._ages, self._strays = ages or Ages(store), Strays(store)
+        self._ages, self._strays = ages or StoreAges(store), Strays(store)
         self._plans: dict[str, tuple[object, Plan]] = {}
 
-    def _plan(self, session: Session, request: Request) -> Plan:
+    def _plan(self, session: Session, request: ErasureTarget) -> Plan:
         """A preview's plan serves the erasure, unless the ledger has changed since."""
         stamp, (earlier, plan) = (request, folder_stamp(session.folder)), self._plans.pop(session.id, (None, None))
         if plan is None or earlier != stamp:
@@ -56,20 +56,20 @@ class Eraser:
                 self._plans[session.id] = stamp, plan
         return plan
 
-    def _look(self, session: Session, request: Request) -> tuple[Plan, StrayCopies, Outcome]:
+    def _look(self, session: Session, request: ErasureTarget) -> tuple[Plan, StrayCopies, ErasureOutcome]:
         plan = self._plan(session, request)
         strays = StrayCopies(self._strays.of(session), plan)
         paths = tuple(str(path.relative_to(self._store.path)) for path in strays.paths)
-        return plan, strays, Outcome.of(session.id, plan)._replace(strays=paths)
+        return plan, strays, ErasureOutcome.of(session.id, plan)._replace(strays=paths)
 
-    def _check(self, session: Session, plan: Plan, policy: Policy) -> None:
+    def _check(self, session: Session, plan: Plan, policy: RetentionPolicy) -> None:
         if session.id == POLICY_LEDGER:
             raise BlockedError("the record of holds and retention cannot be erased")
         newest = max(plan.whole | plan.masked, default=0)
         policy.check(session.id, policy.holds_on(session.id), lambda: self._ages.of(session, newest))
 
-    def preview(self, session: Session, request: Request, policy: Policy) -> Outcome:
-        outcome = Outcome(session.id, request)
+    def preview(self, session: Session, request: ErasureTarget, policy: RetentionPolicy) -> ErasureOutcome:
+        outcome = ErasureOutcome(session.id, request)
         try:
             plan, _, outcome = self._look(session, request)
             if self._describe:
@@ -80,10 +80,10 @@ class Eraser:
             return outcome.refused(error)
         return outcome
 
-    def erase(self, session: Session, request: Request) -> Outcome:
+    def erase(self, session: Session, request: ErasureTarget) -> ErasureOutcome:
         """On return the content is in no file of the store. Raises BlockedError if the policy forbids that."""
         with policy_lock(self._store), session.work_lock():
-            policy = Policy.load(self._store)
+            policy = RetentionPolicy.load(self._store)
             _resume(session, policy)
             if request.until is not None:  # The maximum may have been raised, or lifted, since the expiry began.
                 due = self._ages.older_than(session, policy.maximum) if policy.maximum else 0
@@ -103,10 +103,10 @@ class Eraser:
             _complete(session, intent)
         return outcome
 
-    def carry_out(self, previewed: Iterable[Outcome]) -> list[Outcome]:
+    def carry_out(self, previewed: Iterable[ErasureOutcome]) -> list[ErasureOutcome]:
         """One session's failure does not stop the others."""
 
-        def carry_out_one(outcome: Outcome) -> Outcome:
+        def carry_out_one(outcome: ErasureOutcome) -> ErasureOutcome:
             try:
                 done = outcome if outcome.problem else self.erase(self._store.session(outcome.session), outcome.request)
             except (KeelmarkError, OSError) as error:
@@ -116,7 +116,7 @@ class Eraser:
         return copies_first(carry_out_one, previewed)
 
 
-def erase(session: Session, request: Request) -> Outcome:
+def erase(session: Session, request: ErasureTarget) -> ErasureOutcome:
     """Erase from this one session, with no preview."""
     return Eraser(session.store).erase(session, request)
 
@@ -139,12 +139,12 @@ def finish_erasures(store: Store) -> list[str]:
         if note.parent.name in store.folder_names():  # Or else it is in a stray copy of the folder.
             session = store.session_at(note.parent)
             with policy_lock(store), session.work_lock():
-                if _resume(session, Policy.load(store)):
+                if _resume(session, RetentionPolicy.load(store)):
                     finished.append(session.id)
     return finished
 
 
-def _resume(session: Session, policy: Policy) -> bool:
+def _resume(session: Session, policy: RetentionPolicy) -> bool:
     intent = read_intent(session)
     if intent is None or policy.is_held(session.id):  # A hold stops even an erasure that has begun.
         return False

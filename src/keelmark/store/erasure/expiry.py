@@ -8,48 +8,48 @@ from contextlib import suppress
 
 from keelmark.store.background import start_job
 from keelmark.store.clock import LONGEST_JUMP
-from keelmark.store.erasure.ages import Ages, note_time, sign_abandoned
+from keelmark.store.erasure.ages import StoreAges, note_time, sign_abandoned
 from keelmark.store.erasure.erase import Eraser, finish_erasures
-from keelmark.store.erasure.outcome import Outcome
-from keelmark.store.erasure.plan import Request
-from keelmark.store.erasure.policy import Policy
+from keelmark.store.erasure.outcome import ErasureOutcome
+from keelmark.store.erasure.plan import ErasureTarget
+from keelmark.store.erasure.policy import RetentionPolicy
 from keelmark.store.store import Store
 
 _STAMP = "expiry.stamp"  # Its time of modification is when the next look is due.
 _LONGEST_PAUSE = 3600  # Seconds.
 
 
-def due_to_expire(store: Store, policy: Policy, eraser: Eraser, ages: Ages) -> list[Outcome]:
+def due_to_expire(store: Store, policy: RetentionPolicy, eraser: Eraser, ages: StoreAges) -> list[ErasureOutcome]:
     outcomes = []
     for session in store.sessions():
         if policy.maximum and not policy.is_held(session.id) and (until := ages.older_than(session, policy.maximum)):
-            outcomes.append(eraser.preview(session, Request(until=until), policy))
+            outcomes.append(eraser.preview(session, ErasureTarget(until=until), policy))
     return [outcome for outcome in outcomes if not outcome.is_empty]
 
 
-def enforce(store: Store, *, in_background: bool = False) -> list[Outcome]:
+def enforce(store: Store, *, in_background: bool = False) -> list[ErasureOutcome]:
     """Finish erasures that were cut off, and expire what is due. In the background, it pauses between looks."""
     if in_background and _is_paused(store):
         return []
     finish_erasures(store)
     if not store.policy_ledger().folder.is_dir():
         return []
-    policy = Policy.load(store)
+    policy = RetentionPolicy.load(store)
     _pause(store, min(_LONGEST_PAUSE, policy.maximum / 10) if policy.maximum else _LONGEST_PAUSE)
     if policy.maximum:
         sign_abandoned(store)
     if policy.minimum or policy.maximum:
         with suppress(OSError):
             note_time(store)
-    ages = Ages(store)
+    ages = StoreAges(store)
     eraser = Eraser(store, ages=ages)
     return eraser.carry_out(due_to_expire(store, policy, eraser, ages))
 
 
 def uncounted_time(store: Store) -> float:
     """Seconds that hold an expiry back, and will not count unless a person vouches for the clock."""
-    maximum = store.policy_ledger().folder.is_dir() and Policy.load(store).maximum
-    doubt = Ages(store).doubt(maximum) if maximum else 0
+    maximum = store.policy_ledger().folder.is_dir() and RetentionPolicy.load(store).maximum
+    doubt = StoreAges(store).doubt(maximum) if maximum else 0
     return doubt if doubt > LONGEST_JUMP else 0
 
 

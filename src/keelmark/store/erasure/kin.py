@@ -13,8 +13,8 @@ from keelmark.events.timeline import read_events
 from keelmark.formats.registry import SOURCES
 from keelmark.proof.errors import KeelmarkError
 from keelmark.proof.record import Record
-from keelmark.store.erasure.outcome import Outcome
-from keelmark.store.erasure.plan import Plan, Request, read_originals
+from keelmark.store.erasure.outcome import ErasureOutcome
+from keelmark.store.erasure.plan import ErasureTarget, Plan, read_originals
 from keelmark.store.erasure.selection import Inheritance, content_of, row_ids
 from keelmark.store.store import Records
 
@@ -86,7 +86,7 @@ class Kin(Generic[Held]):
         related = sharing | self._descendants | {each.id for each in self.ancestors}
         self.relatives = [each for each in others if each.id in related]
 
-    def _requests(self, request: Request) -> Iterator[tuple[Held, Request]]:
+    def _requests(self, request: ErasureTarget) -> Iterator[tuple[Held, ErasureTarget]]:
         """What to ask of each relative. A whole session goes without what its ancestors hold in their own right."""
         if not self.relatives:
             return
@@ -107,7 +107,9 @@ class Kin(Generic[Held]):
                 inherited = Inheritance(session.id, frozenset(rows), texts, relative.id in self._descendants)
                 yield relative, request._replace(only=None, inherited=inherited)
 
-    def add_copies(self, own: Outcome, preview: Callable[[Held, Request], Outcome]) -> list[Outcome]:
+    def add_copies(
+        self, own: ErasureOutcome, preview: Callable[[Held, ErasureTarget], ErasureOutcome]
+    ) -> list[ErasureOutcome]:
         """The session's own preview, then those of the relatives that hold some of the same."""
         if own.problem or own.is_empty:
             return [own]

@@ -14,7 +14,7 @@ from pathlib import Path
 from keelmark.masking.masker import Masker
 from keelmark.proof.errors import KeelmarkError
 from keelmark.proof.record import Record
-from keelmark.store.erasure.plan import Plan, Request, masker_for
+from keelmark.store.erasure.plan import ErasureTarget, Plan, masker_for
 from keelmark.store.layout import ERRORS_FILE, SPOOL_PREFIX, sync_folder, write_file
 from keelmark.store.repair import QUARANTINE_FOLDER
 from keelmark.store.segments import segment_lines, write_segment
@@ -50,7 +50,7 @@ def delete_derived(session: Session) -> None:
         sync_folder(str(index))
 
 
-def mask_error_logs(store: Store, request: Request) -> None:
+def mask_error_logs(store: Store, request: ErasureTarget) -> None:
     masker = masker_for(request.values, whole=not request.substring)
     for path in store.path.glob(ERRORS_FILE.replace(".", "*.")) if request.values else ():
         write_file(str(path), masker.text(path.read_text("utf-8", "replace")).encode())

@@ -8,14 +8,14 @@ from typing import Any, NamedTuple
 
 from keelmark.events.event import Json
 from keelmark.proof.errors import TamperedError, explain
-from keelmark.store.erasure.plan import Plan, Request
+from keelmark.store.erasure.plan import ErasureTarget, Plan
 
 
-class Outcome(NamedTuple):
+class ErasureOutcome(NamedTuple):
     """How many records lose everything, and how many only some text. With a `problem`, that is what stays."""
 
     session: str
-    request: Request
+    request: ErasureTarget
     records: int = 0
     masked: int = 0
     problem: str = ""
@@ -23,14 +23,14 @@ class Outcome(NamedTuple):
     details: Mapping[str, Any] = MappingProxyType({})  # For a person to check, from a preview.
 
     @classmethod
-    def of(cls, name: str, plan: Plan) -> Outcome:
+    def of(cls, name: str, plan: Plan) -> ErasureOutcome:
         return cls(name, plan.request, len(plan.whole), len(plan.masked))
 
     @property
     def is_empty(self) -> bool:
         return not (self.records or self.masked or self.strays or self.problem)
 
-    def refused(self, error: Exception, repair: str = "keelmark repair") -> Outcome:
+    def refused(self, error: Exception, repair: str = "keelmark repair") -> ErasureOutcome:
         is_damage = isinstance(error, TamperedError)
         return self._replace(problem=f"it is damaged: {error}. See `{repair}`" if is_damage else explain(error))
 
@@ -40,7 +40,9 @@ class Outcome(NamedTuple):
         return fields | {"copied_from": source, "strays": list(self.strays), **self.details}
 
 
-def copies_first(carry_out: Callable[[Outcome], Outcome], previewed: Iterable[Outcome]) -> list[Outcome]:
+def copies_first(
+    carry_out: Callable[[ErasureOutcome], ErasureOutcome], previewed: Iterable[ErasureOutcome]
+) -> list[ErasureOutcome]:
     """Copies are found through their source, so it goes last, and a run that is cut off can be made again."""
     previewed = list(previewed)
     done = {each.session: carry_out(each) for each in sorted(previewed, key=lambda each: not each.request.inherited)}

@@ -17,8 +17,8 @@ from keelmark.proof.record import Record
 from keelmark.proof.seqs import Seqs
 from keelmark.store.erasure.passages import before_ellipsis, evenly_spaced
 from keelmark.store.erasure.selection import Inheritance, Selection, strings_of
-from keelmark.store.secrets.copies import Copies
-from keelmark.store.secrets.survey import Survey
+from keelmark.store.secrets.copies import MaskedCopies
+from keelmark.store.secrets.survey import SecretSurvey
 from keelmark.store.store import Records
 from keelmark.verify.stand_ins import StandIns
 
@@ -26,7 +26,7 @@ from keelmark.verify.stand_ins import StandIns
 KEPT_KINDS = (ERASURE_KIND, "copy", "import")
 
 
-class Request(NamedTuple):
+class ErasureTarget(NamedTuple):
     """What to erase from a session. With nothing set, that is all of it."""
 
     only: Seqs | None = None
@@ -59,12 +59,12 @@ def read_originals(session: Records) -> Iterator[Record]:
 
 
 class Plan:
-    def __init__(self, session: Records, request: Request) -> None:
+    def __init__(self, session: Records, request: ErasureTarget) -> None:
         self.session, self.request = session, request
         self.whole: set[int] = set()  # Originals that go with all their copies.
-        self.copies: Copies | None = None  # For originals that lose only some text.
-        self.survey: Survey | None = None  # Of that text.
-        self.wider: Survey | None = None  # Of the values, even where they are part of longer ones.
+        self.copies: MaskedCopies | None = None  # For originals that lose only some text.
+        self.survey: SecretSurvey | None = None  # Of that text.
+        self.wider: SecretSurvey | None = None  # Of the values, even where they are part of longer ones.
         self.quoting: list[int] = []  # Events that stay, though they have some of an erased event's text.
         self._readable: dict[int, int] = {}  # Each with its original, or itself.
         self._kept: set[int] = set()
@@ -101,7 +101,7 @@ class Plan:
                 self._readable[record.seq] = record.seq if record.copy_of is None else record.copy_of
             yield record
 
-    def _select(self, request: Request) -> Selection | None:
+    def _select(self, request: ErasureTarget) -> Selection | None:
         session, only, size = self.session, request.only, self.session.size()
         if not only and not request.inherited:
             return None
@@ -115,10 +115,10 @@ class Plan:
 
     def _mask(self, masker: Masker, within: set[int] | None) -> None:
         if masker.values:
-            self.survey = Survey(masker, self.session.lines).locate()
-            self.copies = Copies(self.session, self.survey, within)
+            self.survey = SecretSurvey(masker, self.session.lines).locate()
+            self.copies = MaskedCopies(self.session, self.survey, within)
 
-    def _mask_values(self, request: Request, within: set[int] | None) -> None:
+    def _mask_values(self, request: ErasureTarget, within: set[int] | None) -> None:
         values = {*request.values, *(evenly_spaced(value) for value in request.values if "\n" in value)}
         self._mask(masker_for(values, whole=False), within)
         if self.survey and self.survey.spans and not request.substring:

@@ -69,14 +69,14 @@ def hold_of(fields: Json, since: str) -> Json:
 
 
 @dataclass
-class Policy:
+class RetentionPolicy:
     minimum: int | None = None  # Seconds.
     maximum: int | None = None
     holds: list[Json] = field(default_factory=list)  # From `hold_of`, oldest first. Its session is None for all.
     command: str = "keelmark hold"
 
     @classmethod
-    def load(cls, store: Store) -> Policy:
+    def load(cls, store: Store) -> RetentionPolicy:
         policy, ledger = cls(), store.policy_ledger()
         try:
             heads = [signed.head for signed in StoreLog(store).heads_of(ledger.hash)]
@@ -169,20 +169,20 @@ def check_periods(minimum: int | None, maximum: int | None) -> None:
 def set_retention(store: Store, minimum: int | None, maximum: int | None) -> None:
     check_periods(minimum, maximum)
     with policy_lock(store):
-        Policy.load(store)  # Nothing is added to a ledger that is damaged.
+        RetentionPolicy.load(store)  # Nothing is added to a ledger that is damaged.
         _record(store, "retention", {"minimum": minimum, "maximum": maximum})
 
 
 def place_hold(store: Store, session_id: str | None, reason: str = "") -> str:
     """Place a hold, and return its id. Any other hold on the session stays."""
     with policy_lock(store):
-        Policy.load(store)
+        RetentionPolicy.load(store)
         _record(store, "hold", {"id": (hold_id := new_hold_id()), "session": session_id, "reason": reason})
     return hold_id
 
 
 def release_hold(store: Store, session_id: str | None, reason: str = "", hold_id: str = "") -> Json:
     with policy_lock(store):
-        hold = Policy.load(store).hold_to_release(session_id, hold_id, reason)
+        hold = RetentionPolicy.load(store).hold_to_release(session_id, hold_id, reason)
         _record(store, "release", {"id": hold["id"], "session": hold["session"], "reason": reason})
     return hold

@@ -11,7 +11,7 @@ from keelmark.events.bookkeeping import OWN_SOURCE
 from keelmark.proof.line import SALT_BYTES, build_stamp
 from keelmark.proof.record import Record
 from keelmark.store.append import Appender, Entry
-from keelmark.store.secrets.survey import Survey, stored_payload
+from keelmark.store.secrets.survey import SecretSurvey, stored_payload
 from keelmark.store.store import Records, now
 
 FOR_SECRETS, ON_REQUEST = "masked", "statement"  # The kinds of a copy.
@@ -28,10 +28,10 @@ def records_at(session: Records, seqs: set[int]) -> Iterator[Record]:
             yield record
 
 
-class Copies:
+class MaskedCopies:
     """The masked copies that a survey calls for. To append, the caller holds the session's masking lock."""
 
-    def __init__(self, session: Records, survey: Survey, within: set[int] | None = None) -> None:
+    def __init__(self, session: Records, survey: SecretSurvey, within: set[int] | None = None) -> None:
         self.chosen: dict[int, int] = {}  # By original: the copy to show in its place.
         self._session, self._survey = session, survey
         # By the record that readers now get, which is a copy where the original was erased: its original.

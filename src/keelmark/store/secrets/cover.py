@@ -14,18 +14,18 @@ from keelmark.masking.settings import RULES_VERSION, settings_stamp
 from keelmark.store.append import Appender
 from keelmark.store.checked_json import read_checked, write_checked
 from keelmark.store.erasure.intent import Intent, erased_lines, read_intent
-from keelmark.store.secrets.copies import FOR_SECRETS, ON_REQUEST, Copies
-from keelmark.store.secrets.memory import Memory, header_checksum, known_secrets
+from keelmark.store.secrets.copies import FOR_SECRETS, ON_REQUEST, MaskedCopies
+from keelmark.store.secrets.memory import KnownSecrets, header_checksum, known_secrets
 from keelmark.store.secrets.register import SECRETS_CACHE
-from keelmark.store.secrets.survey import UNSEARCHABLE, Survey
+from keelmark.store.secrets.survey import UNSEARCHABLE, SecretSurvey
 from keelmark.store.store import Session
 
-NO_COPY = -1  # In `Cover.chosen`: nothing can stand in for the record, so it is withheld whole.
+NO_COPY = -1  # In `CopyCoverage.chosen`: nothing can stand in for the record, so it is withheld whole.
 MIN_REMEMBERED_BYTES = 32 << 10  # Reading a shorter ledger again costs less than a file.
 _ROUNDS = 3  # The last one makes writers wait.
 
 
-class Cover(NamedTuple):
+class CopyCoverage(NamedTuple):
     """How a session is shown up to `size`. `chosen` maps each record to hide to the copy that stands in for it."""
 
     size: int
@@ -43,7 +43,7 @@ class _UnderLock(Appender):
         return nullcontext()
 
 
-def cover_turn(session: Session, known: Memory, signed: int) -> int:
+def cover_turn(session: Session, known: KnownSecrets, signed: int) -> int:
     """Make the copies for what follows the first `signed` records. Returns the size that may be signed.
 
     The caller holds the session's masking lock.
@@ -51,7 +51,7 @@ def cover_turn(session: Session, known: Memory, signed: int) -> int:
     return _Covering(session, known, since=signed).make_copies(signed, {}).size
 
 
-def cover_session(session: Session, values: Sequence[str] = (), *, secrets: bool = True) -> Cover:
+def cover_session(session: Session, values: Sequence[str] = (), *, secrets: bool = True) -> CopyCoverage:
     """Make whatever copies a bundle needs. The caller holds the session's masking lock."""
     if not secrets:
         return _Covering(session, None, values).make_copies(0, {})
@@ -66,7 +66,7 @@ def cover_session(session: Session, values: Sequence[str] = (), *, secrets: bool
 
 
 @contextmanager
-def cover_if_complete(session: Session, size: int, *, secrets: bool = True) -> Iterator[Cover | None]:
+def cover_if_complete(session: Session, size: int, *, secrets: bool = True) -> Iterator[CopyCoverage | None]:
     """Give the cover of a session that has `size` records and lacks no copy. The caller holds its masking lock.
 
     The cover is remembered only once the caller has succeeded, so that a refusal changes no file.
@@ -84,7 +84,7 @@ def cover_if_complete(session: Session, size: int, *, secrets: bool = True) -> I
         covering.remember(cover, start)
 
 
-def cover_as_it_is(session: Session, size: int, values: Sequence[str] = (), *, secrets: bool = True) -> Cover:
+def cover_as_it_is(session: Session, size: int, values: Sequence[str] = (), *, secrets: bool = True) -> CopyCoverage:
     """Choose among the copies that the first `size` records already have. This adds none, and needs no lock."""
     with known_secrets(session.store) if secrets else nullcontext() as known:
         return _Covering(session, known, values).without_new_copies(size, 0, {})
@@ -97,15 +97,17 @@ def _lines(session: Session, start: int, intent: Intent | None) -> Iterable[byte
 class _Covering:
     """Hides `values` and, given a `known`, the secrets in the records from `since` on."""
 
-    def __init__(self, session: Session, known: Memory | None, values: Sequence[str] = (), since: int = 0) -> None:
+    def __init__(
+        self, session: Session, known: KnownSecrets | None, values: Sequence[str] = (), since: int = 0
+    ) -> None:
         self.intent, self.bytes_read = read_intent(session), 0
         self._session, self._known, self._values, self._since = session, known, values, since
         self._on_request: set[int] = set()
         self._unsearchable: set[int] = set()  # Records that are hidden whole.
         self._mark = ""  # Of the secrets that the copies so far were made for.
-        self._survey = Survey(Masker(detects=False), list)  # The latest.
+        self._survey = SecretSurvey(Masker(detects=False), list)  # The latest.
 
-    def find_copies(self, start: int) -> Copies:
+    def find_copies(self, start: int) -> MaskedCopies:
         """Find the copies from `start` on, or for all records if the session has turned out to hold another secret."""
         session, known = self._session, self._known
         if known:
@@ -116,10 +118,10 @@ class _Covering:
         masker = known.masker_for(notes) if known else Masker(detects=False)
         masker.choose(self._values)
         masker.met |= self._survey.masker.met
-        self._survey = survey = Survey(masker, partial(_lines, session, start, self.intent), start)
+        self._survey = survey = SecretSurvey(masker, partial(_lines, session, start, self.intent), start)
         if known:
             survey.limit(notes.size, notes.holders, are_all=not self._values)
-        copies = Copies(session, survey.locate())
+        copies = MaskedCopies(session, survey.locate())
         self.bytes_read += survey.bytes_read
         for seq, original in copies.wanted.items():
             kinds = {span.kind for span in survey.spans[seq]}
@@ -129,7 +131,7 @@ class _Covering:
                 self._unsearchable.add(original)
         return copies
 
-    def make_copies(self, start: int, chosen: dict[int, int]) -> Cover:
+    def make_copies(self, start: int, chosen: dict[int, int]) -> CopyCoverage:
         """Records that arrive among the copies need copies too, so this may take several rounds."""
         session, kind = self._session, ON_REQUEST if self._values else FOR_SECRETS
         for rounds_left in reversed(range(_ROUNDS)):
@@ -146,18 +148,18 @@ class _Covering:
                 break
         return self.cover(size, chosen)
 
-    def without_new_copies(self, size: int, start: int, chosen: dict[int, int]) -> Cover:
+    def without_new_copies(self, size: int, start: int, chosen: dict[int, int]) -> CopyCoverage:
         """Cover the first `size` records with the copies among them. `chosen` are those for the first `start`."""
         copies = self.find_copies(start)
         chosen = chosen | {original: copies.chosen.get(original, size) for original in copies.wanted.values()}
         found = {original: copy if copy < size else NO_COPY for original, copy in chosen.items() if original < size}
         return self.cover(size, found)
 
-    def cover(self, size: int, chosen: dict[int, int]) -> Cover:
+    def cover(self, size: int, chosen: dict[int, int]) -> CopyCoverage:
         masker = self._survey.masker
         masking = RULES_VERSION if masker.detects and not masker.settings.allowed else ""
         counts = masker.counts() | ({UNSEARCHABLE: len(self._unsearchable)} if self._unsearchable else {})
-        return Cover(size, chosen, self._on_request, counts, self.intent, masking)
+        return CopyCoverage(size, chosen, self._on_request, counts, self.intent, masking)
 
     def recall(self) -> tuple[int, dict[int, int]]:
         """How many records were covered last time, and by which copies. Each push would else read them all."""
@@ -168,7 +170,7 @@ class _Covering:
                 return fields["size"], dict(fields["chosen"])
         return 0, {}
 
-    def remember(self, cover: Cover, recalled: int) -> None:
+    def remember(self, cover: CopyCoverage, recalled: int) -> None:
         """Keep the cover for `recall`, unless that knows it already, or working it out again would cost less."""
         if not cover.chosen or (cover.size == recalled if recalled else self.bytes_read < MIN_REMEMBERED_BYTES):
             return

@@ -6,9 +6,9 @@ from collections.abc import Iterable
 
 from keelmark.proof.errors import KeelmarkError
 from keelmark.store.secrets.copies import records_at
-from keelmark.store.secrets.memory import Memory
+from keelmark.store.secrets.memory import KnownSecrets
 from keelmark.store.secrets.register import KEPT_SECRETS, SessionNotes, Values, cache_lock, read_kept, write_kept
-from keelmark.store.secrets.survey import Survey, stored_payload
+from keelmark.store.secrets.survey import SecretSurvey, stored_payload
 from keelmark.store.store import WORK_PATIENCE, Session
 
 _MIN_PIECE_BYTES = 9  # A shorter stretch is part of a value that was recorded in chunks.
@@ -16,7 +16,7 @@ _MIN_PIECE_BYTES = 9  # A shorter stretch is part of a value that was recorded i
 
 def keep_secrets(session: Session) -> None:
     """Before an erasure, which may take the only record in which a rule can tell that a value is secret."""
-    store, known = session.store, Memory(session.store)
+    store, known = session.store, KnownSecrets(session.store)
     known.learn([session.folder.name])
     cache = known.cache
     if given := cache.notes.get(session.folder.name, SessionNotes()).given.keys() & cache.values:
@@ -31,7 +31,7 @@ def prune_kept_secrets(session: Session) -> None:
         if beside := read_kept(session.folder):
             write_kept(store.path, read_kept(store.path) | beside)
         (session.folder / KEPT_SECRETS).unlink(missing_ok=True)
-        known = Memory(store)
+        known = KnownSecrets(store)
         cache = known.cache
         cache.note(session.folder.name, None)
         known.look()
@@ -42,7 +42,7 @@ def prune_kept_secrets(session: Session) -> None:
         cache.erase(orphans - kept.keys())
 
 
-def _remains(known: Memory, orphans: set[bytes]) -> Values:
+def _remains(known: KnownSecrets, orphans: set[bytes]) -> Values:
     """Those of the values that some record holds. Where only pieces of one are left, those pieces."""
     known.search(known.cache.notes)
     kinds, remains = known.cache.values, Values()
@@ -60,11 +60,11 @@ def _are_pieces(stretches: Iterable[bytes], value: bytes) -> bool:
     return all(len(each) >= _MIN_PIECE_BYTES and each in value for each in stretches)
 
 
-def _stretches(known: Memory, session: Session, values: Values) -> set[bytes]:
+def _stretches(known: KnownSecrets, session: Session, values: Values) -> set[bytes]:
     """The stored bytes in which these values are met. An empty one stands for any that cannot be told."""
     masker, notes = known.masker_of(values, detects=False), known.cache.notes[session.folder.name]
     try:
-        survey = Survey(masker, session.lines).limit(notes.size, notes.holders, are_all=True).locate()
+        survey = SecretSurvey(masker, session.lines).limit(notes.size, notes.holders, are_all=True).locate()
         found = {b""} if survey.is_cut_short else set()
         for record in records_at(session, set(survey.spans)):
             payload = stored_payload(record)

@@ -19,7 +19,7 @@ from keelmark.proof.line import header_of, seq_of
 from keelmark.store.layout import LIVE_FILE, SEGMENT_SUFFIX
 from keelmark.store.pool import parallel_map
 from keelmark.store.secrets.register import SecretsCache, SessionNotes, Values, read_kept
-from keelmark.store.secrets.survey import Survey
+from keelmark.store.secrets.survey import SecretSurvey
 from keelmark.store.segments import last_line
 from keelmark.store.store import POLICY_LEDGER, Session, Store
 
@@ -31,10 +31,10 @@ _PACKING = 8  # A segment holds about so many times its size.
 
 Answer = TypeVar("Answer")
 
-_in_use: ContextVar[Memory | None] = ContextVar("known_secrets", default=None)
+_in_use: ContextVar[KnownSecrets | None] = ContextVar("known_secrets", default=None)
 
 
-class Memory:
+class KnownSecrets:
     """The secrets of a whole store, found in two steps, neither of which is done twice.
 
     The rules *learn* values from each record. Then a session is *searched* for the store's values, when someone needs
@@ -171,9 +171,9 @@ class Memory:
         if notes.size and notes.last != header_checksum(session, notes.size - 1):
             notes = SessionNotes()
         masker = self.masker_of(notes.given if notes.size else self._kept_in(session))
-        survey = Survey(masker, partial(session.lines, notes.size), notes.size).learn()
+        survey = SecretSurvey(masker, partial(session.lines, notes.size), notes.size).learn()
         if notes.size and survey.starts_midway:
-            survey = Survey(masker, session.lines).learn()
+            survey = SecretSurvey(masker, session.lines).learn()
         if survey.size < session.size():  # It is damaged, and may be restored with no change to its live file.
             stamp = ""
         if notes.searched == notes.size and survey.has_only_copies:  # Copies hold nothing new.
@@ -227,8 +227,8 @@ class Memory:
         searcher = self._searchers[wanted]
         searcher.met.clear()
 
-        def search_from(start: int) -> Survey:
-            survey = Survey(searcher, partial(session.lines, start), start).limit(notes.size)
+        def search_from(start: int) -> SecretSurvey:
+            survey = SecretSurvey(searcher, partial(session.lines, start), start).limit(notes.size)
             return survey.locate(lambda line: seq_of(line) in notes.disguised)
 
         start = min(since, notes.searched) if notes.sought < wanted.stop else notes.searched
@@ -251,22 +251,22 @@ def header_checksum(session: Session, seq: int) -> int:
 
 
 @contextmanager
-def known_secrets(store: Store) -> Iterator[Memory]:
+def known_secrets(store: Store) -> Iterator[KnownSecrets]:
     """Work on many sessions goes inside one of these, so that the whole store is looked at only once."""
     known = _in_use.get()
     if known and known.store.path == store.path:
         yield known
         return
-    with (known := Memory(store)).in_use():
+    with (known := KnownSecrets(store)).in_use():
         yield known
     known.cache.save()
 
 
-def survey_session(session: Session) -> Survey:
+def survey_session(session: Session) -> SecretSurvey:
     """Every secret in a session, whichever session gave it away."""
     with known_secrets(session.store) as known:
         notes = known.notes_on(session)
-    return Survey(known.masker_for(notes), session.lines).limit(notes.size, notes.holders, are_all=True)
+    return SecretSurvey(known.masker_for(notes), session.lines).limit(notes.size, notes.holders, are_all=True)
 
 
 def masking_stamp(session: Session) -> str:

@@ -50,7 +50,7 @@ class Seam(NamedTuple):
     tail: bytes
 
 
-class Survey:
+class SecretSurvey:
     """`lines` gives the records from `start` on, each time it is called. Lines that are damaged are passed over.
 
     To be told where secrets are, first `learn` them, or `limit` it to what an earlier survey found.
@@ -71,13 +71,13 @@ class Survey:
         self._withheld_headers: dict[int, Record] = {}
         self._has_size = self._knows_all_holders = False
 
-    def limit(self, size: int, holders: Iterable[int] = (), *, are_all: bool = False) -> Survey:
+    def limit(self, size: int, holders: Iterable[int] = (), *, are_all: bool = False) -> SecretSurvey:
         """Keep to the first `size` records, of which `holders` hold something."""
         self.size, self._has_size = max(size, self._start), True
         self.holders, self._knows_all_holders = {seq for seq in holders if seq >= self._start}, are_all
         return self
 
-    def learn(self) -> Survey:
+    def learn(self) -> SecretSurvey:
         could_hold = self.masker.worth_learning()
         for record, payload, seams in self._read(lambda line: _may_be_unsearchable(line) or could_hold(line)):
             texts = [payload, *(seam.tail + payload[:_SEAM_BYTES] for seam in seams)]
@@ -104,7 +104,7 @@ class Survey:
         """
         masker = Masker()  # Its own, for others may be masking with this survey's.
         masker.recall(self.masker.values | held)
-        more = Survey(masker, lambda: lines, self.size).learn()
+        more = SecretSurvey(masker, lambda: lines, self.size).learn()
         if more.withheld or more.starts_midway or masker.values.keys() != self.masker.values.keys():
             return False
         if more.has_masking and not self.has_masking:
@@ -113,7 +113,7 @@ class Survey:
         self.size = more.size
         return True
 
-    def locate(self, may_be_disguised: Callable[[bytes], bool] = is_disguised) -> Survey:
+    def locate(self, may_be_disguised: Callable[[bytes], bool] = is_disguised) -> SecretSurvey:
         """Find the `spans` now, and not when they are first asked for."""
         if self._spans is None:
             self._spans = self._find_spans(may_be_disguised)

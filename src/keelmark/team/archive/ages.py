@@ -10,7 +10,7 @@ from typing import Any
 from sqlalchemy import func, or_, select
 
 from keelmark.proof.line import format_time
-from keelmark.store.clock import Reading, ages_of, doubt_about, read_clock
+from keelmark.store.clock import ClockTime, ages_of, doubt_about, read_clock
 from keelmark.store.erasure.policy import time_ago
 from keelmark.store.store import now
 from keelmark.team.archive.archive import Archive
@@ -20,8 +20,8 @@ READING_SERVES = 3600  # Seconds for which uploads are timed from one reading, w
 _SLACK = 600  # From the reading to the receipt, which an upload gets once it has been checked.
 
 
-def _as_reading(row: ClockReading) -> Reading:
-    return Reading(row.wall, row.boot, row.uptime, row.is_trusted)
+def _as_reading(row: ClockReading) -> ClockTime:
+    return ClockTime(row.wall, row.boot, row.uptime, row.is_trusted)
 
 
 def note_time(archive: Archive, *, is_trusted: bool = False) -> None:
@@ -48,14 +48,14 @@ class UploadAges:
         self._archive, self._trusting = archive, trusting
 
     @cached_property
-    def _readings(self) -> list[Reading]:
+    def _readings(self) -> list[ClockTime]:
         """The first stands for the uploads from before there were any: after an upgrade, or a rebuild."""
         with self._archive.database.open() as db:
             readings = [_as_reading(row) for row in db.scalars(select(ClockReading).order_by(ClockReading.id))]
             readings.append(read_clock(is_trusted=self._trusting))
             earlier = StoredPart.received < format_time(int(readings[0].wall * 1e9))
             newest = db.scalar(select(func.max(StoredPart.received)).where(earlier))
-        return [Reading(_seconds(newest) if newest else readings[0].wall), *readings]
+        return [ClockTime(_seconds(newest) if newest else readings[0].wall), *readings]
 
     @cached_property
     def _ages(self) -> list[float]:

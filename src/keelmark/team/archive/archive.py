@@ -15,7 +15,7 @@ from keelmark.proof.errors import KeelmarkError
 from keelmark.store.layout import make_folders
 from keelmark.team.archive.alerts import Concern
 from keelmark.team.archive.bucket import Bucket
-from keelmark.team.archive.database import Database
+from keelmark.team.archive.database import ArchiveDatabase
 from keelmark.team.archive.decisions import ITSELF, apply_decision
 from keelmark.team.archive.ledger import OwnLedger
 from keelmark.team.archive.objects import Files, Objects
@@ -34,7 +34,7 @@ class Archive:
         self.objects = _open_objects(settings)
         if settings.bucket or os.access(settings.data, os.W_OK):  # A read-only backup can still be looked at.
             self.objects.check()
-        self.database = Database(settings.data, settings.database)
+        self.database = ArchiveDatabase(settings.data, settings.database)
         self.database.migrate()
         self.is_new = not self.setting("key")
         self.key = self._open_key(settings.key_path, rebuilding)

@@ -17,14 +17,14 @@ from keelmark.outbound import check_proxies, without_credentials
 from keelmark.proof.errors import KeelmarkError
 from keelmark.proof.spelling import to_base64
 from keelmark.store.erasure.policy import parse_period
-from keelmark.team.archive.objects import MissingObjectError, Protection, UnavailableError, Version
+from keelmark.team.archive.objects import MissingObjectError, Protection, StorageError, Version
 from keelmark.team.archive.settings import Settings
 
 _GONE = ("NoSuchKey", "NoSuchVersion", "404", "InvalidRange")
 _NO_LOCK = ("NoSuchObjectLockConfiguration", "ObjectLockConfigurationNotFoundError")
 
 
-class _RefusedError(UnavailableError):
+class _RefusedError(StorageError):
     def __init__(self, code: str, message: str) -> None:
         super().__init__(f"the archive's bucket refused: {code}: {message}")
         self.code = code
@@ -38,7 +38,7 @@ def _asking() -> Iterator[None]:
         said = error.response.get("Error", {})
         raise _RefusedError(said.get("Code", ""), said.get("Message", "")) from None
     except BotoCoreError as error:
-        raise UnavailableError(f"the archive's bucket cannot be reached: {without_credentials(str(error))}") from None
+        raise StorageError(f"the archive's bucket cannot be reached: {without_credentials(str(error))}") from None
 
 
 class Bucket:

@@ -19,14 +19,14 @@ from keelmark.catalogue.fulltext import purge_deleted_words
 from keelmark.catalogue.tables import Values
 from keelmark.proof.errors import KeelmarkError
 from keelmark.store.lock import FileLock
-from keelmark.team.archive.objects import UnavailableError
+from keelmark.team.archive.objects import StorageError
 
 SQLITE_FILE = "catalogue.sqlite"
 REVISION = "0002"  # The newest in migrations/versions.
 LOCK_PATIENCE = 600  # Seconds.
 _EXCLUSIVE_LOCK = 0x6B6D7465  # Any number that no other user of the PostgreSQL database locks.
 
-__all__ = ["Database", "NotFoundError", "SharedIndex", "Transaction"]
+__all__ = ["ArchiveDatabase", "NotFoundError", "SharedIndex", "Transaction"]
 
 
 class NotFoundError(KeelmarkError):
@@ -48,7 +48,7 @@ class SharedIndex:
         self._connection.execute(text(statement), rows)
 
 
-class Database:
+class ArchiveDatabase:
     def __init__(self, data: Path, url: str = "") -> None:
         self.is_postgres = bool(url)
         self.engine = _postgres_engine(url) if url else _sqlite_engine(data / SQLITE_FILE)
@@ -65,7 +65,7 @@ class Database:
             raise
         except (DBAPIError, PoolTimeoutError) as error:
             cause = " ".join(str(getattr(error, "orig", error)).split())[:300]
-            raise UnavailableError(f"the archive's database failed: {cause}") from None
+            raise StorageError(f"the archive's database failed: {cause}") from None
 
     @contextmanager
     def change(self) -> Iterator[Transaction]:

@@ -34,7 +34,7 @@ from keelmark.team.archive.database import SharedIndex, Transaction
 from keelmark.team.archive.held_logs import extend_log, prover_of, rewritten, tree_of
 from keelmark.team.archive.masking import needed_copies
 from keelmark.team.archive.receipt import Kept, Receipt
-from keelmark.team.archive.tables import Cosignature, Log, LogEntry, Machine, Recorded, StoredObject, StoredPart
+from keelmark.team.archive.tables import GivenCosignature, Log, LogEntry, Machine, Recorded, StoredObject, StoredPart
 from keelmark.team.upload import (
     FORGED,
     MALFORMED,
@@ -283,7 +283,7 @@ class Entering:
             self._log.cosigned = receipt.cosigned
             signature = list(Note.parse(receipt.cosigned.encode()).signatures.values())[-1]
             fields = {"size": self._log.size, "seconds": cosigned_at(signature), "note": receipt.cosigned}
-            db.add(Cosignature(origin=self._log.origin, **fields))
+            db.add(GivenCosignature(origin=self._log.origin, **fields))
         place = {"machine": machine.id, "number": receipt.number}
         db.add(StoredObject(**place, version=version, sha256=digest_of(kept.data), size=len(kept.data)))
         db.flush()

@@ -21,9 +21,9 @@ from keelmark.proof.errors import KeelmarkError, TamperedError
 from keelmark.proof.head import session_hash
 from keelmark.proof.seqs import Seqs
 from keelmark.store.erasure.kin import Kin
-from keelmark.store.erasure.outcome import Outcome, copies_first
-from keelmark.store.erasure.plan import Plan, Request
-from keelmark.store.erasure.policy import BlockedError, Policy
+from keelmark.store.erasure.outcome import ErasureOutcome, copies_first
+from keelmark.store.erasure.plan import ErasureTarget, Plan
+from keelmark.store.erasure.policy import BlockedError, RetentionPolicy
 from keelmark.store.store import POLICY_LEDGER
 from keelmark.team.archive.ages import UploadAges, note_time
 from keelmark.team.archive.archive import Archive
@@ -59,7 +59,7 @@ def all_sessions(archive: Archive, *tests: ColumnElement[bool]) -> Sequence[str]
         return db.scalars(query.where(~Machine.is_ledger, Recorded.id != "", *tests)).all()
 
 
-def preview(archive: Archive, by: str, key: str | None, request: Request) -> list[Outcome]:
+def preview(archive: Archive, by: str, key: str | None, request: ErasureTarget) -> list[ErasureOutcome]:
     """Of one session and the copies that its relatives hold or, with None, of every session."""
     eraser = _Eraser(archive, by, UploadAges(archive))
     if key is None:
@@ -80,13 +80,15 @@ def _find_beside(session: ArchivedSession, session_id: str | None) -> list[Archi
     return [ArchivedSession(session.archive, key, unsigned_too=True) for key in keys]
 
 
-def _note_shown(archive: Archive, by: str, outcomes: list[Outcome]) -> None:
+def _note_shown(archive: Archive, by: str, outcomes: list[ErasureOutcome]) -> None:
     """A preview quotes sessions, as a search does."""
     if shown := sorted(each.session for each in outcomes if any(each.details.values())):
         archive.record(by, "search", sessions=shown)
 
 
-def carry_out(archive: Archive, by: str, previewed: Iterable[Outcome], ages: UploadAges | None = None) -> list[Outcome]:
+def carry_out(
+    archive: Archive, by: str, previewed: Iterable[ErasureOutcome], ages: UploadAges | None = None
+) -> list[ErasureOutcome]:
     """One session's failure does not stop the others."""
     outcomes = copies_first(_Eraser(archive, by, ages or UploadAges(archive)).carry_out, previewed)
     if not all(each.is_empty for each in outcomes):
@@ -94,19 +96,21 @@ def carry_out(archive: Archive, by: str, previewed: Iterable[Outcome], ages: Upl
     return outcomes
 
 
-def erase(archive: Archive, by: str, keys: Sequence[str], request: Request) -> list[Outcome]:
+def erase(archive: Archive, by: str, keys: Sequence[str], request: ErasureTarget) -> list[ErasureOutcome]:
     """From these sessions alone, with no preview. Those that it leaves as they are, are left out."""
-    return [each for each in carry_out(archive, by, (Outcome(key, request) for key in keys)) if not each.is_empty]
+    return [
+        each for each in carry_out(archive, by, (ErasureOutcome(key, request) for key in keys)) if not each.is_empty
+    ]
 
 
-def expire(archive: Archive) -> list[Outcome]:
+def expire(archive: Archive) -> list[ErasureOutcome]:
     """Finish erasures that were cut off, and expire what is due."""
     note_time(archive)
     ages = UploadAges(archive)
     with archive.database.open() as db:
         ends = dict.fromkeys(db.scalars(select(Recorded.key).where(Recorded.erasing.is_not(None))), 0)
     ends |= ages.older_than(load_policy(archive).maximum)
-    asked = (Outcome(key, Request(until=end)) for key, end in ends.items())
+    asked = (ErasureOutcome(key, ErasureTarget(until=end)) for key, end in ends.items())
     return [each for each in carry_out(archive, ITSELF, asked, ages) if not each.is_empty]
 
 
@@ -116,25 +120,27 @@ class ArchiveRetention:
     def __init__(self, archive: Archive, by: str) -> None:
         self._archive, self._by = archive, by
 
-    def policy(self) -> Policy:
+    def policy(self) -> RetentionPolicy:
         return load_policy(self._archive)
 
-    def preview(self, policy: Policy, *, trusting: bool) -> list[Outcome]:
+    def preview(self, policy: RetentionPolicy, *, trusting: bool) -> list[ErasureOutcome]:
         """What Object Lock keeps for now is listed too, since it expires unasked once the lock ends."""
         ages = UploadAges(self._archive, trusting=trusting)
         eraser = _Eraser(self._archive, self._by, ages)
-        outcomes = [eraser.preview(key, Request(until=end)) for key, end in ages.older_than(policy.maximum).items()]
+        outcomes = [
+            eraser.preview(key, ErasureTarget(until=end)) for key, end in ages.older_than(policy.maximum).items()
+        ]
         _note_shown(self._archive, self._by, outcomes)
         return [each._replace(problem="") for each in outcomes if each.records]
 
-    def change(self, policy: Policy) -> None:
+    def change(self, policy: RetentionPolicy) -> None:
         set_retention(self._archive, self._by, policy.minimum, policy.maximum)
 
     def trust_clock(self) -> None:
         self._archive.record(self._by, "clock")
         note_time(self._archive, is_trusted=True)
 
-    def expire(self) -> list[Outcome]:
+    def expire(self) -> list[ErasureOutcome]:
         return expire(self._archive)
 
     def doubt(self, maximum: int) -> float:
@@ -145,22 +151,22 @@ class _Eraser:
     def __init__(self, archive: Archive, by: str, ages: UploadAges) -> None:
         self._archive, self._by, self._ages = archive, by, ages
 
-    def _open(self, key: str, request: Request) -> tuple[ArchivedSession, list[Json], bool]:
+    def _open(self, key: str, request: ErasureTarget) -> tuple[ArchivedSession, list[Json], bool]:
         """Also its holds, and whether it is to be passed over in silence."""
         session = ArchivedSession(self._archive, key, unsigned_too=True)
         with self._archive.database.open() as db:
             holds = holds_on(db, session.row.machine, [session.row.hash])
         return session, holds, request.until is not None and bool(holds)
 
-    def _plan(self, session: ArchivedSession, request: Request) -> tuple[Restated, Plan, Outcome]:
+    def _plan(self, session: ArchivedSession, request: ErasureTarget) -> tuple[Restated, Plan, ErasureOutcome]:
         if request.until and session.id == POLICY_LEDGER:
             request = request._replace(until=0)
         plan = Plan(restated := Restated(session), request)
-        outcome = Outcome.of(session.key, plan)
+        outcome = ErasureOutcome.of(session.key, plan)
         return restated, plan, outcome if plan else outcome._replace(records=len(list(_unfinished(session))))
 
-    def preview(self, key: str, request: Request) -> Outcome:
-        outcome = Outcome(key, request)
+    def preview(self, key: str, request: ErasureTarget) -> ErasureOutcome:
+        outcome = ErasureOutcome(key, request)
         session, holds, is_passed_over = self._open(key, request)
         if is_passed_over:
             return outcome
@@ -174,7 +180,7 @@ class _Eraser:
             return outcome.refused(error, _REPAIR)
         return outcome
 
-    def carry_out(self, outcome: Outcome) -> Outcome:
+    def carry_out(self, outcome: ErasureOutcome) -> ErasureOutcome:
         if outcome.problem:
             return outcome
         try:
@@ -184,15 +190,15 @@ class _Eraser:
             return outcome.refused(error, _REPAIR)
         for key in others:  # If one cannot go yet it stays hidden, and expiry tries again.
             with suppress(KeelmarkError), self._archive.database.exclusive():
-                self._erase(key, Request(until=0))
+                self._erase(key, ErasureTarget(until=0))
         return done._replace(details=outcome.details)
 
-    def _erase(self, key: str, request: Request) -> tuple[Outcome, list[str]]:
+    def _erase(self, key: str, request: ErasureTarget) -> tuple[ErasureOutcome, list[str]]:
         """Also returns the keys of the session's versions that have the same records."""
         archive = self._archive
         session, holds, is_passed_over = self._open(key, request)
         if is_passed_over:
-            return Outcome(key, request), []
+            return ErasureOutcome(key, request), []
         if request.until:  # The maximum may have been changed while other sessions were expiring.
             due = self._ages.older_than(load_policy(archive).maximum, key)
             request = request._replace(until=min(request.until, due.get(key, 0)))

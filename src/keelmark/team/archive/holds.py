@@ -10,7 +10,7 @@ from sqlalchemy import select
 
 from keelmark.catalogue.tables import in_batches
 from keelmark.events.event import Json
-from keelmark.store.erasure.policy import Policy, check_periods, hold_of, new_hold_id
+from keelmark.store.erasure.policy import RetentionPolicy, check_periods, hold_of, new_hold_id
 from keelmark.team.archive.archive import Archive
 from keelmark.team.archive.database import Transaction
 from keelmark.team.archive.objects import object_name
@@ -22,12 +22,12 @@ HOLDS_AT_ONCE = 8  # Each is a request to the bucket.
 Place = tuple[str, int]  # Of an object: its machine, and its number.
 
 
-def load_policy(archive: Archive) -> Policy:
+def load_policy(archive: Archive) -> RetentionPolicy:
     """Holds are by the session's key."""
     minimum, maximum = (int(archive.setting(name) or 0) or None for name in ("minimum", "maximum"))
     with archive.database.open() as db:
         holds = [_as_listed(hold) for hold in db.scalars(select(Hold).order_by(Hold.since))]
-    return Policy(minimum, maximum, holds, "keelmark team hold")
+    return RetentionPolicy(minimum, maximum, holds, "keelmark team hold")
 
 
 def _as_listed(hold: Hold) -> Json:

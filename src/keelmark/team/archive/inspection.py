@@ -13,7 +13,7 @@ from keelmark.team.archive.archive import Archive
 from keelmark.team.archive.decisions import NOT_REPLAYED, apply_decision
 from keelmark.team.archive.intake import enter_object, store_ledger
 from keelmark.team.archive.ledger_reading import read_ledger
-from keelmark.team.archive.objects import MissingObjectError, UnavailableError, Version, object_name, parse_object_name
+from keelmark.team.archive.objects import MissingObjectError, StorageError, Version, object_name, parse_object_name
 from keelmark.team.archive.tables import Machine, Setting, StoredObject
 from keelmark.team.upload import digest_of
 
@@ -82,7 +82,7 @@ def _held(archive: Archive, machine: str) -> dict[str, StoredObject | None]:
 def _enter(archive: Archive, found: Inspection, machine: str, number: int, versions: list[Version]) -> bool:
     try:
         return enter_object(archive, machine, number, [each.id for each in versions[::-1] if not each.is_delete_marker])
-    except UnavailableError:
+    except StorageError:
         raise
     except KeelmarkError as error:
         found.note(object_name(machine, number), f"does not verify: {error}")

@@ -27,7 +27,7 @@ from keelmark.team.archive.database import Transaction
 from keelmark.team.archive.entering import Entering
 from keelmark.team.archive.held_logs import held_log
 from keelmark.team.archive.holds import holds_on
-from keelmark.team.archive.objects import UnavailableError, object_name
+from keelmark.team.archive.objects import StorageError, object_name
 from keelmark.team.archive.owners import keep_earlier_owners, lineage
 from keelmark.team.archive.receipt import Kept, Receipt, genuine_versions
 from keelmark.team.archive.sweeping import sweep
@@ -42,7 +42,7 @@ from keelmark.team.upload import (
     REWRITTEN,
     STALE,
     HeldLog,
-    Status,
+    PushStatus,
     Upload,
     UploadError,
     checkpoint_size,
@@ -61,14 +61,14 @@ class Sender(NamedTuple):
     owner: str = ""
 
 
-class Intake:
+class PushIntake:
     """One sender's way in. It is also a `Channel`, for the archive's own ledger to push through."""
 
     def __init__(self, archive: Archive, sender: Sender) -> None:
         self._archive, self._sender = archive, sender
         self.records = 0  # That it has taken.
 
-    def status(self, origins: Sequence[str]) -> Status:
+    def status(self, origins: Sequence[str]) -> PushStatus:
         """`origins` are newest first."""
         with self._archive.database.open() as db:
             logs = {each.origin: each for each in db.scalars(select(Log).where(Log.origin.in_(origins)))}
@@ -80,7 +80,7 @@ class Intake:
         status = self._status_of(machine.id if machine else "")
         return status._replace(logs=others | status.logs)
 
-    def _status_of(self, machine: str) -> Status:
+    def _status_of(self, machine: str) -> PushStatus:
         owed = select(Recorded.hash, Recorded.stored, Recorded.signed).where(Recorded.wanted_from == machine)
         with self._archive.database.open() as db:
             logs = {each.origin: _held(each) for each in db.scalars(select(Log).where(Log.machine == machine))}
@@ -88,7 +88,7 @@ class Intake:
                 {hashed: sizes for hashed, *sizes in db.execute(owed.where(test).limit(MAX_PARTS))}
                 for test in (Recorded.damage == "", Recorded.damage != "")
             )
-        return Status(str(self._archive.key.key), logs, wanted, damaged)
+        return PushStatus(str(self._archive.key.key), logs, wanted, damaged)
 
     def _check_token(self, machine: Machine | None) -> None:
         if machine and machine.token != self._sender.token:
@@ -100,15 +100,15 @@ class Intake:
                 f"`keelmark team bind {machine.id} --token {self._sender.token}`",
             )
 
-    def receive(self, body: bytes) -> Status:
+    def receive(self, body: bytes) -> PushStatus:
         try:
             upload = Upload.parse(split_sections(body))
         except (TamperedError, UnreadableError, RecursionError) as error:
             raise UploadError(MALFORMED, f"the upload is malformed: {error}") from None
         return self.send(upload)
 
-    def send(self, upload: Upload) -> Status:
-        """On return the upload is in storage and in the catalogue. Raises UploadError or UnavailableError."""
+    def send(self, upload: Upload) -> PushStatus:
+        """On return the upload is in storage and in the catalogue. Raises UploadError or StorageError."""
         try:
             self._authenticate(upload)
             note_time(self._archive)
@@ -128,13 +128,13 @@ class Intake:
         with self._archive.database.open() as db:
             return db.get(Log, upload.statement.key.name) is not None
 
-    def _keep_waiting(self, upload: Upload) -> Status:
+    def _keep_waiting(self, upload: Upload) -> PushStatus:
         try:
             with self._archive.database.change() as db:
                 held = keep_waiting(db, self._sender.token, upload)
         except IntegrityError:
             raise UploadError(STALE, "the same heads have just arrived") from None
-        return Status(str(self._archive.key.key), {upload.statement.key.name: held}, {}, {})
+        return PushStatus(str(self._archive.key.key), {upload.statement.key.name: held}, {}, {})
 
     def _take_waiting(self, signed: Upload) -> None:
         with self._archive.database.open() as db:
@@ -207,7 +207,7 @@ class Intake:
         if not catch_up(archive, machine_id, receipt.number):
             text = f"The object {name} was not written by this archive, and stands in the way of this machine's pushes."
             archive.alert(Concern("storage", "high", machine_id, text, about=name))
-            raise UnavailableError("the archive's storage has been tampered with; its admin has an alert")
+            raise StorageError("the archive's storage has been tampered with; its admin has an alert")
         return None
 
     def _alert_about(self, refusal: UploadError, machine: str, upload: Upload) -> None:
@@ -303,14 +303,14 @@ def store_ledger(archive: Archive) -> None:
     destination = Destination("", name=f"archive on {ledger.host}", include_secrets=True)
     try:
         try:
-            is_sound = not push_through(ledger.store, Intake(archive, Sender()), destination).is_damaged
+            is_sound = not push_through(ledger.store, PushIntake(archive, Sender()), destination).is_damaged
         except UploadError as refusal:
             if refusal.code != REWRITTEN:
                 raise
             is_sound = False
         if not is_sound:  # That has raised an alert, and the ledger must go on.
             repair(ledger.store, plan_repair(ledger.store, restored_backup=True))
-            push_through(ledger.store, Intake(archive, Sender()), destination)
+            push_through(ledger.store, PushIntake(archive, Sender()), destination)
     except BaseException:
         ledger.has_news = True
         raise

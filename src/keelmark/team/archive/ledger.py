@@ -13,7 +13,7 @@ from keelmark.events.bookkeeping import OWN_SOURCE
 from keelmark.events.event import Json
 from keelmark.proof.line import encode_payload
 from keelmark.store.store import Store, now
-from keelmark.team.archive.objects import UnavailableError
+from keelmark.team.archive.objects import StorageError
 from keelmark.team.upload import digest_of
 
 
@@ -36,7 +36,7 @@ class OwnLedger:
         try:
             appender.append([appender.entry(kind, encode_payload(json.dumps(entry).encode())[0], when=when)])
         except OSError as error:
-            raise UnavailableError(
+            raise StorageError(
                 f"the archive records every reading and change, and cannot write its ledger in {self.store.path}: "
                 f"{error.strerror}"
             ) from None

@@ -10,7 +10,7 @@ from keelmark.proof.errors import TamperedError, UnreadableError
 from keelmark.proof.record import Record
 from keelmark.proof.seqs import Seqs
 from keelmark.store.secrets.cover import NO_COPY
-from keelmark.store.secrets.survey import Survey
+from keelmark.store.secrets.survey import SecretSurvey
 from keelmark.team.archive.archive import Archive
 from keelmark.team.archive.database import NotFoundError
 from keelmark.team.archive.reading import ArchivedSession
@@ -38,12 +38,12 @@ def needed_copies(archive: Archive, key: str, named: Sequence[Masked], copies: d
 
 
 def uncopied(session: ArchivedSession) -> dict[int, int]:
-    """As `Cover.chosen`: the records in which the archive finds a secret that their machine has sent no copy without.
+    """The records in which the archive finds a secret that their machine has sent no copy without.
 
     Values from other sessions are the machine's to mask. If they spread here, a writer could test guesses against
     what others have pushed, and blank what they did.
     """
-    survey = Survey(Masker(), session.masked_lines).learn().locate()
+    survey = SecretSurvey(Masker(), session.masked_lines).learn().locate()
     return dict.fromkeys(survey.read_as(), NO_COPY)
 
 

@@ -14,7 +14,7 @@ from keelmark.proof.errors import KeelmarkError, TamperedError, explain
 from keelmark.store.layout import make_folders, sync_folder, write_at
 
 
-class UnavailableError(KeelmarkError):
+class StorageError(KeelmarkError):
     """The database or the storage did not answer. Whatever was asked may be asked again."""
 
 
@@ -73,7 +73,7 @@ def _disk() -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise UnavailableError(f"the archive's storage failed: {explain(error)}") from None
+        raise StorageError(f"the archive's storage failed: {explain(error)}") from None
 
 
 class Files:
@@ -91,7 +91,7 @@ class Files:
 
     def check(self) -> None:
         if not os.access(self._folder, os.W_OK):
-            raise UnavailableError(f"the archive cannot write to {self._folder}")
+            raise StorageError(f"the archive cannot write to {self._folder}")
 
     def create(self, name: str, data: bytes, *, keep: int = 0, hold: bool = False) -> str | None:
         with _disk(), suppress(FileExistsError), self._draft(self._folder / name, data) as draft:

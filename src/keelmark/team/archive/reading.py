@@ -21,7 +21,7 @@ from keelmark.proof.errors import KeelmarkError, TamperedError
 from keelmark.proof.head import Head, session_hash
 from keelmark.proof.record import Record, is_withheld, withhold
 from keelmark.proof.seqs import Seqs
-from keelmark.store.secrets.cover import Cover
+from keelmark.store.secrets.cover import CopyCoverage
 from keelmark.team.archive.archive import Archive
 from keelmark.team.archive.database import NotFoundError
 from keelmark.team.archive.objects import object_name
@@ -74,7 +74,7 @@ class ArchivedSession:
         """The machine may have sent a secret as it was: on purpose, or before a later record gave it away."""
         chosen = {} if include_secrets else dict(json.loads(self.row.masked))
         # No erasure is left to check: the machine signed each upload as it came, and the archive each erasure.
-        return Withholding(Cover(self.size(), chosen, set(), {}, None), only, checks_erasures=False)
+        return Withholding(CopyCoverage(self.size(), chosen, set(), {}, None), only, checks_erasures=False)
 
     def masked_lines(self) -> Iterator[bytes]:
         if self.row.masked == "[]":

@@ -30,7 +30,7 @@ from keelmark.team.archive.database import Transaction
 from keelmark.team.archive.masking import uncopied
 from keelmark.team.archive.reading import ArchivedSession
 from keelmark.team.archive.statements import archived_view, bundle_members, without_secrets
-from keelmark.team.archive.tables import Cosignature, Log, LogEntry
+from keelmark.team.archive.tables import GivenCosignature, Log, LogEntry
 from keelmark.verify.anchors import Anchored
 from keelmark.verify.bundle import verify_bundle
 from keelmark.verify.erasures import Archived
@@ -46,11 +46,14 @@ class _HeldHeads:
     def __init__(self, db: Transaction, session: ArchivedSession) -> None:
         self._db, self._session, self._hashes = db, session, cache(self._read_hashes)
         logs = {log.origin: log for log in db.scalars(select(Log).where(Log.machine == session.row.machine))}
-        later = (Cosignature.origin == LogEntry.origin) & (Cosignature.size > LogEntry.position)
-        first = select(Cosignature.size).where(later).order_by(Cosignature.size).limit(1).correlate(LogEntry)
+        later = (GivenCosignature.origin == LogEntry.origin) & (GivenCosignature.size > LogEntry.position)
+        first = select(GivenCosignature.size).where(later).order_by(GivenCosignature.size).limit(1).correlate(LogEntry)
         query = (
-            select(LogEntry, Cosignature)
-            .join(Cosignature, (Cosignature.origin == LogEntry.origin) & (Cosignature.size == first.scalar_subquery()))
+            select(LogEntry, GivenCosignature)
+            .join(
+                GivenCosignature,
+                (GivenCosignature.origin == LogEntry.origin) & (GivenCosignature.size == first.scalar_subquery()),
+            )
             .where(LogEntry.session == session.key, LogEntry.size <= session.size())
         )
         # Each head with the first cosignature over it, oldest first.

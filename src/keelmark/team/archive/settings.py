@@ -10,9 +10,9 @@ from typing import Any
 
 import tomlkit
 
+from keelmark.files import read_small
 from keelmark.proof.errors import KeelmarkError
 from keelmark.store.layout import make_folders, write_file
-from keelmark.store.small_file import read_small
 
 SETTINGS_FILE = "team.toml"
 VARIABLE_PREFIX = "KEELMARK_TEAM_"

@@ -26,7 +26,7 @@ from keelmark.proof.record import Record
 from keelmark.proof.seqs import Seqs
 from keelmark.store.erasure.plan import Plan
 from keelmark.store.secrets.copies import ON_REQUEST
-from keelmark.store.secrets.survey import Survey
+from keelmark.store.secrets.survey import SecretSurvey
 from keelmark.store.store import now
 from keelmark.team.archive.archive import Archive
 from keelmark.team.archive.decisions import note_erasure
@@ -177,7 +177,7 @@ def bundle_members(view: Archived, excerpt: Seqs | None) -> dict[str, bytes]:
 
 def without_secrets(statements: Iterable[bytes], masker: Masker) -> list[bytes]:
     """A machine may have sent one with no masked copy."""
-    survey, masked = Survey(masker, tuple), []
+    survey, masked = SecretSurvey(masker, tuple), []
     for line in statements:
         record = Record(line, 0)
         survey.add_stand_in(record, record.seq)

@@ -71,7 +71,7 @@ class LogEntry(TableRow):
     __table_args__ = (Index("ix_heads_session", "session", "size"),)
 
 
-class Cosignature(TableRow):
+class GivenCosignature(TableRow):
     __tablename__ = "cosignatures"
     origin: Mapped[Name]
     size: Mapped[Number]

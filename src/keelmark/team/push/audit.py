@@ -11,7 +11,7 @@ from keelmark.store.origin import Origin
 from keelmark.store.store import Store
 from keelmark.team.push.client import Channel
 from keelmark.team.push.destination import Destination, anchor_tag
-from keelmark.team.upload import MAX_ORIGINS, Status, checkpoint_size
+from keelmark.team.upload import MAX_ORIGINS, PushStatus, checkpoint_size
 from keelmark.verify.wording import count_of
 
 
@@ -22,7 +22,7 @@ def pushed_origins(log: StoreLog) -> list[Origin]:
     return own[: min(lost, default=None)]
 
 
-def forgotten_heads(origin: Origin, status: Status) -> str:
+def forgotten_heads(origin: Origin, status: PushStatus) -> str:
     """In words, if the archive admits to less than it has cosigned. Read the anchors before asking for the status."""
     held = status.logs.get(origin.key.name)
     cosigned, admitted = (

@@ -10,7 +10,7 @@ from urllib.parse import urlencode
 from keelmark.outbound import REDIRECTS, Client, UnavailableError
 from keelmark.proof.errors import UnreadableError
 from keelmark.team.push.destination import Destination
-from keelmark.team.upload import PUSH_PATH, STATUSES, Status, Upload, UploadError, join_sections
+from keelmark.team.upload import PUSH_PATH, STATUSES, PushStatus, Upload, UploadError, join_sections
 
 MAX_REPLY_BYTES = 4 << 20
 
@@ -20,9 +20,9 @@ class UnreachableError(UnreadableError):
 
 
 class Channel(Protocol):
-    def status(self, origins: Sequence[str]) -> Status: ...
+    def status(self, origins: Sequence[str]) -> PushStatus: ...
 
-    def send(self, upload: Upload) -> Status:
+    def send(self, upload: Upload) -> PushStatus:
         """On return the upload is durable. Raises UploadError."""
 
 
@@ -32,13 +32,13 @@ class HttpChannel:
         is_plain = destination.url.lower().startswith("http:")  # A proxy would see the token.
         self._client = Client(timeout, retry_on=(429, 503), limit=MAX_REPLY_BYTES, direct=is_plain)
 
-    def status(self, origins: Sequence[str]) -> Status:
+    def status(self, origins: Sequence[str]) -> PushStatus:
         return self._ask("GET", f"{PUSH_PATH}?{urlencode({'log': origins}, doseq=True)}")
 
-    def send(self, upload: Upload) -> Status:
+    def send(self, upload: Upload) -> PushStatus:
         return self._ask("POST", PUSH_PATH, join_sections(upload.sections()))
 
-    def _ask(self, method: str, path: str, content: bytes = b"") -> Status:
+    def _ask(self, method: str, path: str, content: bytes = b"") -> PushStatus:
         self._destination.check()
         url, headers = self._destination.url, {"authorization": f"Bearer {self._destination.token}"}
         headers |= {"user-agent": "keelmark"} | ({"content-type": "application/octet-stream"} if content else {})
@@ -49,7 +49,7 @@ class HttpChannel:
         try:
             fields = json.loads(body)
             if code == 200:
-                return Status.from_json(fields)
+                return PushStatus.from_json(fields)
             reason = str(fields["error"])[:1000]
             if code < 500 and fields.get("code") in STATUSES:
                 raise UploadError(fields["code"], f"the archive refused: {reason}", str(fields.get("session", "")))

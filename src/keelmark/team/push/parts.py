@@ -12,7 +12,7 @@ from keelmark.proof.errors import BadRecordError
 from keelmark.proof.record import Record
 from keelmark.store.erasure.intent import erased_lines
 from keelmark.store.heads import add_head
-from keelmark.store.secrets.cover import Cover, cover_session
+from keelmark.store.secrets.cover import CopyCoverage, cover_session
 from keelmark.store.store import Session
 from keelmark.team.masked import differences, shown_records
 from keelmark.team.sent import AS_IT_IS, Sending, note_sending
@@ -57,7 +57,7 @@ def pack_session(session: Session, start: int, end: int, *, include_secrets: boo
         raise damage
 
 
-def _exposed(session: Session, cover: Cover, sent: range, include_secrets: bool) -> list[Masked]:
+def _exposed(session: Session, cover: CopyCoverage, sent: range, include_secrets: bool) -> list[Masked]:
     """The copies among those `sent` whose originals the archive has, or is about to get, as they are.
 
     Erasing a value from a record with a secret also makes a new copy. The archive may have that secret masked
@@ -74,7 +74,7 @@ def _exposed(session: Session, cover: Cover, sent: range, include_secrets: bool)
 
 
 def _spool_parts(
-    session: Session, cover: Cover, wanted: range, readable: int, include_secrets: bool, spool: IO[bytes]
+    session: Session, cover: CopyCoverage, wanted: range, readable: int, include_secrets: bool, spool: IO[bytes]
 ) -> Iterator[tuple[Part, int, int]]:
     """Reads on past the range, up to `readable`, since what allows an erasure comes after what it erased."""
     spool.seek(0)

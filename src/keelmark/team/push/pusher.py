@@ -30,8 +30,8 @@ from keelmark.team.upload import (
     MAX_PARTS,
     REWRITTEN,
     STALE,
+    PushStatus,
     Statement,
-    Status,
     Upload,
     UploadError,
     digest_of,
@@ -281,12 +281,12 @@ class Pusher:
                 self.pushed.cosigned += checkpoint.size
 
 
-def _is_held(origin: Origin, status: Status) -> bool:
+def _is_held(origin: Origin, status: PushStatus) -> bool:
     held = status.logs.get(origin.key.name)
     return held is not None and held[:2] == (origin.checkpoint.size, origin.checkpoint.root.hex())
 
 
-def _extends(origin: Origin, status: Status) -> bool:
+def _extends(origin: Origin, status: PushStatus) -> bool:
     held = status.logs.get(origin.key.name)
     if held is None:
         return True

@@ -12,7 +12,7 @@ from starlette.requests import Request
 from keelmark.events.event import Json
 from keelmark.forensics.erasure_preview import longer_values
 from keelmark.proof.seqs import Seqs
-from keelmark.store.erasure.plan import Request as ErasureRequest
+from keelmark.store.erasure.plan import ErasureTarget as ErasureRequest
 from keelmark.store.erasure.policy import check_periods, parse_period
 from keelmark.team.archive import erasure
 from keelmark.team.archive.archive import Archive

@@ -20,7 +20,7 @@ from keelmark.serving import log_event, run_app
 from keelmark.team.archive.archive import Archive
 from keelmark.team.archive.database import NotFoundError
 from keelmark.team.archive.intake import store_ledger
-from keelmark.team.archive.objects import UnavailableError
+from keelmark.team.archive.objects import StorageError
 from keelmark.team.archive.overview import quiet_since
 from keelmark.team.roles import ADMINISTER, MONITOR, PUSH
 from keelmark.team.server.access import SIGN_IN_PATH, Caller, Gate
@@ -83,7 +83,7 @@ def create_team_app(archive: Archive, url: str) -> Starlette:
         upkeep.stop()
 
     app = create_app(TeamHost(archive, gate, upkeep), [_guarded(gate, *each) for each in routes], lifespan)
-    for error in (UploadError, UnavailableError, NotFoundError):
+    for error in (UploadError, StorageError, NotFoundError):
         app.add_exception_handler(error, _refuse)
     return app
 

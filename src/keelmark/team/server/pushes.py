@@ -15,7 +15,7 @@ from starlette.responses import PlainTextResponse, Response
 from keelmark.catalogue.tables import storable
 from keelmark.serving import log_event
 from keelmark.team.archive.archive import Archive
-from keelmark.team.archive.intake import Intake, Sender
+from keelmark.team.archive.intake import PushIntake, Sender
 from keelmark.team.archive.overview import quiet_since
 from keelmark.team.archive.tables import Machine, RaisedAlert, Recorded, Token
 from keelmark.team.server.access import Caller
@@ -59,11 +59,11 @@ class PushRoutes:
 
     def status(self, request: Request, caller: Caller) -> Response:
         origins = [storable(each) for each in request.query_params.getlist("log")[:MAX_ORIGINS]]
-        return json_response(Intake(self._archive, Sender(caller.token, caller.owner)).status(origins).to_json())
+        return json_response(PushIntake(self._archive, Sender(caller.token, caller.owner)).status(origins).to_json())
 
     async def receive(self, request: Request, caller: Caller) -> Response:
         started, size, outcome = time.monotonic(), 0, "failed"
-        intake = Intake(self._archive, Sender(caller.token, caller.owner))
+        intake = PushIntake(self._archive, Sender(caller.token, caller.owner))
 
         def count(more: int) -> None:
             nonlocal size
