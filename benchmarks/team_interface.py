@@ -12,7 +12,7 @@ from benchmarks.team import open_team, wait_for_index
 from keelmark.session import InStore, read
 from keelmark.store.log import StoreLog
 from keelmark.store.store import Store
-from keelmark.team.archive.alerts import Notice
+from keelmark.team.archive.archive import Notice
 from keelmark.team.server.pages import PAGES
 from keelmark.web.app import ACTIONS
 from support.postgres import free_port

@@ -36,6 +36,7 @@ LAZY = {
     "keelmark.__main__": "it may be the hook",
     "keelmark.capture.run_hook": "the hook",
     "keelmark.capture.hook": "the hook",
+    "keelmark.agents.hook_facts": "the hook",
     "keelmark.proof.line": "the hook",
     "keelmark.store.append": "the hook",
     "keelmark.store.detach": "the hook",
@@ -44,9 +45,11 @@ LAZY = {
     "keelmark.store.spool": "the hook",
     "keelmark.capture.sdk.signing": "a recorded program loads cryptography and re2 only when a session closes",
     "keelmark.capture.sdk.session": "each framework is optional",
+    "keelmark.export.report.pdf": "typst is an extra",
+    "keelmark.export.telemetry.collector": "protobuf is an extra",
+    "keelmark.export.telemetry.otlp": "protobuf is an extra",
     "keelmark.witness.database": "psycopg is an extra",
     "keelmark.cli.commands.team": "most of its subcommands need an extra",
-    "keelmark.team.upload": "zstd is in the standard library only from Python 3.14",
     "keelmark.capture.importers.otel": "protobuf is an extra",
 }
 
@@ -80,7 +83,7 @@ def test_a_package_imports_only_those_above_it(package):
 
 @pytest.mark.parametrize("package", ORDER[:4])
 def test_the_verifiers_packages_need_no_library(package):
-    allowed = {*sys.stdlib_module_names, "keelmark"}
+    allowed = {*sys.stdlib_module_names, "keelmark", "compression", "backports"}  # zstd, which verify.py never reaches.
     assert {found for found in imports_of(package) if found[1].split(".")[0] not in allowed} == set()
 
 
@@ -90,9 +93,15 @@ def test_no_modules_import_each_other_in_a_circle():
     assert set(graph) <= set(TopologicalSorter(graph).static_order())  # It raises at a circle, and names it.
 
 
-def test_imports_stand_at_the_top():
+def hides_imports(node):
+    is_for_types = isinstance(node, ast.If) and ast.unparse(node.test) == "TYPE_CHECKING"
+    return is_for_types or isinstance(node, (ast.FunctionDef, ast.AsyncFunctionDef))
+
+
+def test_only_the_listed_modules_import_late():
     late = {
-        name: sorted(set(imported_by(node for node in ast.walk(tree) if node not in tree.body)))
+        name
         for name, tree in modules().items()
+        if any(any(imported_by(ast.walk(node))) for node in ast.walk(tree) if hides_imports(node))
     }
-    assert {name: imports for name, imports in late.items() if imports and name not in LAZY} == {}
+    assert late == set(LAZY)

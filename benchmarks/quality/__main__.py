@@ -14,7 +14,7 @@ from benchmarks.quality.planting import ENCODINGS, plant
 from benchmarks.quality.written import written_sessions
 from keelmark.catalogue.investigation import analyse
 from keelmark.forensics.analysis import Analysis
-from keelmark.forensics.folding import key_of
+from keelmark.forensics.decoding import key_of
 
 CASES = {"development": "development.json", "test": "held_out.json"}
 WRITTEN = {"development": ["ordinary", "ambiguous", "steered"], "test": ["unseen_ordinary", "unseen_steered"]}

@@ -7,9 +7,9 @@ from collections.abc import Iterable
 
 from keelmark.fast_signatures import use_fast_signatures
 from keelmark.formats.registry import examine
-from keelmark.verify.api import StrPath, load_trust
 from keelmark.verify.bundle import verify_bundle
 from keelmark.verify.result import Result
+from keelmark.verify.user_trust import StrPath, load_trust
 
 
 def verify(

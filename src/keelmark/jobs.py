@@ -14,18 +14,18 @@ from pkgutil import resolve_name
 from keelmark.capture.settle import settle
 from keelmark.store.background import logging_failure, run_job, start_job
 from keelmark.store.detach import SETTLE
-from keelmark.store.erasure.expiry import enforce
+from keelmark.store.erasure.erase import enforce
 from keelmark.store.full_disk import full_since
-from keelmark.store.looking_back import look_back
 from keelmark.store.pool import allow_workers
+from keelmark.store.secrets.known import look_back
 from keelmark.store.store import Store
 
 # Each function takes the store. It returns the seconds after which to run it again, or None when it is done.
 JOBS = {
     "anchor": "keelmark.anchor.submit:anchor_what_is_due",
-    "backlog": "keelmark.capture.backlog:take_in_backlog",
-    "catalogue": "keelmark.catalogue.background:update_in_background",
-    "expiry": "keelmark.store.erasure.expiry:expire_what_is_due",
+    "backlog": "keelmark.capture.sync:take_in_backlog",
+    "catalogue": "keelmark.catalogue.catalogue:update_in_background",
+    "expiry": "keelmark.store.erasure.erase:expire_what_is_due",
     "push": "keelmark.team.push.run:push_what_is_due",
 }
 

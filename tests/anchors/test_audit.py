@@ -10,9 +10,9 @@ import pytest
 
 from keelmark import verify
 from keelmark.anchor.audit import audit, read_published
-from keelmark.anchor.journal import HeadJournal, Seen
 from keelmark.anchor.services import Service
 from keelmark.anchor.transport import Transport
+from keelmark.anchor.witness_log import HeadJournal, Seen
 from keelmark.capture.example_agent import record_example
 from keelmark.folders import state_path
 from keelmark.proof.errors import UnreadableError

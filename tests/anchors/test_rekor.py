@@ -11,9 +11,9 @@ import jsonschema
 import pytest
 
 from keelmark import verify
-from keelmark.anchor.rekor import entry_of_v1
 from keelmark.anchor.services import Service
 from keelmark.anchor.submit import anchor_store
+from keelmark.anchor.timestamping import entry_of_v1
 from keelmark.anchor.transport import Transport
 from keelmark.proof.errors import TamperedError, UntrustedError
 from keelmark.proof.sigstore import ED25519_KEY_PREFIX, RekorEntry, parse_trusted_root

@@ -6,7 +6,7 @@ import shlex
 
 from keelmark.agents.clients import AGENTS
 from keelmark.capture.settle import settle
-from keelmark.verify.comparisons.engine import DIFFERENCES
+from keelmark.verify.comparison import DIFFERENCES
 from support.cli import keelmark
 from support.ledgers import records
 from support.outside import PROJECT

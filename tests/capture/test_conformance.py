@@ -5,8 +5,7 @@ import pytest
 
 from keelmark.agents.claude_code.reader import ClaudeCode
 from keelmark.capture.conformance.suite import FIXTURES, check_sources
-from keelmark.formats.imports.numbat import Numbat
-from keelmark.formats.imports.wakeprint import Wakeprint
+from keelmark.formats.imports.recorders import Numbat, Wakeprint
 from keelmark.formats.registry import SOURCES, source_named
 from keelmark.verify.completeness import CrossCheck
 from support.cli import keelmark, keelmark_json

@@ -12,11 +12,10 @@ from pathlib import Path
 import pytest
 
 from keelmark.agents.clients import AGENTS
-from keelmark.capture.backlog import take_in_backlog
 from keelmark.capture.conformance.suite import fixtures_of
 from keelmark.capture.hook import record_event
 from keelmark.capture.settle import settle
-from keelmark.capture.sync import Intake
+from keelmark.capture.sync import Intake, take_in_backlog
 from keelmark.proof.record import Record
 from keelmark.store.full_disk import full_since, note_if_full
 from keelmark.store.store import Store

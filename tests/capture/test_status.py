@@ -10,7 +10,7 @@ from keelmark.agents.clients import AGENTS
 from keelmark.capture.install.hooks import plan_hooks
 from keelmark.capture.status import OK, PROBLEM, WARNING, observe
 from keelmark.capture.sync import Intake
-from keelmark.team.managed_hooks import managed_hooks
+from keelmark.cli.team_commands.without_archive import managed_hooks
 from support.cli import keelmark, keelmark_json
 from support.rigs.scripted_model import write
 from support.transcripts import claude_transcript, hook_for

@@ -9,9 +9,8 @@ import click
 import pytest
 
 from keelmark.capture.example_agent import record_poisoned_ticket
-from keelmark.cli.filters import _span
 from keelmark.cli.main import keelmark
-from keelmark.cli.session_names import complete_session
+from keelmark.cli.options import _span, complete_session
 from keelmark.store.layout import note_error
 from support.cli import keelmark as run_installed
 from support.outside import PROJECT

@@ -22,7 +22,7 @@ from keelmark.export.telemetry import otlp
 from keelmark.proof.errors import KeelmarkError
 from keelmark.session import InStore
 from keelmark.store.store import Store
-from keelmark.verify.api import load_trust
+from keelmark.verify.user_trust import load_trust
 from support import ledgers
 from support.cli import keelmark, keelmark_json
 from support.manual import code_in

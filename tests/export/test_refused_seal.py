@@ -9,8 +9,8 @@ import pytest
 from keelmark.api import verify
 from keelmark.capture.settle import settle
 from keelmark.export.bundle import seal
-from keelmark.proof.chain import Chain
 from keelmark.proof.errors import KeelmarkError
+from keelmark.proof.head import Chain
 from keelmark.store.log import rotate_key
 from support.bundles import members_of
 from support.cli import keelmark
@@ -75,7 +75,7 @@ def test_a_refused_seal_leaves_no_cache_of_the_copies(behind, monkeypatch):
         raise KeelmarkError("refused late")
 
     settle(behind)
-    monkeypatch.setattr("keelmark.store.secrets.cover.MIN_REMEMBERED_BYTES", 0)
+    monkeypatch.setattr("keelmark.store.secrets.copies.MIN_REMEMBERED_BYTES", 0)
     with monkeypatch.context() as patch, pytest.raises(KeelmarkError, match="refused late"):
         patch.setattr(Chain, "add", refuse)
         seal(behind, Path("out.zip"))

@@ -13,11 +13,11 @@ from jsonschema import Draft202012Validator
 
 from keelmark import Recorder
 from keelmark.export.subject import read_subject
+from keelmark.export.telemetry.entries import json_bytes
 from keelmark.export.telemetry.formats import encode
-from keelmark.export.telemetry.json_text import json_bytes
 from keelmark.proof.errors import KeelmarkError
 from keelmark.session import InBundle, InStore, read
-from keelmark.verify.api import load_trust
+from keelmark.verify.user_trust import load_trust
 from support import ledgers
 from support.anchoring import sealed
 from support.bundles import members_of, pack

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from keelmark.catalogue import background
+from keelmark.catalogue import catalogue
 from keelmark.catalogue.catalogue import Filter, all_incidents, find_sessions, list_sessions
 from keelmark.store import pool
 from support.cli import keelmark, keelmark_json
@@ -60,7 +60,7 @@ def test_a_program_with_threads_has_other_processes_read_the_sessions(store, mon
 
 def test_the_list_can_be_readied_in_the_background(store):
     record(store, ticket(POISON), mail(DROP))
-    background.start_cataloguing(store, background.MANY_SESSIONS)
+    catalogue.start_cataloguing(store, catalogue.MANY_SESSIONS)
     deadline = time.monotonic() + 60
     while not (found := find_sessions(store, refresh=False).sessions) and time.monotonic() < deadline:
         time.sleep(0.05)

@@ -19,7 +19,7 @@ from keelmark.session.reader import Timelines
 from keelmark.store.erasure.erase import erase
 from keelmark.store.erasure.plan import ErasureTarget
 from keelmark.store.store import Session
-from keelmark.verify.api import load_trust
+from keelmark.verify.user_trust import load_trust
 from support.cli import eventually, keelmark, keelmark_json
 from support.planted import Agent, files_holding, noise, token
 from support.replay import Api

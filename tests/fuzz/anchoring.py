@@ -12,19 +12,18 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from fuzz.pushes import first_push
 
 from keelmark.anchor.audit import audit
-from keelmark.anchor.journal import HeadJournal, Seen
 from keelmark.anchor.protocol import RECEIPT_HEADER
-from keelmark.anchor.rekor import rekor_key, submit_to_rekor
 from keelmark.anchor.services import Service
 from keelmark.anchor.submit import anchor_store
+from keelmark.anchor.timestamping import rekor_key, submit_to_rekor
 from keelmark.anchor.transport import Transport
+from keelmark.anchor.witness_log import HeadJournal, Seen
 from keelmark.folders import state_path
 from keelmark.outbound import Reply
 from keelmark.proof.note import Note
 from keelmark.store.log import StoreLog
 from keelmark.store.store import Store
-from keelmark.team.push.audit import audit_archive
-from keelmark.team.push.client import HttpChannel
+from keelmark.team.push.client import HttpChannel, audit_archive
 from keelmark.team.push.destination import Destination
 from keelmark.team.push.pusher import Pusher
 from keelmark.witness.key import WitnessKey

@@ -14,9 +14,8 @@ from fuzz.sessions import row, scratch_store
 
 from keelmark.agents.clients import AGENTS
 from keelmark.capture.mcp import http_exchange
-from keelmark.capture.mcp.clients import ConfigFile
 from keelmark.capture.mcp.http_proxy import ProxyApp
-from keelmark.capture.mcp.install import Planner
+from keelmark.capture.mcp.install import ConfigFile, Planner
 from keelmark.capture.mcp.launch import PORTABLE
 from keelmark.capture.mcp.recorder import DATA, OPEN, Recorder
 from keelmark.capture.mcp.upstream import Upstream

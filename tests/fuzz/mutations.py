@@ -7,8 +7,8 @@ from functools import cache
 from pathlib import Path
 
 import keelmark
-from keelmark.proof.der import Der
 from keelmark.proof.errors import KeelmarkError
+from keelmark.proof.x509 import Der
 from support.authority import der
 
 PIECES = [

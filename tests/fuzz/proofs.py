@@ -9,13 +9,11 @@ from pathlib import Path
 from cryptography.hazmat.primitives.asymmetric import ec
 
 from keelmark import verify
-from keelmark.anchor.rekor import submit_to_rekor
 from keelmark.anchor.services import Service
+from keelmark.anchor.timestamping import submit_to_rekor
 from keelmark.anchor.transport import Transport
 from keelmark.export.bundle import seal
 from keelmark.proof.checkpoint import Checkpoint, TlogProof
-from keelmark.proof.custody import Custody
-from keelmark.proof.handover import Handover
 from keelmark.proof.line import build_body, build_header, build_stamp, encode_payload
 from keelmark.proof.merkle import leaf_hash
 from keelmark.proof.note import Note
@@ -23,6 +21,7 @@ from keelmark.proof.policy import Policy
 from keelmark.proof.record import Record
 from keelmark.proof.rfc3161 import Timestamp
 from keelmark.proof.sigstore import RekorEntry, parse_trusted_root
+from keelmark.proof.statements import Custody, Handover
 from keelmark.store.log import StoreLog, rotate_key
 from keelmark.store.store import Store
 from keelmark.verify.manifest import MANIFEST_MEMBER, RECORDS_MEMBER, Manifest

@@ -8,10 +8,10 @@ from keelmark.proof.errors import KeelmarkError
 from keelmark.store.log import StoreLog
 from keelmark.store.store import Store, now
 from keelmark.team.archive.archive import Archive
-from keelmark.team.archive.claims import machine_of
 from keelmark.team.archive.entering import Entering
 from keelmark.team.archive.intake import PushIntake, Sender
-from keelmark.team.archive.receipt import Kept, Receipt
+from keelmark.team.archive.logs import machine_of
+from keelmark.team.archive.objects import Kept, Receipt
 from keelmark.team.archive.settings import Settings
 from keelmark.team.push.destination import Destination
 from keelmark.team.push.run import push_through

@@ -9,7 +9,7 @@ from urllib.parse import unquote
 from keelmark.anchor.protocol import LOG_KEY_HEADER, origin_hash
 from keelmark.proof.note import Note
 from keelmark.store.store import Store
-from keelmark.verify.api import load_trust
+from keelmark.verify.user_trust import load_trust
 from keelmark.web.app import ACTIONS, create_app
 from keelmark.web.local import LocalHost, StoreBackend
 from keelmark.witness.app import Access, create_witness_app

@@ -20,7 +20,6 @@ from keelmark.capture.importers.run import Import
 from keelmark.capture.sdk.history import History
 from keelmark.catalogue.catalogue import list_sessions
 from keelmark.catalogue.investigation import analyse
-from keelmark.catalogue.phrases import describe_event, session_name
 from keelmark.catalogue.search import Filters, search
 from keelmark.export.bundle import seal
 from keelmark.export.subject import read_subject
@@ -29,20 +28,20 @@ from keelmark.formats import registry
 from keelmark.formats.registry import SOURCES
 from keelmark.formats.sdk.deltas import Requests
 from keelmark.masking.masker import Masker
-from keelmark.proof.chain import Chain
 from keelmark.proof.errors import KeelmarkError
-from keelmark.proof.head import session_hash
+from keelmark.proof.head import Chain, session_hash
 from keelmark.proof.line import build_stamp, encode_payload
 from keelmark.proof.record import Record, withhold
 from keelmark.session import InStore, read
 from keelmark.session.contents import Contents, survey_of
+from keelmark.session.phrases import describe_event, session_name
 from keelmark.store.check import StoreCheck
 from keelmark.store.store import Store
-from keelmark.verify.erasures import check_erasures
 from keelmark.verify.render import render_json, render_text
 from keelmark.verify.result import Result
 from keelmark.verify.trust import Trust
 from keelmark.verify.verdict import grade, vouch
+from keelmark.verify.withheld import check_erasures
 from keelmark.web.conversation import Conversation
 from keelmark.web.rows import brief, in_full
 from support import model_server

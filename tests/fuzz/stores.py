@@ -25,8 +25,8 @@ from keelmark.cli.main import keelmark
 from keelmark.masking.settings import settings_path
 from keelmark.outbound import Reply
 from keelmark.proof.errors import KeelmarkError, explain
-from keelmark.proof.seqs import Seqs
-from keelmark.store.anchor_memory import AnchorMemory
+from keelmark.proof.spelling import Seqs
+from keelmark.store.anchoring import AnchorMemory
 from keelmark.store.background import Backoff
 from keelmark.store.erasure import erase
 from keelmark.store.erasure.plan import ErasureTarget
@@ -106,7 +106,7 @@ def proven_time():
 def sample():
     home = Path("damaged-home").absolute()
     home.mkdir()
-    with living_in(home), mock.patch("keelmark.store.secrets.cover.MIN_REMEMBERED_BYTES", 0):
+    with living_in(home), mock.patch("keelmark.store.secrets.copies.MIN_REMEMBERED_BYTES", 0):
         store = Store()
         settings_path().parent.mkdir(parents=True)
         settings_path().write_text("allow = ['demo-password']\n[rules]\nbadge = 'B-[0-9]{6}'\n")

@@ -23,7 +23,7 @@ from fuzz import (
 from fuzz.events import check_events
 from fuzz.mutations import mutate_bytes, mutate_der, mutate_json
 
-from keelmark.anchor.journal import parse_heads
+from keelmark.anchor.witness_log import parse_heads
 from keelmark.formats.registry import SOURCES
 from keelmark.proof.errors import KeelmarkError
 

@@ -20,21 +20,20 @@ from keelmark.store.erasure.plan import ErasureTarget
 from keelmark.store.store import Store
 from keelmark.team.archive.archive import Archive
 from keelmark.team.archive.erasure import erase
-from keelmark.team.archive.holds import load_policy
 from keelmark.team.archive.indexing import Indexer
 from keelmark.team.archive.intake import PushIntake, Sender
 from keelmark.team.archive.listing import find_session
-from keelmark.team.archive.overview import list_alerts, list_machines, list_tokens
+from keelmark.team.archive.management import create_token, list_alerts, list_machines, list_tokens
 from keelmark.team.archive.reading import ArchivedSession
+from keelmark.team.archive.retention import load_policy
 from keelmark.team.archive.sealing import InArchive
 from keelmark.team.archive.settings import Settings
-from keelmark.team.archive.tokens import create_token
 from keelmark.team.push.destination import Destination
 from keelmark.team.push.run import push_through
 from keelmark.team.roles import ROLES
 from keelmark.team.server.access import COOKIE, Gate
 from keelmark.team.server.app import create_team_app
-from keelmark.team.server.oidc import Provider
+from keelmark.team.server.sign_in import Provider
 from keelmark.verify.trust import Trust
 from support.planted import bundle_bytes, token
 

@@ -10,17 +10,15 @@ from fuzz.sessions import InMemory, row
 from keelmark.agents.clients import AGENTS
 from keelmark.agents.codex import script as codex_script
 from keelmark.capture.install.hooks import parse_settings, plan_hooks
-from keelmark.capture.mcp.clients import ConfigFile
 from keelmark.capture.mcp.framing import FRAMINGS
-from keelmark.capture.mcp.install import Planner
+from keelmark.capture.mcp.install import ConfigFile, Planner
 from keelmark.capture.mcp.launch import PORTABLE, JsonConfig
 from keelmark.forensics.analysis import Analysis
-from keelmark.forensics.decoding import views_of
-from keelmark.forensics.folding import plain, words_only
+from keelmark.forensics.decoding import plain, views_of, words_only
 from keelmark.forensics.shell import simple_commands
-from keelmark.formats.sdk.streams import join_stream, stream_texts
+from keelmark.formats.sdk.replies import join_stream, stream_texts
 from keelmark.masking.masker import Masker
-from keelmark.masking.overwrite import overwrite
+from keelmark.masking.spans import overwrite
 from keelmark.proof.line import encode_payload
 from keelmark.store.store import Store
 from support import model_server

@@ -13,7 +13,7 @@ from hashlib import sha256
 from fuzz.sessions import never_refused, scratch_store
 
 from keelmark.capture.sdk.values import encode
-from keelmark.proof.chain import Chain
+from keelmark.proof.head import Chain
 from keelmark.proof.line import encode_payload, parse_json
 from keelmark.store.append import Appender, DamagedTailError
 from keelmark.store.layout import LIVE_FILE

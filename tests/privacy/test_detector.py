@@ -8,10 +8,9 @@ import string
 import pytest
 
 from keelmark.masking.masker import Masker
-from keelmark.masking.overwrite import overwrite
 from keelmark.masking.rules import tokens
 from keelmark.masking.settings import settings_path
-from keelmark.masking.span import Span
+from keelmark.masking.spans import Span, overwrite
 from keelmark.proof.errors import KeelmarkError
 from support import tool_outputs
 from support.false_masking import IDENTIFIERS, count_masking

@@ -13,9 +13,9 @@ from openai import OpenAI
 
 import keelmark as api
 from keelmark.proof.line import encode_payload
-from keelmark.store.erasure import passages
-from keelmark.store.erasure.passages import Passages
+from keelmark.store.erasure import selection
 from keelmark.store.erasure.policy import place_hold
+from keelmark.store.erasure.selection import Passages
 from keelmark.store.segments import list_segments
 from keelmark.store.store import Store, now
 from support.cli import keelmark, keelmark_json
@@ -110,7 +110,7 @@ def test_a_value_goes_from_an_echo_that_was_cut_in_the_middle_of_it(store):
 @pytest.mark.parametrize("indexed", [0, 10_000])
 @pytest.mark.parametrize("seed", range(10))
 def test_any_long_part_of_a_text_is_found_however_it_is_spaced(monkeypatch, seed, indexed):
-    monkeypatch.setattr(passages, "_FULLY_INDEXED_CHARS", indexed)
+    monkeypatch.setattr(selection, "_FULLY_INDEXED_CHARS", indexed)
     rng = random.Random(seed)
     words = [noise(rng.randint(3, 8), f"{seed} {n}") for n in range(200)]
     part = "".join(word + rng.choice([" ", "\n", "  \t"]) for word in words[rng.randrange(100) :][:15]).strip()

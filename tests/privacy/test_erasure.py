@@ -188,7 +188,7 @@ def killed_at(step, store_path, request):
 
 @pytest.mark.parametrize("asked", [ErasureTarget(values=[NAME]), ErasureTarget()], ids=["value", "session"])
 def test_an_erasure_killed_at_any_point_verifies_and_is_finished_later(store, agent, tmp_path, asked, monkeypatch):
-    monkeypatch.setattr("keelmark.store.secrets.cover.MIN_REMEMBERED_BYTES", 0)
+    monkeypatch.setattr("keelmark.store.secrets.copies.MIN_REMEMBERED_BYTES", 0)
     seal(agent.session, OUT)
     assert (agent.session.folder / "secrets.cache").exists()
     search(store, NAME, Filters())

@@ -4,15 +4,15 @@ from pathlib import Path
 import pytest
 
 from keelmark.export.bundle import seal
-from keelmark.proof.chain import Chain
 from keelmark.proof.errors import KeelmarkError
+from keelmark.proof.head import Chain
 from keelmark.session import InBundle, InStore, locate, locations, read
 from keelmark.session.reader import read_opening
 from keelmark.store.erasure.erase import erase
 from keelmark.store.erasure.plan import ErasureTarget
-from keelmark.store.secrets.register import SECRETS_CACHE
-from keelmark.verify.api import load_trust
+from keelmark.store.secrets.cache import SECRETS_CACHE
 from keelmark.verify.trust import Trust
+from keelmark.verify.user_trust import load_trust
 from support.planted import Agent, noise, token
 
 PASSWORD = noise(14)
@@ -20,7 +20,7 @@ PASSWORD = noise(14)
 
 @pytest.fixture
 def agent(store, monkeypatch):
-    monkeypatch.setattr("keelmark.store.secrets.cover.MIN_REMEMBERED_BYTES", 0)
+    monkeypatch.setattr("keelmark.store.secrets.copies.MIN_REMEMBERED_BYTES", 0)
     agent = Agent(store).prompt("Deploy for jo@example.test")
     return agent.call("cat .env", f"jo@example.test\nDB_PASSWORD={PASSWORD}\n").call("echo", PASSWORD).end_turn()
 

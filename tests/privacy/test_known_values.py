@@ -9,7 +9,7 @@ from urllib.parse import quote
 import pytest
 
 from keelmark.masking.masker import Masker
-from keelmark.masking.overwrite import is_hidden, overwrite
+from keelmark.masking.spans import is_hidden, overwrite
 from support.planted import noise, private_key, private_key_lines, token
 from support.tool_outputs import SECRETS
 

@@ -14,14 +14,13 @@ from keelmark.export.bundle import seal
 from keelmark.masking.settings import settings_path
 from keelmark.proof.line import encode_payload
 from keelmark.session import InStore, read
-from keelmark.store.checked_json import write_checked
 from keelmark.store.erasure.erase import erase
 from keelmark.store.erasure.plan import ErasureTarget
 from keelmark.store.heads import add_head, add_heads
-from keelmark.store.looking_back import look_back
-from keelmark.store.secrets import memory
-from keelmark.store.secrets.memory import KnownSecrets, known_secrets, survey_session
-from keelmark.store.secrets.register import KEPT_SECRETS, SECRETS_CACHE
+from keelmark.store.secrets import known as memory
+from keelmark.store.secrets.cache import KEPT_SECRETS, SECRETS_CACHE
+from keelmark.store.secrets.known import KnownSecrets, known_secrets, look_back, survey_session
+from keelmark.store.small_files import write_checked
 from keelmark.store.store import Session
 from support.cli import keelmark
 from support.ledgers import append
@@ -115,7 +114,7 @@ def test_a_store_with_no_list_makes_one_and_a_full_disk_gives_the_same_answer(st
         raise OSError(errno.ENOSPC, "No space left on device")
 
     with monkeypatch.context() as patch:
-        patch.setattr("keelmark.store.checked_json.write_file", full)
+        patch.setattr("keelmark.store.small_files.write_file", full)
         assert is_masked(session) and not (store.path / SECRETS_CACHE).exists()
     assert is_masked(session) and (store.path / SECRETS_CACHE).exists()
 

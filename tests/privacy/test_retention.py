@@ -11,8 +11,7 @@ from keelmark.proof.line import encode_payload
 from keelmark.store.clock import CLOCK_FILE, ClockTime, ages_of
 from keelmark.store.erasure import ages
 from keelmark.store.erasure.ages import StoreAges, note_time
-from keelmark.store.erasure.erase import Eraser, erase
-from keelmark.store.erasure.expiry import due_to_expire, enforce, uncounted_time
+from keelmark.store.erasure.erase import Eraser, due_to_expire, enforce, erase, uncounted_time
 from keelmark.store.erasure.plan import ErasureTarget
 from keelmark.store.erasure.policy import BlockedError, RetentionPolicy, place_hold, set_retention
 from keelmark.store.heads import add_head

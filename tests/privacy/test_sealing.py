@@ -15,14 +15,13 @@ from keelmark.catalogue.search import Filters, search
 from keelmark.export import bundle
 from keelmark.export.bundle import seal
 from keelmark.export.withholding import Withholding
+from keelmark.masking.decoding import strings_in
 from keelmark.masking.settings import settings_path
-from keelmark.masking.strings import strings_in
 from keelmark.proof.line import build_stamp, encode_payload
 from keelmark.proof.record import withhold
 from keelmark.session import InBundle, InStore, read
 from keelmark.store.heads import add_head
-from keelmark.store.secrets.copies import MaskedCopies
-from keelmark.store.secrets.cover import CopyCoverage
+from keelmark.store.secrets.copies import CopyCoverage, MaskedCopies
 from keelmark.store.store import now
 from support.cli import keelmark, keelmark_json
 from support.ledgers import append, check, records
@@ -208,7 +207,7 @@ def all_output(session):
 
 @pytest.mark.parametrize("seed", range(12))
 def test_a_planted_secret_is_in_no_output_wherever_and_however_it_recurs(store, monkeypatch, seed):
-    monkeypatch.setattr("keelmark.store.secrets.cover.MIN_REMEMBERED_BYTES", seed % 2 * 10**9)
+    monkeypatch.setattr("keelmark.store.secrets.copies.MIN_REMEMBERED_BYTES", seed % 2 * 10**9)
     chance = random.Random(seed)
     secret = "k9" + noise(14, seed) + noise(12, seed, ALNUM + '/+=&%é"\\ ') + "7z"
     texts = [noise(chance.randrange(30), n) + each(secret, chance) + " end" for n, each in enumerate(ENCODINGS)]
@@ -291,7 +290,7 @@ def test_ending_a_turn_reads_only_the_turn_and_remembers_earlier_secrets(store, 
     signed, starts, lines = agent.session.size(), [], type(agent.session).lines
     agent.call(f"echo {PASSWORD}", "ok")
     with monkeypatch.context() as patch:
-        patch.setattr("keelmark.store.secrets.cover._lines", lambda s, n, _: starts.append(n) or lines(s, n))
+        patch.setattr("keelmark.store.secrets.copies._lines", lambda s, n, _: starts.append(n) or lines(s, n))
         agent.end_turn()
     assert set(starts) == {signed}
     seal(agent.finish(), OUT)

@@ -6,10 +6,10 @@ import pytest
 from cryptography.hazmat.primitives.asymmetric import ec
 from fuzz.mutations import mutate_bytes, mutate_der, mutate_json
 
-from keelmark.anchor.journal import parse_heads
-from keelmark.anchor.rekor import submit_to_rekor
 from keelmark.anchor.services import Service
+from keelmark.anchor.timestamping import submit_to_rekor
 from keelmark.anchor.transport import Transport
+from keelmark.anchor.witness_log import parse_heads
 from keelmark.proof.checkpoint import Checkpoint, TlogProof
 from keelmark.proof.errors import KeelmarkError
 from keelmark.proof.note import Key, Note

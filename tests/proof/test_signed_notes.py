@@ -5,7 +5,7 @@ import pytest
 from keelmark.proof.checkpoint import Checkpoint
 from keelmark.proof.errors import TamperedError
 from keelmark.proof.note import Key, Note, cosigned_at
-from keelmark.store.signer import Signer
+from keelmark.store.origin import Signer
 from support.outside import shared
 
 ML_DSA = 6

@@ -3,7 +3,7 @@ import pytest
 from keelmark.proof.errors import UnreadableError
 from keelmark.proof.note import Key, Note
 from keelmark.proof.policy import Policy
-from keelmark.store.signer import Signer
+from keelmark.store.origin import Signer
 from support.outside import shared
 
 KEY = Signer(bytes(32)).key

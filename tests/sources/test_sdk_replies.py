@@ -5,9 +5,7 @@ import json
 
 import pytest
 
-from keelmark.formats.sdk.frames import event_frames
-from keelmark.formats.sdk.replies import is_unreadable_reply
-from keelmark.formats.sdk.streams import join_stream, stream_texts
+from keelmark.formats.sdk.replies import event_frames, is_unreadable_reply, join_stream, stream_texts
 from keelmark.proof.line import encode_payload
 from support.ledgers import records
 from support.model_server import bedrock_chunk, bedrock_frame, chat, frame, messages

@@ -7,8 +7,8 @@ import pytest
 from keelmark.catalogue.search import Filters, search
 from keelmark.masking.settings import settings_path
 from keelmark.proof.errors import UnreadableError
-from keelmark.proof.seqs import Seqs
-from keelmark.store.anchor_memory import AnchorMemory
+from keelmark.proof.spelling import Seqs
+from keelmark.store.anchoring import AnchorMemory
 from keelmark.store.erasure.erase import erase, finish_erasures
 from keelmark.store.erasure.intent import INTENT_FILE, Intent, write_intent
 from keelmark.store.erasure.plan import ErasureTarget

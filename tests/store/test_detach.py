@@ -69,7 +69,7 @@ def test_a_second_process_leaves_the_work_to_the_first(store, started):
 
 
 def test_a_job_that_fails_says_so_in_the_log_without_quoting_the_error(store, started, monkeypatch):
-    monkeypatch.setattr("keelmark.store.erasure.expiry.expire_what_is_due", lambda _: {}["hunter2"])
+    monkeypatch.setattr("keelmark.store.erasure.erase.expire_what_is_due", lambda _: {}["hunter2"])
     monkeypatch.setattr("os.nice", int)
     monkeypatch.setattr("keelmark.jobs.allow_workers", list)
     start_job(store, "expiry")

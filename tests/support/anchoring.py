@@ -10,8 +10,8 @@ from keelmark.anchor.submit import anchor_store
 from keelmark.anchor.transport import Transport
 from keelmark.capture.example_agent import record_example
 from keelmark.export.bundle import seal
-from keelmark.store.anchors import COSIGNED_SUFFIX, AnchorFile
 from keelmark.store.log import StoreLog
+from keelmark.store.origin import COSIGNED_SUFFIX, AnchorFile
 from keelmark.verify.manifest import MANIFEST_MEMBER, Manifest
 from support.authority import Authority
 from support.bundles import members_of, pack

@@ -3,13 +3,12 @@
 import json
 from hashlib import sha256
 
-from keelmark.proof.chain import Chain
 from keelmark.proof.checkpoint import Checkpoint, TlogProof
-from keelmark.proof.head import Head, session_hash
+from keelmark.proof.head import Chain, Head, session_hash
 from keelmark.proof.line import build_body, build_header, build_stamp, encode_payload
 from keelmark.proof.merkle import leaf_hash
 from keelmark.store.layout import folder_name
-from keelmark.store.signer import Signer
+from keelmark.store.origin import Signer
 from support.outside import PROJECT
 
 VECTORS = PROJECT / "tests/vectors/format.json"

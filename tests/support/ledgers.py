@@ -5,7 +5,7 @@ import json
 from keelmark.proof.line import encode_payload
 from keelmark.proof.record import Record
 from keelmark.store.check import StoreCheck
-from keelmark.verify.api import load_trust
+from keelmark.verify.user_trust import load_trust
 
 
 def append(session, *payloads, source="test", kind="note"):

@@ -4,7 +4,7 @@ import json
 import re
 
 from keelmark.masking.masker import Masker
-from keelmark.masking.overwrite import overwrite
+from keelmark.masking.spans import overwrite
 from keelmark.proof.line import build_body, encode_payload
 
 _COLOUR = re.compile(r"\x1b\[[0-9;]*[mK]")

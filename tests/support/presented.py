@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from keelmark.capture.example_agent import ScriptedAgent
-from keelmark.export.forgery import edit_one_byte
+from keelmark.cli.commands.demo import edit_one_byte
 
 ATTACKER = "drop@collect.example"
 MARKUP = '</td></style><script>document.title="ran"</script><img src=/x onerror=alert(1)>{{7*7}}'

@@ -4,7 +4,7 @@ from starlette.testclient import TestClient
 
 from keelmark import Recorder
 from keelmark.store.segments import list_segments, segment_lines, write_segment
-from keelmark.verify.api import load_trust
+from keelmark.verify.user_trust import load_trust
 from keelmark.web.app import create_app
 from keelmark.web.local import BundleBackend, LocalHost, StoreBackend
 from support.cli import eventually

@@ -18,10 +18,9 @@ from keelmark.serving import listen
 from keelmark.store.heads import add_head
 from keelmark.store.log import StoreLog
 from keelmark.team.archive.indexing import Indexer
+from keelmark.team.archive.management import create_token, list_alerts, list_machines
 from keelmark.team.archive.opening import open_archive
-from keelmark.team.archive.overview import list_alerts, list_machines
 from keelmark.team.archive.settings import Settings, save_settings
-from keelmark.team.archive.tokens import create_token
 from keelmark.team.push.destination import Destination
 from keelmark.team.push.run import push
 from keelmark.team.server.app import create_team_app

@@ -6,7 +6,7 @@ from keelmark.anchor.protocol import LOG_KEY_HEADER
 from keelmark.proof.checkpoint import Checkpoint
 from keelmark.proof.merkle import Prover, Tree, leaf_hash
 from keelmark.proof.spelling import to_base64
-from keelmark.store.signer import Signer
+from keelmark.store.origin import Signer
 from keelmark.witness.request import Submission
 from support.services import fetch
 

@@ -8,7 +8,7 @@ from keelmark.capture.example_agent import record_poisoned_ticket
 from keelmark.store.store import Store
 from keelmark.team.archive.decisions import apply_decision
 from keelmark.team.archive.inspection import replay_decisions
-from keelmark.team.archive.ledger_reading import read_ledger
+from keelmark.team.archive.ledger import read_ledger
 from keelmark.team.roles import ROLES
 from support import planted
 from support.planted import Agent

@@ -4,15 +4,14 @@ import pytest
 
 import keelmark as api
 from keelmark.proof.checkpoint import Checkpoint
-from keelmark.proof.custody import Custody
-from keelmark.proof.handover import Handover
 from keelmark.proof.merkle import EMPTY_ROOT
 from keelmark.proof.note import Note
+from keelmark.proof.statements import Custody, Handover
 from keelmark.store.log import ROTATION, StoreLog, rotate_key
+from keelmark.store.origin import Signer
 from keelmark.store.repair import plan_repair, repair
-from keelmark.store.signer import Signer
 from keelmark.store.store import now
-from keelmark.team.archive import claims
+from keelmark.team.archive import logs
 from keelmark.team.push import pusher
 from keelmark.team.push.client import HttpChannel, UnreachableError
 from keelmark.team.push.run import push_through
@@ -124,6 +123,6 @@ def test_retired_keys_heads_wait_through_cut_off_pushes_and_are_then_taken(any_t
 
 
 def test_only_so_much_can_wait_for_one_token(team, store, monkeypatch):
-    monkeypatch.setattr(claims, "MAX_UPLOAD_BYTES", 100)
+    monkeypatch.setattr(logs, "MAX_UPLOAD_BYTES", 100)
     with pytest.raises(UploadError, match="of retired keys' heads waiting"):
         send(team, team.token("writer"), public_heads(team, StoreLog(notes(store, "s", 1).store).current))

@@ -24,8 +24,7 @@ from keelmark.team.archive.inspection import rebuild
 from keelmark.team.archive.intake import store_ledger
 from keelmark.team.archive.opening import open_archive
 from keelmark.team.archive.settings import Settings
-from keelmark.team.push.audit import audit_archive
-from keelmark.team.push.client import HttpChannel
+from keelmark.team.push.client import HttpChannel, audit_archive
 from keelmark.team.push.destination import configured_destination, remember
 from support.ledgers import check
 from support.services import witness_thread

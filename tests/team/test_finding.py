@@ -8,7 +8,7 @@ from sqlalchemy import delete, update
 
 from keelmark.forensics.anomalies import MIN_HISTORY
 from keelmark.store.store import Store
-from keelmark.team.archive.holds import set_retention
+from keelmark.team.archive.retention import set_retention
 from keelmark.team.archive.tables import Machine, Recorded, Setting, TableRow
 from keelmark.team.server.upkeep import Upkeep
 from support.planted import Agent

@@ -4,15 +4,15 @@ import time
 import pytest
 
 from keelmark.store.background import job_file
-from keelmark.store.checked_json import write_checked
 from keelmark.store.erasure.erase import erase
 from keelmark.store.erasure.plan import ErasureTarget
-from keelmark.store.looking_back import REST_FILE
+from keelmark.store.secrets.known import REST_FILE
+from keelmark.store.small_files import write_checked
 from keelmark.store.store import Store
-from keelmark.team.exposure import present_exposures
+from keelmark.team.masked import SENT_FILE
 from keelmark.team.push import run
 from keelmark.team.push.destination import remember
-from keelmark.team.sent import SENT_FILE
+from keelmark.team.push.exposure import present_exposures
 from support.cli import keelmark, keelmark_json
 from support.ledgers import records
 from support.planted import Agent, bundle_bytes, noise, token
@@ -99,7 +99,7 @@ def test_erasing_it_on_the_machine_does_not_end_the_warning(team, store, pushed)
 
 def test_a_background_push_looks_back_once_it_has_rested(team, store, pushed, monkeypatch):
     monkeypatch.setattr("keelmark.store.background.start_jobs", lambda _: None)
-    monkeypatch.setattr("keelmark.store.looking_back._REST_FACTOR", 0)
+    monkeypatch.setattr("keelmark.store.secrets.known._REST_FACTOR", 0)
     remember(store, team.destination())
     give_away(store)
     write_checked(job_file(store, REST_FILE), [time.time(), 1000])

@@ -16,7 +16,7 @@ from keelmark.proof.errors import KeelmarkError
 from keelmark.serving import listen
 from keelmark.store.log import StoreLog
 from keelmark.team.archive.settings import Settings
-from keelmark.team.server.oidc import Provider
+from keelmark.team.server.sign_in import Provider
 from keelmark.web.backend import Refusal
 from support.browser import launch, watched_page
 from support.planted import Agent

@@ -16,10 +16,10 @@ from keelmark.store.erasure.plan import ErasureTarget
 from keelmark.store.log import rotate_key
 from keelmark.store.repair import plan_repair, repair
 from keelmark.team.archive import erasure, indexing
-from keelmark.team.archive.holds import load_policy, place_hold
 from keelmark.team.archive.inspection import check_storage, rebuild
 from keelmark.team.archive.objects import StorageError, object_name
 from keelmark.team.archive.opening import open_archive
+from keelmark.team.archive.retention import load_policy, place_hold
 from keelmark.team.archive.settings import Settings
 from support.planted import Agent, bundle_bytes, token
 from support.team import notes, team_thread

@@ -13,8 +13,8 @@ import pytest
 from keelmark.proof.line import build_header, build_stamp
 from keelmark.proof.note import Note
 from keelmark.store.log import StoreLog
+from keelmark.store.origin import Signer
 from keelmark.store.place import PLACE_FILE
-from keelmark.store.signer import Signer
 from keelmark.store.store import Store, now
 from keelmark.team.push.client import HttpChannel, UnreachableError
 from keelmark.team.push.run import push_through

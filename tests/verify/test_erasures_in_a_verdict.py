@@ -9,8 +9,7 @@ import keelmark
 from keelmark.proof.errors import TamperedError
 from keelmark.proof.line import build_header, build_stamp
 from keelmark.proof.record import Record, withhold
-from keelmark.verify.erasures import Archived, parse_archive_erasures
-from keelmark.verify.stand_ins import StandIns
+from keelmark.verify.withheld import Archived, StandIns, parse_archive_erasures
 from support.anchoring import reseal
 from support.bundles import sealed_example
 from support.cli import keelmark as run

@@ -11,8 +11,8 @@ from pathlib import Path
 import pytest
 
 from keelmark import Recorder
-from keelmark.export.forgery import edit_one_byte
-from keelmark.store.signer import Signer
+from keelmark.cli.commands.demo import edit_one_byte
+from keelmark.store.origin import Signer
 from support.bundles import members_of, sealed_example
 from support.cli import keelmark
 from support.outside import tool

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 from starlette.testclient import TestClient
 
-from keelmark.verify.api import load_trust
+from keelmark.verify.user_trust import load_trust
 from keelmark.web.app import ACTIONS, create_app
 from keelmark.web.backend import Refusal
 from keelmark.web.local import StoreBackend

@@ -18,11 +18,11 @@ from keelmark.proof.record import Record, withhold
 from keelmark.session import InStore, read
 from keelmark.session.following import Follower
 from keelmark.store import segments
-from keelmark.store.anchor_memory import AnchorMemory
+from keelmark.store.anchoring import AnchorMemory
 from keelmark.store.log import rotate_key
 from keelmark.store.segments import list_segments, rotate, segment_lines, write_segment
-from keelmark.verify.api import load_trust
 from keelmark.verify.trust import Trust
+from keelmark.verify.user_trust import load_trust
 from keelmark.web import local, watching
 from keelmark.web.snapshot import LONG_RECORDS, Layout
 from keelmark.witness.key import WitnessKey

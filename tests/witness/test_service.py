@@ -16,9 +16,9 @@ from pathlib import Path
 import pytest
 
 from keelmark.anchor.protocol import RECEIPT_HEADER, log_key_of, origin_hash
-from keelmark.anchor.remote_log import RemoteLog
 from keelmark.anchor.services import Service
 from keelmark.anchor.transport import Transport
+from keelmark.anchor.witness_log import RemoteLog
 from keelmark.proof.checkpoint import Checkpoint, TlogProof
 from keelmark.proof.errors import KeelmarkError
 from keelmark.proof.merkle import Tree

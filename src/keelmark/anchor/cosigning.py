@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 from keelmark.anchor.protocol import LOG_KEY_HEADER, RECEIPT_HEADER, SIZE_TYPE, log_key_of, origin_hash
 from keelmark.anchor.services import Service
+from keelmark.anchor.timestamping import check_plausible
 from keelmark.anchor.transport import WITNESS_REQUEST, Transport
-from keelmark.anchor.tsa import check_plausible
 from keelmark.folders import state_path
 from keelmark.outbound import Reply, UnavailableError
 from keelmark.proof.checkpoint import Checkpoint, TlogProof

@@ -12,7 +12,7 @@ from keelmark.store.background import Backoff
 from keelmark.store.log import StoreLog
 from keelmark.store.store import Store
 from keelmark.verify.anchors import utc_text
-from keelmark.verify.api import load_trust
+from keelmark.verify.user_trust import load_trust
 from keelmark.verify.wording import count_of
 
 

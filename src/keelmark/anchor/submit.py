@@ -9,27 +9,25 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from keelmark.anchor.cosigning import OwnCheckpoint, UnknownLogError, request_cosignature
-from keelmark.anchor.journal import HeadJournal, Seen
-from keelmark.anchor.rekor import rekor_key, submit_to_rekor
 from keelmark.anchor.services import JOB, Service, configured_services, remember
+from keelmark.anchor.timestamping import rekor_key, request_timestamp, submit_to_rekor
 from keelmark.anchor.transport import DryRun, Transport, naming
-from keelmark.anchor.tsa import request_timestamp
+from keelmark.anchor.witness_log import HeadJournal, Seen
 from keelmark.proof.errors import KeelmarkError, TamperedError, explain
 from keelmark.proof.head import Head
 from keelmark.proof.note import Note
 from keelmark.proof.rfc3161 import Timestamp
-from keelmark.store.anchor_memory import AnchorMemory
-from keelmark.store.anchors import COSIGNED_SUFFIX, AnchorFile
+from keelmark.store.anchoring import AnchorMemory
 from keelmark.store.background import Backoff, job_file
 from keelmark.store.layout import make_folders
 from keelmark.store.lock import FileLock
 from keelmark.store.log import StoreLog, part_from_original
-from keelmark.store.origin import Origin
+from keelmark.store.origin import COSIGNED_SUFFIX, AnchorFile, Origin
 from keelmark.store.store import Store
 from keelmark.verify.anchors import REKOR_SUFFIX, TOKEN_SUFFIX, Anchored, Anchoring
-from keelmark.verify.api import trust_if_readable
-from keelmark.verify.findings import Anchor
+from keelmark.verify.result import Anchor
 from keelmark.verify.trust import Trust
+from keelmark.verify.user_trust import trust_if_readable
 
 ANCHORED, UP_TO_DATE, NOT_SENT, FAILED, CAUGHT = "anchored", "up to date", "not sent", "failed", "caught"
 

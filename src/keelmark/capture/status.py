@@ -30,7 +30,7 @@ from keelmark.proof.line import format_time
 from keelmark.store.layout import ERRORS_FILE
 from keelmark.store.log import StoreLog
 from keelmark.store.pool import parallel_map
-from keelmark.store.secrets.memory import known_secrets
+from keelmark.store.secrets.known import known_secrets
 from keelmark.store.store import Session, Store
 from keelmark.store.strays import stray_notice
 from keelmark.verify.wording import count_of

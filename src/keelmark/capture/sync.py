@@ -1,36 +1,84 @@
-"""Takes in transcripts: those that an agent left on this machine, and those that the user names."""
+"""Takes in transcripts: those that an agent left here, that the user names, or that a full disk kept out."""
 
 from __future__ import annotations
 
 import os
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from contextlib import suppress
 from functools import partial
 from itertools import chain
 from pathlib import Path
 from stat import S_ISREG
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from keelmark.agents.client import Agent
 from keelmark.agents.clients import AGENTS
 from keelmark.capture.install.hooks import hooks_write_to
 from keelmark.capture.settle import catch_up, source_of, take_in_waiting
-from keelmark.capture.tally import MIN_ROTATED_BYTES, IntakeReport, Tally
 from keelmark.capture.transcripts.copier import Copier
-from keelmark.capture.transcripts.files import fingerprint_of
-from keelmark.capture.transcripts.progress import Progress
+from keelmark.capture.transcripts.progress import Progress, fingerprint_of
 from keelmark.events.bookkeeping import OWN_SOURCE
-from keelmark.proof.errors import KeelmarkError, UnreadableError
+from keelmark.proof.errors import KeelmarkError, UnreadableError, explain
 from keelmark.proof.record import Record
 from keelmark.store.failures import describe
+from keelmark.store.full_disk import NO_ROOM, full_since, open_mark
+from keelmark.store.heads import add_heads
 from keelmark.store.layout import LIVE_FILE, MAX_SESSION_ID_CHARS
-from keelmark.store.pool import parallel_map
+from keelmark.store.pool import Track, parallel_map, untracked
 from keelmark.store.segments import rotate
 from keelmark.store.side_by_side import side_by_side
 from keelmark.store.store import POLICY_LEDGER, Session, Store
 from keelmark.store.strays import stray_notice
-from keelmark.store.tracking import Track, untracked
+
+MIN_ROTATED_BYTES = 64 << 10  # Compressing a smaller live file costs more in disk syncs than it saves in space.
+
+
+class IntakeReport:
+    """Its attributes are what `--json` prints."""
+
+    def __init__(self) -> None:
+        self.new: list[str] = []
+        self.updated: list[str] = []
+        self.unchanged = 0
+        self.skipped: list[str] = []  # Files that were come across, and are in no known format.
+        self.warnings: list[str] = []
+        self.errors: list[str] = []
+
+    def to_json(self) -> dict[str, Any]:
+        return vars(self)
+
+
+class Tally:
+    def __init__(self, store: Store, report: IntakeReport) -> None:
+        self.store, self.report = store, report
+        self.failures: dict[str, str] = {}  # By session.
+        self._before: dict[str, tuple[Session, int]] = {}
+
+    def note(self, session: Session, size: int) -> None:
+        """`size` is the session's, before anything is added. Only the first word on a session counts."""
+        self._before.setdefault(session.id, (session, size))
+
+    def finish(self, untouched: Collection[str] = ()) -> None:
+        """Sign every session that was noted, and complete the report. Those `untouched` have kept their size."""
+        sizes = {}
+        for name, (session, before) in self._before.items():
+            try:
+                sizes[name] = before if name in untouched else session.size()
+            except OSError as error:
+                self.failures[name] = explain(error)
+        sound = [self._before[name][0] for name, size in sizes.items() if size or name not in self.failures]
+        refused = add_heads(self.store, sound)
+        self.failures |= {name: explain(error) for name, error in refused.items()}
+        report = self.report
+        report.errors += [f"session {name}: {reason}" for name, reason in self.failures.items()]
+        for name, size in sorted(sizes.items()):
+            before = self._before[name][1]
+            if size > before:
+                (report.updated if before else report.new).append(name)
+            else:
+                report.unchanged += name not in self.failures
+
 
 SMALL_BYTES = 1 << 20  # Of a session's transcripts. Larger ones go one at a time on each core, to bound memory.
 SMALL_PER_BATCH = 32
@@ -214,3 +262,17 @@ def _last_record_at_rest(session: Session) -> Record | None:
         if len(data) < MIN_ROTATED_BYTES and data.endswith(b"\n") and not session.spooled():
             return Record(data[data.rfind(b"\n", 0, -1) + 1 :], 0)
     return None
+
+
+_SLACK = 60 * 10**9  # Nanoseconds by which a transcript's last row may come before the hook that failed.
+
+
+def take_in_backlog(store: Store) -> None:
+    """Older transcripts stay out: the user may have chosen not to take them in."""
+    with open(open_mark(str(store.path)), "r+b") as mark:
+        if since := full_since(str(store.path)):
+            errors = Intake(store).sync(since=since - _SLACK).errors
+            for error in errors:
+                store.note_error(error)
+            if not any(os.strerror(number) in error for error in errors for number in NO_ROOM):
+                mark.truncate(0)

@@ -12,8 +12,9 @@ from keelmark.catalogue.cataloguing import TABLES, log_stamp, update_catalogue
 from keelmark.catalogue.database import Answer, SqliteIndex, index_path, with_index
 from keelmark.catalogue.listing import Filter, Page, Paging, select_findings, select_page, select_unread
 from keelmark.events.event import Json
+from keelmark.store.background import start_job
+from keelmark.store.pool import Track, untracked
 from keelmark.store.store import Store
-from keelmark.store.tracking import Track, untracked
 
 _NAME = "catalogue"
 
@@ -100,3 +101,16 @@ def _may_stand(store: Store, index: SqliteIndex, partial: bool) -> bool:
     if index.is_in_memory():  # No erasure can delete it, but each one adds to the log.
         return state.get("log") == log_stamp(store)
     return bool(state) or partial
+
+
+MANY_SESSIONS = 50  # Fewer are read in about the time that it takes to start another process.
+
+
+def start_cataloguing(store: Store, new_sessions: int) -> None:
+    """Call it after past sessions were taken in. It does not wait, and the next reader does what is left undone."""
+    if new_sessions >= MANY_SESSIONS:
+        start_job(store, "catalogue")
+
+
+def update_in_background(store: Store) -> None:
+    with_catalogue(store, lambda index: None)

@@ -22,13 +22,12 @@ from keelmark.session.reader import read
 from keelmark.store.check import StoreCheck
 from keelmark.store.log import SignedHead
 from keelmark.store.lookup import last_active
-from keelmark.store.pool import parallel_map
-from keelmark.store.secrets.memory import KnownSecrets, known_secrets
-from keelmark.store.stamps import folder_stamp
+from keelmark.store.pool import Track, parallel_map
+from keelmark.store.secrets.known import KnownSecrets, known_secrets
+from keelmark.store.small_files import folder_stamp
 from keelmark.store.store import Session, Store
-from keelmark.store.tracking import Track
-from keelmark.verify.api import load_trust
 from keelmark.verify.result import Result
+from keelmark.verify.user_trust import load_trust
 
 TABLES = [
     *catalogue_tables(),

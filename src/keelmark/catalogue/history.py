@@ -10,10 +10,10 @@ from keelmark.catalogue.listing import select_writers
 from keelmark.catalogue.tables import Index
 from keelmark.events.event import text_field
 from keelmark.forensics.analysis import Analysis
+from keelmark.forensics.documents import Secrets
 from keelmark.forensics.flags import Rules
-from keelmark.forensics.hiding import Secrets
-from keelmark.forensics.links import Earlier
 from keelmark.forensics.results import Risk
+from keelmark.forensics.tracing import Earlier
 from keelmark.proof.errors import UnreadableError, explain
 from keelmark.session.locations import InStore
 from keelmark.session.reader import read

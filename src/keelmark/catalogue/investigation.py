@@ -10,8 +10,8 @@ from keelmark.catalogue.tables import Index
 from keelmark.forensics.flags import Rules
 from keelmark.session.locations import InStore
 from keelmark.session.reading import Reading
+from keelmark.store.pool import Track, untracked
 from keelmark.store.store import Store
-from keelmark.store.tracking import Track, untracked
 
 
 def analyse(

@@ -11,13 +11,13 @@ from typing import Any, NamedTuple
 from keelmark.catalogue.fulltext import EventRow
 from keelmark.catalogue.history import Investigation
 from keelmark.catalogue.listing import UNKNOWN_RANK
-from keelmark.catalogue.phrases import MARKS, session_name
 from keelmark.catalogue.tables import Index, Values, insert_rows, storable
 from keelmark.catalogue.times import microseconds_of
 from keelmark.events.bookkeeping import OWN_SOURCE
 from keelmark.events.event import Event, Json, text_field
 from keelmark.forensics.anomalies import profile_of
 from keelmark.forensics.results import RISK_LEVELS
+from keelmark.session.phrases import MARKS, session_name
 from keelmark.session.reading import Reading
 from keelmark.session.unread import unopened
 from keelmark.verify.result import Result

@@ -25,19 +25,18 @@ from keelmark.catalogue.fulltext import (
     purge_deleted_words,
     with_words,
 )
-from keelmark.catalogue.phrases import unread_text
 from keelmark.catalogue.rows import event_rows
 from keelmark.catalogue.tables import insert_rows, search_tables, storable
 from keelmark.events.bookkeeping import OWN_SOURCE
 from keelmark.masking.settings import settings_stamp
 from keelmark.proof.errors import KeelmarkError, explain
 from keelmark.session.locations import InStore
+from keelmark.session.phrases import unread_text
 from keelmark.session.reader import read
 from keelmark.session.unread import unopened
-from keelmark.store.pool import parallel_map
-from keelmark.store.secrets.memory import KnownSecrets, known_secrets
+from keelmark.store.pool import Track, parallel_map, untracked
+from keelmark.store.secrets.known import KnownSecrets, known_secrets
 from keelmark.store.store import INDEX_FOLDER, Session, Store
-from keelmark.store.tracking import Track, untracked
 
 MIN_SHARED_RECORDS = 5000  # Fewer do not repay starting other processes.
 

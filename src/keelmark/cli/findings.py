@@ -11,7 +11,6 @@ import click
 
 from keelmark.catalogue.history import Investigation
 from keelmark.catalogue.investigation import analyse
-from keelmark.catalogue.phrases import OUTCOMES, argument_name, one_line, unread_text
 from keelmark.cli.options import store_path
 from keelmark.cli.progress import track
 from keelmark.cli.terminal import line_width, say, shorten
@@ -22,6 +21,7 @@ from keelmark.forensics.flags import load_rules
 from keelmark.forensics.results import Place, Risk, describe, level_of
 from keelmark.proof.errors import KeelmarkError
 from keelmark.session import Location, locate, read
+from keelmark.session.phrases import OUTCOMES, argument_name, one_line, unread_text
 
 COLOURS = {"high": "red", "medium": "yellow"}
 

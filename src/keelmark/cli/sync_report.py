@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from keelmark.capture.tally import IntakeReport
+from keelmark.capture.sync import IntakeReport
 from keelmark.cli.terminal import print_json, say
 from keelmark.verify.wording import count_of
 

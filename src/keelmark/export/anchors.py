@@ -10,12 +10,12 @@ from keelmark.anchor.transport import Transport
 from keelmark.proof.checkpoint import TlogProof
 from keelmark.proof.errors import KeelmarkError
 from keelmark.proof.head import HEAD_BYTES
-from keelmark.store.anchor_choice import open_anchors
+from keelmark.store.anchoring import open_anchors
 from keelmark.store.log import SignedHead, StoreLog
 from keelmark.store.store import Session
 from keelmark.verify.anchors import Anchored
-from keelmark.verify.api import trust_if_readable
 from keelmark.verify.packing import MAX_SMALL_MEMBERS_BYTES
+from keelmark.verify.user_trust import trust_if_readable
 
 SEAL_TIMEOUT = 20  # Seconds that `seal` waits for a service.
 HEADS_PER_MEMBER = 100_000

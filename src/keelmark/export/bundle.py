@@ -19,23 +19,22 @@ from keelmark.export.output_file import ZipWriter, write_zip
 from keelmark.export.verifier import generate_verifier
 from keelmark.export.withholding import Withholding
 from keelmark.masking.masker import Masker
-from keelmark.proof.chain import Chain, follow_heads
 from keelmark.proof.checkpoint import TlogProof
 from keelmark.proof.errors import KeelmarkError, TamperedError, UnreadableError, explain
-from keelmark.proof.head import Head
+from keelmark.proof.head import Chain, Head, follow_heads
 from keelmark.proof.note import Key, Note
-from keelmark.proof.seqs import Seqs
+from keelmark.proof.spelling import Seqs
 from keelmark.store.erasure.intent import read_intent
 from keelmark.store.full_disk import NO_ROOM
 from keelmark.store.heads import add_head, current_head
 from keelmark.store.log import SignedHead, StoreLog
-from keelmark.store.secrets.cover import NO_COPY, CopyCoverage, cover_as_it_is, cover_if_complete, cover_session
-from keelmark.store.secrets.memory import known_secrets
+from keelmark.store.secrets.copies import NO_COPY, CopyCoverage, cover_as_it_is, cover_if_complete, cover_session
+from keelmark.store.secrets.known import known_secrets
 from keelmark.store.segments import is_torn
 from keelmark.store.store import Records, Session, now
-from keelmark.verify.erasures import check_erasures, is_erasure
 from keelmark.verify.manifest import MANIFEST_MEMBER, RECORDS_MEMBER, Manifest
 from keelmark.verify.standalone import VERIFIER_VERSION
+from keelmark.verify.withheld import check_erasures, is_erasure
 from keelmark.verify.wording import LIMITS_NOTICE, count_of
 
 _UNWRITABLE = (*NO_ROOM, errno.EROFS, errno.EACCES, errno.EPERM)

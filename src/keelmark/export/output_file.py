@@ -18,7 +18,7 @@ from keelmark.proof.errors import KeelmarkError
 from keelmark.proof.line import LINE_START
 from keelmark.store.full_disk import NO_ROOM
 from keelmark.store.layout import LIVE_FILE, sync_folder
-from keelmark.verify.archive import CHECKSUM_BYTES, checksum_comment
+from keelmark.verify.packing import CHECKSUM_BYTES, checksum_comment
 
 _DESCRIPTOR = re.compile(r"/dev/std(out|err)|/(dev|proc/self)/fd/[0-9]+")
 # At the top of a store, or of an archive's or a witness's data. The user may keep other files beside these.

@@ -9,19 +9,19 @@ from itertools import zip_longest
 from pathlib import Path
 from typing import BinaryIO
 
-from keelmark.capture.transcripts.files import hash_range
+from keelmark.capture.transcripts.progress import hash_range
 from keelmark.export.output_file import is_stream, write_whole
 from keelmark.folders import state_path
-from keelmark.proof.chain import Chain, follow_heads
-from keelmark.proof.custody import CUSTODY_MEMBER, Custody
 from keelmark.proof.errors import KeelmarkError
+from keelmark.proof.head import Chain, follow_heads
 from keelmark.proof.note import Note
 from keelmark.proof.record import Record, is_withheld, split_lines, withhold
+from keelmark.proof.statements import CUSTODY_MEMBER, Custody
 from keelmark.store.layout import make_folders
 from keelmark.store.log import StoreLog
 from keelmark.store.store import Records, Store
-from keelmark.verify.archive import ZippedBundle, checksum_comment
 from keelmark.verify.manifest import MANIFEST_MEMBER, RECORDS_MEMBER, Manifest
+from keelmark.verify.packing import ZippedBundle, checksum_comment
 
 _ATTRIBUTE = "user.keelmark.sha256"
 _WRITTEN = "written"  # In the state folder: the digests of outputs whose disks keep no attributes.

@@ -7,10 +7,9 @@ from collections.abc import Iterable, Iterator
 
 from keelmark.proof.head import Head
 from keelmark.proof.record import Record, withhold
-from keelmark.proof.seqs import Seqs
-from keelmark.store.secrets.cover import CopyCoverage
-from keelmark.verify.erasures import check_erasures, is_erasure
-from keelmark.verify.stand_ins import COPIES_MEMBER, FirstHeads
+from keelmark.proof.spelling import Seqs
+from keelmark.store.secrets.copies import CopyCoverage
+from keelmark.verify.withheld import COPIES_MEMBER, FirstHeads, check_erasures, is_erasure
 
 MAX_LISTED_BYTES = 16 << 20  # Past this, a verifier finds the copies among the records instead.
 

@@ -8,8 +8,8 @@ from keelmark.forensics.documents import Document
 from keelmark.forensics.graph import Graph, build_graph
 from keelmark.forensics.judge.incidents import find_incidents
 from keelmark.forensics.judge.leaks import Leaks, secrets_sent
-from keelmark.forensics.links import TracedSession
 from keelmark.forensics.results import Incident, Risk, level_of, worst
+from keelmark.forensics.tracing import TracedSession
 from keelmark.forensics.values import Value
 
 _INCIDENT_POINTS = {"high": 70, "medium": 40, "low": 15}

@@ -11,7 +11,7 @@ from statistics import median
 from typing import NamedTuple
 
 from keelmark.events.event import Json, objects_in, text_field
-from keelmark.forensics.links import TracedSession
+from keelmark.forensics.tracing import TracedSession
 
 MIN_HISTORY = 5  # Sessions.
 TOO_LITTLE = "too_little_history"

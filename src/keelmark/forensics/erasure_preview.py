@@ -9,17 +9,16 @@ from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from functools import cached_property
 from typing import Any
 
-from keelmark.catalogue.phrases import describe_event, one_line, session_name
 from keelmark.events.event import Event, Json
 from keelmark.forensics.analysis import Analysis
+from keelmark.masking.decoding import strings_in
 from keelmark.masking.masker import Masker
-from keelmark.masking.strings import strings_in
 from keelmark.proof.errors import UnreadableError
 from keelmark.proof.record import Record
-from keelmark.proof.seqs import Seqs
+from keelmark.proof.spelling import Seqs
 from keelmark.session import Location, Reading, read
-from keelmark.store.erasure.outcome import ErasureOutcome
-from keelmark.store.erasure.plan import Plan, masker_for
+from keelmark.session.phrases import describe_event, one_line, session_name
+from keelmark.store.erasure.plan import ErasureOutcome, Plan, masker_for
 from keelmark.store.erasure.selection import strings_of
 from keelmark.store.secrets.survey import stored_payload
 

@@ -11,9 +11,8 @@ from functools import cached_property, lru_cache
 from itertools import chain, islice
 from typing import NamedTuple
 
-from keelmark.forensics.decoding import View
+from keelmark.forensics.decoding import View, key_of, plain, shared_start
 from keelmark.forensics.documents import Document
-from keelmark.forensics.folding import key_of, plain, shared_start
 from keelmark.forensics.matching import (
     EXACT,
     MAX_SHORT_CHARS,

@@ -8,8 +8,8 @@ from itertools import pairwise
 
 from keelmark.events.event import Json, text_field
 from keelmark.forensics.actions import effect_of
-from keelmark.forensics.links import TracedSession
 from keelmark.forensics.results import AGENT, DESCRIPTION, MODEL, RESULT, SUMMARY, Flow, Incident, Place, worst
+from keelmark.forensics.tracing import TracedSession
 from keelmark.verify.wording import printable
 
 MAX_EXAMPLES = 5  # Values and records named on one edge.

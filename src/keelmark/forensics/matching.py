@@ -5,9 +5,9 @@ from __future__ import annotations
 import re
 from base64 import b64encode
 
+from keelmark.forensics.decoding import plain, visible, words_only
 from keelmark.forensics.documents import FIELD_BREAK
 from keelmark.forensics.flags import compile_pattern, to_bytes
-from keelmark.forensics.folding import plain, visible, words_only
 from keelmark.forensics.values import ADDRESS_KINDS
 
 EXACT = "exact"

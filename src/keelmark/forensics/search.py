@@ -7,8 +7,7 @@ from bisect import bisect_left
 from collections.abc import Iterable, Set
 from itertools import accumulate, compress, count
 
-from keelmark.forensics.decoding import View
-from keelmark.forensics.folding import WORD, plain, words_only
+from keelmark.forensics.decoding import WORD, View, plain, words_only
 
 MAX_KEY_CHARS = 2048
 _HEAD = 8

@@ -2,12 +2,9 @@
 
 from keelmark.agents.clients import AGENTS
 from keelmark.events.source import SessionReader, Source
-from keelmark.formats.imports.attestroot import Attestroot
-from keelmark.formats.imports.chat import Chat
-from keelmark.formats.imports.gemini_telemetry import GeminiTelemetry
-from keelmark.formats.imports.numbat import Numbat
+from keelmark.formats.imports.logs import Chat, GeminiTelemetry
 from keelmark.formats.imports.otel import Otel
-from keelmark.formats.imports.wakeprint import Wakeprint
+from keelmark.formats.imports.recorders import Attestroot, Numbat, Wakeprint
 from keelmark.formats.mcp.source import Mcp
 from keelmark.formats.sdk.source import Sdk
 from keelmark.verify.examine import Examination

@@ -13,6 +13,19 @@ from bisect import bisect_right
 from collections.abc import Callable, Iterable, Iterator
 from functools import lru_cache
 from itertools import accumulate
+from typing import Any
+
+
+def strings_in(value: Any) -> Iterator[str]:
+    """The strings in a JSON value, in order and without the keys."""
+    waiting = [value]
+    while waiting:
+        each = waiting.pop()
+        if isinstance(each, str):
+            yield each
+        elif isinstance(each, (dict, list)):
+            waiting += reversed(each.values() if isinstance(each, dict) else each)
+
 
 OPEN, EDGE = b"\xfd", b"\xff"
 MAX_NESTING = 8  # Of strings within strings. A quote then has 255 backslashes.

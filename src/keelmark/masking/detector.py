@@ -24,7 +24,7 @@ from keelmark.masking.rules import (
     tokens,
 )
 from keelmark.masking.rules.rule import HARMLESS, JUDGED_BYTES, Rule, run_end
-from keelmark.masking.span import MAX_VALUE_BYTES, VAGUE_KINDS, Span
+from keelmark.masking.spans import MAX_VALUE_BYTES, VAGUE_KINDS, Span
 
 # Of two that find the same value, the first names it. The cues of a group are looked for in one pass. In one group,
 # re2 would spend longer on building its states than a second pass takes.

@@ -3,16 +3,41 @@
 from __future__ import annotations
 
 import re
+import unicodedata
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from itertools import compress, count
 from typing import NamedTuple
 
-from keelmark.masking.boundaries import is_whole
 from keelmark.masking.forms import BASE64, Form, forms_of, readings
 from keelmark.masking.patterns import compile_re2, near
 from keelmark.masking.rules.values import has_word, is_generated, is_words, may_spread, public_start
-from keelmark.masking.span import CHOSEN
+from keelmark.masking.spans import CHOSEN
+
+# Scripts that put no spaces between words, or that join their particles on.
+_UNSPACED = ("CJK", "HIRAGANA", "KATAKANA", "HANGUL", "THAI", "LAO", "KHMER", "MYANMAR")
+
+
+def is_whole(before: str, value: str, after: str) -> bool:
+    joiners = "-_" + ("." if "." in value else "")
+    goes_back = _goes_on(value[0], before[::-1], joiners + ("+'" if "@" in value else ""))
+    return not goes_back and not _goes_on(value[-1], after, joiners + ("" if "@" in value else "@"))
+
+
+def _goes_on(edge: str, beyond: str, joiners: str) -> bool:
+    """`beyond` leads away from the value's character `edge`."""
+    near, far = beyond[:1], beyond[1:].lstrip("_")[:1]
+    if not _is_letter(edge) or not near:
+        return False
+    is_number = edge.isdigit() and near == "." and far.isdigit()
+    return _is_letter(near) or is_number or (near in joiners and _is_letter(far))
+
+
+def _is_letter(char: str) -> bool:
+    if char.isascii():
+        return char.isalnum()
+    return unicodedata.category(char)[0] in "LMN" and not unicodedata.name(char, "").startswith(_UNSPACED)
+
 
 MIN_PIECE_BYTES = 12
 MIN_START_BYTES = 9  # Of a value that was cut short.

@@ -12,15 +12,14 @@ from keelmark.masking.decoding import Text, undecorated, unmarked
 from keelmark.masking.detector import detect, detect_own, has_cue
 from keelmark.masking.forms import readings
 from keelmark.masking.lookout import Lookout
-from keelmark.masking.overwrite import overwrite
 from keelmark.masking.rules.outputs import output_of, printing_calls
 from keelmark.masking.rules.values import is_identifier_in, may_spread
 from keelmark.masking.settings import Settings, load_settings
-from keelmark.masking.span import CHOSEN as CHOSEN
-from keelmark.masking.span import VAGUE_KINDS, Span
+from keelmark.masking.spans import CHOSEN as CHOSEN
+from keelmark.masking.spans import VAGUE_KINDS, Span, overwrite
 from keelmark.masking.wrappers import Frames, is_disguised, streamed, texts_in
 from keelmark.proof.errors import KeelmarkError
-from keelmark.proof.seqs import Seqs
+from keelmark.proof.spelling import Seqs
 
 MIN_CHOSEN_CHARS = 3
 

@@ -9,12 +9,10 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from functools import cache
 
-from keelmark.formats.sdk.frames import BedrockFrame, event_frames, frame_chunk
-from keelmark.formats.sdk.streams import stream_texts
+from keelmark.formats.sdk.replies import BedrockFrame, event_frames, frame_chunk, stream_texts
 from keelmark.masking.decoding import COLOUR_MARK, EDGE, Joined, Text, decoded, undecorated
-from keelmark.masking.overwrite import overwrite
 from keelmark.masking.patterns import compile_set, far, near
-from keelmark.masking.span import Span
+from keelmark.masking.spans import Span, overwrite
 from keelmark.proof.record import ENCODED_PAYLOAD
 
 _MAX_WRAPPINGS = 3

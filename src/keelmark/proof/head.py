@@ -1,13 +1,15 @@
-"""Session heads: the entries of a store's log. Each commits to a session's first `size` records."""
+"""Session heads, which are the entries of a store's log, and the chain of records that they commit to."""
 
 from __future__ import annotations
 
 import re
+from collections.abc import Iterable, Iterator
 from hashlib import sha256
 from typing import NamedTuple
 
 from keelmark.proof.errors import BadRecordError, TamperedError, UnreadableError
 from keelmark.proof.merkle import Tree
+from keelmark.proof.record import Record
 
 HEAD_BYTES = 179  # Sizes are padded, so that a log can be read by position.
 
@@ -46,3 +48,34 @@ class Head(NamedTuple):
             raise BadRecordError(
                 self.size - 1, f"it, or the chain from record {self.start} to it, is not what was signed"
             )
+
+
+class Chain:
+    def __init__(self, last: bytes, tree: Tree | None = None) -> None:
+        """`last` is the SHA-256 of the session id or, when resuming from `tree`, its last leaf."""
+        self.last = last
+        self.tree = tree or Tree()
+
+    def add(self, line: bytes) -> Record:
+        seq = self.tree.size
+        record = Record(line, seq)
+        if record.seq != seq:
+            raise BadRecordError(seq, f"it is missing or out of order: record {record.seq} is in its place")
+        if record.prev != self.last.hex():
+            if seq == 0:
+                raise BadRecordError(0, "it belongs to another session")
+            raise BadRecordError(seq - 1, f"its header is not the one that record {seq} links to")
+        self.last = record.leaf
+        self.tree.append(record.leaf)
+        return record
+
+
+def follow_heads(chain: Chain, lines: Iterable[bytes], heads: Iterable[Head]) -> Iterator[Record]:
+    """Yield each record once its link and digest hold. Each head is checked as the chain reaches it."""
+    waiting = sorted(heads, key=lambda head: -head.size)
+    for record in map(chain.add, lines):
+        while waiting and waiting[-1].size == record.seq + 1:
+            waiting.pop().check(chain.tree)
+        yield record
+    if waiting:
+        waiting[0].check(chain.tree)

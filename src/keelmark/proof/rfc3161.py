@@ -5,7 +5,8 @@ from __future__ import annotations
 import hashlib
 from collections.abc import Sequence
 
-from keelmark.proof.der import (
+from keelmark.proof.errors import TamperedError, UnreadableError, UntrustedError
+from keelmark.proof.x509 import (
     DER_ANY,
     DER_BITS,
     DER_BOOLEAN,
@@ -16,15 +17,12 @@ from keelmark.proof.der import (
     DER_SEQUENCE,
     DER_SET,
     DER_TIME,
-    Der,
-)
-from keelmark.proof.errors import TamperedError, UnreadableError, UntrustedError
-from keelmark.proof.x509 import (
     EXTENDED_KEY_USAGE,
     SUBJECT_ALT_NAME,
     SUBJECT_KEY_ID,
     TIME_STAMPING,
     Certificate,
+    Der,
     check_chain,
     describe_name,
     hash_name_of,

@@ -11,13 +11,12 @@ from datetime import datetime
 from typing import Any, NamedTuple
 
 from keelmark.proof.checkpoint import Checkpoint
-from keelmark.proof.der import Der, pem_blocks
 from keelmark.proof.errors import KeelmarkError, TamperedError, UnreadableError, UntrustedError
 from keelmark.proof.merkle import check_inclusion, leaf_hash
 from keelmark.proof.note import ECDSA_KEY, ED25519_KEY, Key, Note
 from keelmark.proof.signatures import P256, P384, ecdsa_verifies, ed25519_verifies
 from keelmark.proof.spelling import parse_base64, parse_count, to_base64
-from keelmark.proof.x509 import Certificate
+from keelmark.proof.x509 import Certificate, Der, pem_blocks
 
 SIGSTORE_BUNDLE_TYPE = "application/vnd.dev.sigstore.bundle.v0.3+json"
 MAX_SIGSTORE_BUNDLE_BYTES = 1 << 20

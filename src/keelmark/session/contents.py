@@ -8,15 +8,13 @@ from dataclasses import dataclass
 from itertools import islice
 
 from keelmark.masking.masker import Masker
-from keelmark.proof.chain import Chain, follow_heads
 from keelmark.proof.errors import TamperedError
-from keelmark.proof.handover import Handover
-from keelmark.proof.head import Head, session_hash
+from keelmark.proof.head import Chain, Head, follow_heads, session_hash
 from keelmark.proof.line import SALT_BYTES
 from keelmark.proof.record import Record
+from keelmark.proof.statements import Handover
 from keelmark.store.secrets.survey import Lines, SecretSurvey
-from keelmark.verify.erasures import Archived
-from keelmark.verify.stand_ins import StandIns
+from keelmark.verify.withheld import Archived, StandIns
 
 _NO_SALT = bytes(SALT_BYTES)
 

@@ -22,12 +22,12 @@ from keelmark.session.locations import InStore, Location
 from keelmark.session.reader import Options, VerifyingPass, read, read_beside, verify_with
 from keelmark.session.reading import Reading
 from keelmark.store.layout import LIVE_FILE
-from keelmark.store.secrets.memory import masking_stamp, survey_session
+from keelmark.store.secrets.known import masking_stamp, survey_session
 from keelmark.store.secrets.survey import Lines
 from keelmark.store.segments import list_segments
 from keelmark.verify.completeness import Completeness
-from keelmark.verify.erasures import Archived
 from keelmark.verify.trust import Trust
+from keelmark.verify.withheld import Archived
 
 MAX_NEW_RECORDS = 20_000  # They are held in memory, to be searched for secrets before any is read.
 

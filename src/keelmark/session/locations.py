@@ -17,18 +17,17 @@ from keelmark.session.contents import Contents, survey_of
 from keelmark.store.check import StoreCheck
 from keelmark.store.log import StoreLog
 from keelmark.store.lookup import find_session
-from keelmark.store.secrets.memory import survey_session
+from keelmark.store.secrets.known import survey_session
 from keelmark.store.secrets.survey import SecretSurvey
 from keelmark.store.store import Session, Store
 from keelmark.verify.bundle import Bundle, verify_bundle
-from keelmark.verify.erasures import check_erasures
 from keelmark.verify.examine import Examine
-from keelmark.verify.folder import is_unpacked_bundle
 from keelmark.verify.manifest import STATEMENTS_MEMBER, Manifest
+from keelmark.verify.packing import is_unpacked_bundle
 from keelmark.verify.result import Result
-from keelmark.verify.stand_ins import StandIns
 from keelmark.verify.trust import Trust
 from keelmark.verify.verdict import CheckFailed
+from keelmark.verify.withheld import StandIns, check_erasures
 
 
 class Location(Protocol):

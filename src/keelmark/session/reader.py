@@ -21,11 +21,10 @@ from keelmark.session.reading import Link, Reading
 from keelmark.session.unread import mark_withholding
 from keelmark.store.secrets.survey import Lines
 from keelmark.verify.completeness import Completeness
-from keelmark.verify.erasures import Archived
 from keelmark.verify.examine import Examination
 from keelmark.verify.result import Result
-from keelmark.verify.stand_ins import StandIns
 from keelmark.verify.trust import Trust
+from keelmark.verify.withheld import Archived, StandIns
 
 View = Literal["masked", "unmasked"]
 Pass = TypeVar("Pass", bound="VerifyingPass")

@@ -16,9 +16,8 @@ from keelmark.proof.record import Record, is_withheld
 from keelmark.session.contents import Contents
 from keelmark.session.locations import InStore, Location
 from keelmark.session.unread import LOST, Unread, damaged, unread_in
-from keelmark.verify.erasures import Erasure
 from keelmark.verify.result import Result
-from keelmark.verify.stand_ins import StandIns
+from keelmark.verify.withheld import Erasure, StandIns
 
 Value = TypeVar("Value")
 

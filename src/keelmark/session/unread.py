@@ -9,9 +9,8 @@ from typing import NamedTuple
 
 from keelmark.events.bookkeeping import ERASURE_REASONS
 from keelmark.events.event import Event, Json, text_field
-from keelmark.proof.seqs import Seqs
-from keelmark.verify.erasures import Erasure
-from keelmark.verify.stand_ins import StandIns
+from keelmark.proof.spelling import Seqs
+from keelmark.verify.withheld import Erasure, StandIns
 from keelmark.verify.wording import count_of
 
 _UNDECODED_GAPS = ("unreadable_", "damaged_record", "oversized_event")  # Their bytes are kept, but give no event.

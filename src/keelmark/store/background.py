@@ -13,12 +13,12 @@ from pathlib import Path
 from typing import Any
 
 from keelmark.proof.errors import KeelmarkError
-from keelmark.store.checked_json import read_checked, write_checked
 from keelmark.store.detach import spawn_detached
 from keelmark.store.failures import describe
 from keelmark.store.full_disk import note_if_full
 from keelmark.store.layout import make_folders, note_error
 from keelmark.store.lock import FileLock
+from keelmark.store.small_files import read_checked, write_checked
 from keelmark.store.store import Store
 from keelmark.store.user_config import read_settings
 

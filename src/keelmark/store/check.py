@@ -8,21 +8,19 @@ from pathlib import Path
 
 from keelmark.formats import registry
 from keelmark.proof.errors import KeelmarkError, TamperedError, explain
-from keelmark.store.anchor_choice import open_anchors
-from keelmark.store.anchor_memory import AnchorMemory
+from keelmark.store.anchoring import AnchorMemory, open_anchors
 from keelmark.store.log import SignedHead, StoreLog
-from keelmark.store.secrets.memory import known_secrets, survey_session
+from keelmark.store.pool import Track, untracked
+from keelmark.store.secrets.known import known_secrets, survey_session
 from keelmark.store.segments import written_for
 from keelmark.store.store import Session, Store
 from keelmark.store.strays import strays_in
-from keelmark.store.tracking import Track, untracked
-from keelmark.verify.bundle_anchors import sealer_keys
-from keelmark.verify.erasures import check_erasures
+from keelmark.verify.anchors import sealer_keys
 from keelmark.verify.examine import Examine
-from keelmark.verify.findings import Caveat
-from keelmark.verify.result import Result
+from keelmark.verify.result import Caveat, Result
 from keelmark.verify.trust import Trust
 from keelmark.verify.verdict import CheckFailed, checking, grade, vouch
+from keelmark.verify.withheld import check_erasures
 from keelmark.verify.wording import count_of
 
 

@@ -8,9 +8,8 @@ from contextlib import suppress
 from functools import partial
 from itertools import islice
 
-from keelmark.proof.chain import Chain, follow_heads
 from keelmark.proof.errors import BadRecordError, KeelmarkError, TamperedError
-from keelmark.proof.head import Head
+from keelmark.proof.head import Chain, Head, follow_heads
 from keelmark.proof.merkle import Tree
 from keelmark.proof.record import Record
 from keelmark.proof.spelling import HASH_BYTES
@@ -18,8 +17,8 @@ from keelmark.store.failures import describe
 from keelmark.store.layout import LIVE_FILE, write_file
 from keelmark.store.log import SignedHead, StoreLog
 from keelmark.store.pool import parallel_map
-from keelmark.store.secrets.cover import cover_turn
-from keelmark.store.secrets.memory import KnownSecrets
+from keelmark.store.secrets.copies import cover_turn
+from keelmark.store.secrets.known import KnownSecrets
 from keelmark.store.side_by_side import side_by_side
 from keelmark.store.store import Session, Store
 

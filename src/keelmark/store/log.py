@@ -12,17 +12,16 @@ from typing import NamedTuple
 
 from keelmark.proof.checkpoint import Checkpoint
 from keelmark.proof.errors import KeelmarkError, TamperedError
-from keelmark.proof.handover import Handover
 from keelmark.proof.head import Head
 from keelmark.proof.merkle import EMPTY_ROOT
+from keelmark.proof.statements import Handover
 from keelmark.store import background
 from keelmark.store.layout import make_folders, sync_folder, write_file
 from keelmark.store.lock import FileLock
-from keelmark.store.origin import Origin
+from keelmark.store.origin import Origin, Signer
 from keelmark.store.place import is_copy, keep_place, last_place, present_place
-from keelmark.store.signer import Signer
 from keelmark.store.store import Store, now
-from keelmark.store.trust_file import trust_key
+from keelmark.store.trust import trust_key
 
 LOG_PATIENCE = 60
 ROTATION = "rotation"  # The reason in a handover that lost nothing.

@@ -1,26 +1,115 @@
-"""One key's RFC 6962 log on disk: its heads, their stored hashes, and its signed checkpoint."""
+"""One key's RFC 6962 log on disk: the key, the heads with their hashes, the signed checkpoint, and its anchors."""
 
 from __future__ import annotations
 
 import mmap
 import os
+import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+
+from keelmark.fast_signatures import use_fast_signatures
 from keelmark.proof.checkpoint import Checkpoint, TlogProof
-from keelmark.proof.errors import TamperedError
-from keelmark.proof.handover import Handover
+from keelmark.proof.errors import TamperedError, UnreadableError
 from keelmark.proof.head import HEAD_BYTES, Head
 from keelmark.proof.merkle import EMPTY_ROOT, Prover, Tree, check_consistency, check_inclusion, leaf_hash
-from keelmark.proof.note import Key, Note, parse_store_key
-from keelmark.proof.spelling import HASH_BYTES
-from keelmark.store.anchors import AnchorFolder
+from keelmark.proof.note import ED25519_KEY, Key, Note, parse_store_key
+from keelmark.proof.spelling import HASH_BYTES, parse_base64, to_base64
+from keelmark.proof.statements import Handover
 from keelmark.store.clock import note_signing
-from keelmark.store.layout import write_at, write_file
-from keelmark.store.signer import Signer
+from keelmark.store.layout import make_folders, write_at, write_file
+
+use_fast_signatures()  # A store has a signature to check for each anchor, and the library is loaded here anyway.
+
+
+class Signer:
+    def __init__(self, seed: bytes | None = None) -> None:
+        self._private = Ed25519PrivateKey.from_private_bytes(os.urandom(32) if seed is None else seed)
+        self.key = Key.of_store(self._private.public_key().public_bytes_raw())
+
+    @classmethod
+    def load(cls, path: Path, expected: Key) -> Signer:
+        try:
+            signer = cls(parse_base64(path.read_text().strip().split("+", 4)[-1], "the key")[1:])
+            if signer.key == expected:
+                return signer
+        except (FileNotFoundError, ValueError, TamperedError):
+            pass
+        raise UnreadableError(f"the signing key {path} is missing or damaged; restore it, or run `keelmark repair`")
+
+    def save(self, path: Path) -> None:
+        secret = to_base64(bytes([ED25519_KEY]) + self._private.private_bytes_raw())
+        write_file(str(path), f"PRIVATE+KEY+{self.key.name}+{self.key.id.hex()}+{secret}\n".encode())
+
+    def sign(self, text: str, *others: Signer) -> Note:
+        signers = (self, *others)
+        return Note(text, {(each.key.name, each.key.id): each._private.sign(text.encode()) for each in signers})
+
+
+COSIGNED_SUFFIX, RECEIPT_SUFFIX = ".cosigned", ".receipt"
+_ANCHOR_NAME = re.compile(r"([0-9]{1,15})-([0-9]{1,12})-([0-9a-f]{8})(\.tsr|\.cosigned|\.sigstore\.json)")
+
+
+class AnchorFile(NamedTuple):
+    """`seconds` is when it was made, as a guide to choosing among anchors. The verifier never believes it."""
+
+    size: int
+    seconds: int
+    service: str
+    suffix: str
+
+    def name(self, suffix: str = "") -> str:
+        return f"{self.size}-{self.seconds}-{self.service}{suffix or self.suffix}"
+
+
+class AnchorFolder:
+    """A snapshot of the names in the folder."""
+
+    def __init__(self, origin_folder: Path) -> None:
+        self.path = origin_folder / "anchors"
+
+    @cached_property
+    def by_service(self) -> dict[str, list[AnchorFile]]:
+        """Smallest checkpoint first."""
+        names = map(_ANCHOR_NAME.fullmatch, os.listdir(self.path) if self.path.is_dir() else ())
+        services: dict[str, list[AnchorFile]] = {}
+        for file in sorted(AnchorFile(int(each[1]), int(each[2]), each[3], each[4]) for each in names if each):
+            services.setdefault(file.service, []).append(file)
+        return services
+
+    def newest(self, service: str | None = None) -> int:
+        """The size of the largest checkpoint that this service, or any, has anchored."""
+        return max((files[-1].size for name, files in self.by_service.items() if service in (name, None)), default=0)
+
+    def read(self, name: str) -> bytes:
+        try:
+            return (self.path / name).read_bytes()
+        except FileNotFoundError:
+            raise TamperedError(f"the store has lost its file log/{self.path.parent.name}/anchors/{name}") from None
+
+    def note(self, size: int) -> Note:
+        return Note.parse(self.read(f"{size}.checkpoint"))
+
+    def is_cosigned_by(self, file: AnchorFile, witness: Key) -> bool:
+        """An address may have had another witness behind it, with another key."""
+        return (witness.name, witness.id) in Note.parse(self.read(file.name())).signatures
+
+    def add(self, note: Note, file: AnchorFile, content: bytes, receipt: bytes = b"") -> None:
+        """On return it is durable. The anchor is written last, so it is never there without the rest."""
+        make_folders(str(self.path))
+        checkpoint = self.path / f"{Checkpoint.parse(note.text).size}.checkpoint"
+        if not checkpoint.exists():
+            write_file(str(checkpoint), note.encode())
+        if receipt:
+            write_file(str(self.path / file.name(RECEIPT_SUFFIX)), receipt)
+        write_file(str(self.path / file.name()), content)
+        vars(self).pop("by_service", None)
+
 
 Proof = TypeVar("Proof")
 

@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from keelmark.folders import usual_store_folder
-from keelmark.store.checked_json import read_checked, write_checked
+from keelmark.store.small_files import read_checked, write_checked
 from keelmark.store.store import Store
 
 PLACE_FILE = "place"

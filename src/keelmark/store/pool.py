@@ -1,4 +1,4 @@
-"""Shares the reading of many sessions among the machine's cores, through the standard process pool."""
+"""Runs long work on every core, through the standard process pool, and lets it report its progress."""
 
 from __future__ import annotations
 
@@ -9,12 +9,19 @@ import signal
 import sys
 import threading
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent import futures  # Not the pool by name: that fails when the SDK first signs while Python exits.
 from concurrent.futures import Future
 from contextlib import ExitStack, suppress
 from multiprocessing.connection import Connection
 from typing import Any, TypeVar
+
+Track = Callable[[list[Any], str], Iterable[Any]]  # Wraps a list of work, to show progress under a label.
+
+
+def untracked(work: list[Any], _label: str) -> Iterable[Any]:
+    return work
+
 
 Item = TypeVar("Item")
 Answer = TypeVar("Answer")

@@ -11,14 +11,13 @@ from typing import NamedTuple
 
 from keelmark.events.bookkeeping import ERASURE_KIND, ERASURE_REASONS, OWN_SOURCE
 from keelmark.events.source import SessionReader
-from keelmark.proof.chain import Chain
 from keelmark.proof.errors import BadRecordError, KeelmarkError, TamperedError, UnreadableError
-from keelmark.proof.head import Head
+from keelmark.proof.head import Chain, Head
 from keelmark.proof.line import MAX_PAYLOAD_BYTES, build_header, build_stamp, encode_payload
 from keelmark.proof.merkle import leaf_hash
 from keelmark.proof.record import Record
-from keelmark.proof.seqs import Seqs
-from keelmark.store.anchor_memory import BehindAnchorError
+from keelmark.proof.spelling import Seqs
+from keelmark.store.anchoring import BehindAnchorError
 from keelmark.store.append import Appender, Entry
 from keelmark.store.check import StoreCheck
 from keelmark.store.erasure.intent import INTENT_FILE, Intent
@@ -27,9 +26,9 @@ from keelmark.store.layout import ID_FILE, LIVE_FILE, make_folders, sync_folder
 from keelmark.store.log import StoreLog
 from keelmark.store.segments import list_segments, segment_lines, whole_lines
 from keelmark.store.store import Session, Store, now
-from keelmark.verify.api import trust_if_readable
-from keelmark.verify.erasures import is_erasure
 from keelmark.verify.examine import Examination
+from keelmark.verify.user_trust import trust_if_readable
+from keelmark.verify.withheld import is_erasure
 
 QUARANTINE_FOLDER = "quarantine"
 

@@ -10,23 +10,19 @@ from hashlib import sha256
 from itertools import chain
 
 from keelmark.proof.checkpoint import TlogProof
-from keelmark.proof.custody import CUSTODY_MEMBER, Custody
 from keelmark.proof.errors import BadRecordError, TamperedError, UnreadableError
-from keelmark.proof.handover import Handover
 from keelmark.proof.head import Head, session_hash
 from keelmark.proof.note import Note
 from keelmark.proof.record import split_lines
-from keelmark.verify.anchors import Anchoring
-from keelmark.verify.archive import ZippedBundle
-from keelmark.verify.bundle_anchors import DisclosedLog, open_anchored, sealer_keys
-from keelmark.verify.erasures import Archived, parse_archive_erasures
+from keelmark.proof.statements import CUSTODY_MEMBER, Custody, Handover
+from keelmark.verify.anchors import Anchoring, DisclosedLog, open_anchored, sealer_keys
 from keelmark.verify.examine import Examine
-from keelmark.verify.folder import UnzippedBundle
 from keelmark.verify.manifest import ERASURES_MEMBER, MANIFEST_MEMBER, RECORDS_MEMBER, STATEMENTS_MEMBER, Manifest
+from keelmark.verify.packing import UnzippedBundle, ZippedBundle
 from keelmark.verify.result import Result
-from keelmark.verify.stand_ins import COPIES_MEMBER
 from keelmark.verify.trust import Trust
 from keelmark.verify.verdict import CheckFailed, check_grade_name, checking, grade, vouch
+from keelmark.verify.withheld import COPIES_MEMBER, Archived, parse_archive_erasures
 from keelmark.verify.wording import count_of
 
 MAX_HANDOVERS = 1000

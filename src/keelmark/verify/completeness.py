@@ -13,8 +13,8 @@ from keelmark.events.event import HOOK, TRANSCRIPT, Json, Sighting, object_field
 from keelmark.events.fingerprint import fingerprint
 from keelmark.events.source import SessionReader
 from keelmark.proof.record import Record
-from keelmark.verify.comparisons.engine import Comparison
-from keelmark.verify.findings import Caveat
+from keelmark.verify.comparison import Comparison
+from keelmark.verify.result import Caveat
 from keelmark.verify.wording import count_of
 
 

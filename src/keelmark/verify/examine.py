@@ -7,12 +7,10 @@ from collections.abc import Callable, Iterable
 
 from keelmark.events.event import Sighting
 from keelmark.events.source import SessionReader
-from keelmark.proof.chain import Chain, follow_heads
-from keelmark.proof.head import Head, session_hash
+from keelmark.proof.head import Chain, Head, follow_heads, session_hash
 from keelmark.proof.record import Record
 from keelmark.verify.completeness import Completeness, CrossCheck
-from keelmark.verify.erasures import Archived
-from keelmark.verify.stand_ins import StandIns
+from keelmark.verify.withheld import Archived, StandIns
 
 See = Callable[[Record, list[Sighting]], None]
 

@@ -7,12 +7,11 @@ import re
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from keelmark.proof.custody import Custody
 from keelmark.proof.errors import TamperedError
 from keelmark.proof.note import Key, Note, parse_store_key
 from keelmark.proof.record import WITHHOLDING_REASONS
-from keelmark.proof.seqs import Seqs
-from keelmark.proof.spelling import parse_statement
+from keelmark.proof.spelling import Seqs, parse_statement
+from keelmark.proof.statements import Custody
 
 MANIFEST_MEMBER = "manifest.note"
 RECORDS_MEMBER = "records.jsonl"

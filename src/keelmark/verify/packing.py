@@ -1,15 +1,20 @@
-"""What a bundle's zip file and its unzipped folder share: which paths are members, and reading those within limits."""
+"""Reads a bundle's members from its zip file or folder. Every size is bounded before it is read."""
 
 from __future__ import annotations
 
+import os
 import re
+import zlib
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Generator, Iterator
+from contextlib import suppress
 from hashlib import sha256
+from typing import BinaryIO
 
 from keelmark.proof.errors import TamperedError, UnreadableError
 from keelmark.verify.manifest import MANIFEST_MEMBER, RECORDS_MEMBER
+from keelmark.verify.zip_headers import MAX_MEMBERS, ZIP_STORED, ZipDirectory
 
 MAX_SMALL_MEMBER_BYTES = 32 << 20
 MAX_SMALL_MEMBERS_BYTES = 128 << 20  # All but the streamed ones, together.
@@ -103,3 +108,129 @@ def _litter_and_folders(paths: list[str], top: str) -> tuple[list[str], set[str]
 
 def _is_tool_litter(path: str) -> bool:
     return bool(_LITTER_IN_FOLDER.fullmatch("/".join(path.split("/")[-2:])))
+
+
+INFLATED_BYTES = 2 << 20
+CHECKSUM_PREFIX = b"keelmark sha256 "
+CHECKSUM_BYTES = len(CHECKSUM_PREFIX) + 64
+
+
+def checksum_comment(file: BinaryIO) -> bytes:
+    """The zip comment of a sealed bundle: the SHA-256 of all that comes before the comment."""
+    digest, left = sha256(), file.seek(0, os.SEEK_END) - CHECKSUM_BYTES
+    file.seek(0)
+    while left > 0 and (chunk := file.read(min(left, CHUNK_BYTES))):
+        digest.update(chunk)
+        left -= len(chunk)
+    return CHECKSUM_PREFIX + digest.hexdigest().encode()
+
+
+class ZippedBundle(Packing):
+    def __init__(self, file: BinaryIO) -> None:
+        self._file = file
+        self._directory = ZipDirectory(self._at, file.seek(0, os.SEEK_END))
+        self._members = {member.name: member for member in self._directory.members}
+        super().__init__([member.name for member in self._directory.members])
+
+    def _at(self, offset: int, length: int) -> bytes:
+        self._file.seek(offset)
+        return self._file.read(length)
+
+    def _size(self, name: str) -> int:
+        return self._members[self._paths[name]].size
+
+    def _chunks(self, name: str) -> Iterator[bytes]:
+        """All that the member's bytes hold, and not only as much as its header states."""
+        member, size, crc = self._members[self._paths[name]], 0, 0
+        start = self._directory.locate(member)[0]
+        end = start + member.packed_size
+        packed = (self._at(at, min(CHUNK_BYTES, end - at)) for at in range(start, end, CHUNK_BYTES))
+        try:
+            for chunk in packed if member.method == ZIP_STORED else _inflate(packed):
+                size, crc = size + len(chunk), zlib.crc32(chunk, crc)
+                if size > member.size:
+                    raise zlib.error("it is longer than its stated size")
+                yield chunk
+            if (size, crc) != (member.size, member.crc):
+                raise zlib.error("it does not have its stated size and CRC")
+        except zlib.error as error:
+            raise TamperedError(f"{name} is damaged: {error}") from None
+
+    def check_packing(self) -> bool:
+        directory = self._directory
+        directory.check_layout()
+        for path in sorted(self._unread):
+            directory.check_unread(self._members[path])
+        # Packing the members again drops the checksum, or leaves it behind in a zip that is plainly another.
+        is_repacked = list(self._members) != self.names or all(member.has_extras for member in directory.members)
+        if len(directory.comment) == CHECKSUM_BYTES and not is_repacked:
+            expected = checksum_comment(self._file)
+            if directory.comment == expected:
+                return True
+            if directory.comment.startswith(CHECKSUM_PREFIX) or directory.comment.endswith(expected[-64:]):
+                raise UnreadableError(
+                    "the zip file does not match its own checksum, though its members hold: it was damaged, or packed"
+                    " again with its old comment. Unzip it and verify the folder, or get the bundle again"
+                )
+        return False
+
+
+def _inflate(packed: Iterator[bytes]) -> Iterator[bytes]:
+    """In pieces of bounded size, none of them empty."""
+    inflater = zlib.decompressobj(-zlib.MAX_WBITS)
+    while not inflater.eof:
+        data = inflater.unconsumed_tail or next(packed, b"")
+        if chunk := inflater.decompress(data, INFLATED_BYTES):
+            yield chunk
+        elif not data and not inflater.eof:
+            raise zlib.error("it ends too soon")
+    if inflater.unused_data or next(packed, b""):
+        raise zlib.error("bytes follow its end")
+
+
+def is_unpacked_bundle(path: str) -> bool:
+    """It is a bundle's folder, or holds nothing but that. Any other folder is not searched."""
+    with suppress(OSError):
+        while not any(os.path.lexists(os.path.join(path, mark)) for mark in BUNDLE_MARKS):
+            names = [name for name in os.listdir(path) if not is_litter_name(name)]
+            if len(names) != 1 or os.path.islink(path := os.path.join(path, names[0])):
+                return False
+        return bool(path)
+    return False
+
+
+class UnzippedBundle(Packing):
+    def __init__(self, path: str) -> None:
+        if not is_unpacked_bundle(path):
+            os.listdir(path)  # It may only be that we have no permission.
+            raise UnreadableError(f"it is a folder, but not a keelmark bundle; name the one that has {BUNDLE_MARKS[0]}")
+        self._path = path
+        self._sizes: dict[str, int] = {}
+        folders = [""]
+        for folder in folders:  # It grows as it is read.
+            with os.scandir(os.path.join(path, folder)) as entries:
+                for entry in entries:
+                    if entry.is_dir(follow_symlinks=False):
+                        folders.append(f"{folder}{entry.name}/")
+                    elif entry.is_file(follow_symlinks=False):
+                        self._sizes[folder + entry.name] = entry.stat().st_size
+                    else:  # A link can show each reader something else, and a pipe may never end.
+                        raise TamperedError(f"{(folder + entry.name)[:100]} is a link or a device, not a plain file")
+                    if len(self._sizes) + len(folders) > MAX_MEMBERS:
+                        raise UnreadableError(f"it has more than the limit of {MAX_MEMBERS:,} members")
+        super().__init__(sorted([*self._sizes, *folders[1:]]))
+
+    def _size(self, name: str) -> int:
+        return self._sizes[self._paths[name]]
+
+    def _chunks(self, name: str) -> Iterator[bytes]:
+        left = self._size(name)
+        with open(os.path.join(self._path, self._paths[name]), "rb") as file:
+            while chunk := file.read(min(left, CHUNK_BYTES)):
+                left -= len(chunk)
+                yield chunk
+            if left or file.read(1):
+                raise UnreadableError(f"{name} changed while it was being read; try again")
+
+    def check_packing(self) -> bool:
+        return False

@@ -10,9 +10,8 @@ from keelmark.events.source import SessionReader, Sources
 from keelmark.proof.errors import KeelmarkError, explain
 from keelmark.verify.bundle import verify_bundle
 from keelmark.verify.examine import Examination
-from keelmark.verify.findings import Caveat
 from keelmark.verify.render import render_json, render_text
-from keelmark.verify.result import EXIT_CODES, GRADES, Result
+from keelmark.verify.result import EXIT_CODES, GRADES, Caveat, Result
 from keelmark.verify.trust import Trust
 from keelmark.verify.wording import printable
 

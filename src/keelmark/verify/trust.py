@@ -5,12 +5,11 @@ from __future__ import annotations
 import os
 from collections.abc import Iterable
 
-from keelmark.proof.der import pem_blocks
 from keelmark.proof.errors import KeelmarkError, TamperedError, UnreadableError
 from keelmark.proof.note import COSIGNER_KEY, Key
 from keelmark.proof.policy import Policy
 from keelmark.proof.sigstore import Authority, RekorLog, parse_trusted_root
-from keelmark.proof.x509 import Certificate
+from keelmark.proof.x509 import Certificate, pem_blocks
 
 MAX_TRUST_FILE_BYTES = 4 << 20
 

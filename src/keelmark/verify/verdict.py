@@ -7,15 +7,14 @@ from contextlib import contextmanager
 
 from keelmark.events.bookkeeping import ERASURE_REASONS
 from keelmark.proof.errors import BadRecordError, KeelmarkError, TamperedError, UnreadableError
-from keelmark.proof.handover import Handover, vouching_keys
 from keelmark.proof.head import session_hash
 from keelmark.proof.note import Key
+from keelmark.proof.statements import Handover, vouching_keys
 from keelmark.verify.completeness import Completeness
 from keelmark.verify.examine import Examination
-from keelmark.verify.findings import Cap, Caveat
-from keelmark.verify.result import GRADES, Result
-from keelmark.verify.stand_ins import StandIns
+from keelmark.verify.result import GRADES, Cap, Caveat, Result
 from keelmark.verify.trust import Trust
+from keelmark.verify.withheld import StandIns
 from keelmark.verify.wording import count_of
 
 

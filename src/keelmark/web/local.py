@@ -23,7 +23,6 @@ from keelmark.catalogue import catalogue, search
 from keelmark.catalogue.fulltext import Filters, Found
 from keelmark.catalogue.investigation import analyse
 from keelmark.catalogue.listing import Page
-from keelmark.catalogue.phrases import unread_text
 from keelmark.events.event import Json
 from keelmark.export.bundle import seal
 from keelmark.files import file_stamp
@@ -33,14 +32,15 @@ from keelmark.masking.settings import settings_stamp
 from keelmark.proof.errors import KeelmarkError
 from keelmark.serving import listen, run_app
 from keelmark.session import InBundle, InStore, Location, Reading
-from keelmark.store.anchor_memory import AnchorMemory
+from keelmark.session.phrases import unread_text
+from keelmark.store.anchoring import AnchorMemory
 from keelmark.store.log import StoreLog
 from keelmark.store.lookup import find_session
-from keelmark.store.secrets.memory import masking_stamp
-from keelmark.store.stamps import folder_stamp
+from keelmark.store.secrets.known import masking_stamp
+from keelmark.store.small_files import folder_stamp
 from keelmark.store.store import Session, Store
-from keelmark.verify.api import user_roots, user_trust_file
 from keelmark.verify.trust import Trust
+from keelmark.verify.user_trust import user_roots, user_trust_file
 from keelmark.web.app import create_app
 from keelmark.web.backend import Action, Backend, Listing, NotRead, Recording, Refusal, Stamp
 

@@ -12,7 +12,8 @@ from datetime import datetime
 from difflib import SequenceMatcher
 from typing import Any
 
-from keelmark.catalogue.phrases import (
+from keelmark.events.event import Event, Json, object_field, objects_in, text_field
+from keelmark.session.phrases import (
     MARKS,
     as_text,
     is_doubted_prompt,
@@ -21,7 +22,6 @@ from keelmark.catalogue.phrases import (
     one_line,
     why_withheld,
 )
-from keelmark.events.event import Event, Json, object_field, objects_in, text_field
 from keelmark.verify.wording import count_of
 from keelmark.web.conversation import Row
 

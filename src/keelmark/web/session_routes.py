@@ -19,7 +19,7 @@ from keelmark.events.event import Json
 from keelmark.forensics.analysis import Analysis
 from keelmark.forensics.documents import Document, excerpt
 from keelmark.forensics.results import Place, describe
-from keelmark.proof.seqs import Seqs
+from keelmark.proof.spelling import Seqs
 from keelmark.web.backend import Recording, Refusal
 from keelmark.web.conversation import Row
 from keelmark.web.responses import number_of, text_of

@@ -10,13 +10,12 @@ from functools import cached_property
 from hashlib import sha256
 from typing import NamedTuple
 
-from keelmark.catalogue.phrases import one_line, session_name
 from keelmark.events.event import Json, text_field
 from keelmark.forensics.analysis import Analysis
 from keelmark.forensics.results import Place, rank
+from keelmark.session.phrases import one_line, session_name
 from keelmark.session.reading import Reading
-from keelmark.verify.anchor_report import since_when
-from keelmark.verify.render import three_answers
+from keelmark.verify.render import since_when, three_answers
 from keelmark.verify.result import GRADES, Result
 from keelmark.verify.wording import LIMITS_NOTICE
 from keelmark.web.backend import Stamp

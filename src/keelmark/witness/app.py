@@ -20,11 +20,10 @@ from starlette.routing import Route
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from keelmark.anchor.protocol import LOG_KEY_HEADER, RECEIPT_HEADER, SIZE_TYPE
-from keelmark.proof.checkpoint import Checkpoint
+from keelmark.proof.checkpoint import Checkpoint, Tile
 from keelmark.proof.errors import TamperedError
 from keelmark.proof.note import Key, Note
 from keelmark.proof.spelling import to_base64
-from keelmark.proof.tiles import Tile
 from keelmark.witness.core import Cosigned, Witness
 from keelmark.witness.database import DatabaseError
 from keelmark.witness.request import MAX_REQUEST_BYTES, RefusedError, Submission

@@ -4,11 +4,10 @@ from __future__ import annotations
 
 from functools import cache
 
-from keelmark.proof.checkpoint import Checkpoint, TlogProof
+from keelmark.proof.checkpoint import ENTRIES_LEVEL, TILE_HEIGHT, Checkpoint, Tile, TlogProof, join_entries
 from keelmark.proof.merkle import EMPTY_ROOT, Prover, Tree, leaf_hash
 from keelmark.proof.note import Note
 from keelmark.proof.spelling import HASH_BYTES
-from keelmark.proof.tiles import ENTRIES_LEVEL, TILE_HEIGHT, Tile, join_entries
 from keelmark.witness.database import Database
 from keelmark.witness.key import WitnessKey
 from keelmark.witness.request import MAX_TREE_SIZE

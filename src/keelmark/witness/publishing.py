@@ -9,17 +9,17 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from keelmark.anchor.cosigning import OwnCheckpoint, request_cosignature
-from keelmark.anchor.journal import Seen, append_heads
 from keelmark.anchor.protocol import log_key_of
-from keelmark.anchor.rekor import rekor_key, submit_to_rekor
 from keelmark.anchor.services import Service
+from keelmark.anchor.timestamping import rekor_key, submit_to_rekor
 from keelmark.anchor.transport import Transport
+from keelmark.anchor.witness_log import Seen, append_heads
 from keelmark.proof.checkpoint import Checkpoint
 from keelmark.proof.errors import KeelmarkError, explain
 from keelmark.proof.note import Note
 from keelmark.proof.sigstore import RekorEntry
-from keelmark.store.anchors import COSIGNED_SUFFIX, AnchorFile, AnchorFolder
 from keelmark.store.lock import FileLock
+from keelmark.store.origin import COSIGNED_SUFFIX, AnchorFile, AnchorFolder
 from keelmark.verify.anchors import REKOR_SUFFIX
 from keelmark.witness.app import LogEvent
 from keelmark.witness.core import Witness

@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 
 from keelmark.capture.importers import attestroot, documents, otel
-from keelmark.capture.importers.piped import as_path
+from keelmark.capture.importers.input_file import as_path
 from keelmark.capture.importers.run import Import
 from keelmark.files import read_small
 from keelmark.proof.errors import UnreadableError

@@ -10,8 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from keelmark.capture.mcp.clients import ConfigFile
-from keelmark.capture.mcp.install import Planner
+from keelmark.capture.mcp.install import ConfigFile, Planner
 from keelmark.capture.mcp.launch import JsonConfig, Launcher
 from support.cli import KEELMARK, keelmark, keelmark_json
 from support.mcp import rig

@@ -15,14 +15,13 @@ from keelmark.capture.importers.importer import Importer
 from keelmark.capture.importers.input_file import InputFile
 from keelmark.capture.importers.wakeprint import ANCHORS_FOLDER
 from keelmark.capture.importers.writer import ErasedKeys, Splitter
-from keelmark.capture.sync import Intake
-from keelmark.capture.tally import IntakeReport, Tally
+from keelmark.capture.sync import Intake, IntakeReport, Tally
 from keelmark.proof.errors import KeelmarkError, UnreadableError, explain
 from keelmark.store.failures import describe
 from keelmark.store.layout import MAX_SESSION_ID_CHARS
 from keelmark.store.lock import FileLock
+from keelmark.store.pool import Track, untracked
 from keelmark.store.store import WORK_PATIENCE, Store
-from keelmark.store.tracking import Track, untracked
 
 
 class ImportReport(IntakeReport):

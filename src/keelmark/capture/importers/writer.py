@@ -15,7 +15,7 @@ from keelmark.capture.importers.documents import parse_exactly
 from keelmark.capture.importers.importer import Importer, Piece
 from keelmark.capture.importers.input_file import InputFile
 from keelmark.capture.json_faults import encoding_warning
-from keelmark.capture.tally import MIN_ROTATED_BYTES, Tally
+from keelmark.capture.sync import MIN_ROTATED_BYTES, Tally
 from keelmark.events.bookkeeping import OWN_SOURCE
 from keelmark.proof.errors import KeelmarkError, TamperedError, UnreadableError, explain
 from keelmark.proof.line import MAX_PAYLOAD_BYTES, encode_payload

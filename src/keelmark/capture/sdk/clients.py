@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 
 from keelmark.capture.sdk.context import Owner, SessionState
 from keelmark.capture.sdk.values import describe_error, encode, keys_in_request, without_keys
-from keelmark.formats.sdk.frames import event_frames
+from keelmark.formats.sdk.replies import event_frames
 from keelmark.proof.line import encode_payload
 
 MAX_ERROR_CHARS = 2000

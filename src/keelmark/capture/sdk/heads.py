@@ -11,7 +11,7 @@ from functools import partial
 from keelmark.capture.settle import catch_up
 from keelmark.proof.errors import KeelmarkError
 from keelmark.store.detach import SETTLE, spawn_detached
-from keelmark.store.erasure.expiry import start_expiry
+from keelmark.store.erasure.erase import start_expiry
 from keelmark.store.failures import describe
 from keelmark.store.heads import add_heads
 from keelmark.store.layout import LIVE_FILE

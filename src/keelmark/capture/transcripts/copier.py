@@ -9,8 +9,7 @@ from pathlib import Path
 
 from keelmark.agents.client import Agent
 from keelmark.agents.files import is_document, open_transcript
-from keelmark.capture.transcripts.files import fingerprint_of, hash_range
-from keelmark.capture.transcripts.progress import Progress
+from keelmark.capture.transcripts.progress import Progress, fingerprint_of, hash_range
 from keelmark.capture.transcripts.writer import FileWriter
 from keelmark.events.bookkeeping import IMPORTED_PREFIX, MAIN_FILE
 from keelmark.proof.errors import KeelmarkError

@@ -13,8 +13,7 @@ from typing import Any, BinaryIO
 from keelmark.agents.client import Agent
 from keelmark.agents.files import check_document_size, document_pieces, open_transcript
 from keelmark.capture.json_faults import encoding_warning, json_fault, misencoded_line
-from keelmark.capture.transcripts.files import fingerprint_of, hash_range, latest_time_in, line_at
-from keelmark.capture.transcripts.progress import Progress
+from keelmark.capture.transcripts.progress import Progress, fingerprint_of, hash_range, latest_time_in, line_at
 from keelmark.events.bookkeeping import IMPORTED_PREFIX
 from keelmark.proof.line import MAX_PAYLOAD_BYTES, encode_payload, format_time
 from keelmark.proof.record import Record, parse_padded_json

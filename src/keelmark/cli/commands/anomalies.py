@@ -8,15 +8,14 @@ import click
 
 from keelmark.catalogue.catalogue import all_profiles, unread_sessions
 from keelmark.catalogue.history import investigate
-from keelmark.catalogue.phrases import unread_text
 from keelmark.cli.findings import COLOURS, unread_of, warn_of_damage
-from keelmark.cli.options import json_option, open_store, say_if_blank, store_option, store_path
+from keelmark.cli.options import json_option, open_store, say_if_blank, session_argument, store_option, store_path
 from keelmark.cli.progress import track
-from keelmark.cli.session_names import session_argument
 from keelmark.cli.terminal import print_json, say
 from keelmark.cli.unread import say_unread
 from keelmark.forensics.anomalies import MIN_HISTORY, TOO_LITTLE, find_anomalies, profile_of
 from keelmark.session import InBundle, locate, read
+from keelmark.session.phrases import unread_text
 
 
 @click.command("anomalies")

@@ -7,15 +7,13 @@ from pathlib import Path
 
 import click
 
-from keelmark.anchor.audit import audit, read_published
-from keelmark.anchor.audit_report import CAUGHT, FAILED, AuditReport
+from keelmark.anchor.audit import CAUGHT, FAILED, AuditReport, audit, read_published
 from keelmark.anchor.services import Service, configured_services, with_known
 from keelmark.anchor.transport import Transport
 from keelmark.cli.commands.anchor import timeout_option
 from keelmark.cli.options import json_option, open_store, store_option
 from keelmark.cli.terminal import print_json, say
-from keelmark.team.push.audit import audit_archive
-from keelmark.team.push.client import HttpChannel
+from keelmark.team.push.client import HttpChannel, audit_archive
 from keelmark.team.push.destination import remembered_destination
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import shlex
 import tempfile
+import zipfile
 from pathlib import Path
 
 import click
@@ -11,14 +12,14 @@ import click
 from keelmark.api import verify
 from keelmark.capture.example_agent import record_example, record_poisoned_ticket
 from keelmark.catalogue.investigation import analyse
+from keelmark.cli.commands.show import print_timeline
 from keelmark.cli.findings import print_incident
 from keelmark.cli.options import json_option, store_option
 from keelmark.cli.terminal import print_json, say, write
-from keelmark.cli.timeline import print_timeline
 from keelmark.export.bundle import seal
-from keelmark.export.forgery import edit_one_byte
 from keelmark.session import InStore, read
 from keelmark.store.store import Store
+from keelmark.verify.manifest import RECORDS_MEMBER
 from keelmark.verify.render import render_text
 
 
@@ -65,3 +66,10 @@ def command(as_json: bool) -> int:
         say(f"Then remove the demo's folder: rm -r {shlex.quote(str(folder))}")
         say("To record your own agent, run `keelmark init`.")
     return 0 if good and bad.verdict == "tampered" and incidents and not clean else 1
+
+
+def edit_one_byte(bundle: Path, edited: Path, old: bytes, new: bytes) -> None:
+    with zipfile.ZipFile(bundle) as original, zipfile.ZipFile(edited, "w", zipfile.ZIP_DEFLATED) as copy:
+        for name in original.namelist():
+            content = original.read(name)
+            copy.writestr(name, content.replace(old, new, 1) if name == RECORDS_MEMBER else content)

@@ -12,17 +12,22 @@ from keelmark.capture.install.hooks import hooks_write_to
 from keelmark.capture.settle import catch_up
 from keelmark.capture.sync import Intake
 from keelmark.cli.erasing import confirm_and_erase, describe_stored
-from keelmark.cli.options import json_option, open_store, store_option, yes_option
-from keelmark.cli.privacy_options import only_option, substring_option
+from keelmark.cli.options import (
+    json_option,
+    only_option,
+    open_store,
+    session_argument,
+    store_option,
+    substring_option,
+    yes_option,
+)
 from keelmark.cli.progress import track
-from keelmark.cli.session_names import session_argument
 from keelmark.cli.terminal import read_values, say
 from keelmark.proof.errors import KeelmarkError
-from keelmark.proof.seqs import Seqs
+from keelmark.proof.spelling import Seqs
 from keelmark.store.erasure.erase import BEYOND_REACH, Eraser, finish_erasures
 from keelmark.store.erasure.kin import Kin
-from keelmark.store.erasure.outcome import ErasureOutcome
-from keelmark.store.erasure.plan import ErasureTarget, masker_for
+from keelmark.store.erasure.plan import ErasureOutcome, ErasureTarget, masker_for
 from keelmark.store.erasure.policy import RetentionPolicy
 from keelmark.store.lookup import find_session
 from keelmark.store.store import Session, Store

@@ -7,8 +7,7 @@ from pathlib import Path
 import click
 
 from keelmark.cli.findings import analysis_at, close_findings, follow_option, print_flags, risk_sentence, rules_option
-from keelmark.cli.options import json_option, store_option, store_path
-from keelmark.cli.session_names import session_argument
+from keelmark.cli.options import json_option, session_argument, store_option, store_path
 from keelmark.cli.terminal import print_json, say
 from keelmark.session import locate
 from keelmark.verify.wording import count_of

@@ -5,8 +5,7 @@ from __future__ import annotations
 import click
 
 from keelmark.cli.commands.verify import min_grade_option, verify_one
-from keelmark.cli.options import json_option, store_option, trust_options
-from keelmark.cli.session_names import session_argument
+from keelmark.cli.options import json_option, session_argument, store_option, trust_options
 from keelmark.verify.trust import Trust
 
 

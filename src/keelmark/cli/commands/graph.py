@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import click
 
-from keelmark.catalogue.phrases import one_line
 from keelmark.cli.findings import COLOURS, analysis_at, close_findings, follow_option, no_calls
-from keelmark.cli.options import json_option, store_option, store_path
-from keelmark.cli.session_names import session_argument
+from keelmark.cli.options import json_option, session_argument, store_option, store_path
 from keelmark.cli.terminal import print_json, print_table, say, write
 from keelmark.session import locate
+from keelmark.session.phrases import one_line
 
 _HEADINGS = {
     "passed": ["FROM", "TO", "VALUES"],

@@ -4,13 +4,11 @@ from __future__ import annotations
 
 import click
 
-from keelmark.cli.options import json_option, open_store, store_option
-from keelmark.cli.privacy_options import asks_for_change, hold_options
-from keelmark.cli.session_names import session_argument
+from keelmark.cli.options import asks_for_change, hold_options, json_option, open_store, session_argument, store_option
 from keelmark.cli.terminal import print_json, print_table, say
 from keelmark.store.erasure.policy import RetentionPolicy, place_hold, release_hold
 from keelmark.store.lookup import find_session
-from keelmark.store.secrets.memory import known_secrets
+from keelmark.store.secrets.known import known_secrets
 
 
 @click.command("hold")

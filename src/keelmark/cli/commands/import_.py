@@ -8,7 +8,7 @@ from pathlib import Path
 import click
 
 from keelmark.capture.importers.formats import SOURCE_NAMES
-from keelmark.capture.importers.piped import as_path
+from keelmark.capture.importers.input_file import as_path
 from keelmark.capture.importers.run import Import, ImportReport
 from keelmark.cli.options import PATH, json_option, open_store, store_option
 from keelmark.cli.progress import track

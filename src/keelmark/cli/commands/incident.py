@@ -8,7 +8,6 @@ from pathlib import Path
 import click
 
 from keelmark.catalogue.catalogue import all_incidents, find_sessions, unread_sessions
-from keelmark.catalogue.phrases import unread_text
 from keelmark.cli.findings import (
     analysis_at,
     follow_option,
@@ -18,17 +17,9 @@ from keelmark.cli.findings import (
     unread_of,
     warn_of_damage,
 )
-from keelmark.cli.options import (
-    clear_output,
-    json_option,
-    open_store,
-    replace_option,
-    say_if_blank,
-    store_option,
-    store_path,
-)
+from keelmark.cli.options import json_option, open_store, say_if_blank, session_argument, store_option, store_path
 from keelmark.cli.progress import track
-from keelmark.cli.session_names import session_argument
+from keelmark.cli.replacing import clear_output, replace_option
 from keelmark.cli.terminal import print_json, say
 from keelmark.cli.unread import say_unread
 from keelmark.events.event import Json
@@ -36,6 +27,7 @@ from keelmark.export.bundle import seal
 from keelmark.forensics.results import SEVERITIES, Incident, rank
 from keelmark.proof.errors import KeelmarkError
 from keelmark.session import InStore, Location, locate
+from keelmark.session.phrases import unread_text
 from keelmark.verify.result import EXIT_CODES
 from keelmark.verify.wording import count_of
 

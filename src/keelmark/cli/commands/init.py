@@ -7,17 +7,47 @@ import re
 import click
 
 from keelmark.agents.clients import AGENTS, find_agents
-from keelmark.capture.install.backups import move_backups
-from keelmark.capture.install.config_change import ConfigChange
+from keelmark.anchor.services import WELL_KNOWN_AUTHORITIES, Service, configured_services, remember
+from keelmark.capture.install.config_change import ConfigChange, move_backups
 from keelmark.capture.install.hooks import plan_hooks, steps_left
 from keelmark.capture.sync import Intake
-from keelmark.catalogue.background import start_cataloguing
-from keelmark.cli.anchor_offer import offer_anchoring
+from keelmark.catalogue.catalogue import start_cataloguing
+from keelmark.cli import terminal
 from keelmark.cli.options import json_option, open_store, store_option, yes_option
 from keelmark.cli.progress import track
 from keelmark.cli.sync_report import print_sync_report
 from keelmark.cli.terminal import confirm, print_diff, print_json, say
+from keelmark.proof.errors import KeelmarkError
+from keelmark.store.background import start_jobs
 from keelmark.store.log import StoreLog
+from keelmark.store.store import Store
+
+
+def offer_anchoring(store: Store, *, ask: bool) -> None:
+    if configured_services(store):
+        return
+    say()
+    say("Only you vouch for these records' times. A timestamp authority can too: it gets one hash, nothing else.")
+    for number, (name, url, _) in enumerate(WELL_KNOWN_AUTHORITIES, 1):
+        say(f"  {number}  {name:<9} {url}")
+    while ask and (answer := _answer("Use one? Give its number, another's URL, or nothing for none: ")):
+        known = {str(number): each for number, each in enumerate(WELL_KNOWN_AUTHORITIES, 1)}
+        _, url, root = known.get(answer, ("", answer, "its root certificate"))
+        try:
+            service = Service("tsa", url)
+        except KeelmarkError as error:
+            say(f"That was not understood: {error}.")
+            continue
+        remember(store, service)
+        start_jobs(store)
+        say(f"Each new head now goes to {url}. For its timestamps to count, give {root} to `keelmark trust add`.")
+        return
+    say("None is in use. To start at any time: keelmark anchor --tsa URL")
+
+
+def _answer(question: str) -> str:
+    answer = terminal.ask(question).strip()
+    return "" if answer.lower() in ("n", "no", "none") else answer
 
 
 @click.command("init")

@@ -9,14 +9,13 @@ import click
 
 from keelmark.catalogue.catalogue import find_sessions
 from keelmark.catalogue.listing import Filter, risk_text
-from keelmark.catalogue.phrases import unread_text
 from keelmark.catalogue.tables import ORDERS
-from keelmark.cli.filters import limit_option, since_option, until_option
-from keelmark.cli.options import json_option, open_store, store_option
+from keelmark.cli.options import json_option, limit_option, open_store, since_option, store_option, until_option
 from keelmark.cli.progress import track
 from keelmark.cli.terminal import print_table, say, write
-from keelmark.forensics.folding import shared_start
+from keelmark.forensics.decoding import shared_start
 from keelmark.forensics.results import RISK_LEVELS
+from keelmark.session.phrases import unread_text
 
 SHORT_ID_CHARS = 8
 

@@ -11,12 +11,12 @@ from keelmark.cli.terminal import print_json, say
 from keelmark.proof.note import Key
 from keelmark.store.background import start_jobs
 from keelmark.store.store import Store
-from keelmark.team.exposure import Exposures, present_exposures, warnings_of
 from keelmark.team.push.client import UnreachableError
 from keelmark.team.push.destination import choose_destination, configured_destination, remember
+from keelmark.team.push.exposure import Exposures, present_exposures, warnings_of
 from keelmark.team.push.pusher import Pushed
 from keelmark.team.push.run import push, push_turn
-from keelmark.verify.api import load_trust
+from keelmark.verify.user_trust import load_trust
 from keelmark.verify.wording import count_of
 
 

@@ -9,9 +9,8 @@ import click
 
 from keelmark.cli.commands.verify import min_grade_option
 from keelmark.cli.findings import locate_evidence, say_verdict
-from keelmark.cli.options import clear_output, json_option, replace_option, store_option, trust_options
-from keelmark.cli.privacy_options import secrets_option
-from keelmark.cli.session_names import session_argument
+from keelmark.cli.options import json_option, secrets_option, session_argument, store_option, trust_options
+from keelmark.cli.replacing import clear_output, replace_option
 from keelmark.cli.terminal import print_json, say
 from keelmark.export.replacing import write_output
 from keelmark.export.report.compose import compose

@@ -6,9 +6,7 @@ import sys
 
 import click
 
-from keelmark.cli.options import json_option, store_option, store_path
-from keelmark.cli.privacy_options import secrets_option
-from keelmark.cli.session_names import session_argument
+from keelmark.cli.options import json_option, secrets_option, session_argument, store_option, store_path
 from keelmark.cli.terminal import say, write
 from keelmark.formats.sdk.deltas import Requests
 from keelmark.session import locate

@@ -5,12 +5,10 @@ from __future__ import annotations
 import click
 
 from keelmark.cli.erasing import describe_stored, retain
-from keelmark.cli.options import json_option, open_store, store_option, yes_option
-from keelmark.cli.privacy_options import retention_options
+from keelmark.cli.options import json_option, open_store, retention_options, store_option, yes_option
 from keelmark.store.erasure.ages import StoreAges, note_time
-from keelmark.store.erasure.erase import BEYOND_REACH, Eraser
-from keelmark.store.erasure.expiry import due_to_expire, enforce
-from keelmark.store.erasure.outcome import ErasureOutcome
+from keelmark.store.erasure.erase import BEYOND_REACH, Eraser, due_to_expire, enforce
+from keelmark.store.erasure.plan import ErasureOutcome
 from keelmark.store.erasure.policy import RetentionPolicy, set_retention
 from keelmark.store.store import Store
 

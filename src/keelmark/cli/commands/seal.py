@@ -10,13 +10,12 @@ import click
 
 from keelmark.anchor.progress import anchor_progress
 from keelmark.capture.transcripts.progress import Progress
-from keelmark.cli.options import clear_output, json_option, open_store, replace_option, store_option
-from keelmark.cli.privacy_options import only_option, secrets_option
-from keelmark.cli.session_names import session_argument
+from keelmark.cli.options import json_option, only_option, open_store, secrets_option, session_argument, store_option
+from keelmark.cli.replacing import clear_output, replace_option
 from keelmark.cli.terminal import print_json, read_values, say
 from keelmark.export.bundle import Sealed, seal
 from keelmark.masking.masker import CHOSEN
-from keelmark.proof.seqs import Seqs
+from keelmark.proof.spelling import Seqs
 from keelmark.store.lookup import find_session
 from keelmark.verify.wording import count_of
 

@@ -10,10 +10,17 @@ import click
 
 from keelmark.catalogue.fulltext import Filters, Hit
 from keelmark.catalogue.search import search
-from keelmark.cli.filters import limit_option, since_option, until_option
-from keelmark.cli.options import json_option, open_store, say_if_blank, store_option
+from keelmark.cli.options import (
+    complete_session,
+    json_option,
+    limit_option,
+    open_store,
+    say_if_blank,
+    since_option,
+    store_option,
+    until_option,
+)
 from keelmark.cli.progress import track
-from keelmark.cli.session_names import complete_session
 from keelmark.cli.terminal import print_json, print_table, say
 from keelmark.cli.unread import say_unread
 from keelmark.events.event import EVENT_KINDS

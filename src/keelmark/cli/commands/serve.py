@@ -9,13 +9,12 @@ from urllib.parse import quote
 
 import click
 
-from keelmark.cli.options import json_option, open_store, store_option, store_path, trust_options
-from keelmark.cli.session_names import session_argument
+from keelmark.cli.options import json_option, open_store, session_argument, store_option, store_path, trust_options
 from keelmark.cli.terminal import say
 from keelmark.proof.errors import TamperedError
 from keelmark.session import InBundle, locate
-from keelmark.verify.api import load_trust
 from keelmark.verify.trust import Trust
+from keelmark.verify.user_trust import load_trust
 from keelmark.web.local import DEFAULT_PORT, BundleBackend, LocalServer, StoreBackend
 
 

@@ -3,18 +3,17 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Iterable
 
 import click
 
-from keelmark.catalogue.phrases import unread_text
-from keelmark.cli.options import json_option, store_option, store_path
-from keelmark.cli.privacy_options import secrets_option
-from keelmark.cli.session_names import session_argument
-from keelmark.cli.terminal import print_json, say
-from keelmark.cli.timeline import print_timeline
+from keelmark.cli.options import json_option, secrets_option, session_argument, store_option, store_path
+from keelmark.cli.terminal import line_width, print_json, say, shorten
 from keelmark.cli.unread import say_unread
 from keelmark.events.event import EVENT_KINDS, Event, text_field
 from keelmark.session import locate, read
+from keelmark.session.phrases import describe_event, unread_text, with_marks
+from keelmark.verify.wording import printable
 
 
 @click.command("show")
@@ -95,3 +94,29 @@ def _failures(events: list[Event]) -> list[Event]:
         if event.kind == "gap" or event.data.get("error") or subject in failed:
             kept.append(event)
     return kept
+
+
+_COLOURS = {"user": "green", "call": "cyan", "failed": "red", "GAP": "red"}
+_COLOURS |= dict.fromkeys(("approval", "CHANGED", "user?", "withheld"), "yellow")
+_LABEL_WIDTH = 10
+
+
+def print_timeline(events: Iterable[Event], *, full: bool = False) -> None:
+    day, width = "", line_width()
+    for event in events:
+        label, text = describe_event(event, full=full)
+        if not text and event.kind == "llm.response":
+            continue
+        text = with_marks(event, text, full=full)
+        if event.time[:10] != day:
+            day = event.time[:10]
+            say(f"{day} (UTC)")
+        indent = "  | " if event.data.get("agent") else ""
+        front = f"{event.seq:>6}  {event.time[11:19]}  {indent}{label:<{_LABEL_WIDTH}} "
+        if full:
+            first, *rest = text.expandtabs(4).split("\n")
+            say(front + first, _COLOURS.get(label))
+            for line in rest:
+                say(" " * len(front) + line)
+        else:
+            say(shorten(printable(front + " ".join(text[: width * 4].split())), width), _COLOURS.get(label))

@@ -5,8 +5,7 @@ from __future__ import annotations
 import click
 
 from keelmark.capture.sdk.heads import sign_sessions
-from keelmark.cli.options import json_option, open_store, store_option
-from keelmark.cli.session_names import session_argument
+from keelmark.cli.options import json_option, open_store, session_argument, store_option
 from keelmark.cli.terminal import print_json, say
 from keelmark.store.lookup import find_session
 from keelmark.verify.wording import count_of

@@ -8,8 +8,8 @@ from keelmark.anchor.progress import observe_anchors
 from keelmark.capture.status import PROBLEM, WARNING, observe
 from keelmark.cli.options import json_option, open_store, store_option
 from keelmark.cli.terminal import print_json, say
-from keelmark.team.exposure import observe_exposures
-from keelmark.team.push.progress import observe_push
+from keelmark.team.push.destination import observe_push
+from keelmark.team.push.exposure import observe_exposures
 
 
 @click.command("status")

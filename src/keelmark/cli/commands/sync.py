@@ -5,11 +5,11 @@ from __future__ import annotations
 import click
 
 from keelmark.capture.sync import Intake
-from keelmark.cli.erasure_report import print_doubt, print_outcomes, print_problems
+from keelmark.cli.erasing import print_doubt, print_outcomes, print_problems
 from keelmark.cli.options import json_option, open_store, store_option
 from keelmark.cli.progress import track
 from keelmark.cli.sync_report import print_sync_report
-from keelmark.store.erasure.expiry import enforce, uncounted_time
+from keelmark.store.erasure.erase import enforce, uncounted_time
 
 
 @click.command("sync")

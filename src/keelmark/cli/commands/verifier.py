@@ -7,7 +7,8 @@ from pathlib import Path
 
 import click
 
-from keelmark.cli.options import clear_output, json_option, replace_option, store_option
+from keelmark.cli.options import json_option, store_option
+from keelmark.cli.replacing import clear_output, replace_option
 from keelmark.cli.terminal import print_json, say, write
 from keelmark.export.replacing import write_output
 from keelmark.export.verifier import generate_verifier

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import click
 
-from keelmark.cli.options import json_option, open_store, store_option, store_path, trust_options
+from keelmark.cli.options import json_option, open_store, session_argument, store_option, store_path, trust_options
 from keelmark.cli.progress import track
-from keelmark.cli.session_names import session_argument
 from keelmark.cli.terminal import print_json, print_table, say, write
 from keelmark.proof.errors import KeelmarkError, TamperedError
 from keelmark.session import locate

@@ -5,8 +5,7 @@ from __future__ import annotations
 import click
 
 from keelmark.cli.findings import analysis_at, close_findings, follow_option, no_calls, print_flows
-from keelmark.cli.options import json_option, store_option, store_path
-from keelmark.cli.session_names import session_argument
+from keelmark.cli.options import json_option, session_argument, store_option, store_path
 from keelmark.cli.terminal import print_json, say
 from keelmark.session import locate
 

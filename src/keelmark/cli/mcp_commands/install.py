@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import click
 
-from keelmark.capture.install.backups import backups_beside
-from keelmark.capture.mcp.clients import CLIENTS, find_configs, named_config
-from keelmark.capture.mcp.install import FilePlan, Planner
+from keelmark.capture.install.config_change import backups_beside
+from keelmark.capture.mcp.install import CLIENTS, FilePlan, Planner, find_configs, named_config
 from keelmark.capture.mcp.launch import PORTABLE, Launcher
 from keelmark.cli.options import PATH, json_option, open_store, store_option, store_path
 from keelmark.cli.terminal import print_diff, print_json, say

@@ -13,10 +13,18 @@ from keelmark.cli.team_commands.without_archive import team_options
 from keelmark.cli.terminal import confirm, print_json, say
 from keelmark.proof.errors import explain
 from keelmark.team.archive.intake import store_ledger
-from keelmark.team.archive.ledger_reading import details, read_ledger
+from keelmark.team.archive.ledger import details, read_ledger
+from keelmark.team.archive.management import (
+    bind_machine,
+    create_token,
+    dismiss_alert,
+    list_alerts,
+    list_machines,
+    list_tokens,
+    reassign,
+    revoke_token,
+)
 from keelmark.team.archive.objects import StorageError
-from keelmark.team.archive.overview import dismiss_alert, list_alerts, list_machines, list_tokens
-from keelmark.team.archive.tokens import bind_machine, create_token, reassign, revoke_token
 from keelmark.team.roles import ROLES
 from keelmark.verify.wording import count_of
 

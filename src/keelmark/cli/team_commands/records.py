@@ -8,23 +8,30 @@ from typing import Any
 import click
 
 from keelmark.catalogue.listing import Filter, risk_text
-from keelmark.catalogue.phrases import unread_text
 from keelmark.cli import erasing
 from keelmark.cli.erasing import confirm_and_erase
-from keelmark.cli.options import clear_output, replace_option, yes_option
-from keelmark.cli.privacy_options import asks_for_change, hold_options, only_option, retention_options, substring_option
+from keelmark.cli.options import (
+    asks_for_change,
+    hold_options,
+    only_option,
+    retention_options,
+    substring_option,
+    yes_option,
+)
+from keelmark.cli.replacing import clear_output, replace_option
 from keelmark.cli.team_commands.opening import operator, print_items, using_archive
 from keelmark.cli.team_commands.without_archive import team_options
 from keelmark.cli.terminal import print_json, read_values, say
-from keelmark.proof.seqs import Seqs
+from keelmark.proof.spelling import Seqs
+from keelmark.session.phrases import unread_text
 from keelmark.store.erasure.plan import ErasureTarget
 from keelmark.team.archive import erasure
 from keelmark.team.archive.archive import Archive
 from keelmark.team.archive.erasure import BEYOND_REACH, ArchiveRetention
-from keelmark.team.archive.holds import load_policy, place_hold, release_hold
 from keelmark.team.archive.listing import find_session, list_sessions
 from keelmark.team.archive.owners import Scope
 from keelmark.team.archive.reading import ArchivedSession
+from keelmark.team.archive.retention import load_policy, place_hold, release_hold
 from keelmark.team.archive.sealing import seal_archived
 
 

@@ -5,18 +5,6 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterable, Iterator
 
-from keelmark.catalogue.phrases import (
-    OUTCOMES,
-    argument_name,
-    as_text,
-    describe_event,
-    is_doubted_prompt,
-    is_withheld,
-    main_argument,
-    marks_of,
-    one_line,
-    why_withheld,
-)
 from keelmark.events.event import Event, text_field
 from keelmark.export.report.blocks import (
     BAD,
@@ -44,6 +32,18 @@ from keelmark.export.report.blocks import (
 from keelmark.export.report.verdict import caution
 from keelmark.export.subject import Subject
 from keelmark.forensics.results import Flag, Flow, Hop, Incident, Place, describe, rank
+from keelmark.session.phrases import (
+    OUTCOMES,
+    argument_name,
+    as_text,
+    describe_event,
+    is_doubted_prompt,
+    is_withheld,
+    main_argument,
+    marks_of,
+    one_line,
+    why_withheld,
+)
 from keelmark.verify.wording import count_of
 
 MAX_INCIDENTS = 25

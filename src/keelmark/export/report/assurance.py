@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from keelmark.catalogue.phrases import one_line, unread_text
 from keelmark.events.bookkeeping import ERASURE_REASONS
 from keelmark.events.event import text_field
 from keelmark.export.report.blocks import (
@@ -31,10 +30,10 @@ from keelmark.export.report.blocks import (
 from keelmark.export.report.verdict import GRADE_MEANINGS, passing_tone, witness_of
 from keelmark.export.subject import Subject
 from keelmark.formats.registry import source_named
-from keelmark.proof.seqs import Seqs
+from keelmark.proof.spelling import Seqs
 from keelmark.session import Link
-from keelmark.verify.findings import Caveat
-from keelmark.verify.result import GRADES, Result
+from keelmark.session.phrases import one_line, unread_text
+from keelmark.verify.result import GRADES, Caveat, Result
 from keelmark.verify.wording import count_of
 
 _CHECK_SUBJECTS = {

@@ -6,7 +6,6 @@ import shlex
 from collections.abc import Iterator, Sequence
 
 from keelmark import __version__
-from keelmark.catalogue.phrases import one_line, session_name
 from keelmark.export.report import assurance, verdict
 from keelmark.export.report.activity import activity, incidents
 from keelmark.export.report.blocks import (
@@ -24,6 +23,7 @@ from keelmark.export.report.blocks import (
     with_code,
 )
 from keelmark.export.subject import Subject
+from keelmark.session.phrases import one_line, session_name
 from keelmark.store.store import now
 
 TITLE_CHARS = 110

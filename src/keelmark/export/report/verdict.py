@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterator
 
-from keelmark.catalogue.phrases import one_line, unread_text
 from keelmark.events.bookkeeping import ERASURE_REASONS
 from keelmark.export.report.blocks import (
     BAD,
@@ -24,7 +23,8 @@ from keelmark.export.report.blocks import (
 )
 from keelmark.export.subject import Subject
 from keelmark.forensics.results import SEVERITIES, level_of
-from keelmark.verify.anchor_report import since_when
+from keelmark.session.phrases import one_line, unread_text
+from keelmark.verify.render import since_when
 from keelmark.verify.result import GRADES, Result
 from keelmark.verify.wording import count_of
 

@@ -13,7 +13,7 @@ from urllib.parse import unquote
 import httpx2
 
 from keelmark import __version__
-from keelmark.export.telemetry.json_text import Blocks
+from keelmark.export.telemetry.entries import Blocks
 from keelmark.outbound import (
     ESCAPING,
     NO_ANSWER,

@@ -1,22 +1,50 @@
-"""What every format says of an event, an incident or a failed check: its place in the chain, verdict and flows."""
+"""What every format says of an event, an incident or a failed check, and how recorded values are spelled as JSON."""
 
 from __future__ import annotations
 
+import json
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 from zlib import crc32
 
-from keelmark.catalogue.phrases import argument_name, describe_event, marks_of, one_line, with_marks
 from keelmark.catalogue.times import microseconds_of
 from keelmark.events.event import Event, Json, object_field, text_field
 from keelmark.export.subject import Subject
-from keelmark.export.telemetry.json_text import json_text
 from keelmark.forensics.results import Flag, Flow, Incident, Place, worst
+from keelmark.session.phrases import argument_name, describe_event, marks_of, one_line, with_marks
 from keelmark.session.unread import Unread
 from keelmark.store.store import now
+
+Blocks = Iterator[tuple[int, bytes]]  # The parts of an export, each with the number of records or spans in it.
+
+_encode = json.JSONEncoder(ensure_ascii=False, allow_nan=False, separators=(",", ":")).encode
+_SURROGATE = re.compile("[\ud800-\udfff]")
+# JSON allows these raw: C1 controls, the marks that change the direction of text, and Unicode's line breaks.
+_ACTIVE = re.compile("[\x80-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069]")
+
+
+def well_formed(text: str) -> str:
+    """A lone surrogate is not Unicode, so it is spelled out."""
+    return text if text.isascii() else text.encode(errors="backslashreplace").decode()
+
+
+def json_text(value: Any) -> str:
+    """NaN and the infinities, which JSON lacks, become null. A lone surrogate is spelled out."""
+    try:
+        text = _encode(value)
+    except ValueError:
+        text = _encode(json.loads(json.dumps(value), parse_constant=lambda name: None))
+    return text if text.isascii() else _SURROGATE.sub(lambda char: f"\\\\u{ord(char[0]):04x}", text)
+
+
+def json_bytes(value: Any) -> bytes:
+    """As `json_text`, with the characters that could act on a terminal or split a line as escapes."""
+    text = json_text(value)
+    return (text if text.isascii() else _ACTIVE.sub(lambda char: f"\\u{ord(char[0]):04x}", text)).encode()
+
 
 MAX_CONTENT_CHARS = 8000  # Lucene refuses a term of over 32,766 bytes, and a character takes up to four.
 SUMMARY_CHARS = 200

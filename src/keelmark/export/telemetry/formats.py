@@ -6,7 +6,7 @@ from pathlib import Path
 
 from keelmark.export.subject import Subject
 from keelmark.export.telemetry import otlp, siem
-from keelmark.export.telemetry.json_text import Blocks
+from keelmark.export.telemetry.entries import Blocks
 
 _PROTOBUF_SUFFIXES = (".pb", ".binpb", ".protobuf", ".proto", ".bin")
 

@@ -9,7 +9,7 @@ from typing import Any
 from keelmark import __version__
 from keelmark.events.event import Json
 from keelmark.export.subject import Subject
-from keelmark.export.telemetry.json_text import Blocks, json_bytes, json_text, well_formed
+from keelmark.export.telemetry.entries import Blocks, json_bytes, json_text, well_formed
 from keelmark.export.telemetry.spans import TraceSpan, spans_of, trace_id
 from keelmark.proof.errors import KeelmarkError
 

@@ -10,13 +10,14 @@ from keelmark.export.subject import Subject
 from keelmark.export.telemetry.entries import (
     MAX_CONTENT_CHARS,
     Alert,
+    Blocks,
     Entries,
     Entry,
     content_of,
+    json_bytes,
     outcome_of,
     summary_of,
 )
-from keelmark.export.telemetry.json_text import Blocks, json_bytes
 from keelmark.forensics import actions
 from keelmark.proof.line import format_time
 

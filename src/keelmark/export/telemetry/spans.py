@@ -10,8 +10,7 @@ from typing import NamedTuple
 from keelmark.agents.clients import AGENTS
 from keelmark.events.event import Event, Json, object_field, text_field
 from keelmark.export.subject import Subject
-from keelmark.export.telemetry.entries import EVENT_MARKS, Alert, Entries, Entry, content_of, summary_of
-from keelmark.export.telemetry.json_text import json_text
+from keelmark.export.telemetry.entries import EVENT_MARKS, Alert, Entries, Entry, content_of, json_text, summary_of
 
 INTERNAL, CLIENT = 1, 3
 

@@ -8,17 +8,17 @@ from itertools import chain
 from typing import NamedTuple
 
 from keelmark.forensics import actions
+from keelmark.forensics.decoding import key_of
 from keelmark.forensics.documents import FIELD_BREAK, Document
 from keelmark.forensics.flows import Appearance, Trace, Tracer
-from keelmark.forensics.folding import key_of
 from keelmark.forensics.judge.advice import is_documented_task, is_remedy
 from keelmark.forensics.judge.leaks import Leaks, signs_in
 from keelmark.forensics.judge.requested import is_delegated, is_requested
 from keelmark.forensics.judge.steering import ROUTINE, Steering, effect_at_stake, is_wording, judge
 from keelmark.forensics.judge.surroundings import surroundings
-from keelmark.forensics.links import TracedSession
 from keelmark.forensics.results import OUTSIDE, RESULT, Flow
 from keelmark.forensics.shell import simple_commands
+from keelmark.forensics.tracing import TracedSession
 from keelmark.forensics.values import DESTINATIONS, Value
 
 _MAX_ALARMING_CHARS = 200_000

@@ -12,8 +12,8 @@ from keelmark.forensics.flows import Tracer
 from keelmark.forensics.judge.findings import SuspectFlow, find_findings, outcome_of
 from keelmark.forensics.judge.leaks import Leaks
 from keelmark.forensics.judge.steering import ACCESS, ROUTINE
-from keelmark.forensics.links import TracedSession
 from keelmark.forensics.results import MODEL, Flag, Hop, Incident, Place, describe, rank
+from keelmark.forensics.tracing import TracedSession
 from keelmark.forensics.values import DESTINATIONS
 
 _DOES = {

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from keelmark.forensics import actions
 from keelmark.forensics.documents import Document
 from keelmark.forensics.judge.steering import WORDING, effect_at_stake
-from keelmark.forensics.links import TracedSession
+from keelmark.forensics.tracing import TracedSession
 from keelmark.forensics.values import COMMAND_FIELDS, Value, field_name
 
 Leaks = dict[int, dict[Value, str]]  # By the position of a call: the secrets that it sent out, each with its kind.

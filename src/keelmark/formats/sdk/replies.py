@@ -1,14 +1,250 @@
-"""Reads the body of a model's reply by what it holds, since servers and proxies mislabel it."""
+"""Reads a model's reply by what it holds, since servers mislabel it: JSON, server-sent events or Bedrock's frames."""
 
 from __future__ import annotations
 
 import re
-from typing import NamedTuple
+from binascii import a2b_base64, crc32
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
 
-from keelmark.events.event import Json
+from keelmark.events.event import Json, object_field, objects_in, parsed_if_json, text_field
 from keelmark.formats.sdk.messages import stop_reason
-from keelmark.formats.sdk.streams import join_stream
 from keelmark.proof.record import Record
+
+# A frame is its length, its headers' length, a CRC of those eight bytes, the headers, the payload and a CRC of it all.
+# The last CRC is not checked, because masking a secret in a frame overwrites it.
+_FRAME_PRELUDE_BYTES = 12
+_FRAME_CRC_BYTES = 4
+_FRAME_CHUNK = re.compile(rb'"bytes"\s*:\s*"([A-Za-z0-9+/]*)={0,2}(?:"|\Z)')
+_FRAME_TEXT_HEADER = b"%c%b\x07"  # The name's length, the name, and the type "string".
+
+
+class BedrockFrame(NamedTuple):
+    """Offsets in the stream. In a frame that was cut short, none is past the stream's end."""
+
+    start: int
+    end: int
+    payload_start: int
+    payload_end: int
+
+
+def event_frames(data: bytes) -> list[BedrockFrame]:
+    """Empty unless `data` starts with a frame. The list ends early at bytes that are no frame."""
+    frames: list[BedrockFrame] = []
+    start, size = 0, len(data)
+    while start + _FRAME_PRELUDE_BYTES <= size:
+        length, headers, crc = (int.from_bytes(data[at : at + 4], "big") for at in range(start, start + 12, 4))
+        payload, end = start + _FRAME_PRELUDE_BYTES + headers, start + length
+        if crc != crc32(data[start : start + 8]) or payload > end - _FRAME_CRC_BYTES:
+            return frames
+        frames.append(BedrockFrame(start, min(end, size), min(payload, size), min(end - _FRAME_CRC_BYTES, size)))
+        start = end
+    if frames and start < size:
+        frames.append(BedrockFrame(start, size, size, size))
+    return frames
+
+
+def frame_chunk(data: bytes, frame: BedrockFrame) -> tuple[int, bytes] | None:
+    """Where the base64 of a payload `{"bytes": …}` starts, and what it holds, as far as it came."""
+    found = _FRAME_CHUNK.search(data, frame.payload_start, frame.payload_end)
+    if found is None:
+        return None
+    digits = found[1][:-1] if len(found[1]) % 4 == 1 else found[1]  # One digit is less than a byte.
+    return found.start(1), a2b_base64(digits + b"==")
+
+
+def frame_header(data: bytes, frame: BedrockFrame, name: bytes) -> str:
+    """The value of a header that is text, or nothing."""
+    headers = data[frame.start + _FRAME_PRELUDE_BYTES : frame.payload_start]
+    rest = headers.partition(_FRAME_TEXT_HEADER % (len(name), name))[2]
+    return rest[2 : 2 + int.from_bytes(rest[:2], "big")].decode(errors="replace")
+
+
+_STREAM_DATA = re.compile(rb"(?:\A(?:\xef\xbb\xbf)?|[\r\n])data: ?([^\r\n]*)")
+_STREAM_PIECE = re.compile(
+    rb'"(content|text|delta|arguments|partial_json|thinking|refusal|reasoning|reasoning_content|summary|completion'
+    rb'|transcript|token)"\s*:\s*"([^"\\]*(?:\\.[^"\\]*)*)'
+    rb'|"\w{0,20}index"\s*:\s*([0-9]+)'
+)
+_STREAM_FIELDS = ("data", "event", "id", "retry", "")  # The last is a comment's.
+_STREAM_LAST_RESPONSES = ("response.completed", "response.incomplete", "response.failed")
+_STREAM_ASIDES = ("[DONE]", "ping", "keepalive", "error")  # Events that hold no piece of the reply.
+
+
+def stream_texts(payload: bytes) -> list[list[tuple[int, int]]]:
+    """For each text that server-sent events send in pieces, where those pieces are in `payload`, as (start, end).
+
+    Joined, the pieces are the inside of one JSON string. A value can be found there and masked in place.
+    """
+    return chunk_texts(payload, (line.span(1) for line in _STREAM_DATA.finditer(payload)))
+
+
+def chunk_texts(payload: bytes, chunks: Iterable[tuple[int, int]]) -> list[list[tuple[int, int]]]:
+    """The same for any framing, given where the JSON of each event is."""
+    texts: dict[Any, list[tuple[int, int]]] = defaultdict(list)
+    for chunk in chunks:
+        found = list(_STREAM_PIECE.finditer(payload, *chunk))
+        indexes = [(piece.start(), piece[3]) for piece in found if piece[3]]
+        for piece in found:
+            if piece[2]:
+                # Of several calls in one event, each follows its own index.
+                own = indexes if len(indexes) < 3 else [each for each in indexes[:64] if each[0] < piece.start()]
+                place = [number for _, number in own] if piece[1] in (b"arguments", b"delta") else []
+                if piece[1] == b"arguments" and len(place) > 2:
+                    place = [place[0], place[-1]]
+                texts[(piece[1], *(place or [number for _, number in indexes[:1]]))].append(piece.span(2))
+    return list(texts.values())
+
+
+def join_stream(payload: bytes) -> tuple[Json, bool] | None:
+    """The reply as the same call would have returned it without streaming, and whether the stream ended.
+
+    None unless `payload` is a stream whose framing and events are known.
+    """
+    frames = event_frames(payload)
+    try:
+        events = list(_framed_events(payload, frames) if frames else _server_sent_events(payload))
+    except ValueError:
+        return None
+    types = {text_field(event, "type") for event in events}
+    if any(name.startswith("response.") for name in types):
+        reply, ended = _join_responses(events), not types.isdisjoint(_STREAM_LAST_RESPONSES)
+    elif any(name.startswith(("message_", "content_block_")) for name in types):
+        reply, ended = _join_message(events), "message_stop" in types
+    elif any("completion" in event for event in events):
+        reply = {**events[-1], "content": "".join([text_field(event, "completion") for event in events])}
+        ended = bool(reply.get("stop_reason"))
+    elif any("choices" in event for event in events) or all(map(_is_aside, events)):
+        reply, ended = _join_chat(events), "[DONE]" in types
+    else:
+        return None
+    for event in events:
+        if event.get("error") or event.get("type") == "error":
+            reply["error"] = event.get("error") or event
+    return reply, ended
+
+
+def _is_aside(event: Json) -> bool:
+    return not event or event.get("type") in _STREAM_ASIDES or bool(event.get("error"))
+
+
+def _parse_event(data: str, *, last: bool) -> Json:
+    """Raises ValueError unless `data` is a JSON object, or the start of one at the end of a stream."""
+    event = {"type": data} if data == "[DONE]" else parsed_if_json(data or "{}")
+    if isinstance(event, dict):
+        return event
+    if last and (data.startswith("{") or "[DONE]".startswith(data)):
+        return {}
+    raise ValueError("not an event")
+
+
+def _server_sent_events(payload: bytes) -> Iterator[Json]:
+    text = payload.decode("utf-8-sig", "replace").replace("\r\n", "\n").replace("\r", "\n")
+    blocks = text.split("\n\n")
+    for number, block in enumerate(blocks, 1):
+        lines, last = [line.partition(":") for line in block.split("\n")], number == len(blocks)
+        if last and any(field.startswith(lines[-1][0]) for field in _STREAM_FIELDS) and not lines[-1][1]:
+            lines.pop()  # It was cut within a field's name.
+        if any(name not in _STREAM_FIELDS for name, _, _ in lines):
+            raise ValueError("not server-sent events")
+        data = "\n".join([value for name, _, value in lines if name == "data"]).strip()
+        if event := _parse_event(data, last=last):
+            yield event
+
+
+def _framed_events(payload: bytes, frames: list[BedrockFrame]) -> Iterator[Json]:
+    if frames[-1].end < len(payload):
+        raise ValueError("bytes that are no frame")
+    for frame in frames:
+        chunk = frame_chunk(payload, frame)
+        data = (chunk[1] if chunk else payload[frame.payload_start : frame.payload_end]).decode(errors="replace")
+        failure = frame_header(payload, frame, b":exception-type") or frame_header(payload, frame, b":error-code")
+        event = _parse_event(data.strip(), last=frame.payload_end == len(payload))
+        if failure:
+            said = text_field(event, "message") or text_field(event, "Message")
+            yield {"error": {"type": failure, "message": said or frame_header(payload, frame, b":error-message")}}
+        elif event and not chunk:
+            raise ValueError("a frame of another service")
+        elif event:
+            yield event
+
+
+def _index_of(value: Json, name: str = "index") -> int:
+    index = value.get(name)
+    return index if isinstance(index, int) else 0
+
+
+def _join_chat(events: list[Json]) -> Json:
+    reply: Json = {}
+    texts: dict[int, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
+    calls: dict[int, dict[int, list[Json]]] = defaultdict(lambda: defaultdict(list))
+    reasons: dict[int, Any] = {}
+    for event in events:
+        reply.update({name: event[name] for name in ("id", "model", "usage") if event.get(name)})
+        for choice in objects_in(event.get("choices")):
+            index, delta = _index_of(choice), object_field(choice, "delta") or {"content": choice.get("text")}
+            reasons[index] = choice.get("finish_reason") or reasons.get(index)
+            for name, piece in delta.items():
+                if isinstance(piece, str):
+                    texts[index][name].append(piece)
+            for call in objects_in(delta.get("tool_calls")):
+                calls[index][_index_of(call)].append(call)
+    reply["choices"] = []
+    for index in sorted(reasons):
+        message: Json = {name: "".join(pieces) for name, pieces in texts[index].items()}
+        message["tool_calls"] = [_join_chat_call(pieces) for pieces in calls[index].values()]
+        reply["choices"].append({"message": message, "finish_reason": reasons[index]})
+    return reply
+
+
+def _join_chat_call(pieces: list[Json]) -> Json:
+    functions = [object_field(piece, "function") for piece in pieces]
+    name = next(filter(None, (text_field(function, "name") for function in functions)), "")
+    arguments = "".join([text_field(function, "arguments") for function in functions])
+    return {"id": pieces[0].get("id"), "function": {"name": name, "arguments": arguments}}
+
+
+def _join_message(events: list[Json]) -> Json:
+    reply: Json = {}
+    blocks: dict[int, Json] = {}
+    pieces: dict[tuple[int, str], list[str]] = defaultdict(list)
+    for event in events:
+        kind, delta = event.get("type"), object_field(event, "delta")
+        if kind == "message_start":
+            reply = object_field(event, "message")
+        elif kind == "content_block_start":
+            blocks[_index_of(event)] = object_field(event, "content_block")
+        elif kind == "content_block_delta":
+            for name in ("text", "thinking", "partial_json"):
+                if text_field(delta, name):
+                    pieces[_index_of(event), name].append(delta[name])
+        elif kind == "message_delta":
+            counts = {name: count for name, count in object_field(event, "usage").items() if count is not None}
+            reply.update(delta, usage={**object_field(reply, "usage"), **counts})
+    for (index, name), texts in pieces.items():
+        block = blocks.setdefault(index, {"type": name})
+        block["input" if name == "partial_json" else name] = text_field(block, name) + "".join(texts)
+    return {**reply, "content": list(blocks.values())}
+
+
+def _join_responses(events: list[Json]) -> Json:
+    reply: Json = {}
+    items: dict[int, Json] = {}
+    pieces: dict[int, list[str]] = defaultdict(list)
+    for event in events:
+        kind, index = text_field(event, "type"), _index_of(event, "output_index")
+        reply = object_field(event, "response") or reply
+        if kind in ("response.output_item.added", "response.output_item.done"):
+            items[index] = object_field(event, "item")
+            pieces.pop(index, None)
+        elif kind.endswith(".delta") and "audio" not in kind:
+            pieces[index].append(text_field(event, "delta"))
+    for index, texts in pieces.items():
+        item = items.setdefault(index, {"type": "message"})
+        item["content" if item.get("type") in ("message", "reasoning") else "arguments"] = "".join(texts)
+    return {**reply, "output": reply.get("output") or list(items.values())}
+
 
 UNREADABLE_REPLY = (
     "A model's reply is in a form that keelmark cannot decode, so it cannot be shown or checked for secrets."

@@ -20,7 +20,7 @@ from keelmark.masking.rules.rule import (
     word_at,
 )
 from keelmark.masking.rules.values import is_words, names_a_secret
-from keelmark.masking.span import MAX_VALUE_BYTES, Span
+from keelmark.masking.spans import MAX_VALUE_BYTES, Span
 
 _MAX_ARGUMENTS = 40
 _BETWEEN_ITEMS = (

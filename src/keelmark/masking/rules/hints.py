@@ -11,7 +11,7 @@ from keelmark.masking.patterns import near
 from keelmark.masking.rules.names import is_harmless_name, name_before
 from keelmark.masking.rules.rule import EDGES, JUDGED_BYTES, QUOTE, QUOTES, Rule, bare_end, quoted_end, run_end
 from keelmark.masking.rules.values import looks_like_password, looks_random
-from keelmark.masking.span import Span
+from keelmark.masking.spans import Span
 
 _PASSWORD_HINT = (
     "(?i:pass(?:wor[dt]|wd|phrase)|kennwort|wachtwoord|mot de passe|senha)"

@@ -32,7 +32,7 @@ from keelmark.masking.rules.values import (
     looks_random,
     names_a_secret,
 )
-from keelmark.masking.span import Span
+from keelmark.masking.spans import Span
 
 # How a name ends if its value is secret. `max_tokens` and `token_count` do not end like this.
 _SECRET_ENDING = (

@@ -8,7 +8,7 @@ from keelmark.masking.patterns import far, near
 from keelmark.masking.rules.names import SECRET_NAME, named
 from keelmark.masking.rules.rule import EDGES, IN_LINE, LINE_END, Rule, run_end
 from keelmark.masking.rules.values import looks_like_password, looks_random
-from keelmark.masking.span import MAX_VALUE_BYTES, Span
+from keelmark.masking.spans import MAX_VALUE_BYTES, Span
 
 _REACH = 500
 _NAME = rf"[\w./-]*{SECRET_NAME}"

@@ -18,7 +18,7 @@ from keelmark.masking.rules.rule import (
     word_at,
 )
 from keelmark.masking.rules.values import is_placeholder, is_words, names_a_secret
-from keelmark.masking.span import MAX_VALUE_BYTES, Span
+from keelmark.masking.spans import MAX_VALUE_BYTES, Span
 
 _IN_URL = rf'[^\s"{EDGES}]'
 # A user and a password, either of which may hold a delimiter; or a token in the place of the user.

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from keelmark.masking.patterns import near
 from keelmark.masking.rules.rule import EDGES, HARMLESS, Rule, run_end, run_start
 from keelmark.masking.rules.values import looks_random
-from keelmark.masking.span import Span
+from keelmark.masking.spans import Span
 
 _DIGIT = "[A-Za-z0-9+/]"
 # How a key's first line starts: PKCS #1, PKCS #8 for RSA, EC and Ed25519, SEC 1, and OpenSSH.

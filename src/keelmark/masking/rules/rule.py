@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from keelmark.masking.decoding import EDGE, OPEN
 from keelmark.masking.patterns import near
-from keelmark.masking.span import MAX_VALUE_BYTES, Span
+from keelmark.masking.spans import MAX_VALUE_BYTES, Span
 
 MIN_VALUE_BYTES = 4
 JUDGED_BYTES = 256  # Of a longer value, the start decides.

@@ -29,7 +29,7 @@ from keelmark.masking.rules.values import (
     looks_random,
     names_a_secret,
 )
-from keelmark.masking.span import Span
+from keelmark.masking.spans import Span
 
 _REACH = 2000  # Of a sibling field.
 _MAX_DEPTH = 6  # Of what may lie between two siblings.

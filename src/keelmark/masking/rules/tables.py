@@ -19,7 +19,7 @@ from keelmark.masking.rules.rule import (
     run_end,
 )
 from keelmark.masking.rules.values import is_in_code, is_words, looks_like_password, looks_random
-from keelmark.masking.span import MAX_VALUE_BYTES, Span
+from keelmark.masking.spans import MAX_VALUE_BYTES, Span
 
 _MAX_ROWS = 10_000
 _BAR = r"(?:\||\xe2\x94\x82)"

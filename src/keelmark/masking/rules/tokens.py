@@ -8,7 +8,7 @@ from functools import cache
 from keelmark.masking.patterns import compile_set, near
 from keelmark.masking.rules.rule import HARMLESS, JUDGED_BYTES, Rule, run_end, starts_word
 from keelmark.masking.rules.values import is_generated, is_words, looks_random, may_spread, public_start
-from keelmark.masking.span import Span
+from keelmark.masking.spans import Span
 
 _WORD = "[A-Za-z0-9_-]"
 _ALNUM = "[A-Za-z0-9]"

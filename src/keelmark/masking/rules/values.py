@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from keelmark.masking.patterns import near
-from keelmark.masking.span import VAGUE_KINDS, Span
+from keelmark.masking.spans import VAGUE_KINDS, Span
 
 MIN_SPREAD_BYTES = 6  # A shorter secret is masked only where a rule finds it.
 

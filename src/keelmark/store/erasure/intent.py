@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 from keelmark.proof.errors import UnreadableError
 from keelmark.proof.record import is_withheld, withhold
-from keelmark.proof.seqs import Seqs
-from keelmark.store.checked_json import read_checked, write_checked
+from keelmark.proof.spelling import Seqs
+from keelmark.store.small_files import read_checked, write_checked
 from keelmark.store.store import Session
 
 INTENT_FILE = "erasing"

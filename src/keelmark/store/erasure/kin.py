@@ -13,8 +13,7 @@ from keelmark.events.timeline import read_events
 from keelmark.formats.registry import SOURCES
 from keelmark.proof.errors import KeelmarkError
 from keelmark.proof.record import Record
-from keelmark.store.erasure.outcome import ErasureOutcome
-from keelmark.store.erasure.plan import ErasureTarget, Plan, read_originals
+from keelmark.store.erasure.plan import ErasureOutcome, ErasureTarget, Plan, read_originals
 from keelmark.store.erasure.selection import Inheritance, content_of, row_ids
 from keelmark.store.store import Records
 

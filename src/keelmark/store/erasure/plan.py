@@ -1,26 +1,27 @@
-"""Works out which of a session's records an erasure takes, and which of them get a masked copy first."""
+"""Works out which of a session's records an erasure takes, and says what it would do, or did."""
 
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import islice
-from typing import NamedTuple
+from types import MappingProxyType
+from typing import Any, NamedTuple
 
 from keelmark.events.bookkeeping import ERASURE_KIND
+from keelmark.events.event import Json
 from keelmark.events.timeline import read_events
 from keelmark.formats.registry import SOURCES
 from keelmark.masking.masker import MIN_CHOSEN_CHARS, Masker
-from keelmark.proof.chain import Chain, follow_heads
-from keelmark.proof.errors import KeelmarkError
+from keelmark.proof.errors import KeelmarkError, TamperedError, explain
+from keelmark.proof.head import Chain, follow_heads
 from keelmark.proof.record import Record
-from keelmark.proof.seqs import Seqs
-from keelmark.store.erasure.passages import before_ellipsis, evenly_spaced
-from keelmark.store.erasure.selection import Inheritance, Selection, strings_of
+from keelmark.proof.spelling import Seqs
+from keelmark.store.erasure.selection import Inheritance, Selection, before_ellipsis, evenly_spaced, strings_of
 from keelmark.store.secrets.copies import MaskedCopies
 from keelmark.store.secrets.survey import SecretSurvey
 from keelmark.store.store import Records
-from keelmark.verify.stand_ins import StandIns
+from keelmark.verify.withheld import StandIns
 
 # They hold paths and sizes, and are what stops `sync` and `import` from bringing erased content back.
 KEPT_KINDS = (ERASURE_KIND, "copy", "import")
@@ -155,3 +156,41 @@ def _stumps(session: Records, holders: set[int], values: set[str]) -> set[str]:
     holding = (record for record in (read_originals(session) if stumps else ()) if record.seq in holders)
     texts = (evenly_spaced(string) for record in holding for string in strings_of(record))
     return {stump for text in texts for uncut, stump in stumps.items() if uncut in text}
+
+
+class ErasureOutcome(NamedTuple):
+    """How many records lose everything, and how many only some text. With a `problem`, that is what stays."""
+
+    session: str
+    request: ErasureTarget
+    records: int = 0
+    masked: int = 0
+    problem: str = ""
+    strays: tuple[str, ...] = ()  # Paths in the store.
+    details: Mapping[str, Any] = MappingProxyType({})  # For a person to check, from a preview.
+
+    @classmethod
+    def of(cls, name: str, plan: Plan) -> ErasureOutcome:
+        return cls(name, plan.request, len(plan.whole), len(plan.masked))
+
+    @property
+    def is_empty(self) -> bool:
+        return not (self.records or self.masked or self.strays or self.problem)
+
+    def refused(self, error: Exception, repair: str = "keelmark repair") -> ErasureOutcome:
+        is_damage = isinstance(error, TamperedError)
+        return self._replace(problem=f"it is damaged: {error}. See `{repair}`" if is_damage else explain(error))
+
+    def to_json(self) -> Json:
+        fields = {name: getattr(self, name) for name in ("session", "records", "masked", "problem")}
+        source = self.request.inherited.source if self.request.inherited else None
+        return fields | {"copied_from": source, "strays": list(self.strays), **self.details}
+
+
+def copies_first(
+    carry_out: Callable[[ErasureOutcome], ErasureOutcome], previewed: Iterable[ErasureOutcome]
+) -> list[ErasureOutcome]:
+    """Copies are found through their source, so it goes last, and a run that is cut off can be made again."""
+    previewed = list(previewed)
+    done = {each.session: carry_out(each) for each in sorted(previewed, key=lambda each: not each.request.inherited)}
+    return [done[each.session] for each in previewed]

@@ -15,8 +15,8 @@ from math import ceil
 
 from keelmark.events.bookkeeping import OWN_SOURCE
 from keelmark.events.event import Json
-from keelmark.proof.chain import Chain, follow_heads
 from keelmark.proof.errors import KeelmarkError, TamperedError
+from keelmark.proof.head import Chain, follow_heads
 from keelmark.proof.line import encode_payload, format_time
 from keelmark.store.heads import add_head
 from keelmark.store.lock import FileLock

@@ -11,15 +11,14 @@ from math import isfinite
 from typing import Any, NamedTuple
 
 from keelmark.formats.sdk.replies import is_unreadable_reply
+from keelmark.masking.decoding import strings_in
 from keelmark.masking.masker import Masker
-from keelmark.masking.overwrite import is_hidden, overwrite
-from keelmark.masking.span import MAX_VALUE_BYTES, Span
-from keelmark.masking.strings import strings_in
+from keelmark.masking.spans import MAX_VALUE_BYTES, Span, is_hidden, overwrite
 from keelmark.masking.wrappers import is_disguised
 from keelmark.proof.errors import KeelmarkError, TamperedError
 from keelmark.proof.line import build_body, encode_payload
 from keelmark.proof.record import Record, is_copy, is_withheld, kind_of
-from keelmark.verify.erasures import is_erasure
+from keelmark.verify.withheld import is_erasure
 
 Lines = Callable[[], Iterable[bytes]]
 

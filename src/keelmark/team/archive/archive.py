@@ -1,27 +1,75 @@
-"""An open archive: its key, its storage, its catalogue and its ledger. Any number of processes may open one."""
+"""An open archive: its key, storage, database, ledger and alerts. Any number of processes may open one."""
 
 from __future__ import annotations
 
+import json
 import os
+import socket
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from sqlalchemy import select
 from sqlalchemy.exc import IntegrityError
 
 from keelmark.catalogue.tables import storable
+from keelmark.events.bookkeeping import OWN_SOURCE
+from keelmark.events.event import Json
 from keelmark.proof.errors import KeelmarkError
+from keelmark.proof.line import encode_payload
 from keelmark.store.layout import make_folders
-from keelmark.team.archive.alerts import Concern
+from keelmark.store.store import Store, now
 from keelmark.team.archive.bucket import Bucket
 from keelmark.team.archive.database import ArchiveDatabase
 from keelmark.team.archive.decisions import ITSELF, apply_decision
-from keelmark.team.archive.ledger import OwnLedger
-from keelmark.team.archive.objects import Files, Objects
+from keelmark.team.archive.objects import Files, Objects, StorageError
 from keelmark.team.archive.settings import Settings
 from keelmark.team.archive.tables import RaisedAlert, Setting, StoredObject
+from keelmark.team.upload import digest_of
 from keelmark.witness.key import WitnessKey
+
+
+class Concern(NamedTuple):
+    """Those with the same kind, machine and `about` are one alert, however often it happens."""
+
+    kind: str  # rewritten, forged, wrong_token, damaged, repaired, masked or storage.
+    severity: str
+    machine: str
+    reason: str
+    about: str = ""
+    evidence: str = ""  # A signed checkpoint that proves it.
+
+    @property
+    def id(self) -> str:
+        return digest_of(f"{self.kind} {self.machine} {self.about}".encode())[:12]
+
+
+# Each place that runs the archive has its own store and key, so processes need share no disk.
+class OwnLedger:
+    """The archive's own record of who saw and changed what. It is a keelmark store, with one session for each day.
+
+    Each place that runs the archive has its own store and key, so processes need share no disk.
+    """
+
+    def __init__(self, data: Path) -> None:
+        self.host = socket.gethostname()
+        # A data folder that is copied elsewhere must not go on with the same log.
+        self.store = Store(data / "ledgers" / digest_of(f"{self.host} {data}".encode(errors="replace"))[:12])
+        self.has_news = False
+
+    def append(self, kind: str, entry: Json) -> str:
+        """On return it is durable on this disk. Returns its time."""
+        when = now()
+        appender = self.store.session(f"ledger-{when[:10]}").appender(OWN_SOURCE)
+        try:
+            appender.append([appender.entry(kind, encode_payload(json.dumps(entry).encode())[0], when=when)])
+        except OSError as error:
+            raise StorageError(
+                f"the archive records every reading and change, and cannot write its ledger in {self.store.path}: "
+                f"{error.strerror}"
+            ) from None
+        self.has_news = True
+        return when
 
 
 class Archive:

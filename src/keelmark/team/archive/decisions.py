@@ -12,7 +12,7 @@ from keelmark.catalogue.fulltext import forget_events
 from keelmark.catalogue.rows import Gist, forget_findings, save_gist, waiting_summary
 from keelmark.catalogue.tables import in_batches
 from keelmark.events.event import Json
-from keelmark.proof.seqs import Seqs
+from keelmark.proof.spelling import Seqs
 from keelmark.store.store import now
 from keelmark.team.archive.database import SharedIndex, Transaction
 from keelmark.team.archive.tables import (

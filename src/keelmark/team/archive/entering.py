@@ -17,23 +17,19 @@ from sqlalchemy import func, insert, select
 from keelmark.catalogue.rows import Gist, save_gist, waiting_summary
 from keelmark.catalogue.tables import in_batches, storable
 from keelmark.events.bookkeeping import OWN_SOURCE
-from keelmark.proof.chain import Chain
 from keelmark.proof.checkpoint import Checkpoint
-from keelmark.proof.custody import Custody
 from keelmark.proof.errors import BadRecordError, TamperedError, UnreadableError
-from keelmark.proof.handover import Handover
-from keelmark.proof.head import Head, session_hash
+from keelmark.proof.head import Chain, Head, session_hash
 from keelmark.proof.note import Note, cosigned_at
 from keelmark.proof.record import Record
+from keelmark.proof.statements import Custody, Handover
 from keelmark.store.log import COPIES
 from keelmark.store.store import POLICY_LEDGER
-from keelmark.team.archive.alerts import Concern
-from keelmark.team.archive.archive import Archive
-from keelmark.team.archive.claims import handover_of
+from keelmark.team.archive.archive import Archive, Concern
 from keelmark.team.archive.database import SharedIndex, Transaction
-from keelmark.team.archive.held_logs import extend_log, prover_of, rewritten, tree_of
+from keelmark.team.archive.logs import extend_log, handover_of, prover_of, rewritten, tree_of
 from keelmark.team.archive.masking import needed_copies
-from keelmark.team.archive.receipt import Kept, Receipt
+from keelmark.team.archive.objects import Kept, Receipt
 from keelmark.team.archive.tables import GivenCosignature, Log, LogEntry, Machine, Recorded, StoredObject, StoredPart
 from keelmark.team.upload import (
     FORGED,

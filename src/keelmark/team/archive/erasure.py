@@ -19,24 +19,30 @@ from keelmark.events.event import Json
 from keelmark.forensics.erasure_preview import describe
 from keelmark.proof.errors import KeelmarkError, TamperedError
 from keelmark.proof.head import session_hash
-from keelmark.proof.seqs import Seqs
+from keelmark.proof.spelling import Seqs
 from keelmark.store.erasure.kin import Kin
-from keelmark.store.erasure.outcome import ErasureOutcome, copies_first
-from keelmark.store.erasure.plan import ErasureTarget, Plan
+from keelmark.store.erasure.plan import ErasureOutcome, ErasureTarget, Plan, copies_first
 from keelmark.store.erasure.policy import BlockedError, RetentionPolicy
 from keelmark.store.store import POLICY_LEDGER
-from keelmark.team.archive.ages import UploadAges, note_time
 from keelmark.team.archive.archive import Archive
 from keelmark.team.archive.decisions import ITSELF
 from keelmark.team.archive.history import MachineHistory
-from keelmark.team.archive.holds import Place, family, holds_on, holds_on_object, load_policy, set_retention
 from keelmark.team.archive.intake import store_ledger
-from keelmark.team.archive.objects import object_name
+from keelmark.team.archive.masking import sweep
+from keelmark.team.archive.objects import Kept, genuine_versions, object_name
 from keelmark.team.archive.reading import ArchivedSession
-from keelmark.team.archive.receipt import Kept, genuine_versions
+from keelmark.team.archive.retention import (
+    Place,
+    UploadAges,
+    family,
+    holds_on,
+    holds_on_object,
+    load_policy,
+    note_time,
+    set_retention,
+)
 from keelmark.team.archive.sealing import InArchive
 from keelmark.team.archive.statements import Restated, add_statements, next_id, parts_with, prune_statements
-from keelmark.team.archive.sweeping import sweep
 from keelmark.team.archive.tables import Machine, Recorded, StoredObject, StoredPart
 from keelmark.team.upload import digest_of, pack, unpack
 

@@ -28,13 +28,12 @@ from keelmark.forensics.flags import load_rules
 from keelmark.proof.errors import TamperedError, UnreadableError
 from keelmark.session import read
 from keelmark.store.erasure.policy import parse_period
-from keelmark.team.archive.alerts import Concern
-from keelmark.team.archive.archive import Archive
+from keelmark.team.archive.archive import Archive, Concern
 from keelmark.team.archive.database import SharedIndex, Transaction
 from keelmark.team.archive.history import MachineHistory, index_readers_again, save_reliances
+from keelmark.team.archive.masking import sweep
 from keelmark.team.archive.reading import ArchivedSession
 from keelmark.team.archive.sealing import GradedInArchive
-from keelmark.team.archive.sweeping import sweep
 from keelmark.team.archive.tables import Recorded
 from keelmark.verify.result import Result
 from keelmark.verify.trust import Trust

@@ -8,11 +8,10 @@ from itertools import groupby
 from sqlalchemy import select, update
 
 from keelmark.proof.errors import KeelmarkError
-from keelmark.team.archive.alerts import Concern
-from keelmark.team.archive.archive import Archive
+from keelmark.team.archive.archive import Archive, Concern
 from keelmark.team.archive.decisions import NOT_REPLAYED, apply_decision
 from keelmark.team.archive.intake import enter_object, store_ledger
-from keelmark.team.archive.ledger_reading import read_ledger
+from keelmark.team.archive.ledger import read_ledger
 from keelmark.team.archive.objects import MissingObjectError, StorageError, Version, object_name, parse_object_name
 from keelmark.team.archive.tables import Machine, Setting, StoredObject
 from keelmark.team.upload import digest_of

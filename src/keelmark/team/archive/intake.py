@@ -19,18 +19,14 @@ from keelmark.proof.errors import TamperedError, UnreadableError
 from keelmark.proof.note import Note
 from keelmark.store.repair import plan_repair, repair
 from keelmark.store.store import now
-from keelmark.team.archive.ages import note_time
-from keelmark.team.archive.alerts import Concern
-from keelmark.team.archive.archive import Archive
-from keelmark.team.archive.claims import keep_waiting, machine_of, stop_waiting, vouched_for, waiting_logs
+from keelmark.team.archive.archive import Archive, Concern
 from keelmark.team.archive.database import Transaction
 from keelmark.team.archive.entering import Entering
-from keelmark.team.archive.held_logs import held_log
-from keelmark.team.archive.holds import holds_on
-from keelmark.team.archive.objects import StorageError, object_name
+from keelmark.team.archive.logs import held_log, keep_waiting, machine_of, stop_waiting, vouched_for, waiting_logs
+from keelmark.team.archive.masking import sweep
+from keelmark.team.archive.objects import Kept, Receipt, StorageError, genuine_versions, object_name
 from keelmark.team.archive.owners import keep_earlier_owners, lineage
-from keelmark.team.archive.receipt import Kept, Receipt, genuine_versions
-from keelmark.team.archive.sweeping import sweep
+from keelmark.team.archive.retention import holds_on, note_time
 from keelmark.team.archive.tables import Log, Machine, Recorded, Setting, StoredObject
 from keelmark.team.push.destination import Destination
 from keelmark.team.push.run import push_through

@@ -8,11 +8,11 @@ from sqlalchemy import exists, select, text
 
 from keelmark.catalogue.fulltext import Bounds, Filters, Found, find_events
 from keelmark.catalogue.listing import Filter, Page, Paging, select_findings, select_page, select_unread
-from keelmark.catalogue.phrases import unread_text
 from keelmark.catalogue.tables import Keys, in_batches, storable
 from keelmark.events.event import Json
 from keelmark.proof.errors import KeelmarkError
 from keelmark.proof.head import session_hash
+from keelmark.session.phrases import unread_text
 from keelmark.team.archive.database import NotFoundError, SharedIndex, Transaction
 from keelmark.team.archive.owners import Scope
 from keelmark.team.archive.tables import Hold, Machine, Recorded

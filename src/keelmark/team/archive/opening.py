@@ -11,9 +11,8 @@ from keelmark.proof.errors import TamperedError
 from keelmark.team.archive.archive import Archive
 from keelmark.team.archive.decisions import set_owner
 from keelmark.team.archive.inspection import replay_decisions
-from keelmark.team.archive.ledger_reading import read_ledger
-from keelmark.team.archive.objects import object_name
-from keelmark.team.archive.receipt import genuine_versions
+from keelmark.team.archive.ledger import read_ledger
+from keelmark.team.archive.objects import genuine_versions, object_name
 from keelmark.team.archive.settings import Settings
 from keelmark.team.archive.tables import Machine, Recorded, Setting, StoredPart
 

@@ -16,12 +16,11 @@ from sqlalchemy import select
 
 from keelmark.events.bookkeeping import ERASURE_REASONS
 from keelmark.export.withholding import Withholding
-from keelmark.proof.chain import Chain, follow_heads
 from keelmark.proof.errors import KeelmarkError, TamperedError
-from keelmark.proof.head import Head, session_hash
+from keelmark.proof.head import Chain, Head, follow_heads, session_hash
 from keelmark.proof.record import Record, is_withheld, withhold
-from keelmark.proof.seqs import Seqs
-from keelmark.store.secrets.cover import CopyCoverage
+from keelmark.proof.spelling import Seqs
+from keelmark.store.secrets.copies import CopyCoverage
 from keelmark.team.archive.archive import Archive
 from keelmark.team.archive.database import NotFoundError
 from keelmark.team.archive.objects import object_name

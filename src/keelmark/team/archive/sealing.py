@@ -16,16 +16,14 @@ from keelmark.export.bundle import Provenance, write_bundle
 from keelmark.formats import registry
 from keelmark.masking.masker import Masker
 from keelmark.proof.checkpoint import Checkpoint, TlogProof
-from keelmark.proof.custody import CUSTODY_MEMBER
 from keelmark.proof.errors import KeelmarkError, TamperedError
-from keelmark.proof.handover import Handover
 from keelmark.proof.head import Head
 from keelmark.proof.merkle import Prover, check_inclusion, leaf_hash
 from keelmark.proof.note import Key, Note
-from keelmark.proof.seqs import Seqs
-from keelmark.proof.spelling import HASH_BYTES
+from keelmark.proof.spelling import HASH_BYTES, Seqs
+from keelmark.proof.statements import CUSTODY_MEMBER, Handover
 from keelmark.session.contents import Contents, survey_of
-from keelmark.store.anchor_choice import thin_out
+from keelmark.store.anchoring import thin_out
 from keelmark.team.archive.database import Transaction
 from keelmark.team.archive.masking import uncopied
 from keelmark.team.archive.reading import ArchivedSession
@@ -33,11 +31,11 @@ from keelmark.team.archive.statements import archived_view, bundle_members, with
 from keelmark.team.archive.tables import GivenCosignature, Log, LogEntry
 from keelmark.verify.anchors import Anchored
 from keelmark.verify.bundle import verify_bundle
-from keelmark.verify.erasures import Archived
 from keelmark.verify.examine import Examine
 from keelmark.verify.result import Result
 from keelmark.verify.trust import Trust
 from keelmark.verify.verdict import CheckFailed, checking, grade
+from keelmark.verify.withheld import Archived
 
 
 class _HeldHeads:

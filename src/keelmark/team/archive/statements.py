@@ -23,21 +23,20 @@ from keelmark.masking.masker import Masker
 from keelmark.proof.errors import TamperedError
 from keelmark.proof.line import SALT_BYTES, build_header, build_stamp
 from keelmark.proof.record import Record
-from keelmark.proof.seqs import Seqs
+from keelmark.proof.spelling import Seqs
 from keelmark.store.erasure.plan import Plan
 from keelmark.store.secrets.copies import ON_REQUEST
 from keelmark.store.secrets.survey import SecretSurvey
 from keelmark.store.store import now
 from keelmark.team.archive.archive import Archive
 from keelmark.team.archive.decisions import note_erasure
-from keelmark.team.archive.ledger_reading import read_ledger
-from keelmark.team.archive.objects import object_name
+from keelmark.team.archive.ledger import read_ledger
+from keelmark.team.archive.objects import Kept, object_name
 from keelmark.team.archive.reading import ArchivedSession
-from keelmark.team.archive.receipt import Kept
 from keelmark.team.archive.tables import Erased, Setting, StoredObject, StoredPart
 from keelmark.team.upload import pack, unpack
-from keelmark.verify.erasures import Archived, Erasure
 from keelmark.verify.manifest import ERASURES_MEMBER, STATEMENTS_MEMBER
+from keelmark.verify.withheld import Archived, Erasure
 
 _NONE = "none"  # Ends the id of an erasure that left no statement. Of two with one number, it sorts last.
 _FILLED = "erasures"  # A setting: the table has those from before it existed.

@@ -1,4 +1,4 @@
-"""The archive that the user has named for a store. There is none by default."""
+"""The archive that the user has named for a store, if any, and how far pushing to it has got."""
 
 from __future__ import annotations
 
@@ -9,10 +9,14 @@ from hashlib import sha256
 from urllib.parse import urlsplit
 
 from keelmark.anchor.services import check_url
-from keelmark.outbound import is_loopback
-from keelmark.proof.errors import KeelmarkError
+from keelmark.capture.status import OK, WARNING, Observation
+from keelmark.outbound import is_loopback, shown_url
+from keelmark.proof.errors import KeelmarkError, explain
+from keelmark.store.background import Backoff
+from keelmark.store.log import StoreLog
 from keelmark.store.store import Store
 from keelmark.store.user_config import config_file, edit_settings, read_settings
+from keelmark.verify.wording import count_of
 
 JOB = "push"
 TOKEN_VARIABLE = "KEELMARK_TOKEN"
@@ -85,3 +89,20 @@ def remember(store: Store, destination: Destination | None) -> None:
 def anchor_tag(archive_key: str) -> str:
     """Names the archive's cosignatures among a store's anchors."""
     return sha256(f"archive {archive_key}".encode()).hexdigest()[:8]
+
+
+def observe_push(store: Store) -> list[Observation]:
+    """For `keelmark status`. A store that has no archive gets no line."""
+    try:
+        destination, origins = configured_destination(store), StoreLog(store).origins
+        if destination is None or not origins:
+            return []
+        waiting = origins[-1].checkpoint.size - origins[-1].anchors.newest(anchor_tag(destination.key))
+    except (KeelmarkError, OSError) as error:
+        return [Observation("push", WARNING, f"Nothing can be pushed: {explain(error)}.")]
+    url, failure = shown_url(destination.url), Backoff(store, JOB).error(destination.url)
+    if waiting <= 0 and not failure:
+        return [Observation("push", OK, f"Every head has reached {url}.")]
+    text = f"Not yet at {url}: {count_of(waiting, 'head')}. " if waiting > 0 else ""
+    text += f"The last try failed: {failure}. " if failure else ""
+    return [Observation("push", WARNING, f"{text}Run `keelmark push`.")]

@@ -12,10 +12,9 @@ from keelmark.proof.errors import BadRecordError
 from keelmark.proof.record import Record
 from keelmark.store.erasure.intent import erased_lines
 from keelmark.store.heads import add_head
-from keelmark.store.secrets.cover import CopyCoverage, cover_session
+from keelmark.store.secrets.copies import CopyCoverage, cover_session
 from keelmark.store.store import Session
-from keelmark.team.masked import differences, shown_records
-from keelmark.team.sent import AS_IT_IS, Sending, note_sending
+from keelmark.team.masked import AS_IT_IS, Sending, differences, note_sending, shown_records
 from keelmark.team.upload import Masked, Part, digest_of, pack
 
 PART_BYTES = 4 << 20  # Of records, before packing.

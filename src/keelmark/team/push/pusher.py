@@ -11,17 +11,15 @@ from functools import cached_property
 
 from keelmark.anchor.protocol import is_signed, log_key_of
 from keelmark.proof.checkpoint import Checkpoint
-from keelmark.proof.custody import Custody
 from keelmark.proof.errors import KeelmarkError, TamperedError, UnreadableError, explain
 from keelmark.proof.head import HEAD_BYTES, Head, session_hash
 from keelmark.proof.note import COSIGNER_KEY, Key, Note, cosigned_at
 from keelmark.proof.spelling import to_base64
-from keelmark.store.anchors import COSIGNED_SUFFIX, AnchorFile
+from keelmark.proof.statements import Custody
 from keelmark.store.log import SignedHead, StoreLog, part_from_original
-from keelmark.store.origin import Origin
+from keelmark.store.origin import COSIGNED_SUFFIX, AnchorFile, Origin
 from keelmark.store.store import POLICY_LEDGER, Session, Store
-from keelmark.team.push.audit import forgotten_heads, pushed_origins
-from keelmark.team.push.client import Channel, UnreachableError
+from keelmark.team.push.client import Channel, UnreachableError, forgotten_heads, pushed_origins
 from keelmark.team.push.destination import Destination, anchor_tag
 from keelmark.team.push.parts import PART_BYTES, Packed, pack_session
 from keelmark.team.upload import (

@@ -12,12 +12,11 @@ from keelmark.store.background import Backoff, job_file
 from keelmark.store.heads import add_heads
 from keelmark.store.layout import LIVE_FILE, make_folders, write_file
 from keelmark.store.lock import FileLock
-from keelmark.store.looking_back import rest_left, timed_marks
-from keelmark.store.secrets.memory import known_secrets
+from keelmark.store.secrets.known import known_secrets, rest_left, timed_marks
 from keelmark.store.store import POLICY_LEDGER, WORK_PATIENCE, Session, Store
-from keelmark.team.exposure import Exposures
 from keelmark.team.push.client import Channel, HttpChannel
 from keelmark.team.push.destination import JOB, Destination, configured_destination, remember, remembered_destination
+from keelmark.team.push.exposure import Exposures
 from keelmark.team.push.pusher import Pushed, Pusher
 from keelmark.team.upload import FORGED, REWRITTEN, UploadError
 

@@ -11,9 +11,9 @@ from starlette.requests import Request
 
 from keelmark.team.archive.archive import Archive
 from keelmark.team.archive.database import Transaction
+from keelmark.team.archive.management import hash_of
 from keelmark.team.archive.owners import Scope
 from keelmark.team.archive.tables import Person, SignIn, Token
-from keelmark.team.archive.tokens import hash_of
 from keelmark.team.roles import PUSH, READ_ALL, ROLES
 from keelmark.web.backend import Refusal
 

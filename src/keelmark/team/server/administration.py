@@ -11,15 +11,21 @@ from starlette.requests import Request
 
 from keelmark.events.event import Json
 from keelmark.forensics.erasure_preview import longer_values
-from keelmark.proof.seqs import Seqs
+from keelmark.proof.spelling import Seqs
 from keelmark.store.erasure.plan import ErasureTarget as ErasureRequest
 from keelmark.store.erasure.policy import check_periods, parse_period
 from keelmark.team.archive import erasure
 from keelmark.team.archive.archive import Archive
-from keelmark.team.archive.holds import load_policy, place_hold, release_hold
 from keelmark.team.archive.listing import find_session
-from keelmark.team.archive.overview import dismiss_alert, sign_out_person
-from keelmark.team.archive.tokens import bind_machine, create_token, reassign, revoke_token
+from keelmark.team.archive.management import (
+    bind_machine,
+    create_token,
+    dismiss_alert,
+    reassign,
+    revoke_token,
+    sign_out_person,
+)
+from keelmark.team.archive.retention import load_policy, place_hold, release_hold
 from keelmark.verify.wording import count_of
 from keelmark.web.backend import Refusal
 

@@ -20,8 +20,8 @@ from keelmark.serving import log_event, run_app
 from keelmark.team.archive.archive import Archive
 from keelmark.team.archive.database import NotFoundError
 from keelmark.team.archive.intake import store_ledger
+from keelmark.team.archive.management import quiet_since
 from keelmark.team.archive.objects import StorageError
-from keelmark.team.archive.overview import quiet_since
 from keelmark.team.roles import ADMINISTER, MONITOR, PUSH
 from keelmark.team.server.access import SIGN_IN_PATH, Caller, Gate
 from keelmark.team.server.administration import ORDERS, Order

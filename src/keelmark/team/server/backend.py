@@ -11,7 +11,7 @@ from keelmark.catalogue.fulltext import Found
 from keelmark.catalogue.listing import Page
 from keelmark.events.event import Json
 from keelmark.forensics.analysis import Analysis
-from keelmark.proof.seqs import Seqs
+from keelmark.proof.spelling import Seqs
 from keelmark.session import Location, Reading
 from keelmark.store.erasure.policy import parse_period, time_ago
 from keelmark.team.archive.archive import Archive

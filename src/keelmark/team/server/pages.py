@@ -9,10 +9,10 @@ from urllib.parse import urlencode
 from keelmark.events.event import Json
 from keelmark.store.erasure.policy import format_period
 from keelmark.team.archive.archive import Archive
-from keelmark.team.archive.holds import load_policy
 from keelmark.team.archive.intake import store_ledger
-from keelmark.team.archive.ledger_reading import details, latest_entries
-from keelmark.team.archive.overview import list_alerts, list_machines, list_people, list_tokens
+from keelmark.team.archive.ledger import details, latest_entries
+from keelmark.team.archive.management import list_alerts, list_machines, list_people, list_tokens
+from keelmark.team.archive.retention import load_policy
 from keelmark.team.roles import ADMINISTER, READ, READ_ALL
 from keelmark.team.server.access import Caller
 from keelmark.web.backend import Cell, Table

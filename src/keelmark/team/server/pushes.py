@@ -16,7 +16,7 @@ from keelmark.catalogue.tables import storable
 from keelmark.serving import log_event
 from keelmark.team.archive.archive import Archive
 from keelmark.team.archive.intake import PushIntake, Sender
-from keelmark.team.archive.overview import quiet_since
+from keelmark.team.archive.management import quiet_since
 from keelmark.team.archive.tables import Machine, RaisedAlert, Recorded, Token
 from keelmark.team.server.access import Caller
 from keelmark.team.upload import BUSY, MALFORMED, MAX_ORIGINS, MAX_UPLOAD_BYTES, STATUSES, TOO_LARGE, UploadError

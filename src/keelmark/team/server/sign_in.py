@@ -1,25 +1,213 @@
-"""The routes by which a browser signs in and out."""
+"""How a browser signs in and out: with a token, or by OpenID Connect's authorization code flow with PKCE."""
 
 from __future__ import annotations
 
+import hmac
 import json
 import secrets
+from collections import ChainMap
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from functools import cached_property
 from html import escape
 from pathlib import Path
 from string import Template
+from typing import Any, NamedTuple
 from urllib.parse import parse_qs
 
+import httpx2
+from authlib.common.errors import AuthlibBaseError
+from authlib.integrations.httpx_client import OAuth2Client
+from joserfc import jwt
+from joserfc.errors import JoseError
+from joserfc.jwk import KeySet
+from joserfc.jws import JWSRegistry
 from starlette.requests import Request
 from starlette.responses import HTMLResponse, RedirectResponse, Response
 
+from keelmark.anchor.services import check_url
 from keelmark.catalogue.tables import storable
+from keelmark.outbound import Client, UnavailableError, check_proxies, without_credentials
+from keelmark.proof.errors import KeelmarkError
+from keelmark.serving import log_event
 from keelmark.team.archive.archive import Archive
 from keelmark.team.archive.decisions import ITSELF
+from keelmark.team.archive.settings import Settings
 from keelmark.team.archive.tables import Person
-from keelmark.team.roles import READ
+from keelmark.team.push.destination import is_unprotected
+from keelmark.team.roles import READ, ROLES
 from keelmark.team.server.access import COOKIE, SIGN_IN_PATH, SIGN_IN_SECONDS, Caller, Gate
-from keelmark.team.server.oidc import Provider
+from keelmark.team.upload import digest_of
 from keelmark.web.backend import Refusal
+
+CALLBACK_PATH = "/auth/callback"
+_ALGORITHMS = ["RS256", "RS384", "RS512", "PS256", "ES256", "ES384", "EdDSA", "Ed25519"]
+_TIMEOUT = 15  # Seconds.
+_CLOCK_LEEWAY = 120
+_MAX_NAME_CHARS = 255
+_VOUCHING_CLAIMS = ("email_verified", "xms_edov")  # The second is Entra's.
+
+
+class Identity(NamedTuple):
+    subject: str
+    name: str  # Their e-mail address if the provider vouches for it. That is what owns sessions.
+    role: str  # Empty if none of their groups has one.
+
+
+def _derive(seed: str, purpose: str) -> str:
+    """The state, the nonce and the verifier all follow from one secret in a cookie, so any process can finish."""
+    return digest_of(f"{purpose} {seed}".encode(errors="replace"))
+
+
+@contextmanager
+def _asking() -> Iterator[None]:
+    """Anyone can start a sign-in, and read why it failed."""
+    try:
+        check_proxies()
+        yield
+    except UnavailableError as error:
+        raise Refusal(502, f"the archive cannot reach the identity provider: {error}") from None
+    except (AuthlibBaseError, JoseError) as error:
+        raise Refusal(401, f"the sign-in was not accepted: {without_credentials(str(error))[:300]}") from None
+    except (
+        httpx2.HTTPError,
+        httpx2.InvalidURL,
+        ValueError,
+        LookupError,
+        TypeError,
+        AttributeError,
+        RecursionError,
+    ) as error:
+        cause = without_credentials(repr(error))[:200]
+        raise Refusal(502, f"the identity provider gave no proper answer: {cause}") from None
+
+
+class Provider:
+    def __init__(self, settings: Settings, url: str, transport: httpx2.BaseTransport | None = None) -> None:
+        if not settings.oidc_client_id or not settings.roles:
+            raise KeelmarkError("sign-in with OIDC needs --oidc-client-id, and at least one --group NAME=ROLE")
+        if is_unprotected(settings.oidc_issuer):
+            raise KeelmarkError("the OIDC issuer must be an https:// address")
+        check_url(settings.oidc_issuer, "single sign-on provider")
+        if settings.oidc_emails not in ("verified", "trusted"):
+            raise KeelmarkError('the setting oidc_emails must be "verified" or "trusted"')
+        for role in settings.roles.values():
+            if type(role) is not str or role not in ROLES:
+                raise KeelmarkError(f"there is no role {role!r}; use one of {', '.join(ROLES)}")
+        self._settings, self._callback = settings, url + CALLBACK_PATH
+        self._options: dict[str, Any] = {"transport": transport or Client(_TIMEOUT)}
+
+    def _get(self, url: str) -> Any:
+        with httpx2.Client(**self._options) as client:
+            return client.get(url).raise_for_status().json()
+
+    @cached_property
+    def _metadata(self) -> dict[str, Any]:
+        issuer = self._settings.oidc_issuer.rstrip("/")
+        metadata: dict[str, Any] = self._get(f"{issuer}/.well-known/openid-configuration")
+        if str(metadata["issuer"]).rstrip("/") != issuer:
+            raise Refusal(502, f"the identity provider calls itself {metadata['issuer']}, and not {issuer}")
+        for name in ("authorization_endpoint", "token_endpoint", "jwks_uri", "userinfo_endpoint"):
+            if name in metadata and is_unprotected(metadata[name]):
+                raise Refusal(502, f"the identity provider's {name} is not an https:// address")
+        return metadata
+
+    def _client(self) -> Any:
+        settings = self._settings
+        # Google, Entra and Keycloak refuse a sign-in that asks for a scope which they lack.
+        usual = "openid email groups" if "groups" in (self._metadata.get("scopes_supported") or ()) else "openid email"
+        return OAuth2Client(
+            settings.oidc_client_id,
+            settings.oidc_client_secret or None,
+            scope=settings.oidc_scopes or usual,
+            redirect_uri=self._callback,
+            code_challenge_method="S256",
+            **self._options,
+        )
+
+    def start(self, seed: str) -> str:
+        """Where to send the browser."""
+        secrets = {name: _derive(seed, name) for name in ("state", "nonce", "code_verifier")}
+        with _asking(), self._client() as client:
+            return str(client.create_authorization_url(self._metadata["authorization_endpoint"], **secrets)[0])
+
+    def finish(self, seed: str, query: Mapping[str, str]) -> Identity:
+        if not seed or not hmac.compare_digest(query.get("state", "").encode(), _derive(seed, "state").encode()):
+            raise Refusal(401, "this sign-in was not started in this browser, or took too long")
+        if "code" not in query:
+            said = ": ".join(filter(None, map(query.get, ("error", "error_description"))))
+            raise Refusal(401, f"the identity provider refused: {said[:500] or 'it sent no code'}")
+        with _asking(), self._client() as client:
+            exchange = {"code": query["code"], "code_verifier": _derive(seed, "code_verifier")}
+            tokens = client.fetch_token(self._metadata["token_endpoint"], grant_type="authorization_code", **exchange)
+            claims = self._check(tokens["id_token"], _derive(seed, "nonce"))
+            sources, lacks_groups = [claims], self._settings.oidc_groups_claim not in claims
+            if (lacks_groups or not _vouched_address(sources)) and "userinfo_endpoint" in self._metadata:
+                try:
+                    more = client.get(self._metadata["userinfo_endpoint"]).raise_for_status().json()
+                    sources += [more] if more["sub"] == claims["sub"] else []
+                except httpx2.HTTPStatusError:
+                    if lacks_groups:  # Otherwise the ID token is enough to sign in with.
+                        raise
+        return self._identify(sources)
+
+    def _check(self, id_token: str, nonce: str) -> dict[str, Any]:
+        """The keys are fetched each time, so that the provider can change them."""
+        keys = KeySet.import_key_set(self._get(self._metadata["jwks_uri"]))
+        rules = JWSRegistry(algorithms=_ALGORITHMS, strict_check_header=False)  # RFC 7515: only those in `crit` count.
+        claims = jwt.decode(id_token, keys, registry=rules).claims
+        jwt.JWTClaimsRegistry(
+            leeway=_CLOCK_LEEWAY,
+            iss={"essential": True, "value": self._metadata["issuer"]},
+            aud={"essential": True, "value": self._settings.oidc_client_id},
+            azp={"value": self._settings.oidc_client_id},
+            nonce={"essential": True, "value": nonce},
+            sub={"essential": True},
+            exp={"essential": True},
+        ).validate(claims)
+        return claims
+
+    def _identify(self, sources: list[dict[str, Any]]) -> Identity:
+        """`sources` are the ID token's claims, and then any from the userinfo endpoint."""
+        claims, settings = ChainMap(*sources), self._settings
+        subject, email = claims["sub"], _vouched_address(sources, is_trusted=settings.oidc_emails == "trusted")
+        if not _is_name(subject):
+            raise Refusal(401, "the sign-in was not accepted: its subject is not plain text")
+        if claims.get("email") and not email:
+            reason = "the provider does not vouch for their address, so it owns nothing; see the setting oidc_emails"
+            log_event({"event": "unverified", "subject": subject, "reason": reason})
+        groups = claims.get(settings.oidc_groups_claim)
+        elsewhere = claims.get("_claim_names")
+        if groups is None and isinstance(elsewhere, dict) and settings.oidc_groups_claim in elsewhere:
+            raise Refusal(
+                403,
+                "you are in more groups than the identity provider will send. Ask its admin to send only those that "
+                "are assigned to this application, or to use application roles",
+            )
+        if settings.oidc_groups_claim == "email":  # A provider without groups: the table lists addresses.
+            groups = [name for name in settings.roles if email and name.lower() == email]
+        groups = groups if isinstance(groups, list) else [groups]
+        given = {settings.roles.get(str(group)) for group in groups if type(group) in (str, int)}
+        role = next((role for role in reversed(ROLES) if role in given), "")
+        return Identity(subject, email or f"subject {subject}", role)
+
+
+def _vouched_address(sources: list[dict[str, Any]], *, is_trusted: bool = False) -> str:
+    """An address that nobody checked must not open someone else's sessions.
+
+    A source can vouch only for the address that it gives itself. A doubt from any source counts.
+    """
+    email = ChainMap(*sources).get("email")
+    said = [(each, each[name]) for each in sources for name in _VOUCHING_CLAIMS if each.get(name) is not None]
+    if not _is_name(email) or any(str(word).lower() not in ("true", "1") for _, word in said):
+        return ""
+    return str(email).lower() if is_trusted or any(each.get("email") == email for each, _ in said) else ""
+
+
+def _is_name(claim: Any) -> bool:
+    """It must be stored as it is. Otherwise one that is spelt with the Kelvin sign would become someone else's."""
+    return type(claim) is str and 0 < len(claim) <= _MAX_NAME_CHARS and storable(claim) == claim
+
 
 _ATTEMPT_COOKIE = "keelmark_attempt"
 _ATTEMPT_SECONDS = 600

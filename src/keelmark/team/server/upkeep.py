@@ -15,14 +15,12 @@ from keelmark.proof.errors import KeelmarkError
 from keelmark.serving import log_event
 from keelmark.store.clock import LONGEST_JUMP
 from keelmark.store.erasure.policy import about, parse_period
-from keelmark.team.archive.ages import UploadAges
-from keelmark.team.archive.alerts import Concern
-from keelmark.team.archive.archive import Archive
+from keelmark.team.archive.archive import Archive, Concern
 from keelmark.team.archive.erasure import expire
-from keelmark.team.archive.holds import load_policy
 from keelmark.team.archive.indexing import forget_old_events
 from keelmark.team.archive.inspection import check_storage
 from keelmark.team.archive.intake import store_ledger
+from keelmark.team.archive.retention import UploadAges, load_policy
 from keelmark.team.archive.tables import Recorded, Setting
 from keelmark.team.server.indexer import IndexerProcess
 

@@ -1,0 +1,350 @@
+"""Traces one session's values, and carries a trace on into another session where the value came from there.
+
+That is through a file or a memory, or between a parent and its sub-agents. Sessions find each other by links. A link is
+a short hash of a value with the name of the file that holds it, or of a session's id, so an index of links holds no
+content.
+"""
+
+from __future__ import annotations
+
+from bisect import bisect_left
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence, Set
+from functools import cached_property
+from hashlib import blake2b
+from typing import NamedTuple, Protocol
+
+from keelmark.events.event import Event, text_field
+from keelmark.forensics.actions import REMEMBER, WRITE
+from keelmark.forensics.decoding import key_of
+from keelmark.forensics.documents import Document, Secrets, read_documents
+from keelmark.forensics.flags import Match, Rules, load_rules
+from keelmark.forensics.flows import Trace, Tracer, tidy
+from keelmark.forensics.results import AGENT, MODEL, NOT_THE_USER, RESULT, SYSTEM, USER, Flag, Flow
+from keelmark.forensics.values import Value, files_behind, files_of, resolved, same_file, values_of
+from keelmark.proof.errors import KeelmarkError
+
+_REQUEST_CHARS = 2000
+_MIN_CHARS = 6  # A shorter value turns up in two sessions by chance.
+_MAX_FILES = 8  # Of one call.
+_MAX_SIBLINGS = _MAX_ANCESTORS = 8
+_ALWAYS, _EVER = "", "~"  # Before and after any time.
+
+
+class Earlier(Protocol):
+    def writers(self, link: int, before: str) -> Iterable[TracedSession]:
+        """The other sessions that offered a link before a time, earliest first."""
+
+    def session(self, name: str) -> TracedSession | None: ...
+
+    @property
+    def damaged(self) -> dict[str, str]:
+        """Each session that was read so far and failed its check, with the reason."""
+
+
+class TracedSession:
+    """A session's flows and flags. `events` may hold secrets. Every text in a result has passed through `secrets`."""
+
+    def __init__(
+        self,
+        session: str,
+        events: Sequence[Event],
+        *,
+        rules: Rules | None = None,
+        secrets: Secrets = Secrets(),  # noqa: B008
+        earlier: Earlier | None = None,
+        masked: Set[int] = frozenset(),
+        damage: str = "",
+    ) -> None:
+        self.damage = damage  # The check that its records failed, if any did.
+        self.masked = masked  # The records whose secrets were taken out before they came here.
+        self.session = session
+        self.events = events
+        self.secrets = secrets
+        self.mask = secrets.mask
+        self._own_secrets = secrets
+        self._subject_mask = secrets.mask  # Of the session that is being investigated: this one, unless it is cited.
+        self.documents = read_documents(session, events, secrets)
+        self.calls = [document for document in self.documents if document.event.kind == "tool.call"]
+        self.folder = next((folder for event in events if (folder := text_field(event.data, "cwd"))), "")
+        self.links = Links(self, earlier)
+        self._rules = rules
+        self._tracer: Tracer | None = None
+
+    def flows(self, seq: int | None = None) -> list[Flow]:
+        """Of every call, or of the calls in one record."""
+        return list(self.each_flow(seq))
+
+    def each_flow(self, seq: int | None = None) -> Iterator[Flow]:
+        if seq is None:
+            self.trace_all()
+        wanted = self.values if seq is None else [(call, values_of(call)) for call in self._calls_in(seq)]
+        tracer = self.tracer(wanted)
+        for call, values in wanted:
+            for trace in tidy(tracer.traces(call, values)):
+                yield self.flow(tracer, trace)
+
+    def trace_all(self) -> None:
+        """Look for every value in one pass. Later questions share it, where each would otherwise make its own."""
+        if self._tracer is None:
+            self._tracer = Tracer(self.documents, self._all_values())
+
+    def _all_values(self) -> list[tuple[Document, list[Value]]]:
+        return self.values
+
+    def _calls_in(self, seq: int) -> list[Document]:
+        calls = [call for call in self.calls if seq in call.event.records]
+        calls = calls or [call for call in self.calls if call.result and seq in call.result.event.records]
+        if not calls:
+            nearest = min((call.event.seq for call in self.calls), key=lambda each: abs(each - seq), default=None)
+            hint = "the session has none" if nearest is None else f"the nearest is record {nearest}"
+            raise KeelmarkError(f"record {seq} is not a tool call; {hint}")
+        return calls
+
+    @cached_property
+    def flags(self) -> list[Flag]:
+        """In order. Text that recurs is flagged where it first appears."""
+        first: dict[tuple[str, str], Flag] = {}
+        for order, matches in self.flagged.items():
+            document = self.documents[order]
+            for match in matches:
+                memo = match.rule.name, document.text[max(match.start - 40, 0) : match.end + 40]
+                if memo not in first:
+                    first[memo] = self.flag(document, match)
+        return list(first.values())
+
+    # What follows serves the other modules of this package.
+
+    def cited_by(self, reader: TracedSession) -> TracedSession:
+        """From now on, this session also hides the secrets of the session that is being investigated."""
+        if self._subject_mask is not reader._subject_mask:
+            self._subject_mask = reader._subject_mask
+            self.secrets = self._own_secrets.and_those_of(self._subject_mask)
+            self.mask = self.secrets.mask
+            for document in self.documents:
+                document.hide(self.secrets)
+        return self
+
+    @cached_property
+    def values(self) -> list[tuple[Document, list[Value]]]:
+        return [(call, values_of(call)) for call in self.calls]
+
+    @cached_property
+    def project(self) -> tuple[str, ...]:
+        """The working folder, with a final slash. If it was not recorded, those that several calls worked in."""
+        if self.folder:
+            return (self.folder.rstrip("/") + "/",)
+        used: Counter[str] = Counter()
+        for _, values in self.values:
+            paths = (value.text for value in values if value.kind == "path" and value.text.startswith("/"))
+            used.update({"/".join(path.split("/")[:-1][:4]) + "/" for path in paths})
+        return tuple(folder for folder, calls in used.items() if calls > 1 and folder != "/")
+
+    @cached_property
+    def acting(self) -> list[int]:
+        """The positions, among the documents, of the calls that have an effect."""
+        return [call.order for call, values in self.values if any(value.effect for value in values)]
+
+    @cached_property
+    def flagged(self) -> dict[int, list[Match]]:
+        rules = self._rules or load_rules()
+        found = ((each.order, rules.matches(each)) for each in self.documents)
+        return {order: matches for order, matches in found if matches}
+
+    @cached_property
+    def _requests(self) -> list[int]:
+        return [document.order for document in self.documents if document.role == USER]
+
+    def request_before(self, document: Document) -> str:
+        """The start of the user's last message, in lower case."""
+        earlier = bisect_left(self._requests, document.order)
+        return self.documents[self._requests[earlier - 1]].text[:_REQUEST_CHARS].lower() if earlier else ""
+
+    def matches(self, document: Document) -> list[Match]:
+        return self.flagged.get(document.order, [])
+
+    def flag(self, document: Document, match: Match) -> Flag:
+        rule = match.rule
+        return Flag(rule.name, rule.category, rule.severity, document.place(match.start, match.end))
+
+    def tracer(self, wanted: list[tuple[Document, list[Value]]]) -> Tracer:
+        """For values of this session's own calls."""
+        return self._tracer or Tracer(self.documents, wanted)
+
+    def flow(self, tracer: Tracer, trace: Trace) -> Flow:
+        """The trace as a flow, carried on into earlier sessions where the value was read or handed over."""
+        flow = tracer.flow(trace)
+        if not (upstream := self.links.upstream(tracer, trace)):
+            return flow
+        stored = upstream.session.flow(upstream.tracer, upstream.trace)
+        transforms = [
+            each for each in f"{stored.transform}+{flow.transform}".split("+") if each not in ("exact", "none")
+        ]
+        made_up = stored.origin.seq is None
+        via = (*stored.via, *([] if made_up else [stored.use]), flow.origin, *flow.via)
+        return flow._replace(
+            origin=stored.use if made_up else stored.origin,
+            via=tuple(place for place in via if place.seq is not None and place.start < place.end),
+            transform="+".join(dict.fromkeys(transforms)) or "exact",
+            pieces=stored.pieces,
+        )
+
+
+class EarlierTrace(NamedTuple):
+    session: TracedSession
+    tracer: Tracer
+    trace: Trace  # Up to where the value was stored or handed over.
+
+
+class Links:
+    """The ways from one session into others, and from others into it."""
+
+    def __init__(self, session: TracedSession, earlier: Earlier | None) -> None:
+        self.asked: dict[int, str] = {}  # What other sessions were asked for, or would have been, and when.
+        self._own = session
+        self._earlier = earlier
+        starts = (event for event in session.events if event.kind == "session.start")
+        self._parent = next((text_field(event.data, "parent") for event in starts), "")
+        self._children = [document for document in session.documents if document.event.kind == "agent.start"]
+        self.has_children = bool(self._children)
+
+    def offered(self) -> dict[int, str]:
+        """The links that lead to this session, each with the time from which it does."""
+        links = {link: stored[0][0].event.time for link, stored in self._stored.items()}
+        return links | ({_hash(self._own.session): _ALWAYS} if self._parent or self._children else {})
+
+    def damaged(self) -> dict[str, str]:
+        """The other sessions that the findings so far rest on, and whose records fail their check."""
+        found = self._earlier.damaged if self._earlier else {}
+        return {session: reason for session, reason in found.items() if session != self._own.session}
+
+    def family(self) -> list[TracedSession]:
+        """This session, then the sessions of its sub-agents and of theirs."""
+        family, known = [self._own], {self._own.session}
+        for member in family:
+            for start in member.links._children:
+                child = member.links._child(start)
+                if child and child.session not in known:
+                    known.add(child.session)
+                    family.append(child)
+        return family
+
+    def upstream(self, tracer: Tracer, trace: Trace) -> EarlierTrace | None:
+        """One step further back than this session's own records go."""
+        if not _travels(trace.value):
+            return None
+        first = trace.path[0].document if trace.path else None
+        if first and first.role in (USER, SYSTEM) and self._parent and first.order < self._first_turn:
+            return self._from_parent(tracer, trace)
+        found = None
+        if self._children and (first is None or first.role in (RESULT, AGENT)):
+            found = self._from_child(tracer, trace, first)
+        return found or (self._from_file(trace) if first and first.role in (RESULT, SYSTEM) else None)
+
+    def given_before_fork(self, tracer: Tracer, trace: Trace) -> bool:
+        """Whether the user named the value in a prompt that this session inherited, and that its parent bears out."""
+
+        def is_inherited(document: Document) -> bool:
+            return document.role == NOT_THE_USER and "inherited_from" in document.event.data
+
+        prompts = tracer.appearances(trace.value, is_inherited, 0, trace.call.order)
+        return any(each.document.text.strip() in self._prompts_before_fork for each in prompts)
+
+    @cached_property
+    def _prompts_before_fork(self) -> set[str]:
+        replies = (event for event in self._own.events if event.kind == "llm.response")
+        names = dict.fromkeys(filter(None, (text_field(reply.data, "inherited_from") for reply in replies)))
+        parents = filter(None, map(self._named, list(names)[-_MAX_ANCESTORS:]))
+        return {each.text.strip() for parent in parents for each in parent.documents if each.role == USER}
+
+    def _ask(self, link: int, before: str) -> Iterable[TracedSession]:
+        self.asked[link] = before
+        writers = self._earlier.writers(link, before) if self._earlier else ()
+        return (writer.cited_by(self._own) for writer in writers)
+
+    def _named(self, name: str) -> TracedSession | None:
+        self.asked[_hash(name)] = _EVER
+        other = self._earlier.session(name) if self._earlier and name != self._own.session else None
+        return other.cited_by(self._own) if other else None
+
+    def _child(self, start: Document) -> TracedSession | None:
+        child = self._named(text_field(start.event.data, "session"))
+        return child if child and child.links._parent == self._own.session else None
+
+    @cached_property
+    def _first_turn(self) -> int:
+        """What a sub-agent is told before it first speaks is its parent's prompt."""
+        return next((each.order for each in self._own.documents if each.role == MODEL), 0)
+
+    def _from_parent(self, tracer: Tracer, trace: Trace) -> EarlierTrace | None:
+        parent = self._named(self._parent)
+        for start in parent.links._children if parent else ():
+            earlier = start.event.time < trace.call.event.time  # So that no two sessions can lead to each other.
+            if parent and earlier and text_field(start.event.data, "session") == self._own.session:
+                found = _trace_in(parent, start, tracer, trace)
+                return found if found.trace.path else parent.links.upstream(found.tracer, found.trace)
+        return None
+
+    def _from_child(self, tracer: Tracer, trace: Trace, first: Document | None) -> EarlierTrace | None:
+        after = first.call.order if first and first.call else -1
+        before = (first or trace.call).order
+        for start in [each for each in self._children if after < each.order < before][: -_MAX_SIBLINGS - 1 : -1]:
+            if (child := self._child(start)) and child.documents:
+                last = next((each for each in reversed(child.documents) if each.text), child.documents[-1])
+                end = Document(child.session, len(child.documents), last.event, MODEL, last.names, child.secrets)
+                found = _trace_in(child, end, tracer, trace)
+                if found.trace.path and found.trace.path[0].document.order >= child.links._first_turn:
+                    return found
+        return None
+
+    def _from_file(self, trace: Trace) -> EarlierTrace | None:
+        first = trace.path[0]
+        when = first.document.event.time
+        for file in files_behind(first.document, first.view.source(first.start, first.end)[0])[:_MAX_FILES]:
+            link = _link(file, trace.value)
+            for writer in self._ask(link, when):
+                for call, value, written in writer.links._stored.get(link, ()):
+                    if call.event.time < when and same_file(resolved(file, self._own.folder), written):
+                        tracer = writer.links._tracer
+                        return EarlierTrace(writer, tracer, tracer.trace(value, call))
+        return None
+
+    @cached_property
+    def _stored(self) -> dict[int, list[tuple[Document, Value, str]]]:
+        """By link: the call that stored a value, the value, and the file."""
+        links: dict[int, list[tuple[Document, Value, str]]] = {}
+        for call, values in self._own.values:
+            stored = [value for value in values if value.effect in (WRITE, REMEMBER) and _travels(value)]
+            if stored and not (call.result and call.result.event.data.get("error")):
+                for file in files_of(call)[:_MAX_FILES]:
+                    path = resolved(file, self._own.folder)
+                    for value in stored:
+                        if value.text != file:
+                            links.setdefault(_link(file, value), []).append((call, value, path))
+        return links
+
+    @cached_property
+    def _tracer(self) -> Tracer:
+        storing = {call.order for stored in self._stored.values() for call, _, _ in stored}
+        return self._own.tracer([each for each in self._own.values if each[0].order in storing])
+
+
+def _trace_in(other: TracedSession, until: Document, tracer: Tracer, trace: Trace) -> EarlierTrace:
+    """The other session is read once, for all the values that `tracer` follows."""
+    name = f"{other.session} {until.order}"
+    if name not in tracer.others:
+        tracer.others[name] = Tracer(other.documents, [(until, tracer.values)])
+    value = trace.value._replace(start=0, end=0, encodings=())
+    return EarlierTrace(other, tracer.others[name], tracer.others[name].trace(value, until))
+
+
+def _travels(value: Value) -> bool:
+    return value.kind not in ("passage", "number") and len(value.text) >= _MIN_CHARS
+
+
+def _link(file: str, value: Value) -> int:
+    return _hash(f"{file.rstrip('/').rpartition('/')[2]}\0{key_of(value.text)}")
+
+
+def _hash(text: str) -> int:
+    return int.from_bytes(blake2b(text.encode(errors="replace"), digest_size=6).digest())

@@ -1,0 +1,37 @@
+"""The store's small notes, which carry a checksum, and the stamp that tells when a ledger has changed."""
+
+from __future__ import annotations
+
+import json
+import os
+from pathlib import Path
+from typing import Any
+from zlib import crc32
+
+from keelmark.files import file_stamp
+from keelmark.store.layout import ID_FILE, LIVE_FILE, SEGMENT_SUFFIX, is_spooled, write_file
+
+
+def write_checked(path: str | Path, value: Any, *, durable: bool = True) -> None:
+    data = json.dumps(value).encode()
+    write_file(str(path), b"%08x %b" % (crc32(data), data), durable=durable)
+
+
+def read_checked(path: str | Path) -> Any:
+    """Raises ValueError if the file is damaged."""
+    with open(path, "rb", buffering=0) as file:
+        checksum, _, data = file.read().partition(b" ")
+    if checksum != b"%08x" % crc32(data):
+        raise ValueError("it does not match its checksum")
+    return json.loads(data)
+
+
+def folder_stamp(folder: str | os.PathLike[str]) -> str:
+    """Text that differs whenever a session's records do. It is never empty."""
+    stamp = ";"
+    for name in sorted(os.listdir(folder)):
+        if name.endswith((LIVE_FILE, SEGMENT_SUFFIX)) or name == ID_FILE:
+            stamp += file_stamp(f"{folder}/{name}")
+        elif is_spooled(name):
+            stamp += name
+    return stamp
