@@ -50,7 +50,7 @@ def starts(bench):
     lines = [[KEELMARK, "--version"], *([PEERS / line.split()[0], line.split()[1]] for line in PEER_STARTS)]
     ours, *peers = interleaved(9, *(lambda argv=argv: command(*argv).seconds for argv in lines))
     for line, seconds in zip(PEER_STARTS, peers):
-        bench.compare("`keelmark --version`", ours, f"`{line}`", seconds, target=1)
+        bench.compare("`keelmark --version`", ours, f"`{line}`", seconds)
 
 
 def commands(lines, values, before=(), after=()):

@@ -50,7 +50,7 @@ def seal_and_verify(bench, coding, calls):
     large, times = calls > 1000, []
     for verb, ours, theirs, target in [
         ("Seal", ["seal", coding.id, "-o", f"{calls}.zip"], ["seal", coding.id, "-o", f"{calls}.tar"], 2),
-        ("Verify", ["verify", f"{calls}.zip", "--min-grade", "D2"], ["verify", f"{calls}.tar"], 3),
+        ("Verify", ["verify", f"{calls}.zip", "--min-grade", "D2"], ["verify", f"{calls}.tar"], 2),
     ]:
         mine, peers = interleaved(
             3 if large else 9,
@@ -72,7 +72,7 @@ def with_secrets(bench, calls, peers):
     coding.record_in(store)
     for verb, words, theirs, target in [
         ("Seal", ["seal", coding.id, "-o", "leaky.zip", "--store", "leaky"], peers[0], 2),
-        ("Verify", ["verify", "leaky.zip", "--min-grade", "D2"], peers[1], 3),
+        ("Verify", ["verify", "leaky.zip", "--min-grade", "D2"], peers[1], 2),
     ]:
         cost = with_memory(KEELMARK, *words)
         work = f"{verb} {calls:,} calls with {calls // 250} secrets masked"

@@ -34,7 +34,6 @@ PACKAGES = sorted(path.parent.name for path in PACKAGE.glob("*/__init__.py"))
 LAZY = {
     "keelmark": "`import keelmark` loads nothing until it is asked",
     "keelmark.__main__": "it may be the hook",
-    "keelmark.capture.run_hook": "the hook",
     "keelmark.capture.hook": "the hook",
     "keelmark.agents.hook_facts": "the hook",
     "keelmark.proof.line": "the hook",
@@ -42,7 +41,6 @@ LAZY = {
     "keelmark.store.detach": "the hook",
     "keelmark.store.layout": "the hook",
     "keelmark.store.lock": "the hook",
-    "keelmark.store.spool": "the hook",
     "keelmark.capture.sdk.signing": "a recorded program loads cryptography and re2 only when a session closes",
     "keelmark.capture.sdk.session": "each framework is optional",
     "keelmark.export.report.pdf": "typst is an extra",

@@ -53,7 +53,7 @@ _STRUCTURE_BEFORE = r"""["\xff](?:type|role|name|method|hook_event_name|tool_nam
 _forms_of = lru_cache(256)(forms_of)  # Keeping them all would take fifty times the values' size.
 
 
-class Sighting(NamedTuple):
+class Occurrence(NamedTuple):
     start: int
     end: int
     value: bytes
@@ -106,18 +106,18 @@ class Lookout:
         for key in keys:
             self._keys[key] = (*self._keys.get(key, ()), reading)
 
-    def find(self, data: bytes) -> Iterator[Sighting]:
+    def find(self, data: bytes) -> Iterator[Occurrence]:
         at, seen = 0, dict[bytes, int]()  # How far each reading has been followed.
         while (start := self.next_place(data, at)) is not None:
             at = start + 1
             for key in {data[start : start + length] for length in self._lengths}:
                 for reading in self._keys.get(key, ()):
-                    if start >= seen.get(reading, 0) and (sighting := self._confirm(data, start, key, reading)):
-                        seen[reading] = sighting.end - len(key) + 1
-                        at = max(at, sighting.end - _LONG_BYTES)
-                        yield sighting
+                    if start >= seen.get(reading, 0) and (occurrence := self._confirm(data, start, key, reading)):
+                        seen[reading] = occurrence.end - len(key) + 1
+                        at = max(at, occurrence.end - _LONG_BYTES)
+                        yield occurrence
 
-    def _confirm(self, data: bytes, at: int, key: bytes, reading: bytes) -> Sighting | None:
+    def _confirm(self, data: bytes, at: int, key: bytes, reading: bytes) -> Occurrence | None:
         value, places = self._sources[reading], []
         is_chosen = self._kinds[value] == CHOSEN
         is_plain = 0 <= (offset := reading.find(key)) <= at and data.startswith(reading, at - offset)
@@ -132,9 +132,9 @@ class Lookout:
                     end += bool((form.shift + len(reading)) % 3 and near("[A-Za-z0-9+/_-]").match(data, end))
                 places.append((start, end))
         if places:
-            return Sighting(*max(places, key=lambda place: place[1] - place[0]), value)
+            return Occurrence(*max(places, key=lambda place: place[1] - place[0]), value)
         piece = _piece(data, at, reading, reading.find(key)) if key in reading and not is_chosen else None
-        return piece and Sighting(*piece, value)
+        return piece and Occurrence(*piece, value)
 
 
 def _is_whole(form: Form, data: bytes, start: int) -> bool:

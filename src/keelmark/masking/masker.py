@@ -14,7 +14,7 @@ from keelmark.masking.forms import readings
 from keelmark.masking.lookout import Lookout
 from keelmark.masking.rules.outputs import output_of, printing_calls
 from keelmark.masking.rules.values import is_identifier_in, may_spread
-from keelmark.masking.settings import Settings, load_settings
+from keelmark.masking.settings import MaskingSettings, load_settings
 from keelmark.masking.spans import CHOSEN as CHOSEN
 from keelmark.masking.spans import VAGUE_KINDS, Span, overwrite
 from keelmark.masking.wrappers import Frames, is_disguised, streamed, texts_in
@@ -69,11 +69,11 @@ def _to_text(data: bytes) -> str:
 class Masker:
     """With `detects=False` it hides only the values that it is given."""
 
-    def __init__(self, settings: Settings | None = None, *, detects: bool = True) -> None:
+    def __init__(self, settings: MaskingSettings | None = None, *, detects: bool = True) -> None:
         self.detects = detects
         self.values: dict[bytes, str] = {}  # Each with its kind.
         self.met: set[bytes] = set()  # The values that it has come across.
-        self.settings = settings or (load_settings() if detects else Settings())
+        self.settings = settings or (load_settings() if detects else MaskingSettings())
         self._whole = False
         self._printing: deque[bytes] = deque(maxlen=_OPEN_CALLS)  # The latest calls whose output is a secret.
         self._lookouts: tuple[Lookout, Lookout] | None = None

@@ -16,7 +16,7 @@ from keelmark.proof.errors import KeelmarkError
 RULES_VERSION = f"{__version__}+2"  # Raise the number whenever the built-in rules come to mask differently.
 
 
-class Settings(NamedTuple):
+class MaskingSettings(NamedTuple):
     rules: tuple[tuple[str, str], ...] = ()  # (kind, re2 pattern)
     allowed: frozenset[bytes] = frozenset()
 
@@ -30,10 +30,10 @@ def settings_stamp() -> str:
     return f"{RULES_VERSION} {file_stamp(settings_path())}"
 
 
-def load_settings() -> Settings:
+def load_settings() -> MaskingSettings:
     path = settings_path()
     if not os.path.exists(path):
-        return Settings()
+        return MaskingSettings()
     try:
         fields = tomllib.loads(read_small(path).decode("utf-8-sig"))
         rules, allowed = fields.pop("rules", {}), fields.pop("allow", [])
@@ -43,7 +43,7 @@ def load_settings() -> Settings:
             raise ValueError('`allow` must be a list of strings, such as allow = ["not-a-secret"]')
         if not isinstance(rules, dict) or not all(isinstance(pattern, str) for pattern in rules.values()):
             raise ValueError("each line under `[rules]` must be name = 'pattern', and `allow` must stand above it")
-        return Settings(tuple(map(_checked_rule, rules.items())), frozenset(value.encode() for value in allowed))
+        return MaskingSettings(tuple(map(_checked_rule, rules.items())), frozenset(value.encode() for value in allowed))
     except (ValueError, RecursionError) as error:
         raise KeelmarkError(f"{path} cannot be used: {error}. Correct it, or move it away") from None
 

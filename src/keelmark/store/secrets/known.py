@@ -14,7 +14,7 @@ from zlib import crc32
 
 from keelmark.files import file_stamp
 from keelmark.masking.masker import Masker
-from keelmark.masking.settings import Settings, load_settings, settings_stamp
+from keelmark.masking.settings import MaskingSettings, load_settings, settings_stamp
 from keelmark.proof.errors import KeelmarkError, TamperedError, UnreadableError
 from keelmark.proof.line import header_of, seq_of
 from keelmark.store.background import job_file, job_lock
@@ -46,7 +46,7 @@ class KnownSecrets:
 
     def __init__(self, store: Store, *, to_sign: bool = False, hurried: bool = False) -> None:
         self.store, self._to_sign, self._hurried = store, to_sign, hurried
-        self.settings, self.cache = Settings(), SecretsCache(store, settings_stamp())
+        self.settings, self.cache = MaskingSettings(), SecretsCache(store, settings_stamp())
         self._searchers: dict[range, Masker] = {}
         self._has_looked = False
         try:
