@@ -11,6 +11,7 @@ from keelmark.catalogue.investigation import analyse
 from keelmark.forensics.analysis import Analysis
 from keelmark.forensics.anomalies import find_anomalies, profile_of
 from keelmark.forensics.flags import load_rules
+from keelmark.session import read
 from support.planted import token
 from support.stories import DROP, POISON
 
@@ -62,7 +63,7 @@ RULES = [
 def check_analysis(data):
     """Any events can be analysed, with true citations, no secret shown, and the same answers in any order."""
     with never_refused():
-        alone, shared = (analyse(InMemory(data)) for _ in range(2))
+        alone, shared = (analyse(read(InMemory(data))) for _ in range(2))
         flows = shared.flows()
         assert alone.incidents == shared.incidents
         cited = [place for flow in flows for place in (flow.origin, flow.use, *flow.via, *flow.pieces)]

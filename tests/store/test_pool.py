@@ -17,6 +17,7 @@ def work(caller, n):
 if __name__ == "__main__":
     pool._cores, pool._start_method = lambda: 2, lambda: {method!r}
     pool.allow_workers()
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job inherits it ignored.
     caller = os.getpid()
     work_on = partial(work, caller)
     {main}

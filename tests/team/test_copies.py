@@ -212,5 +212,5 @@ def test_a_copy_of_another_history_than_the_archive_holds_raises_an_alert(team, 
 )
 def test_a_shared_disk_or_a_new_host_name_makes_no_copy(monkeypatch, changes, disk, expected):
     monkeypatch.setattr(place, "_file_system", lambda path: disk)
-    last = place.Place("store", 1, "first", "laptop", ["first", "earlier"], [])
+    last = place.StorePlace("store", 1, "first", "laptop", ["first", "earlier"], [])
     assert place.is_copy(last, last._replace(**changes)) == expected
