@@ -250,6 +250,16 @@ def test_masking_any_text_keeps_the_record_whole(seed):
         assert len(masker.text(text)) >= len(text) and all(each.start < each.end for each in masker.find(text))
 
 
+def test_a_text_is_masked_alike_in_a_hook_and_in_its_transcript_row():
+    """Or the two would no longer agree, and an honest session would have a gap."""
+    chance, masker, outputs = random.Random(1), Masker(), "".join(case[1] for case in SECRETS)
+    for _ in range(600):
+        text = outputs[(at := chance.randrange(len(outputs))) : at + chance.randrange(20, 300)]
+        hook = masker.value({"tool_input": {"command": "f()"}, "tool_response": {"stdout": text, "stderr": ""}})
+        row = masker.value({"content": [{"content": text}], "toolUseResult": {"stdout": text}})
+        assert hook["tool_response"]["stdout"] == row["content"][0]["content"] == row["toolUseResult"]["stdout"]
+
+
 def test_memory_stays_in_proportion_to_the_secrets():
     data = json.dumps("".join(f"SVC{n}_PASSWORD={noise(20, n)}\n" for n in range(1000))).encode()
     masked_payload(data[:200] + b'"')

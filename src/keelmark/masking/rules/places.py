@@ -15,6 +15,7 @@ from keelmark.masking.rules.rule import (
     Rule,
     bare_end,
     run_end,
+    surroundings,
     word_at,
 )
 from keelmark.masking.rules.values import is_placeholder, is_words, names_a_secret
@@ -90,7 +91,7 @@ def _is_password_in_address(value: bytes) -> bool:
 
 
 def _signature(data: bytes, start: int, end: int) -> Iterator[Span]:
-    if not near(QUOTE).match(data, start) or b"kty" in data[max(0, start - 3000) : end + 3000]:
+    if not near(QUOTE).match(data, start) or b"kty" in data[slice(*surroundings(data, end, 3000))]:
         at, end = end - 20, run_end("[A-Za-z0-9%+/_=-]", data, end)
         if not is_words(data[at:end]) and not is_placeholder(data[at:end]):
             yield Span(at, end, "named-secret")

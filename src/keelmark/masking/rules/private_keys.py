@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from keelmark.masking.patterns import near
-from keelmark.masking.rules.rule import EDGES, HARMLESS, Rule, run_end, run_start
+from keelmark.masking.rules.rule import EDGES, HARMLESS, Rule, run_end, run_start, string_around, surroundings
 from keelmark.masking.rules.values import looks_random
 from keelmark.masking.spans import Span
 
@@ -20,7 +20,8 @@ _MAX_KEY_BYTES = 16 << 10
 
 def _key_lines(data: bytes, at: int) -> Iterator[Span]:
     end = opened = at
-    while line := near(r"\\+[nrt]|((?:[A-Za-z0-9+/=]|\\/)+)|-----").search(data, at, at + 8192):
+    stop = surroundings(data, at, _MAX_KEY_BYTES)[1]
+    while line := near(r"\\+[nrt]|((?:[A-Za-z0-9+/=]|\\/)+)|-----").search(data, at, stop):
         if line[0] in (b"-----", b"Lines") or line.start() - end > 200:
             return
         at = line.end()
@@ -71,7 +72,8 @@ def _unlabelled(data: bytes, start: int, end: int) -> Iterator[Span]:
     start = run_start(_DIGIT, data, start)
     stop = run_end(line, data, start, _MAX_KEY_BYTES)
     lines = list(near(f"{_DIGIT}+=*").finditer(data, start, stop))
-    labels = near(r"-----(?:BEGIN|END) (?![A-Z ]*PRIVATE)").search(data, max(0, start - 160), stop + 80)
+    around = string_around(data, start, 160)[0], string_around(data, stop, 80)[1]
+    labels = near(r"-----(?:BEGIN|END) (?![A-Z ]*PRIVATE)").search(data, *around)
     is_key = sum(len(each[0]) in (63, 64, 69, 70) and looks_random(each[0]) for each in lines) >= 2
     if is_key and not labels and stop - start < _MAX_KEY_BYTES - 80:
         yield from (Span(*each.span(), "private-key") for each in lines if looks_random(each[0]))

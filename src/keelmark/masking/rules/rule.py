@@ -45,6 +45,23 @@ def line_around(data: bytes, at: int) -> tuple[int, int]:
     return run_start(IN_LINE, data, at), run_end(IN_LINE, data, at)
 
 
+def string_around(data: bytes, at: int, reach: int) -> tuple[int, int]:
+    """As far as `reach` each way, but within the string of the record that holds `at`.
+
+    A text must be masked alike wherever it is recorded, or a hook and its transcript row would no longer agree.
+    """
+    low = max(0, at - reach)
+    window = near(r"\xfd[^\xfd\xff]*\xff").sub(lambda literal: b" " * len(literal[0]), data[low : at + reach])
+    after = window.find(EDGE, at - low)
+    return low + window.rfind(EDGE, 0, at - low) + 1, low + (len(window) if after < 0 else after)
+
+
+def surroundings(data: bytes, at: int, reach: int) -> tuple[int, int]:
+    """As `string_around` for a text of several lines. A short field has the record's other fields around it."""
+    low, high = string_around(data, at, reach)
+    return (low, high) if b"\n" in data[low:high] else (max(0, at - reach), min(len(data), at + reach))
+
+
 def starts_word(data: bytes, at: int) -> bool:
     """The last letter of an escape that was left undecoded is not part of the word after it."""
     before = data[max(0, at - 6) : at]

@@ -19,6 +19,7 @@ from keelmark.masking.rules.rule import (
     line_around,
     run_end,
     run_start,
+    surroundings,
     word_at,
 )
 from keelmark.masking.rules.values import (
@@ -51,7 +52,7 @@ _COOKIE_FIELD = rf"(?:httpOnly|sameSite){_Q}: ?"
 
 def _item(data: bytes, at: int) -> tuple[int, int]:
     """The stretch around `at` that holds its siblings: an XML element, an object in braces, or an item of YAML."""
-    low, high = max(0, at - _REACH), at + _REACH
+    low, high = surroundings(data, at, _REACH)
     if not any(word in data[low:high].lower() for word in _VALUE_WORDS):
         return at, at
     line, line_end = line_around(data, at)
@@ -149,7 +150,7 @@ def _opens_block(data: bytes, start: int, end: int) -> Iterator[Span]:
             is_deeper = len(block[1]) > run_end("[ \t-]", data, line) - line
             high = _yaml_item(data, *line_around(data, block.end()))[1] if is_deeper else at
         else:
-            high = block.end() + _braces_end(data[block.end() : at + _REACH], b"{", b"}")
+            high = block.end() + _braces_end(data[block.end() : surroundings(data, at, _REACH)[1]], b"{", b"}")
         for first, last in _values_in(data, block.end(), block.end(), high):
             if block[1] or near(QUOTE).match(data, first - 1):
                 yield from named(data, name, first, last)
@@ -210,19 +211,19 @@ def _listed(data: bytes, start: int, end: int) -> Iterator[Span]:
 
 
 def _terraform_result(data: bytes, _start: int, end: int) -> Iterator[Span]:
-    if found := near(rf"result{_Q} *[:=] *(?={QUOTE})").search(data, end, end + _REACH):
+    if found := near(rf"result{_Q} *[:=] *(?={QUOTE})").search(data, end, surroundings(data, end, _REACH)[1]):
         yield from named(data, b"password", *word_at(data, found.end()))
 
 
 def _kubernetes_secret(data: bytes, start: int, end: int) -> Iterator[Span]:
     """Whatever such an object holds is secret, under any name."""
-    low, high = max(0, start - 16 * _REACH), min(len(data), end + 16 * _REACH)
+    low, high = surroundings(data, start, 16 * _REACH)
     border = rf"(?m)^---|\bapiVersion{_Q}:"
     low = max((found.end() for found in near(border).finditer(data, low, start)), default=low)
     high = next((found.start() for found in near(border).finditer(data, end + 24, high)), high)
     for block in near(rf"(?<![\w-])(?:data|stringData){_Q}:[ \t]*(?:(\{{)|\r?\n([ \t]+))").finditer(data, low, high):
         at, indent = block.end(), rf"(?:\r?\n{block[2].decode()})?" if block[2] else r"[\s,]*"
-        while entry := near(rf"{indent}{_Q}([\w.-]+){_Q}: *").match(data, at):
+        while entry := near(rf"{indent}{_Q}([\w.-]+){_Q}: *").match(data, at, high):
             first, last = _scalar(data, entry.end())
             if not near(r"(?i)(?:.*[_.-])?(?:user(?:name)?|host|port|namespace|database|name|crt)$").match(entry[1]):
                 yield from named(data, b"secret", first, last)
@@ -232,11 +233,9 @@ def _kubernetes_secret(data: bytes, start: int, end: int) -> Iterator[Span]:
     yield Span(start, high, HARMLESS)
 
 
-def _secret_payload(data: bytes, start: int, end: int) -> Iterator[Span]:
+def _secret_payload(data: bytes, start: int, _end: int) -> Iterator[Span]:
     """As Google's secret manager prints a version."""
-    if found := near(rf"payload{_Q}:[\s{{]*{_Q}data{_Q}: *").search(
-        data, max(0, start - JUDGED_BYTES), end + JUDGED_BYTES
-    ):
+    if found := near(rf"payload{_Q}:[\s{{]*{_Q}data{_Q}: *").search(data, *surroundings(data, start, JUDGED_BYTES)):
         yield from named(data, b"secret", *word_at(data, found.end()))
 
 

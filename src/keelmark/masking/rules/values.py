@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from keelmark.masking.patterns import near
+from keelmark.masking.rules.rule import string_around
 from keelmark.masking.spans import VAGUE_KINDS, Span
 
 MIN_SPREAD_BYTES = 6  # A shorter secret is masked only where a rule finds it.
@@ -147,7 +148,8 @@ def may_spread(value: bytes) -> bool:
 
 
 def is_in_code(data: bytes, at: int) -> bool:
-    return bool(near(_CODE).search(data[max(0, at - _CODE_REACH) : at + _CODE_REACH].replace(b"\xff", b"\n")))
+    low, high = string_around(data, at, _CODE_REACH)
+    return bool(near(_CODE).search(data[low:high]))
 
 
 def is_identifier_in(value: bytes, data: bytes, span: Span) -> bool:
