@@ -49,7 +49,7 @@ def seal_and_verify(bench, coding, calls):
     """Returns the peer's seconds for each."""
     large, times = calls > 1000, []
     for verb, ours, theirs, target in [
-        ("Seal", ["seal", coding.id, "-o", f"{calls}.zip"], ["seal", coding.id, "-o", f"{calls}.tar"], 2),
+        ("Seal", ["seal", coding.id, "-o", f"{calls}.zip", "--yes"], ["seal", coding.id, "-o", f"{calls}.tar"], 2),
         ("Verify", ["verify", f"{calls}.zip", "--min-grade", "D2"], ["verify", f"{calls}.tar"], 2),
     ]:
         mine, peers = interleaved(
