@@ -144,24 +144,25 @@ class Timeline:
 def pair_calls(events: Sequence[Event]) -> None:
     """Set each result's `call` and each call's `result`. Some sources use an id again, and some have none.
 
-    Of the calls with a result's id, those of the latest turn are answered in order, and the last takes any more. Where
-    several waited together, the pairing is marked as a guess. The result's tool settles nothing: a reader may have
-    guessed that too.
+    Of the calls with a result's id, and with its tool if any of them has that, those of the latest turn are answered
+    in order, and the last takes any more. Where several waited together, the pairing is marked as a guess.
     """
-    queues: dict[str, _Waiting] = {}
+    queues: dict[tuple[str, ...], _Waiting] = {}  # By id, and by id and tool.
     turn = 0
     for event in events:
         event.call = event.result = None
         if event.kind in ("message", "llm.request", "llm.response"):
             turn += 1
         elif event.kind in ("tool.call", "tool.result"):
-            call_id = text_field(event.data, "call_id")
+            call_id, tool = text_field(event.data, "call_id"), text_field(event.data, "tool")
             if event.kind == "tool.call":
-                if call_id not in queues or queues[call_id].turn != turn:
-                    queues[call_id] = _Waiting(turn)
-                queues[call_id].calls.append(event)
-            elif call_id in queues:
-                queues[call_id].answer(event)
+                for key in (call_id,), (call_id, tool):
+                    if key not in queues or queues[key].turn != turn:
+                        queues[key] = _Waiting(turn)
+                    queues[key].calls.append(event)
+            elif queue := queues.get((call_id,)):
+                same_tool = queues.get((call_id, tool))
+                (same_tool if same_tool and same_tool.turn == queue.turn else queue).answer(event)
 
 
 class _Waiting:
@@ -182,6 +183,8 @@ class _Waiting:
         call.result = call.result or result
         if call is not last:
             self.overtaking = last
+        if result.data.get("tool") == "":
+            result.data["tool"] = text_field(call.data, "tool")
         if self.overtaking is last:
             result.data |= {"pairing": "guessed", "tool": text_field(call.data, "tool")}
 

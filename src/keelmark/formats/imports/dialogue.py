@@ -132,6 +132,7 @@ class Dialogue:
         self._not_run: dict[str, deque[DialogueCall]] = defaultdict(deque)  # By tool.
         self._not_returned: deque[DialogueCall] = deque()
         self._last_asked: list[DialogueCall] = []
+        self._contested: set[DialogueCall] = set()  # Asked for while an earlier call with their id was waiting.
 
     def add(self, at: Moment, kind: str, data: Json) -> Sighting:
         self.sightings.append(imported_sighting(at, kind, data))
@@ -228,7 +229,10 @@ class Dialogue:
     def _ask(self, at: Moment, part: MessagePart) -> DialogueCall:
         call = self._by_id.get(part.call_id)
         if call is None or call.asked or call.returned:
+            rival = call if call and not call.returned and part.call_id else None
             call = self._new_call(at, part.tool, part.call_id, part.content)
+            if rival:
+                self._contested.add(call)
             call.call.data["only_requested"] = True
             self._not_run[part.tool].append(call)
         else:  # Its run was told first.
@@ -248,6 +252,8 @@ class Dialogue:
         call.call.data.pop("only_requested", None)
         self.ended(at, call, part.content, part.error)
         data = cast(Sighting, call.result).data
+        if call in self._contested and not part.tool:  # Its id fits several calls, so the timeline has to choose.
+            data["tool"] = ""
         if part.content is not None and structure_in(data["output"]) != structure_in(part.content):
             if data["output"] is not None:
                 data["tool_output"] = data["output"]
