@@ -58,10 +58,10 @@ def _item(data: bytes, at: int) -> tuple[int, int]:
     line, line_end = line_around(data, at)
     rest = data[at:line_end]
     if near(r"<[\w:-]+ [^<>]*$").search(data, line, at):  # An attribute. Its element may have a `value` inside.
-        tag_end = run_end("[^>]", data, at, _REACH)
-        return data.rfind(b"<", line, at), tag_end if b"/>" in rest else tag_end + JUDGED_BYTES
+        tag_end = run_end("[^>]", data, at, high - at)
+        return data.rfind(b"<", line, at), tag_end if b"/>" in rest else min(high, tag_end + JUDGED_BYTES)
     if b"</" in rest:
-        return at, run_end(r"\s*[^\s<]+|\s*</?(?i:name|key|value|string|description)>", data, at, _REACH)
+        return at, run_end(r"\s*[^\s<]+|\s*</?(?i:name|key|value|string|description)>", data, at, high - at)
     if near(rf"[ \t]*(?:- +)?[\w-]+:(?: +{_Q}[^{{,]*)?").fullmatch(data, line, at) and not rest.endswith(b","):
         return _yaml_item(data, line, line_end)
     return at - _braces_end(data[low:at][::-1], b"})", b"{("), at + _braces_end(data[at:high], b"{(", b"})")
